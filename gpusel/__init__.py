@@ -1,0 +1,35 @@
+"""Tells which columns of a table really matter: Boruta, BorutaShap and PowerShap, on GPU or CPU.
+
+The names in `__all__` are the public interface. Whatever starts with an underscore is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpusel._importance.public import mean_abs_shap
+    from gpusel._selectors.boruta import Boruta, BorutaShap
+    from gpusel._selectors.powershap import PowerShap
+    from gpusel._types import SelectionWarning
+
+__version__ = "0.1.0"
+__all__ = ["Boruta", "BorutaShap", "PowerShap", "SelectionWarning", "mean_abs_shap"]
+
+# Loaded on first use, so that `gpusel --help` need not wait for scikit-learn and XGBoost.
+_HOMES = {
+    "Boruta": "_selectors.boruta",
+    "BorutaShap": "_selectors.boruta",
+    "PowerShap": "_selectors.powershap",
+    "SelectionWarning": "_types",
+    "mean_abs_shap": "_importance.public",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpusel' has no attribute {name!r}")
+    return getattr(import_module(f"gpusel.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

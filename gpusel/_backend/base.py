@@ -1,0 +1,114 @@
+"""What a backend offers, and the constants that both backends' kernels share.
+
+Tables and design matrices are C-ordered columns x rows. Small index vectors are passed from the
+host; `rows` lives on the device, as int32, and None means every row in order.
+"""
+
+import math
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import xgboost
+
+from gpusel._backend.shap_program import ShapProgram
+from gpusel._types import Array, Floats, Ints
+
+MISSING_CODE = 255
+MISSING_KEY = -(2**63)  # also marks a missing value in an int64 column, as it does NaT
+MAX_BINS = 254  # leaves a spare bin and a missing mark within the 8 bits that XGBoost packs
+CUTS_PER_COLUMN = 256
+PERMUTATION_KEYS = 6
+MAX_ROWS = 2**31 - 1
+
+
+class Cuts(NamedTuple):
+    """Each bin's lower edge but the first's, as integers that sort as the values do."""
+
+    edges: Array  # columns x CUTS_PER_COLUMN
+    counts: Array
+
+
+class Levels(NamedTuple):
+    """The equally likely values ``first + k * step`` of a uniform probe."""
+
+    n_levels: int
+    first: float
+    step: float
+
+
+class Backend(Protocol):
+    name: str
+    """The device, as XGBoost spells it."""
+    xp: Any
+    n_threads: int
+    default_explainer: str
+
+    def activated(self) -> AbstractContextManager[Any]:
+        """Make this the current device."""
+
+    def asarray(self, array: Array, dtype: Any = None) -> Array:
+        """Bring a host or device array here."""
+
+    def synchronize(self) -> None:
+        """Wait for queued work, so that a timing is charged to the right stage."""
+
+    def check_ran_here(self, booster: xgboost.Booster) -> None:
+        """Raise if XGBoost fell back to another device."""
+
+    def find_cuts(self, sample: Array, max_bins: Ints, open_ended: bool) -> Cuts:
+        """Cut each column of a sorted columns x rows `sample`.
+
+        Few distinct values get a bin each, and, if the sample is `open_ended`, so does whatever
+        lies beyond them on either side. Otherwise the bins are even in the mean of two ranks,
+        among rows and among distinct values, so that one frequent value cannot use them all up.
+        """
+
+    def apply_cuts(self, values: Array, cuts: Cuts, codes: Array, positions: Ints) -> None:
+        """Write the codes of rows x columns `values` to ``codes[positions]``."""
+
+    def gather_columns(
+        self, design: Array, slots: Ints, table: Array, sources: Ints, rows: Array | None
+    ) -> None:
+        """``design[slots] = table[sources][:, rows]``."""
+
+    def shuffle_columns(
+        self,
+        design: Array,
+        slots: Ints,
+        table: Array,
+        sources: Ints,
+        rows: Array | None,
+        keys: Ints,
+    ) -> None:
+        """The same, after permuting all rows of each source by its own row of `keys`."""
+
+    def uniform_column(self, column: Array, rows: Array | None, keys: Ints, levels: Levels) -> None:
+        """Fill `column` with draws that depend only on the two `keys` and the row's number."""
+
+    def shap_sums(
+        self,
+        program: ShapProgram,
+        table: Array,
+        weights: Floats | None,
+        missing: float,
+        row_max: bool,
+    ) -> Floats:
+        """Weighted sums of absolute SHAP values, for each of the program's features.
+
+        `table` is columns x rows with any strides, uint8 or float32.
+        """
+
+
+def permutation_grid(n_rows: int) -> tuple[int, int]:
+    """The nearly square grid that holds `n_rows`: bits of one side, and cells of the other.
+
+    Sides below 16 would make the Feistel network visibly uneven.
+    """
+    low_bits = max(4, (n_rows.bit_length() + 1) // 2)
+    return low_bits, max(16, math.ceil(n_rows / 2**low_bits))
+
+
+def infinity_bits(dtype: np.dtype[Any]) -> int:
+    """The bit pattern of +inf, or 0 for an integer type."""
+    return int(np.array(np.inf, dtype).view(f"i{dtype.itemsize}")) if dtype.kind == "f" else 0

@@ -1,0 +1,61 @@
+"""Recognises CuPy and cuDF objects, and takes them apart, without importing either library."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from gpusel._types import Array
+
+
+def is_device_array(data: Any) -> bool:
+    return "cupy" in sys.modules and isinstance(data, sys.modules["cupy"].ndarray)
+
+
+def is_cudf(data: Any) -> bool:
+    cudf = sys.modules.get("cudf")
+    return cudf is not None and isinstance(data, cudf.DataFrame | cudf.Series | cudf.Index)
+
+
+def _is_proxy(data: Any) -> bool:
+    return "cudf.pandas" in sys.modules and sys.modules["cudf.pandas"].is_proxy_object(data)
+
+
+def without_proxy(data: Any) -> Any:
+    """The cuDF or CuPy object behind a ``cudf.pandas`` proxy; anything else as it is."""
+    if not _is_proxy(data):
+        return data
+    try:
+        return data.as_gpu_object()
+    except (NotImplementedError, TypeError, ValueError):
+        # cudf.pandas itself keeps on the host what cuDF cannot hold, such as mixed objects.
+        return data.as_cpu_object()
+
+
+def to_host(data: Any) -> Any:
+    """A CuPy array as NumPy, a cuDF object or a proxy as pandas; anything else as it is."""
+    if is_device_array(data):
+        return data.get()
+    if is_cudf(data):
+        data = data.to_pandas()
+    return data.as_cpu_object() if _is_proxy(data) else data
+
+
+def device_of(data: Any) -> int | None:
+    """The number of the GPU that holds `data`, or None for host data."""
+    if is_device_array(data):
+        return int(data.device.id)
+    # cuDF, which always imports CuPy, works on the current device.
+    return int(sys.modules["cupy"].cuda.Device().id) if is_cudf(data) else None
+
+
+def array_module(array: Array) -> Any:
+    return sys.modules["cupy"] if is_device_array(array) else np
+
+
+def frame_values(data: Any, dtype: Any, na_value: Any) -> Array:
+    """A pandas or cuDF frame or series of numbers as an array, where the data already is."""
+    if is_cudf(data):
+        # cuDF fills before it casts, and NaN cannot fill an integer column.
+        return data.astype(dtype).to_cupy(na_value=na_value)
+    return data.to_numpy(dtype=dtype, na_value=na_value)

@@ -1,0 +1,143 @@
+"""The CPU backend: NumPy arrays, and Numba loops that run on threads without the GIL."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+import xgboost
+
+from gpusel._backend import cpu_binning, cpu_probes, cpu_shap
+from gpusel._backend.base import CUTS_PER_COLUMN, Cuts, Levels, infinity_bits, permutation_grid
+from gpusel._backend.containers import to_host
+from gpusel._backend.shap_program import ShapProgram
+from gpusel._types import Array, Floats, Ints
+
+_Result = TypeVar("_Result")
+_WORK_PER_PIECE = 2**20  # cells or steps: about a millisecond, against a thread's start
+_MOST_PIECES = 256
+
+
+class CpuBackend:
+    name = "cpu"
+    xp: Any = np
+    default_explainer = "fused"
+
+    def __init__(self, n_threads: int) -> None:
+        self.n_threads = n_threads
+
+    def activated(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def asarray(self, array: Array, dtype: Any = None) -> Array:
+        return np.asarray(to_host(array), dtype)
+
+    def synchronize(self) -> None:
+        """Nothing is queued on the CPU."""
+
+    def check_ran_here(self, booster: xgboost.Booster) -> None:
+        """XGBoost never leaves the CPU unasked."""
+
+    def find_cuts(self, sample: Array, max_bins: Ints, open_ended: bool) -> Cuts:
+        cuts = Cuts(np.zeros((len(sample), CUTS_PER_COLUMN), np.int64), np.zeros(len(sample), "i4"))
+        bits, infinity, bins = _bits(sample), infinity_bits(sample.dtype), max_bins.astype(np.int32)
+        self._in_pieces(
+            lambda *span: cpu_binning.find_cuts(*span, bits, infinity, bins, open_ended, *cuts),
+            len(sample),
+            sample.size,
+        )
+        return cuts
+
+    def apply_cuts(self, values: Array, cuts: Cuts, codes: Array, positions: Ints) -> None:
+        bits, infinity, at = _bits(values), infinity_bits(values.dtype), positions.astype(np.int32)
+        self._in_pieces(
+            lambda *span: cpu_binning.apply_cuts(*span, bits, infinity, *cuts, at, codes),
+            len(values),
+            values.size,
+        )
+
+    def gather_columns(
+        self, design: Array, slots: Ints, table: Array, sources: Ints, rows: Array | None
+    ) -> None:
+        self._write_columns(cpu_probes.gather_columns, design, slots, table, sources, rows)
+
+    def shuffle_columns(
+        self,
+        design: Array,
+        slots: Ints,
+        table: Array,
+        sources: Ints,
+        rows: Array | None,
+        keys: Ints,
+    ) -> None:
+        grid = permutation_grid(table.shape[1])
+        self._write_columns(
+            cpu_probes.shuffle_columns, design, slots, table, sources, rows, keys, *grid
+        )
+
+    def uniform_column(self, column: Array, rows: Array | None, keys: Ints, levels: Levels) -> None:
+        cpu_probes.uniform_column(column, rows, keys, *levels)
+
+    def shap_sums(
+        self,
+        program: ShapProgram,
+        table: Array,
+        weights: Floats | None,
+        missing: float,
+        row_max: bool,
+    ) -> Floats:
+        n_rows, tile = table.shape[1], cpu_shap.TILE
+        row_weights = np.ones(n_rows, np.float32) if weights is None else weights.astype(np.float32)
+
+        def explain(first_tile: int, end_tile: int) -> Floats:
+            return cpu_shap.shap_sums(
+                table,
+                first_tile * tile,
+                min(end_tile * tile, n_rows),
+                row_weights,
+                float(np.float32(missing)),
+                program.features,
+                program.steps,
+                program.output_starts,
+                program.depth,
+                row_max,
+            )
+
+        pieces = self._in_pieces(explain, -(-n_rows // tile), n_rows * len(program.steps))
+        return np.sum(pieces, axis=0)
+
+    def _write_columns(
+        self,
+        kernel: Callable[..., None],
+        design: Array,
+        slots: Ints,
+        table: Array,
+        sources: Ints,
+        *more: Any,
+    ) -> None:
+        to, of = slots.astype(np.int32), sources.astype(np.int32)
+        self._in_pieces(
+            lambda *span: kernel(*span, design, to, table, of, *more),
+            len(slots),
+            len(slots) * design.shape[1],
+        )
+
+    def _in_pieces(
+        self, task: Callable[[int, int], _Result], n_items: int, work: int
+    ) -> list[_Result]:
+        """Run `task` over spans of items. The spans ignore the thread count, so sums repeat."""
+        n_pieces = max(1, min(n_items, work // _WORK_PER_PIECE, _MOST_PIECES))
+        spans = list(pairwise(n_items * piece // n_pieces for piece in range(n_pieces + 1)))
+        if n_pieces == 1 or self.n_threads == 1:
+            return [task(*span) for span in spans]
+        with ThreadPoolExecutor(self.n_threads) as pool:
+            return list(pool.map(lambda span: task(*span), spans))
+
+
+def _bits(values: Array) -> Array:
+    # One compiled variant then serves writable and read-only input.
+    bits = values.view(f"i{values.itemsize}")
+    bits.flags.writeable = False
+    return bits

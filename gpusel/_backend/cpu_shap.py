@@ -1,0 +1,165 @@
+"""Fused TreeSHAP in Numba; the twin of kernels/tree_shap.cu.
+
+Each step loops over a tile of rows without branches or look-ups, which LLVM turns into SIMD.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from gpusel._backend.shap_program import BOTTOM, DOWN, POINTS, ROOT
+from gpusel._types import Array, Floats, Ints
+
+TILE = 128  # rows; the stack of a depth-6 tree then fits the L1 cache
+_LEAN = POINTS * TILE  # a slot holds one tile per point, then the split's lean
+_SLOT = _LEAN + TILE
+_ZERO, _ONE = np.float32(0), np.float32(1)
+
+_inlined = njit(cache=True, nogil=True, inline="always")
+
+
+@_inlined
+def _lean(value: float, split: tuple[float, ...]) -> Any:
+    low, threshold, high, left_share, missing_lean = split
+    lean = (_ONE if value < threshold else _ZERO) - left_share
+    lean = _ZERO if (value < low) | (value >= high) else lean
+    return missing_lean if value != value else lean
+
+
+@_inlined
+def _split(step: Any) -> tuple[float, ...]:
+    return step["low"], step["threshold"], step["high"], step["left_share"], step["missing_lean"]
+
+
+@_inlined
+def _triple(values: Floats) -> tuple[float, float, float]:
+    return values[0], values[1], values[2]
+
+
+@_inlined
+def _down(step: Any, values: Floats, stack: Floats) -> None:
+    split, share, known = _split(step), step["left_share"], _triple(step["known"])
+    left_value, left_is_split = step["left_value"], step["left_is_split"]
+    right_value, right_is_split = step["right_value"], step["right_is_split"]
+    own, children = np.uint64(step["slot"]), np.uint64(step["children"])
+    feature = np.uint64(step["feature"])
+    for row in range(TILE):
+        lean = _lean(values[feature, row], split)
+        stack[own, _LEAN + row] = lean
+        for q in range(POINTS):
+            reach = stack[own, q * TILE + row]
+            reach_left = reach * (share + lean * known[q])
+            stack[children, q * TILE + row] = left_is_split * reach_left + left_value
+            stack[children + np.uint64(1), q * TILE + row] = (
+                right_is_split * (reach - reach_left) + right_value
+            )
+
+
+@_inlined
+def _up(step: Any, stack: Floats, phi: Floats) -> None:
+    share, known, slope = step["left_share"], _triple(step["known"]), _triple(step["slope"])
+    own, children = np.uint64(step["slot"]), np.uint64(step["children"])
+    feature = np.uint64(step["feature"])
+    for row in range(TILE):
+        lean = stack[own, _LEAN + row]
+        effect = _ZERO
+        for q in range(POINTS):
+            right = stack[children + np.uint64(1), q * TILE + row]
+            gap = stack[children, q * TILE + row] - right
+            effect += slope[q] * stack[own, q * TILE + row] * gap
+            stack[own, q * TILE + row] = right + (share + lean * known[q]) * gap
+        phi[feature, row] += lean * effect
+
+
+@_inlined
+def _bottom(step: Any, values: Floats, stack: Floats, phi: Floats) -> None:
+    split, gap = _split(step), step["left_value"] - step["right_value"]
+    mean = step["right_value"] + step["left_share"] * gap
+    known = (step["known"][0] * gap, step["known"][1] * gap, step["known"][2] * gap)
+    slope = (step["slope"][0] * gap, step["slope"][1] * gap, step["slope"][2] * gap)
+    own, feature = np.uint64(step["slot"]), np.uint64(step["feature"])
+    for row in range(TILE):
+        lean = _lean(values[feature, row], split)
+        effect = _ZERO
+        for q in range(POINTS):
+            effect += slope[q] * stack[own, q * TILE + row]
+            stack[own, q * TILE + row] = mean + lean * known[q]
+        phi[feature, row] += lean * effect
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _explain_tile(steps: Any, values: Floats, flat_stack: Floats, phi: Floats) -> None:
+    # A constant row length lets LLVM see that a slot's tiles do not overlap.
+    stack = flat_stack.reshape(len(flat_stack) // _SLOT, _SLOT)
+    for index in range(len(steps)):
+        step = steps[index]
+        if step["kind"] == BOTTOM:
+            _bottom(step, values, stack, phi)
+        elif step["kind"] == DOWN:
+            _down(step, values, stack)
+        elif step["kind"] == ROOT:
+            for q in range(POINTS):
+                weight = step["known"][q]
+                for row in range(TILE):
+                    stack[0, q * TILE + row] = weight
+        else:
+            _up(step, stack, phi)
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "nnan"})
+def _fold_output(
+    phi: Floats, weights: Floats, largest: Floats, row_max: bool, sums: Floats
+) -> None:
+    """Add one output's magnitudes to the sums (for row maxima, only the excess), and clear it."""
+    for feature in range(len(phi)):
+        total = _ZERO
+        if row_max:
+            for row in range(TILE):
+                excess = max(abs(phi[feature, row]) - largest[feature, row], _ZERO)
+                largest[feature, row] += excess
+                total += excess * weights[row]
+        else:
+            for row in range(TILE):
+                total += abs(phi[feature, row]) * weights[row]
+        sums[feature] += total
+        for row in range(TILE):
+            phi[feature, row] = _ZERO
+
+
+@njit(cache=True, nogil=True)
+def shap_sums(
+    table: Array,
+    start: int,
+    stop: int,
+    weights: Floats,
+    missing: float,
+    features: Ints,
+    steps: Any,
+    output_starts: Ints,
+    depth: int,
+    row_max: bool,
+) -> Floats:
+    """Weighted sums of absolute SHAP values over rows ``start:stop``; `table` is columns x rows."""
+    values = np.zeros((len(features), TILE), np.float32)
+    phi = np.zeros_like(values)
+    largest = np.zeros((len(features) if row_max else 0, TILE), np.float32)
+    stack = np.zeros((2 * depth + 2) * _SLOT, np.float32)
+    tile_weights = np.zeros(TILE, np.float32)
+    sums = np.zeros(len(features))
+    for first in range(start, stop, TILE):
+        n_rows = min(TILE, stop - first)
+        for row in range(TILE):
+            tile_weights[row] = weights[first + row] if row < n_rows else 0
+        for feature in range(len(features)):
+            cells = table[features[feature], first:]
+            for row in range(n_rows):
+                value = np.float32(cells[row])
+                values[feature, row] = np.float32(np.nan) if value == missing else value
+        largest[:] = 0
+        for output in range(len(output_starts) - 1):
+            _explain_tile(
+                steps[output_starts[output] : output_starts[output + 1]], values, stack, phi
+            )
+            _fold_output(phi, tile_weights, largest, row_max, sums)
+    return sums

@@ -1,0 +1,193 @@
+"""The CUDA backend: CuPy arrays, and one checked launcher for each kernel."""
+
+import json
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from gpusel._backend.base import (
+    CUTS_PER_COLUMN,
+    PERMUTATION_KEYS,
+    Cuts,
+    Levels,
+    infinity_bits,
+    permutation_grid,
+)
+from gpusel._backend.cuda_kernels import check, element_strides, launch
+from gpusel._backend.shap_program import STEP, ShapProgram
+from gpusel._types import Array, Floats, Ints
+
+_VALUE_TYPES = (np.float32, np.float64, np.int64)
+_CELL_TYPES = (np.uint8, np.int32, np.float32, np.float64)
+_STACK_DEPTHS = (12, 64)
+_LANES = 256
+_SHAP_TILE_CELLS = 2**26  # 256 MiB of float32
+
+
+class CudaUnavailableError(RuntimeError):
+    """CUDA was asked for and cannot be used."""
+
+
+class CudaBackend:
+    # Becomes "fused" once benchmarks.gpu_check has shown that kernel right and faster on a GPU.
+    default_explainer = "xgboost"
+
+    def __init__(self, cupy: Any, ordinal: int, n_threads: int) -> None:
+        self.xp = cupy
+        self.name = f"cuda:{ordinal}"
+        self.n_threads = n_threads
+        self._ordinal = ordinal
+
+    def activated(self) -> AbstractContextManager[Any]:
+        return self.xp.cuda.Device(self._ordinal)
+
+    def asarray(self, array: Array, dtype: Any = None) -> Array:
+        return self.xp.asarray(array, dtype)
+
+    def synchronize(self) -> None:
+        self.xp.cuda.Device(self._ordinal).synchronize()
+
+    def check_ran_here(self, booster: xgboost.Booster) -> None:
+        used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+        if used != self.name:
+            raise CudaUnavailableError(
+                f"XGBoost ran on {used}, not on {self.name}. Install a CUDA build of XGBoost that "
+                "suits the driver: `xgboost` for CUDA 13, `xgboost-cu12` for CUDA 12, and never "
+                "`xgboost-cpu`."
+            )
+
+    def find_cuts(self, sample: Array, max_bins: Ints, open_ended: bool) -> Cuts:
+        n_columns, n_rows = check(sample, *_VALUE_TYPES).shape
+        cuts = Cuts(
+            self.xp.zeros((n_columns, CUTS_PER_COLUMN), np.int64),
+            self.xp.zeros(n_columns, np.int32),
+        )
+        launch(
+            self.xp,
+            f"binning.find_cuts_{sample.itemsize}",
+            n_columns,
+            *(sample, n_columns, n_rows, infinity_bits(sample.dtype)),
+            self._indices(max_bins, n_columns, CUTS_PER_COLUMN),
+            open_ended,
+            *cuts,
+        )
+        return cuts
+
+    def apply_cuts(self, values: Array, cuts: Cuts, codes: Array, positions: Ints) -> None:
+        n_rows, n_columns = check(values, *_VALUE_TYPES, strided=True).shape
+        launch(
+            self.xp,
+            f"binning.apply_cuts_{values.itemsize}",
+            n_rows,
+            *(values, n_columns, n_rows, *element_strides(values), infinity_bits(values.dtype)),
+            check(cuts.edges, np.int64, shape=(n_columns, CUTS_PER_COLUMN)),
+            check(cuts.counts, np.int32, shape=(n_columns,)),
+            self._indices(positions, n_columns, len(codes)),
+            check(codes, np.uint8, shape=(len(codes), n_rows)),
+            across=n_columns,
+        )
+
+    def gather_columns(
+        self, design: Array, slots: Ints, table: Array, sources: Ints, rows: Array | None
+    ) -> None:
+        self._write_columns("gather_columns", design, slots, table, sources, rows)
+
+    def shuffle_columns(
+        self,
+        design: Array,
+        slots: Ints,
+        table: Array,
+        sources: Ints,
+        rows: Array | None,
+        keys: Ints,
+    ) -> None:
+        keys = check(self.asarray(keys), np.uint32, shape=(len(slots), PERMUTATION_KEYS))
+        grid = permutation_grid(table.shape[1])
+        self._write_columns("shuffle_columns", design, slots, table, sources, rows, keys, *grid)
+
+    def uniform_column(self, column: Array, rows: Array | None, keys: Ints, levels: Levels) -> None:
+        launch(
+            self.xp,
+            f"probes.uniform_column_{column.dtype.name}",
+            len(column),
+            check(column, *_CELL_TYPES),
+            len(column),
+            None if rows is None else check(rows, np.int32, shape=column.shape),
+            check(self.asarray(keys), np.uint32, shape=(2,)),
+            *(levels.n_levels, np.float64(levels.first), np.float64(levels.step)),
+        )
+
+    def shap_sums(
+        self,
+        program: ShapProgram,
+        table: Array,
+        weights: Floats | None,
+        missing: float,
+        row_max: bool,
+    ) -> Floats:
+        xp, n_features = self.xp, len(program.features)
+        n_rows = check(table, np.uint8, np.float32, strided=True).shape[1]
+        column_stride, row_stride = element_strides(table)
+        features = self._indices(program.features, n_features, len(table))
+        steps = self.asarray(program.steps.view(np.uint8))
+        if weights is not None:
+            weights = check(self.asarray(weights, np.float32), np.float32, shape=(n_rows,))
+        stack_depth = next(depth for depth in _STACK_DEPTHS if depth >= program.depth)
+        explain = f"tree_shap.explain_rows_{table.dtype.name}_{stack_depth}"
+
+        tile_rows = min(n_rows, max(1, _SHAP_TILE_CELLS // max(1, n_features)))
+        phi = xp.zeros(n_features * tile_rows, np.float32)
+        tile = phi if program.n_outputs == 1 else xp.zeros(len(phi), np.float32)
+        lanes = xp.zeros(n_features * _LANES, np.float64)
+        for first in range(0, n_rows, tile_rows):
+            size = min(tile_rows, n_rows - first)
+            for output in range(program.n_outputs):
+                start, stop = program.output_starts[output : output + 2].tolist()
+                launch(
+                    xp,
+                    explain,
+                    size,
+                    *(table[:, first:], size, row_stride, column_stride, np.float32(missing)),
+                    *(features, steps[start * STEP.itemsize :], stop - start, phi),
+                )
+                if tile is not phi:
+                    n_cells = n_features * size
+                    launch(xp, "tree_shap.join_output", n_cells, phi, tile, n_cells, row_max)
+            tile_weights = None if weights is None else weights[first:]
+            launch(
+                xp, "tree_shap.sum_tile", len(lanes), tile, n_features, size, tile_weights, lanes
+            )
+        sums = xp.zeros(n_features, np.float64)
+        launch(xp, "tree_shap.sum_lanes", n_features, lanes, n_features, sums)
+        return sums.get()
+
+    def _write_columns(
+        self,
+        kernel: str,
+        design: Array,
+        slots: Ints,
+        table: Array,
+        sources: Ints,
+        rows: Array | None,
+        *more: Any,
+    ) -> None:
+        n_rows = table.shape[1] if rows is None else len(check(rows, np.int32))
+        launch(
+            self.xp,
+            f"probes.{kernel}_{table.dtype.name}",
+            n_rows,
+            *(check(design, table.dtype, shape=(len(design), n_rows)), n_rows),
+            *(check(table, *_CELL_TYPES), table.shape[1]),
+            self._indices(slots, len(slots), len(design)),
+            self._indices(sources, len(slots), len(table)),
+            *(len(slots), rows, *more),
+            across=len(slots),
+        )
+
+    def _indices(self, indices: Ints, count: int, bound: int) -> Array:
+        """Upload host indices once they are known to be in range."""
+        if len(indices) != count or (count and not 0 <= indices.min() <= indices.max() < bound):
+            raise ValueError(f"a kernel needs {count} indices below {bound}")
+        return self.asarray(np.ascontiguousarray(indices, np.int32))
