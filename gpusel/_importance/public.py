@@ -1,0 +1,121 @@
+"""`mean_abs_shap`: the fused kernel for a model that the user trained."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+from scipy import sparse
+
+from gpusel._backend.choice import choose_backend
+from gpusel._backend.containers import frame_values
+from gpusel._importance.booster_shap import contribs_sums, program_of, program_sums
+from gpusel._learners.base import BoosterView, best_rounds
+from gpusel._table.rows import read_weights
+from gpusel._table.source import Source
+from gpusel._types import Array
+
+_BLOCK_CELLS = 2**25
+
+
+def mean_abs_shap(
+    model: xgboost.XGBModel | xgboost.Booster,
+    X: Any,
+    device: str = "auto",
+    *,
+    sample_weight: Any = None,
+    outputs: str = "sum",
+    n_jobs: int | None = None,
+) -> NDArray[np.float64]:
+    """Mean absolute SHAP value of each column, without building the rows x columns matrix.
+
+    The values are those of XGBoost's ``pred_contribs``. Linear boosters, dropout, categorical
+    splits, trees deeper than 64 and sparse input go to ``pred_contribs`` itself, in row chunks.
+
+    Parameters
+    ----------
+    model : fitted XGBoost estimator or Booster
+        An estimator that stopped early is cut back to its best round, as its ``predict`` is.
+    X : array or frame of shape (n_rows, n_columns)
+        On the host or the GPU, with the columns that the model was trained on.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
+    sample_weight : array of shape (n_rows,), optional
+        Weights of the mean.
+    outputs : {"sum", "max"}, default="sum"
+        With several classes or targets: add their magnitudes, or take each row's largest.
+    n_jobs : int, optional
+        CPU threads; all by default.
+
+    Returns
+    -------
+    ndarray of shape (n_columns,)
+    """
+    if outputs not in ("sum", "max"):
+        raise ValueError(f'outputs must be "sum" or "max", not {outputs!r}')
+    view, source, row_max = _view_of(model), Source(X), outputs == "max"
+    _check_columns(view.booster, source)
+    weights = read_weights(sample_weight, source.n_rows)
+    data = source.data.to_pandas() if isinstance(source.data, nw.DataFrame) else source.data
+    numeric = not source.is_frame or all(dtype.kind in "biuf" for dtype in data.dtypes)
+    program = program_of(view.booster) if numeric and not sparse.issparse(data) else None
+    n_cells = source.n_rows * source.n_columns
+    backend = choose_backend(device, data, n_cells, n_jobs, for_xgboost=program is None)
+
+    with backend.activated():
+        if program is None:
+            booster = view.booster.copy()
+            booster.set_param({"device": backend.name, "nthread": backend.n_threads})
+            view = BoosterView(
+                booster, view.missing, None if source.is_frame else booster.feature_types
+            )
+            rows = data.tocsr() if sparse.issparse(data) else data
+            return np.asarray(contribs_sums(view, rows, weights, row_max).mean)
+        parts = [
+            program_sums(
+                program,
+                block,
+                None if weights is None else weights[span],
+                view.missing,
+                row_max,
+                backend,
+            )
+            for span, block in _row_blocks(data, source)
+        ]
+    return np.sum([part.sums for part in parts], axis=0) / sum(part.weight for part in parts)
+
+
+def _view_of(model: Any) -> BoosterView:
+    if isinstance(model, xgboost.Booster):
+        return BoosterView(model, np.nan)
+    if not isinstance(model, xgboost.XGBModel):
+        raise TypeError(
+            f"model must be an XGBoost estimator or Booster, not {type(model).__name__}"
+        )
+    missing = np.nan if model.missing is None else float(model.missing)
+    return BoosterView(best_rounds(model.get_booster()), missing)
+
+
+def _check_columns(booster: xgboost.Booster, source: Source) -> None:
+    if source.n_rows == 0:
+        raise ValueError("X has no rows.")
+    if source.n_columns != booster.num_features():
+        raise ValueError(
+            f"X has {source.n_columns} columns, but the model was trained on {booster.num_features()}."
+        )
+    if source.is_frame and booster.feature_names:
+        for name, trained in zip(source.names, booster.feature_names, strict=True):
+            # XGBoost joins the levels of a name with spaces.
+            if (" ".join(map(str, name)) if isinstance(name, tuple) else str(name)) != trained:
+                raise ValueError(f"X has column {name!r} where the model has {trained!r}.")
+
+
+def _row_blocks(data: Any, source: Source) -> Iterator[tuple[slice, Array]]:
+    step = max(1, _BLOCK_CELLS // source.n_columns)
+    for first in range(0, source.n_rows, step):
+        span = slice(first, first + step)
+        yield (
+            span,
+            frame_values(data.iloc[span], np.float32, np.nan) if source.is_frame else data[span],
+        )

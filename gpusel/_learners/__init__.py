@@ -1,0 +1,1 @@
+"""Models, trained on one trial's design matrix."""

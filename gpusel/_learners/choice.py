@@ -1,0 +1,87 @@
+"""Decides how a model is trained: on byte codes or on real values, and on which devices."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from gpusel._backend.base import MAX_BINS
+from gpusel._learners.base import Learner
+from gpusel._learners.binned import BinnedLearner
+from gpusel._learners.estimator import EstimatorLearner
+from gpusel._learners.families import Family, family_of, final_step
+from gpusel._table.table import Encoding, Table
+from gpusel._types import SelectionWarning
+
+
+@dataclass(frozen=True)
+class Training:
+    model: Any
+    encoding: Encoding
+
+    def learner(self, table: Table, n_jobs: int | None) -> Learner:
+        if self.encoding.bins:
+            return BinnedLearner(self.model, table, self.encoding.bins)
+        return EstimatorLearner(self.model, table, n_jobs)
+
+
+def plan_training(model: Any, needs_real_values: bool) -> Training:
+    if family_of(model) is not Family.XGBOOST:
+        return Training(model, Encoding(None))
+    last = final_step(model)
+    missing = np.nan if last.missing is None else float(last.missing)
+    if needs_real_values:
+        return Training(model, Encoding(None, missing))
+    if obstacle := _fast_path_obstacle(model):
+        warnings.warn(
+            f"Byte codes cannot honour the model's {obstacle}, so it is trained as it is on real "
+            "values, which is slower.",
+            SelectionWarning,
+            stacklevel=2,
+        )
+        return Training(model, Encoding(None, missing))
+    return Training(model, Encoding(min(last.max_bin or MAX_BINS, MAX_BINS), missing))
+
+
+def _fast_path_obstacle(model: Any) -> str | None:
+    if not isinstance(model, xgboost.XGBModel):
+        return "pipeline"
+    if not type(model).fit.__module__.startswith("xgboost"):
+        return "own fit method"
+    metrics = (
+        model.eval_metric if isinstance(model.eval_metric, list | tuple) else [model.eval_metric]
+    )
+    obstacles = {
+        f"max_bin={model.max_bin}": (model.max_bin or 0) > 256,
+        f"tree_method={model.tree_method!r}": model.tree_method in ("exact", "approx"),
+        "booster='gblinear'": model.booster == "gblinear",
+        "updater": "updater" in model.get_params(),
+        "custom objective": callable(model.objective),
+        "custom eval_metric": any(map(callable, metrics)),
+    }
+    return " and ".join(name for name, present in obstacles.items() if present) or None
+
+
+def device_for(model: Any, device: str, explainer: str) -> str:
+    """Narrow `device` to what the model and the explainer can do; None is gpusel's own model."""
+    family = Family.XGBOOST if model is None else family_of(model)
+    if device == "cpu" and (family is Family.CUML or explainer == "cuml"):
+        raise ValueError('cuML needs a GPU, but device="cpu" was given.')
+    if family is Family.CUML or (family is Family.XGBOOST and explainer == "cuml"):
+        device = "cuda" if device == "auto" else device
+    if family is Family.CUML or model is None:
+        return device
+    if family is not Family.XGBOOST or final_step(model) is not model:
+        if device.startswith("cuda"):
+            raise ValueError(
+                f'device="{device}" cannot be honoured: {type(model).__name__} takes its data from '
+                'the host. Use an XGBoost or cuML model, or device="auto".'
+            )
+        return "cpu"
+    own = (model.device or device).replace("gpu", "cuda")
+    if device != "auto" and own[:3] != device[:3]:
+        message = f'device="{device}" overrides the model\'s own device="{model.device}".'
+        warnings.warn(message, SelectionWarning, stacklevel=2)
+    return own if device == "auto" or (device == "cuda" and own.startswith("cuda")) else device

@@ -1,0 +1,87 @@
+"""What passes between a rule and the engine: plans, outcomes and the verdict."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusel._types import Floats, Ints
+
+UNIFORM = -1
+"""The source of a probe that is drawn, not shuffled from a column."""
+
+SELECTED, TENTATIVE, REJECTED = range(3)
+DECISION_NAMES = ("selected", "tentative", "rejected")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One trial. Its index also fixes its split, its row sample and all its seeds.
+
+    Columns are numbered among the table's usable ones.
+    """
+
+    index: int
+    columns: tuple[int, ...]
+    probes: tuple[int, ...]  # each probe's source column, or UNIFORM
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The importances of a plan's columns and of its probes, in the plan's order."""
+
+    real: Floats
+    probes: Floats
+
+
+@dataclass(frozen=True)
+class Verdict:
+    decisions: Ints
+    history: Floats  # trials x columns, NaN once dropped
+    thresholds: Floats
+    figures: dict[str, NDArray[Any]]  # `p_value` and the method's other columns of `results_`
+    stop_reason: str
+    warnings: list[str] = field(default_factory=list)
+
+
+class Rule(Protocol):
+    def next_plan(self) -> Plan | None:
+        """The trial that follows from the outcomes so far, or None at the end."""
+
+    def observe(self, plan: Plan, outcome: Outcome) -> None: ...
+
+    def verdict(self) -> Verdict:
+        """The result so far; a rule that still has a plan was stopped by `max_duration`."""
+
+
+class Purpose(IntEnum):
+    """Each use of randomness has its own stream. The numbers are part of every seeded result."""
+
+    LAYOUT = 0
+    PROBES = 1
+    SPLIT = 2
+    EXPLAIN_ROWS = 3
+    MODEL = 4
+    PERMUTATION = 5
+    TRAIN_ROWS = 6
+
+
+@dataclass(frozen=True)
+class Seeds:
+    entropy: int
+
+    def rng(self, index: int, purpose: Purpose) -> np.random.Generator:
+        sequence = np.random.SeedSequence(self.entropy, spawn_key=(index, int(purpose)))
+        return np.random.default_rng(sequence)
+
+    def integer(self, index: int, purpose: Purpose) -> int:
+        return int(self.rng(index, purpose).integers(2**31 - 1))
+
+
+def spread(values: Floats, columns: tuple[int, ...], n_columns: int) -> Floats:
+    """One row of a history: `values` at `columns`, NaN elsewhere."""
+    row = np.full(n_columns, np.nan)
+    row[list(columns)] = values
+    return row

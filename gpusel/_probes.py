@@ -1,0 +1,106 @@
+"""Writes a trial's real columns and probes into reused design matrices."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpusel._backend.base import PERMUTATION_KEYS, Backend, Levels
+from gpusel._plan import UNIFORM, Plan, Purpose, Seeds
+from gpusel._splits import RowSet
+from gpusel._table.table import Table
+from gpusel._types import Array, Ints
+
+SHADOWS = ("independent", "joint")
+_UNIFORM_VALUES = Levels(2**24, -1.0, 2.0**-23)  # [-1, 1), exact in float32
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each column lies in a design matrix. Only position tells a probe from a feature."""
+
+    real_slots: Ints
+    probe_slots: Ints
+    sources: Ints  # the table column behind each slot, or UNIFORM
+
+    def by_slot(self, per_column: Ints, for_uniform: float) -> Ints:
+        """A property of the table's columns, passed on to their shadows."""
+        return np.where(self.sources == UNIFORM, for_uniform, per_column[self.sources])
+
+
+@dataclass(frozen=True)
+class Design:
+    cells: Array  # slots x rows
+    rows: RowSet
+
+
+def draw_keys(rng: np.random.Generator, count: int) -> Ints:
+    return rng.integers(2**32, size=(count, PERMUTATION_KEYS), dtype=np.uint32)
+
+
+def lay_out(plan: Plan, table: Table, seeds: Seeds) -> Layout:
+    """Shuffle the slots, because XGBoost gives a tied split to the lowest one."""
+    listed = np.array(plan.columns + plan.probes)
+    slots = seeds.rng(plan.index, Purpose.LAYOUT).permutation(len(listed))
+    sources = np.empty(len(listed), np.intp)
+    sources[slots] = np.where(listed == UNIFORM, UNIFORM, table.usable[listed])
+    return Layout(slots[: len(plan.columns)], slots[len(plan.columns) :], sources)
+
+
+class DesignWriter:
+    """A probe's value depends on the trial and the row alone, not on which rows are written."""
+
+    def __init__(self, table: Table, shadows: str, uniform_bins: int | None, seeds: Seeds) -> None:
+        self._table, self._shadows, self._seeds = table, shadows, seeds
+        self._backend: Backend = table.backend
+        self._levels = Levels(uniform_bins, 0.0, 1.0) if uniform_bins else _UNIFORM_VALUES
+        self._buffers: dict[str, Array] = {}
+
+    def write(self, buffer: str, index: int, layout: Layout, row_set: RowSet) -> Design:
+        """Fill `buffer` for trial `index`. The design lasts until the buffer's next use."""
+        backend, cells = self._backend, self._table.cells
+        rows = None if row_set.indices is None else backend.asarray(row_set.indices, np.int32)
+        design = self._matrix(
+            buffer, len(layout.sources), cells.shape[1] if rows is None else len(rows)
+        )
+        slots = layout.real_slots
+        backend.gather_columns(design, slots, cells, layout.sources[slots], rows)
+
+        keys = draw_keys(self._seeds.rng(index, Purpose.PROBES), len(layout.probe_slots))
+        drawn = layout.sources[layout.probe_slots] == UNIFORM
+        for slot, key in zip(layout.probe_slots[drawn].tolist(), keys[drawn], strict=True):
+            backend.uniform_column(design[slot], rows, key[:2], self._levels)
+        slots = layout.probe_slots[~drawn]
+        if len(slots):
+            self._write_shadows(design, slots, layout.sources[slots], rows, keys[~drawn])
+        return Design(design, row_set)
+
+    def _write_shadows(
+        self, design: Array, slots: Ints, sources: Ints, rows: Array | None, keys: Ints
+    ) -> None:
+        backend, cells = self._backend, self._table.cells
+        if self._shadows == "independent":
+            backend.shuffle_columns(design, slots, cells, sources, rows, keys)
+            return
+        # A second shadow of the same column needs another permutation, or it would be a copy.
+        copies = _copy_numbers(sources)
+        numbers = backend.xp.arange(cells.shape[1], dtype=np.int32).reshape(1, -1)
+        row_map, first = backend.xp.empty((1, design.shape[1]), np.int32), np.zeros(1, np.intp)
+        for copy in range(copies.max() + 1):
+            backend.shuffle_columns(row_map, first, numbers, first, rows, keys[copy : copy + 1])
+            chosen = copies == copy
+            backend.gather_columns(design, slots[chosen], cells, sources[chosen], row_map[0])
+
+    def _matrix(self, name: str, width: int, n_rows: int) -> Array:
+        size = width * n_rows
+        if name not in self._buffers or len(self._buffers[name]) < size:
+            self._buffers.pop(name, None)  # so that the old and the new never coexist
+            self._buffers[name] = self._backend.xp.empty(size, self._table.cells.dtype)
+        return self._buffers[name][:size].reshape(width, n_rows)
+
+
+def _copy_numbers(values: Ints) -> Ints:
+    """How often each value has occurred before."""
+    order = np.argsort(values, kind="stable")
+    numbers = np.empty_like(order)
+    numbers[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return numbers

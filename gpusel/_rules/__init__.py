@@ -1,0 +1,1 @@
+"""Decision rules: host code that turns outcomes into plans and verdicts."""

@@ -1,0 +1,158 @@
+"""PowerShap's rule: beat a random column's mean, for as many trials as a t-test's power needs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpusel import _stats
+from gpusel._plan import REJECTED, SELECTED, TENTATIVE, UNIFORM, Outcome, Plan, Verdict, spread
+from gpusel._types import Floats
+
+FIRST_BATCH = 10
+_FIGURES = ("p_value", "impact", "effect_size", "power", "required_trials", "round")
+_NEGLIGIBLE_SHARE = 0.01  # of the largest impact
+
+
+@dataclass(frozen=True)
+class PowerShapSettings:
+    alpha: float = 0.01
+    power: float = 0.99
+    n_trials: int | None = None  # None is automatic mode
+    max_trials: int | None = 40
+    max_rounds: int | None = 1
+    # The original's three limits.
+    largest_top_up: int = 10
+    batch_size: int = 10
+    max_extra_batches: int | None = None
+
+
+def round_figures(impacts: Floats, probe: Floats, alpha: float, power: float) -> dict[str, Floats]:
+    effect_size = _stats.effect_sizes(impacts, probe)
+    return {
+        "p_value": _stats.percentile_p_values(impacts, probe.mean()),
+        "impact": impacts.mean(axis=0),
+        "effect_size": effect_size,
+        "power": _stats.t_test_power(effect_size, len(probe), alpha),
+        "required_trials": _stats.required_trials(effect_size, alpha, power),
+    }
+
+
+class PowerShapRule:
+    def __init__(self, n_columns: int, settings: PowerShapSettings) -> None:
+        self._settings = settings
+        self._decisions = np.full(n_columns, REJECTED)
+        self._figures = {name: np.full(n_columns, np.nan) for name in _FIGURES}
+        self._history: list[Floats] = []
+        self._probe: list[float] = []
+        self._warnings: list[str] = []
+        self._stop_reason = None if n_columns else "decided"
+        self._round = 0
+        self.batches: list[tuple[int, int]] = []  # each one's first trial, and its size
+        self._start_round()
+
+    def next_plan(self) -> Plan | None:
+        if self._stop_reason:
+            return None
+        return Plan(len(self._history), tuple(self._columns.tolist()), (UNIFORM,))
+
+    def observe(self, plan: Plan, outcome: Outcome) -> None:
+        self._history.append(spread(outcome.real, plan.columns, len(self._decisions)))
+        self._probe.append(float(outcome.probes.mean()))
+        if len(self._history) < sum(self.batches[-1]):
+            return
+        if more := self._next_batch_size():
+            self._extra_batches += 1
+            self.batches.append((len(self._history), more))
+        else:
+            self._end_round()
+
+    def verdict(self) -> Verdict:
+        if not self._stop_reason:
+            if self._done:
+                self._judge_round()
+            self._stop_reason = "max_duration"
+        history = np.reshape(self._history, (len(self._history), len(self._decisions)))
+        return Verdict(
+            self._decisions,
+            history,
+            np.array(self._probe),
+            self._figures,
+            self._stop_reason,
+            self._warnings,
+        )
+
+    @property
+    def _done(self) -> int:
+        """The trials of this round so far."""
+        return len(self._history) - self._round_start
+
+    def _start_round(self) -> None:
+        settings = self._settings
+        self._round += 1
+        self._round_start, self._extra_batches = len(self._history), 0
+        self._columns = np.flatnonzero(self._decisions == REJECTED)
+        self._first_batch = settings.n_trials or min(
+            FIRST_BATCH, settings.max_trials or FIRST_BATCH
+        )
+        self.batches.append((self._round_start, self._first_batch))
+
+    def _round_so_far(self) -> tuple[Floats, Floats]:
+        impacts = np.array(self._history[self._round_start :])[:, self._columns]
+        return impacts, np.array(self._probe[self._round_start :])
+
+    def _required_trials(self) -> float:
+        """The most that any column which passes now needs."""
+        settings, (impacts, probe) = self._settings, self._round_so_far()
+        passing = _stats.percentile_p_values(impacts, probe.mean()) < settings.alpha
+        effects = _stats.effect_sizes(impacts[:, passing], probe)
+        return float(_stats.required_trials(effects, settings.alpha, settings.power).max(initial=0))
+
+    def _next_batch_size(self) -> int:
+        settings = self._settings
+        if settings.n_trials or self._extra_batches == settings.max_extra_batches:
+            return 0
+        shortfall = max(self._required_trials() - self._done, 0)
+        size = settings.batch_size if shortfall > settings.largest_top_up else int(shortfall)
+        return size if settings.max_trials is None else min(size, settings.max_trials - self._done)
+
+    def _end_round(self) -> None:
+        settings = self._settings
+        short_of_power = self._required_trials() > self._done
+        found = self._judge_round() and (self._decisions == REJECTED).any()
+        if found and self._round != settings.max_rounds:
+            self._start_round()
+        elif found and self._round > 1:
+            self._stop_reason = "max_rounds"
+        elif settings.n_trials:
+            self._stop_reason = "n_trials"
+        else:
+            self._stop_reason = "max_trials" if short_of_power else "decided"
+
+    def _judge_round(self) -> bool:
+        """Record the round's figures and decisions, and tell whether it selected anything."""
+        settings, (impacts, probe) = self._settings, self._round_so_far()
+        figures = round_figures(impacts, probe, settings.alpha, settings.power)
+        for name, values in {**figures, "round": self._round}.items():
+            self._figures[name][self._columns] = values
+        passing = figures["p_value"] < settings.alpha
+        # Half of all noise passes a single trial, so a round that time cut short settles nothing.
+        doubtful = passing & (self._done < self._first_batch)
+        if not probe.any() and passing.any():
+            doubtful |= passing & (figures["impact"] < _NEGLIGIBLE_SHARE * figures["impact"].max())
+            self._warnings.append(
+                "The model never used the random column, so any column that it always used passes. "
+                f"Those below {_NEGLIGIBLE_SHARE:.0%} of the largest impact are left tentative. "
+                "Use a less regularised model."
+            )
+        selected = passing & ~doubtful
+        self._decisions[self._columns[doubtful]] = TENTATIVE
+        self._decisions[self._columns[selected]] = SELECTED
+
+        required = figures["required_trials"][passing]
+        if (required > self._done).any():
+            self._warnings.append(
+                f"PowerShap stopped short of the required power {settings.power}: after "
+                f"{self._done} trials, {(required > self._done).sum()} passing column(s) need up to "
+                f"{required.max():.0f}. See `power` in the results, and allow more trials."
+            )
+        return bool(selected.any())

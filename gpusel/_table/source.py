@@ -1,0 +1,111 @@
+"""The caller's table, in whatever container, as blocks of ordered numbers."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from itertools import groupby, islice
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gpusel._backend.containers import array_module, is_cudf, is_device_array, without_proxy
+from gpusel._table.columns import Kind, exact_dtype, read_column
+from gpusel._types import Array, Ints
+
+_BLOCK_CELLS = 2**23
+_FEWEST_ARRAY_COLUMNS = 16  # a cache line of each row of a C-ordered float32 array
+
+
+@dataclass(frozen=True)
+class Block:
+    """Neighbouring columns as rows x columns float32, float64 or int64, on either device."""
+
+    positions: Ints
+    values: Array
+    kinds: list[Kind]
+
+
+class Source:
+    """A two-dimensional table with unique column names."""
+
+    def __init__(self, X: Any) -> None:
+        self.data = _as_table(without_proxy(X))
+        self.is_frame = hasattr(self.data, "columns")
+        if len(self.data.shape) != 2:
+            raise ValueError(
+                f"X must be a table of rows and columns, but has shape {self.data.shape}. Reshape "
+                "your data with X.reshape(-1, 1) if it is a single column."
+            )
+        self.n_rows, self.n_columns = map(int, self.data.shape)
+        self.names: list[Hashable] = list(
+            self.data.columns if self.is_frame else range(self.n_columns)
+        )
+        repeated = [name for name, count in Counter(self.names).items() if count > 1]
+        if repeated:
+            raise ValueError(f"X has duplicate column names: {repeated}")
+
+    def check_not_empty(self) -> None:
+        shape = f"(shape=({self.n_rows}, {self.n_columns})) while a minimum of"
+        if self.n_columns == 0:
+            raise ValueError(f"X has no columns: 0 feature(s) {shape} 1 is required.")
+        if self.n_rows < 2:
+            rows = "only one row" if self.n_rows else "no rows"
+            raise ValueError(f"X has {rows}: {self.n_rows} sample(s) {shape} 2 is required.")
+
+    def blocks(self) -> Iterator[Block]:
+        width = max(1, _BLOCK_CELLS // self.n_rows)
+        if self.is_frame or self.data.dtype.kind not in "biuf":
+            return self._column_blocks(width)
+        return self._array_blocks(max(width, _FEWEST_ARRAY_COLUMNS))
+
+    def _array_blocks(self, width: int) -> Iterator[Block]:
+        data = self.data.tocsc() if sparse.issparse(self.data) else self.data
+        for first in range(0, self.n_columns, width):
+            values = data[:, first : first + width]
+            values = values.toarray() if sparse.issparse(values) else values
+            count = values.shape[1]
+            yield Block(np.arange(first, first + count), exact_dtype(values), [Kind.NUMBER] * count)
+
+    def _column_blocks(self, width: int) -> Iterator[Block]:
+        columns = (
+            (position, *read_column(self._series(position), name))
+            for position, name in enumerate(self.names)
+        )
+        for _, alike in groupby(columns, key=lambda column: column[1].dtype):
+            while batch := list(islice(alike, width)):
+                positions, values, kinds = zip(*batch, strict=True)
+                stacked = array_module(values[0]).stack(values)
+                yield Block(np.array(positions), stacked.T, list(kinds))
+
+    def _series(self, position: int) -> Any:
+        if isinstance(self.data, nw.DataFrame):
+            return pandas_series(self.data[:, position])
+        if self.is_frame:
+            return self.data.iloc[:, position]
+        return pd.Series(self.data[:, position])
+
+
+def pandas_series(series: "nw.Series[Any]") -> "pd.Series[Any]":
+    """Convert through Arrow, without letting nulls turn large integers into floats."""
+    nullable = {"int64": pd.Int64Dtype(), "uint64": pd.UInt64Dtype()}
+    return series.to_arrow().to_pandas(types_mapper=lambda kind: nullable.get(str(kind)))
+
+
+def _as_table(X: Any) -> Any:
+    if isinstance(X, pd.DataFrame) or is_cudf(X) or is_device_array(X) or sparse.issparse(X):
+        return X
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy frame: collect it first.")
+    if isinstance(frame, nw.DataFrame):
+        return frame
+    if np.ma.isMaskedArray(X):
+        return X.astype(np.float64).filled(np.nan)
+    array = np.asarray(X)
+    if array.ndim == 0:
+        raise TypeError(f"X must be an array or a data frame, not {type(X).__name__}")
+    # A list of mixed rows would otherwise become text throughout.
+    return np.array(X, object) if isinstance(X, list | tuple) and array.dtype.kind == "U" else array

@@ -1,0 +1,108 @@
+"""The table that every trial draws on: byte codes for XGBoost, real values for other models."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpusel._backend.base import MAX_BINS, MAX_ROWS, MISSING_CODE, MISSING_KEY, Backend
+from gpusel._backend.containers import array_module, to_host
+from gpusel._table.columns import Kind
+from gpusel._table.rows import Rows
+from gpusel._table.source import Source
+from gpusel._types import Array, Ints, Mask
+
+_CUT_SAMPLE_ROWS = 2**16
+
+
+class Encoding(NamedTuple):
+    """How a learner wants its columns."""
+
+    bins: int | None  # None asks for real values
+    missing: float = np.nan  # a number that stands for a missing value
+
+
+@dataclass(frozen=True)
+class Table:
+    backend: Backend
+    names: list[Hashable]
+    kinds: Ints
+    cells: Array  # columns x rows
+    n_bins: Ints | None  # of each column, where the cells are codes
+    empty: Mask
+    constant: Mask
+    rows: Rows
+
+    @property
+    def usable(self) -> Ints:
+        """The positions of the columns that take part in trials."""
+        return np.flatnonzero(~self.constant)
+
+
+def build_table(source: Source, rows: Rows, encoding: Encoding, backend: Backend) -> Table:
+    if source.n_rows > MAX_ROWS:
+        raise ValueError(f"X has {source.n_rows:,} rows; the limit is {MAX_ROWS:,}.")
+    xp, shape = backend.xp, (source.n_columns, len(rows))
+    cells = xp.empty(shape, np.uint8 if encoding.bins else np.float32)
+    kinds, n_bins = np.zeros((2, source.n_columns), np.int32)
+    empty, constant = np.zeros((2, source.n_columns), bool)
+    sample = _cut_sample(len(rows), backend)
+    kept = None if rows.kept is None else backend.asarray(rows.kept)
+
+    for block in source.blocks():
+        at = block.positions
+        span = slice(int(at[0]), int(at[-1]) + 1)
+        values = backend.asarray(block.values)
+        values = values if kept is None else values[kept]
+        kinds[at] = block.kinds
+        if not np.isnan(encoding.missing):
+            values = _with_missing(values, encoding.missing, kinds[at] == Kind.NUMBER)
+        if encoding.bins:
+            # Levels have no order that a bin could exploit, so each gets its own where it can.
+            max_bins = np.where(kinds[at] == Kind.NUMBER, encoding.bins, MAX_BINS)
+            picked = values if sample is None else values[sample]
+            ordered = xp.sort(xp.ascontiguousarray(picked.T), axis=1)
+            cuts = backend.find_cuts(xp.ascontiguousarray(ordered), max_bins, sample is not None)
+            backend.apply_cuts(values, cuts, cells, at)
+            n_bins[at] = to_host(cuts.counts) + 1
+            missing = cells[span] == MISSING_CODE
+        else:
+            if values.dtype != np.float32:
+                cells = cells.astype(np.float64, copy=False)
+            cells[span] = _as_floats(values).T
+            missing = xp.isnan(cells[span])
+        empty[at] = to_host(missing.all(axis=1))
+        constant[at] = empty[at] | to_host((cells[span] == cells[span, :1]).all(axis=1))
+
+    bins = n_bins if encoding.bins else None
+    return Table(backend, source.names, kinds, cells, bins, empty, constant, rows)
+
+
+def _cut_sample(n_rows: int, backend: Backend) -> Array | None:
+    """Random rows, as evenly spaced ones could keep step with a period. The seed is fixed."""
+    if n_rows <= _CUT_SAMPLE_ROWS:
+        return None
+    picked = np.random.default_rng(0).choice(n_rows, _CUT_SAMPLE_ROWS, replace=False)
+    return backend.asarray(np.sort(picked))
+
+
+def _with_missing(values: Array, marker: float, is_number: Mask) -> Array:
+    xp = array_module(values)
+    blank = values.dtype.type(MISSING_KEY if values.dtype.kind == "i" else np.nan)
+    return xp.where((values == marker) & xp.asarray(is_number), blank, values)
+
+
+def _as_floats(values: Array) -> Array:
+    """Models refuse infinities, so they become the column's largest or smallest value."""
+    xp = array_module(values)
+    if values.dtype.kind == "i":
+        return xp.where(values == MISSING_KEY, np.nan, values.astype(np.float64))
+    if not xp.isinf(values).any():
+        return values
+    finite = xp.isfinite(values)
+    low = xp.where(finite, values, np.inf).min(axis=0)
+    high = xp.where(finite, values, -np.inf).max(axis=0)
+    low, high = xp.where(low > high, 0, low), xp.where(low > high, 0, high)
+    step = xp.maximum(high - low, 1) / 16
+    return xp.where(values == np.inf, high + step, xp.where(values == -np.inf, low - step, values))
