@@ -66,6 +66,7 @@ class Purpose(IntEnum):
     MODEL = 4
     PERMUTATION = 5
     TRAIN_ROWS = 6
+    SHADOW_SOURCES = 7
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,18 @@ def binomial_tails(hits: Ints, n_trials: Ints | int) -> tuple[Floats, Floats]:
     return stats.binom.sf(hits - 1, n_trials, 0.5), stats.binom.cdf(hits, n_trials, 0.5)
 
 
+def chance_of_rate(hits: Ints, n_trials: int, rate: float) -> Floats:
+    """The chance, from a flat prior, that the true hit rate is above `rate`."""
+    return special.betainc(n_trials - hits + 1, hits + 1, 1 - rate)
+
+
+def chance_of_count(hits: int, n_trials: int, needed: int, of_trials: int) -> float:
+    """The chance, from a flat prior, of having `needed` hits after `of_trials` trials."""
+    left = of_trials - n_trials
+    more = np.arange(max(needed - hits, 0), left + 1)
+    return float(stats.betabinom.pmf(more, left, hits + 1, n_trials - hits + 1).sum())
+
+
 def paired_t_tails(differences: Floats) -> tuple[Floats, Floats]:
     """Two-sided p-values of each column's mean (NaN skipped), as evidence for above and below 0.
 

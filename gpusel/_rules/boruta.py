@@ -1,18 +1,24 @@
 """Boruta's rule: count each column's wins over the shadows, and test them after every trial."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from gpusel import _stats
-from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Verdict, spread
+from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Seeds, Verdict, spread
+from gpusel._rules.shadow_pool import ShadowPool
 from gpusel._types import Floats, Ints, Mask
 
 CORRECTIONS = ("two-step", "bonferroni", "bonferroni-active", "none")
 TESTS = ("binomial", "t")
-SHADOW_POOLS = ("all", "active")
-_FEWEST_SHADOWS = 5
 _FEWEST_T_TRIALS = 5  # a variance from fewer is mostly luck
+
+# The shortcuts. A column needs about two hits in three to be confirmed within 100 trials.
+_CONFIRMING_RATE = 2 / 3
+_HOPELESS_CHANCE = 0.02
+_TRIALS_TO_JUDGE_BY_HITS = 8
+_HOPELESS_SHARE_OF_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,9 @@ class BorutaSettings:
     rough_fix: bool = False
     test: str = "binomial"
     correction: str = "two-step"
-    shadow_pool: str = "all"
+    shadow_pool: str = "sampled"
+    early_rejection: bool = False
+    early_stopping: bool = False
 
 
 def passes(p_values: Floats, correction: str, alpha: float, trial: int, n_columns: int) -> Mask:
@@ -45,7 +53,9 @@ def rough_fix(decisions: Ints, history: Floats, thresholds: Floats) -> Ints:
 
 
 class BorutaRule:
-    def __init__(self, n_columns: int, settings: BorutaSettings) -> None:
+    def __init__(self, n_columns: int, settings: BorutaSettings, seeds: Seeds) -> None:
+        self._pool = ShadowPool(settings.shadow_pool, n_columns, seeds)
+        self._came_close = np.zeros(n_columns, bool)
         self._settings = settings
         self._n_columns = n_columns
         self._decisions = np.full(n_columns, TENTATIVE)
@@ -59,25 +69,29 @@ class BorutaRule:
         if self._stop_reason():
             return None
         active = np.flatnonzero(self._decisions != REJECTED)
-        sources = np.arange(self._n_columns) if self._settings.shadow_pool == "all" else active
-        sources = np.tile(sources, -(-_FEWEST_SHADOWS // len(sources)))
-        return Plan(len(self._history), tuple(active.tolist()), tuple(sources.tolist()))
+        index = len(self._history)
+        return Plan(index, tuple(active.tolist()), self._pool.sources(index, active))
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         settings, active = self._settings, np.array(plan.columns)
-        threshold = float(np.percentile(outcome.probes, settings.percentile))
+        threshold = self._pool.threshold(outcome.probes, settings.percentile)
         self._history.append(spread(outcome.real, plan.columns, self._n_columns))
         self._thresholds.append(threshold)
         self._hits[active] += outcome.real > threshold
         self._trials[active] += 1
+        self._came_close[active] |= outcome.real > _HOPELESS_SHARE_OF_THRESHOLD * threshold
 
         trial = len(self._history)
-        if settings.test == "t" and trial < _FEWEST_T_TRIALS:
-            return
-        for decision, p_values in zip((SELECTED, REJECTED), self._tails(active), strict=True):
-            passed = passes(p_values, settings.correction, settings.alpha, trial, self._n_columns)
-            decided = active[passed & (self._decisions[active] == TENTATIVE)]
-            self._decisions[decided], self._decided_at[decided] = decision, trial
+        if settings.test == "binomial" or trial >= _FEWEST_T_TRIALS:
+            for decision, tail in zip((SELECTED, REJECTED), self._tails(active), strict=True):
+                passed = passes(tail, settings.correction, settings.alpha, trial, self._n_columns)
+                self._decide(active[passed], decision)
+        if settings.early_rejection:
+            hits = self._hits[active]
+            hopeless = _stats.chance_of_rate(hits, trial, _CONFIRMING_RATE) < _HOPELESS_CHANCE
+            if trial < _TRIALS_TO_JUDGE_BY_HITS:
+                hopeless &= ~self._came_close[active]
+            self._decide(active[hopeless & (2 * hits < trial)], REJECTED)
 
     def verdict(self) -> Verdict:
         history = np.reshape(self._history, (len(self._history), self._n_columns))
@@ -94,10 +108,31 @@ class BorutaRule:
         stop_reason = self._stop_reason() or "max_duration"
         return Verdict(decisions, history, thresholds, figures, stop_reason)
 
+    def _decide(self, columns: Ints, decision: int) -> None:
+        """Decisions are final: only tentative columns change."""
+        decided = columns[self._decisions[columns] == TENTATIVE]
+        self._decisions[decided], self._decided_at[decided] = decision, len(self._history)
+
     def _stop_reason(self) -> str | None:
-        if not (self._decisions == TENTATIVE).any():
+        settings, trial = self._settings, len(self._history)
+        hits = self._hits[self._decisions == TENTATIVE]
+        if not len(hits):
             return "decided"
-        return "n_trials" if len(self._history) >= self._settings.n_trials else None
+        if trial >= settings.n_trials:
+            return "n_trials"
+        if settings.early_stopping and trial >= _TRIALS_TO_JUDGE_BY_HITS:
+            chance = _stats.chance_of_count(hits.max(), trial, self._needed_hits, settings.n_trials)
+            if chance < _HOPELESS_CHANCE:
+                return "undecidable"
+        return None
+
+    @cached_property
+    def _needed_hits(self) -> int:
+        """The fewest hits that could confirm a column in the last trial."""
+        settings = self._settings
+        tails, _ = _stats.binomial_tails(np.arange(settings.n_trials + 2), settings.n_trials)
+        divisors = {"two-step": settings.n_trials, "bonferroni": self._n_columns}
+        return int(np.argmax(tails <= settings.alpha / divisors.get(settings.correction, 1)))
 
     def _tails(self, columns: Ints) -> tuple[Floats, Floats]:
         """The evidence that each column lies above, and below, the threshold."""

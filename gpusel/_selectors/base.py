@@ -70,7 +70,7 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
     threshold_history_ : Series of length n_trials_
         Each trial's yardstick.
     n_trials_ : int
-    stop_reason_ : {"decided", "n_trials", "max_trials", "max_rounds", "max_duration"}
+    stop_reason_ : {"decided", "undecidable", "n_trials", "max_trials", "max_rounds", "max_duration"}
     task_, device_, explainer_ : str
         What "auto" came to; `explainer_` is None unless the importance is SHAP.
     timings_ : dict
@@ -108,7 +108,7 @@ class Selector(SelectorMixin, BaseEstimator):
         """Check the method's own parameters."""
 
     @abstractmethod
-    def _rule(self, n_columns: int) -> Rule: ...
+    def _rule(self, table: Table, seeds: Seeds) -> Rule: ...
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Find the columns of `X` that matter for `y`.
@@ -211,7 +211,7 @@ class Selector(SelectorMixin, BaseEstimator):
         )
 
     def _run(self, trials: Trials) -> Verdict:
-        rule = self._rule(len(trials.table.usable))
+        rule = self._rule(trials.table, trials.seeds)
         with progress_bar(
             self.progress, f"{type(self).__name__} on {trials.table.backend.name}"
         ) as bar:

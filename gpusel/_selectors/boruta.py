@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from gpusel._plan import Seeds
 from gpusel._probes import SHADOWS
-from gpusel._rules.boruta import CORRECTIONS, SHADOW_POOLS, TESTS, BorutaRule, BorutaSettings
+from gpusel._rules.boruta import CORRECTIONS, TESTS, BorutaRule, BorutaSettings
+from gpusel._rules.shadow_pool import FEWEST_SAMPLED, SHADOW_POOLS
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
+from gpusel._table.table import Table
 
 _BORUTA_PARAMETERS = """n_trials : int, default=100
         Most trials; the run ends sooner once every column is decided.
@@ -22,9 +25,16 @@ _BORUTA_PARAMETERS = """n_trials : int, default=100
         How the test allows for many columns.
     shadows : {"independent", "joint"}, default="independent"
         Shuffle each column alone, or all with one permutation.
-    shadow_pool : {"all", "active"}, default="all"
-        Which columns have shadows. "active" is the classic rule: faster, but the bar sinks as
-        columns are rejected, and lucky noise gets in."""
+    shadow_pool : {"sampled", "all", "active"}, default="sampled"
+        "all" shadows every column in every trial. "sampled" does so up to 64 columns, and beyond
+        that estimates the same threshold from a sample. "active" is the classic rule, under which
+        the threshold sinks as columns are rejected, and lucky noise gets in.
+    early_rejection : bool or "auto", default="auto"
+        Reject a column once it has almost no chance of being confirmed. "auto" does so on tables
+        of more than 64 columns or 20,000 rows.
+    early_stopping : bool or "auto", default="auto"
+        Stop once no tentative column is likely to be confirmed in the trials left; "auto" as above."""
+_MOST_ROWS_WITHOUT_SHORTCUTS = 20_000
 
 
 class _ShadowHitSelector(Selector):
@@ -36,6 +46,8 @@ class _ShadowHitSelector(Selector):
     correction: str
     shadows: str
     shadow_pool: str
+    early_rejection: bool | str
+    early_stopping: bool | str
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -50,8 +62,12 @@ class _ShadowHitSelector(Selector):
         params.check_choice("correction", self.correction, CORRECTIONS)
         params.check_choice("shadows", self.shadows, SHADOWS)
         params.check_choice("shadow_pool", self.shadow_pool, SHADOW_POOLS)
+        params.check_flag("early_rejection", self.early_rejection, "auto")
+        params.check_flag("early_stopping", self.early_stopping, "auto")
 
-    def _rule(self, n_columns: int) -> BorutaRule:
+    def _rule(self, table: Table, seeds: Seeds) -> BorutaRule:
+        n_columns = len(table.usable)
+        large = n_columns > FEWEST_SAMPLED or len(table.rows) > _MOST_ROWS_WITHOUT_SHORTCUTS
         settings = BorutaSettings(
             self.n_trials,
             self.alpha,
@@ -60,8 +76,10 @@ class _ShadowHitSelector(Selector):
             self.test,
             self.correction,
             self.shadow_pool,
+            large if self.early_rejection == "auto" else bool(self.early_rejection),
+            large if self.early_stopping == "auto" else bool(self.early_stopping),
         )
-        return BorutaRule(n_columns, settings)
+        return BorutaRule(n_columns, settings, seeds)
 
 
 class Boruta(_ShadowHitSelector):
@@ -95,7 +113,9 @@ class Boruta(_ShadowHitSelector):
         test: str = "binomial",
         correction: str = "two-step",
         shadows: str = "independent",
-        shadow_pool: str = "all",
+        shadow_pool: str = "sampled",
+        early_rejection: bool | str = "auto",
+        early_stopping: bool | str = "auto",
         device: str = "auto",
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -136,7 +156,9 @@ class BorutaShap(_ShadowHitSelector):
         test: str = "binomial",
         correction: str = "two-step",
         shadows: str = "independent",
-        shadow_pool: str = "all",
+        shadow_pool: str = "sampled",
+        early_rejection: bool | str = "auto",
+        early_stopping: bool | str = "auto",
         device: str = "auto",
         random_state: Any = None,
         n_jobs: int | None = None,

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from gpusel._plan import Seeds
 from gpusel._rules.powershap import PowerShapRule, PowerShapSettings
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
+from gpusel._table.table import Table
 
 
 class PowerShap(Selector):
@@ -82,7 +84,7 @@ class PowerShap(Selector):
         params.check_flag("force_convergence", self.force_convergence)
         params.check_count("max_rounds", self.max_rounds, None)
 
-    def _rule(self, n_columns: int) -> PowerShapRule:
+    def _rule(self, table: Table, seeds: Seeds) -> PowerShapRule:
         settings = PowerShapSettings(
             self.alpha,
             self.power,
@@ -90,4 +92,4 @@ class PowerShap(Selector):
             self.max_trials,
             self.max_rounds if self.force_convergence else 1,
         )
-        return PowerShapRule(n_columns, settings)
+        return PowerShapRule(len(table.usable), settings)
