@@ -1,0 +1,54 @@
+"""`gpusel demo`: a selection whose right answer is known."""
+
+import sys
+from argparse import Namespace
+
+import numpy as np
+import pandas as pd
+
+import gpusel
+from gpusel._cli.summary import run_summary, selection_text
+
+_ROWS, _NOISE_COLUMNS = 5_000, 94
+
+
+def demo_table() -> tuple[pd.DataFrame, "pd.Series[bool]"]:
+    """Who leaves a subscription: five causes, a near-copy of one of them, and noise."""
+    rng = np.random.default_rng(2026)
+    table = pd.DataFrame(
+        {
+            "months": rng.integers(1, 72, _ROWS),
+            "price": rng.normal(50, 15, _ROWS),
+            "complaints": rng.poisson(1, _ROWS),
+            "plan": rng.choice(["basic", "family", "pro"], _ROWS),
+            "rating": np.where(rng.random(_ROWS) < 0.3, np.nan, rng.integers(1, 6, _ROWS)),
+        }
+    )
+    table["yearly_price"] = 12 * table["price"] + rng.normal(0, 20, _ROWS)
+    odds = (
+        (table["price"] - 50) / 15
+        - table["months"] / 24
+        + 0.7 * table["complaints"]
+        + 1.2 * (table["plan"] == "basic")
+        + 1.2 * table["rating"].isna()
+    )
+    noise = pd.DataFrame(rng.normal(size=(_ROWS, _NOISE_COLUMNS))).add_prefix("noise_")
+    return table.join(noise), odds + rng.logistic(size=_ROWS) > 0
+
+
+def run(options: Namespace, selector_name: str) -> None:
+    X, y = demo_table()
+    relevant = set(X.columns[:-_NOISE_COLUMNS])
+    print(
+        f"A generated table of {_ROWS:,} customers: {len(relevant)} columns bear on who leaves, and "
+        f"{_NOISE_COLUMNS} are noise. The first run also compiles the kernels.",
+        file=sys.stderr,
+    )
+    selector = getattr(gpusel, selector_name)(device=options.device, random_state=options.seed)
+    selected = set(selector.fit(X, y).selected_)
+    print(run_summary(selector), file=sys.stderr)
+    print(selection_text(selector))
+    print(
+        f"\nFound {len(selected & relevant)} of the {len(relevant)} relevant columns, and kept "
+        f"{len(selected - relevant)} of the {_NOISE_COLUMNS} noise columns."
+    )

@@ -1,0 +1,73 @@
+"""Parses the command line. Nothing heavy is imported until a command runs."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gpusel import __version__
+
+METHODS = {"boruta": "Boruta", "boruta-shap": "BorutaShap", "powershap": "PowerShap"}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gpusel", description="Tell which columns of a table really matter."
+    )
+    parser.add_argument("--version", action="version", version=f"gpusel {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    demo = commands.add_parser("demo", help="select on a generated table with a known answer")
+    # An abbreviation that works today would break when a later flag shares its start.
+    select = commands.add_parser("select", help="select the columns of a file", allow_abbrev=False)
+
+    select.add_argument("file", type=Path, help="CSV, TSV, Parquet, Feather or Excel")
+    select.add_argument("--target", required=True, metavar="COLUMN", help="the column to explain")
+    for command, seed in ((demo, 0), (select, None)):
+        add = command.add_argument
+        add("--method", choices=METHODS, default="boruta-shap", help="default: %(default)s")
+        add("--seed", type=int, default=seed, help="makes the run repeatable")
+        add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+
+    add = select.add_argument
+    names: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
+    add("--task", choices=("auto", "classification", "regression"), default="auto")
+    add("--drop", **names, help="columns to leave out, such as IDs")
+    add("--group", metavar="COLUMN", help="marks rows that belong together")
+    add("--weight", metavar="COLUMN", help="holds each row's weight")
+
+    add = select.add_argument_group("output").add_argument
+    add("--json", action="store_true", help="print selected, tentative and rejected as JSON")
+    add("--output", type=Path, metavar="FILE", help="write the results table")
+    add("--subset", type=Path, metavar="FILE", help="write the selected columns and the target")
+
+    add = select.add_argument_group("reading text and spreadsheets").add_argument
+    add("--encoding", choices=("utf-8", "utf-16", "latin-1"), default="utf-8")
+    add("--sheet", help="a workbook's sheet; the first by default")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    add("--date-order", choices=("dmy", "mdy"), help="how to read 01/02/2024")
+    add("--missing", action="append", default=[], metavar="TEXT", help="also means a missing value")
+    add("--categorical", **names, help="columns of levels, even if they look like numbers")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            from gpusel._cli import demo, select
+
+            (demo if options.command == "demo" else select).run(options, METHODS[options.method])
+    except (ValueError, TypeError, OSError, RuntimeError, MemoryError) as error:
+        print(f"gpusel: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("gpusel: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"gpusel: warning: {message}", file=sys.stderr)

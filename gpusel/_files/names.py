@@ -1,0 +1,24 @@
+"""Finds the column that a typed name means."""
+
+import difflib
+import unicodedata
+from collections.abc import Hashable, Sequence
+
+
+def folded(name: object) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+def find_column(typed: str, names: Sequence[Hashable], flag: str) -> Hashable:
+    """The column of that name, else the only one that differs in letter case or spaces."""
+    matches = [name for name in names if str(name) == typed]
+    matches = matches or [name for name in names if folded(name) == folded(typed)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise ValueError(f"{flag} {typed!r} could mean any of the columns {matches}.")
+    by_folded = {folded(name): str(name) for name in names}
+    near = [by_folded[name] for name in difflib.get_close_matches(folded(typed), by_folded)]
+    listed = ", ".join(map(repr, near or list(by_folded.values())[:10]))
+    hint = f"Did you mean {listed}?" if near else f"The columns begin with {listed}."
+    raise ValueError(f"{flag}: there is no column {typed!r}. {hint}")

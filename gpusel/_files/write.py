@@ -1,0 +1,69 @@
+"""Writes a table whole or not at all, in the format that its suffix names."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+SUFFIXES = (".csv", ".tsv", ".parquet", ".feather", ".xlsx")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def check_destinations(paths: Sequence[Path], source: Path) -> None:
+    """Refuse before the run what would fail, or destroy something, after it."""
+    taken = {source.resolve(): "the input file"}
+    for path in paths:
+        if not path.parent.is_dir() or path.is_dir() or not os.access(path.parent, os.W_OK):
+            raise ValueError(f"Cannot write {path}: it must be a file in a writable folder.")
+        if path.exists() and source.exists() and path.samefile(source):
+            raise ValueError(f"{path} would overwrite the input file.")
+        if path.resolve() in taken:
+            raise ValueError(f"{path} would overwrite {taken[path.resolve()]}.")
+        taken[path.resolve()] = "another output"
+
+
+def check_table_suffix(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise ValueError(f"Cannot tell the format of {path}: end it in {', '.join(SUFFIXES)}.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft beside `path` that takes its place once the block has succeeded."""
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gpusel-") as folder:
+        draft = Path(folder, path.name)
+        yield draft
+        draft.replace(path)
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    suffix = path.suffix.lower()
+    table = table.rename(columns=str).reset_index(drop=True)
+    with replacing(path) as draft:
+        if suffix == ".parquet":
+            table.to_parquet(draft, index=False)
+        elif suffix == ".feather":
+            table.to_feather(draft)
+        elif suffix == ".xlsx":
+            options = {"strings_to_formulas": False, "strings_to_urls": False}
+            zoned = table.select_dtypes("datetimetz").columns  # Excel has no time zones
+            table.astype(dict.fromkeys(zoned, "string")).to_excel(
+                draft, index=False, engine="xlsxwriter", engine_kwargs={"options": options}
+            )
+        else:
+            inert = table.apply(
+                lambda column: column if column.dtype.kind in "biufmM" else column.map(_as_text)
+            )
+            inert.rename(columns=_as_text).to_csv(
+                draft, sep="\t" if suffix == ".tsv" else ",", index=False
+            )
+
+
+def _as_text(value: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
