@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from gpusel._importance.public import mean_abs_shap
     from gpusel._selectors.boruta import Boruta, BorutaShap
     from gpusel._selectors.powershap import PowerShap
+    from gpusel._selectors.shadow_fdr import ShadowFDR
     from gpusel._types import SelectionWarning
 
 __version__ = "0.1.0"
-__all__ = ["Boruta", "BorutaShap", "PowerShap", "SelectionWarning", "mean_abs_shap"]
+__all__ = ["Boruta", "BorutaShap", "PowerShap", "SelectionWarning", "ShadowFDR", "mean_abs_shap"]
 
 # Loaded on first use, so that `gpusel --help` need not wait for scikit-learn and XGBoost.
 _HOMES = {
@@ -21,6 +22,7 @@ _HOMES = {
     "BorutaShap": "_selectors.boruta",
     "PowerShap": "_selectors.powershap",
     "SelectionWarning": "_types",
+    "ShadowFDR": "_selectors.shadow_fdr",
     "mean_abs_shap": "_importance.public",
 }
 

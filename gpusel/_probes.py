@@ -4,14 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpusel._backend.base import PERMUTATION_KEYS, Backend, Levels
+from gpusel._backend.base import Backend, Levels
 from gpusel._plan import UNIFORM, Plan, Purpose, Seeds
+from gpusel._row_maps import RowMaps, draw_keys
 from gpusel._splits import RowSet
+from gpusel._structure import Shuffle, Structure
 from gpusel._table.table import Table
 from gpusel._types import Array, Ints
 
 SHADOWS = ("independent", "joint")
 _UNIFORM_VALUES = Levels(2**24, -1.0, 2.0**-23)  # [-1, 1), exact in float32
+_MAPS_PER_KIND = 16  # a row map costs far more than a column, so "independent" shadows share them
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,6 @@ class Design:
     rows: RowSet
 
 
-def draw_keys(rng: np.random.Generator, count: int) -> Ints:
-    return rng.integers(2**32, size=(count, PERMUTATION_KEYS), dtype=np.uint32)
-
-
 def lay_out(plan: Plan, table: Table, seeds: Seeds) -> Layout:
     """Shuffle the slots, because XGBoost gives a tied split to the lowest one."""
     listed = np.array(plan.columns + plan.probes)
@@ -49,10 +48,18 @@ def lay_out(plan: Plan, table: Table, seeds: Seeds) -> Layout:
 class DesignWriter:
     """A probe's value depends on the trial and the row alone, not on which rows are written."""
 
-    def __init__(self, table: Table, shadows: str, uniform_bins: int | None, seeds: Seeds) -> None:
+    def __init__(
+        self,
+        table: Table,
+        structure: Structure,
+        shadows: str,
+        uniform_bins: int | None,
+        seeds: Seeds,
+    ) -> None:
         self._table, self._shadows, self._seeds = table, shadows, seeds
         self._backend: Backend = table.backend
         self._levels = Levels(uniform_bins, 0.0, 1.0) if uniform_bins else _UNIFORM_VALUES
+        self._structure, self._maps = structure, RowMaps(table)
         self._buffers: dict[str, Array] = {}
 
     def write(self, buffer: str, index: int, layout: Layout, row_set: RowSet) -> Design:
@@ -65,30 +72,36 @@ class DesignWriter:
         slots = layout.real_slots
         backend.gather_columns(design, slots, cells, layout.sources[slots], rows)
 
-        keys = draw_keys(self._seeds.rng(index, Purpose.PROBES), len(layout.probe_slots))
-        drawn = layout.sources[layout.probe_slots] == UNIFORM
-        for slot, key in zip(layout.probe_slots[drawn].tolist(), keys[drawn], strict=True):
-            backend.uniform_column(design[slot], rows, key[:2], self._levels)
-        slots = layout.probe_slots[~drawn]
-        if len(slots):
-            self._write_shadows(design, slots, layout.sources[slots], rows, keys[~drawn])
+        rng, slots = self._seeds.rng(index, Purpose.PROBES), layout.probe_slots
+        drawn = layout.sources[slots] == UNIFORM
+        for slot in slots[drawn].tolist():
+            backend.uniform_column(design[slot], rows, draw_keys(rng, 1)[0, :2], self._levels)
+        self._write_shadows(design, slots[~drawn], layout.sources[slots[~drawn]], rows, rng)
         return Design(design, row_set)
 
     def _write_shadows(
-        self, design: Array, slots: Ints, sources: Ints, rows: Array | None, keys: Ints
+        self,
+        design: Array,
+        slots: Ints,
+        sources: Ints,
+        rows: Array | None,
+        rng: np.random.Generator,
     ) -> None:
         backend, cells = self._backend, self._table.cells
+        shuffles, levels = self._structure.shuffles[sources], self._structure.levels[sources]
+        levels = np.where(shuffles == Shuffle.GROUPS, 0, levels)  # a swap is the same at any level
+        # A second shadow of the same column needs another map, or it would be a copy.
+        turns, mapped = _copy_numbers(sources), np.ones(len(slots), bool)
         if self._shadows == "independent":
-            backend.shuffle_columns(design, slots, cells, sources, rows, keys)
-            return
-        # A second shadow of the same column needs another permutation, or it would be a copy.
-        copies = _copy_numbers(sources)
-        numbers = backend.xp.arange(cells.shape[1], dtype=np.int32).reshape(1, -1)
-        row_map, first = backend.xp.empty((1, design.shape[1]), np.int32), np.zeros(1, np.intp)
-        for copy in range(copies.max() + 1):
-            backend.shuffle_columns(row_map, first, numbers, first, rows, keys[copy : copy + 1])
-            chosen = copies == copy
-            backend.gather_columns(design, slots[chosen], cells, sources[chosen], row_map[0])
+            mapped = shuffles != Shuffle.ROWS
+            keys = draw_keys(rng, int((~mapped).sum()))
+            backend.shuffle_columns(design, slots[~mapped], cells, sources[~mapped], rows, keys)
+            turns = turns * _MAPS_PER_KIND + sources % _MAPS_PER_KIND
+        kinds = np.column_stack([shuffles, levels, turns])
+        for shuffle, level, turn in np.unique(kinds[mapped], axis=0).tolist():
+            sharing = (kinds == (shuffle, level, turn)).all(axis=1)
+            row_map = self._maps.draw(shuffle, level, rows, rng)
+            backend.gather_columns(design, slots[sharing], cells, sources[sharing], row_map)
 
     def _matrix(self, name: str, width: int, n_rows: int) -> Array:
         size = width * n_rows

@@ -16,6 +16,7 @@ from gpusel._table.rows import CLASSIFICATION, Rows
 from gpusel._types import Floats, Ints, Mask
 
 _RARE_CLASS_SHARE = 0.5  # of a row sample, kept for classes that would otherwise get too few
+_HELD_OUT_RUNS = 4
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,16 @@ class RowSet:
 class Splitter:
     """Gives trial `index` the same rows whenever it is asked, and in any order."""
 
-    def __init__(self, rows: Rows, cv: Any, stratify: bool | None, seeds: Seeds) -> None:
+    def __init__(
+        self, rows: Rows, cv: Any, stratify: bool | None, time_ordered: bool, seeds: Seeds
+    ) -> None:
         if stratify and rows.task != CLASSIFICATION:
             raise ValueError("stratify=True needs a target of classes")
         self._rows, self._seeds, self._stratify = rows, seeds, stratify is not False
-        self._cv = list(cv) if isinstance(cv, Iterable) else cv
+        self._in_runs = time_ordered and rows.groups is None
+        self._cv: Any = list(cv) if isinstance(cv, Iterable) else cv
         self._cursor: tuple[int, Iterator[tuple[Ints, Ints]]] | None = None
-        if isinstance(cv, Integral) and cv > len(self._unit_strata):
+        if isinstance(cv, Integral) and int(cv) > len(self._unit_strata):
             units = "rows" if rows.groups is None else "groups"
             raise ValueError(f"cv={cv} folds need as many {units}, not {len(self._unit_strata)}")
 
@@ -46,8 +50,10 @@ class Splitter:
         """The training rows, and the held-out rows if there are any."""
         if self._cv is None:
             return self._row_set(None), None
+        train: Ints
+        test: Ints
         if isinstance(self._cv, Real):
-            held_out = self._own_held_out(index)
+            held_out = self._held_out_runs(index) if self._in_runs else self._own_held_out(index)
             train, test = np.flatnonzero(~held_out), np.flatnonzero(held_out)
         else:
             train, test = self._callers_split(index)
@@ -104,9 +110,26 @@ class Splitter:
         np.minimum.at(rarest, self._units, by_rarity[strata])
         return rarest.astype(np.uint16)
 
+    def _held_out_runs(self, index: int) -> Mask:
+        """Whole stretches of time. Their borders move from one pass to the next."""
+        n_rows, n_folds = len(self._rows), self._n_folds
+        rng = self._seeds.rng(index // (n_folds or 1), Purpose.SPLIT)
+        place = (np.arange(n_rows) + rng.integers(n_rows)) % n_rows
+        if n_folds:
+            held_out = place * n_folds // n_rows == index % n_folds
+        else:
+            period = n_rows / _HELD_OUT_RUNS
+            held_out = place % period < self._cv * period
+        strata = self._rows.strata
+        return held_out & np.isin(strata, strata[~held_out])  # every class is trained on
+
+    @property
+    def _n_folds(self) -> int | None:
+        return int(self._cv) if isinstance(self._cv, Integral) else None
+
     def _own_held_out(self, index: int) -> Mask:
         """Deal shuffled units out like cards, class after class, so that each gets its share."""
-        n_folds = int(self._cv) if isinstance(self._cv, Integral) else None
+        n_folds = self._n_folds
         rng = self._seeds.rng(index // (n_folds or 1), Purpose.SPLIT)
         strata = self._unit_strata
         dealt = rng.permutation(len(strata))

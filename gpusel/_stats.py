@@ -49,7 +49,7 @@ def benjamini_hochberg(p_values: Floats, level: float) -> Mask:
     return q_values(p_values) <= level
 
 
-def percentile_p_values(impacts: Floats, probe_mean: float) -> Floats:
+def percentile_p_values(impacts: Floats, probe_mean: Floats) -> Floats:
     """PowerShap's p-value: the share of each column's trials that lie below the probe's mean."""
     below = (impacts < probe_mean).sum(axis=0)
     tied = (impacts == probe_mean).sum(axis=0)
@@ -61,10 +61,10 @@ def effect_sizes(impacts: Floats, probe: Floats) -> Floats:
 
     The two variances have different divisors because the published method's do.
     """
-    gap = probe.mean() - impacts.mean(axis=0)
+    gap = probe.mean(axis=0) - impacts.mean(axis=0)
     if len(probe) < 2:
         return np.full_like(gap, np.nan)
-    spread = np.sqrt((impacts.var(axis=0, ddof=1) + probe.var()) / 2)
+    spread = np.sqrt((impacts.var(axis=0, ddof=1) + probe.var(axis=0)) / 2)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(gap == 0, 0.0, gap / spread)
 

@@ -1,6 +1,7 @@
 """Recognises CuPy and cuDF objects, and takes them apart, without importing either library."""
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from gpusel._types import Array
 
 
 def is_device_array(data: Any) -> bool:
-    return "cupy" in sys.modules and isinstance(data, sys.modules["cupy"].ndarray)
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(data, cupy.ndarray)
 
 
 def is_cudf(data: Any) -> bool:
@@ -47,6 +49,11 @@ def device_of(data: Any) -> int | None:
         return int(data.device.id)
     # cuDF, which always imports CuPy, works on the current device.
     return int(sys.modules["cupy"].cuda.Device().id) if is_cudf(data) else None
+
+
+def own_device(data: Any) -> AbstractContextManager[Any]:
+    """CuPy works on the current GPU, which need not be the one that holds `data`."""
+    return data.device if is_device_array(data) else nullcontext()
 
 
 def array_module(array: Array) -> Any:

@@ -44,7 +44,9 @@ class CpuBackend:
         cuts = Cuts(np.zeros((len(sample), CUTS_PER_COLUMN), np.int64), np.zeros(len(sample), "i4"))
         bits, infinity, bins = _bits(sample), infinity_bits(sample.dtype), max_bins.astype(np.int32)
         self._in_pieces(
-            lambda *span: cpu_binning.find_cuts(*span, bits, infinity, bins, open_ended, *cuts),
+            lambda start, stop: cpu_binning.find_cuts(
+                start, stop, bits, infinity, bins, open_ended, *cuts
+            ),
             len(sample),
             sample.size,
         )
@@ -53,7 +55,9 @@ class CpuBackend:
     def apply_cuts(self, values: Array, cuts: Cuts, codes: Array, positions: Ints) -> None:
         bits, infinity, at = _bits(values), infinity_bits(values.dtype), positions.astype(np.int32)
         self._in_pieces(
-            lambda *span: cpu_binning.apply_cuts(*span, bits, infinity, *cuts, at, codes),
+            lambda start, stop: cpu_binning.apply_cuts(
+                start, stop, bits, infinity, *cuts, at, codes
+            ),
             len(values),
             values.size,
         )

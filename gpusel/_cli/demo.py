@@ -40,8 +40,8 @@ def run(options: Namespace, selector_name: str) -> None:
     X, y = demo_table()
     relevant = set(X.columns[:-_NOISE_COLUMNS])
     print(
-        f"A generated table of {_ROWS:,} customers: {len(relevant)} columns bear on who leaves, and "
-        f"{_NOISE_COLUMNS} are noise. The first run also compiles the kernels.",
+        f"A generated table of {_ROWS:,} customers: {len(relevant)} columns bear on who leaves, "
+        f"and {_NOISE_COLUMNS} are noise. The first run also compiles the kernels.",
         file=sys.stderr,
     )
     selector = getattr(gpusel, selector_name)(device=options.device, random_state=options.seed)

@@ -9,7 +9,12 @@ from typing import Any
 
 from gpusel import __version__
 
-METHODS = {"boruta": "Boruta", "boruta-shap": "BorutaShap", "powershap": "PowerShap"}
+METHODS = {
+    "boruta": "Boruta",
+    "boruta-shap": "BorutaShap",
+    "powershap": "PowerShap",
+    "shadow-fdr": "ShadowFDR",
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -33,6 +38,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = select.add_argument
     names: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
     add("--task", choices=("auto", "classification", "regression"), default="auto")
+    add("--time-ordered", action="store_true", help="the rows are in time order")
     add("--drop", **names, help="columns to leave out, such as IDs")
     add("--group", metavar="COLUMN", help="marks rows that belong together")
     add("--weight", metavar="COLUMN", help="holds each row's weight")

@@ -24,7 +24,10 @@ def run(options: Namespace, selector_name: str) -> None:
     table, roles = _load(options)
 
     selector = getattr(gpusel, selector_name)(
-        task=options.task, device=options.device, random_state=options.seed
+        task=options.task,
+        time_ordered=options.time_ordered,
+        device=options.device,
+        random_state=options.seed,
     )
     selector.fit(
         table.drop(columns=list(roles.values())),

@@ -16,6 +16,10 @@ from gpusel._files.names import folded
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _MOST_TITLE_ROWS = 50
+_CSV_OPTIONS = (
+    "encoding = ?, header = false, all_varchar = true, comment = '', quote = '\"', skip = 0,"
+    " null_padding = true, strict_mode = false, parallel = false"
+)
 _TEXT = pd.StringDtype("pyarrow")
 
 
@@ -28,6 +32,8 @@ def read_file(path: Path, target: str, encoding: str, sheet: str | None) -> pd.D
     """Typed formats as they are; the others as text, indexed by row number from 1."""
     if not path.is_file():
         raise ValueError(f"There is no file {path}.")
+    if not path.stat().st_size:
+        raise ValueError(f"{path} is empty.")
     suffix = path.suffix.lower()
     try:
         if is_typed(path):
@@ -36,7 +42,7 @@ def read_file(path: Path, target: str, encoding: str, sheet: str | None) -> pd.D
         cells = _sheet_cells(path, sheet) if suffix in _SPREADSHEETS else _csv_cells(path, encoding)
     except (duckdb.Error, pa.ArrowException, python_calamine.CalamineError) as error:
         reason = " ".join(str(error).split("Possible", 1)[0].split())[:400]
-        if "unicode" in reason.lower() or "encod" in reason.lower():
+        if "unicode" in reason.lower() or "encoded" in reason.lower():
             reason = f"it is not {encoding} text. Pass --encoding utf-8, utf-16 or latin-1."
         raise ValueError(f"Cannot read {path}: {reason}") from error
     return _under_header(cells, target, path)
@@ -50,10 +56,16 @@ def _arrow_frame(table: Any) -> pd.DataFrame:
 def _csv_cells(path: Path, encoding: str) -> pd.DataFrame:
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
         connection.execute("set enable_progress_bar = false")
-        cells = connection.execute(
-            "from read_csv(?, encoding = ?, header = false, all_varchar = true, comment = '',"
-            " quote = '\"', hive_partitioning = false, null_padding = true, parallel = false)",
-            [glob.escape(str(path.resolve())), encoding],
+        file = [glob.escape(str(path.resolve())), encoding]
+        (delimiter, columns), *_ = connection.sql(
+            f"select Delimiter, Columns from sniff_csv(?, {_CSV_OPTIONS})", params=file
+        ).fetchall()
+        # Lenient mode lets line ends be mixed, but cuts long rows short: a spare column shows them.
+        spare = {f"c{position}": "VARCHAR" for position in range(len(columns) + 1)}
+        cells = connection.sql(
+            f"from read_csv(?, {_CSV_OPTIONS}, delim = ?, columns = ?, auto_detect = false,"
+            " escape = '\"', hive_partitioning = false)",
+            params=[*file, delimiter, spare],
         ).to_arrow_table()
     return cells.to_pandas(types_mapper=lambda _: _TEXT)
 
@@ -72,7 +84,10 @@ def _cell_text(value: Any) -> str:
 
 def _under_header(cells: pd.DataFrame, target: str, path: Path) -> pd.DataFrame:
     """The header is the fullest row that names the target; titles and blank rows go."""
-    cells = cells.apply(lambda column: column.str.strip().replace("", None))
+    cells = cells.set_axis(range(cells.shape[1]), axis=1)
+    cells = cells.apply(
+        lambda column: column.str.replace("\u00a0", " ").str.strip().replace("", None)
+    )
     cells.index = pd.RangeIndex(1, len(cells) + 1)
     cells = cells.dropna(how="all").dropna(how="all", axis=1)
     if cells.empty:
@@ -90,5 +105,11 @@ def _under_header(cells: pd.DataFrame, target: str, path: Path) -> pd.DataFrame:
     if repeated:
         raise ValueError(f"{path} has duplicate column names: {repeated}")
     rows = cells[cells.index > header]
+    beyond = rows.loc[:, rows.columns > cells.loc[header].last_valid_index()].notna().any(axis=1)
+    if beyond.any():
+        raise ValueError(
+            f"Row {beyond.idxmax()} of {path} has more cells than the header has names. Name every "
+            "column, and quote text that holds the separator."
+        )
     is_header_again = (rows == cells.loc[header]).fillna(False).all(axis=1)
     return rows[~is_header_again].set_axis(names, axis=1)

@@ -122,8 +122,9 @@ def _number_readings(values: Text, name: Hashable, decimal: str | None) -> dict[
         if pd.concat(fits, axis=1).any(axis=1).mean() >= _NEARLY_ALL:
             row = best.idxmin()
             raise ValueError(
-                f"Column {name!r} is nearly all numbers, but row {row} holds {values[row]!r}. Correct "
-                "it, or pass --missing for that value, or --categorical or --drop for the column."
+                f"Column {name!r} is nearly all numbers, but row {row} holds {values[row]!r}. "
+                "Correct it, or pass --missing for that value, or --categorical or --drop for "
+                "the column."
             )
         return {}
     percent = values.str.endswith("%")

@@ -48,7 +48,7 @@ def _one_tree_per_output(trees: Trees, vector_leaves: list[NDArray[Any]]) -> Tre
     first_leaf = np.searchsorted(tree_of_leaf, tree_of_leaf)
     thresholds = np.tile(trees.threshold, (n_outputs, 1))
     thresholds[:, is_leaf] = values[first_leaf + trees.right[is_leaf]].T
-    return Trees(*(np.tile(field, n_outputs) for field in trees))._replace(
+    return Trees._make(np.tile(field, n_outputs) for field in trees)._replace(
         roots=(np.arange(n_outputs)[:, None] * n_nodes + trees.roots).ravel(),
         outputs=np.repeat(np.arange(n_outputs), len(trees.roots)),
         threshold=thresholds.ravel(),

@@ -63,7 +63,7 @@ def _cuml_values(fitted: Fitted) -> Callable[[Array], Array]:
 def _library_values(fitted: Fitted) -> Callable[[Array], Array]:
     import shap
 
-    model = fitted.view.booster if fitted.view else final_step(fitted.model)
+    model: Any = fitted.view.booster if fitted.view else final_step(fitted.model)
     if family_of(model) is Family.CUML:
         model = model.as_sklearn()
     if isinstance(fitted, FittedEstimator) and hasattr(final_step(fitted.model), "coef_"):

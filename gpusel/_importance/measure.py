@@ -48,7 +48,8 @@ class Importance:
                 fitted, design, table.rows.expected, rng, table.backend
             )
         else:
-            assert callable(self.measure) and isinstance(fitted, FittedEstimator)
+            assert callable(self.measure)
+            assert isinstance(fitted, FittedEstimator)
             y, weights = design.rows.take(fitted.labels), design.rows.weights
             # Copies, since the function may keep or change what later trials reuse.
             weights = None if weights is None else weights.copy()

@@ -4,7 +4,8 @@ import numpy as np
 
 from gpusel._backend.base import Backend
 from gpusel._learners.base import Fitted
-from gpusel._probes import Design, draw_keys
+from gpusel._probes import Design
+from gpusel._row_maps import draw_keys
 from gpusel._types import Array, Floats
 
 

@@ -102,7 +102,8 @@ def _check_columns(booster: xgboost.Booster, source: Source) -> None:
         raise ValueError("X has no rows.")
     if source.n_columns != booster.num_features():
         raise ValueError(
-            f"X has {source.n_columns} columns, but the model was trained on {booster.num_features()}."
+            f"X has {source.n_columns} columns, but the model was trained on "
+            f"{booster.num_features()}."
         )
     if source.is_frame and booster.feature_names:
         for name, trained in zip(source.names, booster.feature_names, strict=True):

@@ -1,5 +1,6 @@
 """What the engine and the importances ask of a learner and of its fitted model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -16,7 +17,7 @@ class BoosterView:
 
     booster: xgboost.Booster
     missing: float
-    feature_types: list[str] | None = None
+    feature_types: Sequence[str] | None = None
 
 
 class Fitted(Protocol):

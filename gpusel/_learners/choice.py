@@ -42,7 +42,10 @@ def plan_training(model: Any, needs_real_values: bool) -> Training:
             stacklevel=2,
         )
         return Training(model, Encoding(None, missing))
-    return Training(model, Encoding(min(last.max_bin or MAX_BINS, MAX_BINS), missing))
+    encoding = Encoding(min(last.max_bin or MAX_BINS, MAX_BINS), missing)
+    if last.enable_categorical or last.feature_types or last.max_bin is None:
+        encoding = encoding._replace(level_bins=MAX_BINS)
+    return Training(model, encoding)
 
 
 def _fast_path_obstacle(model: Any) -> str | None:

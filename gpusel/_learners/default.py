@@ -1,27 +1,62 @@
 """gpusel's own XGBoost learner."""
 
+import math
 from dataclasses import replace
+from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 import xgboost
 
 from gpusel._table.rows import CLASSIFICATION, Rows
 
+_SMALL_TABLE_CELLS = 100_000
+_ROWS_FOR_FINE_BINS = 10_000
 
-def default_model(rows: Rows) -> xgboost.XGBModel:
-    """A boosted forest: sampled columns give every copy of a signal its turn."""
+
+class Aim(Enum):
+    """What a method's yardstick asks of the model."""
+
+    BEAT_THE_BEST_SHADOW = auto()
+    BEAT_THE_MEAN_PROBE = auto()
+    RANK_AMONG_SHADOWS = auto()
+
+
+def default_model(rows: Rows, n_columns: int, aim: Aim) -> xgboost.XGBModel:
+    """Slow boosting on sampled columns, which gives every copy of a signal its turn."""
     kind = xgboost.XGBClassifier if rows.task == CLASSIFICATION else xgboost.XGBRegressor
     return kind(
-        n_estimators=6,
-        num_parallel_tree=8,
         max_depth=6,
-        max_bin=32,
-        learning_rate=0.3,
-        subsample=0.63,
-        colsample_bynode=0.15,
+        max_bin=32 if len(rows) >= _ROWS_FOR_FINE_BINS else 16,
         importance_type="total_gain",
         enable_categorical=False,
+        **_boosting(rows, n_columns, aim),
     )
+
+
+def _boosting(rows: Rows, n_columns: int, aim: Aim) -> dict[str, Any]:
+    if aim is Aim.BEAT_THE_MEAN_PROBE:
+        # Without early stopping, a random target's luckiest columns pass every trial.
+        return {
+            "n_estimators": 100,
+            "learning_rate": 0.1,
+            "colsample_bynode": 0.45,
+            "early_stopping_rounds": 10,
+        }
+    if aim is Aim.RANK_AMONG_SHADOWS:
+        return {"n_estimators": 50, "learning_rate": 0.08, "colsample_bynode": 0.3}
+    # Boosting on uncovers weak signals and interactions, but also fits noise, and so lifts the
+    # best shadow above a signal's copies. The more rows per column, the further it can go.
+    reach = max(0.6 * math.sqrt(len(rows) / n_columns), 1)
+    if rows.task != CLASSIFICATION:
+        reach *= 1.5  # a quantity can be fitted far more closely than a label
+    rounds = 60 if len(rows) * n_columns <= _SMALL_TABLE_CELLS else 30
+    return {
+        "n_estimators": rounds,
+        "learning_rate": min(reach, 6) / rounds,
+        "colsample_bynode": 0.3,
+        "subsample": 0.63,
+    }
 
 
 def with_standard_target(rows: Rows) -> Rows:

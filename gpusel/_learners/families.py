@@ -38,9 +38,8 @@ def family_of(model: Any) -> Family:
 
 def task_of(model: Any) -> str | None:
     model = final_step(model)
-    if hasattr(model, "__sklearn_tags__"):
-        if is_classifier(model) or is_regressor(model):
-            return CLASSIFICATION if is_classifier(model) else REGRESSION
+    if hasattr(model, "__sklearn_tags__") and (is_classifier(model) or is_regressor(model)):
+        return CLASSIFICATION if is_classifier(model) else REGRESSION
     for word, task in (("Classifier", CLASSIFICATION), ("Regressor", REGRESSION)):
         if type(model).__name__.endswith(word):
             return task

@@ -13,6 +13,7 @@ from gpusel._types import Floats, Ints, Mask
 CORRECTIONS = ("two-step", "bonferroni", "bonferroni-active", "none")
 TESTS = ("binomial", "t")
 _FEWEST_T_TRIALS = 5  # a variance from fewer is mostly luck
+_GUARD_QUANTILE = 0.95
 
 # The shortcuts. A column needs about two hits in three to be confirmed within 100 trials.
 _CONFIRMING_RATE = 2 / 3
@@ -30,6 +31,7 @@ class BorutaSettings:
     test: str = "binomial"
     correction: str = "two-step"
     shadow_pool: str = "sampled"
+    null_guard: bool = True
     early_rejection: bool = False
     early_stopping: bool = False
 
@@ -47,14 +49,17 @@ def rough_fix(decisions: Ints, history: Floats, thresholds: Floats) -> Ints:
     """Settle each tentative column by its median importance against the median threshold."""
     settled, undecided = decisions.copy(), decisions == TENTATIVE
     if undecided.any():
-        wins = np.median(history[:, undecided], axis=0) > np.median(thresholds)
+        wins = np.median(history[:, undecided], axis=0) > np.median(
+            thresholds[:, undecided], axis=0
+        )
         settled[undecided] = np.where(wins, SELECTED, REJECTED)
     return settled
 
 
 class BorutaRule:
-    def __init__(self, n_columns: int, settings: BorutaSettings, seeds: Seeds) -> None:
-        self._pool = ShadowPool(settings.shadow_pool, n_columns, seeds)
+    def __init__(self, levels: Ints, settings: BorutaSettings, seeds: Seeds) -> None:
+        n_columns = len(levels)
+        self._pool = ShadowPool(settings.shadow_pool, levels, seeds)
         self._came_close = np.zeros(n_columns, bool)
         self._settings = settings
         self._n_columns = n_columns
@@ -63,7 +68,8 @@ class BorutaRule:
         self._hits = np.zeros(n_columns, np.int64)
         self._trials = np.zeros(n_columns, np.int64)
         self._history: list[Floats] = []
-        self._thresholds: list[float] = []
+        self._thresholds: list[Floats] = []  # of each column, like the history
+        self._signal_seen = not settings.null_guard
 
     def next_plan(self) -> Plan | None:
         if self._stop_reason():
@@ -74,9 +80,9 @@ class BorutaRule:
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         settings, active = self._settings, np.array(plan.columns)
-        threshold = self._pool.threshold(outcome.probes, settings.percentile)
+        threshold = self._pool.thresholds(plan, outcome.probes, settings.percentile)
         self._history.append(spread(outcome.real, plan.columns, self._n_columns))
-        self._thresholds.append(threshold)
+        self._thresholds.append(spread(threshold, plan.columns, self._n_columns))
         self._hits[active] += outcome.real > threshold
         self._trials[active] += 1
         self._came_close[active] |= outcome.real > _HOPELESS_SHARE_OF_THRESHOLD * threshold
@@ -85,7 +91,10 @@ class BorutaRule:
         if settings.test == "binomial" or trial >= _FEWEST_T_TRIALS:
             for decision, tail in zip((SELECTED, REJECTED), self._tails(active), strict=True):
                 passed = passes(tail, settings.correction, settings.alpha, trial, self._n_columns)
-                self._decide(active[passed], decision)
+                if decision == SELECTED and passed.any() and not self._signal_seen:
+                    self._signal_seen = self._stands_clear(active[passed])
+                if decision == REJECTED or self._signal_seen:
+                    self._decide(active[passed], decision)
         if settings.early_rejection:
             hits = self._hits[active]
             hopeless = _stats.chance_of_rate(hits, trial, _CONFIRMING_RATE) < _HOPELESS_CHANCE
@@ -94,8 +103,8 @@ class BorutaRule:
             self._decide(active[hopeless & (2 * hits < trial)], REJECTED)
 
     def verdict(self) -> Verdict:
-        history = np.reshape(self._history, (len(self._history), self._n_columns))
-        thresholds, decisions = np.array(self._thresholds), self._decisions
+        history, thresholds = self._past(np.arange(self._n_columns))
+        decisions = self._decisions
         above, below = self._tails(np.arange(self._n_columns))
         figures = {
             "p_value": np.minimum(above, below) if self._settings.test == "t" else above,
@@ -106,7 +115,26 @@ class BorutaRule:
         if self._settings.rough_fix:
             decisions = rough_fix(decisions, history, thresholds)
         stop_reason = self._stop_reason() or "max_duration"
-        return Verdict(decisions, history, thresholds, figures, stop_reason)
+        highest = np.fmax.reduce(thresholds, axis=1, initial=-np.inf)
+        return Verdict(decisions, history, highest, figures, stop_reason)
+
+    def _stands_clear(self, columns: Ints) -> bool:
+        """Whether there is any signal at all.
+
+        Without one, the luckiest column still beats the shadows in most trials of about one table
+        in five. Its mean is above nearly all thresholds in only one table in twenty.
+        """
+        importances, thresholds = self._past(columns)
+        bar = np.quantile(thresholds, _GUARD_QUANTILE, axis=0, method="higher")
+        return bool((importances.mean(axis=0) > bar).any())
+
+    def _past(self, columns: Ints) -> tuple[Floats, Floats]:
+        """The columns' importances and thresholds, trials x columns."""
+        shape = len(self._history), len(columns)
+        return (
+            np.reshape([trial[columns] for trial in self._history], shape),
+            np.reshape([trial[columns] for trial in self._thresholds], shape),
+        )
 
     def _decide(self, columns: Ints, decision: int) -> None:
         """Decisions are final: only tentative columns change."""
@@ -138,5 +166,4 @@ class BorutaRule:
         """The evidence that each column lies above, and below, the threshold."""
         if self._settings.test == "binomial" or not self._history:
             return _stats.binomial_tails(self._hits[columns], self._trials[columns])
-        importances = np.array([trial[columns] for trial in self._history])
-        return _stats.paired_t_tails(importances - np.array(self._thresholds)[:, None])
+        return _stats.paired_t_tails(np.subtract(*self._past(columns)))

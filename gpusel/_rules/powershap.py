@@ -6,7 +6,7 @@ import numpy as np
 
 from gpusel import _stats
 from gpusel._plan import REJECTED, SELECTED, TENTATIVE, UNIFORM, Outcome, Plan, Verdict, spread
-from gpusel._types import Floats
+from gpusel._types import Floats, Ints
 
 FIRST_BATCH = 10
 _FIGURES = ("p_value", "impact", "effect_size", "power", "required_trials", "round")
@@ -29,7 +29,7 @@ class PowerShapSettings:
 def round_figures(impacts: Floats, probe: Floats, alpha: float, power: float) -> dict[str, Floats]:
     effect_size = _stats.effect_sizes(impacts, probe)
     return {
-        "p_value": _stats.percentile_p_values(impacts, probe.mean()),
+        "p_value": _stats.percentile_p_values(impacts, probe.mean(axis=0)),
         "impact": impacts.mean(axis=0),
         "effect_size": effect_size,
         "power": _stats.t_test_power(effect_size, len(probe), alpha),
@@ -38,12 +38,15 @@ def round_figures(impacts: Floats, probe: Floats, alpha: float, power: float) ->
 
 
 class PowerShapRule:
-    def __init__(self, n_columns: int, settings: PowerShapSettings) -> None:
+    def __init__(self, levels: Ints, settings: PowerShapSettings) -> None:
+        n_columns = len(levels)
+        self._levels = levels
         self._settings = settings
         self._decisions = np.full(n_columns, REJECTED)
         self._figures = {name: np.full(n_columns, np.nan) for name in _FIGURES}
         self._history: list[Floats] = []
         self._probe: list[float] = []
+        self._own_shadows: list[Floats] = []
         self._warnings: list[str] = []
         self._stop_reason = None if n_columns else "decided"
         self._round = 0
@@ -53,11 +56,13 @@ class PowerShapRule:
     def next_plan(self) -> Plan | None:
         if self._stop_reason:
             return None
-        return Plan(len(self._history), tuple(self._columns.tolist()), (UNIFORM,))
+        structured = self._columns[self._levels[self._columns] > 0].tolist()
+        return Plan(len(self._history), tuple(self._columns.tolist()), (UNIFORM, *structured))
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         self._history.append(spread(outcome.real, plan.columns, len(self._decisions)))
-        self._probe.append(float(outcome.probes.mean()))
+        self._probe.append(float(outcome.probes[0]))
+        self._own_shadows.append(spread(outcome.probes[1:], plan.probes[1:], len(self._decisions)))
         if len(self._history) < sum(self.batches[-1]):
             return
         if more := self._next_batch_size():
@@ -97,14 +102,20 @@ class PowerShapRule:
         self.batches.append((self._round_start, self._first_batch))
 
     def _round_so_far(self) -> tuple[Floats, Floats]:
+        """The impacts of this round's columns, and of the yardstick that each one faces.
+
+        A grouped or drifting column faces its own shadow, where that is above the random column.
+        """
         impacts = np.array(self._history[self._round_start :])[:, self._columns]
-        return impacts, np.array(self._probe[self._round_start :])
+        shadows = np.array(self._own_shadows[self._round_start :])[:, self._columns]
+        probe = np.array(self._probe[self._round_start :])[:, None]
+        return impacts, np.where(shadows.mean(axis=0) > probe.mean(), shadows, probe)
 
     def _required_trials(self) -> float:
         """The most that any column which passes now needs."""
         settings, (impacts, probe) = self._settings, self._round_so_far()
-        passing = _stats.percentile_p_values(impacts, probe.mean()) < settings.alpha
-        effects = _stats.effect_sizes(impacts[:, passing], probe)
+        passing = _stats.percentile_p_values(impacts, probe.mean(axis=0)) < settings.alpha
+        effects = _stats.effect_sizes(impacts[:, passing], probe[:, passing])
         return float(_stats.required_trials(effects, settings.alpha, settings.power).max(initial=0))
 
     def _next_batch_size(self) -> int:
@@ -152,7 +163,7 @@ class PowerShapRule:
         if (required > self._done).any():
             self._warnings.append(
                 f"PowerShap stopped short of the required power {settings.power}: after "
-                f"{self._done} trials, {(required > self._done).sum()} passing column(s) need up to "
-                f"{required.max():.0f}. See `power` in the results, and allow more trials."
+                f"{self._done} trials, {(required > self._done).sum()} passing column(s) need "
+                f"up to {required.max():.0f}. See `power` in the results, and allow more trials."
             )
         return bool(selected.any())

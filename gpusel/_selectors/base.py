@@ -18,7 +18,7 @@ from gpusel._engine import Trials, run_rule
 from gpusel._importance.explainers import EXPLAINERS, choose_explainer
 from gpusel._importance.measure import MEASURES, Importance
 from gpusel._learners.choice import Training, device_for, plan_training
-from gpusel._learners.default import default_model, with_standard_target
+from gpusel._learners.default import Aim, default_model, with_standard_target
 from gpusel._learners.families import Family, check_model, family_of, stops_early, task_of
 from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Rule, Seeds, Verdict
 from gpusel._probes import DesignWriter
@@ -27,11 +27,12 @@ from gpusel._results import tabulate
 from gpusel._selectors import params
 from gpusel._selectors.containers import take_columns
 from gpusel._splits import Splitter
+from gpusel._structure import FEW_GROUPS, Structure, measure_structure
 from gpusel._table.rows import CLASSIFICATION, REGRESSION, read_rows
 from gpusel._table.source import Source
 from gpusel._table.table import Table, build_table
 from gpusel._timings import Timings
-from gpusel._types import Mask, SelectionWarning
+from gpusel._types import Ints, Mask, SelectionWarning
 
 HELD_OUT_SHARE = 0.2
 
@@ -49,6 +50,8 @@ SHARED_PARAMETERS = """model : estimator, optional
     cv : splitter, int or float, optional
         A splitter, a number of folds or a held-out share. Each trial trains on the next split
         and explains its held-out rows.
+    time_ordered : bool, default=False
+        The rows are in time order: shadows and splits keep runs of neighbouring rows together.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
         "cuda" raises where it cannot be honoured.
     random_state : int or NumPy generator, optional
@@ -70,7 +73,8 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
     threshold_history_ : Series of length n_trials_
         Each trial's yardstick.
     n_trials_ : int
-    stop_reason_ : {"decided", "undecidable", "n_trials", "max_trials", "max_rounds", "max_duration"}
+    stop_reason_ : str
+        "decided", "undecidable", "n_trials", "max_trials", "max_rounds" or "max_duration".
     task_, device_, explainer_ : str
         What "auto" came to; `explainer_` is None unless the importance is SHAP.
     timings_ : dict
@@ -84,6 +88,7 @@ class Selector(SelectorMixin, BaseEstimator):
     explainer: str
     explain_rows: int | str | None
     cv: Any
+    time_ordered: bool
     device: str
     random_state: Any
     n_jobs: int | None
@@ -92,6 +97,7 @@ class Selector(SelectorMixin, BaseEstimator):
 
     _explains_held_out_rows = False
     _takes_row_max = False
+    _aim = Aim.BEAT_THE_BEST_SHADOW
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -101,14 +107,16 @@ class Selector(SelectorMixin, BaseEstimator):
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments untouched, as scikit-learn requires."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        for name in arguments.keys() - {"self"}:
+            setattr(self, name, arguments[name])
 
     @abstractmethod
     def _check_method(self) -> None:
         """Check the method's own parameters."""
 
     @abstractmethod
-    def _rule(self, table: Table, seeds: Seeds) -> Rule: ...
+    def _rule(self, levels: Ints, n_rows: int, seeds: Seeds) -> Rule:
+        """The rule for as many columns as there are `levels` of structure."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Find the columns of `X` that matter for `y`.
@@ -121,7 +129,8 @@ class Selector(SelectorMixin, BaseEstimator):
         sample_weight : array of shape (n_rows,), optional
             Used in training and in the importances. Rows of weight 0 are left out.
         groups : array of shape (n_rows,), optional
-            Rows of one group never lie on both sides of a split.
+            Rows that belong together, such as one customer's. Shadows swap whole groups, and no
+            split divides one.
         """
         started = time.perf_counter()
         self._check_shared()
@@ -132,7 +141,8 @@ class Selector(SelectorMixin, BaseEstimator):
         rows = read_rows(y, sample_weight, groups, source.n_rows, self.task, model_task)
         model = self.model
         if model is None:
-            model, rows = default_model(rows), with_standard_target(rows)
+            model = default_model(rows, source.n_columns, self._aim)
+            rows = with_standard_target(rows)
         training = plan_training(model, needs_real_values=callable(self.importance))
         backend = choose_backend(
             device_for(self.model, self.device, self.explainer),
@@ -146,10 +156,12 @@ class Selector(SelectorMixin, BaseEstimator):
         with backend.activated():
             timings = Timings(backend.synchronize, started)
             table = build_table(source, rows, training.encoding, backend)
-            trials = self._trials(table, training, explainer, seeds, timings)
+            structure = measure_structure(table, self.time_ordered)
+            rule = self._rule(structure.levels[table.usable], len(rows), seeds)
+            trials = self._trials(table, structure, training, explainer, seeds, timings)
             backend.synchronize()
             timings.seconds["prepare"] = timings.elapsed
-            verdict = self._run(trials)
+            verdict = self._run(rule, trials)
 
         self._check_columns(source, reset=True)
         self._record(verdict, table)
@@ -185,13 +197,20 @@ class Selector(SelectorMixin, BaseEstimator):
         params.check_choice("explainer", self.explainer, EXPLAINERS)
         params.check_count("explain_rows", self.explain_rows, "auto", None)
         params.check_cv(self.cv)
+        params.check_flag("time_ordered", self.time_ordered)
         check_device(self.device)
         params.check_n_jobs(self.n_jobs)
         params.check_range("max_duration", self.max_duration, 0, np.inf, None, closed=True)
         params.check_flag("progress", self.progress, None)
 
     def _trials(
-        self, table: Table, training: Training, explainer: str, seeds: Seeds, timings: Timings
+        self,
+        table: Table,
+        structure: Structure,
+        training: Training,
+        explainer: str,
+        seeds: Seeds,
+        timings: Timings,
     ) -> Trials:
         early, cv = stops_early(training.model), self.cv
         if cv is None and (early or self._explains_held_out_rows):
@@ -202,16 +221,15 @@ class Selector(SelectorMixin, BaseEstimator):
             table,
             training.learner(table, self.n_jobs),
             importance,
-            Splitter(table.rows, cv, getattr(self, "stratify", None), seeds),
-            DesignWriter(table, shadows, training.encoding.bins, seeds),
+            Splitter(table.rows, cv, getattr(self, "stratify", None), self.time_ordered, seeds),
+            DesignWriter(table, structure, shadows, training.encoding.bins, seeds),
             seeds,
             importance.most_rows(self.explain_rows),
             early,
             timings,
         )
 
-    def _run(self, trials: Trials) -> Verdict:
-        rule = self._rule(trials.table, trials.seeds)
+    def _run(self, rule: Rule, trials: Trials) -> Verdict:
         with progress_bar(
             self.progress, f"{type(self).__name__} on {trials.table.backend.name}"
         ) as bar:
@@ -246,6 +264,11 @@ class Selector(SelectorMixin, BaseEstimator):
             messages.append(
                 "The model made no split in any trial: every importance is 0. There may be too few "
                 "rows, or too much regularisation."
+            )
+        if table.rows.groups is not None and (n_groups := table.rows.groups.max() + 1) < FEW_GROUPS:
+            messages.append(
+                f"There are only {n_groups} groups. With fewer than {FEW_GROUPS}, a column that "
+                "varies mostly between groups can hardly be told from chance."
             )
         for message in dict.fromkeys(messages):
             warnings.warn(message, SelectionWarning, stacklevel=3)

@@ -9,7 +9,7 @@ from gpusel._rules.boruta import CORRECTIONS, TESTS, BorutaRule, BorutaSettings
 from gpusel._rules.shadow_pool import FEWEST_SAMPLED, SHADOW_POOLS
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
-from gpusel._table.table import Table
+from gpusel._types import Ints
 
 _BORUTA_PARAMETERS = """n_trials : int, default=100
         Most trials; the run ends sooner once every column is decided.
@@ -29,11 +29,15 @@ _BORUTA_PARAMETERS = """n_trials : int, default=100
         "all" shadows every column in every trial. "sampled" does so up to 64 columns, and beyond
         that estimates the same threshold from a sample. "active" is the classic rule, under which
         the threshold sinks as columns are rejected, and lucky noise gets in.
+    null_guard : bool, default=True
+        Confirm nothing until some column's mean importance is above 95% of its thresholds, which
+        keeps a target without signal from selecting its luckiest column.
     early_rejection : bool or "auto", default="auto"
         Reject a column once it has almost no chance of being confirmed. "auto" does so on tables
         of more than 64 columns or 20,000 rows.
     early_stopping : bool or "auto", default="auto"
-        Stop once no tentative column is likely to be confirmed in the trials left; "auto" as above."""
+        Stop once no tentative column is likely to be confirmed in the trials left.
+        "auto" does so on the same tables."""
 _MOST_ROWS_WITHOUT_SHORTCUTS = 20_000
 
 
@@ -46,6 +50,7 @@ class _ShadowHitSelector(Selector):
     correction: str
     shadows: str
     shadow_pool: str
+    null_guard: bool
     early_rejection: bool | str
     early_stopping: bool | str
 
@@ -62,12 +67,12 @@ class _ShadowHitSelector(Selector):
         params.check_choice("correction", self.correction, CORRECTIONS)
         params.check_choice("shadows", self.shadows, SHADOWS)
         params.check_choice("shadow_pool", self.shadow_pool, SHADOW_POOLS)
+        params.check_flag("null_guard", self.null_guard)
         params.check_flag("early_rejection", self.early_rejection, "auto")
         params.check_flag("early_stopping", self.early_stopping, "auto")
 
-    def _rule(self, table: Table, seeds: Seeds) -> BorutaRule:
-        n_columns = len(table.usable)
-        large = n_columns > FEWEST_SAMPLED or len(table.rows) > _MOST_ROWS_WITHOUT_SHORTCUTS
+    def _rule(self, levels: Ints, n_rows: int, seeds: Seeds) -> BorutaRule:
+        large = len(levels) > FEWEST_SAMPLED or n_rows > _MOST_ROWS_WITHOUT_SHORTCUTS
         settings = BorutaSettings(
             self.n_trials,
             self.alpha,
@@ -76,10 +81,11 @@ class _ShadowHitSelector(Selector):
             self.test,
             self.correction,
             self.shadow_pool,
+            self.null_guard,
             large if self.early_rejection == "auto" else bool(self.early_rejection),
             large if self.early_stopping == "auto" else bool(self.early_stopping),
         )
-        return BorutaRule(n_columns, settings, seeds)
+        return BorutaRule(levels, settings, seeds)
 
 
 class Boruta(_ShadowHitSelector):
@@ -106,6 +112,7 @@ class Boruta(_ShadowHitSelector):
         explainer: str = "auto",
         explain_rows: int | str | None = "auto",
         cv: Any = None,
+        time_ordered: bool = False,
         n_trials: int = 100,
         alpha: float = 0.05,
         percentile: float = 100,
@@ -114,6 +121,7 @@ class Boruta(_ShadowHitSelector):
         correction: str = "two-step",
         shadows: str = "independent",
         shadow_pool: str = "sampled",
+        null_guard: bool = True,
         early_rejection: bool | str = "auto",
         early_stopping: bool | str = "auto",
         device: str = "auto",
@@ -149,6 +157,7 @@ class BorutaShap(_ShadowHitSelector):
         explainer: str = "auto",
         explain_rows: int | str | None = "auto",
         cv: Any = None,
+        time_ordered: bool = False,
         n_trials: int = 100,
         alpha: float = 0.05,
         percentile: float = 100,
@@ -157,6 +166,7 @@ class BorutaShap(_ShadowHitSelector):
         correction: str = "two-step",
         shadows: str = "independent",
         shadow_pool: str = "sampled",
+        null_guard: bool = True,
         early_rejection: bool | str = "auto",
         early_stopping: bool | str = "auto",
         device: str = "auto",

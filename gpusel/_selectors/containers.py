@@ -5,7 +5,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 from scipy import sparse
 
-from gpusel._backend.containers import array_module
+from gpusel._backend.containers import own_device
 from gpusel._table.source import Source
 from gpusel._types import Ints
 
@@ -20,4 +20,5 @@ def take_columns(X: Any, source: Source, positions: Ints) -> Any:
         return data.tocsr()[:, positions].asformat(data.format)
     if hasattr(X, "take") and hasattr(X, "dtype") and X is not data:
         return X[:, positions]  # a masked array or a proxy
-    return data[:, array_module(data).asarray(positions)]
+    with own_device(data):
+        return data[:, positions]

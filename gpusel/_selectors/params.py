@@ -53,7 +53,7 @@ def check_n_jobs(n_jobs: Any) -> None:
 
 def check_cv(cv: Any) -> None:
     if _is_number(cv):
-        valid = cv >= 2 if isinstance(cv, Integral) else 0 < cv < 1
+        valid = int(cv) >= 2 if isinstance(cv, Integral) else 0 < cv < 1
     else:
         valid = cv is None or hasattr(cv, "split") or isinstance(cv, Iterable)
     if not valid or isinstance(cv, str | type):

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from gpusel._learners.default import Aim
 from gpusel._plan import Seeds
 from gpusel._rules.powershap import PowerShapRule, PowerShapSettings
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
-from gpusel._table.table import Table
+from gpusel._types import Ints
 
 
 class PowerShap(Selector):
@@ -50,6 +51,7 @@ class PowerShap(Selector):
 
     _explains_held_out_rows = True
     _takes_row_max = True
+    _aim = Aim.BEAT_THE_MEAN_PROBE
 
     def __init__(
         self,
@@ -60,6 +62,7 @@ class PowerShap(Selector):
         explainer: str = "auto",
         explain_rows: int | str | None = "auto",
         cv: Any = None,
+        time_ordered: bool = False,
         alpha: float = 0.01,
         power: float = 0.99,
         n_trials: int | str = "auto",
@@ -84,7 +87,7 @@ class PowerShap(Selector):
         params.check_flag("force_convergence", self.force_convergence)
         params.check_count("max_rounds", self.max_rounds, None)
 
-    def _rule(self, table: Table, seeds: Seeds) -> PowerShapRule:
+    def _rule(self, levels: Ints, n_rows: int, seeds: Seeds) -> PowerShapRule:
         settings = PowerShapSettings(
             self.alpha,
             self.power,
@@ -92,4 +95,4 @@ class PowerShap(Selector):
             self.max_trials,
             self.max_rounds if self.force_convergence else 1,
         )
-        return PowerShapRule(len(table.usable), settings)
+        return PowerShapRule(levels, settings)

@@ -162,8 +162,8 @@ def _class_numbers(column: "pd.Series[Any]") -> tuple[Ints, NDArray[Any]]:
     if len(classes) > (_MOST_NUMERIC_CLASSES if fractions else MAX_CLASSES):
         raise ValueError(
             f"The target has {len(classes)} distinct values, too many for classes (at most "
-            f"{MAX_CLASSES} labels or {_MOST_NUMERIC_CLASSES} fractional numbers). For a continuous "
-            'quantity, use task="regression" and a regressor.'
+            f"{MAX_CLASSES} labels or {_MOST_NUMERIC_CLASSES} fractional numbers). For a "
+            'continuous quantity, use task="regression" and a regressor.'
         )
     return codes.astype(np.int32), classes
 

@@ -11,7 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpusel._backend.containers import array_module, is_cudf, is_device_array, without_proxy
+from gpusel._backend.containers import (
+    array_module,
+    is_cudf,
+    is_device_array,
+    own_device,
+    without_proxy,
+)
 from gpusel._table.columns import Kind, exact_dtype, read_column
 from gpusel._types import Array, Ints
 
@@ -66,8 +72,10 @@ class Source:
         for first in range(0, self.n_columns, width):
             values = data[:, first : first + width]
             values = values.toarray() if sparse.issparse(values) else values
+            with own_device(values):
+                values = exact_dtype(values)
             count = values.shape[1]
-            yield Block(np.arange(first, first + count), exact_dtype(values), [Kind.NUMBER] * count)
+            yield Block(np.arange(first, first + count), values, [Kind.NUMBER] * count)
 
     def _column_blocks(self, width: int) -> Iterator[Block]:
         columns = (
@@ -103,7 +111,7 @@ def _as_table(X: Any) -> Any:
     if isinstance(frame, nw.DataFrame):
         return frame
     if np.ma.isMaskedArray(X):
-        return X.astype(np.float64).filled(np.nan)
+        return np.ma.filled(X.astype(np.float64), np.nan)
     array = np.asarray(X)
     if array.ndim == 0:
         raise TypeError(f"X must be an array or a data frame, not {type(X).__name__}")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusel._backend.base import MAX_BINS, MAX_ROWS, MISSING_CODE, MISSING_KEY, Backend
+from gpusel._backend.base import MAX_ROWS, MISSING_CODE, MISSING_KEY, Backend
 from gpusel._backend.containers import array_module, to_host
 from gpusel._table.columns import Kind
 from gpusel._table.rows import Rows
@@ -14,6 +14,10 @@ from gpusel._table.source import Source
 from gpusel._types import Array, Ints, Mask
 
 _CUT_SAMPLE_ROWS = 2**16
+# Levels have no order that a bin could exploit, so each should have its own. But the shadows of
+# columns with very many bins fit noise well, and lift the threshold for all.
+_LEVEL_BINS = 48
+_LEAST_RELATIVE_EXTENT = 2.0**-14  # below it, float32 has under a thousand values for the column
 
 
 class Encoding(NamedTuple):
@@ -21,6 +25,7 @@ class Encoding(NamedTuple):
 
     bins: int | None  # None asks for real values
     missing: float = np.nan  # a number that stands for a missing value
+    level_bins: int = _LEVEL_BINS
 
 
 @dataclass(frozen=True)
@@ -59,8 +64,7 @@ def build_table(source: Source, rows: Rows, encoding: Encoding, backend: Backend
         if not np.isnan(encoding.missing):
             values = _with_missing(values, encoding.missing, kinds[at] == Kind.NUMBER)
         if encoding.bins:
-            # Levels have no order that a bin could exploit, so each gets its own where it can.
-            max_bins = np.where(kinds[at] == Kind.NUMBER, encoding.bins, MAX_BINS)
+            max_bins = np.where(kinds[at] == Kind.NUMBER, encoding.bins, encoding.level_bins)
             picked = values if sample is None else values[sample]
             ordered = xp.sort(xp.ascontiguousarray(picked.T), axis=1)
             cuts = backend.find_cuts(xp.ascontiguousarray(ordered), max_bins, sample is not None)
@@ -94,15 +98,16 @@ def _with_missing(values: Array, marker: float, is_number: Mask) -> Array:
 
 
 def _as_floats(values: Array) -> Array:
-    """Models refuse infinities, so they become the column's largest or smallest value."""
-    xp = array_module(values)
-    if values.dtype.kind == "i":
-        return xp.where(values == MISSING_KEY, np.nan, values.astype(np.float64))
-    if not xp.isinf(values).any():
-        return values
-    finite = xp.isfinite(values)
-    low = xp.where(finite, values, np.inf).min(axis=0)
-    high = xp.where(finite, values, -np.inf).max(axis=0)
+    """Values as other models can take them: finite, and still distinct once cast to float32."""
+    xp, is_integer = array_module(values), values.dtype.kind == "i"
+    finite = values != MISSING_KEY if is_integer else xp.isfinite(values)
+    limits = np.iinfo(np.int64) if is_integer else np.finfo(values.dtype)
+    low = xp.where(finite, values, limits.max).min(axis=0)
+    high = xp.where(finite, values, limits.min).max(axis=0)
     low, high = xp.where(low > high, 0, low), xp.where(low > high, 0, high)
-    step = xp.maximum(high - low, 1) / 16
-    return xp.where(values == np.inf, high + step, xp.where(values == -np.inf, low - step, values))
+    extent = high.astype(np.float64) - low.astype(np.float64)
+    offset = xp.where(extent < _LEAST_RELATIVE_EXTENT * xp.abs(low.astype(np.float64)), low, 0)
+    if is_integer:
+        return xp.where(finite, (values - offset).astype(np.float64), np.nan)
+    margin = (xp.maximum(extent, 1) / 16).astype(values.dtype)
+    return xp.minimum(xp.maximum(values - offset, low - offset - margin), high - offset + margin)

@@ -1,0 +1,73 @@
+"""ShadowFDR's rule: pool all shadows into one null distribution, then Benjamini-Hochberg."""
+
+import math
+
+import numpy as np
+
+from gpusel import _stats
+from gpusel._plan import REJECTED, SELECTED, Outcome, Plan, Verdict
+from gpusel._rules.shadow_pool import rivals
+from gpusel._types import Floats, Ints
+
+_FEWEST_AUTO_TRIALS = 10
+
+
+def trials_for_lone_signal(fdr: float, n_columns: int) -> int:
+    """The fewest trials whose smallest p-value, 1 / (1 + shadows), passes on its own."""
+    return max(1, math.floor(1 / fdr - 1 / max(n_columns, 1) + 1e-9) + 1)
+
+
+class ShadowFdrRule:
+    def __init__(self, levels: Ints, fdr: float, n_trials: int | None) -> None:
+        self._levels, self._fdr = levels, fdr
+        self._needed = trials_for_lone_signal(fdr, len(levels))
+        self._automatic = n_trials is None
+        self._n_trials = n_trials or max(self._needed, _FEWEST_AUTO_TRIALS)
+        self.outcomes: list[Outcome] = []
+
+    def next_plan(self) -> Plan | None:
+        if len(self.outcomes) >= self._n_trials or not len(self._levels):
+            return None
+        columns = tuple(range(len(self._levels)))
+        return Plan(len(self.outcomes), columns, columns)
+
+    def observe(self, plan: Plan, outcome: Outcome) -> None:
+        self.outcomes.append(outcome)
+
+    def verdict(self) -> Verdict:
+        shape = len(self.outcomes), len(self._levels)
+        history = np.reshape([outcome.real for outcome in self.outcomes], shape)
+        shadows = np.reshape([outcome.probes for outcome in self.outcomes], shape)
+        p_values = self._p_values(history, shadows)
+        q_values = _stats.q_values(p_values) if len(p_values) else p_values
+        warnings = []
+        if 0 < len(history) < self._needed:
+            warnings.append(
+                f"{len(history)} trial(s) pool too few shadows for a lone signal to be selected at "
+                f"fdr={self._fdr}: that takes {self._needed}."
+            )
+        finished = "decided" if self._automatic or not len(history) else "n_trials"
+        return Verdict(
+            np.where(q_values <= self._fdr, SELECTED, REJECTED),
+            history,
+            shadows.max(axis=1, initial=-np.inf),
+            {"p_value": p_values, "q_value": q_values},
+            "max_duration" if self.next_plan() else finished,
+            warnings,
+        )
+
+    def _p_values(self, history: Floats, shadows: Floats) -> Floats:
+        """Rank each column's median among the shadows.
+
+        A mean would not do: where most importances are 0, one lucky trial would lift a noise
+        column above nearly every shadow.
+        """
+        p_values = np.ones(len(self._levels))
+        for columns, faced in rivals(self._levels, self._levels):
+            null = np.sort(shadows[:, faced], axis=None)
+            beaten_by = len(null) - np.searchsorted(null, np.median(history[:, columns], axis=0))
+            # Only shadows of about the columns' own level stand a fair chance against them.
+            alike = np.abs(self._levels - self._levels[columns][0]) <= 1
+            pooled = np.minimum(beaten_by / alike.mean(), shadows.size)
+            p_values[columns] = (1 + pooled) / (1 + shadows.size)
+        return p_values

@@ -1,0 +1,66 @@
+"""ShadowFDR."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gpusel._learners.default import Aim
+from gpusel._plan import Seeds
+from gpusel._rules.shadow_fdr import ShadowFdrRule
+from gpusel._selectors import params
+from gpusel._selectors.base import Selector
+from gpusel._types import Ints
+
+
+class ShadowFDR(Selector):
+    """Select columns at a stated false discovery rate.
+
+    All shadows of a trial share one row permutation, so they keep their correlations. The shadows
+    of all trials form one null distribution, and Benjamini-Hochberg is applied to each column's
+    p-value against it. The rate is measured, not proved. A noise column that is correlated with
+    a signal counts as relevant.
+
+    Parameters
+    ----------
+    {parameters}
+    fdr : float, default=0.1
+        The share of false selections that is accepted on average.
+    n_trials : int or "auto", default="auto"
+        "auto" pools enough shadows for a lone signal to be selected: ``1 / fdr``, and at least 10.
+
+    Attributes
+    ----------
+    {attributes}
+    """
+
+    fdr: float
+    n_trials: int | str
+
+    _aim = Aim.RANK_AMONG_SHADOWS
+
+    def __init__(
+        self,
+        model: Any = None,
+        *,
+        task: str = "auto",
+        importance: str | Callable[..., Any] = "shap",
+        explainer: str = "auto",
+        explain_rows: int | str | None = "auto",
+        cv: Any = None,
+        time_ordered: bool = False,
+        fdr: float = 0.1,
+        n_trials: int | str = "auto",
+        device: str = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_duration: float | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _check_method(self) -> None:
+        params.check_range("fdr", self.fdr, 0, 1)
+        params.check_count("n_trials", self.n_trials, "auto")
+
+    def _rule(self, levels: Ints, n_rows: int, seeds: Seeds) -> ShadowFdrRule:
+        n_trials = None if isinstance(self.n_trials, str) else self.n_trials
+        return ShadowFdrRule(levels, self.fdr, n_trials)

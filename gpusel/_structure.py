@@ -1,0 +1,130 @@
+"""Measures how far each column's rows hang together, within groups or along time.
+
+A shadow is a fair yardstick only if it has as few independent stretches as its source. So each
+column is shuffled in the way that suits it: row by row, group by group, or in runs of time.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from gpusel._backend.base import MISSING_CODE
+from gpusel._backend.containers import to_host
+from gpusel._table.table import Table
+from gpusel._types import Array, Floats, Ints
+
+FEW_GROUPS = 20
+_PAIRS = 2**15  # pairs of rows behind each correlation
+_BLOCK_COLUMNS = 256
+_LAG_GROWTH = 1.4
+_FAINTEST_CORRELATION = 0.03
+_CLEAR_OF_CHANCE = 4  # standard errors
+
+
+class Shuffle(IntEnum):
+    ROWS = 0
+    GROUPS = 1
+    RUNS = 2
+    RUNS_WITHIN_GROUPS = 3
+
+
+@dataclass(frozen=True)
+class Structure:
+    """For each column of the table. About ``2**level`` rows count as one independent row."""
+
+    shuffles: Ints
+    levels: Ints
+
+
+@dataclass(frozen=True)
+class GroupOrder:
+    """The rows sorted by group, and by time within it."""
+
+    rows: Ints
+    starts: Ints
+    sizes: Ints
+
+    @classmethod
+    def of(cls, groups: Ints) -> "GroupOrder":
+        sizes = np.bincount(groups)
+        return cls(np.argsort(groups, kind="stable"), np.cumsum(sizes) - sizes, sizes)
+
+
+def measure_structure(table: Table, time_ordered: bool) -> Structure:
+    n_columns, n_rows = table.cells.shape
+    groups, rng = table.rows.groups, np.random.default_rng(0)
+    spans = np.zeros((len(Shuffle), n_columns))
+    spans[Shuffle.ROWS] = 1
+    if time_ordered:
+        spans[Shuffle.RUNS] = _run_spans(table, np.arange(n_rows), rng)
+    if groups is not None:
+        order = GroupOrder.of(groups)
+        spans[Shuffle.GROUPS] = _group_spans(table, groups, order, rng)
+        if time_ordered:
+            spans[Shuffle.RUNS_WITHIN_GROUPS] = _run_spans(table, order.rows, rng)
+    # A column that is constant within groups has runs of that length too, but runs would be cut
+    # across the groups' borders.
+    preference = np.array([1, 2, 1, 1])[:, None]
+    levels = np.round(np.log2(spans.max(axis=0))).astype(int)
+    return Structure(
+        np.where(levels > 0, (spans * preference).argmax(axis=0), Shuffle.ROWS), levels
+    )
+
+
+def _group_spans(table: Table, groups: Ints, order: GroupOrder, rng: np.random.Generator) -> Floats:
+    """The design effect: 1 + (rows per group - 1) x the correlation within groups."""
+    n_pairs = (order.sizes * (order.sizes - 1.0)).sum()
+    if not n_pairs:
+        return np.ones(len(table.cells))
+    group = rng.choice(len(order.sizes), _PAIRS, p=order.sizes * (order.sizes - 1.0) / n_pairs)
+    size, start = order.sizes[group], order.starts[group]
+    first = rng.integers(size)
+    second = (first + rng.integers(1, size)) % size
+    within = _correlations(table, order.rows[start + first], order.rows[start + second])
+    clear = within > _chance_level(min(_PAIRS, n_pairs / 2))
+    return 1 + n_pairs / len(groups) * np.where(clear, within, 0)
+
+
+def _run_spans(table: Table, order: Ints, rng: np.random.Generator) -> Floats:
+    """Integrated autocorrelation up to its first fall to chance.
+
+    Stopping there gives a periodic column, such as the hour, a span below its period. Runs much
+    longer than the period would make its shadow a mere relabelling, which predicts as well as it.
+    """
+    n_rows = len(order)
+    spans = np.zeros(len(table.cells))
+    previous: Floats = spans + 1
+    lag, last_lag = 1, 0
+    while lag <= n_rows // 2 and previous.any():
+        first = (
+            np.arange(n_rows - lag) if n_rows <= _PAIRS else rng.integers(n_rows - lag, size=_PAIRS)
+        )
+        correlation = _correlations(table, order[first], order[first + lag])
+        correlation *= (previous > 0) & (correlation > _chance_level(len(first)))
+        spans += (previous + correlation) * (lag - last_lag)
+        previous, last_lag, lag = correlation, lag, max(lag + 1, int(lag * _LAG_GROWTH))
+    return spans
+
+
+def _chance_level(n_pairs: float) -> float:
+    return max(_FAINTEST_CORRELATION, _CLEAR_OF_CHANCE / np.sqrt(n_pairs))
+
+
+def _correlations(table: Table, first: Ints, second: Ints) -> Floats:
+    """For each column, the correlation between the two rows of a pair."""
+    xp, rows = table.backend.xp, table.backend.asarray(np.concatenate([first, second]))
+    found = []
+    for start in range(0, len(table.cells), _BLOCK_COLUMNS):
+        values = _centred(table.cells[start : start + _BLOCK_COLUMNS][:, rows], xp)
+        shared = (values[:, : len(first)] * values[:, len(first) :]).mean(axis=1)
+        found.append(to_host(shared / xp.maximum((values * values).mean(axis=1), 1e-300)))
+    return np.concatenate(found)
+
+
+def _centred(cells: Array, xp: Array) -> Array:
+    """Missing values count as the column's largest, so that runs of them show as structure."""
+    missing = cells == MISSING_CODE if cells.dtype == np.uint8 else xp.isnan(cells)
+    values = xp.where(missing, 0, cells).astype(np.float64)
+    values = xp.where(missing, values.max(axis=1, keepdims=True) + 1, values)
+    return values - values.mean(axis=1, keepdims=True)
