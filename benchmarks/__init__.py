@@ -1,0 +1,1 @@
+"""Benchmarks. Each runs from the source tree as `python -m benchmarks.NAME`."""

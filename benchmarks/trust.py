@@ -1,0 +1,221 @@
+"""Measures each statistical promise against known truth: `python -m benchmarks.trust`."""
+
+import argparse
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import gpusel
+from benchmarks import generated, public
+from benchmarks.generated import Problem
+from benchmarks.markdown import to_markdown
+from benchmarks.store import Store
+from gpusel._plan import SELECTED, Outcome, Plan, Seeds
+from gpusel._rules.shadow_fdr import ShadowFdrRule
+from gpusel._types import Ints, Mask
+
+Job = tuple[dict[str, Any], Callable[[], dict[str, Any]]]
+
+FDR_LEVELS = (0.05, 0.1, 0.2)
+SHARES = (0.1, 0.33, 0.5, 0.9)
+# PowerShap's recall in percent at each share, read by eye from the figure of Verhaeghe et al.
+PAPER_RECALL = {
+    20: (100,) * 4,
+    100: (100, 100, 100, 99),
+    250: (100, 99, 95, 77),
+    500: (100, 86, 67, 38),
+}
+
+
+def counts(problem: Problem, support: Mask) -> dict[str, int]:
+    return {
+        "found": int(support[problem.relevant].sum()),
+        "relevant": int(problem.relevant.sum()),
+        "false": int(support[problem.noise].sum()),
+        "noise": int(problem.noise.sum()),
+    }
+
+
+def select(
+    make: Callable[[int], Problem], method: str, seed: int, **options: Any
+) -> dict[str, Any]:
+    problem = make(seed)
+    selector = getattr(gpusel, method)(random_state=seed, n_jobs=1, **problem.options, **options)
+    selector.fit(problem.X, problem.y, groups=problem.groups)
+    return counts(problem, selector.support_) | {"trials": selector.n_trials_}
+
+
+class _RecordingFdr(gpusel.ShadowFDR):
+    def _rule(self, levels: Ints, n_rows: int, seeds: Seeds) -> ShadowFdrRule:
+        self.rule = super()._rule(levels, n_rows, seeds)
+        return self.rule
+
+
+def select_at_each_fdr(make: Callable[[int], Problem], seed: int) -> dict[str, Any]:
+    """Trials do not depend on `fdr`, so the strictest level's run holds those of the others."""
+    problem = make(seed)
+    selector = _RecordingFdr(fdr=min(FDR_LEVELS), random_state=seed, n_jobs=1).fit(
+        problem.X, problem.y
+    )
+    outcomes: list[Outcome] = selector.rule.outcomes
+    record: dict[str, Any] = {}
+    for fdr in FDR_LEVELS:
+        rule = ShadowFdrRule(np.zeros(len(problem.noise), int), fdr, None)
+        plan: Plan | None
+        while plan := rule.next_plan():
+            rule.observe(plan, outcomes[plan.index])
+        seen = counts(problem, rule.verdict().decisions == SELECTED)
+        record[f"false share at {fdr}"] = seen["false"] / max(seen["false"] + seen["found"], 1)
+        record[f"recall at {fdr}"] = seen["found"] / seen["relevant"] if seen["relevant"] else None
+    return record
+
+
+def _jobs(
+    problems: dict[str, Callable[[int], Problem]], methods: list[str], n_seeds: int
+) -> Iterator[Job]:
+    for seed in range(n_seeds):
+        for name, make in problems.items():
+            for method in methods:
+                yield (
+                    {"data": name, "method": method, "seed": seed},
+                    partial(select, make, method, seed),
+                )
+
+
+def _public_problems(folder: Path | None) -> dict[str, Callable[[int], Problem]]:
+    if folder is None:
+        return {}
+    return {name: partial(lambda name, _: public.load(folder, name), name) for name in public.NAMES}
+
+
+def known_jobs(folder: Path | None) -> Iterator[Job]:
+    return _jobs(_public_problems(folder) | {"copies": generated.copies}, ["BorutaShap"], 5)
+
+
+def null_jobs(_: Path | None) -> Iterator[Job]:
+    yield from _jobs({"500 x 30": generated.no_signal}, ["BorutaShap", "PowerShap"], 100)
+    wide = partial(generated.no_signal, n_rows=300, n_columns=300)
+    yield from _jobs({"300 x 300": wide}, ["BorutaShap", "PowerShap"], 100)
+
+
+def fdr_jobs(_: Path | None) -> Iterator[Job]:
+    for seed in range(50):
+        for name, make in generated.FDR_PROBLEMS.items():
+            if make is not generated.very_wide:
+                yield {"data": name, "seed": seed}, partial(select_at_each_fdr, make, seed)
+
+
+def wide_fdr_jobs(_: Path | None) -> Iterator[Job]:
+    for seed in range(3):
+        yield (
+            {"data": "200 x 20,000", "seed": seed},
+            partial(select_at_each_fdr, generated.very_wide, seed),
+        )
+
+
+def paper_jobs(_: Path | None) -> Iterator[Job]:
+    for n_columns in PAPER_RECALL:
+        cells: dict[str, Callable[[int], Problem]] = {
+            f"{n_columns} columns, {share:.0%}": partial(
+                generated.paper_simulation, n_columns=n_columns, share=share
+            )
+            for share in SHARES
+        }
+        yield from _jobs(cells, ["ShadowFDR", "PowerShap"], 2 if n_columns <= 100 else 1)
+
+
+def dependent_jobs(_: Path | None) -> Iterator[Job]:
+    return _jobs(
+        generated.DEPENDENT_PROBLEMS, ["Boruta", "BorutaShap", "PowerShap", "ShadowFDR"], 10
+    )
+
+
+def default_jobs(_: Path | None) -> Iterator[Job]:
+    """BorutaShap under each `correction` and `shadows`, with weak or correlated signals."""
+    problems: dict[str, Callable[[int], Problem]] = {
+        "weak signals": partial(generated.independent, n_rows=400, n_columns=40, n_signals=12),
+        "correlated blocks": partial(generated.correlated_blocks, n_rows=300),
+    }
+    variants = [("shadows", "independent"), ("shadows", "joint")]
+    variants += [("correction", name) for name in ("bonferroni", "bonferroni-active", "none")]
+    for seed in range(10):
+        for name, make in problems.items():
+            for option, value in variants:
+                key = {"data": name, "method": f"{option}={value}", "seed": seed}
+                yield key, partial(select, make, "BorutaShap", seed, **{option: value})
+
+
+def count_table(records: pd.DataFrame) -> pd.DataFrame:
+    grouped = records.assign(any=records["false"] > 0).groupby(["data", "method"], sort=False)
+    table = grouped.agg(
+        seeds=("seed", "size"),
+        relevant=("relevant", "first"),
+        found=("found", "mean"),
+        median_found=("found", "median"),
+        noise=("noise", "first"),
+        false=("false", "mean"),
+        median_false=("false", "median"),
+        runs_with_false=("any", "mean"),
+        trials=("trials", "mean"),
+    )
+    return table.round(2).rename(columns=lambda name: name.replace("_", " ")).reset_index()
+
+
+def fdr_table(records: pd.DataFrame) -> pd.DataFrame:
+    grouped = records.groupby("data", sort=False)
+    table = grouped.size().to_frame("seeds")
+    for fdr in FDR_LEVELS:
+        shares = grouped[f"false share at {fdr}"]
+        table[f"at {fdr}"] = shares.mean().map("{:.3f}".format) + shares.sem().map(
+            " ± {:.3f}".format
+        )
+    recall = grouped[[f"recall at {fdr}" for fdr in FDR_LEVELS]].mean()
+    table["lowest recall"] = recall.min(axis=1).map("{:.0%}".format).replace("nan%", "")
+    return table.reset_index()
+
+
+def paper_table(records: pd.DataFrame) -> pd.DataFrame:
+    records = records.assign(recall=100 * records["found"] / records["relevant"])
+    table = records.pivot_table(["recall", "false"], "data", "method", sort=False).round(1)
+    table.columns = pd.Index([f"{method} {figure}" for figure, method in table.columns.tolist()])
+    paper = {
+        f"{n_columns} columns, {share:.0%}": recall
+        for n_columns, recalls in PAPER_RECALL.items()
+        for share, recall in zip(SHARES, recalls, strict=True)
+    }
+    return table.assign(**{"paper's recall": table.index.map(paper)}).reset_index()
+
+
+PARTS = {
+    "known": (known_jobs, count_table),
+    "null": (null_jobs, count_table),
+    "fdr": (fdr_jobs, fdr_table),
+    "wide-fdr": (wide_fdr_jobs, fdr_table),
+    "paper": (paper_jobs, paper_table),
+    "dependent": (dependent_jobs, count_table),
+    "defaults": (default_jobs, count_table),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--data", type=Path, help="folder of the public data sets")
+    parser.add_argument("--results", type=Path, default=Path("benchmark-results"))
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", gpusel.SelectionWarning)
+    for part in options.parts:
+        jobs, table = PARTS[part]
+        store = Store(options.results / f"trust-{part}.jsonl")
+        for key, measure in jobs(options.data):
+            store.once(key, measure)
+        print(f"\n## {part}\n\n{to_markdown(table(store.frame()))}\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
