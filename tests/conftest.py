@@ -1,0 +1,72 @@
+import sys
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from gpusel._backend.choice import choose_backend
+from gpusel._backend.cuda import CudaUnavailableError
+from tests.doubles import cupy as cupy_double
+from tests.doubles.install import install_libraries, pretend_xgboost_has_a_gpu
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
+settings.load_profile("seeded")
+
+REAL_GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+@dataclass
+class Device:
+    name: str
+
+    @property
+    def backend(self):
+        return choose_backend(self.name, None, 0, 2, for_xgboost=False)
+
+    def put(self, array):
+        return array if self.name == "cpu" else sys.modules["cupy"].asarray(array)
+
+    def put_frame(self, frame):
+        return frame if self.name == "cpu" else pytest.importorskip("cudf").from_pandas(frame)
+
+
+@cache
+def why_no_gpu():
+    try:
+        choose_backend("cuda", None, 0, 1)
+    except CudaUnavailableError as error:
+        return str(error)
+    return None
+
+
+def open_device(request):
+    if request.param == "double":
+        request.getfixturevalue("double")
+    elif request.param == "gpu" and why_no_gpu():
+        pytest.skip(f"needs a GPU: {why_no_gpu()}")
+    return Device("cpu" if request.param == "cpu" else "cuda:0")
+
+
+@pytest.fixture
+def double(monkeypatch):
+    """The CuPy double, with XGBoost playing along."""
+    install_libraries(monkeypatch)
+    pretend_xgboost_has_a_gpu(monkeypatch)
+    return cupy_double
+
+
+@pytest.fixture(params=["cpu", "double", REAL_GPU])
+def device(request):
+    return open_device(request)
+
+
+@pytest.fixture(params=["double", REAL_GPU])
+def cuda(request):
+    return open_device(request)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

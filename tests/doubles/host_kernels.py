@@ -1,0 +1,64 @@
+"""Compiles a `.cu` file for the host behind shim.h, and launches its kernels."""
+
+import ctypes
+import os
+import re
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+SANITIZE = "GPUSEL_TEST_SANITIZE"
+
+
+def kernel_names(source):
+    expanded = subprocess.run(
+        ["g++", "-E", "-P", "-x", "c++", "-"],
+        input=source,
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout
+    return re.findall(r"__global__\s+void\s+(\w+)", expanded)
+
+
+@cache
+def build(source):
+    entries = "".join(f"HOST_ENTRY({name})\n" for name in kernel_names(source))
+    flags = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "kernels.so")
+        subprocess.run(
+            [
+                *("g++", "-std=c++17", "-O2", "-Wall", "-Werror", "-shared", "-fPIC"),
+                *(flags if os.environ.get(SANITIZE) else []),
+                *("-include", Path(__file__).with_name("shim.h"), "-x", "c++", "-", "-o", library),
+            ],
+            input=source + entries,
+            text=True,
+            check=True,
+        )
+        return ctypes.CDLL(str(library))
+
+
+def launch(library, name, grid, block, arguments):
+    """`arguments` are NumPy arrays and scalars, whose types must match the kernel's."""
+    describe = getattr(library, f"signature_{name}")
+    describe.restype = ctypes.c_char_p
+    boxed = []
+    for code, value in zip(describe().decode(), arguments, strict=True):
+        if isinstance(value, np.ndarray):
+            assert code == "P", f"{name} got an array for a scalar"
+            value = np.uint64(value.ctypes.data)
+        elif code == "P":
+            assert (value, value.itemsize) == (0, 8), f"{name} got a scalar for a pointer"
+        else:
+            assert value.dtype == np.dtype(code), f"{name} got {value.dtype} for {np.dtype(code)}"
+        boxed.append(np.array([value]))
+    assert 0 < grid[0] < 2**31
+    assert 0 < grid[1] < 2**16
+    assert 0 < block[0] <= 1024
+    pointers = (ctypes.c_void_p * len(boxed))(*(value.ctypes.data for value in boxed))
+    getattr(library, f"launch_{name}")(*grid, *block, pointers)

@@ -1,0 +1,176 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from gpusel import _stats
+from gpusel._plan import Plan, Seeds
+from gpusel._rules.boruta import BorutaRule, BorutaSettings, passes
+from gpusel._rules.shadow_pool import ShadowPool
+from tests.scripted import GOLDEN, letters, run_script
+
+
+def rule_for(n_columns, levels=None, **settings):
+    levels = np.zeros(n_columns, int) if levels is None else np.array(levels)
+    return BorutaRule(levels, BorutaSettings(**settings), Seeds(0))
+
+
+def run_patterns(patterns, max_duration=None, **settings):
+    rule = rule_for(len(patterns), **{"n_trials": len(patterns[0]), **settings})
+    return run_script(
+        rule,
+        lambda trial: [2.0 if pattern[trial] == "1" else 0.5 for pattern in patterns],
+        lambda plan: 1.0,
+        max_duration,
+    )
+
+
+@pytest.mark.parametrize("reference", ["two-step", "bonferroni", "bonferroni-active", "r"])
+@pytest.mark.parametrize("case", GOLDEN["histories"])
+def test_decides_as_the_references_do(case, reference):
+    patterns, golden = GOLDEN["histories"][case]["patterns"], GOLDEN["histories"][case][reference]
+    settings = {
+        "correction": "bonferroni" if reference == "r" else reference,
+        "alpha": golden["alpha"],
+    }
+    verdict, plans = run_patterns(patterns, **settings)
+    assert letters(verdict) == golden["decisions"]
+    np.testing.assert_equal(verdict.figures["decided_at"], np.array(golden["decided_at"], float))
+    undecided = "T" in golden["decisions"]
+    assert verdict.stop_reason == ("n_trials" if undecided else "decided")
+    assert len(plans) == (len(patterns[0]) if undecided else max(golden["decided_at"]))
+    if "hits" in golden:
+        assert verdict.figures["hits"].tolist() == golden["hits"]
+    if "rough_fix_selects" in golden:
+        fixed, _ = run_patterns(patterns, rough_fix=True, **settings)
+        assert letters(fixed) == "".join(
+            "RC"[weak] if letter == "T" else letter
+            for letter, weak in zip(golden["decisions"], golden["rough_fix_selects"], strict=True)
+        )
+
+
+@pytest.mark.parametrize("golden", GOLDEN["single_step"])
+def test_one_step_of_each_correction(golden):
+    hits, trial = np.array(golden["hits"]), golden["trial"]
+    tails = _stats.binomial_tails(hits, trial)
+    np.testing.assert_allclose(tails, [golden["p_upper"], golden["p_lower"]], rtol=1e-9)
+    for correction, reference in (
+        ("two-step", "borutapy_two_step"),
+        ("bonferroni", "borutapy_bonferroni"),
+        ("bonferroni-active", "borutashap"),
+    ):
+        up, down = (passes(tail, correction, golden["alpha"], trial, len(hits)) for tail in tails)
+        assert "".join(np.select([up, down], ["C", "R"], "T")) == golden[reference]
+
+
+@pytest.mark.parametrize("golden", GOLDEN["first_decision_trial"])
+def test_trial_of_the_first_rejection(golden):
+    for reference, settings in {
+        "borutashap": {"correction": "bonferroni-active"},
+        "borutapy_two_step": {"correction": "two-step"},
+        "borutapy_bonferroni": {"correction": "bonferroni"},
+        "r_formula": {"correction": "bonferroni", "alpha": 0.01},
+    }.items():
+        assert (
+            len(run_patterns(["0" * 20] * golden["n_features"], **settings)[1]) == golden[reference]
+        )
+
+
+def test_no_correction_decides_after_five_trials():
+    verdict, plans = run_patterns(["1" * 9, "0" * 9], correction="none")
+    assert (letters(verdict), len(plans)) == ("CR", 5)
+
+
+def test_rough_fix_uses_real_trials_only():
+    golden = GOLDEN["rough_fix"]
+    verdict, _ = run_script(
+        rule_for(3, n_trials=5, rough_fix=True),
+        golden["importance_by_trial"].__getitem__,
+        lambda plan: golden["shadow_max"][plan.index],
+    )
+    assert letters(verdict) == "".join("RC"[weak] for weak in golden["selects"])
+
+
+@pytest.mark.parametrize(("percentile", "golden"), GOLDEN["percentile"]["by_percentile"].items())
+def test_percentile_threshold(percentile, golden):
+    pool, columns = ShadowPool("all", np.zeros(4, int), Seeds(0)), (0, 1, 2, 3)
+    shadows = np.array(GOLDEN["percentile"]["shadow"])
+    thresholds = pool.thresholds(Plan(0, columns, columns), shadows, int(percentile))
+    assert thresholds == pytest.approx(golden["raw_threshold"])
+    assert (GOLDEN["percentile"]["real"] > thresholds).tolist() == golden["hits"]
+
+
+@pytest.mark.parametrize("test", ["binomial", "t"])
+def test_a_tie_is_no_hit(test):
+    verdict, _ = run_script(rule_for(2, test=test), lambda _: [0, 0], lambda _: 0)
+    assert letters(verdict) == "RR"
+
+
+def test_t_test_is_paired_and_two_sided(rng):
+    bars = rng.uniform(1, 50, 30)
+    real = bars[:, None] + [80, -1, 0] + np.resize([0.3, -0.25], 30)[:, None]
+    verdict, _ = run_script(
+        rule_for(3, test="t", n_trials=30), real.__getitem__, lambda plan: bars[plan.index]
+    )
+    assert letters(verdict) == "CRT"
+    assert verdict.figures["p_value"][2] == pytest.approx(stats.ttest_rel(real[:, 2], bars).pvalue)
+
+
+def test_rejected_columns_leave_and_their_history_is_nan():
+    verdict, plans = run_patterns(["0" * 12, "1" * 12, "10" * 6])
+    assert [plans[7].columns, plans[8].columns] == [(0, 1, 2), (1, 2)]
+    assert np.isnan(verdict.history[:, 0]).tolist() == [False] * 8 + [True] * 4
+    assert verdict.thresholds.tolist() == [1.0] * 12
+
+
+@pytest.mark.parametrize(("pool", "n_shadows"), [("all", 200), ("sampled", 64), ("active", 6)])
+def test_shadow_pool_after_most_columns_are_rejected(pool, n_shadows):
+    _, plans = run_patterns(["10" * 6, "1" * 12] + ["0" * 12] * 198, shadow_pool=pool)
+    assert (plans[-1].columns, len(plans[-1].probes)) == ((0, 1), n_shadows)
+
+
+@pytest.mark.parametrize("percentile", [100, 99.5, 90])
+def test_a_sampled_pool_estimates_the_whole_pools_threshold(rng, percentile):
+    pool, draws = (
+        ShadowPool("sampled", np.zeros(1000, int), Seeds(0)),
+        rng.gamma(2, size=(400, 1000)),
+    )
+    plan = Plan(0, (0,), tuple(range(64)))
+    estimated = np.mean([pool.thresholds(plan, shadows[:64], percentile) for shadows in draws])
+    assert estimated == pytest.approx(np.percentile(draws, percentile, axis=1).mean(), rel=0.07)
+
+
+def test_a_drifting_shadow_does_not_lift_the_bar_for_a_plain_column():
+    verdict, _ = run_script(
+        rule_for(3, levels=[0, 7, 7]),
+        lambda _: [2, 2, 20],
+        lambda plan: [1 if source == 0 else 10 for source in plan.probes],
+    )
+    assert letters(verdict) == "CRC"
+
+
+def test_null_guard_holds_back_a_column_that_only_just_wins():
+    bars = np.resize([0.9, 0.8, 0.95, 0.7, 0.85, 0.9, 0.8, 1.3], 40)
+    for guard, expected in ((True, "T"), (False, "C")):
+        rule = rule_for(1, n_trials=40, null_guard=guard)
+        assert (
+            letters(run_script(rule, lambda _: [1], lambda plan: bars[plan.index])[0]) == expected
+        )
+
+
+def test_early_rejection_spares_columns_that_came_close():
+    rule = rule_for(3, early_rejection=True)
+    verdict, _ = run_script(rule, lambda _: [0.1, 0.9, 2], lambda _: 1)
+    assert (letters(verdict), verdict.figures["decided_at"].tolist()) == ("RRC", [3, 8, 8])
+
+
+def test_early_stopping_ends_only_a_run_that_cannot_confirm():
+    verdict, plans = run_patterns(["1" * 100, "10" * 50], early_stopping=True)
+    assert (letters(verdict), verdict.stop_reason) == ("CT", "undecidable")
+    assert len(plans) < 50
+    verdict, _ = run_patterns(["1" * 100, "0111" * 25], early_stopping=True)
+    assert letters(verdict) == "CC"
+
+
+def test_max_duration_runs_one_trial_and_decides_nothing():
+    verdict, plans = run_patterns(["1" * 9, "0" * 9], max_duration=0)
+    assert (letters(verdict), len(plans), verdict.stop_reason) == ("TT", 1, "max_duration")

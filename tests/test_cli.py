@@ -1,0 +1,141 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gpusel._cli.main import METHODS, main
+from tests.tables import make_frame
+
+pytest.importorskip("duckdb")
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = make_frame(n_columns=5)
+    table = X.round(4).assign(label=y.map({0: "stays", 1: "leaves"}))
+    table.to_csv("table.csv", index=False)
+    return table
+
+
+@pytest.fixture
+def select(capsys):
+    def run(*arguments, file="table.csv"):
+        status = main(["select", file, "--seed", "0", "--target", "label", *arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_each_method_prints_json(table, select, method):
+    status, out, err = select("--method", method, "--json")
+    answer = json.loads(out)
+    assert (status, list(answer)) == (0, ["selected", "tentative", "rejected"])
+    assert answer["selected"][:3] == ["a", "b", "c"]
+    assert sorted(name for names in answer.values() for name in names) == list("abcde")
+    assert f"{METHODS[method]} (classification" in err
+
+
+def test_csv_and_parquet_give_the_same_text(table, select):
+    table.to_parquet("table.parquet")
+    out = select()[1]
+    assert out.startswith("3 selected")
+    assert select(file="table.parquet")[1] == out
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet", "feather", "xlsx"])
+def test_outputs_hold_the_results_and_the_reduced_table(table, select, suffix):
+    assert select("--output", f"results.{suffix}", "--subset", f"small.{suffix}")[0] == 0
+    read = {
+        "csv": pd.read_csv,
+        "tsv": pd.read_table,
+        "parquet": pd.read_parquet,
+        "feather": pd.read_feather,
+        "xlsx": lambda path: pd.read_excel(path, engine="calamine"),
+    }[suffix]
+    results = read(f"results.{suffix}")
+    assert results.query("decision == 'selected'")["column"].tolist() == ["a", "b", "c"]
+    pd.testing.assert_frame_equal(
+        read(f"small.{suffix}"), table[["a", "b", "c", "label"]], check_dtype=False
+    )
+    assert len(list(Path().iterdir())) == 3
+
+
+def test_named_columns_reach_fit_and_are_not_candidates(table, select, monkeypatch):
+    from gpusel import BorutaShap
+
+    seen, fit = {}, BorutaShap.fit
+
+    def recording(selector, X, y, **options):
+        seen.update(options, columns=list(X.columns), **selector.get_params())
+        return fit(selector, X, y, **options)
+
+    monkeypatch.setattr(BorutaShap, "fit", recording)
+    table.assign(shop=np.arange(400) % 40, w=2).to_csv("table.csv", index=False)
+    flags = "--drop d,E --group SHOP --weight w --time-ordered --task classification --device cpu"
+    assert select(*flags.split())[0] == 0
+    assert (seen["columns"], seen["groups"].nunique(), seen["sample_weight"].sum()) == (
+        ["a", "b", "c"],
+        40,
+        800,
+    )
+    assert (seen["time_ordered"], seen["task"], seen["device"]) == (True, "classification", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "content", "message"),
+    [
+        (["--target", "lable"], None, "Did you mean 'label'?"),
+        (["--drop", "zzz"], None, "--drop: there is no column 'zzz'"),
+        (["--drop", "label"], None, "is the target"),
+        (["--weight", "a"], None, "sample_weight is negative"),
+        (["--device", "tpu"], None, "device must be"),
+        (["--device", "cuda:99"], None, "CuPy"),
+        (["--task", "regression"], None, "target of numbers"),
+        (["--seed", "-1"], None, "random_state"),
+        (["--subset", "table.csv"], None, "overwrite the input"),
+        (["--subset", "kept.csv"], None, "overwrite another output"),
+        (["--subset", "nowhere/small.csv"], None, "writable folder"),
+        (["--subset", "small.docx"], None, "format"),
+        ([], "", "empty"),
+        ([], "a,label\n", "no rows"),
+        ([], "a,label\n1,x\n2,x\n", "only one class"),
+        ([], "a,a,label\n1,2,x\n2,3,y\n", "duplicate column names"),
+        ([], "a,label\n1,x\n2,\n3,y\n", "missing (NaN) in 1 of 3"),
+    ],
+)
+def test_bad_input_gets_one_line_and_overwrites_nothing(table, select, arguments, content, message):
+    if content is not None:
+        Path("table.csv").write_text(content)
+    Path("kept.csv").write_text("earlier results")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    status, out, err = select("--output", "kept.csv", *arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "file", ["absent.csv", "damaged.parquet", "damaged.xlsx", "damaged.feather"]
+)
+def test_an_unreadable_file_is_named(table, select, file):
+    if file.startswith("damaged"):
+        Path(file).write_bytes(b"PAR1 and then nothing")
+    status, _, err = select(file=file)
+    assert (status, file in err) == (2, True)
+
+
+def test_the_demo_finds_its_planted_columns():
+    done = subprocess.run(
+        [sys.executable, "-m", "gpusel", "demo"],
+        capture_output=True,
+        text=True,
+        check=True,
+        cwd=Path(__file__).parents[1],
+    )
+    assert "Found 6 of the 6 relevant columns, and kept 0 of the 94" in done.stdout

@@ -1,0 +1,85 @@
+"""The `.cu` files under NVIDIA's run-time compiler, and under AddressSanitizer."""
+
+import ctypes
+import os
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+from gpusel._backend.cuda_kernels import kernel_folder
+from tests.doubles.host_kernels import SANITIZE, kernel_names
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC and libasan need Linux")
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="module")
+def nvrtc():
+    files = {file.name.partition(".so")[0]: file for file in metadata.files("nvidia-cuda-nvrtc")}
+    ctypes.CDLL(str(files["libnvrtc-builtins"].locate()), ctypes.RTLD_GLOBAL)
+    return ctypes.CDLL(str(files["libnvrtc"].locate()))
+
+
+def fetched(nvrtc, program, what):
+    size = ctypes.c_size_t()
+    getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+    buffer = ctypes.create_string_buffer(size.value)
+    getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+    return buffer.raw
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
+@pytest.mark.parametrize("file", sorted(kernel_folder().glob("*.cu")), ids=lambda file: file.name)
+def test_nvrtc_compiles_without_a_warning(nvrtc, file, architecture):
+    program, source = ctypes.c_void_p(), file.read_text()
+    assert not nvrtc.nvrtcCreateProgram(
+        ctypes.byref(program), source.encode(), b"k.cu", 0, None, None
+    )
+    options = [
+        b"--std=c++17",
+        b"-ftz=true",
+        f"-arch={architecture}".encode(),
+    ]  # as CuPy passes them
+    status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * 3)(*options))
+    assert (status, fetched(nvrtc, program, "ProgramLog").strip(b"\0\n")) == (0, b"")
+    cubin, names = fetched(nvrtc, program, "CUBIN"), kernel_names(source)
+    assert names
+    assert all(f".text.{name}\0".encode() in cubin for name in names)
+
+
+def run_sanitized(*arguments):
+    libraries = [
+        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    environment = {
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0",
+        SANITIZE: "1",
+    }
+    return subprocess.run(
+        [sys.executable, *arguments],
+        cwd=ROOT,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_kernels_are_clean_under_address_sanitizer():
+    done = run_sanitized("-m", "pytest", "-qs", "tests/test_kernels.py", "-k", "double")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_sanitizer_would_see_an_overrun():
+    overrun = """
+import numpy as np
+from tests.doubles import host_kernels
+library = host_kernels.build(open("kernels/tree_shap.cu").read())
+arguments = np.zeros(256), np.int64(2), np.zeros(2)
+host_kernels.launch(library, "sum_lanes", (1, 1), (2,), arguments)
+"""
+    assert "heap-buffer-overflow" in run_sanitized("-c", overrun).stderr

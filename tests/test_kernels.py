@@ -1,0 +1,177 @@
+"""Each kernel against a plain array version, and the CUDA build against the CPU's."""
+
+import numpy as np
+import pytest
+import xgboost
+from scipy import stats
+
+from gpusel._backend import cuda as cuda_module
+from gpusel._backend import cuda_kernels
+from gpusel._backend.base import MAX_BINS, MISSING_CODE, MISSING_KEY, Levels
+from gpusel._backend.containers import to_host
+from gpusel._backend.cpu import CpuBackend
+from gpusel._importance.booster_shap import program_of
+from gpusel._row_maps import draw_keys
+
+CPU = CpuBackend(2)
+
+
+def codes_of(backend, values, bins, sample=None):
+    n_columns = values.shape[1]
+    ordered = np.ascontiguousarray(np.sort(values if sample is None else sample, axis=0).T)
+    cuts = backend.find_cuts(backend.asarray(ordered), np.full(n_columns, bins), sample is not None)
+    codes = backend.xp.empty(values.shape[::-1], np.uint8)
+    backend.apply_cuts(backend.asarray(values), cuts, codes, np.arange(n_columns))
+    return to_host(codes).T
+
+
+def permutations(backend, n_rows, keys, rows=None):
+    table = backend.asarray(np.arange(n_rows, dtype=np.int32)[None])
+    design = backend.xp.empty((len(keys), n_rows if rows is None else len(rows)), np.int32)
+    rows = None if rows is None else backend.asarray(rows, np.int32)
+    backend.shuffle_columns(
+        design, np.arange(len(keys)), table, np.zeros(len(keys), int), rows, keys
+    )
+    return to_host(design)
+
+
+def awkward_values(rng, dtype):
+    if dtype == np.int64:
+        values = np.column_stack([2**60 + rng.integers(900, size=700), rng.integers(-3, 3, 700)])
+        values[::9], values[1, 1] = MISSING_KEY, 2**63 - 1
+        return values
+    tiny = np.finfo(dtype).smallest_subnormal
+    special = rng.choice([-np.inf, -1, -0.0, 0.0, tiny, 2 * tiny, np.inf, np.nan], 700)
+    mostly_zero = rng.normal(size=700) * (rng.random(700) < 0.3)
+    return np.column_stack([rng.normal(size=700), special, mostly_zero]).astype(dtype)
+
+
+@pytest.mark.parametrize("bins", [2, 32, MAX_BINS])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+def test_codes_keep_order_ties_and_gaps(device, rng, dtype, bins):
+    values = awkward_values(rng, dtype)
+    codes = codes_of(device.backend, values, bins)
+    np.testing.assert_array_equal(codes, codes_of(CPU, np.asfortranarray(values), bins))
+    for column, coded in zip(values.T, codes.T, strict=True):
+        missing = column == MISSING_KEY if dtype == np.int64 else np.isnan(column)
+        np.testing.assert_array_equal(coded == MISSING_CODE, missing)
+        distinct, ranks = np.unique(column[~missing], return_inverse=True)
+        present = coded[~missing].astype(int)
+        if len(distinct) <= bins:
+            np.testing.assert_array_equal(present, ranks)
+        assert bins // 2 <= present.max() + 1 <= bins or len(distinct) <= bins
+        assert (np.diff(present[np.argsort(ranks)]) >= 0).all()
+        assert len(set(zip(ranks, present, strict=True))) == len(distinct)
+
+
+def test_continuous_values_fill_their_bins_evenly(device, rng):
+    codes = codes_of(device.backend, rng.lognormal(size=(3200, 1)), 32)
+    assert np.bincount(codes[:, 0]).tolist() == [100] * 32
+
+
+def test_a_flag_that_the_sample_missed_gets_its_own_bin(device):
+    values = np.array([[-1.0], [0.0], [1.0]])
+    assert codes_of(device.backend, values, 32, sample=np.zeros((50, 1))).ravel().tolist() == [
+        0,
+        1,
+        2,
+    ]
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 5, 255, 256, 257, 1025, 70_001])
+def test_a_shadow_is_the_same_permutation_on_every_backend(device, rng, n_rows):
+    keys = draw_keys(rng, 3)
+    shuffled = permutations(device.backend, n_rows, keys)
+    assert (np.sort(shuffled) == np.arange(n_rows)).all()
+    np.testing.assert_array_equal(shuffled, permutations(CPU, n_rows, keys))
+    rows = np.arange(0, n_rows, 3)
+    np.testing.assert_array_equal(
+        permutations(device.backend, n_rows, keys, rows), shuffled[:, rows]
+    )
+
+
+def test_all_orders_of_few_rows_are_equally_likely(rng):
+    _, counts = np.unique(permutations(CPU, 5, draw_keys(rng, 24_000)), axis=0, return_counts=True)
+    assert len(counts) == 120
+    assert stats.chisquare(counts).pvalue > 0.001
+
+
+@pytest.mark.parametrize("n_rows", [200, 2000, 40_000])
+def test_shadows_keep_no_trace_of_position_or_neighbours(rng, n_rows):
+    shuffled, rows = permutations(CPU, n_rows, draw_keys(rng, 300)), np.arange(n_rows)
+    for first, second in (
+        (shuffled, rows),
+        (shuffled % 2, rows % 2),
+        (shuffled[:, 1:], shuffled[:, :-1]),
+    ):
+        scaled = stats.pearsonr(first, second, axis=-1).statistic * np.sqrt(n_rows)
+        assert stats.kstest(scaled, "norm").statistic < 0.15
+        assert scaled.std() == pytest.approx(1, abs=0.13)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_columns_land_in_their_slots_and_nowhere_else(device, rng, dtype, monkeypatch):
+    monkeypatch.setattr(cuda_kernels, "_MOST_BLOCKS_ACROSS", 2)
+    backend, table = device.backend, rng.integers(1, 200, (4, 300)).astype(dtype)
+    rows, keys = np.arange(299, 0, -2, dtype=np.int32), draw_keys(rng, 3)
+    design = backend.xp.zeros((7, len(rows)), dtype)
+    on_device = backend.asarray(table), np.array([3, 0, 3]), backend.asarray(rows)
+    backend.gather_columns(design, np.array([6, 1, 2]), *on_device)
+    backend.shuffle_columns(design, np.array([0, 5, 3]), *on_device, keys)
+    design = to_host(design)
+    np.testing.assert_array_equal(design[[6, 1, 2]], table[[3, 0, 3]][:, rows])
+    shuffled = np.take_along_axis(table[[3, 0, 3]], permutations(CPU, 300, keys, rows), axis=1)
+    np.testing.assert_array_equal(design[[0, 5, 3]], shuffled)
+    assert not design[4].any()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "levels"),
+    [
+        (np.uint8, Levels(32, 0.0, 1.0)),
+        *((kind, Levels(2**24, -1.0, 2.0**-23)) for kind in ("f4", "f8")),
+    ],
+)
+def test_the_uniform_probe_is_uniform_and_the_same_on_every_backend(device, rng, dtype, levels):
+    keys, backend = draw_keys(rng, 1)[0, :2], device.backend
+    expected, column = np.empty(6400, dtype), backend.xp.empty(6400, dtype)
+    CPU.uniform_column(expected, None, keys, levels)
+    backend.uniform_column(column, None, keys, levels)
+    np.testing.assert_array_equal(to_host(column), expected)
+    backend.uniform_column(
+        column[:3], backend.asarray(np.array([7, 0, 99], np.int32)), keys, levels
+    )
+    np.testing.assert_array_equal(to_host(column[:3]), expected[[7, 0, 99]])
+    span = levels.first, levels.first + levels.n_levels * levels.step
+    assert stats.chisquare(np.histogram(expected, 32, span)[0]).pvalue > 0.001
+
+
+@pytest.mark.parametrize("row_max", [False, True])
+@pytest.mark.parametrize(("dtype", "depth"), [("u1", 3), ("u1", 16), ("f4", 3), ("f4", 16)])
+def test_shap_sums_over_several_tiles(device, rng, monkeypatch, dtype, depth, row_max):
+    monkeypatch.setattr(cuda_module, "_SHAP_TILE_CELLS", 9 * 300)
+    X, weights = rng.integers(0, 256, (700, 9)).astype(dtype), rng.random(700)
+    X[rng.random(X.shape) < 0.1] = 255
+    rows = xgboost.DMatrix(X, rng.normal(size=(700, 2)), missing=255)
+    booster = xgboost.train({"max_depth": depth}, rows, 2)
+    program, backend = program_of(booster), device.backend
+    assert program.depth == depth
+    sizes = np.abs(booster.predict(rows, pred_contribs=True)[..., program.features])
+    expected = weights @ (sizes.max(axis=1) if row_max else sizes.sum(axis=1))
+    sums = backend.shap_sums(program, backend.asarray(X).T, weights, 255, row_max)
+    np.testing.assert_allclose(sums, expected, rtol=1e-5)
+    again = backend.shap_sums(program, backend.asarray(X.T.copy()), weights, 255, row_max)
+    np.testing.assert_array_equal(again, sums)
+
+
+def test_launchers_refuse_what_would_corrupt_memory(cuda):
+    backend, first = cuda.backend, np.zeros(1, int)
+    table, design = backend.xp.zeros((2, 10), np.uint8), backend.xp.zeros((2, 10), np.uint8)
+    with pytest.raises(ValueError, match="indices below 2"):
+        backend.gather_columns(design, first + 2, table, first, None)
+    with pytest.raises(TypeError, match="got float32"):
+        backend.gather_columns(design.astype(np.float32), first, table, first, None)
+    with pytest.raises(ValueError, match="shape"):
+        backend.gather_columns(design[:, :5], first, table, first, None)
+    with pytest.raises(ValueError, match="contiguous"):
+        backend.gather_columns(design, first, backend.xp.zeros((10, 2), np.uint8).T, first, None)

@@ -1,0 +1,206 @@
+"""One conformance suite for every selector on every backend."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+
+from gpusel import Boruta, BorutaShap, PowerShap, SelectionWarning, ShadowFDR
+from gpusel._backend.containers import to_host
+from tests.tables import SELECTORS, assert_finds_signals, make_frame, make_table, quick
+
+every_selector = pytest.mark.parametrize("kind", SELECTORS)
+
+
+@every_selector
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_finds_the_signals(device, kind, task):
+    X, y = make_table(task)
+    selector = quick(kind, device=device.name).fit(device.put(X), device.put(y))
+    assert_finds_signals(selector)
+    assert selector.device_ == device.name
+    assert selector.task_ == ("regression" if task == "regression" else "classification")
+    reduced = selector.transform(device.put(X))
+    assert type(reduced) is type(device.put(X))
+    np.testing.assert_array_equal(to_host(reduced), X[:, selector.support_])
+
+
+@every_selector
+def test_fitted_attributes_agree_and_live_on_the_host(device, kind):
+    X, y = make_frame()
+    selector = quick(kind, device=device.name).fit(X, y)
+    results, names = selector.results_, list(X.columns)
+    assert list(results.index) == list(selector.history_.columns) == names
+    for decision in ("selected", "tentative", "rejected"):
+        assert getattr(selector, f"{decision}_") == list(
+            results.index[results["decision"] == decision]
+        )
+    assert (
+        list(selector.get_feature_names_out())
+        == selector.selected_
+        == list(X.columns[selector.support_])
+    )
+    ranked = results.sort_values("rank")
+    assert list(ranked["rank"]) == list(range(1, 8))
+    assert (
+        ranked["decision"]
+        .map({"selected": 0, "tentative": 1, "rejected": 2})
+        .is_monotonic_increasing
+    )
+    assert ranked.groupby("decision")["importance"].is_monotonic_decreasing.all()
+    assert results["p_value"].between(0, 1).all()
+    assert len(selector.history_) == len(selector.threshold_history_) == selector.n_trials_
+    assert list(selector.timings_) == ["prepare", "probes", "matrix", "train", "explain", "decide"]
+    assert min(selector.timings_.values()) > 0
+
+    stored = pickle.dumps(selector)
+    assert b"cupy" not in stored
+    pd.testing.assert_frame_equal(pickle.loads(stored).transform(X), X[selector.selected_])
+
+
+@every_selector
+def test_a_seed_fixes_the_result_and_nothing_else_is_touched(device, kind):
+    X, y = make_frame("regression")
+    original, state = X.copy(), pickle.dumps(np.random.get_state())  # noqa: NPY002
+    selector = quick(kind, device=device.name, explainer="fused")
+    first = selector.fit(X, y).history_
+    pd.testing.assert_frame_equal(selector.fit(X, y).history_, first, check_exact=True)
+    for seed in (1, None):
+        other = clone(selector).set_params(random_state=seed).fit(X, y)
+        assert not other.history_.iloc[0].equals(first.iloc[0])
+    pd.testing.assert_frame_equal(X, original)
+    assert pickle.dumps(np.random.get_state()) == state  # noqa: NPY002
+
+
+def test_the_thread_count_does_not_change_the_result():
+    X, y = make_table(n_rows=6000)
+    one, two = (quick(n_trials=2, n_jobs=n_jobs).fit(X, y).history_ for n_jobs in (1, 2))
+    pd.testing.assert_frame_equal(one, two, check_exact=True)
+
+
+@pytest.mark.parametrize("kind", [Boruta, BorutaShap])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"test": "t"},
+        {"shadows": "joint"},
+        {"shadows": "independent"},
+        {"correction": "bonferroni", "percentile": 95},
+        {"shadow_pool": "active", "correction": "bonferroni-active"},
+        {"cv": 3},
+        {"cv": 0.3, "explain_rows": 50},
+        {"n_trials": 3, "rough_fix": True},
+    ],
+    ids=str,
+)
+def test_boruta_options(device, kind, options):
+    assert_finds_signals(quick(kind, device=device.name, **options).fit(*make_table()))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"stratify": False},
+        {"cv": 4},
+        {"n_trials": 12},
+        {"force_convergence": True, "max_rounds": 1},
+    ],
+    ids=str,
+)
+def test_powershap_options(device, options):
+    assert_finds_signals(quick(PowerShap, device=device.name, **options).fit(*make_table()))
+
+
+def test_forced_convergence_runs_further_rounds():
+    selector = quick(PowerShap, force_convergence=True).fit(*make_table())
+    assert selector.results_["round"].iloc[:3].eq(1).all()
+    assert selector.results_["round"].max() > 1
+    assert selector.history_.iloc[-1, :3].isna().all()
+
+
+def test_powershap_says_when_it_stops_short_of_its_power():
+    with pytest.warns(SelectionWarning, match="short of the required power"):
+        selector = quick(PowerShap, max_trials=2).fit(*make_table())
+    assert (selector.stop_reason_, selector.n_trials_) == ("max_trials", 2)
+
+
+@every_selector
+@pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
+def test_max_duration(kind):
+    selector = quick(kind, max_duration=0).fit(*make_table())
+    assert (selector.stop_reason_, selector.n_trials_, selector.selected_) == (
+        "max_duration",
+        1,
+        [],
+    )
+
+
+@pytest.mark.parametrize("kind", [BorutaShap, PowerShap, ShadowFDR])
+def test_weights_decide_which_rows_count(device, kind):
+    X, _ = make_table(n_rows=800)
+    first_half = np.arange(800) < 400
+    y = np.where(first_half, X[:, :3].sum(axis=1), 3 * X[:, 3])
+    weights = np.where(first_half, 1 / 400, 1e-9)
+    assert_finds_signals(
+        quick(kind, device=device.name).fit(X, y, sample_weight=device.put(weights))
+    )
+
+
+@pytest.mark.parametrize(("progress", "shown"), [(True, True), (None, False), (False, False)])
+def test_progress_goes_to_standard_error_and_not_into_a_pipe(capsys, progress, shown):
+    quick(n_trials=1, progress=progress).fit(*make_table())
+    printed = capsys.readouterr()
+    assert (printed.out, "BorutaShap on cpu" in printed.err) == ("", shown)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        *((BorutaShap, name, "wrong") for name in BorutaShap().get_params()),
+        *((PowerShap, name, "wrong") for name in PowerShap().get_params()),
+        *((ShadowFDR, "fdr", value) for value in (0, 1, None)),
+        *((Boruta, "n_trials", value) for value in (0, 2.5, True)),
+        *((Boruta, "cv", value) for value in (1, 0.0, 1.5, 401)),
+        (Boruta, "alpha", float("nan")),
+        (Boruta, "percentile", 101),
+        (Boruta, "max_duration", -1),
+        (Boruta, "device", "cuda:x"),
+        (Boruta, "random_state", -1),
+        (Boruta, "n_jobs", 0),
+    ],
+)
+def test_a_wrong_parameter_is_named(kind, name, value):
+    with pytest.raises((ValueError, TypeError), match=name):
+        kind(**{name: value}).fit(*make_table())
+
+
+X, Y = make_frame()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((X, Y[:-1]), "X has 400 rows but y has 399"),
+        ((X[:0], Y[:0]), "no rows"),
+        ((X[[]], Y), "no columns"),
+        ((X["a"], Y), "rows and columns"),
+        (("table.csv", Y), "array or a data frame"),
+        ((X, None), "y is None"),
+        ((X, Y * 0), "only one class"),
+        ((X, Y * 0 + 0.5), "0.5 in every row"),
+        ((X, Y.mask(Y.index < 3)), "missing .* in 3 of 400"),
+        ((X, X["a"].mask(Y.index < 2, np.inf)), "infinite in 2 of 400"),
+        ((X[["a", "b", "a"]], Y), r"duplicate column names: \['a'\]"),
+        ((X.assign(tags=[[1]] * 400), Y), "Column 'tags'"),
+        ((X, Y, Y - 0.5), "sample_weight is negative"),
+        ((X, Y, Y * 0), "sample_weight is zero"),
+        ((X, Y, Y[:5]), "sample_weight has 5"),
+        ((X, Y, None, Y * 0), "same group"),
+        ((X, Y, None, Y.mask(Y.index < 4)), "groups is missing in 4"),
+    ],
+)
+def test_bad_input_names_its_cause(arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        quick().fit(*arguments)

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    PredefinedSplit,
+    ShuffleSplit,
+    TimeSeriesSplit,
+)
+
+from gpusel._plan import Seeds
+from gpusel._splits import RowSet, Splitter
+from gpusel._table.rows import read_rows
+
+Y = np.repeat([0, 1, 2], [189, 10, 1])
+GROUPS = np.arange(200) % 25
+
+
+def splitter(cv, y=Y, groups=None, weights=None, stratify=None, time_ordered=False):
+    rows = read_rows(y, weights, groups, len(y), "auto", None)
+    return Splitter(rows, cv, stratify, time_ordered, Seeds(0))
+
+
+def held_out(splitter, index):
+    return tuple(splitter.split(index)[1].indices)
+
+
+@pytest.mark.parametrize("time_ordered", [False, True])
+@pytest.mark.parametrize("groups", [None, GROUPS], ids=["rows", "groups"])
+@pytest.mark.parametrize("stratify", [None, False])
+@pytest.mark.parametrize("cv", [0.2, 5])
+def test_own_splits_are_fresh_whole_and_train_on_every_class(cv, stratify, groups, time_ordered):
+    splits = splitter(cv, groups=groups, stratify=stratify, time_ordered=time_ordered)
+    for index in range(15):
+        train, test = (part.indices for part in splits.split(index))
+        assert sorted([*train, *test]) == list(range(200))
+        assert 29 <= len(test) <= 41
+        assert set(Y[train]) == {0, 1, 2}
+        if groups is not None:
+            assert not set(groups[train]) & set(groups[test])
+        elif time_ordered:
+            assert (np.diff(test) > 1).sum() <= 4
+        elif stratify is None:
+            assert (Y[test] == 1).sum() == 2
+    assert len({held_out(splits, index) for index in range(15)}) >= 13
+
+
+def test_folds_cover_every_row_once_in_a_pass():
+    splits = splitter(4, y=np.linspace(0, 1, 200))
+    assert sorted(row for index in range(4, 8) for row in held_out(splits, index)) == list(
+        range(200)
+    )
+
+
+@pytest.mark.parametrize(
+    ("cv", "distinct"),
+    [
+        (KFold(3), 3),
+        (KFold(3, shuffle=True), 9),
+        (ShuffleSplit(2, random_state=4), 9),
+        (GroupKFold(3), 3),
+        (TimeSeriesSplit(3), 3),
+        (list(KFold(2).split(Y)), 2),
+    ],
+)
+def test_a_callers_splitter_cycles_and_is_left_unchanged(cv, distinct):
+    before, groups = repr(cv), GROUPS if isinstance(cv, GroupKFold) else None
+    splits = splitter(cv, groups=groups)
+    forwards = [held_out(splits, index) for index in range(9)]
+    assert len(set(forwards)) == distinct
+    assert [held_out(splits, index) for index in reversed(range(9))] == forwards[::-1]
+    assert repr(cv) == before
+
+
+def test_a_callers_rows_keep_their_meaning_when_some_have_no_weight():
+    splits = splitter(
+        PredefinedSplit(np.where(np.arange(200) < 10, 0, -1)), weights=np.arange(200) >= 5
+    )
+    assert held_out(splits, 0) == (0, 1, 2, 3, 4)
+
+
+@pytest.mark.parametrize("weights", [None, 1 + Y], ids=["plain", "weighted"])
+def test_a_row_sample_keeps_rare_classes_at_their_true_weight(rng, weights):
+    splits = splitter(None, weights=weights)
+    sample = splits.sample(splits.split(0)[0], 60, rng)
+    assert len(set(sample.indices)) == 60
+    assert np.bincount(Y[sample.indices]).tolist() == [49, 10, 1]
+    shares = np.bincount(Y[sample.indices], sample.weights) / 60
+    assert shares == pytest.approx(np.bincount(Y, weights) / np.bincount(Y, weights).sum())
+
+
+def test_a_sample_stays_within_the_rows_it_is_drawn_from(rng):
+    odd = RowSet(np.arange(1, 200, 2), None)
+    assert (splitter(None).sample(odd, 30, rng).indices % 2).all()
+    assert splitter(None).sample(odd, 100, rng) is odd
+
+
+def test_a_quantity_cannot_be_stratified():
+    with pytest.raises(ValueError, match="stratify"):
+        splitter(0.2, y=np.linspace(0, 1, 200), stratify=True)

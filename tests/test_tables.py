@@ -1,0 +1,274 @@
+"""An ordinary table gives the same answer as its cleaned version."""
+
+import datetime
+import decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import sparse
+from sklearn.ensemble import RandomForestRegressor
+from xgboost import XGBRegressor
+
+from gpusel import BorutaShap, SelectionWarning
+from gpusel._backend.containers import to_host
+from gpusel._backend.cpu import CpuBackend
+from gpusel._table.rows import read_rows
+from gpusel._table.source import Source
+from gpusel._table.table import Encoding, build_table
+from tests.tables import SELECTORS, assert_finds_signals, make_frame, make_table, quick
+
+every_selector = pytest.mark.parametrize("kind", SELECTORS)
+
+
+def cells_of(X, backend=None, bins=32):
+    source = Source(X)
+    rows = read_rows(np.arange(source.n_rows) + 0.5, None, None, source.n_rows, "auto", None)
+    return to_host(build_table(source, rows, Encoding(bins), backend or CpuBackend(1)).cells)
+
+
+def gapped(values, dtype=None):
+    """The values in the order 2, 0, missing, 1."""
+    return pd.Series([values[2], values[0], None, values[1]], dtype=dtype)
+
+
+NANOSECONDS = pd.Timestamp("2024-03-31 01:00") + pd.to_timedelta([0, 1, 2], "ns")
+COLUMNS = {
+    "text": gapped(["a", "b", "c"]),
+    "category": gapped(["a", "b", "c"], pd.CategoricalDtype(["c", "unused", "a", "b"])),
+    "ordered category": gapped(
+        ["low", "mid", "high"], pd.CategoricalDtype(["low", "mid", "high"], True)
+    ),
+    "nullable small": gapped([-1, 0, 1], "Int8"),
+    "past 2**53": gapped([2**60, 2**60 + 1, 2**60 + 2], "Int64"),
+    "unsigned": gapped([5, 2**63 + 1, 2**63 + 2], "UInt64"),
+    "offset": gapped([1.7e9, 1.7e9 + 1, 1.7e9 + 2]),
+    "infinite": gapped([-np.inf, 0, np.inf], "Float32"),
+    "time": gapped(NANOSECONDS),
+    "zoned time": gapped(NANOSECONDS.tz_localize("UTC").tz_convert("Europe/Oslo")),
+    "duration": gapped(NANOSECONDS - NANOSECONDS[0]),
+}
+HOST_COLUMNS = {
+    "object numbers": gapped([1, 2.5, 10], object),
+    "object integers": gapped([2**60, 2**60 + 1, 2**60 + 2], object),
+    "decimals": gapped([decimal.Decimal(text) for text in ("2", "9.5", "10")]),
+    "dates": gapped([datetime.date(2024, month, 1) for month in (1, 2, 11)]),
+    "times of day": gapped([datetime.time(hour) for hour in (1, 2, 11)]),
+    "periods": gapped(pd.period_range("2023-12", periods=3, freq="M")),
+    "arrow text": gapped(["a", "b", "c"], pd.ArrowDtype(pa.string())),
+    "arrow integers": gapped([2**60, 2**60 + 1, 2**60 + 2], "int64[pyarrow]"),
+    "arrow time": gapped(NANOSECONDS, "timestamp[ns][pyarrow]"),
+    "sparse": gapped([0, 1, 2], pd.SparseDtype(float, 0)),
+    "mixed": gapped([1, "a", "b"]),
+}
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_each_kind_of_column_keeps_its_order_and_gaps(device, name):
+    frame = device.put_frame(COLUMNS[name].to_frame("v"))
+    assert cells_of(frame, device.backend).tolist() == [[2, 0, 255, 1]]
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_polars_and_arrow_read_as_pandas_does(name):
+    frame = COLUMNS[name].to_frame("v")
+    assert cells_of(pa.Table.from_pandas(frame)).tolist() == [[2, 0, 255, 1]]
+    polars = pytest.importorskip("polars")
+    table = polars.from_pandas(frame)
+    if name == "ordered category":
+        table = table.cast(polars.String).cast(polars.Enum(["low", "mid", "high"]))
+    assert cells_of(table).tolist() == [[2, 0, 255, 1]]
+
+
+@pytest.mark.parametrize("name", HOST_COLUMNS)
+def test_columns_that_only_pandas_has(name):
+    assert cells_of(HOST_COLUMNS[name].to_frame()).tolist() == [[2, 0, 255, 1]]
+
+
+@pytest.mark.parametrize("name", ["text", "infinite", "offset", "past 2**53", "time"])
+def test_other_models_get_finite_values_in_the_same_order(device, name):
+    (values,) = cells_of(device.put_frame(COLUMNS[name].to_frame("v")), device.backend, bins=None)
+    assert np.isfinite(values).tolist() == [True, True, False, True]
+    assert np.float32(values[1]) < np.float32(values[3]) < np.float32(values[0])
+
+
+@given(
+    st.sampled_from(["?", "i1", "u2", "i4", "u8", "f2", "f4", "f8", ">f8"]).flatmap(
+        lambda dtype: arrays(dtype, st.tuples(st.integers(2, 80), st.integers(1, 3)))
+    ),
+    st.integers(2, 40),
+)
+def test_codes_of_any_array_follow_its_order(X, bins):
+    for values, codes in zip(X.T, cells_of(X, bins=bins), strict=True):
+        present = values == values
+        np.testing.assert_array_equal(codes != 255, present)
+        ranks = np.unique(values[present], return_inverse=True)[1]
+        assert (np.diff(codes[present][np.argsort(ranks)].astype(int)) >= 0).all()
+        assert codes[present].max(initial=0) < bins
+        if ranks.max(initial=0) < bins:
+            np.testing.assert_array_equal(codes[present], ranks)
+
+
+CONTAINERS = {
+    "fortran": lambda X: np.asfortranarray(X),
+    "objects": lambda X: X.to_numpy(object),
+    "masked": lambda X: np.ma.masked_invalid(X.to_numpy()),
+    "csr": lambda X: sparse.csr_matrix(X.to_numpy()),
+    "coo": lambda X: sparse.coo_array(X.to_numpy()),
+    "arrow": pa.Table.from_pandas,
+    "polars": lambda X: pytest.importorskip("polars").from_pandas(X),
+}
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_every_container_gives_the_same_answer_and_comes_back(name):
+    X, y = make_frame()
+    table = CONTAINERS[name](X)
+    expected, selector = quick().fit(X, y), quick().fit(table, y.tolist())
+    np.testing.assert_array_equal(selector.history_, expected.history_)
+    reduced = selector.transform(table)
+    assert type(reduced) is type(table)
+    np.testing.assert_array_equal(
+        reduced.toarray() if sparse.issparse(table) else reduced, X[expected.selected_]
+    )
+
+
+def test_transform_keeps_names_index_and_dtypes_and_refuses_another_order(device):
+    X, y = make_frame()
+    X.columns = [7, ("a", 1), "a[<5]", "shadow_a", "", 0, "random_uniform_feature"]
+    X = X.astype({7: "float32"}).set_axis(X.index[::-1] * 3)
+    selector = quick(device=device.name).fit(X, y.to_frame())
+    assert selector.selected_ == [7, ("a", 1), "a[<5]"]
+    pd.testing.assert_frame_equal(selector.transform(X[:5]), X.iloc[:5, :3])
+    with pytest.raises(ValueError, match="order"):
+        selector.transform(X.iloc[:, ::-1])
+
+
+@every_selector
+def test_awkward_signals_are_found_beside_awkward_noise(device, kind, rng):
+    n_rows = 1500
+    hidden, levels = rng.normal(size=(3, n_rows)), rng.integers(40, size=n_rows)
+    gaps, flag = rng.random(n_rows) < 0.3, rng.random(n_rows) < 0.02
+    X = pd.DataFrame(
+        {
+            "missingness": np.where(gaps, np.nan, hidden[0]),
+            "only missingness": np.where(hidden[0] > 0.5, np.nan, 1),
+            "offset": 1.7e9 + 10 * hidden[1],
+            "huge": 2**60 + (10 * hidden[2]).astype(int),
+            "flag": flag,
+            "40 levels": [f"level {level}" for level in levels],
+            "100 levels": pd.Categorical(rng.integers(100, size=n_rows)),
+            "unique text": [f"id {number}" for number in rng.permutation(n_rows)],
+            "constant": 3,
+            "empty": None,
+        }
+    )
+    y = (
+        2 * gaps
+        + 2 * (hidden[0] > 0.5)
+        + hidden[1]
+        + hidden[2]
+        + 5 * flag
+        + rng.normal(size=40)[levels]
+    )
+    selector = quick(kind, device=device.name).fit(X, y + rng.normal(size=n_rows))
+    assert selector.selected_ == list(X.columns[:6])
+    assert selector.results_["reason"].tolist()[-2:] == ["constant", "empty"]
+    assert selector.results_["rank"].tolist()[-2:] == [9, 10]
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-9, 0), (1, 1e10), (1e200, 0)])
+def test_the_targets_units_do_not_matter(scale, offset):
+    X, y = make_table("regression")
+    plain, moved = (quick().fit(X, target) for target in (y, y * scale + offset))
+    assert moved.selected_ == plain.selected_ == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "labels", [["no", "yes"], [False, True], [3, 7], [0.0, 1.0], [1, "a"]], ids=str
+)
+def test_any_labels_give_the_same_answer(labels):
+    X, y = make_table()
+    selector = quick().fit(X, [labels[label] for label in y])
+    pd.testing.assert_frame_equal(selector.history_, quick().fit(X, y).history_)
+
+
+@every_selector
+def test_a_class_of_one_row(kind):
+    X, y = make_table()
+    y[0] = 2
+    assert_finds_signals(quick(kind).fit(X, y))
+
+
+@every_selector
+@pytest.mark.parametrize("task", ["regression", "labels", "classes"])
+def test_several_targets(device, kind, task):
+    X, _ = make_table()
+    y = {
+        "regression": X[:, :3] * [1, 1e3, 1e-3],
+        "labels": X[:, :3] > 0,
+        "classes": np.digitize(X[:, :3], [-1, 1]),
+    }
+    noisy = np.where(np.arange(400)[:, None] % 10, y[task], y[task][::-1])
+    assert_finds_signals(quick(kind, device=device.name).fit(X, noisy))
+
+
+@pytest.mark.parametrize(
+    "model", [None, RandomForestRegressor(5, max_depth=3)], ids=["own", "forest"]
+)
+def test_rows_of_weight_zero_have_no_say(device, model):
+    X, y = make_table("regression")
+    weights, name = (np.arange(400) % 4 > 0) * 1.0, device.name if model is None else "cpu"
+    clean = quick(
+        model=model, device=name, explainer="fused" if model is None else "shap", n_trials=3
+    )
+    expected = clean.fit(X[weights > 0], y[weights > 0]).history_
+    X[::4], y[::4] = 1e6, np.nan
+    pd.testing.assert_frame_equal(clean.fit(X, y, weights / weights.sum()).history_, expected)
+
+
+def test_task_follows_the_target(rng):
+    X, y = make_table("regression")
+
+    def task(target, **options):
+        return quick(n_trials=1, **options).fit(X, target).task_
+
+    assert [task(np.arange(400) % 20), task(y), task(np.arange(400) % 2 / 2)] == [
+        "classification",
+        "regression",
+        "regression",
+    ]
+    assert task(np.arange(400) % 21, task="classification") == "classification"
+    for target, options in (
+        (np.arange(400) % 21, {}),
+        (y > 0, {"model": XGBRegressor(n_estimators=1)}),
+    ):
+        with pytest.warns(SelectionWarning, match="look like class labels"):
+            assert task(target * 1, **options) == "regression"
+    with pytest.raises(ValueError, match="too many for classes"):
+        task(y, task="classification")
+
+
+@every_selector
+@pytest.mark.parametrize(("columns", "expected"), [([0], [0]), ([0, 1, 2], [0, 1, 2]), ([7], [])])
+def test_one_column_all_relevant_and_nothing_usable(kind, columns, expected):
+    X, y = make_table("regression")
+    selector = quick(kind).fit(np.column_stack([X, np.ones(400)])[:, columns], y)
+    assert (selector.selected_, selector.tentative_, selector.stop_reason_) == (
+        expected,
+        [],
+        "decided",
+    )
+    assert selector.history_.shape == (selector.n_trials_, len(columns))
+
+
+def test_a_model_that_makes_no_split_gets_a_warning():
+    with pytest.warns(SelectionWarning, match="no split"):
+        selector = BorutaShap(XGBRegressor(n_estimators=2, gamma=1e9)).fit(
+            *make_table("regression")
+        )
+    assert len(selector.rejected_) == 7
