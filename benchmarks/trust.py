@@ -51,8 +51,8 @@ def select(
 
 
 class _RecordingFdr(gpusel.ShadowFDR):
-    def _rule(self, levels: Ints, n_rows: int, seeds: Seeds) -> ShadowFdrRule:
-        self.rule = super()._rule(levels, n_rows, seeds)
+    def _rule(self, levels: Ints, seeds: Seeds) -> ShadowFdrRule:
+        self.rule = super()._rule(levels, seeds)
         return self.rule
 
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+from gpusel._checkpoint import Checkpoint
 from gpusel._importance.measure import Importance
+from gpusel._interrupts import interrupt_afterwards
 from gpusel._learners.base import Learner
 from gpusel._plan import Outcome, Plan, Purpose, Rule, Seeds, Verdict
 from gpusel._probes import DesignWriter, lay_out
 from gpusel._splits import Splitter
 from gpusel._table.table import Table
 from gpusel._timings import Timings
+from gpusel._types import Ints
 
 
 @dataclass(frozen=True)
@@ -17,23 +21,28 @@ class Trials:
     """Runs plans. An outcome depends on the table and the plan alone, never on earlier trials."""
 
     table: Table
+    levels: Ints  # of each usable column's structure
     learner: Learner
     importance: Importance
     splitter: Splitter
     writer: DesignWriter
     seeds: Seeds
-    explain_rows: int | None
+    train_rows: Any
+    explain_rows: Any
     stops_early: bool
-    timings: Timings
 
-    def run(self, plan: Plan) -> Outcome:
-        index, seeds, timings = plan.index, self.seeds, self.timings
+    def run(self, plan: Plan, timings: Timings) -> Outcome:
+        index, seeds, sample = plan.index, self.seeds, self.splitter.sample
         with timings.stage("probes"):
             layout = lay_out(plan, self.table, seeds)
             train_rows, held_out_rows = self.splitter.split(index)
-            train = self.writer.write("train", index, layout, train_rows)
+            rng = seeds.rng(index, Purpose.TRAIN_ROWS)
+            train = self.writer.write(
+                "train", index, layout, sample(train_rows, self.train_rows, rng)
+            )
             held_out = None
             if held_out_rows is not None and self.stops_early:
+                held_out_rows = sample(held_out_rows, self.train_rows, rng)
                 held_out = self.writer.write("other", index, layout, held_out_rows)
 
         seed = seeds.integer(index, Purpose.MODEL)
@@ -43,7 +52,7 @@ class Trials:
         if self.importance.needs_rows:
             with timings.stage("probes"):
                 rng = seeds.rng(index, Purpose.EXPLAIN_ROWS)
-                rows = self.splitter.sample(held_out_rows or train_rows, self.explain_rows, rng)
+                rows = sample(held_out_rows or train.rows, self.explain_rows, rng)
                 if rows is not explained.rows:
                     explained = self.writer.write("other", index, layout, rows)
         with timings.stage("explain"):
@@ -57,15 +66,21 @@ def run_rule(
     run_trial: Callable[[Plan], Outcome],
     timings: Timings,
     max_duration: float | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Verdict:
-    """Run the rule's plans until it has none left or time is up. One trial always runs."""
+    """Run the rule's plans until it has none left or time is up. One new trial always runs."""
     plan = rule.next_plan()
     while plan is not None:
-        outcome = run_trial(plan)
+        outcome = stored = checkpoint.outcome_of(plan) if checkpoint else None
+        if outcome is None:
+            with interrupt_afterwards():
+                outcome = run_trial(plan)
+                if checkpoint:
+                    checkpoint.add(plan, outcome)
         with timings.stage("decide"):
             rule.observe(plan, outcome)
             plan = rule.next_plan()
-        if max_duration is not None and timings.elapsed > max_duration:
+        if stored is None and max_duration is not None and timings.elapsed > max_duration:
             break
     with timings.stage("decide"):
         return rule.verdict()

@@ -89,7 +89,7 @@ class DesignWriter:
     ) -> None:
         backend, cells = self._backend, self._table.cells
         shuffles, levels = self._structure.shuffles[sources], self._structure.levels[sources]
-        levels = np.where(shuffles == Shuffle.GROUPS, 0, levels)  # a swap is the same at any level
+        levels = np.where(shuffles >= Shuffle.RUNS, levels, 0)  # only runs have a length
         # A second shadow of the same column needs another map, or it would be a copy.
         turns, mapped = _copy_numbers(sources), np.ones(len(slots), bool)
         if self._shadows == "independent":

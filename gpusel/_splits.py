@@ -78,8 +78,13 @@ class Splitter:
         )
         order = np.argsort(picked)
         weights = np.repeat(sizes / quotas, quotas)[order]
-        if self._rows.weights is not None:
-            weights *= self._rows.weights[picked[order]]
+        if rows.weights is not None:
+            within = (
+                picked[order]
+                if rows.indices is None
+                else np.searchsorted(rows.indices, picked[order])
+            )
+            weights *= rows.weights[within]
         return RowSet(picked[order], None if np.ptp(weights) == 0 else weights / weights.mean())
 
     def _row_set(self, indices: Ints | None) -> RowSet:

@@ -1,7 +1,8 @@
-"""Measures how far each column's rows hang together, within groups or along time.
+"""Measures what makes a column's shadow a fair yardstick: how to shuffle it, and whom it faces.
 
-A shadow is a fair yardstick only if it has as few independent stretches as its source. So each
-column is shuffled in the way that suits it: row by row, group by group, or in runs of time.
+A shadow must have as few independent stretches as its source, so each column is shuffled in the
+way that suits it: row by row, group by group, or in runs of time. And columns differ in how well
+they can fit noise, so each has a level, and faces only shadows of about that level or below.
 """
 
 from dataclasses import dataclass
@@ -20,6 +21,9 @@ _BLOCK_COLUMNS = 256
 _LAG_GROWTH = 1.4
 _FAINTEST_CORRELATION = 0.03
 _CLEAR_OF_CHANCE = 4  # standard errors
+_RARE_SHARES = (0.1, 0.01)
+_LEVEL_STEP = 2  # neighbouring levels face each other
+_SHARE_ROWS, _MEDIAN_ROWS = 4096, 31
 
 
 class Shuffle(IntEnum):
@@ -31,7 +35,11 @@ class Shuffle(IntEnum):
 
 @dataclass(frozen=True)
 class Structure:
-    """For each column of the table. About ``2**level`` rows count as one independent row."""
+    """For each column of the table.
+
+    A plain column has level 0, a rarely set one less, and one with many bins more. For a grouped
+    or drifting column, about ``2**level`` rows count as one independent row.
+    """
 
     shuffles: Ints
     levels: Ints
@@ -51,7 +59,7 @@ class GroupOrder:
         return cls(np.argsort(groups, kind="stable"), np.cumsum(sizes) - sizes, sizes)
 
 
-def measure_structure(table: Table, time_ordered: bool) -> Structure:
+def measure_structure(table: Table, time_ordered: bool, usual_bins: int | None) -> Structure:
     n_columns, n_rows = table.cells.shape
     groups, rng = table.rows.groups, np.random.default_rng(0)
     spans = np.zeros((len(Shuffle), n_columns))
@@ -67,9 +75,24 @@ def measure_structure(table: Table, time_ordered: bool) -> Structure:
     # across the groups' borders.
     preference = np.array([1, 2, 1, 1])[:, None]
     levels = np.round(np.log2(spans.max(axis=0))).astype(int)
-    return Structure(
-        np.where(levels > 0, (spans * preference).argmax(axis=0), Shuffle.ROWS), levels
-    )
+    shuffles = np.where(levels > 0, (spans * preference).argmax(axis=0), Shuffle.ROWS)
+    plain_levels = -_LEVEL_STEP * (_unusual_shares(table, rng)[:, None] <= _RARE_SHARES).sum(axis=1)
+    if table.n_bins is not None and usual_bins:
+        plain_levels[table.n_bins > 2 * usual_bins] = _LEVEL_STEP
+    return Structure(shuffles, np.where(levels > 0, np.maximum(levels, plain_levels), plain_levels))
+
+
+def _unusual_shares(table: Table, rng: np.random.Generator) -> Floats:
+    """The share of rows that differ from a column's median: small only for a rarely set column."""
+    xp, n_rows = table.backend.xp, len(table.rows)
+    rows = table.backend.asarray(rng.choice(n_rows, min(n_rows, _SHARE_ROWS), replace=False))
+    shares = []
+    for start in range(0, len(table.cells), _BLOCK_COLUMNS):
+        cells = table.cells[start : start + _BLOCK_COLUMNS][:, rows]
+        cells = cells if cells.dtype == np.uint8 else xp.where(xp.isnan(cells), np.inf, cells)
+        few = xp.sort(cells[:, :_MEDIAN_ROWS], axis=1)
+        shares.append(to_host((cells != few[:, few.shape[1] // 2, None]).mean(axis=1)))
+    return np.concatenate(shares)
 
 
 def _group_spans(table: Table, groups: Ints, order: GroupOrder, rng: np.random.Generator) -> Floats:

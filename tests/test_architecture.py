@@ -15,13 +15,13 @@ LAYERS = [
     ["_files"],
     ["_selectors"],
     ["_engine", "_progress"],
-    ["_results"],
+    ["_results", "_checkpoint"],
     ["_importance"],
     ["_learners", "_rules"],
     ["_probes", "_row_maps", "_structure", "_splits"],
     ["_table"],
     ["_backend"],
-    ["_stats", "_plan", "_timings", "_types"],
+    ["_stats", "_plan", "_timings", "_interrupts", "_types"],
 ]
 HEIGHT = {part: -line for line, parts in enumerate(LAYERS) for part in parts}
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]

@@ -11,10 +11,10 @@ def run(real, shadows, fdr=0.1, n_trials=None, max_duration=None):
 
 
 def test_p_values_rank_each_column_in_the_pooled_shadows():
-    verdict = run([9, 3.5, 3, 0], [1, 2, 3, 4], n_trials=10)
-    assert verdict.figures["p_value"] == pytest.approx(np.array([1, 11, 21, 41]) / 41)
-    assert verdict.figures["q_value"] == pytest.approx([4 / 41, 22 / 41, 28 / 41, 1])
-    assert letters(verdict) == "CRRR"
+    verdict = run([9, 4.5, 4, 1.5, 0], [1, 2, 3, 4, 5], n_trials=10)
+    assert verdict.figures["p_value"] == pytest.approx(np.array([1, 11, 21, 41, 51]) / 51)
+    assert verdict.figures["q_value"] == pytest.approx([5 / 51, 27.5 / 51, 35 / 51, 1, 1])
+    assert letters(verdict) == "CRRRR"
 
 
 @pytest.mark.parametrize("fdr", [0.2, 0.1, 0.05, 0.03, 0.01])

@@ -150,7 +150,7 @@ def test_transform_keeps_names_index_and_dtypes_and_refuses_another_order(device
 
 @every_selector
 def test_awkward_signals_are_found_beside_awkward_noise(device, kind, rng):
-    n_rows = 1500
+    n_rows = 3000
     hidden, levels = rng.normal(size=(3, n_rows)), rng.integers(40, size=n_rows)
     gaps, flag = rng.random(n_rows) < 0.3, rng.random(n_rows) < 0.02
     X = pd.DataFrame(
@@ -226,7 +226,7 @@ def test_rows_of_weight_zero_have_no_say(device, model):
     clean = quick(
         model=model, device=name, explainer="fused" if model is None else "shap", n_trials=3
     )
-    expected = clean.fit(X[weights > 0], y[weights > 0]).history_
+    expected = clean.fit(X[weights > 0], y[weights > 0], np.ones(300)).history_
     X[::4], y[::4] = 1e6, np.nan
     pd.testing.assert_frame_equal(clean.fit(X, y, weights / weights.sum()).history_, expected)
 
@@ -272,3 +272,37 @@ def test_a_model_that_makes_no_split_gets_a_warning():
             *make_table("regression")
         )
     assert len(selector.rejected_) == 7
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_an_id_in_a_sorted_file_is_a_possible_leak(device, task):
+    X, y = make_frame(task)
+    X, y = X.loc[y.sort_values().index].assign(flag=lambda X: X["a"] > 0), y.sort_values()
+    assert quick(n_trials=1, device=device.name).fit(X, y).warnings_ == []
+    with pytest.warns(SelectionWarning, match="Column 'id' alone .* leak"):
+        quick(n_trials=1, device=device.name).fit(
+            X.assign(id=[f"{row:03}" for row in range(400)]), y
+        )
+
+
+def test_work_that_cannot_fit_is_refused_before_it_starts(device):
+    X = sparse.csr_array((1_000_000, 1_000_000), dtype=np.float32)
+    with pytest.raises(MemoryError, match=r"needs at least 1,280\.\d GiB .* fewer rows"):
+        quick(device=device.name).fit(X, np.arange(1_000_000) % 2)
+
+
+def test_input_past_the_limits_is_refused():
+    for shape in ((2**31, 1), (2, 5_000_001)):
+        with pytest.raises(ValueError, match="the limits are"):
+            quick().fit(np.broadcast_to(0.0, shape), [0, 1])
+    with pytest.raises(ValueError, match="1001 distinct values"):
+        quick().fit(np.eye(1001, 2), [f"id {row}" for row in range(1001)])
+
+
+@every_selector
+def test_a_row_sample_for_each_trial_keeps_a_rare_class(device, kind, rng):
+    X, y = rng.normal(size=(6000, 7)), np.arange(6000) < 60
+    X[y, :3] += 2
+    assert_finds_signals(
+        quick(kind, train_rows=2000, explain_rows=300, device=device.name).fit(X, y)
+    )

@@ -101,7 +101,7 @@ def table_of(problem, backend):
 
 
 def test_each_column_gets_the_shuffle_that_suits_it(device):
-    structure = measure_structure(table_of(generated.panel(0), device.backend), time_ordered=True)
+    structure = measure_structure(table_of(generated.panel(0), device.backend), True, 32)
     assert structure.levels[:2].tolist() == [0, 0]
     kinds = [
         Shuffle.ROWS,

@@ -53,6 +53,9 @@ class Backend(Protocol):
     def synchronize(self) -> None:
         """Wait for queued work, so that a timing is charged to the right stage."""
 
+    def free_bytes(self) -> int:
+        """The memory that can still be taken."""
+
     def check_ran_here(self, booster: xgboost.Booster) -> None:
         """Raise if XGBoost fell back to another device."""
 

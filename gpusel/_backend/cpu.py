@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
+import psutil
 import xgboost
 
 from gpusel._backend import cpu_binning, cpu_probes, cpu_shap
@@ -36,6 +37,9 @@ class CpuBackend:
 
     def synchronize(self) -> None:
         """Nothing is queued on the CPU."""
+
+    def free_bytes(self) -> int:
+        return psutil.virtual_memory().available
 
     def check_ran_here(self, booster: xgboost.Booster) -> None:
         """XGBoost never leaves the CPU unasked."""

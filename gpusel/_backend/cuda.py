@@ -1,6 +1,7 @@
 """The CUDA backend: CuPy arrays, and one checked launcher for each kernel."""
 
 import json
+import sys
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -48,6 +49,13 @@ class CudaBackend:
 
     def synchronize(self) -> None:
         self.xp.cuda.Device(self._ordinal).synchronize()
+
+    def free_bytes(self) -> int:
+        # XGBoost cannot use the blocks that CuPy keeps cached.
+        self.xp.get_default_memory_pool().free_all_blocks()
+        free, total = self.xp.cuda.runtime.memGetInfo()
+        # RMM, which comes with cuDF, may hold free memory in a pool that the driver counts as used.
+        return total if "rmm" in sys.modules else free
 
     def check_ran_here(self, booster: xgboost.Booster) -> None:
         used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]

@@ -42,6 +42,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--drop", **names, help="columns to leave out, such as IDs")
     add("--group", metavar="COLUMN", help="marks rows that belong together")
     add("--weight", metavar="COLUMN", help="holds each row's weight")
+    add("--trials", type=int, metavar="N", help="most trials; a larger N continues a checkpoint")
+    add("--checkpoint", type=Path, metavar="FILE", help="stores each trial; rerun to continue")
 
     add = select.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print selected, tentative and rejected as JSON")

@@ -18,7 +18,7 @@ from gpusel._plan import DECISION_NAMES
 
 def run(options: Namespace, selector_name: str) -> None:
     destinations = [path for path in (options.output, options.subset) if path]
-    check_destinations(destinations, options.file)
+    check_destinations([*destinations, *filter(None, [options.checkpoint])], options.file)
     for path in destinations:
         check_table_suffix(path)
     table, roles = _load(options)
@@ -29,11 +29,14 @@ def run(options: Namespace, selector_name: str) -> None:
         device=options.device,
         random_state=options.seed,
     )
+    if options.trials is not None:
+        selector.set_params(n_trials=options.trials)
     selector.fit(
         table.drop(columns=list(roles.values())),
         table[roles["target"]],
         sample_weight=table[roles["weight"]] if "weight" in roles else None,
         groups=table[roles["group"]] if "group" in roles else None,
+        checkpoint=options.checkpoint,
     )
 
     print(run_summary(selector), file=sys.stderr)

@@ -17,7 +17,7 @@ from gpusel._files.names import folded
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _MOST_TITLE_ROWS = 50
 _CSV_OPTIONS = (
-    "encoding = ?, header = false, all_varchar = true, comment = '', quote = '\"', skip = 0,"
+    "encoding = ?, header = false, all_varchar = true, comment = '', quote = '\"',"
     " null_padding = true, strict_mode = false, parallel = false"
 )
 _TEXT = pd.StringDtype("pyarrow")
@@ -64,7 +64,7 @@ def _csv_cells(path: Path, encoding: str) -> pd.DataFrame:
         spare = {f"c{position}": "VARCHAR" for position in range(len(columns) + 1)}
         cells = connection.sql(
             f"from read_csv(?, {_CSV_OPTIONS}, delim = ?, columns = ?, auto_detect = false,"
-            " escape = '\"', hive_partitioning = false)",
+            " skip = 0, escape = '\"', hive_partitioning = false)",
             params=[*file, delimiter, spare],
         ).to_arrow_table()
     return cells.to_pandas(types_mapper=lambda _: _TEXT)

@@ -18,7 +18,8 @@ EXPLAINERS = ("auto", "fused", "xgboost", "cuml", "shap")
 
 
 def choose_explainer(explainer: str, model: Any, backend: Backend) -> str:
-    family = family_of(model)
+    """None is gpusel's own model."""
+    family = Family.XGBOOST if model is None else family_of(model)
     if explainer == "auto":
         by_family = {Family.XGBOOST: backend.default_explainer, Family.CUML: "cuml"}
         return by_family.get(family, "shap")

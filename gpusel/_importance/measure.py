@@ -20,6 +20,10 @@ _AUTO_ROWS = 50_000
 _AUTO_ROWS_WHERE_SLOW = 2_000
 
 
+def auto_explain_rows(measure: Any, explainer: str) -> int:
+    return _AUTO_ROWS_WHERE_SLOW if (measure, explainer) == ("shap", "shap") else _AUTO_ROWS
+
+
 @dataclass(frozen=True)
 class Importance:
     measure: str | Callable[..., Any]
@@ -29,12 +33,6 @@ class Importance:
     @property
     def needs_rows(self) -> bool:
         return self.measure != "model"
-
-    def most_rows(self, explain_rows: int | str | None) -> int | None:
-        if not isinstance(explain_rows, str):
-            return explain_rows
-        slow = self.measure == "shap" and self.explainer == "shap"
-        return _AUTO_ROWS_WHERE_SLOW if slow else _AUTO_ROWS
 
     def score(
         self, fitted: Fitted, design: Design, table: Table, rng: np.random.Generator

@@ -10,6 +10,7 @@ import xgboost
 
 from gpusel._table.rows import CLASSIFICATION, Rows
 
+AUTO_TRAIN_ROWS = 250_000
 _SMALL_TABLE_CELLS = 100_000
 _ROWS_FOR_FINE_BINS = 10_000
 
@@ -22,16 +23,19 @@ class Aim(Enum):
     RANK_AMONG_SHADOWS = auto()
 
 
-def default_model(rows: Rows, n_columns: int, aim: Aim) -> xgboost.XGBModel:
+def default_settings(rows: Rows, n_columns: int, aim: Aim) -> dict[str, Any]:
     """Slow boosting on sampled columns, which gives every copy of a signal its turn."""
-    kind = xgboost.XGBClassifier if rows.task == CLASSIFICATION else xgboost.XGBRegressor
-    return kind(
-        max_depth=6,
-        max_bin=32 if len(rows) >= _ROWS_FOR_FINE_BINS else 16,
-        importance_type="total_gain",
-        enable_categorical=False,
+    return {
+        "max_depth": 6,
+        "max_bin": 32 if len(rows) >= _ROWS_FOR_FINE_BINS else 16,
+        "importance_type": "total_gain",
+        "enable_categorical": False,
         **_boosting(rows, n_columns, aim),
-    )
+    }
+
+
+def default_model(task: str, settings: dict[str, Any]) -> xgboost.XGBModel:
+    return (xgboost.XGBClassifier if task == CLASSIFICATION else xgboost.XGBRegressor)(**settings)
 
 
 def _boosting(rows: Rows, n_columns: int, aim: Aim) -> dict[str, Any]:

@@ -45,13 +45,11 @@ def passes(p_values: Floats, correction: str, alpha: float, trial: int, n_column
     return p_values * (len(p_values) if correction == "bonferroni-active" else 1) < alpha
 
 
-def rough_fix(decisions: Ints, history: Floats, thresholds: Floats) -> Ints:
+def rough_fix(decisions: Ints, history: Floats, median_thresholds: Floats) -> Ints:
     """Settle each tentative column by its median importance against the median threshold."""
     settled, undecided = decisions.copy(), decisions == TENTATIVE
     if undecided.any():
-        wins = np.median(history[:, undecided], axis=0) > np.median(
-            thresholds[:, undecided], axis=0
-        )
+        wins = np.median(history[:, undecided], axis=0) > median_thresholds[undecided]
         settled[undecided] = np.where(wins, SELECTED, REJECTED)
     return settled
 
@@ -106,14 +104,16 @@ class BorutaRule:
         history, thresholds = self._past(np.arange(self._n_columns))
         decisions = self._decisions
         above, below = self._tails(np.arange(self._n_columns))
+        median_thresholds = np.nanmedian(thresholds, axis=0) if len(history) else np.empty(0)
         figures = {
             "p_value": np.minimum(above, below) if self._settings.test == "t" else above,
             "hits": self._hits,
             "trials": self._trials,
             "decided_at": self._decided_at,
+            "threshold": median_thresholds,
         }
         if self._settings.rough_fix:
-            decisions = rough_fix(decisions, history, thresholds)
+            decisions = rough_fix(decisions, history, median_thresholds)
         stop_reason = self._stop_reason() or "max_duration"
         highest = np.fmax.reduce(thresholds, axis=1, initial=-np.inf)
         return Verdict(decisions, history, highest, figures, stop_reason)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpusel import _stats
 from gpusel._plan import REJECTED, SELECTED, Outcome, Plan, Verdict
-from gpusel._rules.shadow_pool import rivals
+from gpusel._rules.shadow_pool import rivals, topped_up
 from gpusel._types import Floats, Ints
 
 _FEWEST_AUTO_TRIALS = 10
@@ -23,21 +23,23 @@ class ShadowFdrRule:
         self._needed = trials_for_lone_signal(fdr, len(levels))
         self._automatic = n_trials is None
         self._n_trials = n_trials or max(self._needed, _FEWEST_AUTO_TRIALS)
+        self._probes = topped_up(np.arange(len(levels)), levels) if len(levels) else ()
         self.outcomes: list[Outcome] = []
 
     def next_plan(self) -> Plan | None:
         if len(self.outcomes) >= self._n_trials or not len(self._levels):
             return None
-        columns = tuple(range(len(self._levels)))
-        return Plan(len(self.outcomes), columns, columns)
+        return Plan(len(self.outcomes), tuple(range(len(self._levels))), self._probes)
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
 
     def verdict(self) -> Verdict:
-        shape = len(self.outcomes), len(self._levels)
-        history = np.reshape([outcome.real for outcome in self.outcomes], shape)
-        shadows = np.reshape([outcome.probes for outcome in self.outcomes], shape)
+        n_trials = len(self.outcomes)
+        history = np.reshape([trial.real for trial in self.outcomes], (n_trials, len(self._levels)))
+        shadows = np.reshape(
+            [trial.probes for trial in self.outcomes], (n_trials, len(self._probes))
+        )
         p_values = self._p_values(history, shadows)
         q_values = _stats.q_values(p_values) if len(p_values) else p_values
         warnings = []
@@ -63,11 +65,12 @@ class ShadowFdrRule:
         column above nearly every shadow.
         """
         p_values = np.ones(len(self._levels))
-        for columns, faced in rivals(self._levels, self._levels):
+        of_shadows = self._levels[list(self._probes)]
+        for columns, faced in rivals(self._levels, of_shadows):
             null = np.sort(shadows[:, faced], axis=None)
             beaten_by = len(null) - np.searchsorted(null, np.median(history[:, columns], axis=0))
             # Only shadows of about the columns' own level stand a fair chance against them.
-            alike = np.abs(self._levels - self._levels[columns][0]) <= 1
+            alike = np.abs(of_shadows - self._levels[columns][0]) <= 1
             pooled = np.minimum(beaten_by / alike.mean(), shadows.size)
             p_values[columns] = (1 + pooled) / (1 + shadows.size)
         return p_values

@@ -22,12 +22,21 @@ _TAIL_SHADOWS = 10
 
 
 def rivals(column_levels: Ints, shadow_levels: Ints) -> Iterator[tuple[Mask, Mask]]:
-    """Columns of one level, and the shadows that they face: those that hardly drift more.
+    """Columns of one level, and the shadows that they face: those that fit noise hardly better.
 
     The shadow of a trend or a group ID can predict well, and must not lift the bar for all.
     """
     for level in np.unique(column_levels):
         yield column_levels == level, shadow_levels <= level + 1
+
+
+def topped_up(sources: Ints, levels: Ints) -> tuple[int, ...]:
+    """Repeat `sources` so that every column has several shadows of about its own level to beat."""
+    own = levels[sources]
+    alike = {level: (np.abs(own - level) <= 1).sum() for level in np.unique(own)}
+    return tuple(
+        np.repeat(sources, [-(-_FEWEST_SHADOWS // alike[level]) for level in own]).tolist()
+    )
 
 
 @dataclass(frozen=True)
@@ -36,45 +45,44 @@ class ShadowPool:
     levels: Ints  # of every column
     seeds: Seeds
 
-    @property
-    def n_columns(self) -> int:
-        return len(self.levels)
-
     def sources(self, index: int, active: Ints) -> tuple[int, ...]:
-        sources = active if self.kind == "active" else np.arange(self.n_columns)
-        size = max(FEWEST_SAMPLED, len(active) // _ACTIVE_COLUMNS_PER_SHADOW)
-        if self._samples and size < self.n_columns:
-            rng = self.seeds.rng(index, Purpose.SHADOW_SOURCES)
-            sources = np.sort(rng.choice(sources, size, replace=False))
-        # Every column faces the shadows of the lowest level, so those are the ones to top up.
-        _, lowest = next(rivals(self.levels[active], self.levels[sources]))
-        copies = np.where(lowest, -(-_FEWEST_SHADOWS // lowest.sum()), 1)
-        return tuple(np.repeat(sources, copies).tolist())
+        if self.kind != "sampled":
+            return topped_up(
+                active if self.kind == "active" else np.arange(len(self.levels)), self.levels
+            )
+        rng, drawn = self.seeds.rng(index, Purpose.SHADOW_SOURCES), []
+        for level in np.unique(self.levels):
+            columns = np.flatnonzero(self.levels == level)
+            size = max(
+                FEWEST_SAMPLED, (self.levels[active] == level).sum() // _ACTIVE_COLUMNS_PER_SHADOW
+            )
+            drawn.append(rng.choice(columns, min(size, len(columns)), replace=False))
+        return topped_up(np.sort(np.concatenate(drawn)), self.levels)
 
     def thresholds(self, plan: Plan, shadows: Floats, percentile: float) -> Floats:
-        """What each of the plan's columns must beat."""
+        """What each column must beat: the highest bar among the levels that it faces."""
+        of_shadows = self.levels[list(plan.probes)]
+        levels, bars = np.unique(of_shadows), []
+        for level in levels:
+            whole_pool = int((self.levels == level).sum()) if self.kind == "sampled" else 0
+            bars.append(_percentile(shadows[of_shadows == level], percentile, whole_pool))
         thresholds = np.empty(len(plan.columns))
-        for columns, faced in rivals(
-            self.levels[list(plan.columns)], self.levels[list(plan.probes)]
-        ):
-            thresholds[columns] = self._percentile(shadows[faced], percentile)
+        for columns, faced in rivals(self.levels[list(plan.columns)], levels):
+            thresholds[columns] = np.array(bars)[faced].max()
         return thresholds
 
-    @property
-    def _samples(self) -> bool:
-        return self.kind == "sampled" and int(np.ptp(self.levels)) <= 1
 
-    def _percentile(self, shadows: Floats, percentile: float) -> float:
-        """The percentile of the shadows; for a sample, an estimate of the whole pool's."""
-        if not self._samples or len(shadows) >= self.n_columns:
-            return float(np.percentile(shadows, percentile))
-        rank_in_pool = 1 + (1 - percentile / 100) * (self.n_columns - 1)
-        share = len(shadows) / self.n_columns
-        rank = (rank_in_pool - 0.5) * share + 0.5
-        falling = np.sort(shadows)[::-1]
-        if rank >= 1:
-            return float(np.interp(rank - 1, np.arange(len(falling)), falling))
-        # In an exponential tail the maximum grows by the mean excess for each e-fold of draws.
-        mean_excess = falling[:_TAIL_SHADOWS].mean() - falling[_TAIL_SHADOWS]
-        e_folds = -math.log(share) - (special.digamma(rank_in_pool) - special.digamma(1))
-        return float(falling[0] + mean_excess * e_folds)
+def _percentile(shadows: Floats, percentile: float, whole_pool: int) -> float:
+    """The percentile of the shadows; if they are a sample, an estimate of the whole pool's."""
+    if len(shadows) >= whole_pool:
+        return float(np.percentile(shadows, percentile))
+    rank_in_pool = 1 + (1 - percentile / 100) * (whole_pool - 1)
+    share = len(shadows) / whole_pool
+    rank = (rank_in_pool - 0.5) * share + 0.5
+    falling = np.sort(shadows)[::-1]
+    if rank >= 1:
+        return float(np.interp(rank - 1, np.arange(len(falling)), falling))
+    # In an exponential tail the maximum grows by the mean excess for each e-fold of draws.
+    mean_excess = falling[:_TAIL_SHADOWS].mean() - falling[_TAIL_SHADOWS]
+    e_folds = -math.log(share) - (special.digamma(rank_in_pool) - special.digamma(1))
+    return float(falling[0] + mean_excess * e_folds)

@@ -1,11 +1,14 @@
 """Boruta and BorutaShap."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
-from gpusel._plan import Seeds
+from sklearn.utils.validation import check_is_fitted
+
+from gpusel._plan import DECISION_NAMES, Seeds
 from gpusel._probes import SHADOWS
-from gpusel._rules.boruta import CORRECTIONS, TESTS, BorutaRule, BorutaSettings
+from gpusel._results import standing
+from gpusel._rules.boruta import CORRECTIONS, TESTS, BorutaRule, BorutaSettings, rough_fix
 from gpusel._rules.shadow_pool import FEWEST_SAMPLED, SHADOW_POOLS
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
@@ -58,6 +61,15 @@ class _ShadowHitSelector(Selector):
         super().__init_subclass__(**kwargs)
         cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{boruta}", _BORUTA_PARAMETERS)
 
+    def apply_rough_fix(self) -> Self:
+        """Settle the tentative columns of a finished fit, as `rough_fix=True` would have."""
+        check_is_fitted(self)
+        history, results = self.history_.to_numpy(), self.results_
+        decisions = results["decision"].map(DECISION_NAMES.index).to_numpy(int)
+        settled = rough_fix(decisions, history, results["threshold"].to_numpy())
+        self._adopt(results.assign(**standing(history, settled)))
+        return self
+
     def _check_method(self) -> None:
         params.check_count("n_trials", self.n_trials)
         params.check_range("alpha", self.alpha, 0, 1)
@@ -71,8 +83,11 @@ class _ShadowHitSelector(Selector):
         params.check_flag("early_rejection", self.early_rejection, "auto")
         params.check_flag("early_stopping", self.early_stopping, "auto")
 
-    def _rule(self, levels: Ints, n_rows: int, seeds: Seeds) -> BorutaRule:
-        large = len(levels) > FEWEST_SAMPLED or n_rows > _MOST_ROWS_WITHOUT_SHORTCUTS
+    def _automatic(self, n_rows: int, n_columns: int) -> dict[str, Any]:
+        large = n_columns > FEWEST_SAMPLED or n_rows > _MOST_ROWS_WITHOUT_SHORTCUTS
+        return {"early_rejection": large, "early_stopping": large}
+
+    def _rule(self, levels: Ints, seeds: Seeds) -> BorutaRule:
         settings = BorutaSettings(
             self.n_trials,
             self.alpha,
@@ -82,8 +97,8 @@ class _ShadowHitSelector(Selector):
             self.correction,
             self.shadow_pool,
             self.null_guard,
-            large if self.early_rejection == "auto" else bool(self.early_rejection),
-            large if self.early_stopping == "auto" else bool(self.early_stopping),
+            bool(self.early_rejection),
+            bool(self.early_stopping),
         )
         return BorutaRule(levels, settings, seeds)
 
@@ -111,6 +126,7 @@ class Boruta(_ShadowHitSelector):
         importance: str | Callable[..., Any] = "model",
         explainer: str = "auto",
         explain_rows: int | str | None = "auto",
+        train_rows: int | str | None = "auto",
         cv: Any = None,
         time_ordered: bool = False,
         n_trials: int = 100,
@@ -156,6 +172,7 @@ class BorutaShap(_ShadowHitSelector):
         importance: str | Callable[..., Any] = "shap",
         explainer: str = "auto",
         explain_rows: int | str | None = "auto",
+        train_rows: int | str | None = "auto",
         cv: Any = None,
         time_ordered: bool = False,
         n_trials: int = 100,

@@ -61,6 +61,7 @@ class PowerShap(Selector):
         importance: str | Callable[..., Any] = "shap",
         explainer: str = "auto",
         explain_rows: int | str | None = "auto",
+        train_rows: int | str | None = "auto",
         cv: Any = None,
         time_ordered: bool = False,
         alpha: float = 0.01,
@@ -87,7 +88,7 @@ class PowerShap(Selector):
         params.check_flag("force_convergence", self.force_convergence)
         params.check_count("max_rounds", self.max_rounds, None)
 
-    def _rule(self, levels: Ints, n_rows: int, seeds: Seeds) -> PowerShapRule:
+    def _rule(self, levels: Ints, seeds: Seeds) -> PowerShapRule:
         settings = PowerShapSettings(
             self.alpha,
             self.power,

@@ -45,6 +45,7 @@ class ShadowFDR(Selector):
         importance: str | Callable[..., Any] = "shap",
         explainer: str = "auto",
         explain_rows: int | str | None = "auto",
+        train_rows: int | str | None = "auto",
         cv: Any = None,
         time_ordered: bool = False,
         fdr: float = 0.1,
@@ -61,6 +62,9 @@ class ShadowFDR(Selector):
         params.check_range("fdr", self.fdr, 0, 1)
         params.check_count("n_trials", self.n_trials, "auto")
 
-    def _rule(self, levels: Ints, n_rows: int, seeds: Seeds) -> ShadowFdrRule:
+    def _least_width(self, n_columns: int) -> int:
+        return 2 * n_columns
+
+    def _rule(self, levels: Ints, seeds: Seeds) -> ShadowFdrRule:
         n_trials = None if isinstance(self.n_trials, str) else self.n_trials
         return ShadowFdrRule(levels, self.fdr, n_trials)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from gpusel._backend.base import MAX_ROWS
 from gpusel._backend.containers import (
     array_module,
     is_cudf,
@@ -21,6 +22,7 @@ from gpusel._backend.containers import (
 from gpusel._table.columns import Kind, exact_dtype, read_column
 from gpusel._types import Array, Ints
 
+MAX_COLUMNS = 5_000_000
 _BLOCK_CELLS = 2**23
 _FEWEST_ARRAY_COLUMNS = 16  # a cache line of each row of a C-ordered float32 array
 
@@ -46,6 +48,11 @@ class Source:
                 "your data with X.reshape(-1, 1) if it is a single column."
             )
         self.n_rows, self.n_columns = map(int, self.data.shape)
+        if self.n_rows > MAX_ROWS or self.n_columns > MAX_COLUMNS:
+            raise ValueError(
+                f"X has {self.n_rows:,} rows x {self.n_columns:,} columns; the limits are "
+                f"{MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns."
+            )
         self.names: list[Hashable] = list(
             self.data.columns if self.is_frame else range(self.n_columns)
         )
@@ -60,6 +67,14 @@ class Source:
         if self.n_rows < 2:
             rows = "only one row" if self.n_rows else "no rows"
             raise ValueError(f"X has {rows}: {self.n_rows} sample(s) {shape} 2 is required.")
+
+    def column(self, position: int) -> Array:
+        """One column's ordered numbers."""
+        if self.is_frame or self.data.dtype.kind not in "biuf":
+            return read_column(self._series(position), self.names[position])[0]
+        if sparse.issparse(self.data):
+            return self.data.tocsc()[:, [position]].toarray()[:, 0]
+        return self.data[:, position]
 
     def blocks(self) -> Iterator[Block]:
         width = max(1, _BLOCK_CELLS // self.n_rows)

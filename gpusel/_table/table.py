@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusel._backend.base import MAX_ROWS, MISSING_CODE, MISSING_KEY, Backend
+from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Backend
 from gpusel._backend.containers import array_module, to_host
 from gpusel._table.columns import Kind
 from gpusel._table.rows import Rows
@@ -46,8 +46,6 @@ class Table:
 
 
 def build_table(source: Source, rows: Rows, encoding: Encoding, backend: Backend) -> Table:
-    if source.n_rows > MAX_ROWS:
-        raise ValueError(f"X has {source.n_rows:,} rows; the limit is {MAX_ROWS:,}.")
     xp, shape = backend.xp, (source.n_columns, len(rows))
     cells = xp.empty(shape, np.uint8 if encoding.bins else np.float32)
     kinds, n_bins = np.zeros((2, source.n_columns), np.int32)

@@ -107,16 +107,28 @@ class ndarray:
 
 for _name in ("shape", "dtype", "ndim", "size", "itemsize", "strides", "flags", "nbytes"):
     setattr(ndarray, _name, property(operator.attrgetter(f"memory.{_name}")))
-for _name in ("astype", "reshape", "transpose", "copy", "sum", "mean", "min", "max", "all", "any"):
+for _name in (
+    "astype",
+    "view",
+    "reshape",
+    "transpose",
+    "copy",
+    "sum",
+    "mean",
+    "min",
+    "max",
+    "all",
+    "any",
+):
     setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or"):
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or", "xor", "rshift"):
     for _side in ("", "r", "i"):
         _special = f"__{_side}{_name}__"
         setattr(ndarray, _special, _on_device(getattr(np.ndarray, _special)))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge", "invert"):
     setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
 for _name in (
-    *("zeros", "arange", "stack", "sort", "ascontiguousarray", "searchsorted", "where"),
+    *("zeros", "arange", "stack", "sort", "argsort", "ascontiguousarray", "searchsorted", "where"),
     *("abs", "minimum", "maximum", "isnan", "isinf", "isfinite"),
 ):
     globals()[_name] = _on_device(getattr(np, _name))

@@ -1,0 +1,49 @@
+"""A digest of the data, by which a checkpoint knows its own. The table stays where it is."""
+
+import hashlib
+import json
+
+import numpy as np
+
+from gpusel._backend.containers import array_module, own_device, to_host
+from gpusel._table.rows import Rows
+from gpusel._table.source import Source
+from gpusel._types import Array
+
+_CHUNK_CELLS = 2**21
+
+
+def fingerprint(source: Source, rows: Rows) -> dict[str, str]:
+    sums = []
+    for block in source.blocks():
+        with own_device(block.values):
+            sums.append(to_host(_column_sums(block.values)))
+    weights = np.empty(0) if rows.weights is None else rows.weights.astype("<f4")
+    parts = {
+        "column names": json.dumps(list(map(str, source.names))).encode(),
+        "values in X": np.concatenate(sums).astype("<u8").tobytes(),
+        "target": rows.target.astype("<f8").tobytes(),
+        "sample_weight": weights.tobytes() + _whole_numbers(rows.kept),
+        "groups": _whole_numbers(rows.groups),
+    }
+    return {name: hashlib.sha256(content).hexdigest() for name, content in parts.items()}
+
+
+def _whole_numbers(values: Array | None) -> bytes:
+    return b"" if values is None else values.astype("<i8").tobytes()
+
+
+def _column_sums(values: Array) -> Array:
+    """Sums, modulo 2**64, of each cell's bits scrambled with its row number."""
+    xp, step = array_module(values), max(1, _CHUNK_CELLS // values.shape[1])
+    sums = xp.zeros(values.shape[1], np.uint64)
+    for first in range(0, len(values), step):
+        cells = values[first : first + step]
+        if cells.dtype.kind == "f":
+            cells = xp.where(xp.isnan(cells), np.nan, cells).astype(np.float64)
+        numbers = xp.arange(first, first + len(cells), dtype=np.uint64)[:, None]
+        bits = cells.view(np.uint64) + numbers * np.uint64(0x9E3779B97F4A7C15)
+        for _ in range(2):
+            bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+        sums += bits.sum(axis=0)
+    return sums
