@@ -1,5 +1,6 @@
 """Small seeded versions of benchmarks.trust."""
 
+import os
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from gpusel._table.source import Source
 from gpusel._table.table import Encoding, build_table
 from tests.tables import SELECTORS, make_table, quick
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
+DATA = Path(os.environ.get("GPUSEL_DATA", Path(__file__).parents[2] / "shared" / "data"))
 pytestmark = pytest.mark.filterwarnings("ignore:PowerShap stopped short")
 
 

@@ -1,0 +1,206 @@
+"""Times gpusel beside its peers on the CPU: `python -m benchmarks.speed`.
+
+Contenders take turns, so that a slow spell of the machine hits all of them. Each part is stored
+once it has finished, and is not run again.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xgboost
+
+import gpusel
+from benchmarks import generated, public
+from benchmarks.contenders import CONTENDERS, as_numbers, boruta_shap_modern, quietly
+from benchmarks.markdown import to_markdown
+from benchmarks.store import Store
+from benchmarks.trust import counts
+
+Runs = list[dict[str, Any]]
+Work = Callable[[int], dict[str, Any]]
+
+
+def take_turns(contenders: dict[str, Work], repeats: int) -> Runs:
+    """Each contender is timed as a whole, unless it reports its own `seconds`."""
+    runs = []
+    for turn in range(repeats):
+        for name, work in contenders.items():
+            started = time.perf_counter()
+            seen = work(turn)
+            runs.append({"contender": name, "seconds": time.perf_counter() - started, **seen})
+            print(runs[-1], flush=True)
+    return runs
+
+
+def _madelon(names: list[str], options: argparse.Namespace) -> Runs:
+    problem = public.load(options.data, "madelon")
+    X, y = as_numbers(problem.X, problem.y)
+
+    def select(name: str, seed: int) -> dict[str, Any]:
+        seen = counts(problem, quietly(CONTENDERS[name], X, y, seed))
+        return {"found": seen["found"], "false": seen["false"]}
+
+    return take_turns({name: partial(select, name) for name in names}, options.repeats)
+
+
+def boruta(options: argparse.Namespace) -> Runs:
+    """Madelon, each tool as its own README sets it up."""
+    return _madelon(["gpusel BorutaShap", "BorutaPy", "borutashap-modern", "boruta-fru"], options)
+
+
+def powershap(options: argparse.Namespace) -> Runs:
+    """Madelon, both at their defaults."""
+    return _madelon(["gpusel PowerShap", "powershap"], options)
+
+
+def same_model(options: argparse.Namespace) -> Runs:
+    """One trial at 50,000 x 200 with `XGBClassifier()`, all rows trained on and explained."""
+    problem = generated.independent(0, 50_000, 200, 20)
+    X, y = as_numbers(problem.X, problem.y)
+
+    def own(seed: int) -> dict[str, Any]:
+        selector = gpusel.BorutaShap(
+            xgboost.XGBClassifier(),
+            n_trials=1,
+            explain_rows=None,
+            shadow_pool="all",
+            random_state=seed,
+        )
+        stages = selector.fit(X, y).timings_
+        inside = (stages["matrix"] + stages["train"]) / (sum(stages.values()) - stages["prepare"])
+        return {"% outside XGBoost": 100 * (1 - inside), "stages": stages}
+
+    def peer(seed: int) -> dict[str, Any]:
+        quietly(
+            boruta_shap_modern,
+            X,
+            y,
+            seed,
+            xgboost.XGBClassifier(),
+            n_trials=1,
+            train_or_test="train",
+        )
+        return {}
+
+    return take_turns({"gpusel BorutaShap": own, "borutashap-modern": peer}, options.repeats)
+
+
+def shap(options: argparse.Namespace) -> Runs:
+    """Mean absolute SHAP of 100 trees of depth 6 over 50,000 x 400."""
+    from woodelf import WoodelfExplainer
+
+    problem = generated.independent(0, 50_000, 400, 20)
+    X, y = as_numbers(problem.X, problem.y)
+    model = xgboost.XGBClassifier(max_bin=64).fit(X, y)
+    rows = xgboost.DMatrix(X)  # built ahead, in XGBoost's favour
+    explainers: dict[str, Callable[[], Any]] = {
+        "mean_abs_shap": lambda: gpusel.mean_abs_shap(model, X),
+        "pred_contribs": lambda: np.abs(model.get_booster().predict(rows, pred_contribs=True)).mean(
+            axis=0
+        ),
+        "woodelf-explainer": lambda: np.abs(WoodelfExplainer(model).shap_values(X)).mean(axis=0),
+    }
+    explainers["mean_abs_shap"]()
+
+    def explain(name: str, _: int) -> dict[str, Any]:
+        return {"largest value": float(np.max(explainers[name]()[:400]))}
+
+    return take_turns({name: partial(explain, name) for name in explainers}, options.repeats)
+
+
+def _in_own_process(problem: str, _: int) -> dict[str, Any]:
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "benchmarks.sizes", problem], text=True
+    )
+    return json.loads(printed)
+
+
+def tall(options: argparse.Namespace) -> Runs:
+    """`BorutaShap()` on ten times the rows, with its peak memory over the float32 table's."""
+    names = ("100,000 x 100", "1,000,000 x 100")
+    return take_turns({name: partial(_in_own_process, name) for name in names}, options.repeats)
+
+
+def shapes(_: argparse.Namespace) -> Runs:
+    """`BorutaShap()` on other shapes."""
+    names = ("1,000,000 x 100, a gap in every row", "1,000,000 x 200", "200 x 20,000")
+    return take_turns({name: partial(_in_own_process, name) for name in names}, 1)
+
+
+def shortcuts(_: argparse.Namespace) -> Runs:
+    """1,000,000 x 80 with 0.5% positives, 19 weak signals and a flag set in 0.1% of rows."""
+    return take_turns(
+        {name: partial(_in_own_process, name) for name in ("defaults", "no shortcuts")}, 1
+    )
+
+
+def start_up(options: argparse.Namespace) -> Runs:
+    """The command line, in a new process each time."""
+
+    def command(argument: str, _: int, **environment: str) -> dict[str, Any]:
+        arguments = [sys.executable, "-m", "gpusel", argument]
+        subprocess.run(arguments, env=os.environ | environment, check=True, capture_output=True)
+        return {}
+
+    with tempfile.TemporaryDirectory() as empty:
+        first = take_turns({"demo, compiling": partial(command, "demo", NUMBA_CACHE_DIR=empty)}, 1)
+        later = {
+            "--help": partial(command, "--help"),
+            "demo": partial(command, "demo", NUMBA_CACHE_DIR=empty),
+        }
+        return take_turns(dict(later), options.repeats) + first
+
+
+PARTS = {
+    part.__name__: part
+    for part in (boruta, powershap, same_model, shap, tall, shapes, shortcuts, start_up)
+}
+
+
+def _span(values: "pd.Series[Any]") -> str:
+    low, high = (f"{value:.3g}" for value in (values.min(), values.max()))
+    return "" if values.isna().all() else low if low == high else f"{low} to {high}"
+
+
+def table_of(runs: Runs) -> pd.DataFrame:
+    """The range of each figure, and of each contender's time over the first one's in its turn."""
+    frame = pd.DataFrame(runs).drop(columns="stages", errors="ignore")
+    turn = frame.groupby("contender").cumcount()
+    frame.insert(2, "ratio", frame["seconds"] / frame.groupby(turn)["seconds"].transform("first"))
+    return frame.groupby("contender", sort=False).agg(_span).reset_index()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--data", type=Path, help="folder of the public data sets, for Madelon")
+    parser.add_argument("--results", type=Path, default=Path("benchmark-results"))
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+
+    small = generated.independent(0, 300, 10)
+    for kind in (gpusel.BorutaShap, gpusel.PowerShap):  # `start_up` times the compilation
+        kind(n_trials=10).fit(*as_numbers(small.X, small.y))
+    store = Store(options.results / "speed.jsonl")
+    for name in options.parts:
+        if name in ("boruta", "powershap") and options.data is None:
+            print(f"{name} is skipped: it needs --data")
+            continue
+        store.once({"part": name}, partial(lambda part: {"runs": part(options)}, PARTS[name]))
+    for record in store.records():
+        print(f"\n{PARTS[record['part']].__doc__}\n\n{to_markdown(table_of(record['runs']))}")
+
+
+if __name__ == "__main__":
+    main()
