@@ -1,6 +1,6 @@
 """Tells which columns of a table really matter: Boruta, BorutaShap and PowerShap, on GPU or CPU.
 
-The names in `__all__` are the public interface. Whatever starts with an underscore is private.
+Public are the names in `__all__` and `gpusel.compat`. Whatever starts with an underscore is not.
 """
 
 from importlib import import_module
@@ -11,10 +11,20 @@ if TYPE_CHECKING:
     from gpusel._selectors.boruta import Boruta, BorutaShap
     from gpusel._selectors.powershap import PowerShap
     from gpusel._selectors.shadow_fdr import ShadowFDR
+    from gpusel._stability import Stability, stability
     from gpusel._types import SelectionWarning
 
 __version__ = "0.1.0"
-__all__ = ["Boruta", "BorutaShap", "PowerShap", "SelectionWarning", "ShadowFDR", "mean_abs_shap"]
+__all__ = [
+    "Boruta",
+    "BorutaShap",
+    "PowerShap",
+    "SelectionWarning",
+    "ShadowFDR",
+    "Stability",
+    "mean_abs_shap",
+    "stability",
+]
 
 # Loaded on first use, so that `gpusel --help` need not wait for scikit-learn and XGBoost.
 _HOMES = {
@@ -23,11 +33,15 @@ _HOMES = {
     "PowerShap": "_selectors.powershap",
     "SelectionWarning": "_types",
     "ShadowFDR": "_selectors.shadow_fdr",
+    "Stability": "_stability",
+    "stability": "_stability",
     "mean_abs_shap": "_importance.public",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "compat":
+        return import_module("gpusel.compat")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpusel' has no attribute {name!r}")
     return getattr(import_module(f"gpusel.{_HOMES[name]}"), name)

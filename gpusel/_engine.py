@@ -4,13 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gpusel._checkpoint import Checkpoint
 from gpusel._importance.measure import Importance
 from gpusel._interrupts import interrupt_afterwards
 from gpusel._learners.base import Learner
 from gpusel._plan import Outcome, Plan, Purpose, Rule, Seeds, Verdict
 from gpusel._probes import DesignWriter, lay_out
-from gpusel._splits import Splitter
+from gpusel._splits import RowSet, Splitter
 from gpusel._table.table import Table
 from gpusel._timings import Timings
 from gpusel._types import Ints
@@ -30,6 +32,7 @@ class Trials:
     train_rows: Any
     explain_rows: Any
     stops_early: bool
+    pick_explained: Callable[[RowSet, np.random.Generator], RowSet] | None = None
 
     def run(self, plan: Plan, timings: Timings) -> Outcome:
         index, seeds, sample = plan.index, self.seeds, self.splitter.sample
@@ -53,6 +56,7 @@ class Trials:
             with timings.stage("probes"):
                 rng = seeds.rng(index, Purpose.EXPLAIN_ROWS)
                 rows = sample(held_out_rows or train.rows, self.explain_rows, rng)
+                rows = self.pick_explained(rows, rng) if self.pick_explained else rows
                 if rows is not explained.rows:
                     explained = self.writer.write("other", index, layout, rows)
         with timings.stage("explain"):
@@ -67,6 +71,7 @@ def run_rule(
     timings: Timings,
     max_duration: float | None = None,
     checkpoint: Checkpoint | None = None,
+    after_trial: Callable[[Plan], None] = lambda _: None,
 ) -> Verdict:
     """Run the rule's plans until it has none left or time is up. One new trial always runs."""
     plan = rule.next_plan()
@@ -79,6 +84,7 @@ def run_rule(
                     checkpoint.add(plan, outcome)
         with timings.stage("decide"):
             rule.observe(plan, outcome)
+            after_trial(plan)
             plan = rule.next_plan()
         if stored is None and max_duration is not None and timings.elapsed > max_duration:
             break

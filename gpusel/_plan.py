@@ -52,6 +52,9 @@ class Rule(Protocol):
 
     def observe(self, plan: Plan, outcome: Outcome) -> None: ...
 
+    def progress(self) -> tuple[Ints, int]:
+        """The decisions so far, and the most trials that are in sight."""
+
     def verdict(self) -> Verdict:
         """The result so far; a rule that still has a plan was stopped by `max_duration`."""
 
@@ -67,6 +70,7 @@ class Purpose(IntEnum):
     PERMUTATION = 5
     TRAIN_ROWS = 6
     SHADOW_SOURCES = 7
+    REPEAT = 8
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,20 @@
 """A verdict as the tables that users read, over all of the input's columns."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
-from gpusel._plan import DECISION_NAMES, REJECTED, Verdict
+from gpusel._plan import DECISION_NAMES, REJECTED, SELECTED, Verdict
+from gpusel._table.duplicates import group_leaders
 from gpusel._table.table import Table
 from gpusel._types import Floats, Ints
 
 
 def tabulate(
-    verdict: Verdict, table: Table
+    verdict: Verdict, table: Table, max_features: int | None
 ) -> tuple[pd.DataFrame, pd.DataFrame, "pd.Series[float]"]:
     """The results, the history and the thresholds."""
     n_columns, usable = len(table.names), table.usable
@@ -34,14 +36,40 @@ def tabulate(
         **figures,
         "reason": np.where(table.empty, "empty", np.where(table.constant, "constant", "")),
     }
-    names = pd.Index(table.names, name="column", tupleize_cols=False)
+    names = column_index(table.names)
+    results = capped(to_host(pd.DataFrame(columns, index=names)), history, max_features)
+    selected = np.flatnonzero(results["decision"] == "selected")
+    leaders = np.full(n_columns, None)
+    for member, leader in group_leaders(
+        table, selected[np.argsort(results["rank"].to_numpy()[selected])]
+    ).items():
+        leaders[member] = table.names[leader]
+    results["duplicate_of"] = to_host(pd.Series(leaders, names, object))
     trials = pd.RangeIndex(1, len(verdict.history) + 1, name="trial")
     # Under cudf.pandas these would be proxies, which unpickle only where cuDF is installed.
     return (
-        to_host(pd.DataFrame(columns, index=names)),
+        results,
         to_host(pd.DataFrame(history, index=trials, columns=names)),
         to_host(pd.Series(verdict.thresholds, index=trials, name="threshold", dtype=float)),
     )
+
+
+def column_index(names: list[Hashable]) -> "pd.Index[Any]":
+    return pd.Index(names, name="column", tupleize_cols=False)
+
+
+def capped(results: pd.DataFrame, history: Floats, max_features: int | None) -> pd.DataFrame:
+    """Reject the selected columns that rank below `max_features`."""
+    decisions = decision_numbers(results)
+    cut = (decisions == SELECTED) & (results["rank"].to_numpy() > (max_features or len(results)))
+    if not cut.any():
+        return results
+    reason = np.where(cut, "max_features", results["reason"])
+    return results.assign(**standing(history, np.where(cut, REJECTED, decisions)), reason=reason)
+
+
+def decision_numbers(results: pd.DataFrame) -> Ints:
+    return results["decision"].map(DECISION_NAMES.index).to_numpy(int)
 
 
 def standing(history: Floats, decisions: Ints) -> dict[str, Any]:

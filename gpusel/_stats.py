@@ -97,3 +97,9 @@ def required_trials(effect_size: Floats, alpha: float, power: float) -> Floats:
     required = np.full(len(effect_size), np.inf)
     required[useful] = enough
     return required
+
+
+def stability_index(selections: Mask) -> float:
+    """Nogueira's index over repeats x columns; 1 also where all select everything, or nothing."""
+    by_chance = selections.mean() * (1 - selections.mean())
+    return float(1 - selections.var(axis=0, ddof=1).mean() / by_chance) if by_chance else 1.0

@@ -10,10 +10,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from gpusel._backend.base import MISSING_CODE
 from gpusel._backend.containers import to_host
-from gpusel._table.table import Table
-from gpusel._types import Array, Floats, Ints
+from gpusel._table.table import Table, centred
+from gpusel._types import Floats, Ints
 
 FEW_GROUPS = 20
 _PAIRS = 2**15  # pairs of rows behind each correlation
@@ -139,15 +138,7 @@ def _correlations(table: Table, first: Ints, second: Ints) -> Floats:
     xp, rows = table.backend.xp, table.backend.asarray(np.concatenate([first, second]))
     found = []
     for start in range(0, len(table.cells), _BLOCK_COLUMNS):
-        values = _centred(table.cells[start : start + _BLOCK_COLUMNS][:, rows], xp)
+        values = centred(table.cells[start : start + _BLOCK_COLUMNS][:, rows])
         shared = (values[:, : len(first)] * values[:, len(first) :]).mean(axis=1)
         found.append(to_host(shared / xp.maximum((values * values).mean(axis=1), 1e-300)))
     return np.concatenate(found)
-
-
-def _centred(cells: Array, xp: Array) -> Array:
-    """Missing values count as the column's largest, so that runs of them show as structure."""
-    missing = cells == MISSING_CODE if cells.dtype == np.uint8 else xp.isnan(cells)
-    values = xp.where(missing, 0, cells).astype(np.float64)
-    values = xp.where(missing, values.max(axis=1, keepdims=True) + 1, values)
-    return values - values.mean(axis=1, keepdims=True)

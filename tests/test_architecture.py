@@ -12,8 +12,10 @@ PACKAGE = Path(gpusel.__file__).parent
 # A part may import from its own line and from the lines below it.
 LAYERS = [
     ["__main__", "_cli"],
+    ["compat", "_stability"],
     ["_files"],
     ["_selectors"],
+    ["_display"],
     ["_engine", "_progress"],
     ["_results", "_checkpoint"],
     ["_importance"],
@@ -21,7 +23,7 @@ LAYERS = [
     ["_probes", "_row_maps", "_structure", "_splits"],
     ["_table"],
     ["_backend"],
-    ["_stats", "_plan", "_timings", "_interrupts", "_types"],
+    ["_stats", "_plan", "_timings", "_interrupts", "_atomic", "_types"],
 ]
 HEIGHT = {part: -line for line, parts in enumerate(LAYERS) for part in parts}
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]

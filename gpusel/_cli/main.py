@@ -43,12 +43,15 @@ def build_parser() -> argparse.ArgumentParser:
     add("--group", metavar="COLUMN", help="marks rows that belong together")
     add("--weight", metavar="COLUMN", help="holds each row's weight")
     add("--trials", type=int, metavar="N", help="most trials; a larger N continues a checkpoint")
+    add("--max-features", type=int, metavar="N", help="keep at most the N best columns")
+    add("--repeats", type=int, metavar="N", help="also select on N row subsamples")
     add("--checkpoint", type=Path, metavar="FILE", help="stores each trial; rerun to continue")
 
     add = select.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print selected, tentative and rejected as JSON")
     add("--output", type=Path, metavar="FILE", help="write the results table")
     add("--subset", type=Path, metavar="FILE", help="write the selected columns and the target")
+    add("--report", type=Path, metavar="FILE", help="write an HTML report")
 
     add = select.add_argument_group("reading text and spreadsheets").add_argument
     add("--encoding", choices=("utf-8", "utf-16", "latin-1"), default="utf-8")

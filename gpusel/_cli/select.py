@@ -4,52 +4,68 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
 import gpusel
-from gpusel._cli.summary import run_summary, selection_text
+from gpusel._display.summary import listing, run_line
 from gpusel._files.names import find_column
 from gpusel._files.read import is_typed, read_file
 from gpusel._files.values import Conventions, typed_frame
 from gpusel._files.write import check_destinations, check_table_suffix, write_table
 from gpusel._plan import DECISION_NAMES
+from gpusel._selectors import params
+from gpusel._selectors.showing import finding_of, write_report
 
 
 def run(options: Namespace, selector_name: str) -> None:
-    destinations = [path for path in (options.output, options.subset) if path]
-    check_destinations([*destinations, *filter(None, [options.checkpoint])], options.file)
-    for path in destinations:
+    written = (options.output, options.subset, options.report, options.checkpoint)
+    check_destinations(list(filter(None, written)), options.file)
+    for path in filter(None, (options.output, options.subset)):
         check_table_suffix(path)
+    params.check_count("--repeats", options.repeats, None, least=2)
     table, roles = _load(options)
 
     selector = getattr(gpusel, selector_name)(
         task=options.task,
         time_ordered=options.time_ordered,
+        max_features=options.max_features,
         device=options.device,
         random_state=options.seed,
+        **({} if options.trials is None else {"n_trials": options.trials}),
     )
-    if options.trials is not None:
-        selector.set_params(n_trials=options.trials)
-    selector.fit(
-        table.drop(columns=list(roles.values())),
-        table[roles["target"]],
-        sample_weight=table[roles["weight"]] if "weight" in roles else None,
-        groups=table[roles["group"]] if "group" in roles else None,
-        checkpoint=options.checkpoint,
-    )
+    X, y = table.drop(columns=list(roles.values())), table[roles["target"]]
+    per_row: dict[str, Any] = {
+        argument: table[roles[role]] if role in roles else None
+        for argument, role in (("sample_weight", "weight"), ("groups", "group"))
+    }
+    finding = finding_of(selector.fit(X, y, checkpoint=options.checkpoint, **per_row))
+    print(run_line(finding), file=sys.stderr)
+    answer: dict[str, Any] = {
+        name: list(map(str, getattr(selector, f"{name}_"))) for name in DECISION_NAMES
+    }
+    last_line = ""
+    if options.repeats:
+        selector.set_params(random_state=selector.seed_)
+        stable = gpusel.stability(selector, X, y, options.repeats, **per_row)
+        finding = replace(
+            finding, results=finding.results.assign(frequency=stable.frequency.to_numpy())
+        )
+        answer |= {"stability": stable.index, "frequency": stable.frequency.rename(str).to_dict()}
+        last_line = f"\n\nStability over {options.repeats} repeats: {stable.index:.2f}"
 
-    print(run_summary(selector), file=sys.stderr)
-    if options.json:
-        names = {name: list(map(str, getattr(selector, f"{name}_"))) for name in DECISION_NAMES}
-        print(json.dumps(names))
-    else:
-        print(selection_text(selector))
+    print(json.dumps(answer) if options.json else listing(finding) + last_line)
     if options.output:
-        write_table(selector.results_.rename(index=str).reset_index(), options.output)
+        results = finding.results.rename(index=str).reset_index()
+        results["duplicate_of"] = results["duplicate_of"].map(str, na_action="ignore")
+        write_table(results, options.output)
     if options.subset:
         kept = {*selector.selected_, *roles.values()}
         write_table(table[[name for name in table.columns if name in kept]], options.subset)
+    if options.report:
+        write_report(finding, options.report)
 
 
 def _load(options: Namespace) -> tuple[pd.DataFrame, dict[str, Hashable]]:

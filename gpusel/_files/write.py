@@ -1,13 +1,13 @@
 """Writes a table whole or not at all, in the format that its suffix names."""
 
 import os
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from gpusel._atomic import replacing
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".feather", ".xlsx")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -29,16 +29,6 @@ def check_destinations(paths: Sequence[Path], source: Path) -> None:
 def check_table_suffix(path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES:
         raise ValueError(f"Cannot tell the format of {path}: end it in {', '.join(SUFFIXES)}.")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft beside `path` that takes its place once the block has succeeded."""
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gpusel-") as folder:
-        draft = Path(folder, path.name)
-        yield draft
-        draft.replace(path)
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:

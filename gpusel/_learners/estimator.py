@@ -1,5 +1,6 @@
 """Any scikit-learn style estimator, cloned and trained on real values."""
 
+import copy
 import inspect
 from dataclasses import dataclass
 from typing import Any
@@ -91,6 +92,7 @@ class EstimatorLearner:
         self._family = family_of(model)
         last = final_step(model)
         self._columns = ColumnSettings(last, table) if self._family is Family.XGBOOST else None
+        self._fit_keywords: dict[str, Any] = {}
         self._labels = _labels_for(self._family, table.rows)
         if table.rows.weights is not None and not _takes_weights(last):
             raise TypeError(f"sample_weight was given, but {type(last).__name__}.fit takes none.")
@@ -103,7 +105,7 @@ class EstimatorLearner:
             model = clone(self._model, safe=False)
             last = final_step(model)
             self._configure(model, layout, seed)
-            labels, options = self._trial_labels(train), {}
+            labels, options = self._trial_labels(train), dict[str, Any]()
             if train.rows.weights is not None and _takes_weights(last):
                 options["sample_weight"] = train.rows.weights
             if held_out is not None and stops_early(model):
@@ -112,12 +114,27 @@ class EstimatorLearner:
                 options = {
                     f"{model.steps[-1][0]}__{name}": value for name, value in options.items()
                 }
+            for name, value in self._fit_keywords.items():
+                options[name] = self._for_rows(value, train)
             model.fit(train.cells.T, train.rows.take(labels), **options)
         view = None
         if self._family is Family.XGBOOST:
             backend.check_ran_here(last.get_booster())
             view = BoosterView(best_rounds(last.get_booster()), np.nan, last.feature_types)
         return FittedEstimator(model, view, train, self._table.rows, labels)
+
+    def with_fit_keywords(self, keywords: dict[str, Any]) -> "EstimatorLearner":
+        learner = copy.copy(self)
+        learner._fit_keywords = keywords
+        return learner
+
+    def _for_rows(self, keyword: Any, train: Design) -> Any:
+        """A keyword with one entry for each of the caller's rows is split with them."""
+        rows = self._table.rows
+        if getattr(keyword, "shape", ())[:1] != (len(rows.unfiltered or rows),):
+            return keyword
+        values = np.asarray(to_host(keyword))
+        return train.rows.take(values if rows.kept is None else values[rows.kept])
 
     def _configure(self, model: Any, layout: Layout, seed: int) -> None:
         backend = self._table.backend

@@ -100,6 +100,9 @@ class BorutaRule:
                 hopeless &= ~self._came_close[active]
             self._decide(active[hopeless & (2 * hits < trial)], REJECTED)
 
+    def progress(self) -> tuple[Ints, int]:
+        return self._decisions, self._settings.n_trials
+
     def verdict(self) -> Verdict:
         history, thresholds = self._past(np.arange(self._n_columns))
         decisions = self._decisions

@@ -71,6 +71,11 @@ class PowerShapRule:
         else:
             self._end_round()
 
+    def progress(self) -> tuple[Ints, int]:
+        most = self._round_start + (self._settings.n_trials or self._settings.max_trials or 0)
+        in_this_round = self._decisions == REJECTED
+        return np.where(in_this_round, TENTATIVE, self._decisions), max(most, sum(self.batches[-1]))
+
     def verdict(self) -> Verdict:
         if not self._stop_reason:
             if self._done:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpusel import _stats
-from gpusel._plan import REJECTED, SELECTED, Outcome, Plan, Verdict
+from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Verdict
 from gpusel._rules.shadow_pool import rivals, topped_up
 from gpusel._types import Floats, Ints
 
@@ -33,6 +33,9 @@ class ShadowFdrRule:
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
+
+    def progress(self) -> tuple[Ints, int]:
+        return np.full(len(self._levels), TENTATIVE), self._n_trials
 
     def verdict(self) -> Verdict:
         n_trials = len(self.outcomes)

@@ -6,6 +6,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -30,13 +31,14 @@ from gpusel._selectors.cautions import cautions
 from gpusel._selectors.containers import take_columns
 from gpusel._selectors.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
 from gpusel._selectors.fitting import backend_for, set_up
+from gpusel._selectors.showing import ShowingMixin
 from gpusel._table.rows import CLASSIFICATION, REGRESSION, Rows, read_rows
 from gpusel._table.source import Source
 from gpusel._timings import Timings
 from gpusel._types import Ints, Mask, SelectionWarning
 
 
-class Selector(SelectorMixin, BaseEstimator):
+class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
     model: Any
     task: str
     importance: str | Callable[..., Any]
@@ -45,6 +47,7 @@ class Selector(SelectorMixin, BaseEstimator):
     train_rows: Any
     cv: Any
     time_ordered: bool
+    max_features: int | None
     device: str
     random_state: Any
     n_jobs: int | None
@@ -77,6 +80,9 @@ class Selector(SelectorMixin, BaseEstimator):
     def _automatic(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         """What "auto" means, on a table of this shape, for the method's own parameters."""
         return {}
+
+    def _needs_real_values(self) -> bool:
+        return callable(self.importance)
 
     def _least_width(self, n_columns: int) -> int:
         """The columns and probes of the first trial, at the least."""
@@ -117,10 +123,11 @@ class Selector(SelectorMixin, BaseEstimator):
             timings.seconds["prepare"] = timings.elapsed
             verdict = setup.selector._run(trials, timings, stored)
             with timings.stage("decide"):
+                results, history, thresholds = tabulate(verdict, setup.table, self.max_features)
                 self.warnings_ = list(cautions(verdict, setup.table, source))
 
         self._check_columns(source, reset=True)
-        results, self.history_, self.threshold_history_ = tabulate(verdict, setup.table)
+        self.history_, self.threshold_history_ = history, thresholds
         self._names: list[Hashable] = source.names
         self._adopt(results)
         self.n_trials_, self.stop_reason_ = len(verdict.history), verdict.stop_reason
@@ -161,6 +168,7 @@ class Selector(SelectorMixin, BaseEstimator):
         params.check_count("train_rows", self.train_rows, "auto", None, least=2)
         params.check_cv(self.cv)
         params.check_flag("time_ordered", self.time_ordered)
+        params.check_count("max_features", self.max_features, None)
         check_device(self.device)
         params.check_n_jobs(self.n_jobs)
         params.check_range("max_duration", self.max_duration, 0, np.inf, None, closed=True)
@@ -177,15 +185,12 @@ class Selector(SelectorMixin, BaseEstimator):
     def _run(self, trials: Trials, timings: Timings, checkpoint: Checkpoint | None) -> Verdict:
         rule = self._rule(trials.levels, trials.seeds)
         title = f"{type(self).__name__} on {trials.table.backend.name}"
-        with progress_bar(self.progress, title) as bar:
+        run_trial = partial(self._run_trial, trials, timings=timings)
+        with progress_bar(self.progress, title, rule) as show:
+            return run_rule(rule, run_trial, timings, self.max_duration, checkpoint, show)
 
-            def run_trial(plan: Plan) -> Outcome:
-                outcome = trials.run(plan, timings)
-                bar.set_postfix_str(f"{len(plan.columns)} columns in play", refresh=False)
-                bar.update()
-                return outcome
-
-            return run_rule(rule, run_trial, timings, self.max_duration, checkpoint)
+    def _run_trial(self, trials: Trials, plan: Plan, timings: Timings) -> Outcome:
+        return trials.run(plan, timings)
 
     def _adopt(self, results: pd.DataFrame) -> None:
         """Fitted state is plain data, so that a pickle outlives any change to private classes."""

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
 
-from gpusel._plan import DECISION_NAMES, Seeds
+from gpusel._plan import Seeds
 from gpusel._probes import SHADOWS
-from gpusel._results import standing
+from gpusel._results import capped, decision_numbers, standing
 from gpusel._rules.boruta import CORRECTIONS, TESTS, BorutaRule, BorutaSettings, rough_fix
 from gpusel._rules.shadow_pool import FEWEST_SAMPLED, SHADOW_POOLS
 from gpusel._selectors import params
@@ -65,9 +65,10 @@ class _ShadowHitSelector(Selector):
         """Settle the tentative columns of a finished fit, as `rough_fix=True` would have."""
         check_is_fitted(self)
         history, results = self.history_.to_numpy(), self.results_
-        decisions = results["decision"].map(DECISION_NAMES.index).to_numpy(int)
-        settled = rough_fix(decisions, history, results["threshold"].to_numpy())
-        self._adopt(results.assign(**standing(history, settled)))
+        settled = rough_fix(decision_numbers(results), history, results["threshold"].to_numpy())
+        self._adopt(
+            capped(results.assign(**standing(history, settled)), history, self.max_features)
+        )
         return self
 
     def _check_method(self) -> None:
@@ -140,6 +141,7 @@ class Boruta(_ShadowHitSelector):
         null_guard: bool = True,
         early_rejection: bool | str = "auto",
         early_stopping: bool | str = "auto",
+        max_features: int | None = None,
         device: str = "auto",
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -186,6 +188,7 @@ class BorutaShap(_ShadowHitSelector):
         null_guard: bool = True,
         early_rejection: bool | str = "auto",
         early_stopping: bool | str = "auto",
+        max_features: int | None = None,
         device: str = "auto",
         random_state: Any = None,
         n_jobs: int | None = None,

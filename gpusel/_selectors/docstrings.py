@@ -19,6 +19,8 @@ SHARED_PARAMETERS = """model : estimator, optional
         and explains its held-out rows.
     time_ordered : bool, default=False
         The rows are in time order: shadows and splits keep runs of neighbouring rows together.
+    max_features : int, optional
+        Keep at most this many selected columns, by `rank`.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
         "cuda" raises where it cannot be honoured.
     random_state : int or NumPy generator, optional

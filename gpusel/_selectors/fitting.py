@@ -97,7 +97,7 @@ def set_up(
     model = selector.model
     if model is None:
         model, rows = default_model(rows.task, choices["learner"]), with_standard_target(rows)
-    training = plan_training(model, needs_real_values=callable(selector.importance))
+    training = plan_training(model, selector._needs_real_values())
     shape = len(rows), source.n_columns
     check_memory(
         shape, settled.train_rows, settled._least_width(shape[1]), training.encoding, backend

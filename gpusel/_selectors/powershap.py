@@ -51,6 +51,7 @@ class PowerShap(Selector):
 
     _explains_held_out_rows = True
     _takes_row_max = True
+    _yardstick = "random column"
     _aim = Aim.BEAT_THE_MEAN_PROBE
 
     def __init__(
@@ -71,6 +72,7 @@ class PowerShap(Selector):
         stratify: bool | None = None,
         force_convergence: bool = False,
         max_rounds: int | None = None,
+        max_features: int | None = None,
         device: str = "auto",
         random_state: Any = None,
         n_jobs: int | None = None,

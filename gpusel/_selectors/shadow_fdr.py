@@ -35,6 +35,7 @@ class ShadowFDR(Selector):
     fdr: float
     n_trials: int | str
 
+    _yardstick = "best shadow"
     _aim = Aim.RANK_AMONG_SHADOWS
 
     def __init__(
@@ -50,6 +51,7 @@ class ShadowFDR(Selector):
         time_ordered: bool = False,
         fdr: float = 0.1,
         n_trials: int | str = "auto",
+        max_features: int | None = None,
         device: str = "auto",
         random_state: Any = None,
         n_jobs: int | None = None,

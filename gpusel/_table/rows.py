@@ -27,11 +27,22 @@ class Rows:
     classes: tuple[NDArray[Any], ...]  # of each output
     weights: Floats | None  # positive, with mean 1
     groups: Ints | None  # numbered from 0
-    kept: Ints | None = None  # the caller's rows that have weight, unless all have
+    kept: Ints | None = None  # which of the caller's rows these are, unless all
     unfiltered: Self | None = None
 
     def __len__(self) -> int:
         return len(self.target)
+
+    def subset(self, indices: Ints) -> Self:
+        weights, groups = self.weights, self.groups
+        return replace(
+            self,
+            target=self.target[indices],
+            weights=None if weights is None else weights[indices] / weights[indices].mean(),
+            groups=None if groups is None else pd.factorize(groups[indices])[0],
+            kept=indices if self.kept is None else self.kept[indices],
+            unfiltered=self.unfiltered or self,
+        )
 
     @cached_property
     def strata(self) -> Ints:

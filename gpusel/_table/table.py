@@ -1,7 +1,7 @@
 """The table that every trial draws on: byte codes for XGBoost, real values for other models."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,24 @@ class Table:
     def usable(self) -> Ints:
         """The positions of the columns that take part in trials."""
         return np.flatnonzero(~self.constant)
+
+    def subset(self, indices: Ints) -> "Table":
+        """Some of the rows, under the same cuts."""
+        every = np.arange(len(self.cells))
+        cells = self.backend.xp.empty((len(every), len(indices)), self.cells.dtype)
+        self.backend.gather_columns(
+            cells, every, self.cells, every, self.backend.asarray(indices, np.int32)
+        )
+        return replace(self, cells=cells, rows=self.rows.subset(indices))
+
+
+def centred(cells: Array) -> Array:
+    """Columns x rows less their means. Missing values count as a column's largest."""
+    xp = array_module(cells)
+    missing = cells == MISSING_CODE if cells.dtype == np.uint8 else xp.isnan(cells)
+    values = xp.where(missing, 0, cells).astype(np.float64)
+    values = xp.where(missing, values.max(axis=1, keepdims=True) + 1, values)
+    return values - values.mean(axis=1, keepdims=True)
 
 
 def build_table(source: Source, rows: Rows, encoding: Encoding, backend: Backend) -> Table:

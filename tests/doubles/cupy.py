@@ -121,7 +121,20 @@ for _name in (
     "any",
 ):
     setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or", "xor", "rshift"):
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "and",
+    "or",
+    "xor",
+    "rshift",
+    "pow",
+    "matmul",
+):
     for _side in ("", "r", "i"):
         _special = f"__{_side}{_name}__"
         setattr(ndarray, _special, _on_device(getattr(np.ndarray, _special)))

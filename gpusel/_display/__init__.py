@@ -1,0 +1,1 @@
+"""Shows a result: text, plots and the report. None of it knows a selector."""

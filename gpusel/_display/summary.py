@@ -1,0 +1,88 @@
+"""A result in a few lines, for a terminal or a notebook."""
+
+import html
+
+from gpusel._display.finding import Finding, printable
+
+_MOST_NAMES = 20
+_WHY_IT_STOPPED = {
+    "decided": "every column was decided",
+    "undecidable": "no tentative column was likely to be confirmed",
+    "n_trials": "it reached n_trials",
+    "max_trials": "it reached max_trials, short of the required power",
+    "max_rounds": "it reached max_rounds",
+    "max_duration": "it reached max_duration",
+}
+
+
+class Summary(str):
+    """Text that shows as itself at a prompt and in a notebook."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{html.escape(self)}</pre>'
+
+
+def run_line(finding: Finding) -> str:
+    explainer = f", {finding.explainer} SHAP" if finding.explainer else ""
+    return (
+        f"{finding.method} ({finding.task}{explainer}) ran {len(finding.history)} trials on "
+        f"{finding.device} in {finding.seconds:.1f} s, and stopped as "
+        f"{_WHY_IT_STOPPED[finding.stop_reason]}."
+    )
+
+
+def counts_line(finding: Finding) -> str:
+    decisions = finding.results["decision"]
+    return ", ".join(
+        f"{(decisions == name).sum()} {name}" for name in ("selected", "tentative", "rejected")
+    )
+
+
+def advice(finding: Finding) -> list[str]:
+    decisions = set(finding.results["decision"])
+    if "selected" in decisions:
+        return []
+    if "tentative" in decisions:
+        return [
+            "Nothing was selected yet. Allow more trials or time; a checkpoint continues a run."
+        ]
+    other = (
+        "a larger fdr" if "q_value" in finding.results else "ShadowFDR, which finds weaker signals"
+    )
+    return [
+        f"Nothing was selected. Check the target and the task, bring more rows, or try {other}."
+    ]
+
+
+def summarise(finding: Finding) -> Summary:
+    lines, ranked = [run_line(finding), f"{counts_line(finding)}."], finding.ranked
+    for decision in ("selected", "tentative"):
+        names = ranked.index[ranked["decision"] == decision]
+        if len(names):
+            more = f", and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+            listed = ", ".join(printable(name, 60) for name in names[:_MOST_NAMES])
+            lines.append(f"{decision.capitalize()}, best first: {listed}{more}")
+    return Summary("\n".join(lines + advice(finding)))
+
+
+def listing(finding: Finding) -> str:
+    """The counts, then every selected and tentative column, best first."""
+    shown = finding.ranked.query("decision != 'rejected'")
+    repeated = "frequency" in shown
+    lines = [counts_line(finding), *advice(finding)]
+    if len(shown):
+        lines += ["", f"rank  decision   importance  {'frequency  ' * repeated}column"]
+    for name, row in shown.iterrows():
+        frequency = f"{row['frequency']:9.0%}  " if repeated else ""
+        leader = row["duplicate_of"]
+        copy = (
+            "" if leader is None or leader == name else f"  (near-duplicate of {printable(leader)})"
+        )
+        figures = f"{row['rank']:4}  {row['decision']:9}  {row['importance']:10.4g}"
+        lines.append(f"{figures}  {frequency}{printable(name)}{copy}")
+    return "\n".join(lines)

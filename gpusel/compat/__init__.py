@@ -1,0 +1,12 @@
+"""Stand-ins for BorutaShap, kxy's Boruta, PowerShap and BorutaPy: change only the import.
+
+Each has its original's parameters, results and decision rule, and also takes `device`.
+docs/switching.md lists every deliberate difference.
+"""
+
+from gpusel.compat._boruta_py import BorutaPy
+from gpusel.compat._boruta_shap import BorutaShap, load_data
+from gpusel.compat._kxy import Boruta
+from gpusel.compat._powershap import PowerShap
+
+__all__ = ["Boruta", "BorutaPy", "BorutaShap", "PowerShap", "load_data"]

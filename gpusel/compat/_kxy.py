@@ -1,0 +1,138 @@
+"""The Boruta class of the kxy library."""
+
+import inspect
+import logging
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from gpusel import _stats
+from gpusel._backend.containers import to_host
+from gpusel._learners.families import Family, family_of
+from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Verdict
+from gpusel._selectors import params
+from gpusel._table.source import Source
+from gpusel._types import Floats, Ints
+from gpusel.compat._classic import CLASSIC, ClassicBoruta
+
+_LOG = logging.getLogger("gpusel.compat")
+
+
+def decide(hits: Ints, n_trials: int, level: float) -> Ints:
+    """The original's rule, whose upper tail is off by one: it tests P(B > hits)."""
+    _, at_most = _stats.binomial_tails(hits, n_trials)
+    return np.select([at_most > level, at_most < 1 - level], [SELECTED, REJECTED], TENTATIVE)
+
+
+class KxyRule:
+    """A fixed number of trials on all columns, and one test at the end."""
+
+    def __init__(self, n_columns: int, n_trials: int, level: float) -> None:
+        self._columns, self._n_trials, self._level = tuple(range(n_columns)), n_trials, level
+        self._history: list[Floats] = []
+        self._thresholds: list[float] = []
+
+    def next_plan(self) -> Plan | None:
+        more = self._columns and len(self._history) < self._n_trials
+        return Plan(len(self._history), self._columns, self._columns) if more else None
+
+    def observe(self, plan: Plan, outcome: Outcome) -> None:
+        self._history.append(outcome.real)
+        self._thresholds.append(float(outcome.probes.max()))
+
+    def progress(self) -> tuple[Ints, int]:
+        return np.full(len(self._columns), TENTATIVE), self._n_trials
+
+    def verdict(self) -> Verdict:
+        history = np.reshape(self._history, (len(self._history), len(self._columns)))
+        thresholds = np.array(self._thresholds)
+        hits = (history > thresholds[:, None]).sum(axis=0)
+        reason = "max_duration" if self.next_plan() else "n_trials"
+        return Verdict(
+            decide(hits, len(history), self._level), history, thresholds, {"hits": hits}, reason
+        )
+
+
+class _FromFactory:
+    """An estimator that asks the factory for a new learner in each trial."""
+
+    def __init__(self, factory: Callable[..., Any]) -> None:
+        self._factory = factory
+
+    def __deepcopy__(self, _: Any) -> "_FromFactory":
+        return _FromFactory(self._factory)
+
+    def fit(self, X: Any, y: Any) -> None:
+        learner = self._factory(n_vars=X.shape[1])
+        learner.fit(X, y)
+        self.feature_importances_ = np.asarray(to_host(learner.feature_importances_))
+
+
+class Boruta:
+    """Boruta over a learner factory, which is called as ``learner_func(n_vars=...)``.
+
+    A factory of XGBoost or cuML models runs on `device`; any other on the CPU.
+    """
+
+    def __init__(
+        self,
+        learner_func: Callable[..., Any],
+        path: str | None = None,
+        *,
+        device: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.learner_func, self.path = learner_func, path
+        self.device, self.random_state = device, random_state
+        self.selected_variables: list[Hashable] = []
+
+    def fit(
+        self,
+        x_df: Any,
+        y_df: Any,
+        n_evaluations: int = 20,
+        pval: float = 0.95,
+        max_duration: float | None = None,
+    ) -> Any:
+        """Return a new learner trained on the selected columns, or None if there are none."""
+        params.check_count("n_evaluations", n_evaluations)
+        params.check_range("pval", pval, 0, 1)
+        source = Source(x_df)
+        model = self.learner_func(n_vars=2 * source.n_columns)
+        on_device = isinstance(model, xgboost.XGBModel) or family_of(model) is Family.CUML
+        selector = ClassicBoruta(
+            model if on_device else _FromFactory(self.learner_func),
+            importance="model",
+            device=self.device,
+            random_state=self.random_state,
+            max_duration=max_duration or None,
+            **CLASSIC,
+        ).set_params(shadows="joint")
+        selector.make_rule = lambda _, n_columns: KxyRule(n_columns, n_evaluations, pval)
+        selector.run(x_df, y_df)
+
+        self.hits = dict(zip(source.names, selector.results_["hits"].tolist(), strict=True))
+        by_hits = sorted(
+            selector.selected_, key=lambda name: (self.hits[name], str(name)), reverse=True
+        )
+        self.selected_variables, self.ambiguous_variables = by_hits, selector.tentative_
+        if selector.stop_reason_ == "max_duration":
+            _LOG.warning("The time budget ran out after %d trial(s).", selector.n_trials_)
+        if self.ambiguous_variables:
+            _LOG.warning("Ambiguous variables: %s", self.ambiguous_variables)
+        if not by_hits:
+            _LOG.warning("No variable was selected.")
+            return None
+        return self._final_learner(x_df, y_df, [source.names.index(name) for name in by_hits])
+
+    def _final_learner(self, x_df: Any, y_df: Any, positions: list[int]) -> Any:
+        accepted = inspect.signature(self.learner_func).parameters.values()
+        takes_path = any(each.name == "path" or each.kind is each.VAR_KEYWORD for each in accepted)
+        learner = self.learner_func(
+            n_vars=len(positions), **({"path": self.path} if takes_path else {})
+        )
+        columns = x_df.iloc[:, positions].values if hasattr(x_df, "iloc") else x_df[:, positions]
+        learner.fit(columns, getattr(y_df, "values", y_df))
+        return learner
