@@ -15,7 +15,6 @@ from gpusel._probes import DesignWriter, lay_out
 from gpusel._splits import RowSet, Splitter
 from gpusel._table.table import Table
 from gpusel._timings import Timings
-from gpusel._types import Ints
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,6 @@ class Trials:
     """Runs plans. An outcome depends on the table and the plan alone, never on earlier trials."""
 
     table: Table
-    levels: Ints  # of each usable column's structure
     learner: Learner
     importance: Importance
     splitter: Splitter
@@ -63,6 +61,12 @@ class Trials:
             rng = seeds.rng(index, Purpose.PERMUTATION)
             scores = self.importance.score(fitted, explained, self.table, rng)
         return Outcome(scores[layout.real_slots], scores[layout.probe_slots])
+
+
+def timed_trial(trials: Trials, plan: Plan) -> tuple[Outcome, dict[str, float]]:
+    """A trial for another process, with the seconds of its stages."""
+    timings = Timings(trials.table.backend.synchronize)
+    return trials.run(plan, timings), timings.seconds
 
 
 def run_rule(

@@ -47,8 +47,11 @@ class Verdict:
 
 
 class Rule(Protocol):
-    def next_plan(self) -> Plan | None:
-        """The trial that follows from the outcomes so far, or None at the end."""
+    def next_plan(self, ahead: int = 0) -> Plan | None:
+        """The trial that follows from the outcomes so far, or None at the end.
+
+        With `ahead`, a guess at a later trial, which holds if nothing is decided before it.
+        """
 
     def observe(self, plan: Plan, outcome: Outcome) -> None: ...
 
@@ -76,10 +79,12 @@ class Purpose(IntEnum):
 @dataclass(frozen=True)
 class Seeds:
     entropy: int
+    shard: int = 0  # shards train one model on one layout, but draw their own probes and rows
 
     def rng(self, index: int, purpose: Purpose) -> np.random.Generator:
-        sequence = np.random.SeedSequence(self.entropy, spawn_key=(index, int(purpose)))
-        return np.random.default_rng(sequence)
+        own = self.shard and purpose not in (Purpose.LAYOUT, Purpose.MODEL)
+        key = (index, int(purpose), self.shard) if own else (index, int(purpose))
+        return np.random.default_rng(np.random.SeedSequence(self.entropy, spawn_key=key))
 
     def integer(self, index: int, purpose: Purpose) -> int:
         return int(self.rng(index, purpose).integers(2**31 - 1))

@@ -1,7 +1,8 @@
 """Selects again and again on parts of the rows, from one binned table."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,14 +10,16 @@ import pandas as pd
 
 from gpusel import _stats
 from gpusel._backend.containers import to_host
+from gpusel._distributed.cluster import is_dask
 from gpusel._plan import Purpose, Seeds
 from gpusel._results import column_index, tabulate
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
-from gpusel._selectors.fitting import backend_for, set_up
+from gpusel._selectors.clusters import open_venue
+from gpusel._selectors.fitting import Setup, set_up
 from gpusel._splits import Splitter
 from gpusel._timings import Timings
-from gpusel._types import SelectionWarning
+from gpusel._types import Mask, SelectionWarning
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -85,25 +88,24 @@ def stability(
         )
     params.check_count("n_repeats", n_repeats, least=2)
     params.check_range("fraction", fraction, 0, 1)
-    source, rows = selector._read(X, y, sample_weight, groups)
-    backend = backend_for(selector, source)
-    selections, cautions = [], list[str]()
-    with backend.activated():
-        whole = set_up(selector, source, rows, backend, None)
-        subsamples = Splitter(
-            rows, round(1 - fraction, 12), None, selector.time_ordered, whole.seeds
-        )
-        for repeat in range(n_repeats):
-            kept = subsamples.split(repeat)[0].indices
-            assert kept is not None
-            seeds = Seeds(whole.seeds.integer(repeat, Purpose.REPEAT))
-            part = replace(whole, table=whole.table.subset(kept), seeds=seeds)
-            verdict = part.selector._run(part.trials(), Timings(backend.synchronize), None)
-            results = tabulate(verdict, part.table, selector.max_features)[0]
-            selections.append(results["decision"].to_numpy() == "selected")
-            cautions = cautions or verdict.warnings
-    for message in cautions:
+    if is_dask(X):
+        raise ValueError("stability cannot be honoured with the rows spread: compute X first.")
+    with open_venue(selector, X, y, sample_weight, groups) as venue:
+        done = venue.repeats(set_up(selector, venue, None), partial(_repeat, fraction), n_repeats)
+        selections, cautions = zip(*done, strict=True)
+    for message in next(filter(None, cautions), ()):
         warnings.warn(f"In a repeat: {message}", SelectionWarning, stacklevel=2)
-    return Stability(
-        to_host(pd.DataFrame(np.array(selections), columns=column_index(source.names)))
-    )
+    names = column_index(venue.source.names)
+    return Stability(to_host(pd.DataFrame(np.array(selections), columns=names)))
+
+
+def _repeat(fraction: float, whole: Setup, repeat: int) -> tuple[Mask, list[str]]:
+    selector, backend = whole.selector, whole.table.backend
+    left_out = round(1 - fraction, 12)
+    subsamples = Splitter(whole.table.rows, left_out, None, selector.time_ordered, whole.seeds)
+    kept = subsamples.split(repeat)[0].indices
+    assert kept is not None
+    part = whole.on_rows(kept, Seeds(whole.seeds.integer(repeat, Purpose.REPEAT)))
+    verdict = selector._run(part, Timings(backend.synchronize), backend.name)
+    results = tabulate(verdict, part.table, selector.max_features)[0]
+    return results["decision"].to_numpy() == "selected", verdict.warnings

@@ -17,6 +17,10 @@ class Timings:
     def elapsed(self) -> float:
         return time.perf_counter() - self._started
 
+    def add(self, seconds: dict[str, float]) -> None:
+        for name, spent in seconds.items():
+            self.seconds[name] += spent
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         start = time.perf_counter()

@@ -70,3 +70,22 @@ def cuda(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    from tests.clusters import start_cluster
+
+    with start_cluster() as started:
+        yield started
+
+
+@pytest.fixture
+def client(cluster):
+    """Whatever a test does with it, the cluster must be empty afterwards."""
+    from tests.clusters import assert_holds_nothing
+
+    with cluster.get_client() as connected:
+        connected.wait_for_workers(2)
+        yield connected
+        assert_holds_nothing(connected)

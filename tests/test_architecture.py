@@ -15,7 +15,7 @@ LAYERS = [
     ["compat", "_stability"],
     ["_files"],
     ["_selectors"],
-    ["_display"],
+    ["_display", "_distributed"],
     ["_engine", "_progress"],
     ["_results", "_checkpoint"],
     ["_importance"],

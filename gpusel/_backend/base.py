@@ -37,12 +37,23 @@ class Levels(NamedTuple):
     step: float
 
 
-class Backend(Protocol):
-    name: str
-    """The device, as XGBoost spells it."""
+class Device(Protocol):
+    """What planning must know of where the trials will run."""
+
+    @property
+    def name(self) -> str:
+        """As XGBoost spells it."""
+
+    @property
+    def default_explainer(self) -> str: ...
+
+    def free_bytes(self) -> int:
+        """The memory that can still be taken."""
+
+
+class Backend(Device, Protocol):
     xp: Any
     n_threads: int
-    default_explainer: str
 
     def activated(self) -> AbstractContextManager[Any]:
         """Make this the current device."""
@@ -52,9 +63,6 @@ class Backend(Protocol):
 
     def synchronize(self) -> None:
         """Wait for queued work, so that a timing is charged to the right stage."""
-
-    def free_bytes(self) -> int:
-        """The memory that can still be taken."""
 
     def check_ran_here(self, booster: xgboost.Booster) -> None:
         """Raise if XGBoost fell back to another device."""

@@ -46,6 +46,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--max-features", type=int, metavar="N", help="keep at most the N best columns")
     add("--repeats", type=int, metavar="N", help="also select on N row subsamples")
     add("--checkpoint", type=Path, metavar="FILE", help="stores each trial; rerun to continue")
+    add("--scheduler", metavar="ADDRESS", help="spread the trials over this Dask cluster")
 
     add = select.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print selected, tentative and rejected as JSON")

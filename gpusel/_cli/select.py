@@ -34,6 +34,7 @@ def run(options: Namespace, selector_name: str) -> None:
         max_features=options.max_features,
         device=options.device,
         random_state=options.seed,
+        client=options.scheduler,
         **({} if options.trials is None else {"n_trials": options.trials}),
     )
     X, y = table.drop(columns=list(roles.values())), table[roles["target"]]

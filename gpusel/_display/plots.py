@@ -126,7 +126,7 @@ def plot_frequencies(
         ylim=(max(len(shown), 1) - 0.3, -0.7),
         xlabel="share of repeats that selected it",
     )
-    ax.set_title(f"Stability {index:.2f}; {(frequency == 0).sum()} columns were never selected")
+    ax.set_title(f"Stability {index:.2f}; columns never selected: {(frequency == 0).sum()}")
     return ax
 
 

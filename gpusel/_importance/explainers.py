@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusel._backend.base import Backend
+from gpusel._backend.base import Backend, Device
 from gpusel._backend.containers import array_module, to_host
 from gpusel._importance.booster_shap import ShapSums, chunked_sums, contribs_sums, fused_sums
 from gpusel._learners.base import Fitted
@@ -17,11 +17,11 @@ from gpusel._types import Array
 EXPLAINERS = ("auto", "fused", "xgboost", "cuml", "shap")
 
 
-def choose_explainer(explainer: str, model: Any, backend: Backend) -> str:
+def choose_explainer(explainer: str, model: Any, device: Device) -> str:
     """None is gpusel's own model."""
     family = Family.XGBOOST if model is None else family_of(model)
     if explainer == "auto":
-        by_family = {Family.XGBOOST: backend.default_explainer, Family.CUML: "cuml"}
+        by_family = {Family.XGBOOST: device.default_explainer, Family.CUML: "cuml"}
         return by_family.get(family, "shap")
     if explainer in ("fused", "xgboost") and family is not Family.XGBOOST:
         raise ValueError(

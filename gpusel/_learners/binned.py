@@ -1,6 +1,7 @@
 """The fast path: XGBoost trained on byte codes, with no sketch in any trial."""
 
 import copy
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,33 +57,39 @@ class BinnedLearner:
             "max_bin": _XGBOOST_BINS,
         }
         self._reference: tuple[Any, xgboost.QuantileDMatrix] | None = None
+        self._group: AbstractContextManager[Any] | None = None
+
+    def within(self, group: AbstractContextManager[Any]) -> "BinnedLearner":
+        """A learner that trains together with those of the other shards."""
+        learner = copy.copy(self)
+        learner._group = group
+        return learner
 
     def fit(
         self, layout: Layout, train: Design, held_out: Design | None, seed: int, timings: Timings
     ) -> FittedBooster:
         model, settings = self._model, self._columns.for_layout(layout)
         types, weights = settings.pop("feature_types"), settings.pop("feature_weights")
-        with timings.stage("matrix"):
-            bins = layout.by_slot(self._n_bins, self._uniform_bins)
-            matrix = self._matrix(train, self._cuts_for(bins, types), types, weights)
-            watched = held_out is not None and (model.early_stopping_rounds or model.callbacks)
-            evals = (
-                [(self._matrix(held_out, matrix, types), "validation_0")]
-                if held_out and watched
-                else []
-            )
-        with timings.stage("train"), xgboost.config_context():
-            constraints = {name: value for name, value in settings.items() if value is not None}
-            booster = xgboost.train(
-                self._params | constraints | {"seed": seed},
-                matrix,
-                model.get_num_boosting_rounds(),
-                evals=evals,
-                early_stopping_rounds=model.early_stopping_rounds,
-                callbacks=copy.deepcopy(model.callbacks),
-                verbose_eval=False,
-            )
-            self._backend.check_ran_here(booster)
+        watched = held_out if model.early_stopping_rounds or model.callbacks else None
+        constraints = {name: value for name, value in settings.items() if value is not None}
+        with ExitStack() as stack:
+            with timings.stage("matrix"):
+                cuts = self._cuts_for(layout.by_slot(self._n_bins, self._uniform_bins), types)
+                if self._group is not None:
+                    stack.enter_context(self._group)
+                matrix = self._matrix(train, cuts, types, weights)
+                evals = [(self._matrix(watched, matrix, types), "validation_0")] if watched else []
+            with timings.stage("train"), xgboost.config_context():
+                booster = xgboost.train(
+                    self._params | constraints | {"seed": seed},
+                    matrix,
+                    model.get_num_boosting_rounds(),
+                    evals=evals,
+                    early_stopping_rounds=model.early_stopping_rounds,
+                    callbacks=copy.deepcopy(model.callbacks),
+                    verbose_eval=False,
+                )
+                self._backend.check_ran_here(booster)
         view = BoosterView(best_rounds(booster), MISSING_CODE, types)
         return FittedBooster(view, train, model.importance_type or "gain")
 
@@ -93,10 +100,13 @@ class BinnedLearner:
         types: list[str] | None,
         feature_weights: Floats | None = None,
     ) -> xgboost.QuantileDMatrix:
+        weights = design.rows.weights
+        if weights is None and self._group is not None:
+            weights = np.ones(design.cells.shape[1])  # all shards must take one path in XGBoost
         return xgboost.QuantileDMatrix(
             design.cells.T,
             design.rows.take(self._labels),
-            weight=design.rows.weights,
+            weight=weights,
             missing=MISSING_CODE,
             ref=reference,
             feature_weights=feature_weights,

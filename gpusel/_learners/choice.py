@@ -10,8 +10,10 @@ import xgboost
 from gpusel._backend.base import MAX_BINS
 from gpusel._learners.base import Learner
 from gpusel._learners.binned import BinnedLearner
+from gpusel._learners.default import with_standard_target
 from gpusel._learners.estimator import EstimatorLearner
 from gpusel._learners.families import Family, family_of, final_step
+from gpusel._table.rows import Rows
 from gpusel._table.table import Encoding, Table
 from gpusel._types import SelectionWarning
 
@@ -20,6 +22,11 @@ from gpusel._types import SelectionWarning
 class Training:
     model: Any
     encoding: Encoding
+    is_own: bool = False
+
+    def rescaled(self, rows: Rows, like: Rows | None = None) -> Rows:
+        """A user's model gets the target as it is: a Poisson model needs its counts."""
+        return with_standard_target(rows, like or rows) if self.is_own else rows
 
     def learner(self, table: Table, n_jobs: int | None) -> Learner:
         if self.encoding.bins:
@@ -34,7 +41,7 @@ def plan_training(model: Any, needs_real_values: bool) -> Training:
     missing = np.nan if last.missing is None else float(last.missing)
     if needs_real_values:
         return Training(model, Encoding(None, missing))
-    if obstacle := _fast_path_obstacle(model):
+    if obstacle := fast_path_obstacle(model):
         warnings.warn(
             f"Byte codes cannot honour the model's {obstacle}, so it is trained as it is on real "
             "values, which is slower.",
@@ -48,7 +55,7 @@ def plan_training(model: Any, needs_real_values: bool) -> Training:
     return Training(model, encoding)
 
 
-def _fast_path_obstacle(model: Any) -> str | None:
+def fast_path_obstacle(model: Any) -> str | None:
     if not isinstance(model, xgboost.XGBModel):
         return "pipeline"
     if not type(model).fit.__module__.startswith("xgboost"):

@@ -23,14 +23,14 @@ class Aim(Enum):
     RANK_AMONG_SHADOWS = auto()
 
 
-def default_settings(rows: Rows, n_columns: int, aim: Aim) -> dict[str, Any]:
+def default_settings(task: str, n_rows: int, n_columns: int, aim: Aim) -> dict[str, Any]:
     """Slow boosting on sampled columns, which gives every copy of a signal its turn."""
     return {
         "max_depth": 6,
-        "max_bin": 32 if len(rows) >= _ROWS_FOR_FINE_BINS else 16,
+        "max_bin": 32 if n_rows >= _ROWS_FOR_FINE_BINS else 16,
         "importance_type": "total_gain",
         "enable_categorical": False,
-        **_boosting(rows, n_columns, aim),
+        **_boosting(task, n_rows, n_columns, aim),
     }
 
 
@@ -38,7 +38,7 @@ def default_model(task: str, settings: dict[str, Any]) -> xgboost.XGBModel:
     return (xgboost.XGBClassifier if task == CLASSIFICATION else xgboost.XGBRegressor)(**settings)
 
 
-def _boosting(rows: Rows, n_columns: int, aim: Aim) -> dict[str, Any]:
+def _boosting(task: str, n_rows: int, n_columns: int, aim: Aim) -> dict[str, Any]:
     if aim is Aim.BEAT_THE_MEAN_PROBE:
         # Without early stopping, a random target's luckiest columns pass every trial.
         return {
@@ -51,10 +51,10 @@ def _boosting(rows: Rows, n_columns: int, aim: Aim) -> dict[str, Any]:
         return {"n_estimators": 50, "learning_rate": 0.08, "colsample_bynode": 0.3}
     # Boosting on uncovers weak signals and interactions, but also fits noise, and so lifts the
     # best shadow above a signal's copies. The more rows per column, the further it can go.
-    reach = max(0.6 * math.sqrt(len(rows) / n_columns), 1)
-    if rows.task != CLASSIFICATION:
+    reach = max(0.6 * math.sqrt(n_rows / n_columns), 1)
+    if task != CLASSIFICATION:
         reach *= 1.5  # a quantity can be fitted far more closely than a label
-    rounds = 60 if len(rows) * n_columns <= _SMALL_TABLE_CELLS else 30
+    rounds = 60 if n_rows * n_columns <= _SMALL_TABLE_CELLS else 30
     return {
         "n_estimators": rounds,
         "learning_rate": min(reach, 6) / rounds,
@@ -63,10 +63,11 @@ def _boosting(rows: Rows, n_columns: int, aim: Aim) -> dict[str, Any]:
     }
 
 
-def with_standard_target(rows: Rows) -> Rows:
+def with_standard_target(rows: Rows, like: Rows) -> Rows:
     """XGBoost works in float32 and has absolute limits on gain, so a target's units matter."""
     if rows.task == CLASSIFICATION:
         return rows
-    centred = rows.target - np.median(rows.target, axis=0)
-    centred /= np.abs(centred).max(axis=0)
-    return replace(rows, target=centred / centred.std(axis=0))
+    centre = np.median(like.target, axis=0)
+    extent = np.abs(like.target - centre).max(axis=0)
+    deviation = ((like.target - centre) / extent).std(axis=0)
+    return replace(rows, target=(rows.target - centre) / extent / deviation)

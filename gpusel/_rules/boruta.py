@@ -13,7 +13,7 @@ from gpusel._types import Floats, Ints, Mask
 CORRECTIONS = ("two-step", "bonferroni", "bonferroni-active", "none")
 TESTS = ("binomial", "t")
 _FEWEST_T_TRIALS = 5  # a variance from fewer is mostly luck
-_GUARD_QUANTILE = 0.95
+_GUARD_DEVIATIONS = 2.5
 
 # The shortcuts. A column needs about two hits in three to be confirmed within 100 trials.
 _CONFIRMING_RATE = 2 / 3
@@ -69,11 +69,11 @@ class BorutaRule:
         self._thresholds: list[Floats] = []  # of each column, like the history
         self._signal_seen = not settings.null_guard
 
-    def next_plan(self) -> Plan | None:
-        if self._stop_reason():
+    def next_plan(self, ahead: int = 0) -> Plan | None:
+        index = len(self._history) + ahead
+        if index >= self._settings.n_trials or self._stop_reason():
             return None
         active = np.flatnonzero(self._decisions != REJECTED)
-        index = len(self._history)
         return Plan(index, tuple(active.tolist()), self._pool.sources(index, active))
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
@@ -125,10 +125,10 @@ class BorutaRule:
         """Whether there is any signal at all.
 
         Without one, the luckiest column still beats the shadows in most trials of about one table
-        in five. Its mean is above nearly all thresholds in only one table in twenty.
+        in five. Its mean lies far above the thresholds in only one table in twenty.
         """
         importances, thresholds = self._past(columns)
-        bar = np.quantile(thresholds, _GUARD_QUANTILE, axis=0, method="higher")
+        bar = thresholds.mean(axis=0) + _GUARD_DEVIATIONS * thresholds.std(axis=0)
         return bool((importances.mean(axis=0) > bar).any())
 
     def _past(self, columns: Ints) -> tuple[Floats, Floats]:

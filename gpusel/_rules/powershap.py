@@ -53,11 +53,12 @@ class PowerShapRule:
         self.batches: list[tuple[int, int]] = []  # each one's first trial, and its size
         self._start_round()
 
-    def next_plan(self) -> Plan | None:
-        if self._stop_reason:
+    def next_plan(self, ahead: int = 0) -> Plan | None:
+        index = len(self._history) + ahead
+        if self._stop_reason or index >= self.progress()[1]:
             return None
         structured = self._columns[self._levels[self._columns] > 0].tolist()
-        return Plan(len(self._history), tuple(self._columns.tolist()), (UNIFORM, *structured))
+        return Plan(index, tuple(self._columns.tolist()), (UNIFORM, *structured))
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         self._history.append(spread(outcome.real, plan.columns, len(self._decisions)))

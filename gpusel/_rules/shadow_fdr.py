@@ -26,10 +26,11 @@ class ShadowFdrRule:
         self._probes = topped_up(np.arange(len(levels)), levels) if len(levels) else ()
         self.outcomes: list[Outcome] = []
 
-    def next_plan(self) -> Plan | None:
-        if len(self.outcomes) >= self._n_trials or not len(self._levels):
+    def next_plan(self, ahead: int = 0) -> Plan | None:
+        index = len(self.outcomes) + ahead
+        if index >= self._n_trials or not len(self._levels):
             return None
-        return Plan(len(self.outcomes), tuple(range(len(self._levels))), self._probes)
+        return Plan(index, tuple(range(len(self._levels))), self._probes)
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         self.outcomes.append(outcome)

@@ -1,12 +1,12 @@
 """The scikit-learn base of every selector, with the only `fit`."""
 
+import copy
 import os
 import time
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpusel._backend.choice import check_device
 from gpusel._checkpoint import Checkpoint, open_checkpoint
+from gpusel._distributed.cluster import address_of, check_client
 from gpusel._engine import Trials, run_rule
 from gpusel._importance.explainers import EXPLAINERS
 from gpusel._importance.measure import MEASURES
@@ -28,10 +29,12 @@ from gpusel._progress import progress_bar
 from gpusel._results import tabulate
 from gpusel._selectors import params
 from gpusel._selectors.cautions import cautions
-from gpusel._selectors.containers import take_columns
+from gpusel._selectors.clusters import open_venue
+from gpusel._selectors.containers import columns_of, take_columns
 from gpusel._selectors.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
-from gpusel._selectors.fitting import backend_for, set_up
+from gpusel._selectors.fitting import Setup, set_up
 from gpusel._selectors.showing import ShowingMixin
+from gpusel._selectors.venue import Runner, run_here
 from gpusel._table.rows import CLASSIFICATION, REGRESSION, Rows, read_rows
 from gpusel._table.source import Source
 from gpusel._timings import Timings
@@ -52,6 +55,7 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
     random_state: Any
     n_jobs: int | None
     max_duration: float | None
+    client: Any
     progress: bool | None
 
     _explains_held_out_rows = False
@@ -101,7 +105,7 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         Parameters
         ----------
         X : array or frame of shape (n_rows, n_columns)
-            On the host or the GPU. It is never changed.
+            On the host or the GPU; a Dask collection's rows stay spread. It is never changed.
         y : array of shape (n_rows,) or (n_rows, n_outputs)
         sample_weight : array of shape (n_rows,), optional
             Used in training and in the importances. Rows of weight 0 are left out.
@@ -112,16 +116,11 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
             A file that stores each finished trial. A later `fit` with it continues the run.
         """
         started = time.perf_counter()
-        source, rows = self._read(X, y, sample_weight, groups)
-        backend = backend_for(self, source)
-        timings = Timings(backend.synchronize, started)
         storage = nullcontext() if checkpoint is None else open_checkpoint(checkpoint)
-        with backend.activated(), storage as stored:
-            setup = set_up(self, source, rows, backend, stored)
-            trials = setup.trials()
-            backend.synchronize()
-            timings.seconds["prepare"] = timings.elapsed
-            verdict = setup.selector._run(trials, timings, stored)
+        with open_venue(self, X, y, sample_weight, groups) as venue, storage as stored:
+            source, timings = venue.source, Timings(venue.backend.synchronize, started)
+            setup = set_up(self, venue, stored)
+            verdict = setup.selector._run(setup, timings, venue.device.name, venue.runner, stored)
             with timings.stage("decide"):
                 results, history, thresholds = tabulate(verdict, setup.table, self.max_features)
                 self.warnings_ = list(cautions(verdict, setup.table, source))
@@ -131,7 +130,9 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         self._names: list[Hashable] = source.names
         self._adopt(results)
         self.n_trials_, self.stop_reason_ = len(verdict.history), verdict.stop_reason
-        self.task_, self.device_, self.timings_ = rows.task, backend.name, timings.seconds
+        self.task_, self.device_ = venue.rows.task, venue.device.name
+        self.n_workers_ = venue.n_workers
+        self.timings_, self.duration_ = timings.seconds, timings.elapsed
         self.explainer_ = setup.selector.explainer if self.importance == "shap" else None
         self.seed_ = setup.seeds.entropy
         for message in self.warnings_:
@@ -141,9 +142,16 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """Return the selected columns of `X`: its own values, in its own kind of container."""
         check_is_fitted(self)
-        source = Source(X)
+        source = columns_of(X)
         self._check_columns(source, reset=False)
         return take_columns(X, source, np.flatnonzero(self.support_))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "client": address_of(self.client)}
+
+    def __sklearn_clone__(self) -> Self:
+        """A clone shares the client, which cannot be copied."""
+        return BaseEstimator.__sklearn_clone__(copy.copy(self)).set_params(client=self.client)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -172,22 +180,29 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         check_device(self.device)
         params.check_n_jobs(self.n_jobs)
         params.check_range("max_duration", self.max_duration, 0, np.inf, None, closed=True)
+        check_client(self.client)
         params.check_flag("progress", self.progress, None)
 
     def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Source, Rows]:
-        self._check_shared()
-        self._check_method()
         source = Source(X)
         source.check_not_empty()
         model_task = None if self.model is None else task_of(self.model)
         return source, read_rows(y, sample_weight, groups, source.n_rows, self.task, model_task)
 
-    def _run(self, trials: Trials, timings: Timings, checkpoint: Checkpoint | None) -> Verdict:
-        rule = self._rule(trials.levels, trials.seeds)
-        title = f"{type(self).__name__} on {trials.table.backend.name}"
-        run_trial = partial(self._run_trial, trials, timings=timings)
-        with progress_bar(self.progress, title, rule) as show:
-            return run_rule(rule, run_trial, timings, self.max_duration, checkpoint, show)
+    def _run(
+        self,
+        setup: Setup,
+        timings: Timings,
+        device: str,
+        runner: Runner = run_here,
+        checkpoint: Checkpoint | None = None,
+    ) -> Verdict:
+        rule = self._rule(setup.structure.levels[setup.table.usable], setup.seeds)
+        title = f"{type(self).__name__} on {device}"
+        with runner(setup, rule, timings) as run, progress_bar(self.progress, title, rule) as show:
+            setup.table.backend.synchronize()
+            timings.seconds["prepare"] = timings.elapsed
+            return run_rule(rule, run, timings, self.max_duration, checkpoint, show)
 
     def _run_trial(self, trials: Trials, plan: Plan, timings: Timings) -> Outcome:
         return trials.run(plan, timings)

@@ -33,7 +33,7 @@ _BORUTA_PARAMETERS = """n_trials : int, default=100
         that estimates the same threshold from a sample. "active" is the classic rule, under which
         the threshold sinks as columns are rejected, and lucky noise gets in.
     null_guard : bool, default=True
-        Confirm nothing until some column's mean importance is above 95% of its thresholds, which
+        Confirm nothing until some column's mean importance is far above its thresholds, which
         keeps a target without signal from selecting its luckiest column.
     early_rejection : bool or "auto", default="auto"
         Reject a column once it has almost no chance of being confirmed. "auto" does so on tables
@@ -146,6 +146,7 @@ class Boruta(_ShadowHitSelector):
         random_state: Any = None,
         n_jobs: int | None = None,
         max_duration: float | None = None,
+        client: Any = None,
         progress: bool | None = None,
     ) -> None:
         self._keep(locals())
@@ -193,6 +194,7 @@ class BorutaShap(_ShadowHitSelector):
         random_state: Any = None,
         n_jobs: int | None = None,
         max_duration: float | None = None,
+        client: Any = None,
         progress: bool | None = None,
     ) -> None:
         self._keep(locals())

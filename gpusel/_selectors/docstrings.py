@@ -28,6 +28,8 @@ SHARED_PARAMETERS = """model : estimator, optional
         CPU threads; by default the model's own setting, or all.
     max_duration : float, optional
         Seconds after which no further trial starts.
+    client : Dask client, cluster or scheduler address, optional
+        Spreads the trials over its workers or, if X is a Dask collection, the rows.
     progress : bool, optional
         Show a progress bar; by default, in a terminal or a notebook."""
 
@@ -51,4 +53,9 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
     warnings_ : list of str
         What the run warned of.
     timings_ : dict
-        Seconds spent in prepare, probes, matrix, train, explain and decide."""
+        Seconds spent in prepare, probes, matrix, train, explain and decide; with trials spread,
+        summed over the workers.
+    duration_ : float
+        Seconds from the start of `fit` to its end.
+    n_workers_ : int
+        The Dask workers that the fit began with; 0 without a cluster."""

@@ -77,6 +77,7 @@ class PowerShap(Selector):
         random_state: Any = None,
         n_jobs: int | None = None,
         max_duration: float | None = None,
+        client: Any = None,
         progress: bool | None = None,
     ) -> None:
         self._keep(locals())

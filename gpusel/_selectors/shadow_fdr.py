@@ -56,6 +56,7 @@ class ShadowFDR(Selector):
         random_state: Any = None,
         n_jobs: int | None = None,
         max_duration: float | None = None,
+        client: Any = None,
         progress: bool | None = None,
     ) -> None:
         self._keep(locals())

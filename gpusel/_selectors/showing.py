@@ -25,11 +25,13 @@ def finding_of(selector: Any) -> Finding:
         selector.threshold_history_,
         selector.stop_reason_,
         selector.task_,
-        selector.device_,
+        f"{selector.n_workers_} Dask workers ({selector.device_})"
+        if selector.n_workers_
+        else selector.device_,
         selector.explainer_,
-        sum(selector.timings_.values()),
+        selector.duration_,
         selector.warnings_,
-        selector.get_params(deep=False) | {"random_state": selector.seed_},
+        selector.get_params(deep=False) | {"random_state": selector.seed_, "client": None},
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from gpusel._backend.containers import array_module, own_device, to_host
 from gpusel._table.rows import Rows
 from gpusel._table.source import Source
-from gpusel._types import Array
+from gpusel._types import Array, Ints
 
 _CHUNK_CELLS = 2**21
 
@@ -17,7 +17,7 @@ def fingerprint(source: Source, rows: Rows) -> dict[str, str]:
     sums = []
     for block in source.blocks():
         with own_device(block.values):
-            sums.append(to_host(_column_sums(block.values)))
+            sums.append(to_host(column_sums(block.values, np.arange(source.n_rows))))
     weights = np.empty(0) if rows.weights is None else rows.weights.astype("<f4")
     parts = {
         "column names": json.dumps(list(map(str, source.names))).encode(),
@@ -33,7 +33,7 @@ def _whole_numbers(values: Array | None) -> bytes:
     return b"" if values is None else values.astype("<i8").tobytes()
 
 
-def _column_sums(values: Array) -> Array:
+def column_sums(values: Array, row_numbers: Ints) -> Array:
     """Sums, modulo 2**64, of each cell's bits scrambled with its row number."""
     xp, step = array_module(values), max(1, _CHUNK_CELLS // values.shape[1])
     sums = xp.zeros(values.shape[1], np.uint64)
@@ -41,7 +41,7 @@ def _column_sums(values: Array) -> Array:
         cells = values[first : first + step]
         if cells.dtype.kind == "f":
             cells = xp.where(xp.isnan(cells), np.nan, cells).astype(np.float64)
-        numbers = xp.arange(first, first + len(cells), dtype=np.uint64)[:, None]
+        numbers = xp.asarray(row_numbers[first : first + step], np.uint64)[:, None]
         bits = cells.view(np.uint64) + numbers * np.uint64(0x9E3779B97F4A7C15)
         for _ in range(2):
             bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)

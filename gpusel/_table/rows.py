@@ -118,7 +118,9 @@ def _described(
     if weights is not None:
         weights = weights / weights.mean()
     if task == REGRESSION:
-        return Rows(task, np.column_stack(list(map(_quantities, columns))), (), weights, groups)
+        return Rows(
+            task, np.column_stack(list(map(_varying_quantities, columns))), (), weights, groups
+        )
     codes, classes = zip(*map(_class_numbers, columns), strict=True)
     return Rows(task, np.column_stack(codes), classes, weights, groups)
 
@@ -146,13 +148,19 @@ def _looks_like_labels(column: "pd.Series[Any]") -> bool:
     return bool(counted_off or len(values) <= _MOST_NUMERIC_CLASSES)
 
 
-def _quantities(column: "pd.Series[Any]") -> Floats:
+def quantities(column: "pd.Series[Any]") -> Floats:
     if column.dtype.kind in "mM":
-        column = (column - column.min()).dt.total_seconds()
+        zone = getattr(column.dtype, "tz", None)
+        since = column - pd.Timestamp(0, tz=zone) if column.dtype.kind == "M" else column
+        column = since.dt.total_seconds()
     try:
-        values = column.to_numpy(np.float64)
+        return column.to_numpy(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"Regression needs a target of numbers: {error}") from error
+
+
+def _varying_quantities(column: "pd.Series[Any]") -> Floats:
+    values = quantities(column)
     if n_infinite := int(np.isinf(values).sum()):
         raise ValueError(f"The target is infinite in {n_infinite} of {len(values)} rows.")
     if values.min() == values.max():
@@ -179,7 +187,7 @@ def _class_numbers(column: "pd.Series[Any]") -> tuple[Ints, NDArray[Any]]:
     return codes.astype(np.int32), classes
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> Floats | None:
+def read_weights(sample_weight: Any, n_rows: int, may_all_be_zero: bool = False) -> Floats | None:
     if sample_weight is None:
         return None
     column = _one_column(sample_weight, "sample_weight", n_rows)
@@ -190,7 +198,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> Floats | None:
     for fault, rows in (("missing or infinite", ~np.isfinite(weights)), ("negative", weights < 0)):
         if rows.any():
             raise ValueError(f"sample_weight is {fault} in {rows.sum()} of {n_rows} rows.")
-    if not weights.any():
+    if not weights.any() and not may_all_be_zero:
         raise ValueError("sample_weight is zero in every row.")
     return weights
 

@@ -17,6 +17,7 @@ from gpusel._backend.containers import (
     is_cudf,
     is_device_array,
     own_device,
+    to_host,
     without_proxy,
 )
 from gpusel._table.columns import Kind, exact_dtype, read_column
@@ -47,6 +48,7 @@ class Source:
                 f"X must be a table of rows and columns, but has shape {self.data.shape}. Reshape "
                 "your data with X.reshape(-1, 1) if it is a single column."
             )
+        self._by_column = self.is_frame or self.data.dtype.kind not in "biuf"
         self.n_rows, self.n_columns = map(int, self.data.shape)
         if self.n_rows > MAX_ROWS or self.n_columns > MAX_COLUMNS:
             raise ValueError(
@@ -70,15 +72,15 @@ class Source:
 
     def column(self, position: int) -> Array:
         """One column's ordered numbers."""
-        if self.is_frame or self.data.dtype.kind not in "biuf":
-            return read_column(self._series(position), self.names[position])[0]
+        if self._by_column:
+            return self.read(position)[0]
         if sparse.issparse(self.data):
             return self.data.tocsc()[:, [position]].toarray()[:, 0]
         return self.data[:, position]
 
     def blocks(self) -> Iterator[Block]:
         width = max(1, _BLOCK_CELLS // self.n_rows)
-        if self.is_frame or self.data.dtype.kind not in "biuf":
+        if self._by_column:
             return self._column_blocks(width)
         return self._array_blocks(max(width, _FEWEST_ARRAY_COLUMNS))
 
@@ -93,22 +95,22 @@ class Source:
             yield Block(np.arange(first, first + count), values, [Kind.NUMBER] * count)
 
     def _column_blocks(self, width: int) -> Iterator[Block]:
-        columns = (
-            (position, *read_column(self._series(position), name))
-            for position, name in enumerate(self.names)
-        )
+        columns = ((position, *self.read(position)) for position in range(self.n_columns))
         for _, alike in groupby(columns, key=lambda column: column[1].dtype):
             while batch := list(islice(alike, width)):
                 positions, values, kinds = zip(*batch, strict=True)
                 stacked = array_module(values[0]).stack(values)
                 yield Block(np.array(positions), stacked.T, list(kinds))
 
-    def _series(self, position: int) -> Any:
+    def read(self, position: int) -> tuple[Array, Kind]:
+        return read_column(self.series(position), self.names[position])
+
+    def series(self, position: int) -> Any:
         if isinstance(self.data, nw.DataFrame):
             return pandas_series(self.data[:, position])
         if self.is_frame:
             return self.data.iloc[:, position]
-        return pd.Series(self.data[:, position])
+        return pd.Series(to_host(self.data[:, position]))
 
 
 def pandas_series(series: "nw.Series[Any]") -> "pd.Series[Any]":

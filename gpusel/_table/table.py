@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Backend
+from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Backend, Cuts
 from gpusel._backend.containers import array_module, to_host
 from gpusel._table.columns import Kind
 from gpusel._table.rows import Rows
-from gpusel._table.source import Source
+from gpusel._table.source import Block, Source
 from gpusel._types import Array, Ints, Mask
 
-_CUT_SAMPLE_ROWS = 2**16
+CUT_SAMPLE_ROWS = 2**16
 # Levels have no order that a bin could exploit, so each should have its own. But the shadows of
 # columns with very many bins fit noise well, and lift the threshold for all.
 _LEVEL_BINS = 48
@@ -44,6 +44,9 @@ class Table:
         """The positions of the columns that take part in trials."""
         return np.flatnonzero(~self.constant)
 
+    def on(self, backend: Backend) -> "Table":
+        return replace(self, backend=backend, cells=backend.asarray(self.cells))
+
     def subset(self, indices: Ints) -> "Table":
         """Some of the rows, under the same cuts."""
         every = np.arange(len(self.cells))
@@ -63,9 +66,12 @@ def centred(cells: Array) -> Array:
     return values - values.mean(axis=1, keepdims=True)
 
 
-def build_table(source: Source, rows: Rows, encoding: Encoding, backend: Backend) -> Table:
+def build_table(
+    source: Source, rows: Rows, encoding: Encoding, backend: Backend, cuts: Cuts | None = None
+) -> Table:
+    """`cuts` are those of all columns, on the host; without them, the table finds its own."""
     xp, shape = backend.xp, (source.n_columns, len(rows))
-    cells = xp.empty(shape, np.uint8 if encoding.bins else np.float32)
+    cells = xp.zeros(shape, np.uint8 if encoding.bins else np.float32)
     kinds, n_bins = np.zeros((2, source.n_columns), np.int32)
     empty, constant = np.zeros((2, source.n_columns), bool)
     sample = _cut_sample(len(rows), backend)
@@ -74,18 +80,17 @@ def build_table(source: Source, rows: Rows, encoding: Encoding, backend: Backend
     for block in source.blocks():
         at = block.positions
         span = slice(int(at[0]), int(at[-1]) + 1)
-        values = backend.asarray(block.values)
+        values = _values(block, encoding, backend)
         values = values if kept is None else values[kept]
         kinds[at] = block.kinds
-        if not np.isnan(encoding.missing):
-            values = _with_missing(values, encoding.missing, kinds[at] == Kind.NUMBER)
         if encoding.bins:
-            max_bins = np.where(kinds[at] == Kind.NUMBER, encoding.bins, encoding.level_bins)
-            picked = values if sample is None else values[sample]
-            ordered = xp.sort(xp.ascontiguousarray(picked.T), axis=1)
-            cuts = backend.find_cuts(xp.ascontiguousarray(ordered), max_bins, sample is not None)
-            backend.apply_cuts(values, cuts, cells, at)
-            n_bins[at] = to_host(cuts.counts) + 1
+            if cuts is None:
+                picked = values if sample is None else values[sample]
+                own = _find_cuts(picked, block, encoding, sample is not None, backend)
+            else:
+                own = Cuts(*(backend.asarray(field[span]) for field in cuts))
+            backend.apply_cuts(values, own, cells, at)
+            n_bins[at] = to_host(own.counts) + 1
             missing = cells[span] == MISSING_CODE
         else:
             if values.dtype != np.float32:
@@ -99,18 +104,40 @@ def build_table(source: Source, rows: Rows, encoding: Encoding, backend: Backend
     return Table(backend, source.names, kinds, cells, bins, empty, constant, rows)
 
 
+def cuts_of(sample: Source, encoding: Encoding, backend: Backend) -> Cuts:
+    """Cuts for a table of which `sample` holds some rows."""
+    found = [
+        _find_cuts(_values(block, encoding, backend), block, encoding, True, backend)
+        for block in sample.blocks()
+    ]
+    return Cuts(*(np.concatenate(list(map(to_host, field))) for field in zip(*found, strict=True)))
+
+
+def _find_cuts(
+    sample: Array, block: Block, encoding: Encoding, open_ended: bool, backend: Backend
+) -> Cuts:
+    is_number = np.equal(block.kinds, Kind.NUMBER)
+    max_bins = np.where(is_number, encoding.bins or 0, encoding.level_bins)
+    ordered = backend.xp.sort(backend.xp.ascontiguousarray(sample.T), axis=1)
+    return backend.find_cuts(backend.xp.ascontiguousarray(ordered), max_bins, open_ended)
+
+
 def _cut_sample(n_rows: int, backend: Backend) -> Array | None:
     """Random rows, as evenly spaced ones could keep step with a period. The seed is fixed."""
-    if n_rows <= _CUT_SAMPLE_ROWS:
+    if n_rows <= CUT_SAMPLE_ROWS:
         return None
-    picked = np.random.default_rng(0).choice(n_rows, _CUT_SAMPLE_ROWS, replace=False)
+    picked = np.random.default_rng(0).choice(n_rows, CUT_SAMPLE_ROWS, replace=False)
     return backend.asarray(np.sort(picked))
 
 
-def _with_missing(values: Array, marker: float, is_number: Mask) -> Array:
-    xp = array_module(values)
+def _values(block: Block, encoding: Encoding, backend: Backend) -> Array:
+    """The block on the device, with the model's marker of missing numbers blanked."""
+    values = backend.asarray(block.values)
+    if np.isnan(encoding.missing):
+        return values
     blank = values.dtype.type(MISSING_KEY if values.dtype.kind == "i" else np.nan)
-    return xp.where((values == marker) & xp.asarray(is_number), blank, values)
+    is_number = backend.asarray(np.equal(block.kinds, Kind.NUMBER))
+    return backend.xp.where((values == encoding.missing) & is_number, blank, values)
 
 
 def _as_floats(values: Array) -> Array:

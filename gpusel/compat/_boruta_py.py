@@ -44,8 +44,8 @@ class _Impatient:
         self._rule, self._patience, self._unchanged = rule, patience, 0
         self.progress = rule.progress
 
-    def next_plan(self) -> Plan | None:
-        return None if self._unchanged >= self._patience else self._rule.next_plan()
+    def next_plan(self, ahead: int = 0) -> Plan | None:
+        return None if self._unchanged >= self._patience else self._rule.next_plan(ahead)
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         before = self.progress()[0].copy()

@@ -34,9 +34,10 @@ class KxyRule:
         self._history: list[Floats] = []
         self._thresholds: list[float] = []
 
-    def next_plan(self) -> Plan | None:
-        more = self._columns and len(self._history) < self._n_trials
-        return Plan(len(self._history), self._columns, self._columns) if more else None
+    def next_plan(self, ahead: int = 0) -> Plan | None:
+        index = len(self._history) + ahead
+        more = self._columns and index < self._n_trials
+        return Plan(index, self._columns, self._columns) if more else None
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         self._history.append(outcome.real)

@@ -1,6 +1,7 @@
 """The part of cuDF that gpusel uses, over pandas, with cuDF's refusals."""
 
 import numpy as np
+import pandas as pd
 
 from tests.doubles import cupy
 
@@ -38,7 +39,7 @@ class _OnDevice:
         return cupy.ndarray(self.host.to_numpy(dtype, na_value=na_value))
 
     def to_pandas(self):
-        cupy.downloads.append(int(np.sum(self.host.memory_usage(index=False))))
+        cupy.downloads.append(int(np.sum(pd.DataFrame(self.host).memory_usage(index=False))))
         return self.host.copy()
 
 

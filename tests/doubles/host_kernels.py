@@ -40,7 +40,7 @@ def build(source):
             text=True,
             check=True,
         )
-        return ctypes.CDLL(str(library))
+        return ctypes.PyDLL(str(library))  # holds the GIL, as the shim has one grid for all threads
 
 
 def launch(library, name, grid, block, arguments):

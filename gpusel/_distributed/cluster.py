@@ -1,0 +1,147 @@
+"""Connects to a cluster, and finds out what its workers have."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gpusel._backend.base import Backend
+from gpusel._backend.choice import choose_backend
+
+_CONNECT_SECONDS = 5
+_WORKER_SECONDS = 30  # long enough for a killed worker to be started again
+_POLL_SECONDS = 0.5
+
+
+def is_dask(data: Any) -> bool:
+    return "dask" in sys.modules and bool(sys.modules["dask"].is_dask_collection(data))
+
+
+def address_of(client: Any) -> Any:
+    """What stands for a client in a pickle. A closed one has no address."""
+    if hasattr(client, "submit"):
+        return client.scheduler and client.scheduler.address
+    return getattr(client, "scheduler_address", client)
+
+
+def check_client(client: Any) -> None:
+    if client is None or hasattr(client, "submit"):
+        return
+    if not re.fullmatch(r"inproc://.+|.+:\d+/?", str(address_of(client))):
+        raise ValueError(
+            "client must be a Dask client, a cluster, or a scheduler's address with its port, "
+            f"not {client!r}"
+        )
+
+
+@contextmanager
+def connected(client: Any) -> Iterator[Any]:
+    """The caller's own client, which stays open, or a new one. None is Dask's current client."""
+    try:
+        import distributed
+    except ImportError as error:
+        raise RuntimeError(f"client needs Dask: install gpusel[dask] ({error}).") from error
+    if client is None:
+        try:
+            client = distributed.get_client()
+        except ValueError:
+            message = "X is a Dask collection: pass client=, or compute X first."
+            raise ValueError(message) from None
+    if hasattr(client, "submit"):
+        if client.status != "running":
+            raise ConnectionError(f"The Dask client is {client.status}.")
+        yield client
+        return
+    address = address_of(client)
+    try:
+        own = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ConnectionError(f"No Dask scheduler answers at {address} ({error}).") from error
+    with own:
+        yield own
+
+
+def live_workers(client: Any) -> list[str]:
+    try:
+        client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+    except TimeoutError as error:
+        raise RuntimeError(f"The cluster has had no worker for {_WORKER_SECONDS} s.") from error
+    return sorted(client.nthreads())
+
+
+def computed(client: Any, tasks: list[Any]) -> list[Any]:
+    """An error's traceback, which a notebook keeps, would hold the tasks on the cluster."""
+    futures = client.compute(tasks)
+    try:
+        return list(client.gather(futures))
+    finally:
+        client.cancel(futures)
+
+
+def wait_briefly(client: Any, futures: Iterable[Any]) -> None:
+    """Not for long, because a task that is tied to a dead worker never ends."""
+    import distributed
+
+    with client.as_current(), suppress(TimeoutError, CancelledError):
+        distributed.wait(list(futures), _POLL_SECONDS, "FIRST_COMPLETED")
+
+
+@dataclass(frozen=True)
+class Workers:
+    """The workers' kind of device, as the one with the least memory has it."""
+
+    name: str
+    default_explainer: str
+    least_free: int
+    addresses: list[str]
+
+    def free_bytes(self) -> int:
+        return self.least_free
+
+    @classmethod
+    def of(cls, client: Any, device: str, n_cells: int) -> "Workers":
+        if ":" in device:
+            raise ValueError(
+                f'device="{device}" cannot be honoured with client: each worker uses its own GPU. '
+                'Pass device="cuda".'
+            )
+        live_workers(client)
+        found = client.run(_device_here, device, n_cells)
+        names, explainers, free = zip(*found.values(), strict=True)
+        if len(set(names)) > 1:
+            raise ValueError('Only some of the workers have a GPU: pass device="cpu".')
+        return cls(names[0], explainers[0], min(free), sorted(found))
+
+
+def _device_here(device: str, n_cells: int, dask_worker: Any) -> tuple[str, str, int]:
+    backend = choose_backend(device, None, n_cells, 1)
+    with backend.activated():
+        free = backend.free_bytes()
+    if backend.name == "cpu":
+        free = min(free, dask_worker.memory_manager.memory_limit or free)
+    return backend.name.partition(":")[0], backend.default_explainer, free
+
+
+def worker_backend(device: str, n_jobs: int | None) -> Backend:
+    """Inside a task. A worker runs one trial at a time, so a trial may use all its threads."""
+    import distributed
+
+    return choose_backend(device, None, 0, n_jobs or distributed.get_worker().state.nthreads)
+
+
+class Parcel:
+    """Host data that a worker unpacks once, and keeps unpacked until Dask lets go of it."""
+
+    def __init__(self, unpack: Callable[[], Any]) -> None:
+        self._unpack = unpack
+
+    @cached_property
+    def contents(self) -> Any:
+        return self._unpack()
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Parcel, (self._unpack,)

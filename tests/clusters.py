@@ -1,0 +1,54 @@
+"""A real cluster of worker processes on loopback."""
+
+import gc
+import os
+import signal
+import time
+
+import pytest
+
+from gpusel._checkpoint import Checkpoint
+
+distributed = pytest.importorskip("distributed")
+
+
+def start_cluster(n_workers=2, **options):
+    options = {"threads_per_worker": 1, "silence_logs": 50} | options
+    return distributed.LocalCluster(
+        n_workers=n_workers,
+        host="127.0.0.1",
+        protocol="tcp://",
+        dashboard_address="127.0.0.1:0",
+        **options,
+    )
+
+
+def _held_here(dask_worker):
+    gc.collect()
+    tables = [each for each in gc.get_objects() if type(each).__name__ in ("Table", "Piece")]
+    return len(dask_worker.data) + len(tables)
+
+
+def assert_holds_nothing(client):
+    """Dask frees memory in the background, and a discarded trial first has to end."""
+    for _ in range(200):
+        tasks = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+        held = [] if tasks else client.run(_held_here, on_error="ignore").values()
+        if not tasks and not any(held):
+            return
+        time.sleep(0.1)
+    pytest.fail(f"the cluster still holds {tasks or list(held)}")
+
+
+def kill_a_worker_after(trial, client, monkeypatch, rank=0):
+    """Needs a fit with a checkpoint. The worker's nanny starts a new one."""
+    client.wait_for_workers(2)
+    victim, add = sorted(client.run(os.getpid).items())[rank], Checkpoint.add
+
+    def add_and_kill(checkpoint, plan, outcome):
+        add(checkpoint, plan, outcome)
+        if plan.index == trial:
+            os.kill(victim[1], signal.SIGKILL)
+
+    monkeypatch.setattr(Checkpoint, "add", add_and_kill)
+    return victim[0]

@@ -1,0 +1,200 @@
+"""A Dask table whose rows stay spread over the workers."""
+
+import os
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.model_selection import KFold
+from xgboost import XGBClassifier, XGBRegressor, callback, collective
+
+from gpusel import PowerShap, ShadowFDR, stability
+from gpusel._distributed import partitions
+from tests.clusters import assert_holds_nothing, kill_a_worker_after, start_cluster
+from tests.doubles import cudf
+from tests.tables import SELECTORS, assert_finds_signals, make_frame, quick
+
+dask = pytest.importorskip("dask")
+da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
+pytestmark = pytest.mark.filterwarnings("ignore:PowerShap stopped short")
+
+N_ROWS = 1200
+UNEVEN = (0, 0, 30, 700, 700, 1200)
+
+
+def in_pieces(table, borders=UNEVEN):
+    pieces = [dask.delayed(table.iloc[start:stop]) for start, stop in pairwise(borders)]
+    return dd.from_delayed(pieces, meta=table.iloc[:0], verify_meta=False)
+
+
+def sorted_by_target(task="binary"):
+    X, y = make_frame(task, n_rows=N_ROWS)
+    order = np.argsort(y.to_numpy(), kind="stable")
+    return X.iloc[order], y.iloc[order]
+
+
+def small(client, **options):
+    return quick(model=XGBClassifier(n_estimators=5, subsample=0.7), client=client, **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "task"),
+    list(zip(SELECTORS, ["binary", "multiclass", "binary", "regression"], strict=True)),
+)
+def test_sorted_uneven_and_empty_partitions_give_the_right_columns(client, kind, task):
+    X, y = sorted_by_target(task)
+    y = {"multiclass": y.map("class {}".format), "regression": y * 1e-9}.get(task, y)
+    selector = quick(kind, client=client).fit(in_pieces(X), in_pieces(y))
+    assert_finds_signals(selector)
+    assert selector.n_workers_ == 2
+
+
+def test_the_workers_train_one_model_and_their_sums_are_those_of_all_rows(client):
+    """Stumps without sampling are the same however the rows are dealt."""
+    X, y = sorted_by_target("regression")
+    X, weights = X.round(1), pd.Series(np.arange(N_ROWS) % 4 * np.linspace(1, 9, N_ROWS))
+    options = {"model": XGBRegressor(n_estimators=6, max_depth=1), "n_trials": 1}
+    spread = quick(client=client, **options).fit(*map(in_pieces, (X, y, weights)))
+    serial = quick(**options).fit(X, y, weights)
+    assert serial.history_.to_numpy().max() > 0.1
+    pd.testing.assert_frame_equal(spread.history_, serial.history_, rtol=1e-4)
+
+
+def test_awkward_columns_agree_between_partitions(client, rng, monkeypatch):
+    monkeypatch.setattr(partitions, "CUT_SAMPLE_ROWS", 300)
+    region = np.sort(rng.integers(12, size=N_ROWS))
+    a, b, c = rng.normal(size=(3, N_ROWS))
+    X = pd.DataFrame(
+        {
+            "region": [f"r{number:02}" for number in region],
+            "shop": np.where(a > 0, "big", np.where(region < 6, "west", "east")),
+            "when": pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(b, "s"),
+            "huge": np.uint64(2**63 - 500) + ((c + 5) * 100).astype(np.uint64),
+            "noise": rng.normal(size=N_ROWS),
+            "constant": 1,
+            "empty": np.nan,
+            "once": np.arange(N_ROWS) == 1000,
+        }
+    )
+    y = pd.Series(2.0 * (region % 2) + 2 * (a > 0) + b + c + 0.3 * rng.normal(size=N_ROWS))
+    table = in_pieces(X).astype({"shop": "category"})
+    selector = quick(client=client).fit(table, in_pieces(y))
+    assert selector.selected_ == ["region", "shop", "when", "huge"]
+    assert selector.results_["reason"].tolist()[-3:] == ["constant", "empty", ""]
+
+
+def test_only_a_sample_reaches_the_caller_and_it_has_every_class(client, monkeypatch):
+    monkeypatch.setattr(partitions, "CUT_SAMPLE_ROWS", 100)
+    X, y = sorted_by_target()
+    y.iloc[777] = 5
+    sample = partitions.Partitions.of(client, in_pieces(X), in_pieces(y), None).sample(7)
+    assert 60 < len(sample.X) < 140
+    assert set(sample.y["y"]) == {0, 1, 5}
+
+
+def test_containers_and_partitioning_have_no_say_and_transform_is_lazy(client):
+    X, y = sorted_by_target()
+    frame, array = in_pieces(X), da.from_array(X.to_numpy(), chunks=(500, 3))
+    on_frame = small(client).fit(frame, y.to_numpy())
+    on_array = small(None).fit(array, da.from_array(y.to_numpy(), chunks=130))
+    np.testing.assert_array_equal(on_frame.history_, on_array.history_)
+    with dask.config.set(scheduler=lambda *_, **__: pytest.fail("transform computed")):
+        reduced = on_frame.transform(frame), on_array.transform(array)
+    assert list(reduced[0].columns) == on_frame.selected_ != []
+    for each in reduced:
+        np.testing.assert_array_equal(each.compute(), X[on_frame.selected_])
+    with pytest.raises(ValueError, match="same order"):
+        on_frame.transform(frame[list(frame.columns[::-1])])
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_lost_worker_fails_the_fit_and_the_checkpoint_continues(
+    client, tmp_path, monkeypatch, rank
+):
+    (X, y), path = sorted_by_target(), tmp_path / "run.jsonl"
+    table = in_pieces(X), in_pieces(y)
+    with monkeypatch.context() as patch:
+        kill_a_worker_after(2, client, patch, rank)
+        with pytest.raises(RuntimeError, match="A worker was lost"):
+            small(client, n_trials=5).fit(*table, checkpoint=path)
+    assert len(path.read_text().splitlines()) == 4
+    client.wait_for_workers(2)
+    assert_holds_nothing(client)
+    resumed = small(client, n_trials=5).fit(*table, checkpoint=path)
+    assert resumed.history_.equals(small(client, n_trials=5).fit(*table).history_)
+
+
+def test_a_worker_that_dies_in_training_does_not_hang_the_others(client):
+    class Dies(callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            if collective.get_rank() == 1:
+                os._exit(1)
+
+    X, y = sorted_by_target()
+    with pytest.raises(RuntimeError, match="A worker was lost"):
+        quick(model=XGBClassifier(callbacks=[Dies()]), client=client).fit(
+            in_pieces(X), in_pieces(y)
+        )
+
+
+def test_a_checkpoint_sees_every_cell(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(partitions, "CUT_SAMPLE_ROWS", 50)
+    (X, y), path = sorted_by_target(), tmp_path / "run.jsonl"
+    X = X.assign(text=np.where(X["a"] > 0, "up", "down"))
+    small(client, n_trials=1).fit(in_pieces(X), in_pieces(y), checkpoint=path)
+    halves = (0, 600, 1200)
+    small(client, n_trials=1).fit(in_pieces(X, halves), in_pieces(y, halves), checkpoint=path)
+    X.iloc[901, 7] = "sideways"
+    with pytest.raises(ValueError, match="differs in the values in X"):
+        small(client, n_trials=1).fit(in_pieces(X), in_pieces(y), checkpoint=path)
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "message"),
+    [
+        ({"time_ordered": True}, {}, "time_ordered=True cannot"),
+        ({}, {"groups": np.arange(N_ROWS)}, "groups cannot"),
+        ({"cv": KFold()}, {}, "splitter as cv"),
+        ({"importance": len}, {}, "function as importance"),
+        ({"model": ExtraTreesClassifier()}, {}, "not XGBoost"),
+        ({"model": XGBClassifier(tree_method="exact")}, {}, "tree_method='exact'"),
+        ({}, {"y": np.r_[np.nan, np.nan, np.arange(N_ROWS - 2)]}, "missing .* in 2 of 1200"),
+        ({}, {"y": np.zeros(N_ROWS, int)}, "only one class"),
+        ({}, {"y": np.arange(5)}, "lengths differ"),
+        ({}, {"y": in_pieces(pd.Series(np.arange(N_ROWS)), (0, 1200))}, "partition them alike"),
+        ({}, {"sample_weight": np.r_[-1, np.ones(N_ROWS - 1)]}, "negative"),
+        ({}, {"sample_weight": np.zeros(N_ROWS)}, "zero in every row"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(client, options, arguments, message):
+    X, y = sorted_by_target()
+    with pytest.raises(ValueError, match=message):
+        quick(client=client, **options).fit(in_pieces(X), **{"y": in_pieces(y)} | arguments)
+
+
+def test_a_dask_table_needs_a_client_and_has_no_repeats():
+    X, y = map(in_pieces, sorted_by_target())
+    with pytest.raises(ValueError, match="pass client="):
+        quick(ShadowFDR).fit(X, y)
+    with pytest.raises(ValueError, match="stability cannot"):
+        stability(quick(PowerShap), X, y)
+
+
+def test_cudf_partitions_take_the_cuda_path(double, monkeypatch):
+    """The workers are threads here, so that they see the doubles."""
+    X, y = sorted_by_target()
+    X = X.assign(text=np.where(X["d"] > 0, "up", "down"))
+    pieces = partitions._pieces
+
+    def on_device(data):
+        return [dask.delayed(cudf.from_pandas)(piece) for piece in pieces(data)]
+
+    with start_cluster(2, processes=False) as cluster:
+        options = {"n_trials": 2, "explainer": "fused"}
+        on_cpu = small(cluster, device="cpu", **options).fit(in_pieces(X), in_pieces(y))
+        monkeypatch.setattr(partitions, "_pieces", on_device)
+        on_cuda = small(cluster, device="cuda", **options).fit(in_pieces(X), in_pieces(y))
+    assert on_cuda.device_ == "cuda"
+    pd.testing.assert_frame_equal(on_cuda.history_, on_cpu.history_, rtol=1e-4)
