@@ -145,6 +145,24 @@ def shortcuts(_: argparse.Namespace) -> Runs:
     )
 
 
+def repeats(options: argparse.Namespace) -> Runs:
+    """One repeat of `stability`, beside a fresh fit on as many rows: 80% of 100,000 x 100."""
+    problem, n_repeats = generated.independent(0, 100_000, 100, 20), 3
+    X, y = as_numbers(problem.X, problem.y)
+
+    def repeat(seed: int) -> dict[str, Any]:
+        started = time.perf_counter()
+        gpusel.stability(gpusel.BorutaShap(random_state=seed), X, y, n_repeats)
+        return {"seconds": (time.perf_counter() - started) / n_repeats}
+
+    def fresh(seed: int) -> dict[str, Any]:
+        kept = X.sample(frac=0.8, random_state=seed)
+        selector = gpusel.BorutaShap(random_state=seed).fit(kept, y[kept.index])
+        return {"seconds to bin": selector.timings_["prepare"]}
+
+    return take_turns({"a repeat": repeat, "a fresh fit": fresh}, options.repeats)
+
+
 def start_up(options: argparse.Namespace) -> Runs:
     """The command line, in a new process each time."""
 
@@ -164,7 +182,7 @@ def start_up(options: argparse.Namespace) -> Runs:
 
 PARTS = {
     part.__name__: part
-    for part in (boruta, powershap, same_model, shap, tall, shapes, shortcuts, start_up)
+    for part in (boruta, powershap, same_model, shap, tall, shapes, shortcuts, repeats, start_up)
 }
 
 

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import gpusel
@@ -15,7 +14,7 @@ from benchmarks import generated, public
 from benchmarks.generated import Problem
 from benchmarks.markdown import to_markdown
 from benchmarks.store import Store
-from gpusel._plan import SELECTED, Outcome, Plan, Seeds
+from gpusel._plan import SELECTED, Plan, Seeds
 from gpusel._rules.shadow_fdr import ShadowFdrRule
 from gpusel._types import Ints, Mask
 
@@ -50,22 +49,20 @@ def select(
     return counts(problem, selector.support_) | {"trials": selector.n_trials_}
 
 
-class _RecordingFdr(gpusel.ShadowFDR):
-    def _rule(self, levels: Ints, seeds: Seeds) -> ShadowFdrRule:
-        self.rule = super()._rule(levels, seeds)
-        return self.rule
-
-
 def select_at_each_fdr(make: Callable[[int], Problem], seed: int) -> dict[str, Any]:
     """Trials do not depend on `fdr`, so the strictest level's run holds those of the others."""
-    problem = make(seed)
-    selector = _RecordingFdr(fdr=min(FDR_LEVELS), random_state=seed, n_jobs=1).fit(
-        problem.X, problem.y
-    )
-    outcomes: list[Outcome] = selector.rule.outcomes
+    problem, runs = make(seed), list[tuple[Ints, ShadowFdrRule]]()
+
+    class Recording(gpusel.ShadowFDR):
+        def _rule(self, levels: Ints, seeds: Seeds) -> ShadowFdrRule:
+            runs.append((levels, super()._rule(levels, seeds)))
+            return runs[0][1]
+
+    Recording(fdr=min(FDR_LEVELS), random_state=seed, n_jobs=1).fit(problem.X, problem.y)
+    levels, outcomes = runs[0][0], runs[0][1].outcomes
     record: dict[str, Any] = {}
     for fdr in FDR_LEVELS:
-        rule = ShadowFdrRule(np.zeros(len(problem.noise), int), fdr, None)
+        rule = ShadowFdrRule(levels, fdr, None)
         plan: Plan | None
         while plan := rule.next_plan():
             rule.observe(plan, outcomes[plan.index])
@@ -104,10 +101,11 @@ def null_jobs(_: Path | None) -> Iterator[Job]:
 
 
 def fdr_jobs(_: Path | None) -> Iterator[Job]:
-    for seed in range(50):
-        for name, make in generated.FDR_PROBLEMS.items():
-            if make is not generated.very_wide:
-                yield {"data": name, "seed": seed}, partial(select_at_each_fdr, make, seed)
+    """Without a signal a run's share is 0 or 1, so its mean needs more seeds."""
+    for name, make in generated.FDR_PROBLEMS.items():
+        n_seeds = {"200 x 20,000": 0, "no signal": 300}.get(name, 50)
+        for seed in range(n_seeds):
+            yield {"data": name, "seed": seed}, partial(select_at_each_fdr, make, seed)
 
 
 def wide_fdr_jobs(_: Path | None) -> Iterator[Job]:

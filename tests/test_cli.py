@@ -139,3 +139,14 @@ def test_the_demo_finds_its_planted_columns():
         cwd=Path(__file__).parents[1],
     )
     assert "Found 6 of the 6 relevant columns, and kept 0 of the 94" in done.stdout
+
+
+def test_repeats_a_cap_and_the_report(table, select):
+    flags = (
+        "--trials 9 --repeats 2 --max-features 2 --report report.html --output results.csv --json"
+    )
+    status, out, _ = select(*flags.split())
+    answer = json.loads(out)
+    assert (status, len(answer["selected"]), sum(answer["frequency"].values())) == (0, 2, 2)
+    assert pd.read_csv("results.csv")["frequency"].tolist() == list(answer["frequency"].values())
+    assert "<button>frequency</button>" in Path("report.html").read_text("utf-8")

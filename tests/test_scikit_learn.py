@@ -28,7 +28,7 @@ DEPARTURES = dict.fromkeys(
 
 def cheap(kind):
     """Two trials that still select something, so that no check passes on an empty table."""
-    lenient = {PowerShap: {}, ShadowFDR: {"fdr": 0.9}}.get(
+    lenient = {PowerShap: {"alpha": 0.99}, ShadowFDR: {"fdr": 0.9}}.get(
         kind, {"rough_fix": True, "percentile": 0}
     )
     return quick(kind, n_trials=2, **lenient)

@@ -1,11 +1,14 @@
 """One conformance suite for every selector on every backend."""
 
 import pickle
+import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from tqdm import tqdm
 
 from gpusel import Boruta, BorutaShap, PowerShap, SelectionWarning, ShadowFDR
 from gpusel._backend.containers import to_host
@@ -204,3 +207,28 @@ X, Y = make_frame()
 def test_bad_input_names_its_cause(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         quick().fit(*arguments)
+
+
+def test_near_duplicates_name_their_best_member(device, rng):
+    X, y = make_frame()
+    X = X.assign(d=np.exp(X["a"]), e=-X["a"] + 0.05 * rng.normal(size=400), g=X["f"])
+    results = quick(n_trials=20, rough_fix=True).fit(device.put_frame(X), y).results_
+    best = results.loc[["a", "d", "e"], "rank"].idxmin()
+    assert results["duplicate_of"].dropna().to_dict() == dict.fromkeys("ade", best)
+
+
+@pytest.mark.parametrize("kind", SELECTORS)
+def test_max_features_cuts_by_rank_and_says_so(kind):
+    X, y = make_frame()
+    ranked = quick(kind).fit(X, y).results_.query("decision == 'selected'").sort_values("rank")
+    selector = quick(kind, max_features=2).fit(X, y)
+    assert list(selector.transform(X)) == selector.selected_ == sorted(ranked.index[:2])
+    cut = selector.results_.query("reason == 'max_features'").sort_values("rank")
+    assert (cut.index.tolist(), set(cut["decision"])) == (ranked.index[2:].tolist(), {"rejected"})
+
+
+def test_the_bar_shows_trials_decisions_and_time_left(capsys, monkeypatch):
+    monkeypatch.setattr("gpusel._progress.tqdm", partial(tqdm, mininterval=0))
+    quick(n_trials=8, progress=True).fit(*make_table())
+    shown = r"on cpu .* trial 8 of at most 8, at most \d\d:\d\d left, 3 selected, \d tentative"
+    assert re.search(shown, capsys.readouterr().err)
