@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -106,7 +107,7 @@ def test_named_columns_reach_fit_and_are_not_candidates(table, select, monkeypat
         ([], "a,label\n", "no rows"),
         ([], "a,label\n1,x\n2,x\n", "only one class"),
         ([], "a,a,label\n1,2,x\n2,3,y\n", "duplicate column names"),
-        ([], "a,label\n1,x\n2,\n3,y\n", "missing (NaN) in 1 of 3"),
+        ([], "a,label\n1,x\n2,\n3,y\n", "missing (NaN) in 1 of 3 rows, first in row 3"),
     ],
 )
 def test_bad_input_gets_one_line_and_overwrites_nothing(table, select, arguments, content, message):
@@ -150,3 +151,10 @@ def test_repeats_a_cap_and_the_report(table, select):
     assert (status, len(answer["selected"]), sum(answer["frequency"].values())) == (0, 2, 2)
     assert pd.read_csv("results.csv")["frequency"].tolist() == list(answer["frequency"].values())
     assert "<button>frequency</button>" in Path("report.html").read_text("utf-8")
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(table, select, monkeypatch):
+    table.rename(columns={"a": "\u6e29"}).to_csv("table.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert select("--trials", "2")[0] == 0
+    assert b"\\u6e29" in sys.stdout.buffer.getvalue()

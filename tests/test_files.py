@@ -65,6 +65,7 @@ SAVED_AS = {
     "a title": "Sales by label\n\n" + CLEAN,
     "a title padded by a spreadsheet": "Sales,,,\nlabel,,,\n,,,\n" + CLEAN,
     "empty rows and columns": CLEAN.replace("\n", ",\n\n,,,,\n"),
+    "a row of dashes": CLEAN.replace("label\n", "label\n-,,,-\n"),
     "spaces": CLEAN.replace(",", " , ").replace("New York", "New\u00a0York"),
     "two files joined": CLEAN.replace("\n,2023", "\nprice,day,city,label\n,2023"),
     **{
@@ -81,6 +82,13 @@ SAVED_AS = {
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_reads_as_the_clean_file(read, form):
     assert_is_clean(read(SAVED_AS[form]))
+
+
+def test_a_row_of_totals_is_left_out_with_a_warning(read):
+    with pytest.warns(UserWarning, match="Row 6 holds the totals"):
+        assert_is_clean(read(CLEAN + "1262.25,,Summe,2\n"))
+    assert len(read(CLEAN + "1200,,Total,1\n")) == 5
+    assert len(read("v,label\n1,a\n-1,b\n1,a\n1,b\n")) == 4
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])

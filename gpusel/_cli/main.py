@@ -1,6 +1,7 @@
 """Parses the command line. Nothing heavy is imported until a command runs."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -66,6 +67,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name must not cost a finished run
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

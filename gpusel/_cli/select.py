@@ -93,7 +93,13 @@ def _load(options: Namespace) -> tuple[pd.DataFrame, dict[str, Hashable]]:
     conventions = Conventions(
         options.decimal, options.date_order, tuple(options.missing), tuple(levels)
     )
-    return typed_frame(table, conventions), roles
+    table = typed_frame(table, conventions)
+    if (gaps := table[roles["target"]].isna()).any():
+        raise ValueError(
+            f"The target is missing (NaN) in {gaps.sum()} of {len(gaps)} rows, first in row "
+            f"{gaps.idxmax()}: drop them."
+        )
+    return table, roles
 
 
 def _listed(typed: list[str], names: list[Hashable], flag: str) -> list[Hashable]:

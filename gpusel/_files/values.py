@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from gpusel._files.extra_rows import without_extra_rows
+
 Text: TypeAlias = "pd.Series[Any]"
 
 _ALWAYS_MISSING = {"n/a", "#n/a", "nan", "null", "<na>", "nat", "\\n"}
@@ -65,7 +67,7 @@ def typed_frame(text: pd.DataFrame, conventions: Conventions) -> pd.DataFrame:
     marks |= {"." for name, column in columns.items() if _shows_point(column, text[name])}
     for name, found in readings.items():
         columns[name] = _settle(found, marks, text[name], name).reindex(text.index)
-    return pd.DataFrame(columns, index=text.index)
+    return without_extra_rows(pd.DataFrame(columns, index=text.index))
 
 
 def _plain_numbers(column: Text, conventions: Conventions) -> "Text | None":
