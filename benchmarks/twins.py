@@ -1,11 +1,13 @@
 """Each original beside its twin in `gpusel.compat`, same model: `python -m benchmarks.twins`."""
 
 import argparse
+import runpy
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
+from importlib import import_module, metadata
 from itertools import combinations, product
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -54,7 +56,7 @@ PAIRS: dict[str, Callable[..., Mask]] = {
     "BorutaShap": boruta_shap,
     "boruta": boruta_py,
     "powershap": powershap,
-    "kxy.misc.boruta": kxy,
+    "kxy": kxy,
 }
 
 
@@ -65,8 +67,16 @@ def graded_signals() -> tuple[pd.DataFrame, Any]:
     return as_numbers(X, X[:, :15] @ np.linspace(1.2, 0.1, 15) + rng.logistic(size=600) > 0)
 
 
+def _module(name: str) -> Any:
+    if name != "kxy":
+        return import_module(name)
+    # The package fails to import under pandas 3, but this file of it stands alone.
+    file = metadata.distribution("kxy").locate_file("kxy/misc/boruta.py")
+    return SimpleNamespace(**runpy.run_path(str(file)))
+
+
 def selection(package: str, home: str, seed: int) -> dict[str, Any]:
-    support = quietly(PAIRS[package], import_module(home), *graded_signals(), seed)
+    support = quietly(PAIRS[package], _module(home), *graded_signals(), seed)
     return {"selected": np.flatnonzero(support).tolist()}
 
 

@@ -1,6 +1,7 @@
 """A real cluster of worker processes on loopback."""
 
 import gc
+import multiprocessing
 import os
 import signal
 import time
@@ -10,6 +11,12 @@ import pytest
 from gpusel._checkpoint import Checkpoint
 
 distributed = pytest.importorskip("distributed")
+
+
+# A killed worker comes back at once if it is forked with the slow imports done.
+pytest.importorskip("dask").config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+distributed.utils.get_mp_context()  # sets Dask's own list, once
+multiprocessing.set_forkserver_preload(["distributed", "dask.dataframe", "gpusel._selectors.base"])
 
 
 def start_cluster(n_workers=2, **options):

@@ -1,9 +1,11 @@
 import json
 import sys
+from functools import partial
 
 import pytest
 import xgboost
 
+import gpusel
 from benchmarks import gpu_check
 from benchmarks.gpu_steps import Steps
 
@@ -16,6 +18,8 @@ def test_each_step_runs_against_the_double(double, monkeypatch, step):
         Steps, "_table", lambda self, n_rows, width: table(self, n_rows, min(width, 21))
     )
     monkeypatch.setattr(xgboost, "config_context", lambda **_: xgboost.config.config_context())
+    # The double's SHAP is slow, and these tables are too small for every column to be decided.
+    monkeypatch.setattr(gpusel, "BorutaShap", partial(gpusel.BorutaShap, n_trials=8))
     figures = list(getattr(Steps(scale=0), step)())
     assert figures
     assert json.loads(json.dumps(figures)) == figures

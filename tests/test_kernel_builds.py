@@ -57,7 +57,7 @@ def run_sanitized(*arguments):
     ]
     environment = {
         "LD_PRELOAD": " ".join(libraries),
-        "ASAN_OPTIONS": "detect_leaks=0",
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0",  # else every malloc unwinds
         SANITIZE: "1",
     }
     return subprocess.run(
