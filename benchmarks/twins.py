@@ -5,7 +5,7 @@ import runpy
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module, metadata
-from itertools import combinations, product
+from itertools import combinations, count, product
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -46,8 +46,9 @@ def powershap(home: Any, X: pd.DataFrame, y: Any, seed: int) -> Mask:
 
 
 def kxy(home: Any, X: pd.DataFrame, y: Any, seed: int) -> Mask:
-    """The original takes no seed: every run differs."""
-    selector = home.Boruta(lambda n_vars=None, path=None: _model())
+    """The twin seeds each trial's model afresh, so the original's factory does too."""
+    seeds = count(1000 * seed)
+    selector = home.Boruta(lambda **_: _model().set_params(random_state=next(seeds)))
     selector.fit(X, y.to_frame(), n_evaluations=30)
     return np.asarray(X.columns.isin(selector.selected_variables))
 
