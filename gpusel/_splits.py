@@ -77,7 +77,9 @@ class Splitter:
             [rng.choice(*draw, replace=False) for draw in zip(members, quotas, strict=True)]
         )
         order = np.argsort(picked)
-        weights = np.repeat(sizes / quotas, quotas)[order]
+        # Rare rows keep their weight: a few lighter ones would be too light to make a leaf.
+        stand_for = sizes / quotas
+        weights = np.repeat(stand_for / stand_for.min(), quotas)[order]
         if rows.weights is not None:
             within = (
                 picked[order]
@@ -85,7 +87,7 @@ class Splitter:
                 else np.searchsorted(rows.indices, picked[order])
             )
             weights *= rows.weights[within]
-        return RowSet(picked[order], None if np.ptp(weights) == 0 else weights / weights.mean())
+        return RowSet(picked[order], None if np.ptp(weights) == 0 else weights)
 
     def _row_set(self, indices: Ints | None) -> RowSet:
         weights = self._rows.weights

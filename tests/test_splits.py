@@ -85,8 +85,8 @@ def test_a_row_sample_keeps_rare_classes_at_their_true_weight(rng, weights):
     sample = splits.sample(splits.split(0)[0], 60, rng)
     assert len(set(sample.indices)) == 60
     assert np.bincount(Y[sample.indices]).tolist() == [49, 10, 1]
-    shares = np.bincount(Y[sample.indices], sample.weights) / 60
-    assert shares == pytest.approx(np.bincount(Y, weights) / np.bincount(Y, weights).sum())
+    whole = np.bincount(Y, None if weights is None else weights / weights.mean())
+    assert np.bincount(Y[sample.indices], sample.weights) == pytest.approx(whole)
 
 
 def test_a_sample_stays_within_the_rows_it_is_drawn_from(rng):

@@ -101,6 +101,14 @@ def table_of(problem, backend):
     return build_table(Source(problem.X), rows, Encoding(32), backend)
 
 
+def test_a_row_sample_does_not_lose_a_rare_flag_of_a_rare_class(rng):
+    X = rng.standard_normal((100_000, 6))
+    X[:, 0] = rng.random(len(X)) < 0.005
+    y = 3 * X[:, 0] + 0.5 * X[:, 1] - 5 + rng.logistic(size=len(X)) > 0
+    selector = BorutaShap(train_rows=5000, explain_rows=2000, random_state=0).fit(X, y)
+    assert np.flatnonzero(selector.support_).tolist() == [0, 1]
+
+
 def test_each_column_gets_the_shuffle_that_suits_it(device):
     structure = measure_structure(table_of(generated.panel(0), device.backend), True, 32)
     assert structure.levels[:2].tolist() == [0, 0]

@@ -15,7 +15,8 @@ def permutation_importances(
     """Shuffle each column in place in turn, and put it back."""
     cells, xp = design.cells, backend.xp
     truth = backend.asarray(design.rows.take(expected), np.float64)
-    weights = 1.0 if design.rows.weights is None else backend.asarray(design.rows.weights)
+    given = design.rows.weights
+    weights = 1.0 if given is None else backend.asarray(given / given.mean())
 
     def loss() -> float:
         # A model may give both chances of a pair of classes, or several quantiles of one target.
