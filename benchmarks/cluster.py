@@ -36,18 +36,21 @@ def warm_cluster(n_workers: int) -> Iterator[Any]:
 def trials(options: argparse.Namespace) -> dict[str, Runs]:
     problem = generated.independent(0, 100_000, _COLUMNS, _SIGNALS)
 
-    def fit(method: str, client: Any, seed: int) -> dict[str, Any]:
-        selector = getattr(gpusel, method)(client=client, random_state=seed)
-        return {"trials": selector.fit(problem.X, problem.y).n_trials_}
+    def fit(method: str, n_workers: int, seed: int) -> dict[str, Any]:
+        # One cluster at a time: even an idle one takes time from two busy cores.
+        with warm_cluster(n_workers) as client:
+            selector = getattr(gpusel, method)(client=client, random_state=seed)
+            started = time.perf_counter()
+            selector.fit(problem.X, problem.y)
+            return {"seconds": time.perf_counter() - started, "trials": selector.n_trials_}
 
-    with warm_cluster(2) as two, warm_cluster(1) as one:
-        return {
-            f"{method} on 100,000 x 100, trials spread": take_turns(
-                {"two workers": partial(fit, method, two), "one": partial(fit, method, one)},
-                options.repeats,
-            )
-            for method in ("ShadowFDR", "BorutaShap")
-        }
+    return {
+        f"{method} on 100,000 x 100, trials spread": take_turns(
+            {"two workers": partial(fit, method, 2), "one": partial(fit, method, 1)},
+            options.repeats,
+        )
+        for method in ("ShadowFDR", "BorutaShap")
+    }
 
 
 def _partition(block_id: tuple[int, int]) -> Any:
