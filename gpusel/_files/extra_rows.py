@@ -33,4 +33,4 @@ def _ends_in_totals(table: pd.DataFrame) -> bool:
             are_sums.append(
                 is_sum and np.count_nonzero(above) >= _FEWEST_TERMS and last not in above
             )
-    return 2 * sum(are_sums) >= max(len(are_sums), 1)
+    return bool(2 * sum(are_sums) >= max(len(are_sums), 1))
