@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from benchmarks import generated, public, trust
-from gpusel import BorutaShap, SelectionWarning
+from gpusel import BorutaShap, PowerShap, SelectionWarning, ShadowFDR
 from gpusel._backend.containers import to_host
 from gpusel._row_maps import RowMaps
 from gpusel._structure import Shuffle, measure_structure
@@ -59,6 +59,15 @@ def test_a_pair_that_acts_only_together_is_found(rng):
     assert BorutaShap(random_state=0).fit(
         X, X[:, 0] ^ X[:, 1] ^ (rng.random(1000) < 0.2)
     ).selected_ == [0, 1]
+
+
+@pytest.mark.parametrize(("kind", "flipped"), [(PowerShap, 0.2), (ShadowFDR, 0.3)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_noisy_pair_is_found_on_a_small_table(kind, flipped, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(2, size=(1200, 20))
+    y = (X[:, 0] == X[:, 1]) ^ (rng.random(1200) < flipped)
+    assert quick(kind, random_state=seed).fit(X, y).support_[:2].all()
 
 
 def test_nothing_from_nothing():

@@ -13,6 +13,7 @@ from gpusel._table.rows import CLASSIFICATION, Rows
 AUTO_TRAIN_ROWS = 250_000
 _SMALL_TABLE_CELLS = 100_000
 _ROWS_FOR_FINE_BINS = 10_000
+_ROW_SHARE = 0.63  # the distinct rows of a bootstrap sample
 
 
 class Aim(Enum):
@@ -39,13 +40,24 @@ def default_model(task: str, settings: dict[str, Any]) -> xgboost.XGBModel:
 
 
 def _boosting(task: str, n_rows: int, n_columns: int, aim: Aim) -> dict[str, Any]:
+    # A pair that acts only together shows once a tree stumbles on it. More rounds on sampled rows
+    # give more chances, and on a small table they cost little.
+    is_small = n_rows * n_columns <= _SMALL_TABLE_CELLS
     if aim is Aim.BEAT_THE_MEAN_PROBE:
         # Without early stopping, a random target's luckiest columns pass every trial.
         return {
             "n_estimators": 100,
             "learning_rate": 0.1,
             "colsample_bynode": 0.45,
-            "early_stopping_rounds": 10,
+            "early_stopping_rounds": 30 if is_small else 10,
+            "subsample": _ROW_SHARE if is_small else 1,
+        }
+    if aim is Aim.RANK_AMONG_SHADOWS and is_small:
+        return {
+            "n_estimators": 100,
+            "learning_rate": 0.1,
+            "colsample_bynode": 0.5,
+            "subsample": _ROW_SHARE,
         }
     if aim is Aim.RANK_AMONG_SHADOWS:
         return {"n_estimators": 50, "learning_rate": 0.08, "colsample_bynode": 0.3}
@@ -54,12 +66,12 @@ def _boosting(task: str, n_rows: int, n_columns: int, aim: Aim) -> dict[str, Any
     reach = max(0.6 * math.sqrt(n_rows / n_columns), 1)
     if task != CLASSIFICATION:
         reach *= 1.5  # a quantity can be fitted far more closely than a label
-    rounds = 60 if n_rows * n_columns <= _SMALL_TABLE_CELLS else 30
+    rounds = 60 if is_small else 30
     return {
         "n_estimators": rounds,
         "learning_rate": min(reach, 6) / rounds,
         "colsample_bynode": 0.3,
-        "subsample": 0.63,
+        "subsample": _ROW_SHARE,
     }
 
 
