@@ -72,7 +72,8 @@ def test_a_noisy_pair_is_found_on_a_small_table(kind, flipped, seed):
 
 def test_nothing_from_nothing():
     random_target = partial(generated.no_signal, n_rows=200, n_columns=20)
-    assert (runs(random_target, "BorutaShap", 20)["false"] > 0).mean() <= 0.1
+    # The rate is near 7%, which fewer seeds cannot tell from 10%.
+    assert (runs(random_target, "BorutaShap", 100)["false"] > 0).mean() <= 0.1
     assert runs(random_target, "PowerShap", 20)["false"].mean() <= 0.02 * 20
 
 
