@@ -30,6 +30,15 @@ def start_cluster(n_workers=2, **options):
     )
 
 
+def wait_for_both_workers(client):
+    """Dask's own wait is not safe after a kill: see `live_workers`."""
+    for _ in range(1200):
+        if len(client.sync(client.scheduler.ncores_running)) == 2:
+            return
+        time.sleep(0.1)
+    pytest.fail("a worker did not come back")
+
+
 def _held_here(dask_worker):
     gc.collect()
     tables = [each for each in gc.get_objects() if type(each).__name__ in ("Table", "Piece")]
@@ -49,7 +58,7 @@ def assert_holds_nothing(client):
 
 def kill_a_worker_after(trial, client, monkeypatch, rank=0):
     """Needs a fit with a checkpoint. The worker's nanny starts a new one."""
-    client.wait_for_workers(2)
+    wait_for_both_workers(client)
     victim, add = sorted(client.run(os.getpid).items())[rank], Checkpoint.add
 
     def add_and_kill(checkpoint, plan, outcome):

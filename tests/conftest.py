@@ -83,9 +83,9 @@ def cluster():
 @pytest.fixture
 def client(cluster):
     """Whatever a test does with it, the cluster must be empty afterwards."""
-    from tests.clusters import assert_holds_nothing
+    from tests.clusters import assert_holds_nothing, wait_for_both_workers
 
     with cluster.get_client() as connected:
-        connected.wait_for_workers(2)
+        wait_for_both_workers(connected)
         yield connected
         assert_holds_nothing(connected)

@@ -12,7 +12,12 @@ from xgboost import XGBClassifier, XGBRegressor, callback, collective
 
 from gpusel import PowerShap, ShadowFDR, stability
 from gpusel._distributed import partitions
-from tests.clusters import assert_holds_nothing, kill_a_worker_after, start_cluster
+from tests.clusters import (
+    assert_holds_nothing,
+    kill_a_worker_after,
+    start_cluster,
+    wait_for_both_workers,
+)
 from tests.doubles import cudf
 from tests.tables import SELECTORS, assert_finds_signals, make_frame, quick
 
@@ -120,7 +125,7 @@ def test_a_lost_worker_fails_the_fit_and_the_checkpoint_continues(
         with pytest.raises(RuntimeError, match="A worker was lost"):
             small(client, n_trials=5).fit(*table, checkpoint=path)
     assert len(path.read_text().splitlines()) == 4
-    client.wait_for_workers(2)
+    wait_for_both_workers(client)
     assert_holds_nothing(client)
     resumed = small(client, n_trials=5).fit(*table, checkpoint=path)
     assert resumed.history_.equals(small(client, n_trials=5).fit(*table).history_)

@@ -81,6 +81,19 @@ def test_a_killed_worker_changes_nothing_and_a_checkpoint_moves_freely(
     assert_same(spread, quick().fit(X, Y, checkpoint=path))
 
 
+def test_the_clusters_record_of_its_workers_is_left_alone(client):
+    """A cluster whose record is replaced as a worker dies raises when it is closed."""
+    record = client.cluster.scheduler_info
+    quick(client=client, n_trials=2).fit(X, Y)
+    assert client.cluster.scheduler_info is record
+
+
+def test_a_cluster_without_workers_is_named(monkeypatch):
+    monkeypatch.setattr("gpusel._distributed.cluster._WORKER_SECONDS", 0.1)
+    with start_cluster(0) as cluster, pytest.raises(RuntimeError, match="has had no worker"):
+        quick(client=cluster).fit(X, Y)
+
+
 def test_a_trials_own_error_reaches_the_caller(client):
     with pytest.raises(ValueError, match="one score for each"):
         quick(client=client, importance=lambda *_, **__: [1.0]).fit(X, Y)

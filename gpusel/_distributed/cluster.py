@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -66,10 +67,13 @@ def connected(client: Any) -> Iterator[Any]:
 
 
 def live_workers(client: Any) -> list[str]:
-    try:
-        client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-    except TimeoutError as error:
-        raise RuntimeError(f"The cluster has had no worker for {_WORKER_SECONDS} s.") from error
+    # `wait_for_workers` overwrites a cluster's record of its workers. Just after a worker's
+    # death that breaks the cluster's own watch, and its `close` then raises a KeyError.
+    deadline = time.monotonic() + _WORKER_SECONDS
+    while not client.sync(client.scheduler.ncores_running):
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"The cluster has had no worker for {_WORKER_SECONDS} s.")
+        time.sleep(_POLL_SECONDS)
     return sorted(client.nthreads())
 
 
