@@ -14,6 +14,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULT_MARK = "RESULT "
+REHEARSAL = "GPUSEL_REHEARSAL"
 
 # Most telling first, each with the seconds it may take.
 STEPS = {

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpusel._checkpoint import Checkpoint
+from gpusel._draws import draws_for
 from gpusel._importance.measure import Importance
 from gpusel._interrupts import interrupt_afterwards
 from gpusel._learners.base import Learner
 from gpusel._plan import Outcome, Plan, Purpose, Rule, Seeds, Verdict
 from gpusel._probes import DesignWriter, lay_out
-from gpusel._splits import RowSet, Splitter
+from gpusel._samples import RowSampler, RowSet
+from gpusel._splits import Splitter
 from gpusel._table.table import Table
 from gpusel._timings import Timings
 
@@ -25,6 +28,7 @@ class Trials:
     learner: Learner
     importance: Importance
     splitter: Splitter
+    sampler: RowSampler
     writer: DesignWriter
     seeds: Seeds
     train_rows: Any
@@ -33,17 +37,18 @@ class Trials:
     pick_explained: Callable[[RowSet, np.random.Generator], RowSet] | None = None
 
     def run(self, plan: Plan, timings: Timings) -> Outcome:
-        index, seeds, sample = plan.index, self.seeds, self.splitter.sample
+        index, seeds, sample = plan.index, self.seeds, self.sampler.sample
+        draws_of = partial(draws_for, self.table.backend, seeds, index)
         with timings.stage("probes"):
             layout = lay_out(plan, self.table, seeds)
             train_rows, held_out_rows = self.splitter.split(index)
-            rng = seeds.rng(index, Purpose.TRAIN_ROWS)
+            draws = draws_of(Purpose.TRAIN_ROWS)
             train = self.writer.write(
-                "train", index, layout, sample(train_rows, self.train_rows, rng)
+                "train", index, layout, sample(train_rows, self.train_rows, draws)
             )
             held_out = None
             if held_out_rows is not None and self.stops_early:
-                held_out_rows = sample(held_out_rows, self.train_rows, rng)
+                held_out_rows = sample(held_out_rows, self.train_rows, draws)
                 held_out = self.writer.write("other", index, layout, held_out_rows)
 
         seed = seeds.integer(index, Purpose.MODEL)
@@ -52,9 +57,9 @@ class Trials:
         explained = held_out or train
         if self.importance.needs_rows:
             with timings.stage("probes"):
-                rng = seeds.rng(index, Purpose.EXPLAIN_ROWS)
-                rows = sample(held_out_rows or train.rows, self.explain_rows, rng)
-                rows = self.pick_explained(rows, rng) if self.pick_explained else rows
+                draws = draws_of(Purpose.EXPLAIN_ROWS)
+                rows = sample(held_out_rows or train.rows, self.explain_rows, draws)
+                rows = self.pick_explained(rows, draws.rng) if self.pick_explained else rows
                 if rows is not explained.rows:
                     explained = self.writer.write("other", index, layout, rows)
         with timings.stage("explain"):

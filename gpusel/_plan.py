@@ -76,9 +76,15 @@ class Purpose(IntEnum):
     REPEAT = 8
 
 
+# Raise this with any change to how a seed becomes cuts, layouts, probes, splits or samples, and
+# keep the old way for the checkpoints that name it.
+GENERATOR_VERSION = 2
+
+
 @dataclass(frozen=True)
 class Seeds:
     entropy: int
+    generator: int = GENERATOR_VERSION
     shard: int = 0  # shards train one model on one layout, but draw their own probes and rows
 
     def rng(self, index: int, purpose: Purpose) -> np.random.Generator:

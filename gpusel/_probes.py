@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpusel._backend.base import Backend, Levels
+from gpusel._draws import Draws, draw_keys, draws_for
 from gpusel._plan import UNIFORM, Plan, Purpose, Seeds
-from gpusel._row_maps import RowMaps, draw_keys
-from gpusel._splits import RowSet
+from gpusel._row_maps import RowMaps
+from gpusel._samples import RowSet
 from gpusel._structure import Shuffle, Structure
 from gpusel._table.table import Table
 from gpusel._types import Array, Ints
@@ -64,19 +65,18 @@ class DesignWriter:
 
     def write(self, buffer: str, index: int, layout: Layout, row_set: RowSet) -> Design:
         """Fill `buffer` for trial `index`. The design lasts until the buffer's next use."""
-        backend, cells = self._backend, self._table.cells
-        rows = None if row_set.indices is None else backend.asarray(row_set.indices, np.int32)
+        backend, cells, rows = self._backend, self._table.cells, row_set.indices
         design = self._matrix(
             buffer, len(layout.sources), cells.shape[1] if rows is None else len(rows)
         )
         slots = layout.real_slots
         backend.gather_columns(design, slots, cells, layout.sources[slots], rows)
 
-        rng, slots = self._seeds.rng(index, Purpose.PROBES), layout.probe_slots
+        draws, slots = draws_for(backend, self._seeds, index, Purpose.PROBES), layout.probe_slots
         drawn = layout.sources[slots] == UNIFORM
         for slot in slots[drawn].tolist():
-            backend.uniform_column(design[slot], rows, draw_keys(rng, 1)[0, :2], self._levels)
-        self._write_shadows(design, slots[~drawn], layout.sources[slots[~drawn]], rows, rng)
+            backend.uniform_column(design[slot], rows, draw_keys(draws.rng, 1)[0, :2], self._levels)
+        self._write_shadows(design, slots[~drawn], layout.sources[slots[~drawn]], rows, draws)
         return Design(design, row_set)
 
     def _write_shadows(
@@ -85,7 +85,7 @@ class DesignWriter:
         slots: Ints,
         sources: Ints,
         rows: Array | None,
-        rng: np.random.Generator,
+        draws: Draws,
     ) -> None:
         backend, cells = self._backend, self._table.cells
         shuffles, levels = self._structure.shuffles[sources], self._structure.levels[sources]
@@ -94,13 +94,13 @@ class DesignWriter:
         turns, mapped = _copy_numbers(sources), np.ones(len(slots), bool)
         if self._shadows == "independent":
             mapped = shuffles != Shuffle.ROWS
-            keys = draw_keys(rng, int((~mapped).sum()))
+            keys = draw_keys(draws.rng, int((~mapped).sum()))
             backend.shuffle_columns(design, slots[~mapped], cells, sources[~mapped], rows, keys)
             turns = turns * _MAPS_PER_KIND + sources % _MAPS_PER_KIND
         kinds = np.column_stack([shuffles, levels, turns])
         for shuffle, level, turn in np.unique(kinds[mapped], axis=0).tolist():
             sharing = (kinds == (shuffle, level, turn)).all(axis=1)
-            row_map = self._maps.draw(shuffle, level, rows, rng)
+            row_map = self._maps.draw(shuffle, level, rows, draws)
             backend.gather_columns(design, slots[sharing], cells, sources[sharing], row_map)
 
     def _matrix(self, name: str, width: int, n_rows: int) -> Array:

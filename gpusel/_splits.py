@@ -1,9 +1,8 @@
-"""Which rows a trial trains on, and which it explains."""
+"""Which rows a trial trains on, and which it holds out."""
 
 import copy
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from numbers import Integral, Real
@@ -11,34 +10,33 @@ from typing import Any
 
 import numpy as np
 
+from gpusel._backend.base import Backend
+from gpusel._backend.containers import to_host
+from gpusel._draws import Draws, draws_for
 from gpusel._plan import Purpose, Seeds
+from gpusel._samples import RowSet
 from gpusel._table.rows import CLASSIFICATION, Rows
-from gpusel._types import Floats, Ints, Mask
+from gpusel._types import Array, Ints
 
-_RARE_CLASS_SHARE = 0.5  # of a row sample, kept for classes that would otherwise get too few
 _HELD_OUT_RUNS = 4
-
-
-@dataclass(frozen=True)
-class RowSet:
-    """Rows of the table, in their order there, with the weights they stand for."""
-
-    indices: Ints | None  # None is all rows
-    weights: Floats | None
-
-    def take(self, values: Any) -> Any:
-        return values if self.indices is None else values[self.indices]
 
 
 class Splitter:
     """Gives trial `index` the same rows whenever it is asked, and in any order."""
 
     def __init__(
-        self, rows: Rows, cv: Any, stratify: bool | None, time_ordered: bool, seeds: Seeds
+        self,
+        rows: Rows,
+        cv: Any,
+        stratify: bool | None,
+        time_ordered: bool,
+        seeds: Seeds,
+        backend: Backend,
     ) -> None:
         if stratify and rows.task != CLASSIFICATION:
             raise ValueError("stratify=True needs a target of classes")
         self._rows, self._seeds, self._stratify = rows, seeds, stratify is not False
+        self._backend, self._xp = backend, backend.xp
         self._in_runs = time_ordered and rows.groups is None
         self._cv: Any = list(cv) if isinstance(cv, Iterable) else cv
         self._cursor: tuple[int, Iterator[tuple[Ints, Ints]]] | None = None
@@ -50,11 +48,9 @@ class Splitter:
         """The training rows, and the held-out rows if there are any."""
         if self._cv is None:
             return self._row_set(None), None
-        train: Ints
-        test: Ints
         if isinstance(self._cv, Real):
             held_out = self._held_out_runs(index) if self._in_runs else self._own_held_out(index)
-            train, test = np.flatnonzero(~held_out), np.flatnonzero(held_out)
+            train, test = self._xp.flatnonzero(~held_out), self._xp.flatnonzero(held_out)
         else:
             train, test = self._callers_split(index)
         if not len(train) or not len(test):
@@ -64,98 +60,80 @@ class Splitter:
             )
         return self._row_set(train), self._row_set(test)
 
-    def sample(self, rows: RowSet, most: int | None, rng: np.random.Generator) -> RowSet:
-        """At most `most` of `rows`. Rare classes are over-sampled, and weighted back."""
-        if most is None or most >= len(self._rows if rows.indices is None else rows.indices):
-            return rows
-        members = self._members if rows.indices is None else self._members_of(rows.indices)
-        sizes = np.array([len(stratum) for stratum in members])
-        floor = np.minimum(sizes, max(1, int(_RARE_CLASS_SHARE * most / len(sizes))))
-        spare = max(most - floor.sum(), 0) * (sizes - floor) // max((sizes - floor).sum(), 1)
-        quotas = floor + spare
-        picked = np.concatenate(
-            [rng.choice(*draw, replace=False) for draw in zip(members, quotas, strict=True)]
-        )
-        order = np.argsort(picked)
-        # Rare rows keep their weight: a few lighter ones would be too light to make a leaf.
-        stand_for = sizes / quotas
-        weights = np.repeat(stand_for / stand_for.min(), quotas)[order]
-        if rows.weights is not None:
-            within = (
-                picked[order]
-                if rows.indices is None
-                else np.searchsorted(rows.indices, picked[order])
-            )
-            weights *= rows.weights[within]
-        return RowSet(picked[order], None if np.ptp(weights) == 0 else weights)
-
-    def _row_set(self, indices: Ints | None) -> RowSet:
-        weights = self._rows.weights
-        return RowSet(indices, weights if weights is None or indices is None else weights[indices])
+    def _row_set(self, indices: Array | None) -> RowSet:
+        if indices is None:
+            return RowSet(None, self._weights)
+        indices = self._backend.asarray(indices, np.int32)
+        return RowSet(indices, None if self._weights is None else self._weights[indices])
 
     @cached_property
-    def _members(self) -> list[Ints]:
-        return self._members_of(np.arange(len(self._rows)))
-
-    def _members_of(self, indices: Ints) -> list[Ints]:
-        strata = self._rows.strata[indices].astype(np.uint16)  # NumPy radix-sorts 16 bits
-        parts = np.split(indices[np.argsort(strata, kind="stable")], np.cumsum(np.bincount(strata)))
-        return [part for part in parts if len(part)]
+    def _weights(self) -> Array | None:
+        return None if self._rows.weights is None else self._backend.asarray(self._rows.weights)
 
     @cached_property
-    def _units(self) -> Ints:
-        """Each row's unit: what a split never divides."""
-        rows = self._rows
-        return np.arange(len(rows)) if rows.groups is None else rows.groups
+    def _groups(self) -> Array:
+        return self._backend.asarray(self._rows.groups, np.int32)
 
     @cached_property
-    def _unit_strata(self) -> Ints:
-        """Each unit's rarest class."""
-        strata = self._rows.strata
+    def _unit_strata(self) -> Array:
+        """The rarest class of each unit, a row or a group, which a split never divides."""
+        strata, groups = self._rows.strata, self._rows.groups
         by_rarity = np.argsort(np.argsort(np.bincount(strata), kind="stable"))
-        rarest = np.full(self._units.max() + 1, len(by_rarity))
-        np.minimum.at(rarest, self._units, by_rarity[strata])
-        return rarest.astype(np.uint16)
+        rarest = by_rarity[strata]
+        if groups is not None:
+            rarest = np.full(groups.max() + 1, len(by_rarity))
+            np.minimum.at(rarest, groups, by_rarity[strata])
+        return self._backend.asarray(rarest, np.uint16)
 
-    def _held_out_runs(self, index: int) -> Mask:
-        """Whole stretches of time. Their borders move from one pass to the next."""
-        n_rows, n_folds = len(self._rows), self._n_folds
-        rng = self._seeds.rng(index // (n_folds or 1), Purpose.SPLIT)
-        place = (np.arange(n_rows) + rng.integers(n_rows)) % n_rows
-        if n_folds:
-            held_out = place * n_folds // n_rows == index % n_folds
-        else:
-            period = n_rows / _HELD_OUT_RUNS
-            held_out = place % period < self._cv * period
-        strata = self._rows.strata
-        return held_out & np.isin(strata, strata[~held_out])  # every class is trained on
+    @cached_property
+    def _n_strata(self) -> int:
+        return int(self._rows.strata.max()) + 1
+
+    def _wholly_held_out(self, held_out: Array) -> Array:
+        """The classes that would not be trained on."""
+        untrained = self._xp.zeros(self._n_strata, bool)
+        untrained[self._unit_strata[held_out]] = True
+        untrained[self._unit_strata[~held_out]] = False
+        return untrained
 
     @property
     def _n_folds(self) -> int | None:
         return int(self._cv) if isinstance(self._cv, Integral) else None
 
-    def _own_held_out(self, index: int) -> Mask:
+    def _draws(self, index: int) -> Draws:
+        """The folds of one pass share their draws."""
+        return draws_for(self._backend, self._seeds, index // (self._n_folds or 1), Purpose.SPLIT)
+
+    def _held_out_runs(self, index: int) -> Array:
+        """Whole stretches of time. Their borders move from one pass to the next."""
+        n_rows, n_folds = len(self._rows), self._n_folds
+        place = (self._xp.arange(n_rows) + int(self._draws(index).rng.integers(n_rows))) % n_rows
+        if n_folds:
+            held_out = place * n_folds // n_rows == index % n_folds
+        else:
+            held_out = place * _HELD_OUT_RUNS % n_rows < self._cv * n_rows
+        return held_out & ~self._wholly_held_out(held_out)[self._unit_strata]
+
+    def _own_held_out(self, index: int) -> Array:
         """Deal shuffled units out like cards, class after class, so that each gets its share."""
-        n_folds = self._n_folds
-        rng = self._seeds.rng(index // (n_folds or 1), Purpose.SPLIT)
-        strata = self._unit_strata
-        dealt = rng.permutation(len(strata))
+        xp, n_folds, strata, draws = self._xp, self._n_folds, self._unit_strata, self._draws(index)
+        n_units = len(strata)
+        dealt = draws.permutation(n_units)
         if self._stratify:
-            dealt = dealt[np.argsort(strata[dealt], kind="stable")]
-        held_out = np.zeros(len(dealt), bool)
+            dealt = dealt[xp.argsort(strata[dealt], kind="stable")]
+        held_out = xp.zeros(n_units, bool)
         if n_folds:
             held_out[dealt[index % n_folds :: n_folds]] = True
         else:
-            count = min(math.ceil(self._cv * len(dealt)), len(dealt) - 1)
-            held_out[
-                dealt[((np.arange(count) + rng.random()) * len(dealt) / count).astype(int)]
-            ] = 1
+            count = min(math.ceil(self._cv * n_units), n_units - 1)
+            places = (xp.arange(count) + draws.rng.random()) * n_units / count
+            held_out[dealt[places.astype(np.int64)]] = True
         # A class that would be held out whole gives one unit back to training.
-        for stratum in np.setdiff1d(strata[held_out], strata[~held_out]):
-            held_out[np.argmax(strata == stratum)] = False
+        for stratum in np.flatnonzero(to_host(self._wholly_held_out(held_out))).tolist():
+            held_out[xp.flatnonzero(strata == stratum)[:1]] = False
         if not held_out.any():
-            held_out[dealt[index % len(dealt)]] = True
-        return held_out[self._units]
+            held_out[dealt[index % n_units :][:1]] = True
+        return held_out if self._rows.groups is None else held_out[self._groups]
 
     @cached_property
     def _n_splits(self) -> int:

@@ -102,9 +102,8 @@ def stability(
 def _repeat(fraction: float, whole: Setup, repeat: int) -> tuple[Mask, list[str]]:
     selector, backend = whole.selector, whole.table.backend
     left_out = round(1 - fraction, 12)
-    subsamples = Splitter(whole.table.rows, left_out, None, selector.time_ordered, whole.seeds)
-    kept = subsamples.split(repeat)[0].indices
-    assert kept is not None
+    parts = Splitter(whole.table.rows, left_out, None, selector.time_ordered, whole.seeds, backend)
+    kept = to_host(parts.split(repeat)[0].indices)
     part = whole.on_rows(kept, Seeds(whole.seeds.integer(repeat, Purpose.REPEAT)))
     verdict = selector._run(part, Timings(backend.synchronize), backend.name)
     results = tabulate(verdict, part.table, selector.max_features)[0]

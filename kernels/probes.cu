@@ -57,6 +57,13 @@ __device__ void shuffle_columns(Cell* design, i64 n_design_rows, const Cell* tab
   }
 }
 
+// The first `count` numbers of a permutation of those below `n_numbers`.
+extern "C" __global__ void distinct_numbers(int* numbers, i64 count, i64 n_numbers,
+                                            const u32* keys, i64 low_bits, i64 n_high) {
+  const i64 at = (i64)blockIdx.x * blockDim.x + threadIdx.x;
+  if (at < count) numbers[at] = permuted(at, n_numbers, low_bits, n_high, keys);
+}
+
 // One of `n_levels` (at most 2^24) equally likely values, `first + level * step`, for each row.
 template <typename Cell>
 __device__ void uniform_column(Cell* column, i64 n_design_rows, const int* rows, const u32* keys,

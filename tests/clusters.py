@@ -9,6 +9,7 @@ import time
 import pytest
 
 from gpusel._checkpoint import Checkpoint
+from gpusel._distributed import collective
 
 distributed = pytest.importorskip("distributed")
 
@@ -42,7 +43,7 @@ def wait_for_both_workers(client):
 def _held_here(dask_worker):
     gc.collect()
     tables = [each for each in gc.get_objects() if type(each).__name__ in ("Table", "Piece")]
-    return len(dask_worker.data) + len(tables)
+    return len(dask_worker.data) + len(tables) + len(collective._MEMBERS | collective._TRACKERS)
 
 
 def assert_holds_nothing(client):

@@ -1,3 +1,4 @@
+import os
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -6,8 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from benchmarks.gpu_check import REHEARSAL
 from gpusel._backend.choice import choose_backend
 from gpusel._backend.cuda import CudaUnavailableError
+from gpusel._selectors import fitting
 from tests.doubles import cupy as cupy_double
 from tests.doubles.install import install_libraries, pretend_xgboost_has_a_gpu
 
@@ -44,9 +47,27 @@ def why_no_gpu():
 def open_device(request):
     if request.param == "double":
         request.getfixturevalue("double")
+    elif request.param == "gpu" and os.environ.get(REHEARSAL):
+        monkeypatch = request.getfixturevalue("monkeypatch")
+        install_libraries(monkeypatch, rapids=False)
+        pretend_xgboost_has_a_gpu(monkeypatch)
     elif request.param == "gpu" and why_no_gpu():
         pytest.skip(f"needs a GPU: {why_no_gpu()}")
     return Device("cpu" if request.param == "cpu" else "cuda:0")
+
+
+@pytest.fixture(autouse=True)
+def tiny_learner(request, monkeypatch):
+    """gpusel's own learner with few and shallow trees, unless the test is about its answers."""
+    if request.node.get_closest_marker("full_learner"):
+        return
+    full = fitting.default_settings
+
+    def tiny(*arguments):
+        rounds = {"n_estimators": 10, "learning_rate": 0.3, "max_depth": 4, "colsample_bynode": 0.6}
+        return full(*arguments) | rounds
+
+    monkeypatch.setattr(fitting, "default_settings", tiny)
 
 
 @pytest.fixture

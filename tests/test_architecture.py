@@ -20,7 +20,7 @@ LAYERS = [
     ["_results", "_checkpoint"],
     ["_importance"],
     ["_learners", "_rules"],
-    ["_probes", "_row_maps", "_structure", "_splits"],
+    ["_probes", "_row_maps", "_structure", "_splits", "_samples", "_draws"],
     ["_table"],
     ["_backend"],
     ["_stats", "_plan", "_timings", "_interrupts", "_atomic", "_types"],

@@ -7,13 +7,19 @@ import pandas as pd
 import pytest
 from xgboost import XGBClassifier
 
-from gpusel import SelectionWarning
+from gpusel import SelectionWarning, mean_abs_shap
 from gpusel._backend import choice
 from gpusel._backend.containers import to_host
+from gpusel._backend.cpu import CpuBackend
+from gpusel._engine import Trials
+from gpusel._learners.binned import BinnedLearner
 from gpusel._table import source
+from gpusel._table.fingerprint import fingerprint
+from gpusel._table.rows import read_rows
+from gpusel._table.table import Encoding, build_table
 from tests.conftest import why_no_gpu
 from tests.doubles import cudf
-from tests.doubles.install import install_libraries
+from tests.doubles.install import clear_logs, install_libraries
 from tests.tables import SELECTORS, assert_finds_signals, make_frame, make_table, quick
 
 
@@ -26,7 +32,7 @@ def test_a_device_table_never_comes_to_the_host(double, kind, container):
         "cudf": cudf.from_pandas(X),
         "cudf.pandas": cudf.Proxy(cudf.from_pandas(X)),
     }[container]
-    selector = quick(kind, explainer="fused").fit(table, y)
+    selector = quick(kind).fit(table, y)
     reduced = selector.transform(table)
     assert max(double.downloads) <= 8 * 2 * X.shape[1]  # one score for each column and shadow
     assert (selector.device_, type(reduced)) == ("cuda:0", type(table))
@@ -34,10 +40,78 @@ def test_a_device_table_never_comes_to_the_host(double, kind, container):
     assert_finds_signals(selector)
 
 
+@pytest.mark.parametrize("kind", SELECTORS)
+@pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
+@pytest.mark.parametrize("structure", ["none", "groups", "time"])
+def test_nothing_that_grows_with_the_rows_crosses_in_a_trial(double, monkeypatch, kind, structure):
+    (X, y), run, crossed = make_table(n_rows=3000), Trials.run, []
+    groups = np.arange(3000) // 4
+    X[:, 3] = X[groups, 3]
+
+    def counted(*arguments):
+        clear_logs()
+        outcome = run(*arguments)
+        crossed.append(max(double.uploads + double.downloads))
+        return outcome
+
+    monkeypatch.setattr(Trials, "run", counted)
+    options = {"train_rows": 1500, "explain_rows": 400, "cv": 0.3, "n_trials": 3}
+    stump = XGBClassifier(n_estimators=1, max_depth=1)
+    selector = quick(kind, stump, device="cuda", time_ordered=structure == "time", **options)
+    selector.fit(X, y, 1 + y, groups if structure == "groups" else None)
+    assert crossed[0] >= 3000  # the first trial brings what is known of the rows
+    assert max(crossed[1:]) < 400
+
+
+def test_a_tall_host_array_goes_up_in_whole_rows_and_gets_the_same_codes(double, monkeypatch, rng):
+    monkeypatch.setattr(source, "_BLOCK_CELLS", 2**18)
+    X, y = rng.standard_normal((70_000, 20), np.float32), np.arange(70_000) % 2
+    backend = choice.choose_backend("cuda", None, 0, 1)
+    for weights in (None, np.arange(70_000) % 50):
+        rows = read_rows(y, weights, None, len(y), "auto", None)
+        clear_logs()
+        by_rows = build_table(source.Source(X), rows, Encoding(32), backend)
+        assert not double.strided_uploads
+        assert max(double.uploads) < X.nbytes
+        assert len(double.downloads) == 3  # each is a wait: the bins, lowest and highest codes
+        assert min(threads for name, threads in double.launches if "bin_starts" in name) > 20 * 32
+        by_columns = source.Source(np.asfortranarray(X))
+        expected = build_table(by_columns, rows, Encoding(32), CpuBackend(1))
+        np.testing.assert_array_equal(to_host(by_rows.cells), expected.cells)
+        assert fingerprint(source.Source(X), rows) == fingerprint(by_columns, rows)
+
+
+def test_one_reference_matrix_serves_every_order_of_the_columns(monkeypatch):
+    X, y = make_table(n_columns=12)
+    X[:, 0], X[::3, 0], built = X[:, 0] > 0, np.nan, set()
+    cuts_for = BinnedLearner._cuts_for
+    monkeypatch.setattr(
+        BinnedLearner, "_cuts_for", lambda *given: built.add(cuts := cuts_for(*given)) or cuts
+    )
+    padded = quick(n_trials=4).fit(X, y).history_
+    assert len(built) == 1
+    monkeypatch.setattr("gpusel._learners.binned.MOST_PADDING", 1)
+    assert quick(n_trials=4).fit(X, y).history_.equals(padded)
+    assert len(built) == 1 + 4
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_mean_abs_shap_takes_a_cudf_frame_in_one_copy(double, dtype):
+    X, y = make_frame()
+    model = XGBClassifier(n_estimators=2).fit(X, y)
+    found = mean_abs_shap(model, cudf.from_pandas(X.astype(dtype)))
+    assert cudf.column_steps == []
+    np.testing.assert_allclose(found, mean_abs_shap(model, X), rtol=1e-5)
+    mixed = X.assign(a=X["a"].round().astype("Int64").mask(X.index < 9), b=X["b"] > 0)
+    np.testing.assert_allclose(
+        mean_abs_shap(model, cudf.from_pandas(mixed)), mean_abs_shap(model, mixed), rtol=1e-5
+    )
+
+
 def test_a_host_table_goes_up_in_blocks(double, monkeypatch):
     monkeypatch.setattr(source, "_BLOCK_CELLS", 2 * 400)
     X, y = make_frame()
-    quick(device="cuda", n_trials=1).fit(X, y)
+    quick(device="cuda", n_trials=1, importance="model").fit(X, y)
     assert max(double.uploads) == X[["a", "b"]].to_numpy().nbytes
 
 
@@ -63,14 +137,6 @@ def test_both_backends_feed_xgboost_the_same_bytes(double, kind, structured):
     pd.testing.assert_series_equal(
         cpu.threshold_history_, cuda.threshold_history_, check_exact=True
     )
-
-
-def test_auto_means_xgboosts_shap_on_cuda_and_the_fused_kernel_on_the_cpu(double):
-    chosen = [
-        quick(n_trials=1, device=name).fit(*make_table()).explainer_ for name in ("cuda", "cpu")
-    ]
-    assert chosen == ["xgboost", "fused"]
-    assert not any(name.startswith("explain_rows") for name in double.launches)
 
 
 def test_device_follows_the_request_then_the_model_then_the_data_then_the_size(double, monkeypatch):

@@ -10,16 +10,16 @@ from gpusel._backend import cuda_kernels
 from gpusel._backend.base import MAX_BINS, MISSING_CODE, MISSING_KEY, Levels
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
+from gpusel._draws import draw_keys
 from gpusel._importance.booster_shap import program_of
-from gpusel._row_maps import draw_keys
 
 CPU = CpuBackend(2)
 
 
 def codes_of(backend, values, bins, sample=None):
     n_columns = values.shape[1]
-    ordered = np.ascontiguousarray(np.sort(values if sample is None else sample, axis=0).T)
-    cuts = backend.find_cuts(backend.asarray(ordered), np.full(n_columns, bins), sample is not None)
+    given = backend.asarray(values if sample is None else sample)
+    cuts = backend.find_cuts(given, np.full(n_columns, bins), sample is not None)
     codes = backend.xp.empty(values.shape[::-1], np.uint8)
     backend.apply_cuts(backend.asarray(values), cuts, codes, np.arange(n_columns))
     return to_host(codes).T
@@ -62,6 +62,26 @@ def test_codes_keep_order_ties_and_gaps(device, rng, dtype, bins):
         assert bins // 2 <= present.max() + 1 <= bins or len(distinct) <= bins
         assert (np.diff(present[np.argsort(ranks)]) >= 0).all()
         assert len(set(zip(ranks, present, strict=True))) == len(distinct)
+
+
+@pytest.mark.parametrize("open_ended", [False, True])
+@pytest.mark.parametrize("n_rows", [1, 2, 40, 900])
+def test_cuts_found_in_parallel_are_those_of_one_walk(cuda, rng, n_rows, open_ended):
+    spread, gaps = np.geomspace(0.1, 3000, 200), rng.choice([0, 0.3, 1], 200, p=[0.5, 0.45, 0.05])
+    values = np.round(rng.lognormal(size=(n_rows, 200)) * spread)
+    values[rng.random(values.shape) < rng.random(200)] = 7
+    values[rng.random(values.shape) < gaps] = np.nan
+    bins, backend = rng.choice([2, 3, 16, 48, MAX_BINS], 200), cuda.backend
+    found = backend.find_cuts(backend.asarray(values), bins, open_ended)
+    for field, expected in zip(found, CPU.find_cuts(values, bins, open_ended), strict=True):
+        np.testing.assert_array_equal(to_host(field), expected)
+
+
+@pytest.mark.parametrize(("count", "below"), [(0, 3), (1, 1), (5, 5), (100, 257), (3000, 70_001)])
+def test_distinct_numbers_begin_the_shadows_permutation(device, rng, count, below):
+    keys = draw_keys(rng, 1)
+    drawn = to_host(device.backend.distinct_numbers(count, below, keys[0]))
+    np.testing.assert_array_equal(drawn, permutations(CPU, below, keys)[0, :count], strict=True)
 
 
 def test_continuous_values_fill_their_bins_evenly(device, rng):
@@ -173,5 +193,10 @@ def test_launchers_refuse_what_would_corrupt_memory(cuda):
         backend.gather_columns(design.astype(np.float32), first, table, first, None)
     with pytest.raises(ValueError, match="shape"):
         backend.gather_columns(design[:, :5], first, table, first, None)
+    cuts = backend.find_cuts(backend.xp.zeros((4, 1)), first + 2, False)
+    with pytest.raises(ValueError, match="shape"):
+        backend.apply_cuts(backend.xp.zeros((4, 1)), cuts, table, first, first_row=7)
+    with pytest.raises(ValueError, match="distinct"):
+        backend.distinct_numbers(3, 2, draw_keys(np.random.default_rng(0), 1)[0])
     with pytest.raises(ValueError, match="contiguous"):
         backend.gather_columns(design, first, backend.xp.zeros((10, 2), np.uint8).T, first, None)

@@ -18,6 +18,7 @@ every_selector = pytest.mark.parametrize("kind", SELECTORS)
 
 
 @every_selector
+@pytest.mark.full_learner
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_finds_the_signals(device, kind, task):
     X, y = make_table(task)

@@ -8,17 +8,27 @@ from sklearn.model_selection import (
     TimeSeriesSplit,
 )
 
+from gpusel._backend.containers import to_host
+from gpusel._backend.cpu import CpuBackend
+from gpusel._draws import Draws
 from gpusel._plan import Seeds
-from gpusel._splits import RowSet, Splitter
+from gpusel._samples import RowSampler, RowSet
+from gpusel._splits import Splitter
 from gpusel._table.rows import read_rows
 
+CPU = CpuBackend(1)
 Y = np.repeat([0, 1, 2], [189, 10, 1])
 GROUPS = np.arange(200) % 25
 
 
-def splitter(cv, y=Y, groups=None, weights=None, stratify=None, time_ordered=False):
+def splitter(cv, y=Y, groups=None, weights=None, stratify=None, time_ordered=False, backend=CPU):
     rows = read_rows(y, weights, groups, len(y), "auto", None)
-    return Splitter(rows, cv, stratify, time_ordered, Seeds(0))
+    return Splitter(rows, cv, stratify, time_ordered, Seeds(0), backend)
+
+
+def sample_of(rows, most, seed=0, y=Y, backend=CPU):
+    sampler = RowSampler(read_rows(y, None, None, len(y), "auto", None), backend)
+    return sampler.sample(rows, most, Draws(backend, np.random.default_rng(seed)))
 
 
 def held_out(splitter, index):
@@ -80,19 +90,41 @@ def test_a_callers_rows_keep_their_meaning_when_some_have_no_weight():
 
 
 @pytest.mark.parametrize("weights", [None, 1 + Y], ids=["plain", "weighted"])
-def test_a_row_sample_keeps_rare_classes_at_their_true_weight(rng, weights):
-    splits = splitter(None, weights=weights)
-    sample = splits.sample(splits.split(0)[0], 60, rng)
+def test_a_row_sample_keeps_rare_classes_at_their_true_weight(weights):
+    sample = sample_of(splitter(None, weights=weights).split(0)[0], 60)
     assert len(set(sample.indices)) == 60
     assert np.bincount(Y[sample.indices]).tolist() == [49, 10, 1]
     whole = np.bincount(Y, None if weights is None else weights / weights.mean())
     assert np.bincount(Y[sample.indices], sample.weights) == pytest.approx(whole)
 
 
-def test_a_sample_stays_within_the_rows_it_is_drawn_from(rng):
+def test_a_sample_stays_within_the_rows_it_is_drawn_from():
     odd = RowSet(np.arange(1, 200, 2), None)
-    assert (splitter(None).sample(odd, 30, rng).indices % 2).all()
-    assert splitter(None).sample(odd, 100, rng) is odd
+    assert (sample_of(odd, 30).indices % 2).all()
+    assert sample_of(odd, 100) is odd
+
+
+def test_every_row_is_sampled_and_held_out_as_often_as_any_other():
+    y, splits = np.arange(200) % 2, splitter(0.2, y=np.arange(200) % 2)
+    sampled = [sample_of(RowSet(None, None), 40, seed, y).indices for seed in range(300)]
+    for drawn in (sampled, [held_out(splits, index) for index in range(300)]):
+        counts = np.bincount(np.ravel(drawn))
+        assert counts.std() == pytest.approx(np.sqrt(300 * 0.2 * 0.8), rel=0.15)
+        assert np.mean(np.diff(drawn) == 1) == pytest.approx(0.2, abs=0.02)
+
+
+@pytest.mark.parametrize("time_ordered", [False, True])
+@pytest.mark.parametrize("groups", [None, GROUPS], ids=["rows", "groups"])
+@pytest.mark.parametrize("cv", [0.3, 4])
+def test_both_backends_draw_the_same_rows(cuda, cv, groups, time_ordered):
+    def drawn(backend):
+        options = {"weights": 1 + np.arange(200) % 3, "time_ordered": time_ordered}
+        train, test = splitter(cv, groups=groups, backend=backend, **options).split(5)
+        sets = train, test, sample_of(train, 50, backend=backend)
+        return [to_host(array) for rows in sets for array in (rows.indices, rows.weights)]
+
+    for on_gpu, on_cpu in zip(drawn(cuda.backend), drawn(CPU), strict=True):
+        np.testing.assert_array_equal(on_gpu, on_cpu, strict=True)
 
 
 def test_a_quantity_cannot_be_stratified():

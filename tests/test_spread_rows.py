@@ -1,7 +1,8 @@
 """A Dask table whose rows stay spread over the workers."""
 
 import os
-from itertools import pairwise
+from contextlib import nullcontext
+from itertools import cycle, pairwise
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.model_selection import KFold
 from xgboost import XGBClassifier, XGBRegressor, callback, collective
 
-from gpusel import PowerShap, ShadowFDR, stability
+from gpusel import PowerShap, SelectionWarning, ShadowFDR, stability
 from gpusel._distributed import partitions
 from tests.clusters import (
     assert_holds_nothing,
@@ -187,19 +188,39 @@ def test_a_dask_table_needs_a_client_and_has_no_repeats():
         stability(quick(PowerShap), X, y)
 
 
-def test_cudf_partitions_take_the_cuda_path(double, monkeypatch):
+@pytest.mark.parametrize("n_gpus", [1, 2])
+def test_cudf_partitions_take_the_cuda_path_with_a_worker_for_each_gpu(double, monkeypatch, n_gpus):
     """The workers are threads here, so that they see the doubles."""
     X, y = sorted_by_target()
     X = X.assign(text=np.where(X["d"] > 0, "up", "down"))
-    pieces = partitions._pieces
+    pieces, gpus = partitions._pieces, cycle(range(n_gpus))
 
     def on_device(data):
         return [dask.delayed(cudf.from_pandas)(piece) for piece in pieces(data)]
 
-    with start_cluster(2, processes=False) as cluster:
-        options = {"n_trials": 2, "explainer": "fused"}
-        on_cpu = small(cluster, device="cpu", **options).fit(in_pieces(X), in_pieces(y))
-        monkeypatch.setattr(partitions, "_pieces", on_device)
-        on_cuda = small(cluster, device="cuda", **options).fit(in_pieces(X), in_pieces(y))
-    assert on_cuda.device_ == "cuda"
+    def fit(cluster, device):
+        return small(cluster, device=device, n_trials=2).fit(in_pieces(X), in_pieces(y))
+
+    monkeypatch.setattr(
+        double.cuda.runtime, "getDeviceProperties", lambda _: {"uuid": b"%d" % next(gpus)}
+    )
+    with start_cluster(n_gpus, processes=False) as cluster:
+        on_cpu = fit(cluster, "cpu")
+    monkeypatch.setattr(partitions, "_pieces", on_device)
+    shared = pytest.warns(SelectionWarning, match="2 workers share 1 GPU.*LocalCUDACluster")
+    with start_cluster(2, processes=False) as cluster, shared if n_gpus == 1 else nullcontext():
+        on_cuda = fit(cluster, "cuda")
+    assert (on_cuda.device_, on_cuda.n_workers_, on_cuda.explainer_) == ("cuda", n_gpus, "fused")
     pd.testing.assert_frame_equal(on_cuda.history_, on_cpu.history_, rtol=1e-4)
+
+
+def test_the_workers_connect_once_in_a_fit_and_part_at_its_end(monkeypatch):
+    calls, (X, y) = [], sorted_by_target()
+    for name in ("init", "finalize"):
+        real = getattr(collective, name)
+        monkeypatch.setattr(
+            collective, name, lambda f=real, **args: calls.append(f.__name__) or f(**args)
+        )
+    with start_cluster(2, processes=False, threads_per_worker=3) as cluster:
+        assert small(cluster, n_trials=4).fit(in_pieces(X), in_pieces(y)).n_trials_ == 4
+    assert calls == ["init", "init", "finalize", "finalize"]

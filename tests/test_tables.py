@@ -149,6 +149,7 @@ def test_transform_keeps_names_index_and_dtypes_and_refuses_another_order(device
 
 
 @every_selector
+@pytest.mark.full_learner
 def test_awkward_signals_are_found_beside_awkward_noise(device, kind, rng):
     n_rows = 3000
     hidden, levels = rng.normal(size=(3, n_rows)), rng.integers(40, size=n_rows)

@@ -11,6 +11,7 @@ import pytest
 from benchmarks import generated, public, trust
 from gpusel import BorutaShap, PowerShap, SelectionWarning, ShadowFDR
 from gpusel._backend.containers import to_host
+from gpusel._draws import Draws
 from gpusel._row_maps import RowMaps
 from gpusel._structure import Shuffle, measure_structure
 from gpusel._table.rows import read_rows
@@ -19,7 +20,10 @@ from gpusel._table.table import Encoding, build_table
 from tests.tables import SELECTORS, make_table, quick
 
 DATA = Path(os.environ.get("GPUSEL_DATA", Path(__file__).parents[2] / "shared" / "data"))
-pytestmark = pytest.mark.filterwarnings("ignore:PowerShap stopped short")
+pytestmark = [
+    pytest.mark.full_learner,
+    pytest.mark.filterwarnings("ignore:PowerShap stopped short"),
+]
 
 
 def runs(make, method, n_seeds, **options):
@@ -134,11 +138,11 @@ def test_each_column_gets_the_shuffle_that_suits_it(device):
 
 def test_row_maps_keep_groups_whole_and_neighbours_together(device, rng):
     problem = generated.grouped(0, equal_sizes=False)
-    maps = RowMaps(table_of(problem, device.backend))
-    donors = pd.Series(problem.groups[to_host(maps.draw(Shuffle.GROUPS, 5, None, rng))])
+    maps, draws = RowMaps(table_of(problem, device.backend)), Draws(device.backend, rng)
+    donors = pd.Series(problem.groups[to_host(maps.draw(Shuffle.GROUPS, 5, None, draws))])
     assert (donors.groupby(problem.groups).nunique() == 1).all()
     assert donors.nunique() == len(set(problem.groups))
     assert (donors != problem.groups).mean() > 0.8
-    shuffled = to_host(maps.draw(Shuffle.RUNS, 4, None, rng))
+    shuffled = to_host(maps.draw(Shuffle.RUNS, 4, None, draws))
     assert sorted(shuffled) == list(range(1500))
     assert 10 <= (np.abs(np.diff(shuffled)) > 1).sum() <= 16

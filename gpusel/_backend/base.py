@@ -44,9 +44,6 @@ class Device(Protocol):
     def name(self) -> str:
         """As XGBoost spells it."""
 
-    @property
-    def default_explainer(self) -> str: ...
-
     def free_bytes(self) -> int:
         """The memory that can still be taken."""
 
@@ -54,6 +51,9 @@ class Device(Protocol):
 class Backend(Device, Protocol):
     xp: Any
     n_threads: int
+
+    def identity(self) -> bytes | None:
+        """What tells this GPU from every other one, in any process; None on the CPU."""
 
     def activated(self) -> AbstractContextManager[Any]:
         """Make this the current device."""
@@ -68,15 +68,17 @@ class Backend(Device, Protocol):
         """Raise if XGBoost fell back to another device."""
 
     def find_cuts(self, sample: Array, max_bins: Ints, open_ended: bool) -> Cuts:
-        """Cut each column of a sorted columns x rows `sample`.
+        """Cut each column of a rows x columns `sample`.
 
         Few distinct values get a bin each, and, if the sample is `open_ended`, so does whatever
         lies beyond them on either side. Otherwise the bins are even in the mean of two ranks,
         among rows and among distinct values, so that one frequent value cannot use them all up.
         """
 
-    def apply_cuts(self, values: Array, cuts: Cuts, codes: Array, positions: Ints) -> None:
-        """Write the codes of rows x columns `values` to ``codes[positions]``."""
+    def apply_cuts(
+        self, values: Array, cuts: Cuts, codes: Array, positions: Ints, first_row: int = 0
+    ) -> None:
+        """Write the codes of rows x columns `values` to ``codes[positions, first_row:]``."""
 
     def gather_columns(
         self, design: Array, slots: Ints, table: Array, sources: Ints, rows: Array | None
@@ -94,6 +96,9 @@ class Backend(Device, Protocol):
     ) -> None:
         """The same, after permuting all rows of each source by its own row of `keys`."""
 
+    def distinct_numbers(self, count: int, below: int, keys: Ints) -> Array:
+        """The first `count` numbers, as int32, of the permutation that `keys` make."""
+
     def uniform_column(self, column: Array, rows: Array | None, keys: Ints, levels: Levels) -> None:
         """Fill `column` with draws that depend only on the two `keys` and the row's number."""
 
@@ -101,7 +106,7 @@ class Backend(Device, Protocol):
         self,
         program: ShapProgram,
         table: Array,
-        weights: Floats | None,
+        weights: Array | None,
         missing: float,
         row_max: bool,
     ) -> Floats:

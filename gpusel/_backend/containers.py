@@ -51,9 +51,13 @@ def device_of(data: Any) -> int | None:
     return int(sys.modules["cupy"].cuda.Device().id) if is_cudf(data) else None
 
 
+def on_device(ordinal: int | None) -> AbstractContextManager[Any]:
+    """CuPy and cuDF work on the current GPU, which need not be the one that holds the data."""
+    return nullcontext() if ordinal is None else sys.modules["cupy"].cuda.Device(ordinal)
+
+
 def own_device(data: Any) -> AbstractContextManager[Any]:
-    """CuPy works on the current GPU, which need not be the one that holds `data`."""
-    return data.device if is_device_array(data) else nullcontext()
+    return on_device(device_of(data))
 
 
 def array_module(array: Array) -> Any:
@@ -62,7 +66,22 @@ def array_module(array: Array) -> Any:
 
 def frame_values(data: Any, dtype: Any, na_value: Any) -> Array:
     """A pandas or cuDF frame or series of numbers as an array, where the data already is."""
-    if is_cudf(data):
-        # cuDF fills before it casts, and NaN cannot fill an integer column.
-        return data.astype(dtype).to_cupy(na_value=na_value)
-    return data.to_numpy(dtype=dtype, na_value=na_value)
+    if not is_cudf(data):
+        return data.to_numpy(dtype=dtype, na_value=na_value)
+    if np.dtype(dtype).kind != "f":
+        # Under cudf.pandas, a nullable column cannot be cast to integers until it is filled.
+        return data.fillna(na_value).astype(dtype).to_cupy()
+    # Columns of one float type leave in one copy, with NaN for nulls, if `na_value` is not given.
+    kinds = set(data.dtypes) if data.ndim == 2 else {data.dtype}
+    alike = len(kinds) == 1 and all(isinstance(k, np.dtype) and k.kind == "f" for k in kinds)
+    return (data if alike else data.astype(dtype)).to_cupy().astype(dtype, copy=False)
+
+
+def widened(values: Array) -> Array:
+    """As float64. CuPy's own cast, like its comparisons, takes a float32 denormal for 0."""
+    wide = values.astype(np.float64, copy=False)
+    if values.dtype != np.float32:
+        return wide
+    xp, bits = array_module(values), values.view(np.int32)
+    denormal = (bits & 0x7FFFFF) * xp.where(bits < 0, -(2.0**-149), 2.0**-149)
+    return xp.where(bits & 0x7F800000 == 0, denormal, wide)

@@ -24,10 +24,12 @@ _MOST_PIECES = 256
 class CpuBackend:
     name = "cpu"
     xp: Any = np
-    default_explainer = "fused"
 
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
+
+    def identity(self) -> None:
+        return None
 
     def activated(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -45,6 +47,8 @@ class CpuBackend:
         """XGBoost never leaves the CPU unasked."""
 
     def find_cuts(self, sample: Array, max_bins: Ints, open_ended: bool) -> Cuts:
+        sample = np.array(sample.T, order="C")
+        sample.sort(axis=1)
         cuts = Cuts(np.zeros((len(sample), CUTS_PER_COLUMN), np.int64), np.zeros(len(sample), "i4"))
         bits, infinity, bins = _bits(sample), infinity_bits(sample.dtype), max_bins.astype(np.int32)
         self._in_pieces(
@@ -56,11 +60,13 @@ class CpuBackend:
         )
         return cuts
 
-    def apply_cuts(self, values: Array, cuts: Cuts, codes: Array, positions: Ints) -> None:
+    def apply_cuts(
+        self, values: Array, cuts: Cuts, codes: Array, positions: Ints, first_row: int = 0
+    ) -> None:
         bits, infinity, at = _bits(values), infinity_bits(values.dtype), positions.astype(np.int32)
         self._in_pieces(
             lambda start, stop: cpu_binning.apply_cuts(
-                start, stop, bits, infinity, *cuts, at, codes
+                start, stop, bits, infinity, *cuts, at, codes, first_row
             ),
             len(values),
             values.size,
@@ -85,6 +91,11 @@ class CpuBackend:
             cpu_probes.shuffle_columns, design, slots, table, sources, rows, keys, *grid
         )
 
+    def distinct_numbers(self, count: int, below: int, keys: Ints) -> Array:
+        numbers = np.arange(count, dtype=np.uint32)
+        cpu_probes.distinct_numbers(numbers, below, keys, *permutation_grid(below))
+        return numbers.view(np.int32)
+
     def uniform_column(self, column: Array, rows: Array | None, keys: Ints, levels: Levels) -> None:
         cpu_probes.uniform_column(column, rows, keys, *levels)
 
@@ -92,7 +103,7 @@ class CpuBackend:
         self,
         program: ShapProgram,
         table: Array,
-        weights: Floats | None,
+        weights: Array | None,
         missing: float,
         row_max: bool,
     ) -> Floats:

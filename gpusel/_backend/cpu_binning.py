@@ -73,6 +73,7 @@ def apply_cuts(
     counts: Ints,
     positions: Ints,
     codes: Ints,
+    first_row: int,
 ) -> None:
     keys, found = np.empty(_TILE, np.int64), np.empty(_TILE, np.uint64)
     for first in range(start, stop, _TILE):
@@ -90,6 +91,6 @@ def apply_cuts(
                         cuts[found[row] + half - np.uint64(1)] <= keys[row]
                     )
                 span -= half
-            out = codes[positions[column], first:]
+            out = codes[positions[column], first_row + first :]
             for row in range(n_rows):
                 out[row] = np.uint64(MISSING_CODE) if keys[row] == MISSING_KEY else found[row]

@@ -35,6 +35,15 @@ def _feistel(cells: Ints, keys: Ints, low_bits: int, n_high: int) -> None:
 
 
 @njit(cache=True, nogil=True)
+def _permute(cells: Ints, n_rows: int, keys: Ints, low_bits: int, n_high: int) -> None:
+    """Step each cell on until it lands on a row."""
+    _feistel(cells, keys, low_bits, n_high)
+    for at in range(len(cells)):
+        while cells[at] >= n_rows:
+            _feistel(cells[at : at + 1], keys, low_bits, n_high)
+
+
+@njit(cache=True, nogil=True)
 def gather_columns(
     start: int,
     stop: int,
@@ -72,11 +81,16 @@ def shuffle_columns(
             cells = tile[: len(out)]
             for at in range(len(out)):
                 cells[at] = first + at if rows is None else rows[first + at]
-            _feistel(cells, column_keys, low_bits, n_high)
+            _permute(cells, n_rows, column_keys, low_bits, n_high)
             for at in range(len(out)):
-                while cells[at] >= n_rows:
-                    _feistel(cells[at : at + 1], column_keys, low_bits, n_high)
                 out[at] = source[cells[at]]
+
+
+@njit(cache=True, nogil=True)
+def distinct_numbers(numbers: Ints, below: int, keys: Ints, low_bits: int, n_high: int) -> None:
+    """`numbers` arrives counting from 0."""
+    for first in range(0, len(numbers), _TILE):
+        _permute(numbers[first : first + _TILE], below, keys, low_bits, n_high)
 
 
 @njit(cache=True, nogil=True)

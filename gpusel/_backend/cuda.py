@@ -32,14 +32,16 @@ class CudaUnavailableError(RuntimeError):
 
 
 class CudaBackend:
-    # Becomes "fused" once benchmarks.gpu_check has shown that kernel right and faster on a GPU.
-    default_explainer = "xgboost"
-
     def __init__(self, cupy: Any, ordinal: int, n_threads: int) -> None:
         self.xp = cupy
         self.name = f"cuda:{ordinal}"
         self.n_threads = n_threads
         self._ordinal = ordinal
+
+    def identity(self) -> bytes:
+        # Each of dask-cuda's workers knows its own GPU as number 0.
+        uuid = self.xp.cuda.runtime.getDeviceProperties(self._ordinal)["uuid"]
+        return uuid[:16]  # CuPy reads it as a C string, and so past its end
 
     def activated(self) -> AbstractContextManager[Any]:
         return self.xp.cuda.Device(self._ordinal)
@@ -67,34 +69,31 @@ class CudaBackend:
             )
 
     def find_cuts(self, sample: Array, max_bins: Ints, open_ended: bool) -> Cuts:
-        n_columns, n_rows = check(sample, *_VALUE_TYPES).shape
-        cuts = Cuts(
-            self.xp.zeros((n_columns, CUTS_PER_COLUMN), np.int64),
-            self.xp.zeros(n_columns, np.int32),
-        )
-        launch(
-            self.xp,
-            f"binning.find_cuts_{sample.itemsize}",
-            n_columns,
-            *(sample, n_columns, n_rows, infinity_bits(sample.dtype)),
-            self._indices(max_bins, n_columns, CUTS_PER_COLUMN),
-            open_ended,
-            *cuts,
-        )
+        xp, (n_rows, n_columns) = self.xp, sample.shape
+        keys = xp.empty((n_columns, n_rows), np.int64)
+        self._read_values("order_keys", sample, keys)
+        keys.sort(axis=1)
+        marks = xp.empty(keys.shape, np.int32)
+        launch(xp, "binning.mark_values", keys.size, keys, keys.size, n_rows, marks)
+        ranks = check(xp.cumsum(marks, axis=1, dtype=np.int32), np.int32)
+        columns = ranks, n_columns, n_rows, self._indices(max_bins, n_columns, CUTS_PER_COLUMN)
+        cuts = Cuts(xp.empty((n_columns, CUTS_PER_COLUMN), np.int64), xp.empty(n_columns, np.int32))
+        launch(xp, "binning.find_bin_starts", cuts.edges.size, keys, *columns, cuts.edges)
+        launch(xp, "binning.list_cuts", n_columns, *columns, open_ended, *cuts)
         return cuts
 
-    def apply_cuts(self, values: Array, cuts: Cuts, codes: Array, positions: Ints) -> None:
-        n_rows, n_columns = check(values, *_VALUE_TYPES, strided=True).shape
-        launch(
-            self.xp,
-            f"binning.apply_cuts_{values.itemsize}",
-            n_rows,
-            *(values, n_columns, n_rows, *element_strides(values), infinity_bits(values.dtype)),
+    def apply_cuts(
+        self, values: Array, cuts: Cuts, codes: Array, positions: Ints, first_row: int = 0
+    ) -> None:
+        n_rows, n_columns = values.shape
+        self._read_values(
+            "apply_cuts",
+            values,
             check(cuts.edges, np.int64, shape=(n_columns, CUTS_PER_COLUMN)),
             check(cuts.counts, np.int32, shape=(n_columns,)),
             self._indices(positions, n_columns, len(codes)),
-            check(codes, np.uint8, shape=(len(codes), n_rows)),
-            across=n_columns,
+            check(check(codes, np.uint8)[0, first_row:][:n_rows], np.uint8, shape=(n_rows,)),
+            codes.shape[1],
         )
 
     def gather_columns(
@@ -115,6 +114,15 @@ class CudaBackend:
         grid = permutation_grid(table.shape[1])
         self._write_columns("shuffle_columns", design, slots, table, sources, rows, keys, *grid)
 
+    def distinct_numbers(self, count: int, below: int, keys: Ints) -> Array:
+        if count > below:
+            raise ValueError(f"a kernel cannot draw {count} distinct numbers below {below}")
+        numbers = self.xp.empty(count, np.int32)
+        keys = check(self.asarray(keys), np.uint32, shape=(PERMUTATION_KEYS,))
+        grid = permutation_grid(below)
+        launch(self.xp, "probes.distinct_numbers", count, numbers, count, below, keys, *grid)
+        return numbers
+
     def uniform_column(self, column: Array, rows: Array | None, keys: Ints, levels: Levels) -> None:
         launch(
             self.xp,
@@ -131,7 +139,7 @@ class CudaBackend:
         self,
         program: ShapProgram,
         table: Array,
-        weights: Floats | None,
+        weights: Array | None,
         missing: float,
         row_max: bool,
     ) -> Floats:
@@ -170,6 +178,17 @@ class CudaBackend:
         sums = xp.zeros(n_features, np.float64)
         launch(xp, "tree_shap.sum_lanes", n_features, lanes, n_features, sums)
         return sums.get()
+
+    def _read_values(self, kernel: str, values: Array, *more: Any) -> None:
+        n_rows, n_columns = check(values, *_VALUE_TYPES, strided=True).shape
+        launch(
+            self.xp,
+            f"binning.{kernel}_{values.itemsize}",
+            n_rows,
+            *(values, n_columns, n_rows, *element_strides(values), infinity_bits(values.dtype)),
+            *more,
+            across=n_columns,
+        )
 
     def _write_columns(
         self,

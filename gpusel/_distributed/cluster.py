@@ -3,15 +3,19 @@
 import re
 import sys
 import time
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpusel._backend.base import Backend
 from gpusel._backend.choice import choose_backend
+from gpusel._importance.fused_check import fused_fault
+from gpusel._types import SelectionWarning
 
 _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 30  # long enough for a killed worker to be started again
@@ -94,17 +98,43 @@ def wait_briefly(client: Any, futures: Iterable[Any]) -> None:
         distributed.wait(list(futures), _POLL_SECONDS, "FIRST_COMPLETED")
 
 
+class _Worker(NamedTuple):
+    device: str
+    gpu: bytes | None
+    free_bytes: int
+
+
 @dataclass(frozen=True)
 class Workers:
     """The workers' kind of device, as the one with the least memory has it."""
 
     name: str
-    default_explainer: str
-    least_free: int
-    addresses: list[str]
+    by_address: dict[str, _Worker]
+
+    @property
+    def addresses(self) -> list[str]:
+        return sorted(self.by_address)
 
     def free_bytes(self) -> int:
-        return self.least_free
+        workers = self.by_address.values()
+        sharing = Counter(each.gpu for each in workers)
+        return min(each.free_bytes // (sharing[each.gpu] if each.gpu else 1) for each in workers)
+
+    def fused_fault(self, client: Any) -> str | None:
+        return next(filter(None, client.run(_fused_fault_here, self.name).values()), None)
+
+    def one_for_each_gpu(self) -> "Workers":
+        """NCCL refuses two members of a group on one GPU."""
+        chosen = {self.by_address[at].gpu or at: at for at in reversed(self.addresses)}.values()
+        if len(chosen) < len(self.by_address):
+            warnings.warn(
+                f"The {len(self.by_address)} workers share {len(chosen)} GPU(s), so only "
+                f"{len(chosen)} of them will train. dask-cuda's LocalCUDACluster gives each GPU "
+                "a worker.",
+                SelectionWarning,
+                stacklevel=2,
+            )
+        return Workers(self.name, {at: self.by_address[at] for at in chosen})
 
     @classmethod
     def of(cls, client: Any, device: str, n_cells: int) -> "Workers":
@@ -114,20 +144,24 @@ class Workers:
                 'Pass device="cuda".'
             )
         live_workers(client)
-        found = client.run(_device_here, device, n_cells)
-        names, explainers, free = zip(*found.values(), strict=True)
-        if len(set(names)) > 1:
+        found = {at: _Worker(*facts) for at, facts in client.run(_facts, device, n_cells).items()}
+        names = {worker.device for worker in found.values()}
+        if len(names) > 1:
             raise ValueError('Only some of the workers have a GPU: pass device="cpu".')
-        return cls(names[0], explainers[0], min(free), sorted(found))
+        return cls(names.pop(), found)
 
 
-def _device_here(device: str, n_cells: int, dask_worker: Any) -> tuple[str, str, int]:
+def _facts(device: str, n_cells: int, dask_worker: Any) -> _Worker:
     backend = choose_backend(device, None, n_cells, 1)
     with backend.activated():
         free = backend.free_bytes()
     if backend.name == "cpu":
         free = min(free, dask_worker.memory_manager.memory_limit or free)
-    return backend.name.partition(":")[0], backend.default_explainer, free
+    return _Worker(backend.name.partition(":")[0], backend.identity(), free)
+
+
+def _fused_fault_here(device: str) -> str | None:
+    return fused_fault(choose_backend(device, None, 0, 1, for_xgboost=False))
 
 
 def worker_backend(device: str, n_jobs: int | None) -> Backend:

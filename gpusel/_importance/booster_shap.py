@@ -1,5 +1,6 @@
 """Sums of absolute SHAP values over a block of rows, fused or from chunks of full values."""
 
+import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -33,7 +34,7 @@ def program_of(booster: xgboost.Booster) -> ShapProgram | None:
 
 
 def fused_sums(
-    view: BoosterView, matrix: Array, weights: Floats | None, row_max: bool, backend: Backend
+    view: BoosterView, matrix: Array, weights: Array | None, row_max: bool, backend: Backend
 ) -> ShapSums:
     program = program_of(view.booster)
     if program is None:
@@ -44,7 +45,7 @@ def fused_sums(
 def program_sums(
     program: ShapProgram,
     matrix: Array,
-    weights: Floats | None,
+    weights: Array | None,
     missing: float,
     row_max: bool,
     backend: Backend,
@@ -55,16 +56,25 @@ def program_sums(
     return ShapSums(sums, len(matrix) if weights is None else float(weights.sum()))
 
 
-def contribs_sums(
-    view: BoosterView, matrix: Any, weights: Floats | None, row_max: bool
-) -> ShapSums:
+def contribs_sums(view: BoosterView, matrix: Any, weights: Array | None, row_max: bool) -> ShapSums:
     """Use XGBoost's `pred_contribs`, which always returns every value to the host."""
+
+    booster = view.booster
+    kind = json.loads(booster.save_config())["learner"]["gradient_booster"]["name"]
+    is_linear = kind == "gblinear"
+    if is_linear:
+        # On CUDA, XGBoost reads a linear model's base score from the host, and the process dies.
+        booster = booster.copy()
+        booster.set_param({"device": "cpu"})
 
     def explain(chunk: Any) -> Floats:
         rows = xgboost.DMatrix(
-            chunk, missing=view.missing, feature_types=view.feature_types, enable_categorical=True
+            to_host(chunk) if is_linear else chunk,
+            missing=view.missing,
+            feature_types=view.feature_types,
+            enable_categorical=True,
         )
-        values = view.booster.predict(
+        values = booster.predict(
             rows, pred_contribs=True, strict_shape=True, validate_features=False
         )
         return values[:, :, :-1]
@@ -73,12 +83,12 @@ def contribs_sums(
 
 
 def chunked_sums(
-    explain: Callable[[Any], Array], matrix: Any, weights: Floats | None, row_max: bool
+    explain: Callable[[Any], Array], matrix: Any, weights: Array | None, row_max: bool
 ) -> ShapSums:
     """Reduce what `explain` gives for chunks of rows: rows x outputs x columns, on any device."""
     n_rows, width = matrix.shape
     rows = getattr(matrix, "iloc", matrix)
-    weights = np.ones(n_rows) if weights is None else weights
+    weights = np.ones(n_rows) if weights is None else to_host(weights)
     sums, first, n_outputs = np.zeros(width), 0, _OUTPUTS_ASSUMED
     while first < n_rows:
         chunk = slice(first, first + max(1, _CHUNK_CELLS // (width * n_outputs)))

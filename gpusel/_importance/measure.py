@@ -48,7 +48,7 @@ class Importance:
         else:
             assert callable(self.measure)
             assert isinstance(fitted, FittedEstimator)
-            y, weights = design.rows.take(fitted.labels), design.rows.weights
+            y, weights = design.rows.take(fitted.labels), to_host(design.rows.weights)
             # Copies, since the function may keep or change what later trials reuse.
             weights = None if weights is None else weights.copy()
             scores = self.measure(

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpusel._backend.base import Backend
+from gpusel._draws import draw_keys
 from gpusel._learners.base import Fitted
 from gpusel._probes import Design
-from gpusel._row_maps import draw_keys
 from gpusel._types import Array, Floats
 
 
@@ -16,7 +16,7 @@ def permutation_importances(
     cells, xp = design.cells, backend.xp
     truth = backend.asarray(design.rows.take(expected), np.float64)
     given = design.rows.weights
-    weights = 1.0 if given is None else backend.asarray(given / given.mean())
+    weights = 1.0 if given is None else given / given.mean()
 
     def loss() -> float:
         # A model may give both chances of a pair of classes, or several quantiles of one target.

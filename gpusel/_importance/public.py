@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gpusel._backend.choice import choose_backend
-from gpusel._backend.containers import frame_values
+from gpusel._backend.containers import frame_values, is_cudf, on_device, to_host
 from gpusel._importance.booster_shap import contribs_sums, program_of, program_sums
+from gpusel._importance.fused_check import fused_fault, warn_of
 from gpusel._learners.base import BoosterView, best_rounds
 from gpusel._table.rows import read_weights
 from gpusel._table.source import Source
-from gpusel._types import Array
 
 _BLOCK_CELLS = 2**25
+_CUDF_BLOCK_CELLS = 2**27
 
 
 def mean_abs_shap(
@@ -63,26 +64,28 @@ def mean_abs_shap(
     n_cells = source.n_rows * source.n_columns
     backend = choose_backend(device, data, n_cells, n_jobs, for_xgboost=program is None)
 
-    with backend.activated():
-        if program is None:
-            booster = view.booster.copy()
-            booster.set_param({"device": backend.name, "nthread": backend.n_threads})
-            view = BoosterView(
-                booster, view.missing, None if source.is_frame else booster.feature_types
+    if program is not None and warn_of(fused_fault(backend)):
+        program = None
+    if program is None:
+        booster = view.booster.copy()
+        booster.set_param({"device": backend.name, "nthread": backend.n_threads})
+        types = None if source.is_frame else booster.feature_types
+        view = BoosterView(booster, view.missing, types)
+
+    parts = []
+    for span, rows in _row_blocks(data.tocsr() if sparse.issparse(data) else data, source):
+        weighted = None if weights is None else weights[span]
+        with on_device(source.device):
+            if program is not None and source.is_frame:
+                rows = frame_values(rows, np.float32, np.nan)
+            elif program is None and f"cuda:{source.device}" != backend.name:
+                rows = to_host(rows)  # XGBoost cannot move a matrix between GPUs
+        with backend.activated():
+            parts.append(
+                contribs_sums(view, rows, weighted, row_max)
+                if program is None
+                else program_sums(program, rows, weighted, view.missing, row_max, backend)
             )
-            rows = data.tocsr() if sparse.issparse(data) else data
-            return np.asarray(contribs_sums(view, rows, weights, row_max).mean)
-        parts = [
-            program_sums(
-                program,
-                block,
-                None if weights is None else weights[span],
-                view.missing,
-                row_max,
-                backend,
-            )
-            for span, block in _row_blocks(data, source)
-        ]
     return np.sum([part.sums for part in parts], axis=0) / sum(part.weight for part in parts)
 
 
@@ -112,11 +115,11 @@ def _check_columns(booster: xgboost.Booster, source: Source) -> None:
                 raise ValueError(f"X has column {name!r} where the model has {trained!r}.")
 
 
-def _row_blocks(data: Any, source: Source) -> Iterator[tuple[slice, Array]]:
-    step = max(1, _BLOCK_CELLS // source.n_columns)
+def _row_blocks(data: Any, source: Source) -> Iterator[tuple[slice, Any]]:
+    # cuDF's work for each slice of each column is in Python, so its blocks are few and large.
+    step = max(1, (_CUDF_BLOCK_CELLS if is_cudf(data) else _BLOCK_CELLS) // source.n_columns)
     for first in range(0, source.n_rows, step):
         span = slice(first, first + step)
-        yield (
-            span,
-            frame_values(data.iloc[span], np.float32, np.nan) if source.is_frame else data[span],
-        )
+        with on_device(source.device):
+            rows = data if step >= source.n_rows else getattr(data, "iloc", data)[span]
+        yield span, rows

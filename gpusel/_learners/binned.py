@@ -1,7 +1,7 @@
 """The fast path: XGBoost trained on byte codes, with no sketch in any trial."""
 
 import copy
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,10 @@ from gpusel._types import Array, Floats, Ints
 _WITH_PROBABILITIES = {"binary:logitraw": "binary:logistic", "multi:softmax": "multi:softprob"}
 _SET_PER_TRIAL = (*NAMES, "random_state", "seed", "n_jobs", "nthread", "device", "max_bin")
 _XGBOOST_BINS = 256
+MOST_PADDING = 1.25  # every node pays for every bin, also an empty one
+
+Group = Callable[[Callable[[], xgboost.Booster]], xgboost.Booster]
+"""Runs a training where XGBoost is connected to the other shards."""
 
 
 @dataclass(frozen=True)
@@ -50,20 +54,14 @@ class BinnedLearner:
         self._model, self._backend = model, table.backend
         self._n_bins, self._uniform_bins = table.n_bins, uniform_bins
         self._columns = ColumnSettings(model, table)
-        self._labels = xgboost_labels(table.rows).astype(np.float32)
+        self._labels = table.backend.asarray(xgboost_labels(table.rows), np.float32)
         self._params = _native_params(model, table.rows) | {
             "device": table.backend.name,
             "nthread": table.backend.n_threads,
             "max_bin": _XGBOOST_BINS,
         }
         self._reference: tuple[Any, xgboost.QuantileDMatrix] | None = None
-        self._group: AbstractContextManager[Any] | None = None
-
-    def within(self, group: AbstractContextManager[Any]) -> "BinnedLearner":
-        """A learner that trains together with those of the other shards."""
-        learner = copy.copy(self)
-        learner._group = group
-        return learner
+        self.group: Group | None = None
 
     def fit(
         self, layout: Layout, train: Design, held_out: Design | None, seed: int, timings: Timings
@@ -72,15 +70,15 @@ class BinnedLearner:
         types, weights = settings.pop("feature_types"), settings.pop("feature_weights")
         watched = held_out if model.early_stopping_rounds or model.callbacks else None
         constraints = {name: value for name, value in settings.items() if value is not None}
-        with ExitStack() as stack:
+        with timings.stage("matrix"):  # outside the group, whose members would merge their cuts
+            cuts = self._cuts_for(layout.by_slot(self._n_bins, self._uniform_bins), types)
+
+        def boost() -> xgboost.Booster:
             with timings.stage("matrix"):
-                cuts = self._cuts_for(layout.by_slot(self._n_bins, self._uniform_bins), types)
-                if self._group is not None:
-                    stack.enter_context(self._group)
                 matrix = self._matrix(train, cuts, types, weights)
                 evals = [(self._matrix(watched, matrix, types), "validation_0")] if watched else []
             with timings.stage("train"), xgboost.config_context():
-                booster = xgboost.train(
+                return xgboost.train(
                     self._params | constraints | {"seed": seed},
                     matrix,
                     model.get_num_boosting_rounds(),
@@ -89,7 +87,9 @@ class BinnedLearner:
                     callbacks=copy.deepcopy(model.callbacks),
                     verbose_eval=False,
                 )
-                self._backend.check_ran_here(booster)
+
+        booster = self.group(boost) if self.group else boost()
+        self._backend.check_ran_here(booster)
         view = BoosterView(best_rounds(booster), MISSING_CODE, types)
         return FittedBooster(view, train, model.importance_type or "gain")
 
@@ -101,8 +101,9 @@ class BinnedLearner:
         feature_weights: Floats | None = None,
     ) -> xgboost.QuantileDMatrix:
         weights = design.rows.weights
-        if weights is None and self._group is not None:
-            weights = np.ones(design.cells.shape[1])  # all shards must take one path in XGBoost
+        if weights is None and self.group is not None:
+            # All shards must take one path in XGBoost.
+            weights = self._backend.xp.ones(design.cells.shape[1], np.float32)
         return xgboost.QuantileDMatrix(
             design.cells.T,
             design.rows.take(self._labels),
@@ -117,8 +118,12 @@ class BinnedLearner:
         """A tiny matrix whose cuts are the codes themselves: XGBoost takes cuts no other way.
 
         A numeric column gets a spare bin above its codes, which lets "missing or not" be a split.
+        Empty bins change no tree, so where a few more make all columns alike, one matrix serves
+        every order of them.
         """
         largest = bins if types is None else bins - (np.array(types) == "c")
+        if types is None and largest.max() <= MOST_PADDING * largest.mean():
+            largest = np.full_like(largest, largest.max())
         key = largest.tobytes(), types
         if self._reference is None or self._reference[0] != key:
             counts = np.minimum(np.arange(largest.max() + 1)[:, None], largest).astype(np.float32)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import xgboost
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
@@ -48,16 +49,19 @@ class FittedEstimator:
             )
         return transformed
 
+    def coefficients(self) -> Floats:
+        """Of a linear model: outputs x columns."""
+        given = to_host(final_step(self.model).coef_)
+        if self.view is not None:  # XGBoost stores them column by column, whatever their shape
+            return np.reshape(given, (len(self.train.cells), -1)).T
+        return np.atleast_2d(given.toarray() if sparse.issparse(given) else given)
+
     def own_importances(self) -> Floats:
         """`feature_importances_`, or a linear model's coefficients per standard deviation."""
         model = final_step(self.model)
         inputs = self.last_step_input(self.train.cells.T)
         if hasattr(model, "coef_"):
-            scores = np.abs(np.atleast_2d(to_host(model.coef_)))
-            linear_booster = self.view is not None and scores.shape[1] != inputs.shape[1]
-            return (scores.T if linear_booster else scores).sum(axis=0) * np.nanstd(
-                to_host(inputs), axis=0
-            )
+            return np.abs(self.coefficients()).sum(axis=0) * np.nanstd(to_host(inputs), axis=0)
         if hasattr(model, "feature_importances_"):
             return np.abs(to_host(model.feature_importances_))
         raise TypeError(
@@ -107,7 +111,7 @@ class EstimatorLearner:
             self._configure(model, layout, seed)
             labels, options = self._trial_labels(train), dict[str, Any]()
             if train.rows.weights is not None and _takes_weights(last):
-                options["sample_weight"] = train.rows.weights
+                options["sample_weight"] = to_host(train.rows.weights)
             if held_out is not None and stops_early(model):
                 options |= self._watch(model, held_out, labels)
             if last is not model:
@@ -159,7 +163,7 @@ class EstimatorLearner:
         """The held-out rows, as each library's `fit` takes them for early stopping."""
         if isinstance(model, Pipeline):
             raise ValueError("A model that stops early cannot be the last step of a pipeline.")
-        X, y, weights = held_out.cells.T, held_out.rows.take(labels), held_out.rows.weights
+        X, y, weights = held_out.cells.T, held_out.rows.take(labels), to_host(held_out.rows.weights)
         listed = None if weights is None else [weights]
         if isinstance(model, xgboost.XGBModel):
             return {"eval_set": [(X, y)], "sample_weight_eval_set": listed, "verbose": False}

@@ -14,10 +14,9 @@ import numpy as np
 
 from gpusel._backend.base import MAX_ROWS, MISSING_CODE, Backend
 from gpusel._backend.choice import choose_backend
-from gpusel._backend.containers import device_of
 from gpusel._distributed.aligned import AlignedSource, forms_of
 from gpusel._distributed.cluster import Parcel, Workers, connected, is_dask, worker_backend
-from gpusel._distributed.collective import gather, on_each, run_together
+from gpusel._distributed.collective import gather, on_each, training_together
 from gpusel._distributed.lanes import Lanes
 from gpusel._distributed.partitions import Partitions
 from gpusel._distributed.shards import Dealer, Piece, deal_out, extent
@@ -66,10 +65,13 @@ class _OnCluster(Venue):
         self, selector: "Selector", source: Source, rows: Rows, client: Any, n_rows: int
     ) -> None:
         super().__init__(selector, source, rows)
-        device = device_for(selector.model, selector.device, selector.explainer)
-        n_cells = 2**62 if device_of(source.data) is not None else n_rows * source.n_columns
+        device = device_for(selector.model, selector.device, selector.explainer, source)
+        n_cells = 2**62 if source.device is not None else n_rows * source.n_columns
         self.device = self._workers = Workers.of(client, device, n_cells)
         self._client, self.n_rows, self.n_workers = client, n_rows, len(self._workers.addresses)
+
+    def fused_fault(self) -> str | None:
+        return self._workers.fused_fault(self._client)
 
     def _local_backend(self, selector: "Selector") -> Backend:
         """Both backends bin alike, so the table is binned wherever it is."""
@@ -110,7 +112,9 @@ class SpreadRows(_OnCluster):
         self._forms, self._partitions = forms_of(source), partitions
         aligned = AlignedSource(sample.X, self._forms)
         super().__init__(selector, aligned, rows, partitions.client, partitions.n_rows)
-        self.n_workers = max(1, min(self.n_workers, self.n_rows // _FEWEST_SHARD_ROWS))
+        self.device = self._workers = self._workers.one_for_each_gpu()
+        most = max(1, self.n_rows // _FEWEST_SHARD_ROWS)
+        self.n_workers = min(len(self._workers.addresses), most)
         self._shards: dict[str, Any] = {}
         self._weights: list[float] = []
 
@@ -163,13 +167,15 @@ class SpreadRows(_OnCluster):
             arguments = shared, rank, self.device.name
             parcels |= on_each(self._client, _shard_parcel, dict([shard]), *arguments)
 
-        def run(plan: Plan) -> Outcome:
-            outcome, seconds = run_together(self._client, parcels, self._weights, plan)
-            timings.add(seconds)
-            return outcome
-
         try:
-            yield run
+            with training_together(self._client, parcels, self._weights) as run_together:
+
+                def run(plan: Plan) -> Outcome:
+                    outcome, seconds = run_together(plan)
+                    timings.add(seconds)
+                    return outcome
+
+                yield run
         finally:
             self._client.cancel(list(parcels.values()))
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from gpusel._checkpoint import Checkpoint
 from gpusel._engine import Trials
-from gpusel._importance.explainers import choose_explainer
+from gpusel._importance.explainers import check_explainer, choose_explainer
+from gpusel._importance.fused_check import warn_of
 from gpusel._importance.measure import Importance, auto_explain_rows
 from gpusel._learners.choice import Training, plan_training
 from gpusel._learners.default import (
@@ -16,8 +17,9 @@ from gpusel._learners.default import (
     default_settings,
 )
 from gpusel._learners.families import stops_early
-from gpusel._plan import Seeds
+from gpusel._plan import GENERATOR_VERSION, Seeds
 from gpusel._probes import DesignWriter
+from gpusel._samples import RowSampler
 from gpusel._selectors.params import draw_entropy
 from gpusel._selectors.resume import settled_choices
 from gpusel._selectors.venue import Venue
@@ -61,7 +63,8 @@ class Setup:
             table,
             self.training.learner(table, selector.n_jobs),
             Importance(selector.importance, selector.explainer, selector._takes_row_max),
-            Splitter(table.rows, cv, stratify, selector.time_ordered, seeds),
+            Splitter(table.rows, cv, stratify, selector.time_ordered, seeds, table.backend),
+            RowSampler(table.rows, table.backend),
             DesignWriter(table, self.structure, shadows, self.training.encoding.bins, seeds),
             seeds,
             selector.train_rows,
@@ -76,6 +79,9 @@ def set_up(selector: "Selector", venue: Venue, checkpoint: Checkpoint | None) ->
         choices = settled_choices(
             selector, choices, venue.fingerprint(), venue.device.name, checkpoint
         )
+    fused = (selector.importance, choices["explainer"]) == ("shap", "fused")
+    if fused and warn_of(venue.fused_fault()):
+        choices["explainer"] = "xgboost"
     settled = copy.copy(selector)
     for name in choices.keys() & selector.get_params(deep=False).keys():
         setattr(settled, name, choices[name])
@@ -85,14 +91,17 @@ def set_up(selector: "Selector", venue: Venue, checkpoint: Checkpoint | None) ->
     own_model = selector.model is None
     model = default_model(venue.rows.task, choices["learner"]) if own_model else selector.model
     training = replace(plan_training(model, selector._needs_real_values()), is_own=own_model)
-    return Setup.of(settled, training, Seeds(choices["entropy"]), venue.table(settled, training))
+    seeds = Seeds(choices["entropy"], choices.get("generator", GENERATOR_VERSION))
+    return Setup.of(settled, training, seeds, venue.table(settled, training))
 
 
 def _choices(selector: "Selector", venue: Venue) -> dict[str, Any]:
     """All that the parameters leave open. A checkpoint stores it, so it must be plain JSON."""
     shape = venue.n_rows, venue.source.n_columns
     own_model = selector.model is None
-    explainer = choose_explainer(selector.explainer, selector.model, venue.device)
+    explainer = choose_explainer(selector.explainer, selector.model)
+    if selector.importance == "shap":
+        check_explainer(explainer, selector.model, venue.rows)
     choices = {"entropy": draw_entropy(selector.random_state), "explainer": explainer}
     if own_model:
         choices["learner"] = default_settings(venue.rows.task, *shape, selector._aim)

@@ -11,10 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpusel._checkpoint import Checkpoint, CheckpointError
-
-# Raise this with any change to how a seed becomes cuts, layouts, probes, splits or samples, and
-# keep the old way for the checkpoints that name it.
-GENERATOR_VERSION = 1
+from gpusel._plan import GENERATOR_VERSION
 
 # These change how long a run goes on, or how it is shown, but no trial's outcome.
 _FREE = {"n_trials", "max_trials", "max_rounds", "max_duration", "rough_fix", "early_stopping"}
@@ -54,7 +51,7 @@ def settled_choices(
     # A default may have changed since: the run goes on as it began.
     earlier_defaults = {name: stored["settings"][name] for name in stored["left_at_default"]}
     fixed = {name: value for name, value in stored["choices"].items() if name not in _FREE}
-    return choices | earlier_defaults | fixed
+    return choices | earlier_defaults | fixed | {"generator": stored["generator"]}
 
 
 def _mismatch(stored: dict[str, Any], now: dict[str, Any], random_state: Any) -> str | None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpusel._backend.base import Backend, Device
 from gpusel._backend.choice import choose_backend
+from gpusel._importance.fused_check import fused_fault
 from gpusel._learners.choice import Training, device_for
 from gpusel._learners.families import Family, family_of
 from gpusel._plan import Outcome, Plan, Rule
@@ -53,6 +54,9 @@ class Venue:
             self.source, training.rescaled(self.rows), training.encoding, self.backend
         )
 
+    def fused_fault(self) -> str | None:
+        return fused_fault(self.backend)
+
     def runner(self, setup: "Setup", rule: Rule, timings: Timings) -> RunsTrials:
         return run_here(setup, rule, timings)
 
@@ -64,7 +68,7 @@ class Venue:
     def _local_backend(self, selector: "Selector") -> Backend:
         model, source = selector.model, self.source
         return choose_backend(
-            device_for(model, selector.device, selector.explainer),
+            device_for(model, selector.device, selector.explainer, source),
             source.data,
             source.n_rows * source.n_columns,
             threads_of(selector),

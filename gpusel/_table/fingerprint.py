@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 
-from gpusel._backend.containers import array_module, own_device, to_host
+from gpusel._backend.containers import array_module, own_device, to_host, widened
 from gpusel._table.rows import Rows
 from gpusel._table.source import Source
 from gpusel._types import Array, Ints
@@ -14,14 +14,16 @@ _CHUNK_CELLS = 2**21
 
 
 def fingerprint(source: Source, rows: Rows) -> dict[str, str]:
-    sums = []
-    for block in source.blocks():
-        with own_device(block.values):
-            sums.append(to_host(column_sums(block.values, np.arange(source.n_rows))))
+    sums = np.zeros(source.n_columns, np.uint64)
+    for span in source.row_spans(source.n_rows):
+        for block in source.blocks(span):
+            with own_device(block.values):
+                numbers = np.arange(span.start, span.stop)
+                sums[block.positions] += to_host(column_sums(block.values, numbers))
     weights = np.empty(0) if rows.weights is None else rows.weights.astype("<f4")
     parts = {
         "column names": json.dumps(list(map(str, source.names))).encode(),
-        "values in X": np.concatenate(sums).astype("<u8").tobytes(),
+        "values in X": sums.astype("<u8").tobytes(),
         "target": rows.target.astype("<f8").tobytes(),
         "sample_weight": weights.tobytes() + _whole_numbers(rows.kept),
         "groups": _whole_numbers(rows.groups),
@@ -40,7 +42,7 @@ def column_sums(values: Array, row_numbers: Ints) -> Array:
     for first in range(0, len(values), step):
         cells = values[first : first + step]
         if cells.dtype.kind == "f":
-            cells = xp.where(xp.isnan(cells), np.nan, cells).astype(np.float64)
+            cells = xp.where(xp.isnan(cells), np.nan, widened(cells))
         numbers = xp.asarray(row_numbers[first : first + step], np.uint64)[:, None]
         bits = cells.view(np.uint64) + numbers * np.uint64(0x9E3779B97F4A7C15)
         for _ in range(2):

@@ -14,9 +14,10 @@ from scipy import sparse
 from gpusel._backend.base import MAX_ROWS
 from gpusel._backend.containers import (
     array_module,
+    device_of,
     is_cudf,
     is_device_array,
-    own_device,
+    on_device,
     to_host,
     without_proxy,
 )
@@ -26,6 +27,7 @@ from gpusel._types import Array, Ints
 MAX_COLUMNS = 5_000_000
 _BLOCK_CELLS = 2**23
 _FEWEST_ARRAY_COLUMNS = 16  # a cache line of each row of a C-ordered float32 array
+_MOST_ROWS_IN_STRIPS = 2**16  # up to here a block of all rows is 128 columns wide, or more
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,17 @@ class Block:
     values: Array
     kinds: list[Kind]
 
+    @property
+    def span(self) -> slice:
+        return slice(int(self.positions[0]), int(self.positions[-1]) + 1)
+
 
 class Source:
     """A two-dimensional table with unique column names."""
 
     def __init__(self, X: Any) -> None:
         self.data = _as_table(without_proxy(X))
+        self.device = device_of(self.data)  # noted now: a cuDF frame cannot tell it later
         self.is_frame = hasattr(self.data, "columns")
         if len(self.data.shape) != 2:
             raise ValueError(
@@ -73,34 +80,53 @@ class Source:
     def column(self, position: int) -> Array:
         """One column's ordered numbers."""
         if self._by_column:
-            return self.read(position)[0]
+            with on_device(self.device):
+                return self.read(position)[0]
         if sparse.issparse(self.data):
             return self.data.tocsc()[:, [position]].toarray()[:, 0]
         return self.data[:, position]
 
-    def blocks(self) -> Iterator[Block]:
-        width = max(1, _BLOCK_CELLS // self.n_rows)
-        if self._by_column:
-            return self._column_blocks(width)
-        return self._array_blocks(max(width, _FEWEST_ARRAY_COLUMNS))
+    def row_spans(self, n_rows: int) -> list[slice]:
+        """Stretches of rows that are quick to read, as strips of a tall C-ordered array are not."""
+        by_rows = (
+            not (self._by_column or sparse.issparse(self.data))
+            and abs(self.data.strides[0]) > abs(self.data.strides[1])
+            and self.data.dtype != np.uint64  # each column is shifted by its own largest value
+        )
+        tall = by_rows and n_rows > _MOST_ROWS_IN_STRIPS
+        step = max(1, _BLOCK_CELLS // self.n_columns) if tall else n_rows
+        return [slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)]
 
-    def _array_blocks(self, width: int) -> Iterator[Block]:
+    def blocks(self, rows: slice | Ints = slice(None)) -> Iterator[Block]:
+        """All columns of `rows`."""
+        n_rows = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
+        if self._by_column:
+            blocks = self._column_blocks(rows, max(1, _BLOCK_CELLS // self.n_rows))
+        else:
+            n_read = self.n_rows if sparse.issparse(self.data) else n_rows
+            blocks = self._array_blocks(rows, max(_BLOCK_CELLS // n_read, _FEWEST_ARRAY_COLUMNS))
+        while True:
+            with on_device(self.device):  # not across the yield: the caller has its own device
+                block = next(blocks, None)
+            if block is None:
+                return
+            yield block
+
+    def _array_blocks(self, rows: slice | Ints, width: int) -> Iterator[Block]:
         data = self.data.tocsc() if sparse.issparse(self.data) else self.data
         for first in range(0, self.n_columns, width):
             values = data[:, first : first + width]
-            values = values.toarray() if sparse.issparse(values) else values
-            with own_device(values):
-                values = exact_dtype(values)
+            values = exact_dtype((values.toarray() if sparse.issparse(values) else values)[rows])
             count = values.shape[1]
             yield Block(np.arange(first, first + count), values, [Kind.NUMBER] * count)
 
-    def _column_blocks(self, width: int) -> Iterator[Block]:
+    def _column_blocks(self, rows: slice | Ints, width: int) -> Iterator[Block]:
         columns = ((position, *self.read(position)) for position in range(self.n_columns))
         for _, alike in groupby(columns, key=lambda column: column[1].dtype):
             while batch := list(islice(alike, width)):
                 positions, values, kinds = zip(*batch, strict=True)
                 stacked = array_module(values[0]).stack(values)
-                yield Block(np.array(positions), stacked.T, list(kinds))
+                yield Block(np.array(positions), stacked.T[rows], list(kinds))
 
     def read(self, position: int) -> tuple[Array, Kind]:
         return read_column(self.series(position), self.names[position])

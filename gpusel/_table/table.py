@@ -1,13 +1,13 @@
 """The table that every trial draws on: byte codes for XGBoost, real values for other models."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Backend, Cuts
-from gpusel._backend.containers import array_module, to_host
+from gpusel._backend.containers import array_module, to_host, widened
 from gpusel._table.columns import Kind
 from gpusel._table.rows import Rows
 from gpusel._table.source import Block, Source
@@ -61,7 +61,7 @@ def centred(cells: Array) -> Array:
     """Columns x rows less their means. Missing values count as a column's largest."""
     xp = array_module(cells)
     missing = cells == MISSING_CODE if cells.dtype == np.uint8 else xp.isnan(cells)
-    values = xp.where(missing, 0, cells).astype(np.float64)
+    values = widened(xp.where(missing, 0, cells))
     values = xp.where(missing, values.max(axis=1, keepdims=True) + 1, values)
     return values - values.mean(axis=1, keepdims=True)
 
@@ -70,64 +70,75 @@ def build_table(
     source: Source, rows: Rows, encoding: Encoding, backend: Backend, cuts: Cuts | None = None
 ) -> Table:
     """`cuts` are those of all columns, on the host; without them, the table finds its own."""
-    xp, shape = backend.xp, (source.n_columns, len(rows))
-    cells = xp.zeros(shape, np.uint8 if encoding.bins else np.float32)
-    kinds, n_bins = np.zeros((2, source.n_columns), np.int32)
-    empty, constant = np.zeros((2, source.n_columns), bool)
-    sample = _cut_sample(len(rows), backend)
-    kept = None if rows.kept is None else backend.asarray(rows.kept)
+    if not encoding.bins:
+        return _table_of_values(source, rows, encoding, backend)
+    cells = backend.xp.empty((source.n_columns, len(rows)), np.uint8)
+    kinds, counts = np.zeros(source.n_columns, np.int32), backend.xp.zeros(len(cells), np.int32)
+    sample, spans = _cut_sample(len(rows)), source.row_spans(len(rows))
+    if cuts is None and len(spans) > 1:
+        sampled = source.blocks(_in_source(rows, slice(None) if sample is None else sample))
+        cuts = _joined_cuts(sampled, encoding, sample is not None, backend)
+    known = cuts and Cuts(*map(backend.asarray, cuts))
+    picked = slice(None) if sample is None or known else backend.asarray(sample)
 
-    for block in source.blocks():
-        at = block.positions
-        span = slice(int(at[0]), int(at[-1]) + 1)
-        values = _values(block, encoding, backend)
-        values = values if kept is None else values[kept]
-        kinds[at] = block.kinds
-        if encoding.bins:
-            if cuts is None:
-                picked = values if sample is None else values[sample]
-                own = _find_cuts(picked, block, encoding, sample is not None, backend)
+    for span in spans:
+        for block in source.blocks(_in_source(rows, span)):
+            values = _values(block, encoding, backend)
+            if known:
+                own = Cuts(*(field[block.span] for field in known))
             else:
-                own = Cuts(*(backend.asarray(field[span]) for field in cuts))
-            backend.apply_cuts(values, own, cells, at)
-            n_bins[at] = to_host(own.counts) + 1
-            missing = cells[span] == MISSING_CODE
-        else:
-            if values.dtype != np.float32:
-                cells = cells.astype(np.float64, copy=False)
-            cells[span] = _as_floats(values).T
-            missing = xp.isnan(cells[span])
-        empty[at] = to_host(missing.all(axis=1))
-        constant[at] = empty[at] | to_host((cells[span] == cells[span, :1]).all(axis=1))
+                bins = _max_bins(block, encoding)
+                own = backend.find_cuts(values[picked], bins, sample is not None)
+            backend.apply_cuts(values, own, cells, block.positions, span.start)
+            kinds[block.span], counts[block.span] = block.kinds, own.counts
 
-    bins = n_bins if encoding.bins else None
-    return Table(backend, source.names, kinds, cells, bins, empty, constant, rows)
+    low, high = to_host(cells.min(axis=1)), to_host(cells.max(axis=1))
+    n_bins, empty = to_host(counts) + 1, low == MISSING_CODE
+    return Table(backend, source.names, kinds, cells, n_bins, empty, low == high, rows)
 
 
 def cuts_of(sample: Source, encoding: Encoding, backend: Backend) -> Cuts:
-    """Cuts for a table of which `sample` holds some rows."""
-    found = [
-        _find_cuts(_values(block, encoding, backend), block, encoding, True, backend)
-        for block in sample.blocks()
-    ]
-    return Cuts(*(np.concatenate(list(map(to_host, field))) for field in zip(*found, strict=True)))
+    """Cuts, on the host, for a table of which `sample` holds some rows."""
+    return Cuts(*map(to_host, _joined_cuts(sample.blocks(), encoding, True, backend)))
 
 
-def _find_cuts(
-    sample: Array, block: Block, encoding: Encoding, open_ended: bool, backend: Backend
+def _table_of_values(source: Source, rows: Rows, encoding: Encoding, backend: Backend) -> Table:
+    xp, kinds = backend.xp, np.zeros(source.n_columns, np.int32)
+    cells = xp.zeros((source.n_columns, len(rows)), np.float32)
+    empty, constant = xp.zeros(len(cells), bool), xp.zeros(len(cells), bool)
+    for block in source.blocks(_in_source(rows, slice(None))):
+        span, values = block.span, _values(block, encoding, backend)
+        if values.dtype != np.float32:
+            cells = cells.astype(np.float64, copy=False)
+        kinds[span], cells[span] = block.kinds, _as_floats(values).T
+        empty[span] = xp.isnan(cells[span]).all(axis=1)
+        constant[span] = empty[span] | (cells[span] == cells[span, :1]).all(axis=1)
+    return Table(backend, source.names, kinds, cells, None, to_host(empty), to_host(constant), rows)
+
+
+def _in_source(rows: Rows, among_kept: slice | Ints) -> slice | Ints:
+    return among_kept if rows.kept is None else rows.kept[among_kept]
+
+
+def _joined_cuts(
+    blocks: Iterable[Block], encoding: Encoding, open_ended: bool, backend: Backend
 ) -> Cuts:
-    is_number = np.equal(block.kinds, Kind.NUMBER)
-    max_bins = np.where(is_number, encoding.bins or 0, encoding.level_bins)
-    ordered = backend.xp.sort(backend.xp.ascontiguousarray(sample.T), axis=1)
-    return backend.find_cuts(backend.xp.ascontiguousarray(ordered), max_bins, open_ended)
+    found = [
+        backend.find_cuts(_values(block, encoding, backend), _max_bins(block, encoding), open_ended)
+        for block in blocks
+    ]
+    return Cuts(*map(backend.xp.concatenate, zip(*found, strict=True)))
 
 
-def _cut_sample(n_rows: int, backend: Backend) -> Array | None:
+def _max_bins(block: Block, encoding: Encoding) -> Ints:
+    return np.where(np.equal(block.kinds, Kind.NUMBER), encoding.bins or 0, encoding.level_bins)
+
+
+def _cut_sample(n_rows: int) -> Ints | None:
     """Random rows, as evenly spaced ones could keep step with a period. The seed is fixed."""
     if n_rows <= CUT_SAMPLE_ROWS:
         return None
-    picked = np.random.default_rng(0).choice(n_rows, CUT_SAMPLE_ROWS, replace=False)
-    return backend.asarray(np.sort(picked))
+    return np.sort(np.random.default_rng(0).choice(n_rows, CUT_SAMPLE_ROWS, replace=False))
 
 
 def _values(block: Block, encoding: Encoding, backend: Backend) -> Array:
@@ -135,9 +146,13 @@ def _values(block: Block, encoding: Encoding, backend: Backend) -> Array:
     values = backend.asarray(block.values)
     if np.isnan(encoding.missing):
         return values
-    blank = values.dtype.type(MISSING_KEY if values.dtype.kind == "i" else np.nan)
+    if values.dtype.kind == "i":
+        marked, blank = values == encoding.missing, values.dtype.type(MISSING_KEY)
+    else:
+        marker, blank = values.dtype.type(encoding.missing), values.dtype.type(np.nan)
+        marked = widened(values) == float(marker)
     is_number = backend.asarray(np.equal(block.kinds, Kind.NUMBER))
-    return backend.xp.where((values == encoding.missing) & is_number, blank, values)
+    return backend.xp.where(marked & is_number, blank, values)
 
 
 def _as_floats(values: Array) -> Array:

@@ -24,7 +24,7 @@ from gpusel._selectors import params
 from gpusel._selectors.containers import take_columns
 from gpusel._table.source import Source
 from gpusel.compat._classic import CLASSIC, ClassicBoruta, LabelledSplits
-from gpusel.compat._row_sample import RowSampler
+from gpusel.compat._row_sample import RepresentativeRows
 
 _MEASURES = {"shap": "shap", "gini": "model", "perm": "permutation"}
 _DECISIONS = {"selected": "Accepted", "tentative": "Tentative", "rejected": "Rejected"}
@@ -106,7 +106,7 @@ class BorutaShap(BaseEstimator):
             **CLASSIC,
         )
         if sample or sample_fraction:
-            selector.adjust = partial(_explaining_a_sample, RowSampler(sample_fraction))
+            selector.adjust = partial(_explaining_a_sample, RepresentativeRows(sample_fraction))
         selector.run(X, y, sample_weight=sample_weight)
 
         self._selector, self.starting_X = selector, X
@@ -263,6 +263,6 @@ class BorutaShap(BaseEstimator):
         print(f"{len(names)} attributes {what}: {names}")
 
 
-def _explaining_a_sample(sampler: RowSampler, trials: Trials, _: Plan) -> Trials:
+def _explaining_a_sample(sampler: RepresentativeRows, trials: Trials, _: Plan) -> Trials:
     seed = trials.seeds.integer(0, Purpose.EXPLAIN_ROWS)
     return replace(trials, pick_explained=partial(sampler.pick, trials.table, seed))

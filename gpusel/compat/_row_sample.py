@@ -5,7 +5,7 @@ from scipy import stats
 from sklearn.ensemble import IsolationForest
 
 from gpusel._backend.containers import to_host
-from gpusel._splits import RowSet
+from gpusel._samples import RowSet
 from gpusel._table.table import Table
 from gpusel._types import Floats, Ints
 
@@ -36,7 +36,7 @@ def representative(scores: Floats, sizes: list[int], rng: np.random.Generator) -
     return np.sort(drawn)
 
 
-class RowSampler:
+class RepresentativeRows:
     """Picks a trial's rows to explain. The forest is fitted once, on the first trial's table."""
 
     def __init__(self, fraction: float | None) -> None:
@@ -49,5 +49,6 @@ class RowSampler:
         scores = rows.take(self._scores)
         fixed = self._fraction and [max(1, round(self._fraction * len(scores)))]
         drawn = representative(scores, fixed or sample_sizes(len(scores)), rng)
+        drawn = table.backend.asarray(drawn, np.int32)
         indices = drawn if rows.indices is None else rows.indices[drawn]
         return RowSet(indices, None if rows.weights is None else rows.weights[drawn])

@@ -5,38 +5,56 @@ import pandas as pd
 
 from tests.doubles import cupy
 
+column_steps = []  # each thing that cuDF does in Python for one column
+
 
 class _OnDevice:
     def __init__(self, host):
-        self.host = host
+        self._host, self._device = host, cupy.Device().id
+
+    @property
+    def host(self):
+        assert cupy.Device().id == self._device, "cuDF ran on a GPU that does not hold the data"
+        return self._host
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a host NumPy array via __array__ is not allowed")
 
     def __len__(self):
-        return len(self.host)
+        return len(self._host)
 
-    @property
-    def shape(self):
-        return self.host.shape
+    shape = property(lambda self: self._host.shape)
+    ndim = property(lambda self: self._host.ndim)
+    iloc = property(lambda self: _Positions(self.host))
 
-    @property
-    def iloc(self):
-        return _Positions(self.host)
+    def _columns(self):
+        return [column for _, column in pd.DataFrame(self.host).items()]
+
+    def _by_column(self, step):
+        column_steps.extend([step] * len(self._columns()))
+
+    def fillna(self, value):
+        self._by_column("fillna")
+        return type(self)(self.host.fillna(value))
 
     def astype(self, dtype):
-        if np.dtype(dtype).kind in "iu" and self.host.dtype.kind in "iu":
-            # cuDF keeps nulls through this cast, where pandas needs a nullable type.
-            dtype = "Int64" if dtype == np.int64 else "UInt64"
+        self._by_column("astype")
+        if np.dtype(dtype).kind in "iu" and self.host.isna().any():
+            if self.host.dtype.kind in "mM":  # nulls stay nulls
+                return Series(self.host.astype(dtype).astype("Int64").mask(self.host.isna()))
+            raise ValueError("cannot convert NA to integer")  # as under cudf.pandas
         return type(self)(self.host.astype(dtype))
 
     def to_cupy(self, na_value=None):
-        dtypes = self.host.dtypes if self.host.ndim == 2 else [self.host.dtype]
-        (dtype,) = {getattr(dtype, "numpy_dtype", dtype) for dtype in dtypes}
+        (dtype,) = {getattr(each.dtype, "numpy_dtype", each.dtype) for each in self._columns()}
         if dtype.kind not in "biuf":
             raise TypeError(f"{dtype} cannot be exported")
-        assert dtype.kind == "f" or na_value == na_value, "cuDF fills before it casts"
-        return cupy.ndarray(self.host.to_numpy(dtype, na_value=na_value))
+        has_nulls = self.host.isna().to_numpy().any()
+        if na_value is not None or has_nulls:
+            self._by_column("to_cupy")
+        if na_value is None and has_nulls:
+            dtype, na_value = dtype if dtype.kind == "f" else np.float64, np.nan
+        return cupy.ndarray(self.host.to_numpy(dtype, na_value=na_value or 0))
 
     def to_pandas(self):
         cupy.downloads.append(int(np.sum(pd.DataFrame(self.host).memory_usage(index=False))))
@@ -48,7 +66,9 @@ class _Positions:
         self._host = host
 
     def __getitem__(self, key):
-        return from_pandas(self._host.iloc[key])
+        taken = from_pandas(self._host.iloc[key])
+        taken._by_column("iloc")
+        return taken
 
 
 class _Accessor:
@@ -71,7 +91,7 @@ class Index(_OnDevice):
 
 
 class Series(_OnDevice):
-    dtype = property(lambda self: self.host.dtype)
+    dtype = property(lambda self: self._host.dtype)
     cat = property(lambda self: _Accessor(self.host.cat))
     dt = property(lambda self: _Accessor(self.host.dt))
 
@@ -84,8 +104,8 @@ class Series(_OnDevice):
 
 
 class DataFrame(_OnDevice):
-    columns = property(lambda self: self.host.columns)
-    dtypes = property(lambda self: self.host.dtypes)
+    columns = property(lambda self: self._host.columns)
+    dtypes = property(lambda self: self._host.dtypes)
 
 
 def from_pandas(host):

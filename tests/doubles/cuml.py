@@ -1,7 +1,9 @@
-"""cuML's forest and TreeExplainer, over scikit-learn, XGBoost and shap."""
+"""Three of cuML's models and its TreeExplainer, over scikit-learn, XGBoost and shap."""
+
+import json
 
 import xgboost
-from sklearn import ensemble
+from sklearn import ensemble, linear_model
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from tests.doubles import cupy
@@ -26,8 +28,39 @@ class RandomForestClassifier(ClassifierMixin, BaseEstimator):
         return self._forest
 
 
+class LogisticRegression(ClassifierMixin, BaseEstimator):
+    __module__ = "cuml.linear_model"
+    coef_ = None  # cuML declares it on the class
+
+    def fit(self, X, y):
+        self.coef_ = cupy.ndarray(linear_model.LogisticRegression().fit(X.memory, y).coef_)
+        return self
+
+
+class KNeighborsClassifier(ClassifierMixin, BaseEstimator):
+    __module__ = "cuml.neighbors"
+
+    def fit(self, X, y):
+        raise AssertionError("training began")
+
+
+def _most_columns_on_a_path(tree, node=0, above=frozenset()):
+    if tree.children_left[node] < 0:
+        return len(above)
+    children, columns = (tree.children_left, tree.children_right), above | {tree.feature[node]}
+    return max(_most_columns_on_a_path(tree, side[node], columns) for side in children)
+
+
 class TreeExplainer:
     def __init__(self, *, model):
+        if isinstance(model, xgboost.Booster):
+            learner = json.loads(model.save_config())["learner"]
+            if learner["gradient_booster"]["name"] == "gblinear":
+                raise RuntimeError("Only GBTree or DART boosters are currently supported.")
+            if learner["learner_model_param"]["num_target"] != "1":
+                raise NotImplementedError("TreeExplainer does not support multi-target models")
+        elif not isinstance(model, RandomForestClassifier):
+            raise ValueError(f"Unrecognized model object type: {type(model)}")
         self._model = model
 
     def shap_values(self, X):
@@ -38,4 +71,7 @@ class TreeExplainer:
             return cupy.ndarray(values if values.ndim == 2 else values.transpose(0, 2, 1))
         import shap
 
-        return cupy.ndarray(shap.TreeExplainer(self._model.as_sklearn()).shap_values(X.memory))
+        forest = self._model.as_sklearn()
+        if max(_most_columns_on_a_path(each.tree_) for each in forest.estimators_) > 31:
+            raise ValueError("Tree depth must be < 32")
+        return cupy.ndarray(shap.TreeExplainer(forest).shap_values(X.memory))

@@ -1,28 +1,42 @@
-"""The part of CuPy that gpusel uses. Like CuPy, it never mixes host and device arrays unasked."""
+"""The part of CuPy that gpusel uses.
+
+Like CuPy, it never mixes host and device arrays unasked, nor arrays of two GPUs, and it takes
+float32 denormals for zero wherever it computes. Each call is checked against the real signature.
+"""
 
 import operator
+import threading
 from types import SimpleNamespace
 
 import numpy as np
 
 from tests.doubles import host_kernels
+from tests.doubles.real_cupy import check_use
 
 downloads = []  # the bytes of each copy to the host
 uploads = []
-launches = []
-_current = [0]
+strided_uploads = []
+launches = []  # each kernel's name, and its threads
+
+
+class _Current(threading.local):
+    def __init__(self):
+        self.devices = [0]
+
+
+_current = _Current()
 
 
 class Device:
     def __init__(self, ordinal=None):
-        self.id = _current[-1] if ordinal is None else ordinal
+        self.id = _current.devices[-1] if ordinal is None else ordinal
 
     def __enter__(self):
-        _current.append(self.id)
+        _current.devices.append(self.id)
         return self
 
     def __exit__(self, *_):
-        _current.pop()
+        _current.devices.pop()
 
     def synchronize(self):
         """Host builds of the kernels have finished when they return."""
@@ -33,14 +47,19 @@ cuda = SimpleNamespace(
     Device=Device,
     runtime=SimpleNamespace(
         getDeviceCount=lambda: 2,
-        getDeviceProperties=lambda _: {"name": b"no GPU"},
+        getDeviceProperties=lambda ordinal: {"name": b"no GPU", "uuid": b"%16d" % ordinal},
         driverGetVersion=lambda: 0,
         memGetInfo=lambda: (2**35, 2**36),
     ),
 )
-random = SimpleNamespace(
-    default_rng=lambda seed: SimpleNamespace(random=_on_device(np.random.default_rng(seed).random))
-)
+
+
+def _generator(seed):
+    draw = np.random.default_rng(seed).random
+    return SimpleNamespace(random=lambda size, dtype: ndarray(draw(size, dtype)))
+
+
+random = SimpleNamespace(default_rng=_generator)
 
 
 def get_default_memory_pool():
@@ -53,21 +72,31 @@ def _operand(value):
     if isinstance(value, list | tuple):
         return type(value)(map(_operand, value))
     if isinstance(value, ndarray):
-        assert value.device.id == _current[-1], "an array of another GPU was used"
+        assert value.device.id == Device().id, "an array of another GPU was used"
         return value.memory
     return value
+
+
+def _flushed(value):
+    if getattr(value, "dtype", None) != np.float32:
+        return value
+    return np.where(np.abs(value) < np.finfo(np.float32).tiny, np.copysign(0, value), value)
 
 
 def _index(key):
     if isinstance(key, tuple):
         return tuple(map(_index, key))
-    return key.memory if isinstance(key, ndarray) else key
+    return _operand(key) if isinstance(key, ndarray) else key
 
 
-def _on_device(function):
+def _on_device(name, function, computes):
     def call(*arguments, **options):
-        options = {name: _operand(value) for name, value in options.items()}
-        return ndarray(function(*map(_operand, arguments), **options))
+        check_use(name, len(arguments), tuple(options))
+        operands = [_operand(value) for value in arguments]
+        if computes and (name != "ndarray.astype" or operands[0].dtype != operands[1]):
+            operands = list(map(_flushed, operands))
+        result = function(*operands, **{key: _operand(value) for key, value in options.items()})
+        return None if result is None else ndarray(result)
 
     return call
 
@@ -89,76 +118,63 @@ class ndarray:
         return len(self.memory)
 
     def __bool__(self):
-        return bool(self.memory)
+        return bool(self.get())
 
     def __float__(self):
-        return float(self.memory)
+        return float(self.get())
 
     def __getitem__(self, key):
-        return ndarray(self.memory[_index(key)], self.device)
+        taken = self.memory[_index(key)]
+        if taken.size and taken.ndim and not np.may_share_memory(taken, self.memory):
+            _operand(self)  # a view can be made from any GPU, but a copy cannot
+        return ndarray(taken, self.device)
 
     def __setitem__(self, key, value):
-        self.memory[_index(key)] = _operand(value)
+        _operand(self)[_index(key)] = _operand(value)
 
     @property
     def T(self):
         return ndarray(self.memory.T, self.device)
 
 
+def _add_methods(names, computes):
+    for name in names.split():
+        setattr(ndarray, name, _on_device(f"ndarray.{name}", getattr(np.ndarray, name), computes))
+
+
+def _add_functions(names, computes):
+    for name in names.split():
+        globals()[name] = _on_device(name, getattr(np, name), computes)
+
+
 for _name in ("shape", "dtype", "ndim", "size", "itemsize", "strides", "flags", "nbytes"):
     setattr(ndarray, _name, property(operator.attrgetter(f"memory.{_name}")))
-for _name in (
-    "astype",
-    "view",
-    "reshape",
-    "transpose",
-    "copy",
-    "sum",
-    "mean",
-    "min",
-    "max",
-    "all",
-    "any",
-):
-    setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "and",
-    "or",
-    "xor",
-    "rshift",
-    "pow",
-    "matmul",
-):
-    for _side in ("", "r", "i"):
-        _special = f"__{_side}{_name}__"
-        setattr(ndarray, _special, _on_device(getattr(np.ndarray, _special)))
-for _name in ("eq", "ne", "lt", "le", "gt", "ge", "invert"):
-    setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
-for _name in (
-    *("zeros", "arange", "stack", "sort", "argsort", "ascontiguousarray", "searchsorted", "where"),
-    *("abs", "minimum", "maximum", "isnan", "isinf", "isfinite"),
-):
-    globals()[_name] = _on_device(getattr(np, _name))
+_add_methods("view reshape transpose copy sort", computes=False)
+_add_methods("astype sum mean min max all any", computes=True)
+_add_methods("__eq__ __ne__ __lt__ __le__ __gt__ __ge__ __invert__", computes=True)
+_ARITHMETIC = "add sub mul truediv floordiv mod and or xor rshift pow matmul"
+for _name in _ARITHMETIC.split():
+    _add_methods(f"__{_name}__ __r{_name}__", computes=True)
+    _add_methods(f"__i{_name}__", computes=False)
+_add_functions("zeros ones arange stack concatenate ascontiguousarray", computes=False)
+_add_functions("sort argsort searchsorted flatnonzero where", computes=False)
+_add_functions("abs minimum maximum isnan isinf isfinite cumsum", computes=True)
 
 
-def empty(shape, dtype):
+def empty(shape, dtype, /):
     """Filled with rubbish, as reused device memory is."""
     return ndarray(np.full(shape, 77, dtype))
 
 
-def asarray(data, dtype=None):
+def asarray(data, dtype=None, /):
     if isinstance(data, ndarray):
-        return ndarray(np.asarray(data.memory, dtype))
+        return ndarray(data.memory).astype(dtype or data.dtype, copy=False)
     memory = np.array(data, dtype)
     if memory.dtype.kind not in "biufc":
         raise ValueError(f"Unsupported dtype {memory.dtype}")
     uploads.append(memory.nbytes)
+    if isinstance(data, np.ndarray) and not data.flags.forc:
+        strided_uploads.append(memory.nbytes)
     return ndarray(memory)
 
 
@@ -168,7 +184,7 @@ class RawModule:
 
     def get_function(self, name):
         def kernel(grid, block, arguments):
-            launches.append(name)
+            launches.append((name, grid[0] * grid[1] * block[0]))
             host_kernels.launch(self._library, name, grid, block, _operand(arguments))
 
         return kernel
