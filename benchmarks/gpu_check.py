@@ -1,101 +1,138 @@
 """Checks and times gpusel on a GPU: `python -m benchmarks.gpu_check`.
 
-Each step runs in a process of its own, so that a crash or a hang costs only that step, and the
-results file is rewritten after every one.
+Each step runs in a process of its own, so that a crash or a hang costs only that step. Its output
+is shown, and the results file rewritten, line by line.
 """
 
 import argparse
 import json
+import os
+import signal
 import subprocess
 import sys
+import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULT_MARK = "RESULT "
 REHEARSAL = "GPUSEL_REHEARSAL"
+SHOW_STACKS = signal.SIGUSR1
+_SECONDS_TO_SHOW_STACKS = 1
 
-# Most telling first, each with the seconds it may take.
-STEPS = {
-    "environment": 40,
-    "reference_cuts": 20,
-    "repeatable_training": 20,
-    "gpu_tests": 150,
-    "shap_speed": 40,
-    "shadow_bandwidth": 20,
-    "selectors": 90,
-    "usual_way": 50,
-    "crossover": 50,
-    "tall_memory": 60,
-    "host_table_memory": 70,
-    "repeated_fits": 30,
-    "training_options": 30,
+# Each step with the seconds that it may take.
+STAGES = {
+    "kernels": {"environment": 40, "kernel_tests": 60, "reference_cuts": 25, "repeatable": 25},
+    "fits": {"one_fit_each": 40},
+    "headline": {"selectors": 90, "shap_speed": 40, "usual_way": 60, "shadow_bandwidth": 25},
+    "rest": {
+        "column_sampling": 30,
+        "complete_row": 30,
+        "padded_bins": 30,
+        "training_options": 30,
+        "crossover": 50,
+        "tall_memory": 60,
+        "host_table_memory": 70,
+        "repeated_fits": 30,
+        "other_tests": 240,
+    },
+}
+STEPS = {step: seconds for steps in STAGES.values() for step, seconds in steps.items()}
+TESTS = {
+    "kernel_tests": ["tests/test_kernels.py"],
+    "other_tests": ["--ignore=tests/test_kernels.py", "--numprocesses=auto", "--maxprocesses=6"],
 }
 
 
-def command_for(step: str, scale: float) -> list[str]:
-    if step == "gpu_tests":
-        return [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-m",
-            "gpu",
-            "-q",
-            "--tb=short",
-            "-rf",
-            "-W",
-            "ignore",
-        ]
-    return [sys.executable, "-m", "benchmarks.gpu_steps", step, str(scale)]
+def command_for(step: str, scale: float, rehearse: bool) -> list[str]:
+    if step in TESTS:
+        options = ["-p", "benchmarks.gpu_watch", "-m", "gpu", "-q", "--tb=short", "--no-summary"]
+        return [sys.executable, "-m", "pytest", *options, *TESTS[step]]
+    module = "tests.doubles.rehearse" if rehearse else "benchmarks.gpu_steps"
+    return [sys.executable, "-m", module, step, str(scale)]
 
 
-def run_step(command: list[str], seconds: float) -> dict[str, Any]:
-    """Run a step, and keep the figures that it printed even if it then failed."""
-    started = time.perf_counter()
+def run_step(
+    command: list[str], seconds: float, environment: dict[str, str], on_line: Callable[[str], None]
+) -> str:
+    """A step that runs out of time first shows where it hangs."""
     with subprocess.Popen(
-        command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command,
+        cwd=ROOT,
+        env=os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"} | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        process_group=0,
     ) as process:
+
+        def send(number: int) -> None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, number)
+
+        started = time.perf_counter()
+        timers = [
+            threading.Timer(seconds, send, [SHOW_STACKS]),
+            threading.Timer(seconds + _SECONDS_TO_SHOW_STACKS, send, [signal.SIGKILL]),
+        ]
         try:
-            output, _ = process.communicate(timeout=seconds)
-            status = "failed" if process.returncode else "passed"
-        except subprocess.TimeoutExpired:
-            process.kill()
-            (output, _), status = process.communicate(), "timed out"
-    lines = output.splitlines()
-    result: dict[str, Any] = {"status": status, "seconds": round(time.perf_counter() - started, 1)}
-    for line in lines:
-        if line.startswith(RESULT_MARK):
-            result |= json.loads(line.removeprefix(RESULT_MARK))
-    rest = [line for line in lines if not line.startswith(RESULT_MARK)]
-    return result | {"output": rest[-1:] if status == "passed" else rest[-80:]}
+            for timer in timers:
+                timer.start()
+            for line in process.stdout or ():
+                on_line(line.rstrip("\n"))
+            process.wait()
+        finally:
+            for timer in timers:
+                timer.cancel()
+            send(signal.SIGKILL)
+    if not process.returncode:
+        return "passed"
+    return "timed out" if time.perf_counter() - started >= seconds else "failed"
 
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("gpu_check.json"))
-    parser.add_argument("--steps", nargs="+", choices=STEPS, default=list(STEPS))
-    parser.add_argument("--seconds", type=float, default=465, help="for all steps together")
+    parser.add_argument(
+        "--steps", nargs="+", choices=[*STAGES, *STEPS], default=list(STAGES), help="or stages"
+    )
+    parser.add_argument("--seconds", type=float, default=540, help="for all steps together")
     parser.add_argument("--scale", type=float, default=1, help="shrinks every table's rows")
+    parser.add_argument("--rehearse", action="store_true", help="on the stand-ins, without a GPU")
     options = parser.parse_args(arguments)
 
-    deadline, results = time.perf_counter() + options.seconds, {}
-    for step in options.steps:
-        left = deadline - time.perf_counter()
-        result: dict[str, Any] = {"status": "no time left"}
-        if left > 0:
-            result = run_step(command_for(step, options.scale), min(STEPS[step], left))
-        if (
-            step == "gpu_tests"
-            and result["status"] == "passed"
-            and " passed" not in result["output"][0]
-        ):
-            result["status"] = "skipped"
-        results[step] = result
+    deadline, results = time.perf_counter() + options.seconds, dict[str, dict[str, Any]]()
+    environment = {REHEARSAL: "1"} if options.rehearse else {}
+
+    def save() -> None:
         options.output.write_text(json.dumps(results, indent=1))
-        print(step, json.dumps(result, indent=1), flush=True)
-    return int(any(result["status"] != "passed" for result in results.values()))
+
+    def on_line(line: str) -> None:
+        print(line, flush=True)
+        if line.startswith(RESULT_MARK):
+            result.update(json.loads(line.removeprefix(RESULT_MARK)))
+        else:
+            result["output"].append(line)
+        save()
+
+    for step in [step for name in options.steps for step in STAGES.get(name, [name])]:
+        started = time.perf_counter()
+        result: dict[str, Any] = {"status": "no time left", "output": []}
+        results[step] = result
+        if started < deadline:
+            print(f"## {step}", flush=True)
+            result["status"], seconds = "running", min(STEPS[step], deadline - started)
+            command = command_for(step, options.scale, options.rehearse)
+            result["status"] = run_step(command, seconds, environment, on_line)
+            result["seconds"] = round(time.perf_counter() - started, 1)
+        save()
+    for step, outcome in results.items():
+        print(f"{step:20}{outcome['status']:14}{outcome.get('seconds', 0):6.1f} s")
+    return int(any(outcome["status"] != "passed" for outcome in results.values()))
 
 
 if __name__ == "__main__":

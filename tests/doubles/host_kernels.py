@@ -27,7 +27,7 @@ def kernel_names(source):
 @cache
 def build(source):
     entries = "".join(f"HOST_ENTRY({name})\n" for name in kernel_names(source))
-    flags = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
+    flags = ["-O0", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernels.so")
         subprocess.run(
