@@ -100,6 +100,13 @@ def copies(seed: int) -> Problem:
     return _first(X, X[:, :4] @ [4, 1.6, 1, 0.6] + rng.normal(size=1000), 6)
 
 
+def noisy_pair(seed: int, flipped: float) -> Problem:
+    """Two flags that act only together, and a share of the labels turned over."""
+    rng = np.random.default_rng(seed)
+    X = rng.integers(2, size=(1200, 20))
+    return _first(X, (X[:, 0] == X[:, 1]) ^ (rng.random(1200) < flipped), 2)
+
+
 def paper_simulation(seed: int, n_columns: int, share: float) -> Problem:
     """The simulation of the PowerShap paper."""
     informative = int(n_columns * share)

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from dataclasses import dataclass
@@ -16,6 +17,13 @@ from tests.doubles.install import install_libraries, pretend_xgboost_has_a_gpu
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Workers that run side by side get a thread each: OpenMP's threads spin while they wait."""
+    if config.getoption("numprocesses"):
+        os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 
 REAL_GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
@@ -108,5 +116,6 @@ def client(cluster):
 
     with cluster.get_client() as connected:
         wait_for_both_workers(connected)
+        connected.run(gc.freeze)  # so that the search for leftovers need not pass the libraries
         yield connected
         assert_holds_nothing(connected)

@@ -1,15 +1,14 @@
-"""Small seeded versions of benchmarks.trust."""
+"""A few seeded cases of each statistical promise. `benchmarks.promises` runs the many seeds."""
 
 import os
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks import generated, public, trust
-from gpusel import BorutaShap, PowerShap, SelectionWarning, ShadowFDR
+from benchmarks import generated, promises, public, trust
+from gpusel import BorutaShap, SelectionWarning
 from gpusel._backend.containers import to_host
 from gpusel._draws import Draws
 from gpusel._row_maps import RowMaps
@@ -17,7 +16,7 @@ from gpusel._structure import Shuffle, measure_structure
 from gpusel._table.rows import read_rows
 from gpusel._table.source import Source
 from gpusel._table.table import Encoding, build_table
-from tests.tables import SELECTORS, make_table, quick
+from tests.tables import make_table, quick
 
 DATA = Path(os.environ.get("GPUSEL_DATA", Path(__file__).parents[2] / "shared" / "data"))
 pytestmark = [
@@ -26,31 +25,37 @@ pytestmark = [
 ]
 
 
-def runs(make, method, n_seeds, **options):
-    if method.startswith("Boruta"):
-        options = {"n_trials": 20} | options
-    return pd.DataFrame([trust.select(make, method, seed, **options) for seed in range(n_seeds)])
+def public_data(name):
+    if not DATA.is_dir():
+        pytest.skip(f"the public data sets are not in {DATA}")
+    return public.load(DATA, name)
+
+
+def assert_kept(made):
+    made = list(made)
+    assert made
+    assert [promise for promise in made if not promise.holds] == []
 
 
 @pytest.mark.parametrize(
     ("name", "least_found", "most_false"),
-    [
-        ("madelon", 19, 1),
-        ("ozone", 8, 0),
-        ("srx", 5, 0),
-        ("gametes_binary", 2, 1),
-        ("appliances", 0, 0),
-    ],
+    [("madelon", 19, 1), ("ozone", 8, 0), ("srx", 5, 0), ("gametes_binary", 2, 1)],
 )
 def test_public_data(name, least_found, most_false):
-    if not DATA.is_dir():
-        pytest.skip(f"the public data sets are not in {DATA}")
-    counts = trust.select(lambda _: public.load(DATA, name), "BorutaShap", 0)
+    counts = trust.select(lambda _: public_data(name), "BorutaShap", 0)
     assert counts["found"] >= least_found
     assert counts["false"] <= most_false
 
 
-@pytest.mark.parametrize("seed", range(3))
+def test_appliances_keeps_its_sensors_and_not_its_random_columns():
+    problem = public_data("appliances")
+    selector = quick(n_trials=10).fit(problem.X, problem.y)
+    assert not {"rv1", "rv2"} & set(selector.selected_)
+    assert "lights" in selector.selected_
+    assert len(selector.selected_) > problem.X.shape[1] / 2
+
+
+@pytest.mark.parametrize("seed", range(2))
 def test_copies_are_kept_and_rank_follows_effect_size(seed):
     problem = generated.copies(seed)
     selector = quick(random_state=seed).fit(problem.X, problem.y)
@@ -60,44 +65,26 @@ def test_copies_are_kept_and_rank_follows_effect_size(seed):
 
 def test_a_pair_that_acts_only_together_is_found(rng):
     X = rng.integers(2, size=(1000, 12))
-    assert BorutaShap(random_state=0).fit(
-        X, X[:, 0] ^ X[:, 1] ^ (rng.random(1000) < 0.2)
-    ).selected_ == [0, 1]
+    assert quick().fit(X, X[:, 0] ^ X[:, 1] ^ (rng.random(1000) < 0.2)).selected_ == [0, 1]
 
 
-@pytest.mark.parametrize(("kind", "flipped"), [(PowerShap, 0.2), (ShadowFDR, 0.3)])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_noisy_pair_is_found_on_a_small_table(kind, flipped, seed):
-    rng = np.random.default_rng(seed)
-    X = rng.integers(2, size=(1200, 20))
-    y = (X[:, 0] == X[:, 1]) ^ (rng.random(1200) < flipped)
-    assert quick(kind, random_state=seed).fit(X, y).support_[:2].all()
+@pytest.mark.parametrize("method", ["PowerShap", "ShadowFDR"])
+def test_a_noisy_pair_is_found_on_a_small_table(method):
+    assert_kept(promises.noisy_pair(method, n_seeds=1))
 
 
 def test_nothing_from_nothing():
-    random_target = partial(generated.no_signal, n_rows=200, n_columns=20)
-    # The rate is near 7%, which fewer seeds cannot tell from 10%.
-    assert (runs(random_target, "BorutaShap", 100)["false"] > 0).mean() <= 0.1
-    assert runs(random_target, "PowerShap", 20)["false"].mean() <= 0.02 * 20
+    assert_kept(promises.nothing_from_nothing(n_seeds=4))
 
 
 def test_false_discoveries_stay_within_the_stated_rate():
-    make = partial(generated.independent, n_rows=400, n_columns=25, n_signals=5)
-    records = pd.DataFrame([trust.select_at_each_fdr(make, seed) for seed in range(12)])
-    for fdr in trust.FDR_LEVELS:
-        shares = records[f"false share at {fdr}"]
-        assert shares.mean() <= fdr + 2 * shares.sem()
-        assert records[f"recall at {fdr}"].mean() >= 0.8
+    assert_kept(promises.false_discoveries(n_seeds=3))
 
 
-@pytest.mark.parametrize("method", [kind.__name__ for kind in SELECTORS])
-@pytest.mark.parametrize(
-    "name", ["groups of unequal size, with their ID", "hour and weekday", "groups in time order"]
-)
+@pytest.mark.parametrize("method", promises.METHODS)
+@pytest.mark.parametrize("name", promises.DEPENDENT)
 def test_dependent_noise_is_left_out_and_the_signals_are_found(name, method):
-    counts = runs(generated.DEPENDENT_PROBLEMS[name], method, 3)
-    assert (counts["found"] == 3).all()
-    assert counts["false"].mean() <= 1
+    assert_kept(promises.dependent_noise(name, method, n_seeds=1))
 
 
 def test_plain_shadows_would_keep_that_noise():
