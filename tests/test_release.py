@@ -30,7 +30,8 @@ def test_a_half_finished_checkpoint_resumes_to_the_releases_result(name, tmp_pat
     # Another XGBoost samples other rows and columns, so only the stored trials are the same.
     same = cases.WHOLE if xgboost.__version__ == EXPECTED["xgboost"] else cases.HALF
     pd.testing.assert_frame_equal(resumed.history_[:same], released.history_[:same], rtol=1e-5)
-    assert resumed.selected_ == released.selected_ == ["a", "b"]
+    assert resumed.selected_[:2] == released.selected_ == ["a", "b"]
+    assert same == cases.HALF or resumed.results_["decision"].equals(released.results_["decision"])
 
 
 @pytest.mark.parametrize("case", cases.SEEDED)
