@@ -26,7 +26,7 @@ _SECONDS_TO_SHOW_STACKS = 1
 # Each step with the seconds that it may take.
 STAGES = {
     "kernels": {"environment": 40, "kernel_tests": 60, "reference_cuts": 25, "repeatable": 25},
-    "fits": {"one_fit_each": 40},
+    "fits": {"one_fit_each": 60},
     "headline": {"selectors": 90, "shap_speed": 40, "usual_way": 60, "shadow_bandwidth": 25},
     "rest": {
         "column_sampling": 30,

@@ -222,6 +222,8 @@ def test_several_targets(device, kind, task):
     "model", [None, RandomForestRegressor(5, max_depth=3)], ids=["own", "forest"]
 )
 def test_rows_of_weight_zero_have_no_say(device, model):
+    if model is not None:
+        pytest.importorskip("shap")
     X, y = make_table("regression")
     weights, name = (np.arange(400) % 4 > 0) * 1.0, device.name if model is None else "cpu"
     clean = quick(

@@ -55,7 +55,7 @@ SEEDED = {  # the selector, its options, those of `fit`, and the rows
     "time": ("PowerShap", {"time_ordered": True}, {}, 300),
     "groups in time": ("Boruta", {"time_ordered": True}, {"groups": GROUPS}, 300),
     "splitter": ("BorutaShap", {"cv": KFold(2, shuffle=True)}, {}, 300),
-    "sampled cuts": ("BorutaShap", {"train_rows": 200}, {}, 70_000),
+    "sampled cuts": ("BorutaShap", {"train_rows": 200, "early_rejection": False}, {}, 70_000),
 }
 
 
