@@ -11,8 +11,8 @@ import numpy as np
 import xgboost
 
 from gpusel._backend.base import MISSING_CODE
-from gpusel._backend.choice import choose_backend
 from gpusel._backend.containers import to_host
+from gpusel._backend.devices import choose_backend
 
 Figures = Iterator[dict[str, Any]]
 N_CODES = 32

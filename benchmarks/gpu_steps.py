@@ -16,10 +16,10 @@ from benchmarks.gpu_bench import Bench, Figures, expect, n_signals, report, tria
 from benchmarks.gpu_check import RESULT_MARK, SHOW_STACKS
 from gpusel._backend.base import MISSING_CODE
 from gpusel._backend.containers import to_host
-from gpusel._draws import draw_keys
-from gpusel._importance.booster_shap import contribs_sums, fused_sums
-from gpusel._importance.fused_check import fused_fault
-from gpusel._learners.base import BoosterView
+from gpusel._trial.draws import draw_keys
+from gpusel._trial.importance.booster_shap import contribs_sums, fused_sums
+from gpusel._trial.importance.fused_check import fused_fault
+from gpusel._trial.learners.base import BoosterView
 
 GIB = 2**30
 

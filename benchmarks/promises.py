@@ -46,7 +46,7 @@ def nothing_from_nothing(n_seeds: int = 100) -> Iterator[Promise]:
 def false_discoveries(n_seeds: int = 50) -> Iterator[Promise]:
     make = partial(generated.independent, n_rows=400, n_columns=25, n_signals=5)
     records = pd.DataFrame([trust.select_at_each_fdr(make, seed) for seed in range(n_seeds)])
-    for fdr in trust.FDR_LEVELS:
+    for fdr in trust.FDRS:
         shares, recall = records[f"false share at {fdr}"], records[f"recall at {fdr}"].mean()
         most = fdr + 2 * shares.std() / n_seeds**0.5
         yield Promise(f"ShadowFDR: false share at {fdr}", n_seeds, shares.mean(), most=most)

@@ -14,13 +14,13 @@ from benchmarks import generated, public
 from benchmarks.generated import Problem
 from benchmarks.markdown import to_markdown
 from benchmarks.store import Store
+from gpusel._methods.shadow_fdr import ShadowFdrMethod, ShadowFdrRule
 from gpusel._plan import SELECTED, Plan, Seeds
-from gpusel._rules.shadow_fdr import ShadowFdrRule
 from gpusel._types import Ints, Mask
 
 Job = tuple[dict[str, Any], Callable[[], dict[str, Any]]]
 
-FDR_LEVELS = (0.05, 0.1, 0.2)
+FDRS = (0.05, 0.1, 0.2)
 SHARES = (0.1, 0.33, 0.5, 0.9)
 # PowerShap's recall in percent at each share, read by eye from the figure of Verhaeghe et al.
 PAPER_RECALL = {
@@ -51,18 +51,21 @@ def select(
 
 def select_at_each_fdr(make: Callable[[int], Problem], seed: int) -> dict[str, Any]:
     """Trials do not depend on `fdr`, so the strictest level's run holds those of the others."""
-    problem, runs = make(seed), list[tuple[Ints, ShadowFdrRule]]()
+    problem, runs = make(seed), list[tuple[Ints, Any]]()
 
-    class Recording(gpusel.ShadowFDR):
-        def _rule(self, levels: Ints, seeds: Seeds) -> ShadowFdrRule:
-            runs.append((levels, super()._rule(levels, seeds)))
+    class RecordingMethod(ShadowFdrMethod):
+        def rule(self, capacities: Ints, seeds: Seeds) -> Any:
+            runs.append((capacities, super().rule(capacities, seeds)))
             return runs[0][1]
 
-    Recording(fdr=min(FDR_LEVELS), random_state=seed, n_jobs=1).fit(problem.X, problem.y)
-    levels, outcomes = runs[0][0], runs[0][1].outcomes
+    class Recording(gpusel.ShadowFDR):
+        _method = RecordingMethod
+
+    Recording(fdr=min(FDRS), random_state=seed, n_jobs=1).fit(problem.X, problem.y)
+    capacities, outcomes = runs[0][0], runs[0][1].outcomes
     record: dict[str, Any] = {}
-    for fdr in FDR_LEVELS:
-        rule = ShadowFdrRule(levels, fdr, None)
+    for fdr in FDRS:
+        rule = ShadowFdrRule(capacities, fdr, None)
         plan: Plan | None
         while plan := rule.next_plan():
             rule.observe(plan, outcomes[plan.index])
@@ -167,12 +170,12 @@ def count_table(records: pd.DataFrame) -> pd.DataFrame:
 def fdr_table(records: pd.DataFrame) -> pd.DataFrame:
     grouped = records.groupby("data", sort=False)
     table = grouped.size().to_frame("seeds")
-    for fdr in FDR_LEVELS:
+    for fdr in FDRS:
         shares = grouped[f"false share at {fdr}"]
         table[f"at {fdr}"] = shares.mean().map("{:.3f}".format) + shares.sem().map(
             " ± {:.3f}".format
         )
-    recall = grouped[[f"recall at {fdr}" for fdr in FDR_LEVELS]].mean()
+    recall = grouped[[f"recall at {fdr}" for fdr in FDRS]].mean()
     table["lowest recall"] = recall.min(axis=1).map("{:.0%}".format).replace("nan%", "")
     return table.reset_index()
 

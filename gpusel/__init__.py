@@ -7,12 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpusel._importance.public import mean_abs_shap
+    from gpusel._assess.stability import Stability, stability
     from gpusel._selectors.boruta import Boruta, BorutaShap
     from gpusel._selectors.powershap import PowerShap
     from gpusel._selectors.shadow_fdr import ShadowFDR
-    from gpusel._stability import Stability, stability
-    from gpusel._types import SelectionWarning
+    from gpusel._trial.importance.mean_abs_shap import mean_abs_shap
+    from gpusel._warnings import SelectionWarning
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,11 +31,11 @@ _HOMES = {
     "Boruta": "_selectors.boruta",
     "BorutaShap": "_selectors.boruta",
     "PowerShap": "_selectors.powershap",
-    "SelectionWarning": "_types",
+    "SelectionWarning": "_warnings",
     "ShadowFDR": "_selectors.shadow_fdr",
-    "Stability": "_stability",
-    "stability": "_stability",
-    "mean_abs_shap": "_importance.public",
+    "Stability": "_assess.stability",
+    "stability": "_assess.stability",
+    "mean_abs_shap": "_trial.importance.mean_abs_shap",
 }
 
 

@@ -1,4 +1,4 @@
-"""What passes between a rule and the engine: plans, outcomes and the verdict."""
+"""What passes between a rule and its trials: plans, outcomes and the verdict."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -44,6 +44,7 @@ class Verdict:
     figures: dict[str, NDArray[Any]]  # `p_value` and the method's other columns of `results_`
     stop_reason: str
     warnings: list[str] = field(default_factory=list)
+    settled: Ints | None = None  # the decisions if the tentative columns had to be settled now
 
 
 class Rule(Protocol):

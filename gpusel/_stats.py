@@ -41,12 +41,12 @@ def paired_t_tails(differences: Floats) -> tuple[Floats, Floats]:
 
 
 def q_values(p_values: Floats) -> Floats:
-    """The smallest level at which Benjamini-Hochberg passes each p-value."""
+    """The smallest alpha at which Benjamini-Hochberg passes each p-value."""
     return stats.false_discovery_control(p_values)
 
 
-def benjamini_hochberg(p_values: Floats, level: float) -> Mask:
-    return q_values(p_values) <= level
+def benjamini_hochberg(p_values: Floats, alpha: float) -> Mask:
+    return q_values(p_values) <= alpha
 
 
 def percentile_p_values(impacts: Floats, probe_mean: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Type aliases, and the one warning class."""
+"""Type aliases."""
 
 from typing import Any, TypeAlias
 
@@ -11,7 +11,3 @@ Array: TypeAlias = Any
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
-
-
-class SelectionWarning(UserWarning):
-    """Something about the data or settings that bears on how far a selection can be trusted."""

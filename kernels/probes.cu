@@ -64,14 +64,14 @@ extern "C" __global__ void distinct_numbers(int* numbers, i64 count, i64 n_numbe
   if (at < count) numbers[at] = permuted(at, n_numbers, low_bits, n_high, keys);
 }
 
-// One of `n_levels` (at most 2^24) equally likely values, `first + level * step`, for each row.
+// One of `n_values` (at most 2^24) equally likely values, `first + level * step`, for each row.
 template <typename Cell>
 __device__ void uniform_column(Cell* column, i64 n_design_rows, const int* rows, const u32* keys,
-                               i64 n_levels, double first, double step) {
+                               i64 n_values, double first, double step) {
   const i64 at = (i64)blockIdx.x * blockDim.x + threadIdx.x;
   if (at >= n_design_rows) return;
   const u32 bits = scramble(scramble(rows ? rows[at] : at, keys[0]), keys[1]);
-  column[at] = (Cell)(first + (double)(((u64)bits * n_levels) >> 32) * step);
+  column[at] = (Cell)(first + (double)(((u64)bits * n_values) >> 32) * step);
 }
 
 #define EXPORT(NAME, Cell)                                                                       \
@@ -89,8 +89,8 @@ __device__ void uniform_column(Cell* column, i64 n_design_rows, const int* rows,
   }                                                                                              \
   extern "C" __global__ void uniform_column_##NAME(Cell* column, i64 n_design_rows,              \
                                                    const int* rows, const u32* keys,             \
-                                                   i64 n_levels, double first, double step) {    \
-    uniform_column(column, n_design_rows, rows, keys, n_levels, first, step);                    \
+                                                   i64 n_values, double first, double step) {    \
+    uniform_column(column, n_design_rows, rows, keys, n_values, first, step);                    \
   }
 
 EXPORT(uint8, unsigned char)

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from gpusel._checkpoint import Checkpoint
-from gpusel._distributed import collective
+from gpusel._distributed.spread_rows import collective
+from gpusel._run.checkpoint import Checkpoint
 
 distributed = pytest.importorskip("distributed")
 
@@ -34,7 +34,8 @@ def start_cluster(n_workers=2, **options):
 def wait_for_both_workers(client):
     """Dask's own wait is not safe after a kill: see `live_workers`."""
     for _ in range(1200):
-        if len(client.sync(client.scheduler.ncores_running)) == 2:
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        if [worker["status"] for worker in workers] == ["running"] * 2:
             return
         time.sleep(0.1)
     pytest.fail("a worker did not come back")

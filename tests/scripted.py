@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gpusel._engine import run_rule
 from gpusel._plan import Outcome
-from gpusel._timings import Timings
+from gpusel._run.loop import run_rule
+from gpusel._trial.log import RunLog
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())
 
@@ -21,7 +21,7 @@ def run_script(rule, real, probes, max_duration=None):
         scores = np.asarray(real(plan.index), float)[list(plan.columns)]
         return Outcome(scores, np.resize(np.asarray(probes(plan), float), len(plan.probes)))
 
-    return run_rule(rule, trial, Timings(lambda: None), max_duration), plans
+    return run_rule(rule, trial, RunLog(lambda: None), max_duration), plans
 
 
 def letters(verdict):

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -9,21 +10,20 @@ import gpusel
 
 PACKAGE = Path(gpusel.__file__).parent
 
-# A part may import from its own line and from the lines below it.
+# A part may import from itself and from the lines below its own.
 LAYERS = [
-    ["__main__", "_cli"],
-    ["compat", "_stability"],
-    ["_files"],
+    ["__main__"],
+    ["_cli"],
+    ["_files", "compat", "_assess"],
     ["_selectors"],
     ["_display", "_distributed"],
-    ["_engine", "_progress"],
-    ["_results", "_checkpoint"],
-    ["_importance"],
-    ["_learners", "_rules"],
-    ["_probes", "_row_maps", "_structure", "_splits", "_samples", "_draws"],
+    ["_run"],
+    ["_methods"],
+    ["_trial"],
     ["_table"],
     ["_backend"],
-    ["_stats", "_plan", "_timings", "_interrupts", "_atomic", "_types"],
+    ["_stats", "_plan", "_warnings"],
+    ["_types"],
 ]
 HEIGHT = {part: -line for line, parts in enumerate(LAYERS) for part in parts}
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]
@@ -40,15 +40,26 @@ def imports_of(path):
 def test_imports_go_one_way_and_only_the_backend_knows_the_device():
     for path in MODULES:
         part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        assert part in HEIGHT, f"{path} belongs to no layer"
         for library, *inside in imports_of(path):
-            if library == "gpusel" and inside and inside[0] in HEIGHT:
-                assert HEIGHT[inside[0]] <= HEIGHT[part], f"{path} imports {inside[0]}"
-                assert (
-                    part != "_rules" or HEIGHT[inside[0]] == HEIGHT["_stats"] or inside[0] == part
-                )
+            if library == "gpusel" and inside and inside[0] in HEIGHT.keys() - {part}:
+                assert HEIGHT[inside[0]] < HEIGHT[part], f"{path} imports {inside[0]}"
             assert library not in ("cupy", "cudf") or part == "_backend", path
+            assert library != "numba" or path.name == "jit.py", path
             if library == "sklearn":
                 assert not any(name.startswith("_") for name in inside), path
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    paths = {path.relative_to(PACKAGE.parent).with_suffix("").parts: path for path in MODULES}
+    imported = {
+        module: {each for name in imports_of(path) for each in (tuple(name), tuple(name[:-1]))}
+        & paths.keys()
+        for module, path in paths.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(imported).static_order())) == len(paths)
+    assert all(imported[module] for module in paths if module[1:] == ("_run", "select"))
 
 
 @pytest.mark.parametrize(

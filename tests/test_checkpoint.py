@@ -18,10 +18,10 @@ from sklearn.model_selection import KFold
 from xgboost import XGBClassifier
 
 from gpusel import Boruta, BorutaShap
-from gpusel._checkpoint import CheckpointError, open_checkpoint
-from gpusel._engine import Trials
 from gpusel._plan import Plan
-from gpusel._selectors import fitting
+from gpusel._run import prepare
+from gpusel._run.checkpoint import CheckpointError, open_checkpoint
+from gpusel._trial.trials import Trials
 from tests.tables import SELECTORS, make_frame, quick
 
 SAMPLE = Path(__file__).with_name("release") / "checkpoint-format-1.jsonl"
@@ -83,8 +83,8 @@ def test_more_trials_continue_and_the_rough_fix_needs_no_training(path, trained)
 def test_a_release_with_other_defaults_goes_on_as_the_run_began(path, monkeypatch):
     expected = quick(percentile=100).fit(X, Y)
     quick(n_trials=2).fit(X, Y, checkpoint=path)
-    monkeypatch.setattr(fitting, "default_settings", lambda *_: {"n_estimators": 1})
-    monkeypatch.setattr(fitting, "AUTO_TRAIN_ROWS", 50)
+    monkeypatch.setattr(prepare, "default_settings", lambda *_: {"n_estimators": 1})
+    monkeypatch.setattr(prepare, "AUTO_TRAIN_ROWS", 50)
     monkeypatch.setitem(BorutaShap.__init__.__kwdefaults__, "percentile", 10)
     assert_same_run(quick().fit(X, Y, checkpoint=path), expected)
 
@@ -225,3 +225,32 @@ def test_the_command_line_survives_kill_9(path, tmp_path, capsys):
     for name, more in (("resumed.csv", stored), ("unbroken.csv", [])):
         assert main([*arguments, *more, "--output", str(tmp_path / name)]) == 0
     assert (tmp_path / "resumed.csv").read_text() == (tmp_path / "unbroken.csv").read_text()
+
+
+def test_a_fit_that_fails_before_any_trial_can_be_corrected(path):
+    with pytest.raises(ValueError, match="folds need"):
+        quick(cv=10_000).fit(X, Y, checkpoint=path)
+    assert_same_run(quick(cv=2).fit(X, Y, checkpoint=path), quick(cv=2).fit(X, Y))
+    assert len(path.read_text().split("gpusel-checkpoint")) == 2
+
+
+@pytest.mark.parametrize("container", [pd.Series, pd.Index, np.array])
+def test_a_change_inside_any_collection_is_seen(container, path):
+    def fit(last):
+        model = XGBClassifier(n_estimators=2, feature_weights=container([1.0] * 6 + [last]))
+        return quick(model=model, n_trials=1).fit(X, Y, checkpoint=path)
+
+    assert_same_run(fit(1.0), fit(1.0))
+    with pytest.raises(CheckpointError, match="was made with model"):
+        fit(2.0)
+
+
+def test_a_series_that_the_release_stored_as_nothing_still_matches(path, trained):
+    model = XGBClassifier(n_estimators=2, feature_weights=pd.Series(np.ones(7)))
+    quick(model=model, n_trials=1).fit(X, Y, checkpoint=path)
+    with open_checkpoint(path) as stored:
+        stored.header["settings"]["model"]["XGBClassifier"]["feature_weights"] = {"Series": {}}
+        stored.start(stored.header)
+        stored.add(*stored.trials[0])
+    quick(model=model, n_trials=2).fit(X, Y, checkpoint=path)
+    assert trained == [0, 1]

@@ -11,8 +11,8 @@ from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier
 
-from gpusel._engine import Trials
 from gpusel._plan import Outcome
+from gpusel._trial.trials import Trials
 from gpusel.compat import Boruta, BorutaPy, BorutaShap, PowerShap, _row_sample, load_data
 from gpusel.compat._boruta_py import automatic_trees
 from gpusel.compat._kxy import decide
@@ -87,7 +87,7 @@ def test_the_originals_tables_of_numbers():
 
 
 def test_boruta_shaps_histories_hold_z_scores_below_a_row_of_zeros(scripted, monkeypatch):
-    monkeypatch.setattr("gpusel._rules.shadow_pool._FEWEST_SHADOWS", 4)  # as the golden row has
+    monkeypatch.setattr("gpusel._methods.shadow_pool._FEWEST_SHADOWS", 4)  # as the golden row has
     golden = GOLDEN["z_scores"]
     table = scripted(lambda _: golden["real"], lambda _: golden["shadow"])
     selector = BorutaShap(booster()).fit(*table, n_trials=1)

@@ -8,15 +8,15 @@ import pytest
 from xgboost import XGBClassifier
 
 from gpusel import SelectionWarning, mean_abs_shap
-from gpusel._backend import choice
+from gpusel._backend import devices
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
-from gpusel._engine import Trials
-from gpusel._learners.binned import BinnedLearner
 from gpusel._table import source
 from gpusel._table.fingerprint import fingerprint
 from gpusel._table.rows import read_rows
 from gpusel._table.table import Encoding, build_table
+from gpusel._trial.learners.binned import BinnedLearner
+from gpusel._trial.trials import Trials
 from tests.conftest import why_no_gpu
 from tests.doubles import cudf
 from tests.doubles.install import clear_logs, install_libraries
@@ -66,7 +66,7 @@ def test_nothing_that_grows_with_the_rows_crosses_in_a_trial(double, monkeypatch
 def test_a_tall_host_array_goes_up_in_whole_rows_and_gets_the_same_codes(double, monkeypatch, rng):
     monkeypatch.setattr(source, "_BLOCK_CELLS", 2**18)
     X, y = rng.standard_normal((70_000, 20), np.float32), np.arange(70_000) % 2
-    backend = choice.choose_backend("cuda", None, 0, 1)
+    backend = devices.choose_backend("cuda", None, 0, 1)
     for weights in (None, np.arange(70_000) % 50):
         rows = read_rows(y, weights, None, len(y), "auto", None)
         clear_logs()
@@ -90,7 +90,7 @@ def test_one_reference_matrix_serves_every_order_of_the_columns(monkeypatch):
     )
     padded = quick(n_trials=4).fit(X, y).history_
     assert len(built) == 1
-    monkeypatch.setattr("gpusel._learners.binned.MOST_PADDING", 1)
+    monkeypatch.setattr("gpusel._trial.learners.binned.MOST_PADDING", 1)
     assert quick(n_trials=4).fit(X, y).history_.equals(padded)
     assert len(built) == 1 + 4
 
@@ -158,7 +158,7 @@ def test_device_follows_the_request_then_the_model_then_the_data_then_the_size(d
         assert ran_on(X, model=XGBClassifier(n_estimators=1, device="cuda"), device="cpu") == "cpu"
     with pytest.raises(RuntimeError, match="no cuda:2"):
         ran_on(X, device="cuda:2")
-    monkeypatch.setattr(choice, "AUTO_CUDA_CELLS", X.size)
+    monkeypatch.setattr(devices, "AUTO_CUDA_CELLS", X.size)
     assert ran_on(X) == "cuda:0"
 
 
@@ -174,7 +174,7 @@ def test_xgboosts_fall_back_to_the_cpu_is_caught(monkeypatch):
 
 
 def test_every_trial_checks_where_it_trained(double, monkeypatch):
-    monkeypatch.setattr(choice, "_try_xgboost", lambda backend: None)
+    monkeypatch.setattr(devices, "_try_xgboost", lambda backend: None)
     monkeypatch.setattr("xgboost.Booster.attr", lambda *_: None)
     with pytest.raises(RuntimeError, match="XGBoost ran on cpu"):
         quick(device="cuda").fit(*make_table())
@@ -196,7 +196,7 @@ def test_cuda_says_what_to_install(double, monkeypatch, broken, message):
         monkeypatch.setattr(double.RawModule, "get_function", fail)
     with pytest.raises(RuntimeError, match=message):
         quick(device="cuda").fit(*make_table())
-    monkeypatch.setattr(choice, "AUTO_CUDA_CELLS", 1)
+    monkeypatch.setattr(devices, "AUTO_CUDA_CELLS", 1)
     assert quick(n_trials=1).fit(*make_table()).device_ == "cpu"
 
 

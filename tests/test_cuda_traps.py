@@ -14,11 +14,11 @@ from gpusel import Boruta, SelectionWarning, mean_abs_shap
 from gpusel._backend.containers import to_host, widened
 from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.cuda import CudaBackend
-from gpusel._importance import fused_check
 from gpusel._table.fingerprint import fingerprint
 from gpusel._table.rows import read_rows
 from gpusel._table.source import Source
 from gpusel._table.table import Encoding, build_table
+from gpusel._trial.importance import fused_check
 from tests.doubles import cudf, cuml, install, real_cupy
 from tests.tables import assert_finds_signals, make_frame, make_table, quick
 
@@ -28,7 +28,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:Byte codes cannot")
 
 @pytest.fixture
 def untrained(monkeypatch):
-    monkeypatch.setattr("gpusel._learners.estimator.clone", lambda *_, **__: pytest.fail("trained"))
+    monkeypatch.setattr(
+        "gpusel._trial.learners.estimator.clone", lambda *_, **__: pytest.fail("trained")
+    )
     monkeypatch.setattr(XGBClassifier, "get_num_boosting_rounds", lambda _: pytest.fail("trained"))
 
 
@@ -57,7 +59,7 @@ def test_a_way_of_growing_that_the_gpu_lacks_stays_on_the_cpu(double, monkeypatc
         XGBClassifier(n_estimators=2, **setting),
         next(iter(setting)),
     )
-    monkeypatch.setattr("gpusel._backend.choice.AUTO_CUDA_CELLS", 1)
+    monkeypatch.setattr("gpusel._backend.devices.AUTO_CUDA_CELLS", 1)
     assert quick(model=model, n_trials=1).fit(X, y).device_ == "cpu"
     with pytest.warns(SelectionWarning, match=f"copied from the GPU.*{name}"):
         assert quick(model=model, n_trials=1).fit(double.asarray(X), y).device_ == "cpu"
@@ -117,7 +119,7 @@ def test_a_table_on_one_gpu_is_worked_on_by_another(double, container, tmp_path,
     assert there.device_ == "cuda:1"
     assert there.history_.equals(quick(n_trials=2).fit(table, y, weights).history_)
 
-    monkeypatch.setattr("gpusel._importance.public._CUDF_BLOCK_CELLS", 1000)
+    monkeypatch.setattr("gpusel._trial.importance.mean_abs_shap._CUDF_BLOCK_CELLS", 1000)
     for booster in ("gbtree", "dart"):  # the fused kernel, and XGBoost's own SHAP
         params = {"booster": booster, "rate_drop": 0.5, "verbosity": 0}
         with xgboost.config_context():

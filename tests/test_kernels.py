@@ -7,11 +7,11 @@ from scipy import stats
 
 from gpusel._backend import cuda as cuda_module
 from gpusel._backend import cuda_kernels
-from gpusel._backend.base import MAX_BINS, MISSING_CODE, MISSING_KEY, Levels
+from gpusel._backend.base import MAX_BINS, MISSING_CODE, MISSING_KEY, UniformValues
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
-from gpusel._draws import draw_keys
-from gpusel._importance.booster_shap import program_of
+from gpusel._trial.draws import draw_keys
+from gpusel._trial.importance.booster_shap import program_of
 
 CPU = CpuBackend(2)
 
@@ -148,8 +148,8 @@ def test_columns_land_in_their_slots_and_nowhere_else(device, rng, dtype, monkey
 @pytest.mark.parametrize(
     ("dtype", "levels"),
     [
-        (np.uint8, Levels(32, 0.0, 1.0)),
-        *((kind, Levels(2**24, -1.0, 2.0**-23)) for kind in ("f4", "f8")),
+        (np.uint8, UniformValues(32, 0.0, 1.0)),
+        *((kind, UniformValues(2**24, -1.0, 2.0**-23)) for kind in ("f4", "f8")),
     ],
 )
 def test_the_uniform_probe_is_uniform_and_the_same_on_every_backend(device, rng, dtype, levels):
@@ -162,7 +162,7 @@ def test_the_uniform_probe_is_uniform_and_the_same_on_every_backend(device, rng,
         column[:3], backend.asarray(np.array([7, 0, 99], np.int32)), keys, levels
     )
     np.testing.assert_array_equal(to_host(column[:3]), expected[[7, 0, 99]])
-    span = levels.first, levels.first + levels.n_levels * levels.step
+    span = levels.first, levels.first + levels.n_values * levels.step
     assert stats.chisquare(np.histogram(expected, 32, span)[0]).pvalue > 0.001
 
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from gpusel import mean_abs_shap
-from gpusel._importance import booster_shap, public
+from gpusel._trial.importance import booster_shap
+from gpusel._trial.importance import mean_abs_shap as public
 from tests.scripted import GOLDEN
 
 

@@ -17,11 +17,11 @@ from sklearn.ensemble import (
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from xgboost import XGBClassifier, XGBRegressor
 
 from gpusel import Boruta, BorutaShap, PowerShap, SelectionWarning
-from gpusel._learners.binned import BinnedLearner
+from gpusel._trial.learners.binned import BinnedLearner
 from tests.tables import assert_finds_signals, make_frame, make_table, quick
 
 
@@ -303,7 +303,7 @@ class Silent(BaseEstimator):
         ),
         ({"model": XGBClassifier(feature_weights=[1, 2])}, "2 feature_weights"),
         ({"model": HistGradientBoostingClassifier(monotonic_cst=[1] * 7)}, "monotonic_cst"),
-        ({"model": make_pipeline(PCA(), LogisticRegression())}, "add, drop or mix"),
+        ({"model": make_pipeline(PCA(), LogisticRegression())}, "add, drop, move or mix"),
         ({"model": LogisticRegression(), "explainer": "fused"}, "needs an XGBoost model"),
         ({"model": LogisticRegression(), "device": "cuda"}, "cannot be honoured"),
         ({"model": KNeighborsClassifier()}, "shap cannot explain"),
@@ -320,3 +320,45 @@ def test_what_cannot_work_is_refused_with_its_cause(options, message):
 def test_weights_are_never_dropped_unsaid():
     with pytest.raises(TypeError, match="sample_weight"):
         quick(Boruta, Correlations()).fit(*make_table(), sample_weight=np.arange(400))
+
+
+@pytest.mark.filterwarnings("ignore:Byte codes cannot")
+def test_a_pipeline_that_reorders_columns_is_permuted_rightly_and_not_explained():
+    X, y = make_table("regression")
+    model = make_pipeline(
+        FunctionTransformer(np.fliplr), XGBRegressor(n_estimators=10, max_depth=2)
+    )
+    assert_finds_signals(quick(model=model, importance="permutation").fit(X, y))
+    for importance in ("shap", "model"):
+        with pytest.raises(ValueError, match="move or mix columns"):
+            quick(model=model, importance=importance).fit(X, y)
+    model.steps[0] = "squash", FunctionTransformer(np.tanh)
+    assert_finds_signals(quick(model=model).fit(X, y))
+
+
+def test_explainer_names_what_did_the_work():
+    X, y = make_frame()
+    model = XGBClassifier(n_estimators=5, enable_categorical=True)
+    assert quick(model=model, n_trials=2).fit(X, y).explainer_ == "fused"
+    X["a"] = pd.qcut(X["a"], 5, labels=False).astype("category")
+    assert quick(model=model, n_trials=2).fit(X, y).explainer_ == "xgboost"
+
+
+@pytest.mark.parametrize("field", [b"left_children", b"sum_hessian", b"tree_info"])
+def test_an_unknown_dump_is_explained_slowly_with_a_warning(field, monkeypatch):
+    save = xgboost.Booster.save_raw
+    monkeypatch.setattr(
+        xgboost.Booster, "save_raw", lambda *given: save(*given).replace(field, field.upper())
+    )
+    with pytest.warns(SelectionWarning, match="is not recognised") as warned:
+        selector = quick(model=XGBClassifier(n_estimators=5)).fit(*make_table())
+    assert_finds_signals(selector)
+    assert (selector.explainer_, len(warned)) == ("xgboost", 1)
+
+
+def test_warnings_from_before_the_first_trial_are_kept():
+    model = XGBClassifier(n_estimators=2, tree_method="approx")
+    with pytest.warns(SelectionWarning) as warned:
+        selector = quick(model=model, n_trials=2).fit(*make_table())
+    assert selector.warnings_ == [str(each.message) for each in warned]
+    assert selector.warnings_[0].startswith("Byte codes cannot")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from gpusel import _stats
+from gpusel._methods.powershap import PowerShapMethod, PowerShapRule, round_figures
 from gpusel._plan import UNIFORM
-from gpusel._rules.powershap import PowerShapRule, PowerShapSettings, round_figures
 from tests.scripted import GOLDEN, letters, run_script
 
 PROBE = "random_uniform_feature"
@@ -13,7 +13,7 @@ ORIGINAL_LIMITS = {"max_trials": None, "max_extra_batches": 3}
 
 def run_cycled(impacts, max_duration=None, **settings):
     columns = np.array([values for name, values in impacts.items() if name != PROBE]).T
-    rule = PowerShapRule(np.zeros(columns.shape[1], int), PowerShapSettings(**settings))
+    rule = PowerShapRule(np.zeros(columns.shape[1], int), PowerShapMethod(**settings))
     verdict, _ = run_script(
         rule,
         lambda trial: columns[trial % len(columns)],
@@ -108,7 +108,9 @@ def test_an_unused_probe_is_reported_and_lets_no_negligible_column_in():
     [(1, "CRRR", "decided", 10), (2, "CCRR", "max_rounds", 20), (None, "CCCR", "decided", 40)],
 )
 def test_forced_convergence_uncovers_masked_columns(max_rounds, expected, reason, n_trials):
-    rule = PowerShapRule(np.zeros(4, int), PowerShapSettings(max_rounds=max_rounds))
+    rule = PowerShapRule(
+        np.zeros(4, int), PowerShapMethod(force_convergence=True, max_rounds=max_rounds)
+    )
     verdict, plans = run_script(
         rule,
         lambda trial: 5.0 * (np.arange(4) == min(trial // 10, 2)),
@@ -121,7 +123,7 @@ def test_forced_convergence_uncovers_masked_columns(max_rounds, expected, reason
 
 
 def test_forced_convergence_never_trains_on_the_probe_alone():
-    verdict, _ = run_cycled({"a": [5, 6], PROBE: [1, 2]}, max_rounds=None)
+    verdict, _ = run_cycled({"a": [5, 6], PROBE: [1, 2]}, force_convergence=True)
     assert (letters(verdict), len(verdict.history)) == ("C", 10)
 
 
@@ -131,6 +133,6 @@ def test_a_round_cut_short_by_time_selects_nothing():
 
 
 def test_a_drifting_column_must_also_beat_its_own_shadow():
-    rule = PowerShapRule(np.array([0, 6, 6]), PowerShapSettings())
+    rule = PowerShapRule(np.array([0, 6, 6]), PowerShapMethod())
     verdict, plans = run_script(rule, lambda _: [3, 3, 9], lambda _: [1, 5, 5])
     assert (plans[0].probes, letters(verdict)) == ((UNIFORM, 1, 2), "CRC")

@@ -11,8 +11,8 @@ import xgboost
 from sklearn.base import clone
 
 from gpusel._backend.containers import to_host
-from gpusel._checkpoint import open_checkpoint
 from gpusel._cli.main import main
+from gpusel._run.checkpoint import open_checkpoint
 from tests.release import cases
 
 EXPECTED = json.loads((cases.FOLDER / "expected.json").read_text())

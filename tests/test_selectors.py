@@ -229,7 +229,17 @@ def test_max_features_cuts_by_rank_and_says_so(kind):
 
 
 def test_the_bar_shows_trials_decisions_and_time_left(capsys, monkeypatch):
-    monkeypatch.setattr("gpusel._progress.tqdm", partial(tqdm, mininterval=0))
+    monkeypatch.setattr("gpusel._run.progress.tqdm", partial(tqdm, mininterval=0))
     quick(n_trials=8, progress=True).fit(*make_table())
     shown = r"on cpu .* trial 8 of at most 8, at most \d\d:\d\d left, 3 selected, \d tentative"
     assert re.search(shown, capsys.readouterr().err)
+
+
+def test_a_rough_fix_afterwards_finds_the_duplicates_too():
+    X, y = make_frame()
+    X["twin"] = X["a"] + 0.05 * X["d"]
+    at_once = quick(n_trials=3, rough_fix=True).fit(X, y).results_["duplicate_of"]
+    later = quick(n_trials=3).fit(X, y)
+    assert at_once["twin"] == at_once["a"] is not None
+    assert later.results_["duplicate_of"].isna().all()
+    assert later.apply_rough_fix().results_["duplicate_of"].equals(at_once)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpusel._rules.shadow_fdr import ShadowFdrRule
+from gpusel._methods.shadow_fdr import ShadowFdrRule
 from tests.scripted import letters, run_script
 
 

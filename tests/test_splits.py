@@ -10,11 +10,11 @@ from sklearn.model_selection import (
 
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
-from gpusel._draws import Draws
 from gpusel._plan import Seeds
-from gpusel._samples import RowSampler, RowSet
-from gpusel._splits import Splitter
 from gpusel._table.rows import read_rows
+from gpusel._trial.draws import Draws
+from gpusel._trial.samples import RowSampler, RowSet
+from gpusel._trial.splits import Splitter
 
 CPU = CpuBackend(1)
 Y = np.repeat([0, 1, 2], [189, 10, 1])

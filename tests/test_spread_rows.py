@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold
 from xgboost import XGBClassifier, XGBRegressor, callback, collective
 
 from gpusel import PowerShap, SelectionWarning, ShadowFDR, stability
-from gpusel._distributed import partitions
+from gpusel._distributed.spread_rows import partitions
 from tests.clusters import (
     assert_holds_nothing,
     kill_a_worker_after,
@@ -224,3 +224,11 @@ def test_the_workers_connect_once_in_a_fit_and_part_at_its_end(monkeypatch):
     with start_cluster(2, processes=False, threads_per_worker=3) as cluster:
         assert small(cluster, n_trials=4).fit(in_pieces(X), in_pieces(y)).n_trials_ == 4
     assert calls == ["init", "init", "finalize", "finalize"]
+
+
+def test_a_frame_sorted_by_an_ordered_category_keeps_its_signal(client):
+    X, y = make_frame(n_rows=N_ROWS)
+    X["a"] = pd.qcut(X["a"], 4, labels=["low", "mid", "high", "all"])
+    order, borders = X["a"].argsort(), range(0, N_ROWS + 1, N_ROWS // 4)
+    pieces = in_pieces(X.iloc[order], borders), in_pieces(y.iloc[order], borders)
+    assert_finds_signals(small(client).fit(*pieces))

@@ -89,7 +89,7 @@ def test_the_clusters_record_of_its_workers_is_left_alone(client):
 
 
 def test_a_cluster_without_workers_is_named(monkeypatch):
-    monkeypatch.setattr("gpusel._distributed.cluster._WORKER_SECONDS", 0.1)
+    monkeypatch.setattr("gpusel._distributed.client._WORKER_SECONDS", 0.1)
     with start_cluster(0) as cluster, pytest.raises(RuntimeError, match="has had no worker"):
         quick(client=cluster).fit(X, Y)
 
@@ -100,7 +100,7 @@ def test_a_trials_own_error_reaches_the_caller(client):
 
 
 def test_a_trial_that_kills_every_worker_is_given_up(client, monkeypatch):
-    monkeypatch.setattr("gpusel._distributed.lanes._MOST_LOSSES", 2)
+    monkeypatch.setattr("gpusel._distributed.spread_trials.speculation._MOST_LOSSES", 2)
     with pytest.raises(RuntimeError, match="2 workers in turn were lost"):
         quick(client=client, n_trials=1, importance=lambda *_, **__: os._exit(1)).fit(X, Y)
 
@@ -132,7 +132,7 @@ def test_the_command_line_takes_a_scheduler(client, tmp_path, capsys):
 
 
 def test_an_unreachable_scheduler_is_named(monkeypatch):
-    monkeypatch.setattr("gpusel._distributed.cluster._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("gpusel._distributed.client._CONNECT_SECONDS", 0.3)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"

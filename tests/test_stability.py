@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gpusel import Stability, stability
-from gpusel._selectors import venue
+from gpusel._run import executor
 from gpusel._table.table import Table
 from tests.tables import SELECTORS, make_frame, quick
 
@@ -24,8 +24,8 @@ def test_signals_are_always_selected_and_the_selector_is_left_alone(kind):
 
 
 def test_the_table_is_binned_once(device, monkeypatch):
-    built, build = [], venue.build_table
-    monkeypatch.setattr(venue, "build_table", lambda *given: built.append(1) or build(*given))
+    built, build = [], executor.build_table
+    monkeypatch.setattr(executor, "build_table", lambda *given: built.append(1) or build(*given))
     found = stability(quick(n_trials=8), device.put_frame(X), Y, 2)
     assert (len(built), found.frequency["a"]) == (1, 1)
 

@@ -55,6 +55,7 @@ COLUMNS = {
 HOST_COLUMNS = {
     "object numbers": gapped([1, 2.5, 10], object),
     "object integers": gapped([2**60, 2**60 + 1, 2**60 + 2], object),
+    "20 digits": gapped([-(10**19), 10**20, 10**20 + 1], object),
     "decimals": gapped([decimal.Decimal(text) for text in ("2", "9.5", "10")]),
     "dates": gapped([datetime.date(2024, month, 1) for month in (1, 2, 11)]),
     "times of day": gapped([datetime.time(hour) for hour in (1, 2, 11)]),
@@ -309,3 +310,10 @@ def test_a_row_sample_for_each_trial_keeps_a_rare_class(device, kind, rng):
     assert_finds_signals(
         quick(kind, train_rows=2000, explain_rows=300, device=device.name).fit(X, y)
     )
+
+
+def test_integers_past_64_bits_serve_in_lists_targets_and_groups():
+    X, y = make_table("regression")
+    big = [[10**20 + int(1000 * value) for value in row] for row in X]
+    groups = [10**20 + row // 2 for row in range(len(X))]
+    assert_finds_signals(quick().fit(big, [int(1e21 * value) for value in y], groups=groups))

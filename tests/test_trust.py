@@ -10,12 +10,12 @@ import pytest
 from benchmarks import generated, promises, public, trust
 from gpusel import BorutaShap, SelectionWarning
 from gpusel._backend.containers import to_host
-from gpusel._draws import Draws
-from gpusel._row_maps import RowMaps
-from gpusel._structure import Shuffle, measure_structure
 from gpusel._table.rows import read_rows
 from gpusel._table.source import Source
 from gpusel._table.table import Encoding, build_table
+from gpusel._trial.draws import Draws
+from gpusel._trial.row_maps import RowMaps
+from gpusel._trial.structure import Shuffle, measure_structure
 from tests.tables import make_table, quick
 
 DATA = Path(os.environ.get("GPUSEL_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -112,7 +112,7 @@ def test_a_row_sample_does_not_lose_a_rare_flag_of_a_rare_class(rng):
 
 def test_each_column_gets_the_shuffle_that_suits_it(device):
     structure = measure_structure(table_of(generated.panel(0), device.backend), True, 32)
-    assert structure.levels[:2].tolist() == [0, 0]
+    assert structure.capacities[:2].tolist() == [0, 0]
     kinds = [
         Shuffle.ROWS,
         Shuffle.RUNS_WITHIN_GROUPS,

@@ -29,10 +29,10 @@ class Cuts(NamedTuple):
     counts: Array
 
 
-class Levels(NamedTuple):
+class UniformValues(NamedTuple):
     """The equally likely values ``first + k * step`` of a uniform probe."""
 
-    n_levels: int
+    n_values: int
     first: float
     step: float
 
@@ -99,7 +99,9 @@ class Backend(Device, Protocol):
     def distinct_numbers(self, count: int, below: int, keys: Ints) -> Array:
         """The first `count` numbers, as int32, of the permutation that `keys` make."""
 
-    def uniform_column(self, column: Array, rows: Array | None, keys: Ints, levels: Levels) -> None:
+    def uniform_column(
+        self, column: Array, rows: Array | None, keys: Ints, values: UniformValues
+    ) -> None:
         """Fill `column` with draws that depend only on the two `keys` and the row's number."""
 
     def shap_sums(

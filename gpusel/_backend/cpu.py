@@ -7,12 +7,18 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
-import psutil
 import xgboost
 
 from gpusel._backend import cpu_binning, cpu_probes, cpu_shap
-from gpusel._backend.base import CUTS_PER_COLUMN, Cuts, Levels, infinity_bits, permutation_grid
+from gpusel._backend.base import (
+    CUTS_PER_COLUMN,
+    Cuts,
+    UniformValues,
+    infinity_bits,
+    permutation_grid,
+)
 from gpusel._backend.containers import to_host
+from gpusel._backend.host_memory import free_host_bytes
 from gpusel._backend.shap_program import ShapProgram
 from gpusel._types import Array, Floats, Ints
 
@@ -41,7 +47,7 @@ class CpuBackend:
         """Nothing is queued on the CPU."""
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return free_host_bytes()
 
     def check_ran_here(self, booster: xgboost.Booster) -> None:
         """XGBoost never leaves the CPU unasked."""
@@ -96,8 +102,10 @@ class CpuBackend:
         cpu_probes.distinct_numbers(numbers, below, keys, *permutation_grid(below))
         return numbers.view(np.int32)
 
-    def uniform_column(self, column: Array, rows: Array | None, keys: Ints, levels: Levels) -> None:
-        cpu_probes.uniform_column(column, rows, keys, *levels)
+    def uniform_column(
+        self, column: Array, rows: Array | None, keys: Ints, values: UniformValues
+    ) -> None:
+        cpu_probes.uniform_column(column, rows, keys, *values)
 
     def shap_sums(
         self,

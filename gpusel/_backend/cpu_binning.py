@@ -1,9 +1,9 @@
 """Byte codes in Numba; the twin of kernels/binning.cu. Values arrive as their bit patterns."""
 
 import numpy as np
-from numba import njit
 
 from gpusel._backend.base import MISSING_CODE, MISSING_KEY
+from gpusel._backend.jit import compiled
 from gpusel._types import Ints
 
 _LARGEST_KEY = 2**63 - 1
@@ -11,7 +11,7 @@ _FLOAT32_INFINITY = 0x7F800000
 _TILE = 256  # rows; a tile of a C-ordered block stays cached while its columns take turns
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _order_key(bits: int, infinity: int) -> int:
     if infinity == 0:
         return bits
@@ -20,7 +20,7 @@ def _order_key(bits: int, infinity: int) -> int:
     return MISSING_KEY if magnitude > infinity else key
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def find_cuts(
     start: int,
     stop: int,
@@ -63,7 +63,7 @@ def find_cuts(
         counts[column] = count
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def apply_cuts(
     start: int,
     stop: int,

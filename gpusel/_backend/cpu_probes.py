@@ -3,23 +3,23 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from gpusel._backend.base import PERMUTATION_KEYS
+from gpusel._backend.jit import compiled
 from gpusel._types import Array, Ints
 
 _TILE = 1024
 _u32 = np.uint32  # Numba widens every result, so each is cut back to 32 bits
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _scramble(value: Any, key: Any) -> Any:
     bits = _u32(_u32(value ^ key) * _u32(0x9E3779B1))
     bits = _u32(_u32(bits ^ (bits >> _u32(15))) * _u32(0x85EBCA6B))
     return _u32(bits ^ (bits >> _u32(13)))
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _feistel(cells: Ints, keys: Ints, low_bits: int, n_high: int) -> None:
     """One step of the grid's permutation for every cell, written so that it vectorises."""
     shift, mask, height = _u32(low_bits & 31), _u32((1 << low_bits) - 1), _u32(n_high)
@@ -34,7 +34,7 @@ def _feistel(cells: Ints, keys: Ints, low_bits: int, n_high: int) -> None:
             cells[at] = _u32(high << shift) | low
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _permute(cells: Ints, n_rows: int, keys: Ints, low_bits: int, n_high: int) -> None:
     """Step each cell on until it lands on a row."""
     _feistel(cells, keys, low_bits, n_high)
@@ -43,7 +43,7 @@ def _permute(cells: Ints, n_rows: int, keys: Ints, low_bits: int, n_high: int) -
             _feistel(cells[at : at + 1], keys, low_bits, n_high)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def gather_columns(
     start: int,
     stop: int,
@@ -59,7 +59,7 @@ def gather_columns(
             out[at] = source[at] if rows is None else source[_u32(rows[at])]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def shuffle_columns(
     start: int,
     stop: int,
@@ -86,18 +86,18 @@ def shuffle_columns(
                 out[at] = source[cells[at]]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def distinct_numbers(numbers: Ints, below: int, keys: Ints, low_bits: int, n_high: int) -> None:
     """`numbers` arrives counting from 0."""
     for first in range(0, len(numbers), _TILE):
         _permute(numbers[first : first + _TILE], below, keys, low_bits, n_high)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def uniform_column(
-    column: Array, rows: Ints | None, keys: Ints, n_levels: int, first: float, step: float
+    column: Array, rows: Ints | None, keys: Ints, n_values: int, first: float, step: float
 ) -> None:
     for at in range(len(column)):
         row = _u32(at) if rows is None else _u32(rows[at])
         bits = _scramble(_scramble(row, keys[0]), keys[1])
-        column[at] = first + ((np.int64(bits) * n_levels) >> 32) * step
+        column[at] = first + ((np.int64(bits) * n_values) >> 32) * step

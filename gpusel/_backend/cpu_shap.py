@@ -6,8 +6,8 @@ Each step loops over a tile of rows without branches or look-ups, which LLVM tur
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from gpusel._backend.jit import compiled
 from gpusel._backend.shap_program import BOTTOM, DOWN, POINTS, ROOT
 from gpusel._types import Array, Floats, Ints
 
@@ -16,7 +16,7 @@ _LEAN = POINTS * TILE  # a slot holds one tile per point, then the split's lean
 _SLOT = _LEAN + TILE
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
-_inlined = njit(cache=True, nogil=True, inline="always")
+_inlined = compiled(inline="always")
 
 
 @_inlined
@@ -88,7 +88,7 @@ def _bottom(step: Any, values: Floats, stack: Floats, phi: Floats) -> None:
         phi[feature, row] += lean * effect
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def _explain_tile(steps: Any, values: Floats, flat_stack: Floats, phi: Floats) -> None:
     # A constant row length lets LLVM see that a slot's tiles do not overlap.
     stack = flat_stack.reshape(len(flat_stack) // _SLOT, _SLOT)
@@ -107,7 +107,7 @@ def _explain_tile(steps: Any, values: Floats, flat_stack: Floats, phi: Floats) -
             _up(step, stack, phi)
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "nnan"})
+@compiled(fastmath={"reassoc", "nnan"})
 def _fold_output(
     phi: Floats, weights: Floats, largest: Floats, row_max: bool, sums: Floats
 ) -> None:
@@ -127,7 +127,7 @@ def _fold_output(
             phi[feature, row] = _ZERO
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def shap_sums(
     table: Array,
     start: int,

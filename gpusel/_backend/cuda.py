@@ -12,7 +12,7 @@ from gpusel._backend.base import (
     CUTS_PER_COLUMN,
     PERMUTATION_KEYS,
     Cuts,
-    Levels,
+    UniformValues,
     infinity_bits,
     permutation_grid,
 )
@@ -123,7 +123,9 @@ class CudaBackend:
         launch(self.xp, "probes.distinct_numbers", count, numbers, count, below, keys, *grid)
         return numbers
 
-    def uniform_column(self, column: Array, rows: Array | None, keys: Ints, levels: Levels) -> None:
+    def uniform_column(
+        self, column: Array, rows: Array | None, keys: Ints, values: UniformValues
+    ) -> None:
         launch(
             self.xp,
             f"probes.uniform_column_{column.dtype.name}",
@@ -132,7 +134,7 @@ class CudaBackend:
             len(column),
             None if rows is None else check(rows, np.int32, shape=column.shape),
             check(self.asarray(keys), np.uint32, shape=(2,)),
-            *(levels.n_levels, np.float64(levels.first), np.float64(levels.step)),
+            *(values.n_values, np.float64(values.first), np.float64(values.step)),
         )
 
     def shap_sums(

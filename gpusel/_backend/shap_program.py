@@ -18,9 +18,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from gpusel._backend.jit import compiled
 from gpusel._types import Floats, Ints
 
 POINTS = 3
@@ -93,7 +93,7 @@ def _quadrature() -> Floats:
     return rules
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _measure(trees: Trees) -> tuple[Ints, Ints]:
     """Each tree's depth, and its steps per pass."""
     depths = np.zeros(len(trees.roots), np.int64)
@@ -111,7 +111,7 @@ def _measure(trees: Trees) -> tuple[Ints, Ints]:
     return depths, n_steps
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _write_trees(
     trees: Trees, order: Ints, passes: Ints, starts: Ints, quadrature: Floats, steps: Any
 ) -> None:
@@ -145,14 +145,14 @@ def _write_trees(
                 at += 1
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _left_share(trees: Trees, root: int, node: int) -> float:
     left = float(trees.cover[root + trees.left[node]])
     total = left + trees.cover[root + trees.right[node]]
     return left / total if total > 0 else 0.5
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _describe_split(
     step: Any, trees: Trees, root: int, path: Ints, depth: int, points: Floats
 ) -> None:

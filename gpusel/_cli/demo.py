@@ -8,7 +8,7 @@ import pandas as pd
 
 import gpusel
 from gpusel._display.summary import listing, run_line
-from gpusel._selectors.showing import finding_of
+from gpusel._selectors.showing import result_of
 
 _ROWS, _NOISE_COLUMNS = 5_000, 94
 
@@ -47,8 +47,8 @@ def run(options: Namespace, selector_name: str) -> None:
     )
     selector = getattr(gpusel, selector_name)(device=options.device, random_state=options.seed)
     selected = set(selector.fit(X, y).selected_)
-    print(run_line(finding_of(selector)), file=sys.stderr)
-    print(listing(finding_of(selector)))
+    print(run_line(result_of(selector)), file=sys.stderr)
+    print(listing(result_of(selector)))
     print(
         f"\nFound {len(selected & relevant)} of the {len(relevant)} relevant columns, and kept "
         f"{len(selected - relevant)} of the {_NOISE_COLUMNS} noise columns."

@@ -17,7 +17,7 @@ from gpusel._files.values import Conventions, typed_frame
 from gpusel._files.write import check_destinations, check_table_suffix, write_table
 from gpusel._plan import DECISION_NAMES
 from gpusel._selectors import params
-from gpusel._selectors.showing import finding_of, write_report
+from gpusel._selectors.showing import result_of
 
 
 def run(options: Namespace, selector_name: str) -> None:
@@ -42,8 +42,8 @@ def run(options: Namespace, selector_name: str) -> None:
         argument: table[roles[role]] if role in roles else None
         for argument, role in (("sample_weight", "weight"), ("groups", "group"))
     }
-    finding = finding_of(selector.fit(X, y, checkpoint=options.checkpoint, **per_row))
-    print(run_line(finding), file=sys.stderr)
+    result = result_of(selector.fit(X, y, checkpoint=options.checkpoint, **per_row))
+    print(run_line(result), file=sys.stderr)
     answer: dict[str, Any] = {
         name: list(map(str, getattr(selector, f"{name}_"))) for name in DECISION_NAMES
     }
@@ -51,22 +51,24 @@ def run(options: Namespace, selector_name: str) -> None:
     if options.repeats:
         selector.set_params(random_state=selector.seed_)
         stable = gpusel.stability(selector, X, y, options.repeats, **per_row)
-        finding = replace(
-            finding, results=finding.results.assign(frequency=stable.frequency.to_numpy())
+        result = replace(
+            result, results=result.results.assign(frequency=stable.frequency.to_numpy())
         )
         answer |= {"stability": stable.index, "frequency": stable.frequency.rename(str).to_dict()}
         last_line = f"\n\nStability over {options.repeats} repeats: {stable.index:.2f}"
 
-    print(json.dumps(answer) if options.json else listing(finding) + last_line)
+    print(json.dumps(answer) if options.json else listing(result) + last_line)
     if options.output:
-        results = finding.results.rename(index=str).reset_index()
+        results = result.results.rename(index=str).reset_index()
         results["duplicate_of"] = results["duplicate_of"].map(str, na_action="ignore")
         write_table(results, options.output)
     if options.subset:
         kept = {*selector.selected_, *roles.values()}
         write_table(table[[name for name in table.columns if name in kept]], options.subset)
     if options.report:
-        write_report(finding, options.report)
+        from gpusel._display.report import write_report
+
+        write_report(result, options.report)
 
 
 def _load(options: Namespace) -> tuple[pd.DataFrame, dict[str, Hashable]]:

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from gpusel._display.finding import COLOURS, Finding, printable
+from gpusel._display.style import COLOURS, printable
+from gpusel._run.result import Result
 
 _HATCHES = {"selected": "", "tentative": "////", "rejected": ""}
 _LINES = {"selected": "-", "tentative": "--", "rejected": ":"}
@@ -28,15 +29,15 @@ def new_axes(size: tuple[float, float]) -> Axes:
     return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 
-def own_rows(finding: Finding, max_columns: int) -> int:
+def own_rows(result: Result, max_columns: int) -> int:
     """How many columns get a box of their own: the kept ones, and the best rejected ones."""
-    kept = int((finding.results["decision"] != "rejected").sum())
-    return min(max_columns, kept + _MOST_REJECTED_SHOWN, len(finding.results))
+    kept = int((result.results["decision"] != "rejected").sum())
+    return min(max_columns, kept + _MOST_REJECTED_SHOWN, len(result.results))
 
 
-def plot_boxes(finding: Finding, ax: Axes | None, max_columns: int) -> Axes:
-    ranked, history = finding.ranked, finding.history.to_numpy()
-    count = own_rows(finding, max_columns)
+def plot_boxes(result: Result, ax: Axes | None, max_columns: int) -> Axes:
+    ranked, history = result.ranked, result.history.to_numpy()
+    count = own_rows(result, max_columns)
     boxes = [
         (
             printable(name, _NAME_LENGTH),
@@ -69,25 +70,33 @@ def plot_boxes(finding: Finding, ax: Axes | None, max_columns: int) -> Axes:
         Patch(facecolor=COLOURS[name], edgecolor="black", hatch=_HATCHES[name], label=name)
         for name in dict.fromkeys(decisions)
     ]
-    if len(finding.thresholds):
+    if len(result.threshold_history):
         ax.axvspan(
-            finding.thresholds.min(), finding.thresholds.max(), color="black", alpha=0.1, lw=0
+            result.threshold_history.min(),
+            result.threshold_history.max(),
+            color="black",
+            alpha=0.1,
+            lw=0,
         )
         handles.append(
             ax.axvline(
-                finding.thresholds.median(), c="black", ls="--", lw=1, label=finding.yardstick
+                result.threshold_history.median(),
+                c="black",
+                ls="--",
+                lw=1,
+                label=result.threshold_name,
             )
         )
-        _spread_small_values(ax.set_xscale, finding)
+        _spread_small_values(ax.set_xscale, result)
     ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
     return ax
 
 
-def plot_history(finding: Finding, ax: Axes | None) -> Axes:
+def plot_history(result: Result, ax: Axes | None) -> Axes:
     ax = ax or new_axes((8.5, 4.5))
-    trials, shown = finding.history.index, finding.ranked.iloc[:_MOST_LINES]
+    trials, shown = result.history.index, result.ranked.iloc[:_MOST_LINES]
     for _, row in shown[::-1].iterrows():
-        values, colour = finding.history.iloc[:, row["position"]], COLOURS[row["decision"]]
+        values, colour = result.history.iloc[:, row["position"]], COLOURS[row["decision"]]
         ax.plot(trials, values, c=colour, ls=_LINES[row["decision"]], lw=0.9)
         if pd.notna(row.get("decided_at")):
             at = int(row["decided_at"])
@@ -96,12 +105,14 @@ def plot_history(finding: Finding, ax: Axes | None) -> Axes:
         Line2D([], [], c=COLOURS[name], ls=_LINES[name], label=name)
         for name in shown["decision"].unique()
     ]
-    handles += ax.plot(trials, finding.thresholds, c="black", lw=2, label=finding.yardstick)
+    handles += ax.plot(
+        trials, result.threshold_history, c="black", lw=2, label=result.threshold_name
+    )
     if "decided_at" in shown:
         handles.append(Line2D([], [], c="black", ls="", marker="o", ms=4, label="decided"))
     if len(trials):
-        _spread_small_values(ax.set_yscale, finding)
-    some = f"the best {len(shown)} columns' " if len(shown) < len(finding.results) else ""
+        _spread_small_values(ax.set_yscale, result)
+    some = f"the best {len(shown)} columns' " if len(shown) < len(result.results) else ""
     ax.set(xlabel="trial", ylabel=f"{some}importance")
     ax.locator_params(axis="x", integer=True)
     ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False)
@@ -142,8 +153,8 @@ def _evidence(row: "pd.Series[Any]") -> str:
     return f"q = {row['q_value']:.2g}" if "q_value" in row else f"p = {row['p_value']:.2g}"
 
 
-def _spread_small_values(set_scale: Any, finding: Finding) -> None:
-    """Logarithmic above the yardstick where strong columns would squeeze it against the axis."""
-    typical = finding.thresholds.median()
-    if typical > 0 and finding.results["importance"].max() > 10 * typical:
+def _spread_small_values(set_scale: Any, result: Result) -> None:
+    """Logarithmic above the threshold where strong columns would squeeze it against the axis."""
+    typical = result.threshold_history.median()
+    if typical > 0 and result.results["importance"].max() > 10 * typical:
         set_scale("symlog", linthresh=10 ** np.floor(np.log10(typical)), linscale=0.5)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from html import escape
 from importlib import metadata, resources
 from numbers import Real
+from pathlib import Path
 from string import Template
 from typing import Any
 
@@ -15,32 +16,38 @@ from matplotlib.figure import Figure
 
 from gpusel import __version__
 from gpusel._display import plots
-from gpusel._display.finding import Finding, printable
+from gpusel._display.output import replacing
+from gpusel._display.style import printable
 from gpusel._display.summary import summarise
+from gpusel._run.result import Result
 
 _LIBRARIES = {"numba", "numpy", "pandas", "scikit-learn", "scipy", "shap", "lightgbm", "catboost"}
 _LIBRARY_FAMILIES = ("xgboost", "cupy", "cudf", "cuml")
 _MAX_COLUMNS = 60
 
 
-def report_page(finding: Finding) -> str:
-    rows = plots.own_rows(finding, _MAX_COLUMNS) + 2
+def write_report(result: Result, path: Path) -> None:
+    with replacing(path) as draft:
+        draft.write_text(report_page(result), encoding="utf-8")
+
+
+def report_page(result: Result) -> str:
+    settings = result.settings | {"random_state": result.seed, "client": None}
+    rows = plots.own_rows(result, _MAX_COLUMNS) + 2
     page = Template(resources.files("gpusel._display").joinpath("report.html").read_text("utf-8"))
     return page.substitute(
-        method=escape(finding.method),
-        summary=_each("p", summarise(finding).splitlines()),
-        warnings=_each("li", finding.warnings or ["None."]),
-        boxes=_picture(
-            lambda ax: plots.plot_boxes(finding, ax, _MAX_COLUMNS), plots.size_for(rows)
-        ),
-        history=_picture(lambda ax: plots.plot_history(finding, ax), (8.5, 4.5)),
+        method=escape(result.method),
+        summary=_each("p", summarise(result).splitlines()),
+        warnings=_each("li", result.warnings or ["None."]),
+        boxes=_picture(lambda ax: plots.plot_boxes(result, ax, _MAX_COLUMNS), plots.size_for(rows)),
+        history=_picture(lambda ax: plots.plot_history(result, ax), (8.5, 4.5)),
         head="".join(
-            f"<th><button>{escape(name)}</button></th>" for name in ["column", *finding.results]
+            f"<th><button>{escape(name)}</button></th>" for name in ["column", *result.results]
         ),
         rows="\n".join(
-            _row(*row) for row in finding.results.sort_values("rank").itertuples(name=None)
+            _row(*row) for row in result.results.sort_values("rank").itertuples(name=None)
         ),
-        settings=_each("li", (f"{name}={value!r}" for name, value in finding.settings.items())),
+        settings=_each("li", (f"{name}={value!r}" for name, value in settings.items())),
         versions=escape(", ".join(_versions())),
     )
 

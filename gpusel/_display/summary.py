@@ -2,7 +2,8 @@
 
 import html
 
-from gpusel._display.finding import Finding, printable
+from gpusel._display.style import printable
+from gpusel._run.result import Result
 
 _MOST_NAMES = 20
 _WHY_IT_STOPPED = {
@@ -27,24 +28,26 @@ class Summary(str):
         return f'<pre style="white-space: pre-wrap">{html.escape(self)}</pre>'
 
 
-def run_line(finding: Finding) -> str:
-    explainer = f", {finding.explainer} SHAP" if finding.explainer else ""
+def run_line(result: Result) -> str:
+    explainer = f", {result.explainer} SHAP" if result.explainer else ""
+    device, n_workers = result.device, result.n_workers
+    where = f"{n_workers} Dask workers ({device})" if n_workers else device
     return (
-        f"{finding.method} ({finding.task}{explainer}) ran {len(finding.history)} trials on "
-        f"{finding.device} in {finding.seconds:.1f} s, and stopped as "
-        f"{_WHY_IT_STOPPED[finding.stop_reason]}."
+        f"{result.method} ({result.task}{explainer}) ran {len(result.history)} trials on "
+        f"{where} in {result.duration:.1f} s, and stopped as "
+        f"{_WHY_IT_STOPPED[result.stop_reason]}."
     )
 
 
-def counts_line(finding: Finding) -> str:
-    decisions = finding.results["decision"]
+def counts_line(result: Result) -> str:
+    decisions = result.results["decision"]
     return ", ".join(
         f"{(decisions == name).sum()} {name}" for name in ("selected", "tentative", "rejected")
     )
 
 
-def advice(finding: Finding) -> list[str]:
-    decisions = set(finding.results["decision"])
+def advice(result: Result) -> list[str]:
+    decisions = set(result.results["decision"])
     if "selected" in decisions:
         return []
     if "tentative" in decisions:
@@ -52,29 +55,29 @@ def advice(finding: Finding) -> list[str]:
             "Nothing was selected yet. Allow more trials or time; a checkpoint continues a run."
         ]
     other = (
-        "a larger fdr" if "q_value" in finding.results else "ShadowFDR, which finds weaker signals"
+        "a larger fdr" if "q_value" in result.results else "ShadowFDR, which finds weaker signals"
     )
     return [
         f"Nothing was selected. Check the target and the task, bring more rows, or try {other}."
     ]
 
 
-def summarise(finding: Finding) -> Summary:
-    lines, ranked = [run_line(finding), f"{counts_line(finding)}."], finding.ranked
+def summarise(result: Result) -> Summary:
+    lines, ranked = [run_line(result), f"{counts_line(result)}."], result.ranked
     for decision in ("selected", "tentative"):
         names = ranked.index[ranked["decision"] == decision]
         if len(names):
             more = f", and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
             listed = ", ".join(printable(name, 60) for name in names[:_MOST_NAMES])
             lines.append(f"{decision.capitalize()}, best first: {listed}{more}")
-    return Summary("\n".join(lines + advice(finding)))
+    return Summary("\n".join(lines + advice(result)))
 
 
-def listing(finding: Finding) -> str:
+def listing(result: Result) -> str:
     """The counts, then every selected and tentative column, best first."""
-    shown = finding.ranked.query("decision != 'rejected'")
+    shown = result.ranked.query("decision != 'rejected'")
     repeated = "frequency" in shown
-    lines = [counts_line(finding), *advice(finding)]
+    lines = [counts_line(result), *advice(result)]
     if len(shown):
         lines += ["", f"rank  decision   importance  {'frequency  ' * repeated}column"]
     for name, row in shown.iterrows():

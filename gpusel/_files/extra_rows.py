@@ -1,11 +1,9 @@
 """Drops the rows of a spreadsheet that are no observations."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
-from gpusel._types import SelectionWarning
+from gpusel._warnings import warn
 
 _FEWEST_TERMS = 3  # fewer add up to the next row by chance
 _ROUNDING = 1e-3
@@ -17,7 +15,7 @@ def without_extra_rows(table: pd.DataFrame) -> pd.DataFrame:
         table = table[~blank]
     if len(table) > _FEWEST_TERMS and _ends_in_totals(table):
         message = f"Row {table.index[-1]} holds the totals of the rows above, and is left out."
-        warnings.warn(message, SelectionWarning, stacklevel=2)
+        warn(message)
         return table.iloc[:-1]
     return table
 

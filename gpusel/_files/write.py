@@ -3,14 +3,12 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from gpusel._atomic import replacing
+from gpusel._display.output import replacing, write_delimited
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".feather", ".xlsx")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def check_destinations(paths: Sequence[Path], source: Path) -> None:
@@ -46,14 +44,4 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
                 draft, index=False, engine="xlsxwriter", engine_kwargs={"options": options}
             )
         else:
-            inert = table.apply(
-                lambda column: column if column.dtype.kind in "biufmM" else column.map(_as_text)
-            )
-            inert.rename(columns=_as_text).to_csv(
-                draft, sep="\t" if suffix == ".tsv" else ",", index=False
-            )
-
-
-def _as_text(value: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+            write_delimited(table, draft, "\t" if suffix == ".tsv" else ",")

@@ -1,12 +1,11 @@
 """The scikit-learn base of every selector, with the only `fit`."""
 
 import copy
+import inspect
 import os
 import time
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Hashable
-from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -16,52 +15,20 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpusel._backend.choice import check_device
-from gpusel._checkpoint import Checkpoint, open_checkpoint
-from gpusel._distributed.cluster import address_of, check_client
-from gpusel._engine import Trials, run_rule
-from gpusel._importance.explainers import EXPLAINERS
-from gpusel._importance.measure import MEASURES
-from gpusel._learners.default import Aim
-from gpusel._learners.families import check_model, task_of
-from gpusel._plan import Outcome, Plan, Rule, Seeds, Verdict
-from gpusel._progress import progress_bar
-from gpusel._results import tabulate
+from gpusel._distributed.client import address_of
+from gpusel._distributed.executors import open_executor
+from gpusel._run.select import select
+from gpusel._run.spec import RunSpec, fields_in
 from gpusel._selectors import params
-from gpusel._selectors.cautions import cautions
-from gpusel._selectors.clusters import open_venue
-from gpusel._selectors.containers import columns_of, take_columns
 from gpusel._selectors.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
-from gpusel._selectors.fitting import Setup, set_up
-from gpusel._selectors.showing import ShowingMixin
-from gpusel._selectors.venue import Runner, run_here
-from gpusel._table.rows import CLASSIFICATION, REGRESSION, Rows, read_rows
+from gpusel._selectors.showing import FITTED, ShowingMixin
+from gpusel._selectors.transform import columns_of, take_columns
 from gpusel._table.source import Source
-from gpusel._timings import Timings
-from gpusel._types import Ints, Mask, SelectionWarning
+from gpusel._types import Mask
+from gpusel._warnings import SelectionWarning, recording_warnings
 
 
 class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
-    model: Any
-    task: str
-    importance: str | Callable[..., Any]
-    explainer: str
-    explain_rows: int | str | None
-    train_rows: Any
-    cv: Any
-    time_ordered: bool
-    max_features: int | None
-    device: str
-    random_state: Any
-    n_jobs: int | None
-    max_duration: float | None
-    client: Any
-    progress: bool | None
-
-    _explains_held_out_rows = False
-    _takes_row_max = False
-    _aim = Aim.BEAT_THE_BEST_SHADOW
-
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.__doc__:
@@ -77,20 +44,14 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
     def _check_method(self) -> None:
         """Check the method's own parameters."""
 
-    @abstractmethod
-    def _rule(self, levels: Ints, seeds: Seeds) -> Rule:
-        """The rule for as many columns as there are `levels` of structure."""
-
-    def _automatic(self, n_rows: int, n_columns: int) -> dict[str, Any]:
-        """What "auto" means, on a table of this shape, for the method's own parameters."""
-        return {}
-
-    def _needs_real_values(self) -> bool:
-        return callable(self.importance)
-
-    def _least_width(self, n_columns: int) -> int:
-        """The columns and probes of the first trial, at the least."""
-        return n_columns + 1
+    def _spec(self) -> RunSpec:
+        params.check_shared(self)
+        self._check_method()
+        given, signature = self.get_params(deep=False), inspect.signature(type(self))
+        defaults = {name: each.default for name, each in signature.parameters.items()}
+        method = self._method(**fields_in(vars(self), self._method))
+        own = {"name": type(self).__name__, "method": method, "given": given, "defaults": defaults}
+        return RunSpec(**fields_in(vars(self), RunSpec) | own)
 
     def fit(
         self,
@@ -115,29 +76,7 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         checkpoint : path, optional
             A file that stores each finished trial. A later `fit` with it continues the run.
         """
-        started = time.perf_counter()
-        storage = nullcontext() if checkpoint is None else open_checkpoint(checkpoint)
-        with open_venue(self, X, y, sample_weight, groups) as venue, storage as stored:
-            source, timings = venue.source, Timings(venue.backend.synchronize, started)
-            setup = set_up(self, venue, stored)
-            verdict = setup.selector._run(setup, timings, venue.device.name, venue.runner, stored)
-            with timings.stage("decide"):
-                results, history, thresholds = tabulate(verdict, setup.table, self.max_features)
-                self.warnings_ = list(cautions(verdict, setup.table, source))
-
-        self._check_columns(source, reset=True)
-        self.history_, self.threshold_history_ = history, thresholds
-        self._names: list[Hashable] = source.names
-        self._adopt(results)
-        self.n_trials_, self.stop_reason_ = len(verdict.history), verdict.stop_reason
-        self.task_, self.device_ = venue.rows.task, venue.device.name
-        self.n_workers_ = venue.n_workers
-        self.timings_, self.duration_ = timings.seconds, timings.elapsed
-        self.explainer_ = setup.selector.explainer if self.importance == "shap" else None
-        self.seed_ = setup.seeds.entropy
-        for message in self.warnings_:
-            warnings.warn(message, SelectionWarning, stacklevel=2)
-        return self
+        return self._fit(self._spec(), X, y, sample_weight, groups, checkpoint)
 
     def transform(self, X: Any) -> Any:
         """Return the selected columns of `X`: its own values, in its own kind of container."""
@@ -165,50 +104,24 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         check_is_fitted(self)
         return self.support_
 
-    def _check_shared(self) -> None:
-        if self.model is not None:
-            check_model(self.model)
-        params.check_choice("task", self.task, ("auto", CLASSIFICATION, REGRESSION))
-        if not callable(self.importance):
-            params.check_choice("importance", self.importance, MEASURES)
-        params.check_choice("explainer", self.explainer, EXPLAINERS)
-        params.check_count("explain_rows", self.explain_rows, "auto", None)
-        params.check_count("train_rows", self.train_rows, "auto", None, least=2)
-        params.check_cv(self.cv)
-        params.check_flag("time_ordered", self.time_ordered)
-        params.check_count("max_features", self.max_features, None)
-        check_device(self.device)
-        params.check_n_jobs(self.n_jobs)
-        params.check_range("max_duration", self.max_duration, 0, np.inf, None, closed=True)
-        check_client(self.client)
-        params.check_flag("progress", self.progress, None)
-
-    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Source, Rows]:
-        source = Source(X)
-        source.check_not_empty()
-        model_task = None if self.model is None else task_of(self.model)
-        return source, read_rows(y, sample_weight, groups, source.n_rows, self.task, model_task)
-
-    def _run(
-        self,
-        setup: Setup,
-        timings: Timings,
-        device: str,
-        runner: Runner = run_here,
-        checkpoint: Checkpoint | None = None,
-    ) -> Verdict:
-        rule = self._rule(setup.structure.levels[setup.table.usable], setup.seeds)
-        title = f"{type(self).__name__} on {device}"
-        with runner(setup, rule, timings) as run, progress_bar(self.progress, title, rule) as show:
-            setup.table.backend.synchronize()
-            timings.seconds["prepare"] = timings.elapsed
-            return run_rule(rule, run, timings, self.max_duration, checkpoint, show)
-
-    def _run_trial(self, trials: Trials, plan: Plan, timings: Timings) -> Outcome:
-        return trials.run(plan, timings)
+    def _fit(self, spec: RunSpec, X: Any, y: Any, weights: Any, groups: Any, path: Any) -> Self:
+        started = time.perf_counter()
+        with (
+            recording_warnings() as so_far,
+            open_executor(spec, self.client, X, y, weights, groups) as executor,
+        ):
+            result = select(spec, executor, path, started)
+        self._check_columns(executor.source, reset=True)
+        # Fitted state is plain data, so that a pickle outlives any change to private classes.
+        for field, attribute in FITTED.items():
+            setattr(self, attribute, getattr(result, field))
+        self.n_trials_, self.warnings_ = len(result.history), so_far + result.warnings
+        self._adopt(result.results)
+        for message in result.warnings:
+            warnings.warn(message, SelectionWarning, stacklevel=3)
+        return self
 
     def _adopt(self, results: pd.DataFrame) -> None:
-        """Fitted state is plain data, so that a pickle outlives any change to private classes."""
         self.results_, decisions = results, results["decision"].to_numpy()
         self.support_: Mask = decisions == "selected"
         self.selected_, self.tentative_, self.rejected_ = (

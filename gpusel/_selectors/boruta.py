@@ -5,14 +5,13 @@ from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
 
-from gpusel._plan import Seeds
-from gpusel._probes import SHADOWS
-from gpusel._results import capped, decision_numbers, standing
-from gpusel._rules.boruta import CORRECTIONS, TESTS, BorutaRule, BorutaSettings, rough_fix
-from gpusel._rules.shadow_pool import FEWEST_SAMPLED, SHADOW_POOLS
+from gpusel._methods.boruta import CORRECTIONS, TESTS, BorutaMethod, rough_fix
+from gpusel._methods.shadow_pool import SHADOW_POOLS
+from gpusel._run.tabulate import capped, decision_numbers, standing
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
-from gpusel._types import Ints
+from gpusel._selectors.showing import result_of
+from gpusel._trial.probes import SHADOWS
 
 _BORUTA_PARAMETERS = """n_trials : int, default=100
         Most trials; the run ends sooner once every column is decided.
@@ -41,21 +40,10 @@ _BORUTA_PARAMETERS = """n_trials : int, default=100
     early_stopping : bool or "auto", default="auto"
         Stop once no tentative column is likely to be confirmed in the trials left.
         "auto" does so on the same tables."""
-_MOST_ROWS_WITHOUT_SHORTCUTS = 20_000
 
 
 class _ShadowHitSelector(Selector):
-    n_trials: int
-    alpha: float
-    percentile: float
-    rough_fix: bool
-    test: str
-    correction: str
-    shadows: str
-    shadow_pool: str
-    null_guard: bool
-    early_rejection: bool | str
-    early_stopping: bool | str
+    _method = BorutaMethod
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -66,9 +54,11 @@ class _ShadowHitSelector(Selector):
         check_is_fitted(self)
         history, results = self.history_.to_numpy(), self.results_
         settled = rough_fix(decision_numbers(results), history, results["threshold"].to_numpy())
-        self._adopt(
-            capped(results.assign(**standing(history, settled)), history, self.max_features)
-        )
+        results = capped(results.assign(**standing(history, settled)), history, self.max_features)
+        leaders = result_of(self).duplicates_once_settled  # which release 0.1.0 did not store
+        leaders = results["duplicate_of"] if leaders is None else leaders
+        selected = results["decision"] == "selected"
+        self._adopt(results.assign(duplicate_of=leaders.where(selected, None)))
         return self
 
     def _check_method(self) -> None:
@@ -76,32 +66,13 @@ class _ShadowHitSelector(Selector):
         params.check_range("alpha", self.alpha, 0, 1)
         params.check_range("percentile", self.percentile, 0, 100, closed=True)
         params.check_flag("rough_fix", self.rough_fix)
-        params.check_choice("test", self.test, TESTS)
-        params.check_choice("correction", self.correction, CORRECTIONS)
-        params.check_choice("shadows", self.shadows, SHADOWS)
-        params.check_choice("shadow_pool", self.shadow_pool, SHADOW_POOLS)
+        params.check_option("test", self.test, TESTS)
+        params.check_option("correction", self.correction, CORRECTIONS)
+        params.check_option("shadows", self.shadows, SHADOWS)
+        params.check_option("shadow_pool", self.shadow_pool, SHADOW_POOLS)
         params.check_flag("null_guard", self.null_guard)
         params.check_flag("early_rejection", self.early_rejection, "auto")
         params.check_flag("early_stopping", self.early_stopping, "auto")
-
-    def _automatic(self, n_rows: int, n_columns: int) -> dict[str, Any]:
-        large = n_columns > FEWEST_SAMPLED or n_rows > _MOST_ROWS_WITHOUT_SHORTCUTS
-        return {"early_rejection": large, "early_stopping": large}
-
-    def _rule(self, levels: Ints, seeds: Seeds) -> BorutaRule:
-        settings = BorutaSettings(
-            self.n_trials,
-            self.alpha,
-            self.percentile,
-            self.rough_fix,
-            self.test,
-            self.correction,
-            self.shadow_pool,
-            self.null_guard,
-            bool(self.early_rejection),
-            bool(self.early_stopping),
-        )
-        return BorutaRule(levels, settings, seeds)
 
 
 class Boruta(_ShadowHitSelector):

@@ -42,7 +42,7 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
     history_ : DataFrame of shape (n_trials_, n_columns)
         Importances; NaN once a column is dropped.
     threshold_history_ : Series of length n_trials_
-        Each trial's yardstick.
+        Each trial's threshold.
     n_trials_ : int
     stop_reason_ : str
         "decided", "undecidable", "n_trials", "max_trials", "max_rounds" or "max_duration".
@@ -51,7 +51,7 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
     seed_ : int
         The `random_state` that repeats the run, also if none was given.
     warnings_ : list of str
-        What the run warned of.
+        All that the fit warned of.
     timings_ : dict
         Seconds spent in prepare, probes, matrix, train, explain and decide; with trials spread,
         summed over the workers.

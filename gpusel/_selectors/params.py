@@ -6,6 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from gpusel._backend.devices import check_device
+from gpusel._distributed.client import check_client
+from gpusel._table.rows import CLASSIFICATION, REGRESSION
+from gpusel._trial.importance.explainers import EXPLAINERS
+from gpusel._trial.importance.measure import MEASURES
+from gpusel._trial.learners.families import check_model
+
 
 def _refuse(name: str, value: Any, wanted: str, others: Sequence[Any] = ()) -> ValueError:
     return ValueError(f"{name} must be {' or '.join([wanted, *map(repr, others)])}, not {value!r}")
@@ -21,7 +28,7 @@ def _is_number(value: Any, kind: type = Real) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 
 
-def check_choice(name: str, value: Any, options: Sequence[Any]) -> None:
+def check_option(name: str, value: Any, options: Sequence[Any]) -> None:
     if not _is_among(value, options):
         raise _refuse(name, value, f"one of {', '.join(map(repr, options))}")
 
@@ -61,13 +68,22 @@ def check_cv(cv: Any) -> None:
         raise _refuse("cv", cv, wanted, [None])
 
 
-def draw_entropy(random_state: Any) -> int:
-    """The number behind all of a fit's seeds. NumPy's global generator is never touched."""
-    if isinstance(random_state, np.random.RandomState | np.random.Generator):
-        return int.from_bytes(random_state.bytes(16))
-    if random_state is None:
-        return int.from_bytes(np.random.default_rng().bytes(16))
-    if not (_is_number(random_state, Integral) and random_state >= 0):
-        wanted = "a whole number of at least 0, a NumPy generator"
-        raise _refuse("random_state", random_state, wanted, [None])
-    return int(random_state)
+def check_shared(selector: Any) -> None:
+    if selector.model is not None:
+        check_model(selector.model)
+    check_option("task", selector.task, ("auto", CLASSIFICATION, REGRESSION))
+    if not callable(selector.importance):
+        check_option("importance", selector.importance, MEASURES)
+    check_option("explainer", selector.explainer, EXPLAINERS)
+    check_count("explain_rows", selector.explain_rows, "auto", None)
+    check_count("train_rows", selector.train_rows, "auto", None, least=2)
+    check_cv(selector.cv)
+    check_flag("time_ordered", selector.time_ordered)
+    check_count("max_features", selector.max_features, None)
+    check_device(selector.device)
+    if not isinstance(selector.random_state, np.random.RandomState | np.random.Generator):
+        check_count("random_state", selector.random_state, None, least=0)
+    check_n_jobs(selector.n_jobs)
+    check_range("max_duration", selector.max_duration, 0, np.inf, None, closed=True)
+    check_client(selector.client)
+    check_flag("progress", selector.progress, None)

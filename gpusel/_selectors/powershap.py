@@ -3,12 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from gpusel._learners.default import Aim
-from gpusel._plan import Seeds
-from gpusel._rules.powershap import PowerShapRule, PowerShapSettings
+from gpusel._methods.powershap import PowerShapMethod
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
-from gpusel._types import Ints
 
 
 class PowerShap(Selector):
@@ -41,18 +38,7 @@ class PowerShap(Selector):
     {attributes}
     """
 
-    alpha: float
-    power: float
-    n_trials: int | str
-    max_trials: int
-    stratify: bool | None
-    force_convergence: bool
-    max_rounds: int | None
-
-    _explains_held_out_rows = True
-    _takes_row_max = True
-    _yardstick = "random column"
-    _aim = Aim.BEAT_THE_MEAN_PROBE
+    _method = PowerShapMethod
 
     def __init__(
         self,
@@ -90,13 +76,3 @@ class PowerShap(Selector):
         params.check_flag("stratify", self.stratify, None)
         params.check_flag("force_convergence", self.force_convergence)
         params.check_count("max_rounds", self.max_rounds, None)
-
-    def _rule(self, levels: Ints, seeds: Seeds) -> PowerShapRule:
-        settings = PowerShapSettings(
-            self.alpha,
-            self.power,
-            None if isinstance(self.n_trials, str) else self.n_trials,
-            self.max_trials,
-            self.max_rounds if self.force_convergence else 1,
-        )
-        return PowerShapRule(levels, settings)

@@ -3,12 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from gpusel._learners.default import Aim
-from gpusel._plan import Seeds
-from gpusel._rules.shadow_fdr import ShadowFdrRule
+from gpusel._methods.shadow_fdr import ShadowFdrMethod
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
-from gpusel._types import Ints
 
 
 class ShadowFDR(Selector):
@@ -32,11 +29,7 @@ class ShadowFDR(Selector):
     {attributes}
     """
 
-    fdr: float
-    n_trials: int | str
-
-    _yardstick = "best shadow"
-    _aim = Aim.RANK_AMONG_SHADOWS
+    _method = ShadowFdrMethod
 
     def __init__(
         self,
@@ -64,10 +57,3 @@ class ShadowFDR(Selector):
     def _check_method(self) -> None:
         params.check_range("fdr", self.fdr, 0, 1)
         params.check_count("n_trials", self.n_trials, "auto")
-
-    def _least_width(self, n_columns: int) -> int:
-        return 2 * n_columns
-
-    def _rule(self, levels: Ints, seeds: Seeds) -> ShadowFdrRule:
-        n_trials = None if isinstance(self.n_trials, str) else self.n_trials
-        return ShadowFdrRule(levels, self.fdr, n_trials)

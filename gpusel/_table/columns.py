@@ -74,14 +74,15 @@ def _with_plain_dtype(series: "pd.Series[Any]") -> "pd.Series[Any]":
     if series.dtype != object:
         return series
     held = pd.api.types.infer_dtype(series.dropna())
+    past_64_bits = held == "integer" and series.dropna().map(abs).max() >= 2**63
+    if held == "time" or past_64_bits:
+        return series.astype(pd.CategoricalDtype(ordered=True))
     if held in _NUMBER_OBJECTS:
         return series.astype("Int64" if held == "integer" else "Float64")
     if held in {"date", "datetime", "datetime64"}:
         return pd.to_datetime(series, utc=True)
     if held in {"timedelta", "timedelta64"}:
         return pd.to_timedelta(series)
-    if held == "time":
-        return series.astype(pd.CategoricalDtype(ordered=True))
     return series
 
 

@@ -1,6 +1,5 @@
 """What is known of each row: its target, weight and group. All of it lives on the host."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,7 +11,8 @@ from numpy.typing import NDArray
 
 from gpusel._backend.containers import to_host
 from gpusel._table.source import pandas_series
-from gpusel._types import Floats, Ints, SelectionWarning
+from gpusel._types import Floats, Ints
+from gpusel._warnings import warn
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 MAX_CLASSES = 1000
@@ -109,11 +109,9 @@ def _described(
     if task == "auto":
         task = model_task or (CLASSIFICATION if all(map(_holds_classes, columns)) else REGRESSION)
         if task == REGRESSION and any(map(_looks_like_labels, columns)):
-            warnings.warn(
+            warn(
                 "The target's whole numbers look like class labels, but are taken as quantities. "
-                'Pass task="classification" or task="regression" to say which they are.',
-                SelectionWarning,
-                stacklevel=2,
+                'Pass task="classification" or task="regression" to say which they are.'
             )
     if weights is not None:
         weights = weights / weights.mean()
@@ -135,7 +133,8 @@ def _whole_values(column: "pd.Series[Any]") -> NDArray[Any] | None:
 
 def _holds_classes(column: "pd.Series[Any]") -> bool:
     if column.dtype.kind not in "iufmM":
-        return pd.api.types.infer_dtype(column) != "decimal"
+        held = pd.api.types.infer_dtype(column)  # "integer" is one past 64 bits
+        return column.nunique() <= _MOST_NUMERIC_CLASSES if held == "integer" else held != "decimal"
     values = _whole_values(column)
     return values is not None and len(values) <= _MOST_NUMERIC_CLASSES
 

@@ -1,7 +1,7 @@
 """The BorutaPy class of the boruta package."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +10,14 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpusel._engine import Trials
-from gpusel._learners.choice import plan_training
-from gpusel._plan import Outcome, Plan, Rule, Verdict
+from gpusel._plan import Outcome, Plan, Rule, Seeds, Verdict
 from gpusel._selectors import params
-from gpusel._selectors.containers import take_columns
+from gpusel._selectors.transform import take_columns
 from gpusel._table.source import Source
+from gpusel._trial.learners.training import plan_training
+from gpusel._trial.trials import Trials
 from gpusel._types import Floats, Ints, Mask
-from gpusel.compat._classic import CLASSIC, ClassicBoruta, copy_input_names
+from gpusel.compat._classic import CLASSIC, ClassicBoruta, ClassicMethod, copy_input_names, fit_with
 
 _DEPTH_IF_UNLIMITED = 10
 
@@ -55,6 +55,23 @@ class _Impatient:
 
     def verdict(self) -> Verdict:
         return self._rule.verdict()
+
+
+@dataclass(frozen=True, kw_only=True)
+class _BorutaPyMethod(ClassicMethod):
+    forest: tuple[Any, int | str]  # the estimator, and its number of trees
+    patience: int | None
+
+    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
+        rule = super().rule(capacities, seeds)
+        return rule if self.patience is None else _Impatient(rule, self.patience)
+
+    def adjusted(self, trials: Trials, plan: Plan) -> Trials:
+        estimator, trees = self.forest
+        if trees == "auto":
+            trees = automatic_trees(len(plan.columns), estimator.get_params().get("max_depth"))
+        training = plan_training(clone(estimator).set_params(n_estimators=trees), False)
+        return replace(trials, learner=training.learner(trials.table, None))
 
 
 class BorutaPy(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -103,10 +120,9 @@ class BorutaPy(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # typ
             progress=self.verbose > 0,
             **CLASSIC,
         )
-        selector.adjust = self._with_tree_count
-        if self.early_stopping:
-            selector.make_rule = lambda rule, _: _Impatient(rule, self.n_iter_no_change)
-        selector.run(X, y)
+        patience = self.n_iter_no_change if self.early_stopping else None
+        forest = self.estimator, self.n_estimators
+        fit_with(selector, _BorutaPyMethod, X, y, patience=patience, forest=forest)
         if self.verbose:
             print(selector.summary().splitlines()[1])
 
@@ -132,10 +148,3 @@ class BorutaPy(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # typ
     def _get_support_mask(self) -> Mask:
         check_is_fitted(self)
         return self.support_
-
-    def _with_tree_count(self, trials: Trials, plan: Plan) -> Trials:
-        trees = self.n_estimators
-        if trees == "auto":
-            trees = automatic_trees(len(plan.columns), self.estimator.get_params().get("max_depth"))
-        training = plan_training(clone(self.estimator).set_params(n_estimators=trees), False)
-        return replace(trials, learner=training.learner(trials.table, None))

@@ -1,7 +1,7 @@
 """The BorutaShap class of the BorutaShap package."""
 
 from collections.abc import Hashable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,17 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.utils.validation import check_is_fitted
 
-from gpusel._backend.choice import choose_backend
 from gpusel._backend.containers import to_host
-from gpusel._engine import Trials
-from gpusel._files.write import write_table
-from gpusel._plan import Plan, Purpose
+from gpusel._backend.devices import choose_backend
+from gpusel._display.output import replacing, write_delimited
+from gpusel._methods.boruta import BorutaMethod, BorutaRule
+from gpusel._plan import Outcome, Plan, Purpose, Rule, Seeds
 from gpusel._selectors import params
-from gpusel._selectors.containers import take_columns
+from gpusel._selectors.transform import take_columns
 from gpusel._table.source import Source
-from gpusel.compat._classic import CLASSIC, ClassicBoruta, LabelledSplits
+from gpusel._trial.trials import Trials
+from gpusel._types import Ints
+from gpusel.compat._classic import CLASSIC, ClassicBoruta, LabelledSplits, fit_with
 from gpusel.compat._row_sample import RepresentativeRows
 
 _MEASURES = {"shap": "shap", "gini": "model", "perm": "permutation"}
@@ -40,9 +42,33 @@ _TEST_SHARE = 0.3
 
 def load_data(data_type: str = "classification") -> tuple[pd.DataFrame, "pd.Series[Any]"]:
     """scikit-learn's breast-cancer data, or its diabetes data for "regression"."""
-    params.check_choice("data_type", data_type, ("classification", "regression"))
+    params.check_option("data_type", data_type, ("classification", "regression"))
     load = datasets.load_breast_cancer if data_type == "classification" else datasets.load_diabetes
     return load(return_X_y=True, as_frame=True)
+
+
+class _RecordingRule(BorutaRule):
+    past: list[tuple[Plan, Outcome]]
+
+    def observe(self, plan: Plan, outcome: Outcome) -> None:
+        self.past.append((plan, outcome))
+        super().observe(plan, outcome)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _BorutaShapMethod(BorutaMethod):
+    sampler: RepresentativeRows | None
+    past: list[tuple[Plan, Outcome]]
+
+    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
+        rule = _RecordingRule(np.zeros_like(capacities), self, seeds)
+        rule.past = self.past
+        return rule
+
+    def adjusted(self, trials: Trials, plan: Plan) -> Trials:
+        seed = trials.seeds.integer(0, Purpose.EXPLAIN_ROWS)
+        pick = partial(self.sampler.pick, trials.table, seed) if self.sampler else None
+        return replace(trials, pick_explained=pick)
 
 
 class BorutaShap(BaseEstimator):
@@ -80,10 +106,10 @@ class BorutaShap(BaseEstimator):
         *,
         sample_fraction: float | None = None,
     ) -> "BorutaShap":
-        params.check_choice(
+        params.check_option(
             "importance_measure", str(self.importance_measure).lower(), list(_MEASURES)
         )
-        params.check_choice("train_or_test", str(train_or_test).lower(), ("train", "test"))
+        params.check_option("train_or_test", str(train_or_test).lower(), ("train", "test"))
         params.check_range("pvalue", self.pvalue, 0, 1)
         params.check_range("sample_fraction", sample_fraction, 0, 1, None, closed=True)
         if stratify is not None and not self.classification:
@@ -105,13 +131,13 @@ class BorutaShap(BaseEstimator):
             random_state=random_state,
             **CLASSIC,
         )
-        if sample or sample_fraction:
-            selector.adjust = partial(_explaining_a_sample, RepresentativeRows(sample_fraction))
-        selector.run(X, y, sample_weight=sample_weight)
+        sampler = RepresentativeRows(sample_fraction) if sample or sample_fraction else None
+        past: list[tuple[Plan, Outcome]] = []
+        fit_with(selector, _BorutaShapMethod, X, y, sample_weight, sampler=sampler, past=past)
 
         self._selector, self.starting_X = selector, X
         self.all_columns = selector.results_.index.to_numpy()
-        self._record_histories(normalize)
+        self._record_histories(past, normalize)
         self._record_decisions()
         if verbose:
             self._print(self.accepted, "confirmed important")
@@ -150,7 +176,8 @@ class BorutaShap(BaseEstimator):
         self._print(list(results.index[undecided & ~wins]), "were tentative and are now rejected")
 
     def results_to_csv(self, filename: str = "feature_importance") -> None:
-        write_table(self._table(), Path(f"{filename}.csv"))
+        with replacing(Path(f"{filename}.csv")) as draft:
+            write_delimited(self._table(), draft)
 
     def plot(
         self,
@@ -163,7 +190,7 @@ class BorutaShap(BaseEstimator):
     ) -> Any:
         from matplotlib import pyplot
 
-        params.check_choice(
+        params.check_option(
             "which_features", which_features.lower(), ("all", "accepted", "tentative", "rejected")
         )
         table = self._table()
@@ -204,13 +231,15 @@ class BorutaShap(BaseEstimator):
             enable_categorical=False,
         )
 
-    def _record_histories(self, normalize: bool) -> None:
+    def _record_histories(self, past: list[tuple[Plan, Outcome]], normalize: bool) -> None:
         """As in the original, each history starts with a row of zeros."""
         selector, n_columns = self._selector, len(self.all_columns)
-        real, shadows = np.full((2, len(selector.past) + 1, n_columns), np.nan)
+        real, shadows = np.full((2, len(past) + 1, n_columns), np.nan)
         figures = np.zeros((len(real), len(_SHADOW_FIGURES)))
         real[0] = shadows[0] = 0
-        for trial, (columns, sources, outcome) in enumerate(selector.past, 1):
+        usable = np.flatnonzero(selector.results_["reason"] == "")
+        for trial, (plan, outcome) in enumerate(past, 1):
+            columns, sources = usable[list(plan.columns)], usable[list(plan.probes)]
             scores = np.concatenate([outcome.real, outcome.probes])
             if normalize:
                 scores = (scores - scores.mean()) / (scores.std() or 1)
@@ -261,8 +290,3 @@ class BorutaShap(BaseEstimator):
     @staticmethod
     def _print(names: list[Hashable], what: str) -> None:
         print(f"{len(names)} attributes {what}: {names}")
-
-
-def _explaining_a_sample(sampler: RepresentativeRows, trials: Trials, _: Plan) -> Trials:
-    seed = trials.seeds.integer(0, Purpose.EXPLAIN_ROWS)
-    return replace(trials, pick_explained=partial(sampler.pick, trials.table, seed))

@@ -1,14 +1,15 @@
 """gpusel's selectors with their own improvements switched off, as the originals decide."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpusel._engine import Trials
-from gpusel._plan import Outcome, Plan, Rule, Seeds
+from gpusel._methods.boruta import BorutaMethod
+from gpusel._plan import Rule, Seeds
+from gpusel._selectors.base import Selector
 from gpusel._selectors.boruta import BorutaShap
-from gpusel._timings import Timings
 from gpusel._types import Ints
 
 CLASSIC: dict[str, Any] = {
@@ -22,34 +23,30 @@ CLASSIC: dict[str, Any] = {
 }
 
 
-class Recorded:
-    """Keeps every trial, and lets a stand-in adjust each one or bring its own rule."""
-
-    adjust: Callable[[Trials, Plan], Trials] | None = None
-    make_rule: Callable[[Rule, int], Rule] | None = None
-    past: list[tuple[Ints, Ints, Outcome]]  # the table's columns and probe sources of each trial
-
-    def _rule(self, levels: Ints, seeds: Seeds) -> Rule:
-        # In the originals, every column faces every shadow.
-        rule = super()._rule(np.zeros_like(levels), seeds)  # type: ignore[misc]
-        return self.make_rule(rule, len(levels)) if self.make_rule else rule
-
-    def _run_trial(self, trials: Trials, plan: Plan, timings: Timings) -> Outcome:
-        outcome = (self.adjust(trials, plan) if self.adjust else trials).run(plan, timings)
-        usable = trials.table.usable
-        self.past.append((usable[list(plan.columns)], usable[list(plan.probes)], outcome))
-        return outcome
-
-    def run(self, X: Any, y: Any, **options: Any) -> None:
-        self.past = []
-        try:
-            self.fit(X, y, **options)  # type: ignore[attr-defined]
-        finally:
-            self.adjust = self.make_rule = None  # closures would keep the fit from being pickled
+@dataclass(frozen=True)
+class ClassicMethod(BorutaMethod):
+    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
+        """In the originals, every column is compared with every shadow."""
+        return super().rule(np.zeros_like(capacities), seeds)
 
 
-class ClassicBoruta(Recorded, BorutaShap):  # type: ignore[misc]
-    pass
+class ClassicBoruta(BorutaShap):
+    """Stored selectors name this class."""
+
+
+def fit_with(
+    selector: Selector,
+    kind: Any,
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    groups: Any = None,
+    **more: Any,
+) -> None:
+    """Fit by `kind`, a subclass of the selector's own method with `more` fields."""
+    spec = selector._spec()
+    spec = replace(spec, method=kind(**vars(spec.method) | more))
+    selector._fit(spec, X, y, weights, groups, None)
 
 
 def copy_input_names(selector: Any, stand_in: Any) -> None:

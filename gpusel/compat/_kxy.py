@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,27 +11,33 @@ import xgboost
 
 from gpusel import _stats
 from gpusel._backend.containers import to_host
-from gpusel._learners.families import Family, family_of
-from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Verdict
+from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Rule, Seeds, Verdict
 from gpusel._selectors import params
 from gpusel._table.source import Source
+from gpusel._trial.learners.families import Family, family_of
 from gpusel._types import Floats, Ints
-from gpusel.compat._classic import CLASSIC, ClassicBoruta
+from gpusel.compat._classic import CLASSIC, ClassicBoruta, ClassicMethod, fit_with
 
 _LOG = logging.getLogger("gpusel.compat")
 
 
-def decide(hits: Ints, n_trials: int, level: float) -> Ints:
+def decide(hits: Ints, n_trials: int, confidence: float) -> Ints:
     """The original's rule, whose upper tail is off by one: it tests P(B > hits)."""
     _, at_most = _stats.binomial_tails(hits, n_trials)
-    return np.select([at_most > level, at_most < 1 - level], [SELECTED, REJECTED], TENTATIVE)
+    return np.select(
+        [at_most > confidence, at_most < 1 - confidence], [SELECTED, REJECTED], TENTATIVE
+    )
 
 
 class KxyRule:
     """A fixed number of trials on all columns, and one test at the end."""
 
-    def __init__(self, n_columns: int, n_trials: int, level: float) -> None:
-        self._columns, self._n_trials, self._level = tuple(range(n_columns)), n_trials, level
+    def __init__(self, n_columns: int, n_trials: int, confidence: float) -> None:
+        self._columns, self._n_trials, self._confidence = (
+            tuple(range(n_columns)),
+            n_trials,
+            confidence,
+        )
         self._history: list[Floats] = []
         self._thresholds: list[float] = []
 
@@ -52,8 +59,20 @@ class KxyRule:
         hits = (history > thresholds[:, None]).sum(axis=0)
         reason = "max_duration" if self.next_plan() else "n_trials"
         return Verdict(
-            decide(hits, len(history), self._level), history, thresholds, {"hits": hits}, reason
+            decide(hits, len(history), self._confidence),
+            history,
+            thresholds,
+            {"hits": hits},
+            reason,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _KxyMethod(ClassicMethod):
+    confidence: float
+
+    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
+        return KxyRule(len(capacities), self.n_trials, self.confidence)
 
 
 class _FromFactory:
@@ -111,8 +130,7 @@ class Boruta:
             max_duration=max_duration or None,
             **CLASSIC,
         ).set_params(shadows="joint")
-        selector.make_rule = lambda _, n_columns: KxyRule(n_columns, n_evaluations, pval)
-        selector.run(x_df, y_df)
+        fit_with(selector, _KxyMethod, x_df, y_df, n_trials=n_evaluations, confidence=pval)
 
         self.hits = dict(zip(source.names, selector.results_["hits"].tolist(), strict=True))
         by_hits = sorted(

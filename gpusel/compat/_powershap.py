@@ -1,7 +1,7 @@
 """The PowerShap class of the powershap package."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,21 +12,35 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedShuffleSplit
 from sklearn.utils.validation import check_is_fitted
 
 from gpusel._backend.containers import to_host
-from gpusel._engine import Trials
-from gpusel._learners.estimator import EstimatorLearner
-from gpusel._rules.powershap import PowerShapRule, PowerShapSettings, round_figures
+from gpusel._methods.powershap import PowerShapMethod, round_figures
+from gpusel._plan import Plan, Rule, Seeds
 from gpusel._selectors import params, powershap
-from gpusel._types import Mask
-from gpusel.compat._classic import LabelledSplits, Recorded, copy_input_names
+from gpusel._trial.learners.estimator import EstimatorLearner
+from gpusel._trial.trials import Trials
+from gpusel._types import Ints, Mask
+from gpusel.compat._classic import LabelledSplits, copy_input_names, fit_with
 
 PROBE_NAME = "random_uniform_feature"
 
 
-class _ClassicPowerShap(Recorded, powershap.PowerShap):  # type: ignore[misc]
-    with_fit_keywords = False
+class _ClassicPowerShap(powershap.PowerShap):
+    """Stored selectors name this class."""
 
-    def _needs_real_values(self) -> bool:
-        return self.with_fit_keywords
+
+@dataclass(frozen=True, kw_only=True)
+class _OriginalMethod(PowerShapMethod):
+    keywords: dict[str, Any]
+
+    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
+        return super().rule(np.zeros_like(capacities), seeds)
+
+    def needs_real_values(self) -> bool:
+        return bool(self.keywords)
+
+    def adjusted(self, trials: Trials, plan: Plan) -> Trials:
+        if not isinstance(trials.learner, EstimatorLearner):
+            return trials
+        return replace(trials, learner=trials.learner.with_fit_keywords(self.keywords))
 
 
 class PowerShap(SelectorMixin, BaseEstimator):
@@ -96,13 +110,8 @@ class PowerShap(SelectorMixin, BaseEstimator):
             random_state=self.random_state,
             progress=None if self.show_progress else False,
         )
-        selector.make_rule = lambda _, n_columns: PowerShapRule(
-            np.zeros(n_columns, int), self._settings()
-        )
-        if keywords:
-            selector.with_fit_keywords = True
-            selector.adjust = lambda trials, _: _with_keywords(trials, keywords)
-        selector.run(X, y, sample_weight=weights, groups=groups)
+        fields = self._limits() | {"keywords": keywords}
+        fit_with(selector, _OriginalMethod, X, y, weights, groups, **fields)
         if self.verbose:
             print(selector.summary())
         self._selector, self._p_values = selector, selector.results_["p_value"].to_numpy()
@@ -118,18 +127,16 @@ class PowerShap(SelectorMixin, BaseEstimator):
         check_is_fitted(self)
         return self._selector.support_
 
-    def _settings(self) -> PowerShapSettings:
-        rounds = self.limit_convergence_its + 1 if self.limit_convergence_its else None
-        return PowerShapSettings(
-            self.power_alpha,
-            self.power_req_iterations,
-            n_trials=None if self.automatic else self.power_iterations,
-            max_trials=None,
-            max_rounds=rounds if self.automatic and self.force_convergence else 1,
-            largest_top_up=self.limit_automatic,
-            batch_size=self.limit_incremental_iterations,
-            max_extra_batches=self.limit_recursive_automatic,
-        )
+    def _limits(self) -> dict[str, Any]:
+        return {
+            "n_trials": "auto" if self.automatic else self.power_iterations,
+            "max_trials": None,
+            "force_convergence": self.automatic and self.force_convergence,
+            "max_rounds": self.limit_convergence_its + 1 if self.limit_convergence_its else None,
+            "largest_top_up": self.limit_automatic,
+            "batch_size": self.limit_incremental_iterations,
+            "max_extra_batches": self.limit_recursive_automatic,
+        }
 
     def _splits(self, labels: Any, groups: Any) -> Any:
         if labels is None:
@@ -151,7 +158,7 @@ class PowerShap(SelectorMixin, BaseEstimator):
             "power": f"power_{alpha}_alpha",
             "required_trials": f"{power}_power_its_req",
         }
-        widths = np.array([len(columns) for columns, _, _ in selector.past])
+        widths = selector.history_.count(axis=1).to_numpy()
         probe, history = selector.threshold_history_.to_numpy(), selector.history_.to_numpy()
         last, first = widths == widths[-1], widths == widths[0]
         own = round_figures(probe[last, None], probe[last], alpha, power)
@@ -162,8 +169,3 @@ class PowerShap(SelectorMixin, BaseEstimator):
         table.loc[~shown, list(names)[2:]] = 0
         first_impacts = np.append(history[first].mean(axis=0), probe[first].mean())
         return table.fillna(0).rename(columns=names).iloc[np.argsort(-first_impacts, kind="stable")]
-
-
-def _with_keywords(trials: Trials, keywords: dict[str, Any]) -> Trials:
-    assert isinstance(trials.learner, EstimatorLearner)
-    return replace(trials, learner=trials.learner.with_fit_keywords(keywords))

@@ -1,0 +1,1 @@
+"""Judges a selection by running it again."""

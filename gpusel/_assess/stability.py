@@ -1,0 +1,112 @@
+"""Selects again and again on parts of the rows, from one binned table."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpusel import _stats
+from gpusel._backend.containers import to_host
+from gpusel._distributed.client import is_dask
+from gpusel._distributed.executors import open_executor
+from gpusel._plan import Purpose, Seeds
+from gpusel._run.prepare import prepare
+from gpusel._run.select import run_method
+from gpusel._run.setup import Setup
+from gpusel._run.tabulate import column_index, tabulate
+from gpusel._selectors import params
+from gpusel._selectors.base import Selector
+from gpusel._trial.log import RunLog
+from gpusel._trial.splits import Splitter
+from gpusel._types import Mask
+from gpusel._warnings import warn
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Stability:
+    """How often each column was selected.
+
+    Attributes
+    ----------
+    selections : DataFrame of shape (n_repeats, n_columns)
+        Whether each repeat selected each column.
+    frequency : Series
+        The share of repeats that selected each column.
+    index : float
+        The stability of Nogueira, Sechidis and Brown (2018): 1 if all repeats agree, and about 0
+        if they agree no more than chance would have it.
+    """
+
+    __module__ = "gpusel"
+
+    selections: pd.DataFrame
+
+    @property
+    def frequency(self) -> "pd.Series[float]":
+        return self.selections.mean().rename("frequency")
+
+    @property
+    def index(self) -> float:
+        return _stats.stability_index(self.selections.to_numpy())
+
+    def plot(self, *, ax: "Axes | None" = None, max_columns: int = 50) -> "Axes":
+        """A bar for each column that was ever selected."""
+        from gpusel._display.plots import plot_frequencies
+
+        return plot_frequencies(self.frequency, self.index, ax, max_columns)
+
+
+def stability(
+    selector: Selector,
+    X: Any,
+    y: Any,
+    n_repeats: int = 20,
+    *,
+    fraction: float = 0.8,
+    sample_weight: Any = None,
+    groups: Any = None,
+) -> Stability:
+    """Repeat a selection on row subsamples, to see which of its columns depend on luck.
+
+    Parameters
+    ----------
+    selector : Boruta, BorutaShap, PowerShap or ShadowFDR
+        It is left as it is. Its `random_state` fixes all repeats, and its `max_duration` holds
+        for each.
+    X, y, sample_weight, groups
+        As for ``fit``. The table is binned once, and stays on its device.
+    n_repeats : int, default=20
+    fraction : float, default=0.8
+        The share of rows in each repeat. Groups and stretches of time stay whole.
+    """
+    if not isinstance(selector, Selector):
+        raise TypeError(
+            f"selector must be one of gpusel's selectors, not {type(selector).__name__}"
+        )
+    params.check_count("n_repeats", n_repeats, least=2)
+    params.check_range("fraction", fraction, 0, 1)
+    if is_dask(X):
+        raise ValueError("stability cannot be honoured with the rows spread: compute X first.")
+    spec = selector._spec()
+    with open_executor(spec, selector.client, X, y, sample_weight, groups) as executor:
+        done = executor.repeats(prepare(spec, executor), partial(_repeat, fraction), n_repeats)
+        selections, cautions = zip(*done, strict=True)
+    for message in next(filter(None, cautions), ()):
+        warn(f"In a repeat: {message}")
+    names = column_index(executor.source.names)
+    return Stability(to_host(pd.DataFrame(np.array(selections), columns=names)))
+
+
+def _repeat(fraction: float, whole: Setup, repeat: int) -> tuple[Mask, list[str]]:
+    spec, table, left_out = whole.spec, whole.table, round(1 - fraction, 12)
+    parts = Splitter(table.rows, left_out, None, spec.time_ordered, whole.seeds, table.backend)
+    kept = table.subset(to_host(parts.split(repeat)[0].indices))
+    part = Setup.of(spec, whole.training, Seeds(whole.seeds.integer(repeat, Purpose.REPEAT)), kept)
+    verdict = run_method(part, RunLog(table.backend.synchronize), table.backend.name)
+    results = tabulate(verdict, kept, spec.max_features)[0]
+    return results["decision"].to_numpy() == "selected", verdict.warnings

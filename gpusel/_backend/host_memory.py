@@ -1,0 +1,29 @@
+"""The host memory that this process can still take."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+# For cgroup versions 2 and 1: the mount, the limit, the usage, and the prefix of cached files.
+_CGROUPS = {
+    "": ("", "memory.max", "memory.current", ""),
+    "memory": ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
+
+
+def free_host_bytes(root: Path = Path("/")) -> int:
+    """A container's limit binds too. It may be set on any cgroup above the process's own."""
+    free, listing = psutil.virtual_memory().available, root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, own = line.split(":", 2)
+        for controller in _CGROUPS.keys() & controllers.split(","):
+            mount, limit, usage, prefix = _CGROUPS[controller]
+            for group in (Path(own[1:]), *Path(own[1:]).parents):
+                folder = root / "sys/fs/cgroup" / mount / group
+                with suppress(OSError, ValueError):  # not mounted here, or the limit is "max"
+                    most, used = (int((folder / name).read_text()) for name in (limit, usage))
+                    stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                    cached = (int(stat.get(f"{prefix}{a}active_file", 0)) for a in ("", "in"))
+                    free = min(free, most - used + sum(cached))
+    return free

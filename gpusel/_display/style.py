@@ -1,0 +1,12 @@
+"""How decisions and names are shown."""
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = {"selected": "#0072b2", "tentative": "#e69f00", "rejected": "#999999"}
+
+
+def printable(name: object, most: int | None = None) -> str:
+    """Control characters in a name must not drive a terminal. A long name keeps both its ends."""
+    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(name))
+    if most is None or len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\u2026{text[-(most // 2 - 1) :]}"

@@ -1,0 +1,1 @@
+"""Each worker holds a share of the rows, and all run each trial together."""

@@ -1,0 +1,126 @@
+"""The executor that leaves the rows of a Dask table spread."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gpusel._backend.base import MAX_ROWS, MISSING_CODE
+from gpusel._distributed.spread_rows.aligned import AlignedSource, forms_of
+from gpusel._distributed.spread_rows.collective import gather, on_each, training_together
+from gpusel._distributed.spread_rows.partitions import Partitions
+from gpusel._distributed.spread_rows.shards import Piece, Sharder, deal_out, extent
+from gpusel._distributed.workers import ClusterExecutor, Payload, portable, trials_on_worker
+from gpusel._plan import Rule
+from gpusel._run.executor import RunTrial
+from gpusel._run.memory import check_memory
+from gpusel._run.setup import Setup
+from gpusel._run.spec import RunSpec
+from gpusel._table.rows import Rows
+from gpusel._table.source import Source
+from gpusel._table.table import Table, build_table, cuts_of
+from gpusel._trial.learners.families import Family, family_of
+from gpusel._trial.learners.training import Training, fast_path_obstacle
+from gpusel._trial.log import RunLog
+
+_FEWEST_SHARD_ROWS = 200
+
+
+class SpreadRows(ClusterExecutor):
+    """The caller holds a sample, which gives the cuts, the columns' structure and the cautions."""
+
+    def __init__(self, spec: RunSpec, partitions: Partitions, n_columns: int) -> None:
+        sample = partitions.sample(n_columns)
+        self._forms, self._partitions = forms_of(Source(sample.X)), partitions
+        super().__init__(spec, AlignedSource(sample.X, self._forms), sample.y, sample.weights, None)
+        self.n_rows = partitions.n_rows
+        self.join(spec, partitions.client)
+        self.device = self._workers = self._workers.one_for_each_gpu()
+        most = max(1, self.n_rows // _FEWEST_SHARD_ROWS)
+        self.n_workers = min(len(self._workers.addresses), most)
+        self._shards: dict[str, Any] = {}
+        self._weights: list[float] = []
+
+    def close(self) -> None:
+        self._client.cancel(list(self._shards.values()))
+
+    def fingerprint(self) -> dict[str, str]:
+        sums = self._partitions.checksums()
+        return super().fingerprint() | {
+            name: hashlib.sha256(values.astype("<u8").tobytes()).hexdigest()
+            for name, values in sums.items()
+        }
+
+    def table(self, spec: RunSpec, training: Training) -> Table:
+        source, encoding = self.source, training.encoding
+        if (n_rows := -(-self.n_rows // self.n_workers)) > MAX_ROWS:
+            raise ValueError(f"Each worker would hold {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
+        check_memory((n_rows, source.n_columns), self._for_a_shard(spec), encoding, self.device)
+        cuts = cuts_of(source, encoding, self.backend)
+        sharder = Sharder(
+            self._forms,
+            encoding,
+            cuts,
+            self.rows,
+            partial(training.rescaled, like=self.rows),
+            self._partitions.mean_weight,
+            self.device.name,
+            self.n_workers,
+        )
+        workers = self._workers.addresses[: self.n_workers]
+        self._shards = deal_out(self._client, self._partitions.parts, sharder, workers)
+        extents = gather(self._client, on_each(self._client, extent, self._shards))
+        lows, highs, weights = zip(*extents, strict=True)
+        low, high, self._weights = np.min(lows, axis=0), np.max(highs, axis=0), list(weights)
+        table = build_table(source, training.rescaled(self.rows), encoding, self.backend, cuts)
+        return replace(table, empty=low == MISSING_CODE, constant=low == high)
+
+    @contextmanager
+    def runner(self, setup: Setup, rule: Rule, log: RunLog) -> Iterator[RunTrial]:
+        spec, one_row = self._for_a_shard(setup.spec), setup.table.subset(np.arange(1))
+        shared, payloads = portable(replace(setup, spec=spec, table=one_row)), dict[str, Any]()
+        for rank, shard in enumerate(self._shards.items()):
+            arguments = shared, rank, self.device.name
+            payloads |= on_each(self._client, _shard_payload, dict([shard]), *arguments)
+        try:
+            with training_together(self._client, payloads, self._weights) as run:
+                yield lambda plan: log.add(run(plan))
+        finally:
+            self._client.cancel(list(payloads.values()))
+
+    def _for_a_shard(self, spec: RunSpec) -> RunSpec:
+        both = spec.train_rows, spec.explain_rows
+        train, explain = (n_rows and max(2, -(-n_rows // self.n_workers)) for n_rows in both)
+        return replace(spec, train_rows=train, explain_rows=explain)
+
+
+def refuse_what_needs_whole_rows(spec: RunSpec, groups: Any) -> None:
+    model = spec.model
+    obstacle = None
+    if model is not None:
+        is_xgboost = family_of(model) is Family.XGBOOST
+        obstacle = fast_path_obstacle(model) if is_xgboost else "library, which is not XGBoost"
+    refused = {
+        "groups": groups is not None,
+        "time_ordered=True": spec.time_ordered,
+        "a splitter as cv": not (spec.cv is None or isinstance(spec.cv, Real)),
+        "a function as importance": callable(spec.importance),
+        f"the model's {obstacle}": obstacle,
+    }
+    if names := [name for name, given in refused.items() if given]:
+        raise ValueError(
+            f"With the rows spread over workers, {' and '.join(names)} cannot be honoured. If the "
+            "table fits one worker, pass it computed, and the trials are spread instead."
+        )
+
+
+def _shard_payload(shard: Piece, setup: Setup, rank: int, device: str) -> Payload:
+    rows = Rows(setup.table.rows.task, shard.target, setup.table.rows.classes, shard.weights, None)
+    table = replace(setup.table, cells=shard.cells, rows=rows)
+    own = replace(setup, table=table, seeds=replace(setup.seeds, shard=rank))
+    return Payload(partial(trials_on_worker, own, device))

@@ -1,0 +1,1 @@
+"""Each worker holds the whole table, and runs trials of its own."""

@@ -1,0 +1,1 @@
+"""One file for each method: its rule over outcomes, and what it asks of the learner. Host code."""

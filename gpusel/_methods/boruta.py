@@ -1,0 +1,194 @@
+"""Boruta's rule: count each column's wins over the shadows, and test them after every trial."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpusel import _stats
+from gpusel._methods.base import Method
+from gpusel._methods.shadow_pool import FEWEST_SAMPLED, ShadowPool
+from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Rule, Seeds, Verdict, spread
+from gpusel._trial.learners.default import ROW_SHARE, is_small
+from gpusel._types import Floats, Ints, Mask
+
+CORRECTIONS = ("two-step", "bonferroni", "bonferroni-active", "none")
+TESTS = ("binomial", "t")
+_FEWEST_T_TRIALS = 5  # a variance from fewer is mostly luck
+_GUARD_DEVIATIONS = 2.5
+
+# The shortcuts. A column needs about two hits in three to be confirmed within 100 trials.
+_CONFIRMING_RATE = 2 / 3
+_MOST_ROWS_WITHOUT_SHORTCUTS = 20_000
+_HOPELESS_CHANCE = 0.02
+_TRIALS_TO_JUDGE_BY_HITS = 8
+_HOPELESS_SHARE_OF_THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class BorutaMethod(Method):
+    n_trials: int = 100
+    alpha: float = 0.05
+    percentile: float = 100
+    rough_fix: bool = False
+    test: str = "binomial"
+    correction: str = "two-step"
+    shadows: str = "independent"
+    shadow_pool: str = "sampled"
+    null_guard: bool = True
+    early_rejection: bool | str = False
+    early_stopping: bool | str = False
+
+    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
+        return BorutaRule(capacities, self, seeds)
+
+    def boosting(self, is_regression: bool, n_rows: int, n_columns: int) -> dict[str, Any]:
+        # Boosting on uncovers weak signals and interactions, but also fits noise, and so lifts the
+        # best shadow above a signal's copies. The more rows per column, the further it can go.
+        reach = max(0.6 * math.sqrt(n_rows / n_columns), 1)
+        if is_regression:
+            reach *= 1.5  # a quantity can be fitted far more closely than a label
+        rounds = 60 if is_small(n_rows, n_columns) else 30
+        sampling = {"colsample_bynode": 0.3, "subsample": ROW_SHARE}
+        return {"n_estimators": rounds, "learning_rate": min(reach, 6) / rounds, **sampling}
+
+    def automatic(self, n_rows: int, n_columns: int) -> dict[str, Any]:
+        large = n_columns > FEWEST_SAMPLED or n_rows > _MOST_ROWS_WITHOUT_SHORTCUTS
+        return {"early_rejection": large, "early_stopping": large}
+
+
+def passes(p_values: Floats, correction: str, alpha: float, trial: int, n_columns: int) -> Mask:
+    """Which of the active columns' p-values are significant after `trial` trials."""
+    if correction == "two-step":
+        return _stats.benjamini_hochberg(p_values, alpha) & (p_values <= alpha / trial)
+    if correction == "bonferroni":
+        return p_values <= alpha / n_columns
+    return p_values * (len(p_values) if correction == "bonferroni-active" else 1) < alpha
+
+
+def rough_fix(decisions: Ints, history: Floats, median_thresholds: Floats) -> Ints:
+    """Settle each tentative column by its median importance against the median threshold."""
+    settled, undecided = decisions.copy(), decisions == TENTATIVE
+    if undecided.any():
+        wins = np.median(history[:, undecided], axis=0) > median_thresholds[undecided]
+        settled[undecided] = np.where(wins, SELECTED, REJECTED)
+    return settled
+
+
+class BorutaRule:
+    def __init__(self, capacities: Ints, settings: BorutaMethod, seeds: Seeds) -> None:
+        n_columns = len(capacities)
+        self._pool = ShadowPool(settings.shadow_pool, capacities, seeds)
+        self._came_close = np.zeros(n_columns, bool)
+        self._settings = settings
+        self._n_columns = n_columns
+        self._decisions = np.full(n_columns, TENTATIVE)
+        self._decided_at = np.full(n_columns, np.nan)
+        self._hits = np.zeros(n_columns, np.int64)
+        self._trials = np.zeros(n_columns, np.int64)
+        self._history: list[Floats] = []
+        self._thresholds: list[Floats] = []  # of each column, like the history
+        self._signal_seen = not settings.null_guard
+
+    def next_plan(self, ahead: int = 0) -> Plan | None:
+        index = len(self._history) + ahead
+        if index >= self._settings.n_trials or self._stop_reason():
+            return None
+        active = np.flatnonzero(self._decisions != REJECTED)
+        return Plan(index, tuple(active.tolist()), self._pool.sources(index, active))
+
+    def observe(self, plan: Plan, outcome: Outcome) -> None:
+        settings, active = self._settings, np.array(plan.columns)
+        threshold = self._pool.thresholds(plan, outcome.probes, settings.percentile)
+        self._history.append(spread(outcome.real, plan.columns, self._n_columns))
+        self._thresholds.append(spread(threshold, plan.columns, self._n_columns))
+        self._hits[active] += outcome.real > threshold
+        self._trials[active] += 1
+        self._came_close[active] |= outcome.real > _HOPELESS_SHARE_OF_THRESHOLD * threshold
+
+        trial = len(self._history)
+        if settings.test == "binomial" or trial >= _FEWEST_T_TRIALS:
+            for decision, tail in zip((SELECTED, REJECTED), self._tails(active), strict=True):
+                passed = passes(tail, settings.correction, settings.alpha, trial, self._n_columns)
+                if decision == SELECTED and passed.any() and not self._signal_seen:
+                    self._signal_seen = self._stands_clear(active[passed])
+                if decision == REJECTED or self._signal_seen:
+                    self._decide(active[passed], decision)
+        if settings.early_rejection:
+            hits = self._hits[active]
+            hopeless = _stats.chance_of_rate(hits, trial, _CONFIRMING_RATE) < _HOPELESS_CHANCE
+            if trial < _TRIALS_TO_JUDGE_BY_HITS:
+                hopeless &= ~self._came_close[active]
+            self._decide(active[hopeless & (2 * hits < trial)], REJECTED)
+
+    def progress(self) -> tuple[Ints, int]:
+        return self._decisions, self._settings.n_trials
+
+    def verdict(self) -> Verdict:
+        history, thresholds = self._past(np.arange(self._n_columns))
+        above, below = self._tails(np.arange(self._n_columns))
+        median_thresholds = np.nanmedian(thresholds, axis=0) if len(history) else np.empty(0)
+        figures = {
+            "p_value": np.minimum(above, below) if self._settings.test == "t" else above,
+            "hits": self._hits,
+            "trials": self._trials,
+            "decided_at": self._decided_at,
+            "threshold": median_thresholds,
+        }
+        settled = rough_fix(self._decisions, history, median_thresholds)
+        decisions = settled if self._settings.rough_fix else self._decisions
+        stop_reason = self._stop_reason() or "max_duration"
+        highest = np.fmax.reduce(thresholds, axis=1, initial=-np.inf)
+        return Verdict(decisions, history, highest, figures, stop_reason, settled=settled)
+
+    def _stands_clear(self, columns: Ints) -> bool:
+        """Whether there is any signal at all.
+
+        Without one, the luckiest column still beats the shadows in most trials of about one table
+        in five. Its mean lies far above the thresholds in only one table in twenty.
+        """
+        importances, thresholds = self._past(columns)
+        bar = thresholds.mean(axis=0) + _GUARD_DEVIATIONS * thresholds.std(axis=0)
+        return bool((importances.mean(axis=0) > bar).any())
+
+    def _past(self, columns: Ints) -> tuple[Floats, Floats]:
+        """The columns' importances and thresholds, trials x columns."""
+        shape = len(self._history), len(columns)
+        return (
+            np.reshape([trial[columns] for trial in self._history], shape),
+            np.reshape([trial[columns] for trial in self._thresholds], shape),
+        )
+
+    def _decide(self, columns: Ints, decision: int) -> None:
+        """Decisions are final: only tentative columns change."""
+        decided = columns[self._decisions[columns] == TENTATIVE]
+        self._decisions[decided], self._decided_at[decided] = decision, len(self._history)
+
+    def _stop_reason(self) -> str | None:
+        settings, trial = self._settings, len(self._history)
+        hits = self._hits[self._decisions == TENTATIVE]
+        if not len(hits):
+            return "decided"
+        if trial >= settings.n_trials:
+            return "n_trials"
+        if settings.early_stopping and trial >= _TRIALS_TO_JUDGE_BY_HITS:
+            chance = _stats.chance_of_count(hits.max(), trial, self._needed_hits, settings.n_trials)
+            if chance < _HOPELESS_CHANCE:
+                return "undecidable"
+        return None
+
+    @cached_property
+    def _needed_hits(self) -> int:
+        """The fewest hits that could confirm a column in the last trial."""
+        settings = self._settings
+        tails, _ = _stats.binomial_tails(np.arange(settings.n_trials + 2), settings.n_trials)
+        divisors = {"two-step": settings.n_trials, "bonferroni": self._n_columns}
+        return int(np.argmax(tails <= settings.alpha / divisors.get(settings.correction, 1)))
+
+    def _tails(self, columns: Ints) -> tuple[Floats, Floats]:
+        """The evidence that each column lies above, and below, the threshold."""
+        if self._settings.test == "binomial" or not self._history:
+            return _stats.binomial_tails(self._hits[columns], self._trials[columns])
+        return _stats.paired_t_tails(np.subtract(*self._past(columns)))

@@ -1,0 +1,105 @@
+"""ShadowFDR's rule: pool all shadows into one null distribution, then Benjamini-Hochberg."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpusel import _stats
+from gpusel._methods.base import Method
+from gpusel._methods.shadow_pool import comparisons, topped_up
+from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Rule, Seeds, Verdict
+from gpusel._trial.learners.default import ROW_SHARE, is_small
+from gpusel._types import Floats, Ints
+
+_FEWEST_AUTO_TRIALS = 10
+
+
+def trials_for_lone_signal(fdr: float, n_columns: int) -> int:
+    """The fewest trials whose smallest p-value, 1 / (1 + shadows), passes on its own."""
+    return max(1, math.floor(1 / fdr - 1 / max(n_columns, 1) + 1e-9) + 1)
+
+
+@dataclass(frozen=True)
+class ShadowFdrMethod(Method):
+    fdr: float = 0.1
+    n_trials: int | str = "auto"
+
+    threshold_name = "best shadow"
+    shadows_every_column = True
+
+    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
+        n_trials = None if isinstance(self.n_trials, str) else self.n_trials
+        return ShadowFdrRule(capacities, self.fdr, n_trials)
+
+    def boosting(self, is_regression: bool, n_rows: int, n_columns: int) -> dict[str, Any]:
+        if is_small(n_rows, n_columns):
+            sampling = {"colsample_bynode": 0.5, "subsample": ROW_SHARE}
+            return {"n_estimators": 100, "learning_rate": 0.1, **sampling}
+        return {"n_estimators": 50, "learning_rate": 0.08, "colsample_bynode": 0.3}
+
+
+class ShadowFdrRule:
+    def __init__(self, capacities: Ints, fdr: float, n_trials: int | None) -> None:
+        self._capacities, self._fdr = capacities, fdr
+        self._needed = trials_for_lone_signal(fdr, len(capacities))
+        self._automatic = n_trials is None
+        self._n_trials = n_trials or max(self._needed, _FEWEST_AUTO_TRIALS)
+        self._probes = topped_up(np.arange(len(capacities)), capacities) if len(capacities) else ()
+        self.outcomes: list[Outcome] = []
+
+    def next_plan(self, ahead: int = 0) -> Plan | None:
+        index = len(self.outcomes) + ahead
+        if index >= self._n_trials or not len(self._capacities):
+            return None
+        return Plan(index, tuple(range(len(self._capacities))), self._probes)
+
+    def observe(self, plan: Plan, outcome: Outcome) -> None:
+        self.outcomes.append(outcome)
+
+    def progress(self) -> tuple[Ints, int]:
+        return np.full(len(self._capacities), TENTATIVE), self._n_trials
+
+    def verdict(self) -> Verdict:
+        n_trials = len(self.outcomes)
+        history = np.reshape(
+            [trial.real for trial in self.outcomes], (n_trials, len(self._capacities))
+        )
+        shadows = np.reshape(
+            [trial.probes for trial in self.outcomes], (n_trials, len(self._probes))
+        )
+        p_values = self._p_values(history, shadows)
+        q_values = _stats.q_values(p_values) if len(p_values) else p_values
+        warnings = []
+        if 0 < len(history) < self._needed:
+            warnings.append(
+                f"{len(history)} trial(s) pool too few shadows for a lone signal to be selected at "
+                f"fdr={self._fdr}: that takes {self._needed}."
+            )
+        finished = "decided" if self._automatic or not len(history) else "n_trials"
+        return Verdict(
+            np.where(q_values <= self._fdr, SELECTED, REJECTED),
+            history,
+            shadows.max(axis=1, initial=-np.inf),
+            {"p_value": p_values, "q_value": q_values},
+            "max_duration" if self.next_plan() else finished,
+            warnings,
+        )
+
+    def _p_values(self, history: Floats, shadows: Floats) -> Floats:
+        """Rank each column's median among the shadows.
+
+        A mean would not do: where most importances are 0, one lucky trial would lift a noise
+        column above nearly every shadow.
+        """
+        p_values = np.ones(len(self._capacities))
+        of_shadows = self._capacities[list(self._probes)]
+        for columns, compared in comparisons(self._capacities, of_shadows):
+            null = np.sort(shadows[:, compared], axis=None)
+            beaten_by = len(null) - np.searchsorted(null, np.median(history[:, columns], axis=0))
+            # Only shadows of about the columns' own capacity stand a fair chance against them.
+            alike = np.abs(of_shadows - self._capacities[columns][0]) <= 1
+            pooled = np.minimum(beaten_by / alike.mean(), shadows.size)
+            p_values[columns] = (1 + pooled) / (1 + shadows.size)
+        return p_values

@@ -1,0 +1,90 @@
+"""Which columns have shadows in a trial, and the threshold that those shadows set.
+
+A noise column that survives is the luckiest of all columns, so it must beat the luckiest of as
+many shadows. The classic pool shrinks with the active columns, and lets such noise through.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from gpusel._plan import Plan, Purpose, Seeds
+from gpusel._types import Floats, Ints, Mask
+
+SHADOW_POOLS = ("sampled", "all", "active")
+FEWEST_SAMPLED = 64
+_FEWEST_SHADOWS = 5
+_ACTIVE_COLUMNS_PER_SHADOW = 4
+_TAIL_SHADOWS = 10
+
+
+def comparisons(of_columns: Ints, of_shadows: Ints) -> Iterator[tuple[Mask, Mask]]:
+    """Columns of one capacity, and the shadows to compare: those that fit noise hardly better.
+
+    The shadow of a trend or a group ID can predict well, and must not lift the bar for all.
+    """
+    for capacity in np.unique(of_columns):
+        yield of_columns == capacity, of_shadows <= capacity + 1
+
+
+def topped_up(sources: Ints, capacities: Ints) -> tuple[int, ...]:
+    """Repeat `sources` so that every column has several shadows of about its capacity to beat."""
+    own = capacities[sources]
+    alike = {capacity: (np.abs(own - capacity) <= 1).sum() for capacity in np.unique(own)}
+    return tuple(
+        np.repeat(sources, [-(-_FEWEST_SHADOWS // alike[capacity]) for capacity in own]).tolist()
+    )
+
+
+@dataclass(frozen=True)
+class ShadowPool:
+    kind: str
+    capacities: Ints  # of every column
+    seeds: Seeds
+
+    def sources(self, index: int, active: Ints) -> tuple[int, ...]:
+        if self.kind != "sampled":
+            return topped_up(
+                active if self.kind == "active" else np.arange(len(self.capacities)),
+                self.capacities,
+            )
+        rng, drawn = self.seeds.rng(index, Purpose.SHADOW_SOURCES), []
+        for capacity in np.unique(self.capacities):
+            columns = np.flatnonzero(self.capacities == capacity)
+            size = max(
+                FEWEST_SAMPLED,
+                (self.capacities[active] == capacity).sum() // _ACTIVE_COLUMNS_PER_SHADOW,
+            )
+            drawn.append(rng.choice(columns, min(size, len(columns)), replace=False))
+        return topped_up(np.sort(np.concatenate(drawn)), self.capacities)
+
+    def thresholds(self, plan: Plan, shadows: Floats, percentile: float) -> Floats:
+        """What each column must beat: the highest bar among the shadows it is compared with."""
+        of_shadows = self.capacities[list(plan.probes)]
+        capacities, bars = np.unique(of_shadows), []
+        for capacity in capacities:
+            whole_pool = int((self.capacities == capacity).sum()) if self.kind == "sampled" else 0
+            bars.append(_percentile(shadows[of_shadows == capacity], percentile, whole_pool))
+        thresholds = np.empty(len(plan.columns))
+        for columns, compared in comparisons(self.capacities[list(plan.columns)], capacities):
+            thresholds[columns] = np.array(bars)[compared].max()
+        return thresholds
+
+
+def _percentile(shadows: Floats, percentile: float, whole_pool: int) -> float:
+    """The percentile of the shadows; if they are a sample, an estimate of the whole pool's."""
+    if len(shadows) >= whole_pool:
+        return float(np.percentile(shadows, percentile))
+    rank_in_pool = 1 + (1 - percentile / 100) * (whole_pool - 1)
+    share = len(shadows) / whole_pool
+    rank = (rank_in_pool - 0.5) * share + 0.5
+    falling = np.sort(shadows)[::-1]
+    if rank >= 1:
+        return float(np.interp(rank - 1, np.arange(len(falling)), falling))
+    # In an exponential tail the maximum grows by the mean excess for each e-fold of draws.
+    mean_excess = falling[:_TAIL_SHADOWS].mean() - falling[_TAIL_SHADOWS]
+    e_folds = -math.log(share) - (special.digamma(rank_in_pool) - special.digamma(1))
+    return float(falling[0] + mean_excess * e_folds)

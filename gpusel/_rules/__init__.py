@@ -1,1 +1,0 @@
-"""Decision rules: host code that turns outcomes into plans and verdicts."""

@@ -1,0 +1,1 @@
+"""A whole run: from its specification and a table to a result."""

@@ -1,0 +1,63 @@
+"""Settles what a specification leaves open, and has the table built."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpusel._plan import GENERATOR_VERSION, Seeds
+from gpusel._run.checkpoint import Checkpoint
+from gpusel._run.executor import Executor
+from gpusel._run.resume import settled_choices
+from gpusel._run.setup import Setup
+from gpusel._run.spec import RunSpec
+from gpusel._table.rows import REGRESSION
+from gpusel._trial.importance.explainers import check_explainer, choose_explainer
+from gpusel._trial.importance.fused_check import warn_of
+from gpusel._trial.importance.measure import auto_explain_rows
+from gpusel._trial.learners.default import AUTO_TRAIN_ROWS, default_model, default_settings
+from gpusel._trial.learners.training import plan_training
+
+
+def prepare(spec: RunSpec, executor: Executor, checkpoint: Checkpoint | None = None) -> Setup:
+    choices, own_model = _choices(spec, executor), spec.model is None
+    if checkpoint is not None:
+        data, device = executor.fingerprint(), executor.device.name
+        choices = settled_choices(spec, choices, data, device, checkpoint)
+    spec = spec.with_values(choices)
+    spec = replace(spec, cv=list(spec.cv)) if isinstance(spec.cv, Iterable) else spec
+
+    model = default_model(executor.rows.task, choices["learner"]) if own_model else spec.model
+    needs_real_values = callable(spec.importance) or spec.method.needs_real_values()
+    training = replace(plan_training(model, needs_real_values), is_own=own_model)
+    table = executor.table(spec, training)
+    fused = (spec.importance, spec.explainer) == ("shap", "fused")
+    if fused and (not training.grows_plain_trees(table) or warn_of(executor.fused_fault())):
+        spec = replace(spec, explainer="xgboost")
+    seeds = Seeds(choices["entropy"], choices.get("generator", GENERATOR_VERSION))
+    return Setup.of(spec, training, seeds, table)
+
+
+def _choices(spec: RunSpec, executor: Executor) -> dict[str, Any]:
+    """A checkpoint stores these, so they must be plain JSON."""
+    shape = executor.n_rows, executor.source.n_columns
+    explainer = choose_explainer(spec.explainer, spec.model)
+    if spec.importance == "shap":
+        check_explainer(explainer, spec.model, executor.rows)
+    choices = {"entropy": _entropy(spec.random_state), "explainer": explainer}
+    if spec.model is None:
+        boosting = spec.method.boosting(executor.rows.task == REGRESSION, *shape)
+        choices["learner"] = default_settings(shape[0], boosting)
+    automatic = {
+        "explain_rows": auto_explain_rows(spec.importance, explainer),
+        "train_rows": AUTO_TRAIN_ROWS if spec.model is None else None,
+        **spec.method.automatic(*shape),
+    }
+    return choices | {name: automatic[name] for name in automatic if spec.given[name] == "auto"}
+
+
+def _entropy(random_state: Any) -> int:
+    """The number behind all of a fit's seeds. NumPy's global generator is never touched."""
+    source: Any = np.random.default_rng() if random_state is None else random_state
+    return int.from_bytes(source.bytes(16)) if hasattr(source, "bytes") else int(source)

@@ -1,0 +1,63 @@
+"""A whole run."""
+
+import os
+from contextlib import nullcontext
+
+from gpusel._plan import Verdict
+from gpusel._run.cautions import cautions
+from gpusel._run.checkpoint import Checkpoint, open_checkpoint
+from gpusel._run.executor import Executor, Runner, run_here
+from gpusel._run.loop import run_rule
+from gpusel._run.prepare import prepare
+from gpusel._run.progress import progress_bar
+from gpusel._run.result import Result
+from gpusel._run.setup import Setup
+from gpusel._run.spec import RunSpec
+from gpusel._run.tabulate import duplicates_once_settled, tabulate
+from gpusel._trial.log import RunLog
+
+
+def select(
+    spec: RunSpec, executor: Executor, path: str | os.PathLike[str] | None, started: float
+) -> Result:
+    log, device = RunLog(executor.backend.synchronize, started), executor.device.name
+    with nullcontext() if path is None else open_checkpoint(path) as checkpoint:
+        setup = prepare(spec, executor, checkpoint)
+        verdict = run_method(setup, log, device, executor.runner, checkpoint)
+    with log.stage("decide"):
+        tables = tabulate(verdict, setup.table, spec.max_features)
+        once_settled = duplicates_once_settled(verdict, setup.table, spec.max_features)
+        warnings = list(cautions(verdict, setup.table, executor.source))
+    explainer = min(log.explainers - {setup.spec.explainer}, default=setup.spec.explainer)
+    return Result(
+        spec.name,
+        spec.method.threshold_name,
+        dict(spec.given),
+        setup.table.names,
+        *tables,
+        stop_reason=verdict.stop_reason,
+        task=executor.rows.task,
+        device=device,
+        n_workers=executor.n_workers,
+        explainer=explainer if spec.importance == "shap" else None,
+        seed=setup.seeds.entropy,
+        timings=log.seconds,
+        duration=log.elapsed,
+        warnings=warnings,
+        duplicates_once_settled=once_settled,
+    )
+
+
+def run_method(
+    setup: Setup,
+    log: RunLog,
+    device: str,
+    runner: Runner = run_here,
+    checkpoint: Checkpoint | None = None,
+) -> Verdict:
+    spec, title = setup.spec, f"{setup.spec.name} on {device}"
+    rule = spec.method.rule(setup.structure.capacities[setup.table.usable], setup.seeds)
+    with runner(setup, rule, log) as run, progress_bar(spec.progress, title, rule) as show:
+        setup.table.backend.synchronize()
+        log.seconds["prepare"] = log.elapsed
+        return run_rule(rule, run, log, spec.max_duration, checkpoint, show)

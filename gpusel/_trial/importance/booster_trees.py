@@ -1,0 +1,95 @@
+"""Reads the trees of an XGBoost booster.
+
+The node arrays are lifted straight out of the booster's UBJSON, four times as fast as parsing
+its JSON: on a narrow table, that parsing would cost more than the SHAP values.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+
+from gpusel._backend.shap_program import Trees
+from gpusel._warnings import warn
+
+_NUMBER_TYPES = {b"d": ">f4", b"i": "i1", b"U": "u1", b"I": ">i2", b"l": ">i4", b"L": ">i8"}
+
+
+def read_trees(booster: xgboost.Booster) -> Trees | None:
+    """Return the trees, or None for a linear model, dropout weights or categorical splits."""
+    model = bytes(booster.save_raw("ubj"))
+    if not booster.num_boosted_rounds() or _key("weights") in model or _key("weight_drop") in model:
+        return None
+    try:
+        return None if _joined(model, "split_type", np.uint8).any() else _trees(model)
+    except (KeyError, ValueError):
+        warn(
+            f"The model's dump from XGBoost {xgboost.__version__} is not recognised, so its slower "
+            "`pred_contribs` is used in place of the fused kernel. Please report this."
+        )
+        return None
+
+
+def _trees(model: bytes) -> Trees:
+    left = _typed_arrays(model, "left_children")
+    sizes = np.array([len(nodes) for nodes in left])
+    trees = Trees(
+        roots=np.cumsum(sizes) - sizes,
+        outputs=_tree_outputs(model, len(left)),
+        left=np.concatenate(left, dtype=np.int32),
+        right=_joined(model, "right_children", np.int32),
+        feature=_joined(model, "split_indices", np.int32),
+        threshold=_joined(model, "split_conditions", np.float32),
+        missing_goes_left=_joined(model, "default_left", np.uint8),
+        cover=_joined(model, "sum_hessian", np.float32),
+    )
+    vector_leaves = _typed_arrays(model, "leaf_weights")
+    return _one_tree_per_output(trees, vector_leaves) if vector_leaves else trees
+
+
+def _one_tree_per_output(trees: Trees, vector_leaves: list[NDArray[Any]]) -> Trees:
+    """Copy each tree for every output. A leaf's right child numbers its vector of values."""
+    if len(vector_leaves) != len(trees.roots):
+        raise ValueError("only some trees have vector leaves")
+    is_leaf = trees.left < 0
+    values = np.concatenate(vector_leaves).reshape(is_leaf.sum(), -1)
+    n_outputs, n_nodes = values.shape[1], len(is_leaf)
+    tree_of_leaf = np.searchsorted(trees.roots, np.flatnonzero(is_leaf), side="right") - 1
+    first_leaf = np.searchsorted(tree_of_leaf, tree_of_leaf)
+    thresholds = np.tile(trees.threshold, (n_outputs, 1))
+    thresholds[:, is_leaf] = values[first_leaf + trees.right[is_leaf]].T
+    return Trees._make(np.tile(field, n_outputs) for field in trees)._replace(
+        roots=(np.arange(n_outputs)[:, None] * n_nodes + trees.roots).ravel(),
+        outputs=np.repeat(np.arange(n_outputs), len(trees.roots)),
+        threshold=thresholds.ravel(),
+    )
+
+
+def _key(name: str) -> bytes:
+    return b"L" + len(name).to_bytes(8) + name.encode() + b"["
+
+
+def _typed_arrays(model: bytes, name: str) -> list[NDArray[Any]]:
+    header = re.escape(_key(name)) + rb"\$(.)#L(.{8})"
+    return [
+        np.frombuffer(model, _NUMBER_TYPES[match[1]], int.from_bytes(match[2]), match.end())
+        for match in re.finditer(header, model, re.DOTALL)
+    ]
+
+
+def _joined(model: bytes, name: str, dtype: type) -> NDArray[Any]:
+    return np.concatenate(_typed_arrays(model, name), dtype=dtype)
+
+
+def _tree_outputs(model: bytes, n_trees: int) -> NDArray[np.int64]:
+    """Read `tree_info`, in which each number carries its own type."""
+    header = _key("tree_info") + b"#L" + n_trees.to_bytes(8)
+    at = model.index(header) + len(header)
+    outputs = np.empty(n_trees, np.int64)
+    for tree in range(n_trees):
+        size = int(_NUMBER_TYPES[model[at : at + 1]][-1])
+        outputs[tree] = int.from_bytes(model[at + 1 : at + 1 + size])
+        at += 1 + size
+    return outputs

@@ -1,0 +1,136 @@
+"""Mean absolute SHAP values of a trial's model, by each of the four explainers."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpusel._backend.base import Backend
+from gpusel._backend.containers import array_module, to_host
+from gpusel._table.rows import Rows
+from gpusel._trial.importance.booster_shap import (
+    ShapSums,
+    chunked_sums,
+    contribs_sums,
+    program_of,
+    program_sums,
+)
+from gpusel._trial.learners.base import Fitted
+from gpusel._trial.learners.estimator import FittedEstimator
+from gpusel._trial.learners.families import Family, family_of, final_step
+from gpusel._trial.probes import Design
+from gpusel._types import Array
+from gpusel._warnings import warn
+
+EXPLAINERS = ("auto", "fused", "xgboost", "cuml", "shap")
+
+
+def choose_explainer(explainer: str, model: Any) -> str:
+    """None is gpusel's own model."""
+    family = Family.XGBOOST if model is None else family_of(model)
+    if explainer == "auto" and family is Family.CUML and _is_forest(final_step(model)):
+        return "cuml"
+    if explainer == "auto":
+        return "fused" if family is Family.XGBOOST else "shap"
+    if explainer in ("fused", "xgboost") and family is not Family.XGBOOST:
+        raise ValueError(
+            f'explainer="{explainer}" needs an XGBoost model, not {type(model).__name__}.'
+        )
+    return explainer
+
+
+def check_explainer(explainer: str, model: Any, rows: Rows) -> None:
+    """Refuse, before any training, what RAPIDS would refuse after it."""
+    last, family = final_step(model), Family.XGBOOST if model is None else family_of(model)
+    is_linear = hasattr(type(last), "coef_") and getattr(last, "kernel", "linear") == "linear"
+    if family is Family.CUML and not (_is_forest(last) or is_linear):
+        raise TypeError(
+            f"Of cuML's models, only forests and linear ones have SHAP values, and "
+            f'{type(last).__name__} is neither. Use importance="permutation" or a function.'
+        )
+    if explainer != "cuml":
+        return
+    is_boosted = family in (Family.XGBOOST, Family.LIGHTGBM)
+    if getattr(last, "booster", None) == "gblinear" or not (is_boosted or _is_forest(last)):
+        raise ValueError(
+            'explainer="cuml" needs a random forest, or the trees of XGBoost or LightGBM, which '
+            f'this {type(last).__name__} is not. Use explainer="auto".'
+        )
+    if rows.target.shape[1] > 1:
+        raise ValueError('explainer="cuml" takes only one target column. Use explainer="auto".')
+
+
+def _is_forest(model: Any) -> bool:
+    """cuML's or scikit-learn's."""
+    names = {kind.__name__ for kind in type(model).__mro__}
+    return not names.isdisjoint({"RandomForestClassifier", "RandomForestRegressor"})
+
+
+def shap_sums(
+    explainer: str, fitted: Fitted, design: Design, row_max: bool, backend: Backend
+) -> tuple[ShapSums, str]:
+    """The sums, and the explainer that gave them: a model may be beyond the one asked for."""
+    matrix, weights, view = design.cells.T, design.rows.weights, fitted.view
+    if isinstance(fitted, FittedEstimator):
+        matrix = fitted.last_step_input(matrix)
+    if view is not None and explainer == "fused" and (program := program_of(view.booster)):
+        return program_sums(program, matrix, weights, view.missing, row_max, backend), explainer
+    if view is not None and explainer in ("fused", "xgboost"):
+        return contribs_sums(view, matrix, weights, row_max), "xgboost"
+
+    def explain(values_of: Callable[[Array], Array], chunk: Array) -> Array:
+        if chunk.dtype == np.uint8 and view is not None:
+            chunk = array_module(chunk).where(chunk == view.missing, np.float32(np.nan), chunk)
+        values = values_of(chunk)
+        return values[:, None] if values.ndim == 2 else values.transpose(0, 2, 1)
+
+    if explainer == "cuml":
+        try:
+            on_gpu = partial(explain, _cuml_values(fitted))
+            return chunked_sums(on_gpu, matrix, weights, row_max), explainer
+        except ValueError as error:
+            # Only the finished trees tell: a deep one is fine if it repeats its columns.
+            if "Tree depth" not in str(error):
+                raise
+        warn(
+            "cuML cannot explain a tree with more than 31 columns on a path, so the shap library "
+            "does, which is far slower. Give the model a max_depth of at most 31."
+        )
+    return chunked_sums(partial(explain, _library_values(fitted)), matrix, weights, row_max), "shap"
+
+
+def _cuml_values(fitted: Fitted) -> Callable[[Array], Array]:
+    try:
+        from cuml.explainer import TreeExplainer
+    except ImportError as error:
+        message = 'explainer="cuml" needs cuML: install gpusel[rapids13] or gpusel[rapids12].'
+        raise ImportError(message) from error
+    model = fitted.view.booster if fitted.view else final_step(fitted.model)
+    return TreeExplainer(model=model).shap_values
+
+
+def _library_values(fitted: Fitted) -> Callable[[Array], Array]:
+    if isinstance(fitted, FittedEstimator) and hasattr(final_step(fitted.model), "coef_"):
+        return _linear_values(fitted)
+    import shap
+
+    model: Any = fitted.view.booster if fitted.view else final_step(fitted.model)
+    if family_of(model) is Family.CUML:
+        model = model.as_sklearn()
+    try:
+        trees = shap.TreeExplainer(model)
+    except ValueError as error:
+        raise TypeError(
+            f"shap cannot explain model {type(model).__name__} ({error}). Use "
+            'importance="model", importance="permutation" or a function.'
+        ) from error
+    return lambda chunk: trees.shap_values(to_host(chunk), check_additivity=False)
+
+
+def _linear_values(fitted: FittedEstimator) -> Callable[[Array], Array]:
+    """With independent columns, a SHAP value is the coefficient times the gap to the mean."""
+    inputs = to_host(fitted.last_step_input(fitted.train.cells.T))
+    mean = np.average(inputs, axis=0, weights=to_host(fitted.train.rows.weights))
+    coefficients = fitted.coefficients().T
+    return lambda chunk: (to_host(chunk) - mean)[:, :, None] * coefficients

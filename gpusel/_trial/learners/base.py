@@ -1,0 +1,52 @@
+"""What the engine and the importances ask of a learner and of its fitted model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import xgboost
+
+from gpusel._trial.log import RunLog
+from gpusel._trial.probes import Design, Layout
+from gpusel._types import Array, Floats
+
+
+@dataclass(frozen=True)
+class BoosterView:
+    """A booster, with what XGBoost must be told to read a matrix as it did in training."""
+
+    booster: xgboost.Booster
+    missing: float
+    feature_types: Sequence[str] | None = None
+
+
+class Fitted(Protocol):
+    @property
+    def model(self) -> Any:
+        """The estimator; on the fast path, the booster."""
+
+    @property
+    def view(self) -> BoosterView | None:
+        """The booster, where the model is XGBoost's."""
+
+    @property
+    def train(self) -> Design: ...
+
+    def own_importances(self) -> Floats: ...
+
+    def predict(self, matrix: Array) -> Array:
+        """Rows x outputs, to be compared with `Rows.expected`."""
+
+
+class Learner(Protocol):
+    def fit(
+        self, layout: Layout, train: Design, held_out: Design | None, seed: int, log: RunLog
+    ) -> Fitted: ...
+
+
+def best_rounds(booster: xgboost.Booster) -> xgboost.Booster:
+    """Leave out the rounds after the best one, as an estimator that stopped early does."""
+    best = booster.attr("best_iteration")
+    if best is None or int(best) + 1 >= booster.num_boosted_rounds():
+        return booster
+    return booster[: int(best) + 1]

@@ -1,0 +1,217 @@
+"""Any scikit-learn style estimator, cloned and trained on real values."""
+
+import copy
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xgboost
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from gpusel._backend.containers import array_module, to_host
+from gpusel._table.rows import CLASSIFICATION, Rows
+from gpusel._table.table import Table
+from gpusel._trial.learners.base import BoosterView, best_rounds
+from gpusel._trial.learners.binned import xgboost_labels
+from gpusel._trial.learners.column_settings import ColumnSettings
+from gpusel._trial.learners.families import (
+    Family,
+    family_of,
+    final_step,
+    prepare_clone,
+    stops_early,
+)
+from gpusel._trial.log import RunLog
+from gpusel._trial.probes import Design, Layout
+from gpusel._types import Array, Floats
+
+_PROBED_ROWS = 64
+
+
+@dataclass(frozen=True)
+class FittedEstimator:
+    model: Any
+    view: BoosterView | None
+    train: Design
+    rows: Rows
+    labels: Any  # of every row, as the model knows them
+
+    def last_step_input(self, matrix: Array) -> Array:
+        """What a pipeline's earlier steps make of `matrix`; they must keep its columns."""
+        if not isinstance(self.model, Pipeline) or len(self.model) == 1:
+            return matrix
+        earlier = self.model[:-1]
+        transformed = earlier.transform(matrix)
+        names = [f"x{slot}" for slot in range(matrix.shape[1])]
+        named = all(hasattr(step, "get_feature_names_out") for step in earlier)
+        if transformed.shape != matrix.shape or (
+            list(earlier.get_feature_names_out(names)) != names
+            if named
+            else _moves_columns(earlier, matrix[:_PROBED_ROWS])
+        ):
+            raise ValueError(
+                "The pipeline's earlier steps add, drop, move or mix columns, so its last step "
+                'cannot score the table\'s own. Use importance="permutation".'
+            )
+        return transformed
+
+    def coefficients(self) -> Floats:
+        """Of a linear model: outputs x columns."""
+        given = to_host(final_step(self.model).coef_)
+        if self.view is not None:  # XGBoost stores them column by column, whatever their shape
+            return np.reshape(given, (len(self.train.cells), -1)).T
+        return np.atleast_2d(given.toarray() if sparse.issparse(given) else given)
+
+    def own_importances(self) -> Floats:
+        """`feature_importances_`, or a linear model's coefficients per standard deviation."""
+        model = final_step(self.model)
+        inputs = self.last_step_input(self.train.cells.T)
+        if hasattr(model, "coef_"):
+            return np.abs(self.coefficients()).sum(axis=0) * np.nanstd(to_host(inputs), axis=0)
+        if hasattr(model, "feature_importances_"):
+            return np.abs(to_host(model.feature_importances_))
+        raise TypeError(
+            f"model {type(model).__name__} has neither feature_importances_ nor coef_. "
+            'Use importance="permutation" or a function.'
+        )
+
+    def predict(self, matrix: Array) -> Array:
+        xp = array_module(matrix)
+        if self.rows.task != CLASSIFICATION or (self.view and self.labels.ndim > 1):
+            method = getattr(self.model, "predict_proba", self.model.predict)
+            return xp.asarray(method(matrix)).reshape(len(matrix), -1)
+        columns = self.labels.reshape(len(self.labels), -1).T
+        if len(columns) == 1 and hasattr(self.model, "predict_proba"):
+            # A class that the training rows lack has no column of its own.
+            seen = np.unique(self.train.rows.take(self.rows.target))
+            n_classes = len(self.rows.classes[0])
+            chances = xp.zeros((len(matrix), n_classes))
+            chances[:, xp.asarray(seen)] = xp.asarray(self.model.predict_proba(matrix))
+            return chances[:, 1:] if n_classes == 2 else chances
+        guesses = to_host(self.model.predict(matrix)).reshape(len(matrix), -1).T
+        indicators = [
+            guess[:, None] == (known[1:] if len(known) == 2 else known)
+            for guess, known in zip(guesses, map(np.unique, columns), strict=True)
+        ]
+        return xp.asarray(np.hstack(indicators), np.float64)
+
+
+class EstimatorLearner:
+    def __init__(self, model: Any, table: Table, n_jobs: int | None) -> None:
+        self._model, self._table, self._n_jobs = model, table, n_jobs
+        self._family = family_of(model)
+        last = final_step(model)
+        self._columns = ColumnSettings(last, table) if self._family is Family.XGBOOST else None
+        self._fit_keywords: dict[str, Any] = {}
+        self._labels = _labels_for(self._family, table.rows)
+        if table.rows.weights is not None and not _takes_weights(last):
+            raise TypeError(f"sample_weight was given, but {type(last).__name__}.fit takes none.")
+
+    def fit(
+        self, layout: Layout, train: Design, held_out: Design | None, seed: int, log: RunLog
+    ) -> FittedEstimator:
+        backend = self._table.backend
+        with log.stage("train"):
+            model = clone(self._model, safe=False)
+            last = final_step(model)
+            self._configure(model, layout, seed)
+            labels, options = self._trial_labels(train), dict[str, Any]()
+            if train.rows.weights is not None and _takes_weights(last):
+                options["sample_weight"] = to_host(train.rows.weights)
+            if held_out is not None and stops_early(model):
+                options |= self._watch(model, held_out, labels)
+            if last is not model:
+                options = {
+                    f"{model.steps[-1][0]}__{name}": value for name, value in options.items()
+                }
+            for name, value in self._fit_keywords.items():
+                options[name] = self._for_rows(value, train)
+            model.fit(train.cells.T, train.rows.take(labels), **options)
+        view = None
+        if self._family is Family.XGBOOST:
+            backend.check_ran_here(last.get_booster())
+            view = BoosterView(best_rounds(last.get_booster()), np.nan, last.feature_types)
+        return FittedEstimator(model, view, train, self._table.rows, labels)
+
+    def with_fit_keywords(self, keywords: dict[str, Any]) -> "EstimatorLearner":
+        learner = copy.copy(self)
+        learner._fit_keywords = keywords
+        return learner
+
+    def _for_rows(self, keyword: Any, train: Design) -> Any:
+        """A keyword with one entry for each of the caller's rows is split with them."""
+        rows = self._table.rows
+        if getattr(keyword, "shape", ())[:1] != (len(rows.unfiltered or rows),):
+            return keyword
+        values = np.asarray(to_host(keyword))
+        return train.rows.take(values if rows.kept is None else values[rows.kept])
+
+    def _configure(self, model: Any, layout: Layout, seed: int) -> None:
+        backend = self._table.backend
+        prepare_clone(model, seed, None if self._n_jobs is None else backend.n_threads)
+        if self._columns is not None:
+            settings = self._columns.for_layout(layout)
+            final_step(model).set_params(
+                **settings,
+                device=backend.name,
+                missing=np.nan,
+                enable_categorical=settings["feature_types"] is not None,
+            )
+
+    def _trial_labels(self, train: Design) -> Any:
+        """XGBoost wants the classes that it sees numbered without gaps."""
+        if self._family is not Family.XGBOOST or len(self._table.rows.classes) != 1:
+            return self._labels
+        seen = np.unique(train.rows.take(self._labels))
+        return np.where(np.isin(self._labels, seen), np.searchsorted(seen, self._labels), len(seen))
+
+    def _watch(self, model: Any, held_out: Design, labels: Any) -> dict[str, Any]:
+        """The held-out rows, as each library's `fit` takes them for early stopping."""
+        if isinstance(model, Pipeline):
+            raise ValueError("A model that stops early cannot be the last step of a pipeline.")
+        X, y, weights = held_out.cells.T, held_out.rows.take(labels), to_host(held_out.rows.weights)
+        listed = None if weights is None else [weights]
+        if isinstance(model, xgboost.XGBModel):
+            return {"eval_set": [(X, y)], "sample_weight_eval_set": listed, "verbose": False}
+        if self._family is Family.CATBOOST:
+            import catboost
+
+            return {"eval_set": catboost.Pool(X, y, weight=weights)}
+        rows = (
+            {"eval_X": X, "eval_y": y}
+            if has_fit_parameter(model, "eval_X")
+            else {"eval_set": [(X, y)]}
+        )
+        return rows | {"eval_sample_weight": listed}
+
+
+def _moves_columns(steps: Pipeline, matrix: Array) -> bool:
+    """Change the columns whose number has a bit set, and see where the change comes out."""
+    before = np.nan_to_num(np.asarray(steps.transform(matrix)))
+    for bit in range(matrix.shape[1].bit_length()):
+        chosen = np.arange(matrix.shape[1]) >> bit & 1 == 1
+        after = steps.transform(np.where(chosen, matrix[::-1], matrix))
+        changed = (np.nan_to_num(np.asarray(after)) != before).any(axis=0)
+        if changed[~chosen].any() and not changed[chosen & (before != before[::-1]).any(0)].all():
+            return True
+    return False
+
+
+def _labels_for(family: Family, rows: Rows) -> Any:
+    """The caller's own labels where the model takes them, so that a `class_weight` still fits."""
+    if family is Family.XGBOOST:
+        return xgboost_labels(rows)
+    plain = rows.labels.dtype.kind in "iuU" or (
+        rows.labels.dtype.kind == "b" and family is Family.OTHER
+    )
+    labels = rows.labels if plain and family is not Family.CUML else rows.target
+    return labels[:, 0] if labels.shape[1] == 1 else labels
+
+
+def _takes_weights(model: Any) -> bool:
+    parameters = inspect.signature(model.fit).parameters.values()
+    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)

@@ -1,0 +1,177 @@
+"""Which rows a trial trains on, and which it holds out."""
+
+import copy
+import math
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from gpusel._backend.base import Backend
+from gpusel._backend.containers import to_host
+from gpusel._plan import Purpose, Seeds
+from gpusel._table.rows import CLASSIFICATION, Rows
+from gpusel._trial.draws import Draws, draws_for
+from gpusel._trial.samples import RowSet
+from gpusel._types import Array, Ints
+
+_HELD_OUT_RUNS = 4
+
+
+class Splitter:
+    """Gives trial `index` the same rows whenever it is asked, and in any order."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        cv: Any,
+        stratify: bool | None,
+        time_ordered: bool,
+        seeds: Seeds,
+        backend: Backend,
+    ) -> None:
+        if stratify and rows.task != CLASSIFICATION:
+            raise ValueError("stratify=True needs a target of classes")
+        self._rows, self._seeds, self._stratify = rows, seeds, stratify is not False
+        self._backend, self._xp = backend, backend.xp
+        self._in_runs = time_ordered and rows.groups is None
+        self._cv: Any = list(cv) if isinstance(cv, Iterable) else cv
+        self._cursor: tuple[int, Iterator[tuple[Ints, Ints]]] | None = None
+        if isinstance(cv, Integral) and int(cv) > len(self._unit_strata):
+            units = "rows" if rows.groups is None else "groups"
+            raise ValueError(f"cv={cv} folds need as many {units}, not {len(self._unit_strata)}")
+
+    def split(self, index: int) -> tuple[RowSet, RowSet | None]:
+        """The training rows, and the held-out rows if there are any."""
+        if self._cv is None:
+            return self._row_set(None), None
+        if isinstance(self._cv, Real):
+            held_out = self._held_out_runs(index) if self._in_runs else self._own_held_out(index)
+            train, test = self._xp.flatnonzero(~held_out), self._xp.flatnonzero(held_out)
+        else:
+            train, test = self._callers_split(index)
+        if not len(train) or not len(test):
+            raise ValueError(
+                f"cv leaves trial {index} with {len(train)} rows to train on and {len(test)} held "
+                "out: there are too few rows or groups for it."
+            )
+        return self._row_set(train), self._row_set(test)
+
+    def _row_set(self, indices: Array | None) -> RowSet:
+        if indices is None:
+            return RowSet(None, self._weights)
+        indices = self._backend.asarray(indices, np.int32)
+        return RowSet(indices, None if self._weights is None else self._weights[indices])
+
+    @cached_property
+    def _weights(self) -> Array | None:
+        return None if self._rows.weights is None else self._backend.asarray(self._rows.weights)
+
+    @cached_property
+    def _groups(self) -> Array:
+        return self._backend.asarray(self._rows.groups, np.int32)
+
+    @cached_property
+    def _unit_strata(self) -> Array:
+        """The rarest class of each unit, a row or a group, which a split never divides."""
+        strata, groups = self._rows.strata, self._rows.groups
+        by_rarity = np.argsort(np.argsort(np.bincount(strata), kind="stable"))
+        rarest = by_rarity[strata]
+        if groups is not None:
+            rarest = np.full(groups.max() + 1, len(by_rarity))
+            np.minimum.at(rarest, groups, by_rarity[strata])
+        return self._backend.asarray(rarest, np.uint16)
+
+    @cached_property
+    def _n_strata(self) -> int:
+        return int(self._rows.strata.max()) + 1
+
+    def _wholly_held_out(self, held_out: Array) -> Array:
+        """The classes that would not be trained on."""
+        untrained = self._xp.zeros(self._n_strata, bool)
+        untrained[self._unit_strata[held_out]] = True
+        untrained[self._unit_strata[~held_out]] = False
+        return untrained
+
+    @property
+    def _n_folds(self) -> int | None:
+        return int(self._cv) if isinstance(self._cv, Integral) else None
+
+    def _draws(self, index: int) -> Draws:
+        """The folds of one pass share their draws."""
+        return draws_for(self._backend, self._seeds, index // (self._n_folds or 1), Purpose.SPLIT)
+
+    def _held_out_runs(self, index: int) -> Array:
+        """Whole stretches of time. Their borders move from one pass to the next."""
+        n_rows, n_folds = len(self._rows), self._n_folds
+        place = (self._xp.arange(n_rows) + int(self._draws(index).rng.integers(n_rows))) % n_rows
+        if n_folds:
+            held_out = place * n_folds // n_rows == index % n_folds
+        else:
+            held_out = place * _HELD_OUT_RUNS % n_rows < self._cv * n_rows
+        return held_out & ~self._wholly_held_out(held_out)[self._unit_strata]
+
+    def _own_held_out(self, index: int) -> Array:
+        """Deal shuffled units out like cards, class after class, so that each gets its share."""
+        xp, n_folds, strata, draws = self._xp, self._n_folds, self._unit_strata, self._draws(index)
+        n_units = len(strata)
+        dealt = draws.permutation(n_units)
+        if self._stratify:
+            dealt = dealt[xp.argsort(strata[dealt], kind="stable")]
+        held_out = xp.zeros(n_units, bool)
+        if n_folds:
+            held_out[dealt[index % n_folds :: n_folds]] = True
+        else:
+            count = min(math.ceil(self._cv * n_units), n_units - 1)
+            places = (xp.arange(count) + draws.rng.random()) * n_units / count
+            held_out[dealt[places.astype(np.int64)]] = True
+        # A class that would be held out whole gives one unit back to training.
+        for stratum in np.flatnonzero(to_host(self._wholly_held_out(held_out))).tolist():
+            held_out[xp.flatnonzero(strata == stratum)[:1]] = False
+        if not held_out.any():
+            held_out[dealt[index % n_units :][:1]] = True
+        return held_out if self._rows.groups is None else held_out[self._groups]
+
+    @cached_property
+    def _n_splits(self) -> int:
+        if isinstance(self._cv, list):
+            count = len(self._cv)
+        elif hasattr(self._cv, "get_n_splits"):
+            count = self._cv.get_n_splits(*self._splitter_arguments())
+        else:
+            count = sum(1 for _ in self._pass(0))
+        if not count:
+            raise ValueError("cv gives no splits")
+        return int(count)
+
+    def _callers_split(self, index: int) -> tuple[Ints, Ints]:
+        turn, position = divmod(index, self._n_splits)
+        if position == 0 or self._cursor is None or self._cursor[0] != index:
+            splits: Iterator[tuple[Ints, Ints]] = islice(self._pass(turn), position, None)
+        else:
+            splits = self._cursor[1]
+        self._cursor = index + 1, splits
+        train, test = next(splits)
+        return self._among_kept(train), self._among_kept(test)
+
+    def _pass(self, turn: int) -> Iterator[tuple[Ints, Ints]]:
+        """The splitter's splits. One that shuffles is seeded afresh for each further pass."""
+        if isinstance(self._cv, list):
+            return iter(self._cv)
+        splitter = copy.deepcopy(self._cv)
+        if hasattr(splitter, "random_state") and (turn or splitter.random_state is None):
+            splitter.random_state = self._seeds.integer(turn, Purpose.SPLIT)
+        return iter(splitter.split(*self._splitter_arguments()))
+
+    def _splitter_arguments(self) -> tuple[Any, ...]:
+        rows = self._rows.unfiltered or self._rows
+        y = rows.strata if rows.task == CLASSIFICATION else rows.target[:, 0]
+        return np.zeros((len(rows), 1), np.uint8), y, rows.groups
+
+    def _among_kept(self, indices: Ints) -> Ints:
+        chosen = np.zeros(len(self._rows.unfiltered or self._rows), bool)
+        chosen[indices] = True
+        return np.flatnonzero(chosen if self._rows.kept is None else chosen[self._rows.kept])

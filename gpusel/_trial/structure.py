@@ -1,0 +1,144 @@
+"""Measures what makes a shadow a fair comparison: how to shuffle it, and for which columns.
+
+A shadow must have as few independent stretches as its source, so each column is shuffled in the
+way that suits it: row by row, group by group, or in runs of time. And columns differ in their
+capacity to fit noise, so each is compared only with shadows of about its own capacity or less.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from gpusel._backend.containers import to_host
+from gpusel._table.table import Table, centred
+from gpusel._types import Floats, Ints
+
+FEW_GROUPS = 20
+_PAIRS = 2**15  # pairs of rows behind each correlation
+_BLOCK_COLUMNS = 256
+_LAG_GROWTH = 1.4
+_FAINTEST_CORRELATION = 0.03
+_CLEAR_OF_CHANCE = 4  # standard errors
+_RARE_SHARES = (0.1, 0.01)
+_CAPACITY_STEP = 2  # neighbouring capacities are compared
+_SHARE_ROWS, _MEDIAN_ROWS = 4096, 31
+
+
+class Shuffle(IntEnum):
+    ROWS = 0
+    GROUPS = 1
+    RUNS = 2
+    RUNS_WITHIN_GROUPS = 3
+
+
+@dataclass(frozen=True)
+class Structure:
+    """For each column of the table.
+
+    A plain column has capacity 0, a rarely set one less, and one with many bins more. For a
+    grouped or drifting column, about ``2**capacity`` rows count as one independent row.
+    """
+
+    shuffles: Ints
+    capacities: Ints
+
+
+@dataclass(frozen=True)
+class GroupOrder:
+    """The rows sorted by group, and by time within it."""
+
+    rows: Ints
+    starts: Ints
+    sizes: Ints
+
+    @classmethod
+    def of(cls, groups: Ints) -> "GroupOrder":
+        sizes = np.bincount(groups)
+        return cls(np.argsort(groups, kind="stable"), np.cumsum(sizes) - sizes, sizes)
+
+
+def measure_structure(table: Table, time_ordered: bool, usual_bins: int | None) -> Structure:
+    n_columns, n_rows = table.cells.shape
+    groups, rng = table.rows.groups, np.random.default_rng(0)
+    spans = np.zeros((len(Shuffle), n_columns))
+    spans[Shuffle.ROWS] = 1
+    if time_ordered:
+        spans[Shuffle.RUNS] = _run_spans(table, np.arange(n_rows), rng)
+    if groups is not None:
+        order = GroupOrder.of(groups)
+        spans[Shuffle.GROUPS] = _group_spans(table, groups, order, rng)
+        if time_ordered:
+            spans[Shuffle.RUNS_WITHIN_GROUPS] = _run_spans(table, order.rows, rng)
+    # A column that is constant within groups has runs of that length too, but runs would be cut
+    # across the groups' borders.
+    preference = np.array([1, 2, 1, 1])[:, None]
+    capacities = np.round(np.log2(spans.max(axis=0))).astype(int)
+    shuffles = np.where(capacities > 0, (spans * preference).argmax(axis=0), Shuffle.ROWS)
+    plain = -_CAPACITY_STEP * (_unusual_shares(table, rng)[:, None] <= _RARE_SHARES).sum(axis=1)
+    if table.n_bins is not None and usual_bins:
+        plain[table.n_bins > 2 * usual_bins] = _CAPACITY_STEP
+    return Structure(shuffles, np.where(capacities > 0, np.maximum(capacities, plain), plain))
+
+
+def _unusual_shares(table: Table, rng: np.random.Generator) -> Floats:
+    """The share of rows that differ from a column's median: small only for a rarely set column."""
+    xp, n_rows = table.backend.xp, len(table.rows)
+    rows = table.backend.asarray(rng.choice(n_rows, min(n_rows, _SHARE_ROWS), replace=False))
+    shares = []
+    for start in range(0, len(table.cells), _BLOCK_COLUMNS):
+        cells = table.cells[start : start + _BLOCK_COLUMNS][:, rows]
+        cells = cells if cells.dtype == np.uint8 else xp.where(xp.isnan(cells), np.inf, cells)
+        few = xp.sort(cells[:, :_MEDIAN_ROWS], axis=1)
+        shares.append(to_host((cells != few[:, few.shape[1] // 2, None]).mean(axis=1)))
+    return np.concatenate(shares)
+
+
+def _group_spans(table: Table, groups: Ints, order: GroupOrder, rng: np.random.Generator) -> Floats:
+    """The design effect: 1 + (rows per group - 1) x the correlation within groups."""
+    n_pairs = (order.sizes * (order.sizes - 1.0)).sum()
+    if not n_pairs:
+        return np.ones(len(table.cells))
+    group = rng.choice(len(order.sizes), _PAIRS, p=order.sizes * (order.sizes - 1.0) / n_pairs)
+    size, start = order.sizes[group], order.starts[group]
+    first = rng.integers(size)
+    second = (first + rng.integers(1, size)) % size
+    within = _correlations(table, order.rows[start + first], order.rows[start + second])
+    clear = within > _chance_level(min(_PAIRS, n_pairs / 2))
+    return 1 + n_pairs / len(groups) * np.where(clear, within, 0)
+
+
+def _run_spans(table: Table, order: Ints, rng: np.random.Generator) -> Floats:
+    """Integrated autocorrelation up to its first fall to chance.
+
+    Stopping there gives a periodic column, such as the hour, a span below its period. Runs much
+    longer than the period would make its shadow a mere relabelling, which predicts as well as it.
+    """
+    n_rows = len(order)
+    spans = np.zeros(len(table.cells))
+    previous: Floats = spans + 1
+    lag, last_lag = 1, 0
+    while lag <= n_rows // 2 and previous.any():
+        first = (
+            np.arange(n_rows - lag) if n_rows <= _PAIRS else rng.integers(n_rows - lag, size=_PAIRS)
+        )
+        correlation = _correlations(table, order[first], order[first + lag])
+        correlation *= (previous > 0) & (correlation > _chance_level(len(first)))
+        spans += (previous + correlation) * (lag - last_lag)
+        previous, last_lag, lag = correlation, lag, max(lag + 1, int(lag * _LAG_GROWTH))
+    return spans
+
+
+def _chance_level(n_pairs: float) -> float:
+    return max(_FAINTEST_CORRELATION, _CLEAR_OF_CHANCE / np.sqrt(n_pairs))
+
+
+def _correlations(table: Table, first: Ints, second: Ints) -> Floats:
+    """For each column, the correlation between the two rows of a pair."""
+    xp, rows = table.backend.xp, table.backend.asarray(np.concatenate([first, second]))
+    found = []
+    for start in range(0, len(table.cells), _BLOCK_COLUMNS):
+        values = centred(table.cells[start : start + _BLOCK_COLUMNS][:, rows])
+        shared = (values[:, : len(first)] * values[:, len(first) :]).mean(axis=1)
+        found.append(to_host(shared / xp.maximum((values * values).mean(axis=1), 1e-300)))
+    return np.concatenate(found)
