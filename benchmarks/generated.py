@@ -20,12 +20,12 @@ class Problem:
     options: dict[str, Any] = field(default_factory=dict)  # what a user would tell the selector
 
 
-def _first(X: Any, y: Any, n_relevant: int, **more: Any) -> Problem:
+def first_relevant(X: Any, y: Any, n_relevant: int, **more: Any) -> Problem:
     relevant = np.arange(X.shape[1]) < n_relevant
     return Problem(X, y, relevant, ~relevant, **more)
 
 
-def _labels(odds: Any, rng: np.random.Generator) -> Any:
+def labels(odds: Any, rng: np.random.Generator) -> Any:
     return (odds + rng.logistic(size=len(odds)) > 0).astype(int)
 
 
@@ -38,7 +38,7 @@ def _drift(rng: np.random.Generator, n_rows: int, correlation: float) -> Any:
 def independent(seed: int, n_rows: int = 1000, n_columns: int = 50, n_signals: int = 8) -> Problem:
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((n_rows, n_columns), np.float32)
-    return _first(X, _labels(X[:, :n_signals].sum(axis=1), rng), n_signals)
+    return first_relevant(X, labels(X[:, :n_signals].sum(axis=1), rng), n_signals)
 
 
 def no_signal(seed: int, n_rows: int = 500, n_columns: int = 30) -> Problem:
@@ -50,7 +50,7 @@ def correlated_blocks(seed: int, n_rows: int = 1000) -> Problem:
     rng = np.random.default_rng(seed)
     factors = rng.normal(size=(n_rows, 10))
     X = 0.7**0.5 * factors.repeat(5, axis=1) + 0.3**0.5 * rng.normal(size=(n_rows, 50))
-    return _first(X, _labels(1.5 * factors[:, :2].sum(axis=1), rng), 10)
+    return first_relevant(X, labels(1.5 * factors[:, :2].sum(axis=1), rng), 10)
 
 
 def mixed_cardinalities(seed: int) -> Problem:
@@ -59,7 +59,7 @@ def mixed_cardinalities(seed: int) -> Problem:
     levels = [2, 2, 2, 2, 3, 3, 5, 5] + [2, 5, 20, 1000, 1000, 1000] * 7
     X = rng.integers(levels, size=(1000, len(levels)))
     signals = (X[:, :8] - X[:, :8].mean(axis=0)) / X[:, :8].std(axis=0)
-    return _first(X, _labels(signals.sum(axis=1), rng), 8)
+    return first_relevant(X, labels(signals.sum(axis=1), rng), 8)
 
 
 def rare_class(seed: int) -> Problem:
@@ -67,21 +67,21 @@ def rare_class(seed: int) -> Problem:
     rng = np.random.default_rng(seed)
     X, y = rng.normal(size=(10_000, 25)), rng.permutation(10_000) < 50
     X[y, :5] += 1.2
-    return _first(X, y.astype(int), 5)
+    return first_relevant(X, y.astype(int), 5)
 
 
 def multiclass(seed: int) -> Problem:
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(800, 30))
     odds = 1.5 * (X[:, 0:3] + X[:, 3:6])
-    return _first(X, (odds + rng.gumbel(size=odds.shape)).argmax(axis=1), 6)
+    return first_relevant(X, (odds + rng.gumbel(size=odds.shape)).argmax(axis=1), 6)
 
 
 def regression(seed: int) -> Problem:
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(1000, 50))
     y = X[:, :5].sum(axis=1) + np.abs(X[:, 5]) * 1.5 + X[:, 6] * X[:, 7] + rng.normal(size=1000)
-    return _first(X, y, 8)
+    return first_relevant(X, y, 8)
 
 
 def very_wide(seed: int, n_columns: int = 20_000) -> Problem:
@@ -89,7 +89,7 @@ def very_wide(seed: int, n_columns: int = 20_000) -> Problem:
     rng = np.random.default_rng(seed)
     X, y = rng.standard_normal((200, n_columns), np.float32), rng.permutation(200) % 2
     X[:, :10] += 1.2 * y[:, None]
-    return _first(X, y, 10)
+    return first_relevant(X, y, 10)
 
 
 def copies(seed: int) -> Problem:
@@ -97,14 +97,14 @@ def copies(seed: int) -> Problem:
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(1000, 20))
     X[:, 4], X[:, 5] = X[:, 0], np.exp(X[:, 0])
-    return _first(X, X[:, :4] @ [4, 1.6, 1, 0.6] + rng.normal(size=1000), 6)
+    return first_relevant(X, X[:, :4] @ [4, 1.6, 1, 0.6] + rng.normal(size=1000), 6)
 
 
 def noisy_pair(seed: int, flipped: float) -> Problem:
     """Two flags that act only together, and a share of the labels turned over."""
     rng = np.random.default_rng(seed)
     X = rng.integers(2, size=(1200, 20))
-    return _first(X, (X[:, 0] == X[:, 1]) ^ (rng.random(1200) < flipped), 2)
+    return first_relevant(X, (X[:, 0] == X[:, 1]) ^ (rng.random(1200) < flipped), 2)
 
 
 def paper_simulation(seed: int, n_columns: int, share: float) -> Problem:
@@ -113,7 +113,7 @@ def paper_simulation(seed: int, n_columns: int, share: float) -> Problem:
     X, y = make_classification(
         5000, n_columns, n_informative=informative, n_redundant=0, shuffle=False, random_state=seed
     )
-    return _first(X, y, informative)
+    return first_relevant(X, y, informative)
 
 
 def grouped(seed: int, equal_sizes: bool = True, with_id: bool = False) -> Problem:
@@ -123,7 +123,7 @@ def grouped(seed: int, equal_sizes: bool = True, with_id: bool = False) -> Probl
     groups = rng.permutation(1500) % 50 if equal_sizes else rng.choice(50, 1500, p=shares)
     X = np.column_stack([rng.normal(size=(1500, 2)), rng.normal(size=(50, 7))[groups]])
     y = X[:, :3] @ [1, 0.4, 1.5] + rng.normal(size=50)[groups] + rng.normal(size=1500)
-    problem = _first(X, y, 3, groups=groups)
+    problem = first_relevant(X, y, 3, groups=groups)
     if not with_id:
         return problem
     relevant, noise = (np.append(mask, False) for mask in (problem.relevant, problem.noise))
@@ -136,7 +136,7 @@ def drifting(seed: int, correlation: float = 0.99) -> Problem:
     series = [_drift(rng, 1500, each) for each in (0, 0, 0.8, *[correlation] * 6)]
     X = np.column_stack(series)
     y = X[:, :3] @ [1, 0.4, 1] + _drift(rng, 1500, correlation) + rng.normal(size=1500)
-    return _first(X, y, 3, options={"time_ordered": True})
+    return first_relevant(X, y, 3, options={"time_ordered": True})
 
 
 def hourly(seed: int, trend: bool = False) -> Problem:
@@ -147,7 +147,7 @@ def hourly(seed: int, trend: bool = False) -> Problem:
     X = np.column_stack([hour, slow, weak, *(_drift(rng, 1500, 0.99) for _ in range(6))])
     y = 2 * np.sin(hour * np.pi / 12) + effect + 0.3 * weak
     y = y + 0.5 * _drift(rng, 1500, 0.99) + rng.normal(size=1500)
-    return _first(X, y, 3, options={"time_ordered": True})
+    return first_relevant(X, y, 3, options={"time_ordered": True})
 
 
 def panel(seed: int) -> Problem:
@@ -166,7 +166,7 @@ def panel(seed: int) -> Problem:
     noise = [make() for make in (fixed, per_shop, shared) for _ in range(2)]
     X = np.column_stack([*rng.normal(size=(2, 1500)), per_shop(), *noise])
     y = X[:, :3] @ [1, 0.4, 1] + 0.7 * (fixed() + per_shop() + shared()) + rng.normal(size=1500)
-    return _first(X, y, 3, groups=shops, options={"time_ordered": True})
+    return first_relevant(X, y, 3, groups=shops, options={"time_ordered": True})
 
 
 FDR_PROBLEMS: dict[str, Callable[[int], Problem]] = {

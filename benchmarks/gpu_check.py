@@ -29,6 +29,7 @@ STAGES = {
     "fits": {"one_fit_each": 60},
     "headline": {"selectors": 90, "shap_speed": 40, "usual_way": 60, "shadow_bandwidth": 25},
     "rest": {
+        "screens": 30,
         "column_sampling": 30,
         "complete_row": 30,
         "padded_bins": 30,

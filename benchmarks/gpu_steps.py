@@ -77,6 +77,17 @@ def _whole_fits(bench: Bench, n_rows: int, n_columns: int, *names: str) -> Figur
         expect(selector.support_[: n_signals(X.shape[1])].all(), f"{name} misses a signal")
 
 
+def screens(bench: Bench) -> Figures:
+    """They are part of `prepare`, so the difference is theirs."""
+    X, y = bench.table(1_000_000, 500)
+    gpusel.Boruta(n_trials=1).fit(X[:5000], y[:5000])  # loads the kernels
+    without, selector = (
+        gpusel.Boruta(n_trials=1, screens=on, random_state=0).fit(X, y) for on in (False, True)
+    )
+    yield {"seconds of the screens": selector.timings_["prepare"] - without.timings_["prepare"]}
+    expect(selector.support_[: n_signals(X.shape[1])].all(), "the screens miss a signal")
+
+
 def shap_speed(bench: Bench) -> Figures:
     codes, y = bench.codes(200_000, 400)
     view = BoosterView(bench.train(bench.matrix(codes, y), 100), MISSING_CODE)

@@ -5,14 +5,20 @@ docs/quality.md says what the folder holds, and credits the data.
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
+from sklearn import datasets
 
 from benchmarks.generated import Problem
 
 NAMES = ("madelon", "ozone", "srx", "gametes_binary", "appliances")
+REAL = ("telco", "ames", "housevotes84", "ozone", "flights", "appliances")
+BUNDLED = {"breast cancer": datasets.load_breast_cancer, "diabetes": datasets.load_diabetes}
 _MADELON_TRAINING_ROWS = 2000
+_PLAINLY_RELATED = 1e-8
 
 
 def load(folder: Path, name: str, whole: bool = False) -> Problem:
@@ -31,3 +37,30 @@ def load(folder: Path, name: str, whole: bool = False) -> Problem:
     listed = isinstance(truth["irrelevant"], list)
     noise = np.asarray(X.columns.isin(truth["irrelevant"])) if listed else ~relevant
     return Problem(X, table[truth["target"]], relevant, noise)
+
+
+def with_shuffled_copies(folder: Any, name: str, most_rows: int, seed: int) -> Problem:
+    """Random rows of a real table, with a shuffled copy of each column as known noise.
+
+    Relevant are the columns whose tenths, or levels, are plainly related to the target's fifths.
+    """
+    if name in BUNDLED:
+        X, y = BUNDLED[name](return_X_y=True, as_frame=True)
+    else:
+        target = json.loads((folder / "truth.json").read_text())[name]["target"]
+        X = pd.read_parquet(folder / f"{name}.parquet").dropna(subset=target)
+        y = X.pop(target)
+    rng = np.random.default_rng(seed)
+    rows = rng.permutation(len(X))[:most_rows]
+    X, y = X.iloc[rows].reset_index(drop=True), y.iloc[rows].reset_index(drop=True)
+    tables = (pd.crosstab(_coarse(X[column], 10), _coarse(y, 5)) for column in X)
+    related = np.array([stats.chi2_contingency(each).pvalue for each in tables]) < _PLAINLY_RELATED
+    copies = {f"shuffled {column}": X[column].array.take(rng.permutation(len(X))) for column in X}
+    is_copy = np.arange(2 * len(copies)) >= len(copies)
+    return Problem(X.assign(**copies), y, np.tile(related, 2) & ~is_copy, is_copy)
+
+
+def _coarse(values: "pd.Series[Any]", n_bins: int) -> Any:
+    if values.dtype.kind in "iufM" and values.nunique() > n_bins:
+        return np.ceil(values.rank(pct=True).astype(float) * n_bins).fillna(0).to_numpy()
+    return values.factorize()[0]

@@ -14,7 +14,7 @@ from sklearn import metrics
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.model_selection import check_cv, train_test_split
 
-from benchmarks import generated, public
+from benchmarks import generated, public, relevance
 from benchmarks.charts import draw_scores
 from benchmarks.contenders import CONTENDERS, as_numbers, is_classification, quietly
 from benchmarks.generated import Problem
@@ -23,6 +23,7 @@ from benchmarks.store import Store
 from benchmarks.trust import counts
 
 ALL_COLUMNS = "all columns"
+PARTS = ("relevance", "scores")
 EVALUATION_SETS = ("cross-validation", "test")
 LABEL_SCORES = {
     "MCC": metrics.matthews_corrcoef,
@@ -123,14 +124,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="folder of the public data sets")
     parser.add_argument("--results", type=Path, default=Path("benchmark-results"))
-    parser.add_argument("--methods", nargs="+", choices=methods, default=methods[:-1])
+    parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="run these data sets alone")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument(
         "--draw", type=Path, metavar="FILE", help="only chart the tables in this Markdown file"
     )
     options = parser.parse_args()
 
+    if "relevance" in options.parts and options.draw is None:
+        store = Store(options.results / "relevance.jsonl")
+        for key, job in relevance.jobs(options.data, options.methods, options.seeds):
+            if key["data"] in (options.only or [key["data"]]):
+                store.once(key, job)
+        if store.records():
+            (options.results / "relevance.md").write_text(relevance.report(store.frame()))
+            print(f"See {options.results / 'relevance.md'}")
+    if "scores" in options.parts:
+        compare_scores(options)
+
+
+def compare_scores(options: argparse.Namespace) -> None:
     store, tables = Store(options.results / "quality.jsonl"), options.draw
     if tables is None:
         for name, make in problems(options.data).items():
@@ -140,6 +155,8 @@ def main() -> None:
                         {"data": name, "method": method, "seed": seed},
                         partial(measure, make, method, seed),
                     )
+        if not store.records():
+            return
         tables = options.results / "quality.md"
         tables.write_text(report(store.frame()))
     draw_scores(read_tables(tables.read_text())).savefig(options.results / "quality.png", dpi=80)

@@ -15,11 +15,12 @@ from benchmarks.generated import Problem
 from benchmarks.markdown import to_markdown
 from benchmarks.store import Store
 from gpusel._methods.shadow_fdr import ShadowFdrMethod, ShadowFdrRule
-from gpusel._plan import SELECTED, Plan, Seeds
+from gpusel._plan import Plan, Seeds
 from gpusel._types import Ints, Mask
 
 Job = tuple[dict[str, Any], Callable[[], dict[str, Any]]]
 
+BORUTAS = ("Boruta", "BorutaShap")
 FDRS = (0.05, 0.1, 0.2)
 SHARES = (0.1, 0.33, 0.5, 0.9)
 # PowerShap's recall in percent at each share, read by eye from the figure of Verhaeghe et al.
@@ -51,25 +52,25 @@ def select(
 
 def select_at_each_fdr(make: Callable[[int], Problem], seed: int) -> dict[str, Any]:
     """Trials do not depend on `fdr`, so the strictest level's run holds those of the others."""
-    problem, runs = make(seed), list[tuple[Ints, Any]]()
+    problem, runs = make(seed), list[tuple[Ints, Any, Any]]()
 
     class RecordingMethod(ShadowFdrMethod):
-        def rule(self, capacities: Ints, seeds: Seeds) -> Any:
-            runs.append((capacities, super().rule(capacities, seeds)))
-            return runs[0][1]
+        def rule(self, capacities: Ints, seeds: Seeds, screening: Any) -> Any:
+            runs.append((capacities, screening, super().rule(capacities, seeds, screening)))
+            return runs[0][2]
 
     class Recording(gpusel.ShadowFDR):
         _method = RecordingMethod
 
     Recording(fdr=min(FDRS), random_state=seed, n_jobs=1).fit(problem.X, problem.y)
-    capacities, outcomes = runs[0][0], runs[0][1].outcomes
+    capacities, screening, strictest = runs[0]
     record: dict[str, Any] = {}
     for fdr in FDRS:
-        rule = ShadowFdrRule(capacities, fdr, None)
+        rule = ShadowFdrRule(capacities, fdr, None, screening)
         plan: Plan | None
         while plan := rule.next_plan():
-            rule.observe(plan, outcomes[plan.index])
-        seen = counts(problem, rule.verdict().decisions == SELECTED)
+            rule.observe(plan, strictest.outcomes[plan.index])
+        seen = counts(problem, rule.verdict().figures["q_value"] <= fdr)
         record[f"false share at {fdr}"] = seen["false"] / max(seen["false"] + seen["found"], 1)
         record[f"recall at {fdr}"] = seen["found"] / seen["relevant"] if seen["relevant"] else None
     return record
@@ -97,16 +98,27 @@ def known_jobs(folder: Path | None) -> Iterator[Job]:
     return _jobs(_public_problems(folder) | {"copies": generated.copies}, ["BorutaShap"], 5)
 
 
+def error_jobs(_: Path | None) -> Iterator[Job]:
+    """Each method has seeds of its own, so that their runs can be pooled."""
+    for seed in range(60):
+        for n_rows, n_columns in ((1000, 5), (500, 30), (300, 300), (200, 5000)):
+            for n_signals in (0, 2) if n_columns < 5000 or seed < 30 else ():
+                shape = {"n_rows": n_rows, "n_columns": n_columns, "n_signals": n_signals}
+                name, method = f"{n_rows} x {n_columns}, {n_signals} signals", BORUTAS[seed % 2]
+                yield (
+                    {"data": name, "method": "both", "seed": seed},
+                    partial(select, partial(generated.independent, **shape), method, seed),
+                )
+
+
 def null_jobs(_: Path | None) -> Iterator[Job]:
-    yield from _jobs({"500 x 30": generated.no_signal}, ["BorutaShap", "PowerShap"], 100)
-    wide = partial(generated.no_signal, n_rows=300, n_columns=300)
-    yield from _jobs({"300 x 300": wide}, ["BorutaShap", "PowerShap"], 100)
+    return _jobs({"500 x 30": generated.no_signal}, ["PowerShap"], 50)
 
 
 def fdr_jobs(_: Path | None) -> Iterator[Job]:
     """Without a signal a run's share is 0 or 1, so its mean needs more seeds."""
     for name, make in generated.FDR_PROBLEMS.items():
-        n_seeds = {"200 x 20,000": 0, "no signal": 300}.get(name, 50)
+        n_seeds = {"200 x 20,000": 0, "no signal": 100}.get(name, 20)
         for seed in range(n_seeds):
             yield {"data": name, "seed": seed}, partial(select_at_each_fdr, make, seed)
 
@@ -127,7 +139,7 @@ def paper_jobs(_: Path | None) -> Iterator[Job]:
             )
             for share in SHARES
         }
-        yield from _jobs(cells, ["ShadowFDR", "PowerShap"], 2 if n_columns <= 100 else 1)
+        yield from _jobs(cells, ["ShadowFDR", "PowerShap"], 1)
 
 
 def dependent_jobs(_: Path | None) -> Iterator[Job]:
@@ -137,7 +149,7 @@ def dependent_jobs(_: Path | None) -> Iterator[Job]:
 
 
 def default_jobs(_: Path | None) -> Iterator[Job]:
-    """BorutaShap under each `correction` and `shadows`, with weak or correlated signals."""
+    """BorutaShap's trials alone, under each `correction` and `shadows`."""
     problems: dict[str, Callable[[int], Problem]] = {
         "weak signals": partial(generated.independent, n_rows=400, n_columns=40, n_signals=12),
         "correlated blocks": partial(generated.correlated_blocks, n_rows=300),
@@ -148,7 +160,10 @@ def default_jobs(_: Path | None) -> Iterator[Job]:
         for name, make in problems.items():
             for option, value in variants:
                 key = {"data": name, "method": f"{option}={value}", "seed": seed}
-                yield key, partial(select, make, "BorutaShap", seed, **{option: value})
+                yield (
+                    key,
+                    partial(select, make, "BorutaShap", seed, screens=False, **{option: value}),
+                )
 
 
 def count_table(records: pd.DataFrame) -> pd.DataFrame:
@@ -194,6 +209,7 @@ def paper_table(records: pd.DataFrame) -> pd.DataFrame:
 
 PARTS = {
     "known": (known_jobs, count_table),
+    "error": (error_jobs, count_table),
     "null": (null_jobs, count_table),
     "fdr": (fdr_jobs, fdr_table),
     "wide-fdr": (wide_fdr_jobs, fdr_table),

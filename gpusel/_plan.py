@@ -7,13 +7,14 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusel._types import Floats, Ints
+from gpusel._types import Floats, Ints, Mask
 
 UNIFORM = -1
 """The source of a probe that is drawn, not shuffled from a column."""
 
 SELECTED, TENTATIVE, REJECTED = range(3)
 DECISION_NAMES = ("selected", "tentative", "rejected")
+MODEL = "model"  # in `found_by`; the other words are the screens' names
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,26 @@ class Verdict:
     stop_reason: str
     warnings: list[str] = field(default_factory=list)
     settled: Ints | None = None  # the decisions if the tentative columns had to be settled now
+    screening: "Screening | None" = None  # the decisions above are the model's own
+
+
+@dataclass(frozen=True)
+class Screening:
+    """What the screens found before the first trial."""
+
+    p_values: Floats  # allowing for all columns and all screens
+    found_by: NDArray[np.str_]  # the first screen that selected the column, or ""
+
+    @classmethod
+    def within(cls, budget: float, by_screen: dict[str, Floats]) -> "Screening":
+        p_values = np.array(list(by_screen.values()))
+        passed = p_values <= budget
+        first = np.array(list(by_screen))[passed.argmax(axis=0)]
+        return cls(p_values.min(axis=0), np.where(passed.any(axis=0), first, ""))
+
+    @property
+    def found(self) -> Mask:
+        return self.found_by != ""
 
 
 class Rule(Protocol):
@@ -75,6 +96,7 @@ class Purpose(IntEnum):
     TRAIN_ROWS = 6
     SHADOW_SOURCES = 7
     REPEAT = 8
+    SCREENS = 9
 
 
 # Raise this with any change to how a seed becomes cuts, layouts, probes, splits or samples, and

@@ -51,7 +51,7 @@ def test_the_quality_benchmark_scores_a_selection_that_never_saw_the_test_rows(
     monkeypatch.setattr(quality, "problems", lambda _: problems)
     monkeypatch.setitem(quality.CONTENDERS, "BorutaPy", first_eight)
     arguments = ["--results", str(tmp_path), "--seeds", "1", "--methods", "BorutaPy"]
-    monkeypatch.setattr(sys, "argv", ["quality", *arguments])
+    monkeypatch.setattr(sys, "argv", ["quality", "--parts", "scores", *arguments])
     quality.main()
     quality.main()
     assert seen == [150, 750]
@@ -63,3 +63,12 @@ def test_the_quality_benchmark_scores_a_selection_that_never_saw_the_test_rows(
     panels = draw_scores(table).axes
     assert (len(panels), panels[-1].get_title()) == (4, "quantity: R2, test")
     assert panels[-1].patches[0].get_width() == pytest.approx(tested["R2"], abs=1e-3)
+
+
+def test_the_quality_benchmark_counts_what_is_found_beside_shuffled_copies(tmp_path, monkeypatch):
+    monkeypatch.setitem(quality.CONTENDERS, "BorutaPy", lambda X, *_: X.columns != "bmi")
+    arguments = ["--results", str(tmp_path), "--seeds", "2", "--parts", "relevance"]
+    arguments += ["--only", "diabetes", "--methods", "BorutaPy", "gpusel Boruta"]
+    monkeypatch.setattr(sys, "argv", ["quality", *arguments])
+    quality.main()
+    assert "| diabetes | 80%, 2 of 2 | 100%, 0 of 2 |" in (tmp_path / "relevance.md").read_text()

@@ -5,7 +5,7 @@ from scipy import stats
 from gpusel import _stats
 from gpusel._methods.boruta import BorutaMethod, BorutaRule, passes
 from gpusel._methods.shadow_pool import ShadowPool
-from gpusel._plan import Plan, Seeds
+from gpusel._plan import Plan, Screening, Seeds
 from tests.scripted import GOLDEN, letters, run_script
 
 
@@ -174,3 +174,12 @@ def test_early_stopping_ends_only_a_run_that_cannot_confirm():
 def test_max_duration_runs_one_trial_and_decides_nothing():
     verdict, plans = run_patterns(["1" * 9, "0" * 9], max_duration=0)
     assert (letters(verdict), len(plans), verdict.stop_reason) == ("TT", 1, "max_duration")
+
+
+def test_after_screens_each_other_column_must_stand_clear_of_the_thresholds():
+    """A clear column, one that always just wins, and two that a screen found."""
+    screening = Screening.within(0.03, {"association": np.array([1, 1, 0.01, 0.01])})
+    rule = BorutaRule(np.zeros(4, int), BorutaMethod(), Seeds(0), screening)
+    verdict, plans = run_script(rule, lambda _: [9, 2.5, 2.5, 0], lambda plan: 1 + plan.index % 2)
+    assert (letters(verdict), verdict.stop_reason, len(plans)) == ("CRCR", "decided", 24)
+    assert plans[-1].columns == (0, 1, 2, 3)

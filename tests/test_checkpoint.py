@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -71,13 +72,21 @@ def test_an_unseeded_run_continues_to_the_unbroken_result(device, kind, path, tr
     assert_same_run(resumed, quick(kind, random_state=first.seed_, **options).fit(X, Y))
 
 
-def test_more_trials_continue_and_the_rough_fix_needs_no_training(path, trained):
-    short = quick(n_trials=3).fit(X, Y, checkpoint=path)
-    fixed = quick(n_trials=3, rough_fix=True).fit(X, Y, checkpoint=path)
-    assert (len(short.tentative_), fixed.selected_[:3], trained) == (7, ["a", "b", "c"], [0, 1, 2])
+@pytest.mark.parametrize(("screens", "n_tentative"), [(False, 7), (True, 4)])
+def test_more_trials_continue_and_the_rough_fix_needs_no_training(
+    screens, n_tentative, path, trained
+):
+    selector = partial(quick, screens=screens)
+    short = selector(n_trials=3).fit(X, Y, checkpoint=path)
+    fixed = selector(n_trials=3, rough_fix=True).fit(X, Y, checkpoint=path)
+    assert (len(short.tentative_), fixed.selected_[:3], trained) == (
+        n_tentative,
+        ["a", "b", "c"],
+        [0, 1, 2],
+    )
     assert_same_run(short.apply_rough_fix(), fixed)
     assert (short.selected_, short.tentative_) == (fixed.selected_, [])
-    assert_same_run(quick().fit(X, Y, checkpoint=path), quick().fit(X, Y))
+    assert_same_run(selector().fit(X, Y, checkpoint=path), selector().fit(X, Y))
 
 
 def test_a_release_with_other_defaults_goes_on_as_the_run_began(path, monkeypatch):

@@ -64,6 +64,7 @@ STEPS = {  # a figure that each must give, and a fault that it must notice
     "shap_speed": ("ratio", wrong_shap),
     "usual_way": ("ratio, fused", scrambled_columns),
     "shadow_bandwidth": ("share of copy bandwidth", unshuffled_shadows),
+    "screens": ("seconds of the screens", scrambled_columns),
     "column_sampling": ("colsample_bylevel", scrambled_columns),
     "complete_row": ("90% missing", unrepeatable_training),
     "padded_bins": ("padded", scrambled_columns),
@@ -82,7 +83,7 @@ def test_each_step_gives_its_figures_and_notices_a_fault(double, monkeypatch, st
     assert any(figure in each for each in figures)
     break_something(monkeypatch)
     with pytest.raises(
-        AssertionError, match=r"differ|noise above|fused|shuffle|changes|grows|little"
+        AssertionError, match=r"differ|noise above|fused|shuffle|changes|grows|little|screens miss"
     ):
         list(step_named(step)(Bench(scale=0)))
 

@@ -200,3 +200,12 @@ def test_launchers_refuse_what_would_corrupt_memory(cuda):
         backend.distinct_numbers(3, 2, draw_keys(np.random.default_rng(0), 1)[0])
     with pytest.raises(ValueError, match="contiguous"):
         backend.gather_columns(design, first, backend.xp.zeros((10, 2), np.uint8).T, first, None)
+
+
+@pytest.mark.parametrize("n_rows", [1, 700, 5000])
+def test_bin_sums_are_weighted_counts_with_the_missing_last(device, rng, n_rows):
+    codes = rng.choice(np.array([0, 1, 4, MISSING_CODE], np.uint8), (3, n_rows))
+    values = rng.normal(size=(n_rows, 2)).astype(np.float32)
+    found = device.backend.bin_sums(device.put(codes), device.put(values), 6)
+    expected = [[np.bincount(np.minimum(own, 5), each, 6) for each in values.T] for own in codes]
+    np.testing.assert_allclose(to_host(found), np.transpose(expected, (0, 2, 1)), atol=1e-9)

@@ -10,6 +10,7 @@ import pytest
 import xgboost
 from sklearn.base import clone
 
+from gpusel import BorutaShap
 from gpusel._backend.containers import to_host
 from gpusel._cli.main import main
 from gpusel._run.checkpoint import open_checkpoint
@@ -99,3 +100,11 @@ def test_flags_stay(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
     assert set(EXPECTED["flags"][command]) <= set(re.findall(r"--[a-z-]+", capsys.readouterr().out))
+
+
+def test_a_checkpoint_of_the_release_goes_on_without_screens(tmp_path):
+    path = shutil.copy(cases.FOLDER / "BorutaShap.jsonl", tmp_path)
+    assert "screen_p_value" not in cases.fit_selector("BorutaShap", cases.HALF, path).results_
+    with pytest.raises(ValueError, match="was made with screens=False, not True"):
+        BorutaShap(screens=True, random_state=7).fit(*cases.table(), checkpoint=path)
+    BorutaShap(screens=False, n_trials=2, random_state=7).fit(*cases.table(), checkpoint=path)

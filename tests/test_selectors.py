@@ -133,7 +133,9 @@ def test_powershap_says_when_it_stops_short_of_its_power():
 @every_selector
 @pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
 def test_max_duration(kind):
-    selector = quick(kind, max_duration=0).fit(*make_table())
+    screened = quick(kind, max_duration=0).fit(*make_table())
+    assert (screened.n_trials_, screened.selected_) == (1, [0, 1, 2])
+    selector = quick(kind, max_duration=0, screens=False).fit(*make_table())
     assert (selector.stop_reason_, selector.n_trials_, selector.selected_) == (
         "max_duration",
         1,
@@ -238,8 +240,8 @@ def test_the_bar_shows_trials_decisions_and_time_left(capsys, monkeypatch):
 def test_a_rough_fix_afterwards_finds_the_duplicates_too():
     X, y = make_frame()
     X["twin"] = X["a"] + 0.05 * X["d"]
-    at_once = quick(n_trials=3, rough_fix=True).fit(X, y).results_["duplicate_of"]
-    later = quick(n_trials=3).fit(X, y)
+    at_once = quick(n_trials=3, rough_fix=True, screens=False).fit(X, y).results_["duplicate_of"]
+    later = quick(n_trials=3, screens=False).fit(X, y)
     assert at_once["twin"] == at_once["a"] is not None
     assert later.results_["duplicate_of"].isna().all()
     assert later.apply_rough_fix().results_["duplicate_of"].equals(at_once)

@@ -232,3 +232,11 @@ def test_a_frame_sorted_by_an_ordered_category_keeps_its_signal(client):
     order, borders = X["a"].argsort(), range(0, N_ROWS + 1, N_ROWS // 4)
     pieces = in_pieces(X.iloc[order], borders), in_pieces(y.iloc[order], borders)
     assert_finds_signals(small(client).fit(*pieces))
+
+
+def test_the_screens_and_the_warnings_see_the_callers_sample(client):
+    X, y = make_frame("regression", n_rows=N_ROWS)
+    X[list("hijklmnop")], y[900] = np.tile(X[["a"]], 9), 1e6
+    with pytest.warns(SelectionWarning, match="in row 900 "):
+        selector = quick(client=client, n_trials=1).fit(in_pieces(X), in_pieces(y))
+    assert selector.selected_ == list("abchijklmnop")

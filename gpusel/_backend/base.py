@@ -104,6 +104,12 @@ class Backend(Device, Protocol):
     ) -> None:
         """Fill `column` with draws that depend only on the two `keys` and the row's number."""
 
+    def bin_sums(self, codes: Array, values: Array, n_slots: int) -> Array:
+        """Sums of rows x k float32 `values` by the codes of each column: columns x `n_slots` x k.
+
+        Missing codes count in the last slot.
+        """
+
     def shap_sums(
         self,
         program: ShapProgram,

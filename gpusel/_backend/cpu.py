@@ -107,6 +107,15 @@ class CpuBackend:
     ) -> None:
         cpu_probes.uniform_column(column, rows, keys, *values)
 
+    def bin_sums(self, codes: Array, values: Array, n_slots: int) -> Array:
+        sums = np.zeros((len(codes), n_slots, values.shape[1]))
+        self._in_pieces(
+            lambda *span: cpu_binning.bin_sums(*span, codes, values, sums),
+            len(codes),
+            codes.size * values.shape[1],
+        )
+        return sums
+
     def shap_sums(
         self,
         program: ShapProgram,

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpusel._backend.base import MISSING_CODE, MISSING_KEY
 from gpusel._backend.jit import compiled
-from gpusel._types import Ints
+from gpusel._types import Array, Floats, Ints
 
 _LARGEST_KEY = 2**63 - 1
 _FLOAT32_INFINITY = 0x7F800000
@@ -94,3 +94,15 @@ def apply_cuts(
             out = codes[positions[column], first_row + first :]
             for row in range(n_rows):
                 out[row] = np.uint64(MISSING_CODE) if keys[row] == MISSING_KEY else found[row]
+
+
+@compiled()
+def bin_sums(start: int, stop: int, codes: Ints, values: Array, sums: Floats) -> None:
+    """The twin of kernels/bin_sums.cu."""
+    last = np.uint8(sums.shape[1] - 1)
+    for column in range(start, stop):
+        own, out = codes[column], sums[column]
+        for row in range(len(own)):
+            slot = min(own[row], last)
+            for value in range(values.shape[1]):
+                out[slot, value] += values[row, value]

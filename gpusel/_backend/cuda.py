@@ -24,6 +24,8 @@ _VALUE_TYPES = (np.float32, np.float64, np.int64)
 _CELL_TYPES = (np.uint8, np.int32, np.float32, np.float64)
 _STACK_DEPTHS = (12, 64)
 _LANES = 256
+_HISTOGRAM_THREADS = 2**17
+_FEWEST_CHUNK_ROWS = 256
 _SHAP_TILE_CELLS = 2**26  # 256 MiB of float32
 
 
@@ -136,6 +138,20 @@ class CudaBackend:
             check(self.asarray(keys), np.uint32, shape=(2,)),
             *(values.n_values, np.float64(values.first), np.float64(values.step)),
         )
+
+    def bin_sums(self, codes: Array, values: Array, n_slots: int) -> Array:
+        (n_columns, n_rows), n_values = check(codes, np.uint8).shape, values.shape[1]
+        wanted = min(_HISTOGRAM_THREADS // (n_columns * n_values), n_rows // _FEWEST_CHUNK_ROWS)
+        n_chunks = max(1, wanted)
+        sums = self.xp.zeros((n_columns, n_chunks, n_slots, n_values), np.float64)
+        launch(
+            self.xp,
+            "bin_sums.bin_sums",
+            n_columns * n_chunks * n_values,
+            *(codes, n_columns, n_rows, check(values, np.float32, shape=(n_rows, n_values))),
+            *(n_values, n_slots, n_chunks, sums),
+        )
+        return sums.sum(axis=1)
 
     def shap_sums(
         self,

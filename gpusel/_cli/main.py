@@ -40,6 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
     names: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
     add("--task", choices=("auto", "classification", "regression"), default="auto")
     add("--time-ordered", action="store_true", help="the rows are in time order")
+    add("--no-screens", action="store_true", help="keep only what the model itself confirms")
     add("--drop", **names, help="columns to leave out, such as IDs")
     add("--group", metavar="COLUMN", help="marks rows that belong together")
     add("--weight", metavar="COLUMN", help="holds each row's weight")

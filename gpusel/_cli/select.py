@@ -31,6 +31,7 @@ def run(options: Namespace, selector_name: str) -> None:
     selector = getattr(gpusel, selector_name)(
         task=options.task,
         time_ordered=options.time_ordered,
+        screens=False if options.no_screens else "auto",
         max_features=options.max_features,
         device=options.device,
         random_state=options.seed,

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from gpusel._display.style import COLOURS, printable
+from gpusel._display.style import COLOURS, ECHO, printable, standing_of
 from gpusel._run.result import Result
 
-_HATCHES = {"selected": "", "tentative": "////", "rejected": ""}
-_LINES = {"selected": "-", "tentative": "--", "rejected": ":"}
+_HATCHES = {"selected": "", ECHO: "..", "tentative": "////", "rejected": ""}
+_LINES = {"selected": "-", ECHO: "-.", "tentative": "--", "rejected": ":"}
 _NAME_LENGTH = 36
 _MOST_REJECTED_SHOWN = 10
 _MOST_LINES = 200
@@ -41,13 +41,14 @@ def plot_boxes(result: Result, ax: Axes | None, max_columns: int) -> Axes:
     boxes = [
         (
             printable(name, _NAME_LENGTH),
-            row["decision"],
+            standing_of(row),
             history[:, row["position"]],
             _evidence(row),
         )
         for name, row in ranked.iloc[:count].iterrows()
     ]
-    for decision, rest in ranked.iloc[count:].groupby("decision", sort=False):
+    others = ranked.iloc[count:]
+    for decision, rest in others.groupby(_standings(others), sort=False):
         boxes.append((f"{len(rest)} more {decision}", decision, history[:, rest["position"]], ""))
     labels, decisions, samples, evidence = zip(*boxes, strict=True)
 
@@ -88,7 +89,7 @@ def plot_boxes(result: Result, ax: Axes | None, max_columns: int) -> Axes:
             )
         )
         _spread_small_values(ax.set_xscale, result)
-    ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
+    ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
     return ax
 
 
@@ -96,14 +97,14 @@ def plot_history(result: Result, ax: Axes | None) -> Axes:
     ax = ax or new_axes((8.5, 4.5))
     trials, shown = result.history.index, result.ranked.iloc[:_MOST_LINES]
     for _, row in shown[::-1].iterrows():
-        values, colour = result.history.iloc[:, row["position"]], COLOURS[row["decision"]]
-        ax.plot(trials, values, c=colour, ls=_LINES[row["decision"]], lw=0.9)
+        values, colour = result.history.iloc[:, row["position"]], COLOURS[standing_of(row)]
+        ax.plot(trials, values, c=colour, ls=_LINES[standing_of(row)], lw=0.9)
         if pd.notna(row.get("decided_at")):
             at = int(row["decided_at"])
             ax.plot(at, values[at], "o" if row["decision"] == "selected" else "x", c=colour, ms=4)
     handles = [
         Line2D([], [], c=COLOURS[name], ls=_LINES[name], label=name)
-        for name in shown["decision"].unique()
+        for name in dict.fromkeys(_standings(shown))
     ]
     handles += ax.plot(
         trials, result.threshold_history, c="black", lw=2, label=result.threshold_name
@@ -115,7 +116,7 @@ def plot_history(result: Result, ax: Axes | None) -> Axes:
     some = f"the best {len(shown)} columns' " if len(shown) < len(result.results) else ""
     ax.set(xlabel="trial", ylabel=f"{some}importance")
     ax.locator_params(axis="x", integer=True)
-    ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False)
+    ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
     return ax
 
 
@@ -141,6 +142,10 @@ def plot_frequencies(
     return ax
 
 
+def _standings(ranked: pd.DataFrame) -> Any:
+    return np.array([standing_of(row) for row in ranked.to_dict("records")])
+
+
 def _labels(names: Iterable[object]) -> list[str]:
     return [printable(name, _NAME_LENGTH) for name in names]
 
@@ -148,6 +153,8 @@ def _labels(names: Iterable[object]) -> list[str]:
 def _evidence(row: "pd.Series[Any]") -> str:
     if row["reason"]:
         return str(row["reason"])
+    if standing_of(row) == ECHO:
+        return str(row["found_by"])
     if "hits" in row:
         return f"{row['hits']}/{row['trials']} hits"
     return f"q = {row['q_value']:.2g}" if "q_value" in row else f"p = {row['p_value']:.2g}"

@@ -1,7 +1,18 @@
 """How decisions and names are shown."""
 
+from typing import Any
+
+from gpusel._plan import MODEL
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = {"selected": "#0072b2", "tentative": "#e69f00", "rejected": "#999999"}
+ECHO = "selected by a screen"  # relevant, though the model does without it
+COLOURS[ECHO] = "#a6d8f5"
+
+
+def standing_of(row: Any) -> str:
+    """A key of COLOURS for a row of the results."""
+    return str(row["decision"]) if row["found_by"] in ("", MODEL) else ECHO
 
 
 def printable(name: object, most: int | None = None) -> str:

@@ -2,7 +2,7 @@
 
 import html
 
-from gpusel._display.style import printable
+from gpusel._display.style import ECHO, printable, standing_of
 from gpusel._run.result import Result
 
 _MOST_NAMES = 20
@@ -64,12 +64,19 @@ def advice(result: Result) -> list[str]:
 
 def summarise(result: Result) -> Summary:
     lines, ranked = [run_line(result), f"{counts_line(result)}."], result.ranked
-    for decision in ("selected", "tentative"):
-        names = ranked.index[ranked["decision"] == decision]
+    kept = ranked[ranked["decision"] != "rejected"]
+    standings = [standing_of(row) for row in kept.to_dict("records")]
+    titles = {
+        "selected": "Selected, and relied on by the model" if ECHO in standings else "Selected",
+        ECHO: "Selected by a screen, though the model does without them",
+        "tentative": "Tentative",
+    }
+    for standing, title in titles.items():
+        names = kept.index[[each == standing for each in standings]]
         if len(names):
             more = f", and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
             listed = ", ".join(printable(name, 60) for name in names[:_MOST_NAMES])
-            lines.append(f"{decision.capitalize()}, best first: {listed}{more}")
+            lines.append(f"{title}, best first: {listed}{more}")
     return Summary("\n".join(lines + advice(result)))
 
 
@@ -79,7 +86,7 @@ def listing(result: Result) -> str:
     repeated = "frequency" in shown
     lines = [counts_line(result), *advice(result)]
     if len(shown):
-        lines += ["", f"rank  decision   importance  {'frequency  ' * repeated}column"]
+        lines += ["", f"rank  decision   importance  found by     {'frequency  ' * repeated}column"]
     for name, row in shown.iterrows():
         frequency = f"{row['frequency']:9.0%}  " if repeated else ""
         leader = row["duplicate_of"]
@@ -87,5 +94,6 @@ def listing(result: Result) -> str:
             "" if leader is None or leader == name else f"  (near-duplicate of {printable(leader)})"
         )
         figures = f"{row['rank']:4}  {row['decision']:9}  {row['importance']:10.4g}"
+        figures += f"  {row['found_by']:11}"
         lines.append(f"{figures}  {frequency}{printable(name)}{copy}")
     return "\n".join(lines)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from gpusel._plan import Plan, Rule, Seeds
+from gpusel._plan import Plan, Rule, Screening, Seeds
 from gpusel._trial.trials import Trials
 from gpusel._types import Ints
 
@@ -22,12 +22,16 @@ class Method(ABC):
     shadows_every_column: ClassVar = False
 
     @abstractmethod
-    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
+    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
         """The rule for as many columns as there are `capacities`."""
 
     @abstractmethod
-    def boosting(self, is_regression: bool, n_rows: int, n_columns: int) -> dict[str, Any]:
+    def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         """What it asks of gpusel's own learner."""
+
+    def screening_budget(self) -> float:
+        """The chance that the screens may take of selecting any noise."""
+        return 0.03
 
     def automatic(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         """What "auto" means in its own fields, on a table of this shape."""

@@ -10,14 +10,28 @@ import numpy as np
 from gpusel import _stats
 from gpusel._methods.base import Method
 from gpusel._methods.shadow_pool import FEWEST_SAMPLED, ShadowPool
-from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Rule, Seeds, Verdict, spread
-from gpusel._trial.learners.default import ROW_SHARE, is_small
+from gpusel._plan import (
+    REJECTED,
+    SELECTED,
+    TENTATIVE,
+    Outcome,
+    Plan,
+    Rule,
+    Screening,
+    Seeds,
+    Verdict,
+    spread,
+)
 from gpusel._types import Floats, Ints, Mask
 
 CORRECTIONS = ("two-step", "bonferroni", "bonferroni-active", "none")
 TESTS = ("binomial", "t")
 _FEWEST_T_TRIALS = 5  # a variance from fewer is mostly luck
+_ROUNDS = 30
+_ROW_SHARE = 0.63  # the distinct rows of a bootstrap sample
 _GUARD_DEVIATIONS = 2.5
+_COLUMN_GUARD_DEVIATIONS = 3
+_TRIALS_TO_JUDGE_BY_GUARD = 24  # an interaction may show only once most noise has left
 
 # The shortcuts. A column needs about two hits in three to be confirmed within 100 trials.
 _CONFIRMING_RATE = 2 / 3
@@ -41,18 +55,15 @@ class BorutaMethod(Method):
     early_rejection: bool | str = False
     early_stopping: bool | str = False
 
-    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
-        return BorutaRule(capacities, self, seeds)
+    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+        return BorutaRule(capacities, self, seeds, screening)
 
-    def boosting(self, is_regression: bool, n_rows: int, n_columns: int) -> dict[str, Any]:
-        # Boosting on uncovers weak signals and interactions, but also fits noise, and so lifts the
-        # best shadow above a signal's copies. The more rows per column, the further it can go.
-        reach = max(0.6 * math.sqrt(n_rows / n_columns), 1)
-        if is_regression:
-            reach *= 1.5  # a quantity can be fitted far more closely than a label
-        rounds = 60 if is_small(n_rows, n_columns) else 30
-        sampling = {"colsample_bynode": 0.3, "subsample": ROW_SHARE}
-        return {"n_estimators": rounds, "learning_rate": min(reach, 6) / rounds, **sampling}
+    def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
+        # Boosting on uncovers interactions, but also fits noise, and so lifts the best shadow.
+        # The more rows per column, the further it can go.
+        reach = min(max(0.6 * math.sqrt(n_rows / n_columns), 1), 6)
+        sampling = {"colsample_bynode": 0.3, "subsample": _ROW_SHARE}
+        return {"n_estimators": _ROUNDS, "learning_rate": reach / _ROUNDS, **sampling}
 
     def automatic(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         large = n_columns > FEWEST_SAMPLED or n_rows > _MOST_ROWS_WITHOUT_SHORTCUTS
@@ -78,7 +89,13 @@ def rough_fix(decisions: Ints, history: Floats, median_thresholds: Floats) -> In
 
 
 class BorutaRule:
-    def __init__(self, capacities: Ints, settings: BorutaMethod, seeds: Seeds) -> None:
+    def __init__(
+        self,
+        capacities: Ints,
+        settings: BorutaMethod,
+        seeds: Seeds,
+        screening: Screening | None = None,
+    ) -> None:
         n_columns = len(capacities)
         self._pool = ShadowPool(settings.shadow_pool, capacities, seeds)
         self._came_close = np.zeros(n_columns, bool)
@@ -91,6 +108,8 @@ class BorutaRule:
         self._history: list[Floats] = []
         self._thresholds: list[Floats] = []  # of each column, like the history
         self._signal_seen = not settings.null_guard
+        self._guards_each = settings.null_guard and screening is not None
+        self._screened = np.zeros(n_columns, bool) if screening is None else screening.found
 
     def next_plan(self, ahead: int = 0) -> Plan | None:
         index = len(self._history) + ahead
@@ -109,13 +128,17 @@ class BorutaRule:
         self._came_close[active] |= outcome.real > _HOPELESS_SHARE_OF_THRESHOLD * threshold
 
         trial = len(self._history)
+        self._decide(np.flatnonzero(self._screened), SELECTED)
         if settings.test == "binomial" or trial >= _FEWEST_T_TRIALS:
             for decision, tail in zip((SELECTED, REJECTED), self._tails(active), strict=True):
                 passed = passes(tail, settings.correction, settings.alpha, trial, self._n_columns)
-                if decision == SELECTED and passed.any() and not self._signal_seen:
-                    self._signal_seen = self._stands_clear(active[passed])
-                if decision == REJECTED or self._signal_seen:
-                    self._decide(active[passed], decision)
+                passed = active[passed]
+                self._decide(self._guarded(passed) if decision == SELECTED else passed, decision)
+        wait = _TRIALS_TO_JUDGE_BY_HITS if settings.early_rejection else _TRIALS_TO_JUDGE_BY_GUARD
+        if self._guards_each and trial >= wait:
+            undecided = np.flatnonzero(self._decisions == TENTATIVE)
+            margins, errors = self._margins(undecided)
+            self._decide(undecided[margins + errors < _COLUMN_GUARD_DEVIATIONS], REJECTED)
         if settings.early_rejection:
             hits = self._hits[active]
             hopeless = _stats.chance_of_rate(hits, trial, _CONFIRMING_RATE) < _HOPELESS_CHANCE
@@ -137,21 +160,35 @@ class BorutaRule:
             "decided_at": self._decided_at,
             "threshold": median_thresholds,
         }
-        settled = rough_fix(self._decisions, history, median_thresholds)
-        decisions = settled if self._settings.rough_fix else self._decisions
+        own = np.where(self._screened & (2 * self._hits <= self._trials), REJECTED, self._decisions)
+        settled = rough_fix(own, history, median_thresholds)
+        decisions = settled if self._settings.rough_fix else own
         stop_reason = self._stop_reason() or "max_duration"
         highest = np.fmax.reduce(thresholds, axis=1, initial=-np.inf)
         return Verdict(decisions, history, highest, figures, stop_reason, settled=settled)
 
-    def _stands_clear(self, columns: Ints) -> bool:
-        """Whether there is any signal at all.
+    def _guarded(self, columns: Ints) -> Ints:
+        """Those of the columns with enough hits that may be confirmed.
 
-        Without one, the luckiest column still beats the shadows in most trials of about one table
-        in five. Its mean lies far above the thresholds in only one table in twenty.
+        The luckiest noise column beats the shadows in most trials of about one table in five, but
+        its mean seldom lies far above their thresholds. After screens, every column's must.
+        Without them that would cost too many signals, and one such column lets all in.
         """
+        columns = columns[self._decisions[columns] == TENTATIVE] if self._guards_each else columns
+        if self._signal_seen or not len(columns):
+            return columns
+        margins, errors = self._margins(columns)
+        if self._guards_each:
+            return columns[margins - errors > _COLUMN_GUARD_DEVIATIONS]
+        self._signal_seen = bool((margins > _GUARD_DEVIATIONS).any())
+        return columns if self._signal_seen else columns[:0]
+
+    def _margins(self, columns: Ints) -> tuple[Floats, Floats]:
+        """Mean leads over the thresholds, in their standard deviations, with standard errors."""
         importances, thresholds = self._past(columns)
-        bar = thresholds.mean(axis=0) + _GUARD_DEVIATIONS * thresholds.std(axis=0)
-        return bool((importances.mean(axis=0) > bar).any())
+        leads, unit = importances - thresholds, np.maximum(thresholds.std(axis=0), 1e-100)
+        margins = leads.mean(axis=0) / unit
+        return margins, np.hypot(leads.std(axis=0) / unit, margins / 2**0.5) / len(leads) ** 0.5
 
     def _past(self, columns: Ints) -> tuple[Floats, Floats]:
         """The columns' importances and thresholds, trials x columns."""
@@ -169,8 +206,9 @@ class BorutaRule:
     def _stop_reason(self) -> str | None:
         settings, trial = self._settings, len(self._history)
         hits = self._hits[self._decisions == TENTATIVE]
-        if not len(hits):
-            return "decided"
+        if not len(hits):  # a few trials tell which of the screens' columns the model relies on
+            enough = trial >= min(_TRIALS_TO_JUDGE_BY_HITS, settings.n_trials)
+            return "decided" if enough or not self._screened.any() else None
         if trial >= settings.n_trials:
             return "n_trials"
         if settings.early_stopping and trial >= _TRIALS_TO_JUDGE_BY_HITS:

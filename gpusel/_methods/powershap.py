@@ -15,11 +15,11 @@ from gpusel._plan import (
     Outcome,
     Plan,
     Rule,
+    Screening,
     Seeds,
     Verdict,
     spread,
 )
-from gpusel._trial.learners.default import ROW_SHARE, is_small
 from gpusel._types import Floats, Ints
 
 FIRST_BATCH = 10
@@ -43,14 +43,13 @@ class PowerShapMethod(Method):
     threshold_name = "random column"
     explains_held_out_rows = takes_row_max = True
 
-    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
+    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
         return PowerShapRule(capacities, self)
 
-    def boosting(self, is_regression: bool, n_rows: int, n_columns: int) -> dict[str, Any]:
+    def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         # Without early stopping, a random target's luckiest columns pass every trial.
-        patience, rows = (30, ROW_SHARE) if is_small(n_rows, n_columns) else (10, 1)
         settings = {"n_estimators": 100, "learning_rate": 0.1, "colsample_bynode": 0.45}
-        return settings | {"early_stopping_rounds": patience, "subsample": rows}
+        return settings | {"early_stopping_rounds": 10}
 
 
 def round_figures(impacts: Floats, probe: Floats, alpha: float, power: float) -> dict[str, Floats]:

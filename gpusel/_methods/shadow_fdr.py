@@ -9,11 +9,21 @@ import numpy as np
 from gpusel import _stats
 from gpusel._methods.base import Method
 from gpusel._methods.shadow_pool import comparisons, topped_up
-from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Rule, Seeds, Verdict
-from gpusel._trial.learners.default import ROW_SHARE, is_small
+from gpusel._plan import (
+    REJECTED,
+    SELECTED,
+    TENTATIVE,
+    Outcome,
+    Plan,
+    Rule,
+    Screening,
+    Seeds,
+    Verdict,
+)
 from gpusel._types import Floats, Ints
 
 _FEWEST_AUTO_TRIALS = 10
+_SCREENS_SHARE = 0.1  # of the rate
 
 
 def trials_for_lone_signal(fdr: float, n_columns: int) -> int:
@@ -29,21 +39,24 @@ class ShadowFdrMethod(Method):
     threshold_name = "best shadow"
     shadows_every_column = True
 
-    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
+    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
         n_trials = None if isinstance(self.n_trials, str) else self.n_trials
-        return ShadowFdrRule(capacities, self.fdr, n_trials)
+        return ShadowFdrRule(capacities, self.fdr, n_trials, screening)
 
-    def boosting(self, is_regression: bool, n_rows: int, n_columns: int) -> dict[str, Any]:
-        if is_small(n_rows, n_columns):
-            sampling = {"colsample_bynode": 0.5, "subsample": ROW_SHARE}
-            return {"n_estimators": 100, "learning_rate": 0.1, **sampling}
+    def screening_budget(self) -> float:
+        return _SCREENS_SHARE * self.fdr
+
+    def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         return {"n_estimators": 50, "learning_rate": 0.08, "colsample_bynode": 0.3}
 
 
 class ShadowFdrRule:
-    def __init__(self, capacities: Ints, fdr: float, n_trials: int | None) -> None:
+    def __init__(
+        self, capacities: Ints, fdr: float, n_trials: int | None, screening: Screening | None = None
+    ) -> None:
         self._capacities, self._fdr = capacities, fdr
-        self._needed = trials_for_lone_signal(fdr, len(capacities))
+        self._screening, self._share = screening, 1 - _SCREENS_SHARE * (screening is not None)
+        self._needed = trials_for_lone_signal(fdr * self._share, len(capacities))
         self._automatic = n_trials is None
         self._n_trials = n_trials or max(self._needed, _FEWEST_AUTO_TRIALS)
         self._probes = topped_up(np.arange(len(capacities)), capacities) if len(capacities) else ()
@@ -71,6 +84,10 @@ class ShadowFdrRule:
         )
         p_values = self._p_values(history, shadows)
         q_values = _stats.q_values(p_values) if len(p_values) else p_values
+        q_values = np.minimum(q_values / self._share, 1)
+        decisions = np.where(q_values <= self._fdr, SELECTED, REJECTED)
+        if self._screening is not None:
+            q_values = np.minimum(q_values, self._screening.p_values / _SCREENS_SHARE)
         warnings = []
         if 0 < len(history) < self._needed:
             warnings.append(
@@ -79,7 +96,7 @@ class ShadowFdrRule:
             )
         finished = "decided" if self._automatic or not len(history) else "n_trials"
         return Verdict(
-            np.where(q_values <= self._fdr, SELECTED, REJECTED),
+            decisions,
             history,
             shadows.max(axis=1, initial=-np.inf),
             {"p_value": p_values, "q_value": q_values},

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpusel._plan import Verdict
+from gpusel._run.setup import Setup
+from gpusel._table.dependence import drifting_with_target
 from gpusel._table.leaks import leaking
 from gpusel._table.source import Source
-from gpusel._table.table import Table
 from gpusel._trial.structure import FEW_GROUPS
+from gpusel._types import Ints
 
 _LEAK_CANDIDATES = 5  # a leak is always among the most important columns
 
 
-def cautions(verdict: Verdict, table: Table, source: Source) -> Iterator[str]:
+def cautions(verdict: Verdict, selected: Ints, setup: Setup, source: Source) -> Iterator[str]:
+    table = setup.table
     yield from dict.fromkeys(verdict.warnings)
     if not len(verdict.history):
         yield "Every column is constant or empty, so there was nothing to select."
@@ -27,6 +30,14 @@ def cautions(verdict: Verdict, table: Table, source: Source) -> Iterator[str]:
         yield (
             f"There are only {n_groups} groups. With fewer than {FEW_GROUPS}, a column that "
             "varies mostly between groups can hardly be told from chance."
+        )
+    independent = table.rows.groups is None and not setup.spec.time_ordered
+    if independent and len(drifting := drifting_with_target(table, selected)):
+        yield (
+            f"The rows look dependent: neighbours are alike in the target and in {len(drifting)} "
+            f"selected column(s), such as {table.names[drifting[0]]!r}, so chance may have tied "
+            "them. Pass time_ordered=True if the rows are in time order, or groups if several "
+            "belong together."
         )
     strongest = table.usable[np.argsort(-verdict.history[0])[:_LEAK_CANDIDATES]]
     for position in leaking(source, table.rows, strongest, table.backend):

@@ -20,6 +20,7 @@ from gpusel._trial.learners.families import Family, family_of, task_of
 from gpusel._trial.learners.placement import device_for
 from gpusel._trial.learners.training import Training
 from gpusel._trial.log import RunLog
+from gpusel._types import Ints
 
 RunTrial = Callable[[Plan], Outcome]
 Runner = Callable[[Setup, Rule, RunLog], AbstractContextManager[RunTrial]]
@@ -32,6 +33,7 @@ def run_here(setup: Setup, _: Rule, log: RunLog) -> AbstractContextManager[RunTr
 
 class Executor:
     n_workers = 0
+    sampled_rows: Ints | None = None  # their numbers, if this process holds only some
 
     def __init__(self, spec: RunSpec, source: Source, y: Any, weights: Any, groups: Any) -> None:
         source.check_not_empty()

@@ -9,10 +9,10 @@ import numpy as np
 from gpusel._plan import GENERATOR_VERSION, Seeds
 from gpusel._run.checkpoint import Checkpoint
 from gpusel._run.executor import Executor
+from gpusel._run.repairs import repaired
 from gpusel._run.resume import settled_choices
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
-from gpusel._table.rows import REGRESSION
 from gpusel._trial.importance.explainers import check_explainer, choose_explainer
 from gpusel._trial.importance.fused_check import warn_of
 from gpusel._trial.importance.measure import auto_explain_rows
@@ -31,7 +31,8 @@ def prepare(spec: RunSpec, executor: Executor, checkpoint: Checkpoint | None = N
     model = default_model(executor.rows.task, choices["learner"]) if own_model else spec.model
     needs_real_values = callable(spec.importance) or spec.method.needs_real_values()
     training = replace(plan_training(model, needs_real_values), is_own=own_model)
-    table = executor.table(spec, training)
+    training = replace(training, clips=own_model and bool(spec.screens))
+    table = repaired(executor.table(spec, training), spec, training, executor)
     fused = (spec.importance, spec.explainer) == ("shap", "fused")
     if fused and (not training.grows_plain_trees(table) or warn_of(executor.fused_fault())):
         spec = replace(spec, explainer="xgboost")
@@ -47,11 +48,12 @@ def _choices(spec: RunSpec, executor: Executor) -> dict[str, Any]:
         check_explainer(explainer, spec.model, executor.rows)
     choices = {"entropy": _entropy(spec.random_state), "explainer": explainer}
     if spec.model is None:
-        boosting = spec.method.boosting(executor.rows.task == REGRESSION, *shape)
+        boosting = spec.method.boosting(*shape)
         choices["learner"] = default_settings(shape[0], boosting)
     automatic = {
         "explain_rows": auto_explain_rows(spec.importance, explainer),
         "train_rows": AUTO_TRAIN_ROWS if spec.model is None else None,
+        "screens": spec.model is None,
         **spec.method.automatic(*shape),
     }
     return choices | {name: automatic[name] for name in automatic if spec.given[name] == "auto"}

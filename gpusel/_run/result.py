@@ -4,7 +4,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
+
+from gpusel._plan import MODEL
 
 
 @dataclass(frozen=True)
@@ -30,4 +33,12 @@ class Result:
     @property
     def ranked(self) -> pd.DataFrame:
         """The results, best first, with each column's `position` in the input."""
-        return self.results.assign(position=range(len(self.results))).sort_values("rank")
+        more = {"position": np.arange(len(self.results)), "found_by": evidence(self.results)}
+        return self.results.assign(**more).sort_values("rank")
+
+
+def evidence(results: pd.DataFrame) -> "pd.Series[str]":
+    """`found_by`, also for the results of release 0.1.0, which had only the model."""
+    if "found_by" in results:
+        return results["found_by"]
+    return results["decision"].map(lambda decision: MODEL if decision == "selected" else "")

@@ -17,6 +17,7 @@ from gpusel._run.spec import RunSpec
 # These change how long a run goes on, or how it is shown, but no trial's outcome.
 _FREE = {"n_trials", "max_trials", "max_rounds", "max_duration", "rough_fix", "early_stopping"}
 _FREE |= {"n_jobs", "progress", "client", "device", "random_state", "max_features"}
+_ADDED = {"screens": False}
 _FREE_IN_A_MODEL = {"n_jobs", "nthread", "thread_count", "verbose", "verbosity", "device"}
 
 
@@ -48,7 +49,18 @@ def settled_choices(
     # A default may have changed since: the run goes on as it began.
     earlier_defaults = {name: stored["settings"][name] for name in stored["left_at_default"]}
     fixed = {name: value for name, value in stored["choices"].items() if name not in _FREE}
-    return choices | earlier_defaults | fixed | {"generator": stored["generator"]}
+    return (
+        choices
+        | _unknown_to(stored)
+        | earlier_defaults
+        | fixed
+        | {"generator": stored["generator"]}
+    )
+
+
+def _unknown_to(stored: dict[str, Any]) -> dict[str, Any]:
+    """The later settings, at the values that give the rule which the checkpoint began with."""
+    return {name: was for name, was in _ADDED.items() if name not in stored["settings"]}
 
 
 def _mismatch(stored: dict[str, Any], now: dict[str, Any], random_state: Any) -> str | None:
@@ -61,8 +73,9 @@ def _mismatch(stored: dict[str, Any], now: dict[str, Any], random_state: Any) ->
         return f"is of other data: it differs in the {' and the '.join(other)}"
     if isinstance(random_state, Integral) and random_state != stored["choices"]["entropy"]:
         return f"was made with random_state={stored['choices']['entropy']}, not {random_state}"
-    for name, value in stored["settings"].items():
-        always_default = name in stored["left_at_default"] and name in now["left_at_default"]
+    for name, value in (stored["settings"] | _unknown_to(stored)).items():
+        was_default = name in stored["left_at_default"] or name not in stored["settings"]
+        always_default = was_default and name in now["left_at_default"]
         if not _same(value, now["settings"].get(name)) and not always_default:
             return f"was made with {name}={value!r}, not {now['settings'].get(name)!r}"
     return None

@@ -2,8 +2,11 @@
 
 import os
 from contextlib import nullcontext
+from dataclasses import replace
 
-from gpusel._plan import Verdict
+import numpy as np
+
+from gpusel._plan import Screening, Verdict
 from gpusel._run.cautions import cautions
 from gpusel._run.checkpoint import Checkpoint, open_checkpoint
 from gpusel._run.executor import Executor, Runner, run_here
@@ -15,6 +18,7 @@ from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
 from gpusel._run.tabulate import duplicates_once_settled, tabulate
 from gpusel._trial.log import RunLog
+from gpusel._trial.screens.stages import screen
 
 
 def select(
@@ -27,7 +31,8 @@ def select(
     with log.stage("decide"):
         tables = tabulate(verdict, setup.table, spec.max_features)
         once_settled = duplicates_once_settled(verdict, setup.table, spec.max_features)
-        warnings = list(cautions(verdict, setup.table, executor.source))
+        selected = np.flatnonzero(tables[0]["decision"] == "selected")
+        warnings = list(cautions(verdict, selected, setup, executor.source))
     explainer = min(log.explainers - {setup.spec.explainer}, default=setup.spec.explainer)
     return Result(
         spec.name,
@@ -56,8 +61,13 @@ def run_method(
     checkpoint: Checkpoint | None = None,
 ) -> Verdict:
     spec, title = setup.spec, f"{setup.spec.name} on {device}"
-    rule = spec.method.rule(setup.structure.capacities[setup.table.usable], setup.seeds)
+    screening = None
+    if spec.screens:
+        by_screen = screen(setup.table, setup.structure, setup.seeds)
+        screening = Screening.within(spec.method.screening_budget(), by_screen)
+    rule = spec.method.rule(setup.structure.capacities[setup.table.usable], setup.seeds, screening)
     with runner(setup, rule, log) as run, progress_bar(spec.progress, title, rule) as show:
         setup.table.backend.synchronize()
         log.seconds["prepare"] = log.elapsed
-        return run_rule(rule, run, log, spec.max_duration, checkpoint, show)
+        verdict = run_rule(rule, run, log, spec.max_duration, checkpoint, show)
+    return replace(verdict, screening=screening)

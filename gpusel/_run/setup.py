@@ -28,7 +28,9 @@ class Setup:
 
     @classmethod
     def of(cls, spec: RunSpec, training: Training, seeds: Seeds, table: Table) -> "Setup":
-        structure = measure_structure(table, spec.time_ordered, training.encoding.bins)
+        structure = measure_structure(
+            table, spec.time_ordered, training.encoding.bins, bool(spec.screens)
+        )
         return cls(spec, training, seeds, table, structure)
 
     def on(self, backend: Backend) -> "Setup":

@@ -22,6 +22,7 @@ class RunSpec:
     train_rows: Any
     cv: Any
     time_ordered: bool
+    screens: bool | str
     max_features: int | None
     device: str
     random_state: Any

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
-from gpusel._plan import DECISION_NAMES, REJECTED, SELECTED, TENTATIVE, Verdict
+from gpusel._plan import DECISION_NAMES, MODEL, REJECTED, SELECTED, TENTATIVE, Verdict
 from gpusel._table.duplicates import group_leaders
 from gpusel._table.table import Table
 from gpusel._types import Floats, Ints
@@ -20,7 +20,7 @@ def tabulate(
     """The results, the history and the thresholds."""
     n_columns, usable = len(table.names), table.usable
 
-    def widened(values: Any, filler: float) -> Any:
+    def widened(values: Any, filler: Any) -> Any:
         full = np.full((*values.shape[:-1], n_columns), filler, values.dtype)
         full[..., usable] = values
         return full
@@ -32,8 +32,11 @@ def tabulate(
         )
         for name, values in verdict.figures.items()
     }
+    decisions, screening = widened(verdict.decisions, REJECTED), verdict.screening
+    screened = widened(screening.found_by, "") if screening else np.full(n_columns, "")
+    found_by = np.where(decisions == SELECTED, MODEL, screened)
     columns = {
-        **standing(history, widened(verdict.decisions, REJECTED)),
+        **standing(history, np.where(screened == "", decisions, SELECTED)),
         **figures,
         "reason": np.where(table.empty, "empty", np.where(table.constant, "constant", "")),
     }
@@ -46,6 +49,9 @@ def tabulate(
     ).items():
         leaders[member] = table.names[leader]
     results["duplicate_of"] = to_host(pd.Series(leaders, names, object))
+    results["found_by"] = np.where(results["decision"] == "selected", found_by, "")
+    if screening:
+        results["screen_p_value"] = widened(screening.p_values, 1)
     trials = pd.RangeIndex(1, len(verdict.history) + 1, name="trial")
     # Under cudf.pandas these would be proxies, which unpickle only where cuDF is installed.
     return (

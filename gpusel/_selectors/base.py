@@ -44,11 +44,14 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
     def _check_method(self) -> None:
         """Check the method's own parameters."""
 
+    def _defaults(self) -> dict[str, Any]:
+        parameters = inspect.signature(type(self)).parameters
+        return {name: each.default for name, each in parameters.items()}
+
     def _spec(self) -> RunSpec:
         params.check_shared(self)
         self._check_method()
-        given, signature = self.get_params(deep=False), inspect.signature(type(self))
-        defaults = {name: each.default for name, each in signature.parameters.items()}
+        given, defaults = self.get_params(deep=False), self._defaults()
         method = self._method(**fields_in(vars(self), self._method))
         own = {"name": type(self).__name__, "method": method, "given": given, "defaults": defaults}
         return RunSpec(**fields_in(vars(self), RunSpec) | own)
@@ -87,6 +90,10 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "client": address_of(self.client)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A selector from before a parameter was added gets its default."""
+        super().__setstate__(self._defaults() | state)
 
     def __sklearn_clone__(self) -> Self:
         """A clone shares the client, which cannot be copied."""

@@ -7,6 +7,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpusel._methods.boruta import CORRECTIONS, TESTS, BorutaMethod, rough_fix
 from gpusel._methods.shadow_pool import SHADOW_POOLS
+from gpusel._plan import MODEL
+from gpusel._run.result import evidence
 from gpusel._run.tabulate import capped, decision_numbers, standing
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
@@ -33,7 +35,8 @@ _BORUTA_PARAMETERS = """n_trials : int, default=100
         the threshold sinks as columns are rejected, and lucky noise gets in.
     null_guard : bool, default=True
         Confirm nothing until some column's mean importance is far above its thresholds, which
-        keeps a target without signal from selecting its luckiest column.
+        keeps a target without signal from selecting its luckiest column. With `screens`, every
+        column that they did not select must be that far above.
     early_rejection : bool or "auto", default="auto"
         Reject a column once it has almost no chance of being confirmed. "auto" does so on tables
         of more than 64 columns or 20,000 rows.
@@ -58,7 +61,8 @@ class _ShadowHitSelector(Selector):
         leaders = result_of(self).duplicates_once_settled  # which release 0.1.0 did not store
         leaders = results["duplicate_of"] if leaders is None else leaders
         selected = results["decision"] == "selected"
-        self._adopt(results.assign(duplicate_of=leaders.where(selected, None)))
+        found_by = evidence(results).replace("", MODEL).where(selected, "")
+        self._adopt(results.assign(duplicate_of=leaders.where(selected, None), found_by=found_by))
         return self
 
     def _check_method(self) -> None:
@@ -101,6 +105,7 @@ class Boruta(_ShadowHitSelector):
         train_rows: int | str | None = "auto",
         cv: Any = None,
         time_ordered: bool = False,
+        screens: bool | str = "auto",
         n_trials: int = 100,
         alpha: float = 0.05,
         percentile: float = 100,
@@ -149,6 +154,7 @@ class BorutaShap(_ShadowHitSelector):
         train_rows: int | str | None = "auto",
         cv: Any = None,
         time_ordered: bool = False,
+        screens: bool | str = "auto",
         n_trials: int = 100,
         alpha: float = 0.05,
         percentile: float = 100,

@@ -19,6 +19,10 @@ SHARED_PARAMETERS = """model : estimator, optional
         and explains its held-out rows.
     time_ordered : bool, default=False
         The rows are in time order: shadows and splits keep runs of neighbouring rows together.
+    screens : bool or "auto", default="auto"
+        Also test each column, and each pair, without trees, so that those which the model can do
+        without are found too, and hold the chance of selecting any noise to a budget. False gives
+        the model's own verdict. "auto" is True for gpusel's own learner, and False for others.
     max_features : int, optional
         Keep at most this many selected columns, by `rank`.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
@@ -38,7 +42,8 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
     support_ : ndarray of shape (n_columns,)
         Mask of `selected_`.
     results_ : DataFrame of n_columns rows
-        ``decision``, ``importance``, ``rank``, ``p_value`` and the method's other figures.
+        ``decision``, ``importance``, ``rank``, ``p_value``, ``found_by`` and the method's other
+        figures.
     history_ : DataFrame of shape (n_trials_, n_columns)
         Importances; NaN once a column is dropped.
     threshold_history_ : Series of length n_trials_

@@ -79,6 +79,7 @@ def check_shared(selector: Any) -> None:
     check_count("train_rows", selector.train_rows, "auto", None, least=2)
     check_cv(selector.cv)
     check_flag("time_ordered", selector.time_ordered)
+    check_flag("screens", selector.screens, "auto")
     check_count("max_features", selector.max_features, None)
     check_device(selector.device)
     if not isinstance(selector.random_state, np.random.RandomState | np.random.Generator):

@@ -51,6 +51,7 @@ class PowerShap(Selector):
         train_rows: int | str | None = "auto",
         cv: Any = None,
         time_ordered: bool = False,
+        screens: bool | str = "auto",
         alpha: float = 0.01,
         power: float = 0.99,
         n_trials: int | str = "auto",

@@ -42,6 +42,7 @@ class ShadowFDR(Selector):
         train_rows: int | str | None = "auto",
         cv: Any = None,
         time_ordered: bool = False,
+        screens: bool | str = "auto",
         fdr: float = 0.1,
         n_trials: int | str = "auto",
         max_features: int | None = None,

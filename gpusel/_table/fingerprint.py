@@ -40,12 +40,15 @@ def column_sums(values: Array, row_numbers: Ints) -> Array:
     xp, step = array_module(values), max(1, _CHUNK_CELLS // values.shape[1])
     sums = xp.zeros(values.shape[1], np.uint64)
     for first in range(0, len(values), step):
-        cells = values[first : first + step]
-        if cells.dtype.kind == "f":
-            cells = xp.where(xp.isnan(cells), np.nan, widened(cells))
         numbers = xp.asarray(row_numbers[first : first + step], np.uint64)[:, None]
-        bits = cells.view(np.uint64) + numbers * np.uint64(0x9E3779B97F4A7C15)
-        for _ in range(2):
-            bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-        sums += bits.sum(axis=0)
+        sums += scrambled(values[first : first + step], numbers).sum(axis=0)
     return sums
+
+
+def scrambled(cells: Array, salts: Array) -> Array:
+    if cells.dtype.kind == "f":
+        cells = array_module(cells).where(cells != cells, np.nan, widened(cells))
+    bits = cells.view(np.uint64) + salts * np.uint64(0x9E3779B97F4A7C15)
+    for _ in range(2):
+        bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return bits

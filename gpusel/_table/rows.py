@@ -18,6 +18,7 @@ CLASSIFICATION, REGRESSION = "classification", "regression"
 MAX_CLASSES = 1000
 _MOST_NUMERIC_CLASSES = 20
 _MOST_LABEL_LIKE_VALUES = 100
+_FEWEST_COUNTS = 5
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,11 @@ def _described(
                 "The target's whole numbers look like class labels, but are taken as quantities. "
                 'Pass task="classification" or task="regression" to say which they are.'
             )
+        if task == CLASSIFICATION and not model_task and any(map(_looks_like_counts, columns)):
+            warn(
+                "The target's whole numbers look like counts, but each is taken as a class. Pass "
+                'task="regression" or task="classification" to say which they are.'
+            )
     if weights is not None:
         weights = weights / weights.mean()
     if task == REGRESSION:
@@ -145,6 +151,15 @@ def _looks_like_labels(column: "pd.Series[Any]") -> bool:
         return False
     counted_off = values.min() in (0, 1) and np.ptp(values) == len(values) - 1
     return bool(counted_off or len(values) <= _MOST_NUMERIC_CLASSES)
+
+
+def _looks_like_counts(column: "pd.Series[Any]") -> bool:
+    """Several values, of which the largest is rare and the frequencies fall towards it."""
+    values = _whole_values(column)
+    if values is None or len(values) < _FEWEST_COUNTS or values.min() < 0:
+        return False
+    sizes = column.value_counts().sort_index().to_numpy()
+    return bool(5 * sizes[-1] < sizes.max() and 2 * sizes[-2] < sizes.max())
 
 
 def quantities(column: "pd.Series[Any]") -> Floats:

@@ -13,6 +13,11 @@ _SPANS_PER_RUN = 6
 _FEWEST_RUNS = 4  # with fewer, the shadow of a trend is little more than the trend
 
 
+def capacity_for(n_runs: int, n_rows: int) -> int:
+    """The one whose shadows have about `n_runs` runs."""
+    return max(round(np.log2(n_rows / (_SPANS_PER_RUN * n_runs))), 0)
+
+
 class RowMaps:
     def __init__(self, table: Table) -> None:
         self._backend, self._groups = table.backend, table.rows.groups

@@ -11,8 +11,10 @@ from enum import IntEnum
 import numpy as np
 
 from gpusel._backend.containers import to_host
+from gpusel._table.clocks import clocks
+from gpusel._table.copies import design_effect
 from gpusel._table.table import Table, centred
-from gpusel._types import Floats, Ints
+from gpusel._types import Floats, Ints, Mask
 
 FEW_GROUPS = 20
 _PAIRS = 2**15  # pairs of rows behind each correlation
@@ -22,6 +24,7 @@ _FAINTEST_CORRELATION = 0.03
 _CLEAR_OF_CHANCE = 4  # standard errors
 _RARE_SHARES = (0.1, 0.01)
 _CAPACITY_STEP = 2  # neighbouring capacities are compared
+_PERIODIC_STEPS = 3  # a span gives runs of a whole period, whose shuffle is a mere relabelling
 _SHARE_ROWS, _MEDIAN_ROWS = 4096, 31
 
 
@@ -42,6 +45,8 @@ class Structure:
 
     shuffles: Ints
     capacities: Ints
+    spans: Floats  # the rows that count as one, at worst
+    monotone: Mask  # it only rises or only falls with time
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,10 @@ class GroupOrder:
         return cls(np.argsort(groups, kind="stable"), np.cumsum(sizes) - sizes, sizes)
 
 
-def measure_structure(table: Table, time_ordered: bool, usual_bins: int | None) -> Structure:
+def measure_structure(
+    table: Table, time_ordered: bool, usual_bins: int | None, refined: bool = True
+) -> Structure:
+    """`refined` allows for periods, and for large groups of a rare class."""
     n_columns, n_rows = table.cells.shape
     groups, rng = table.rows.groups, np.random.default_rng(0)
     spans = np.zeros((len(Shuffle), n_columns))
@@ -68,6 +76,10 @@ def measure_structure(table: Table, time_ordered: bool, usual_bins: int | None) 
     if groups is not None:
         order = GroupOrder.of(groups)
         spans[Shuffle.GROUPS] = _group_spans(table, groups, order, rng)
+        if refined:
+            by_rows = max((order.sizes**2.0).sum() / n_rows - 1, 1e-9)
+            weight = max((design_effect(table.rows, groups) - 1) / by_rows, 1)
+            spans[Shuffle.GROUPS] = 1 + (spans[Shuffle.GROUPS] - 1) * weight
         if time_ordered:
             spans[Shuffle.RUNS_WITHIN_GROUPS] = _run_spans(table, order.rows, rng)
     # A column that is constant within groups has runs of that length too, but runs would be cut
@@ -75,10 +87,17 @@ def measure_structure(table: Table, time_ordered: bool, usual_bins: int | None) 
     preference = np.array([1, 2, 1, 1])[:, None]
     capacities = np.round(np.log2(spans.max(axis=0))).astype(int)
     shuffles = np.where(capacities > 0, (spans * preference).argmax(axis=0), Shuffle.ROWS)
+    monotone = np.zeros(n_columns, bool)
+    if refined:
+        in_runs = np.flatnonzero(shuffles == Shuffle.RUNS)
+        recurs, monotone[in_runs] = clocks(table, in_runs)
+        periodic = in_runs[recurs]
+        capacities[periodic] = np.maximum(capacities[periodic] - _PERIODIC_STEPS, 1)
     plain = -_CAPACITY_STEP * (_unusual_shares(table, rng)[:, None] <= _RARE_SHARES).sum(axis=1)
     if table.n_bins is not None and usual_bins:
         plain[table.n_bins > 2 * usual_bins] = _CAPACITY_STEP
-    return Structure(shuffles, np.where(capacities > 0, np.maximum(capacities, plain), plain))
+    capacities = np.where(capacities > 0, np.maximum(capacities, plain), plain)
+    return Structure(shuffles, capacities, spans.max(axis=0), monotone)
 
 
 def _unusual_shares(table: Table, rng: np.random.Generator) -> Floats:

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpusel._plan import Outcome, Plan, Rule, Seeds, Verdict
+from gpusel._plan import Outcome, Plan, Rule, Screening, Seeds, Verdict
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
 from gpusel._table.source import Source
@@ -62,8 +62,8 @@ class _BorutaPyMethod(ClassicMethod):
     forest: tuple[Any, int | str]  # the estimator, and its number of trees
     patience: int | None
 
-    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
-        rule = super().rule(capacities, seeds)
+    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+        rule = super().rule(capacities, seeds, screening)
         return rule if self.patience is None else _Impatient(rule, self.patience)
 
     def adjusted(self, trials: Trials, plan: Plan) -> Trials:

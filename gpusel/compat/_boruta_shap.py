@@ -19,7 +19,7 @@ from gpusel._backend.containers import to_host
 from gpusel._backend.devices import choose_backend
 from gpusel._display.output import replacing, write_delimited
 from gpusel._methods.boruta import BorutaMethod, BorutaRule
-from gpusel._plan import Outcome, Plan, Purpose, Rule, Seeds
+from gpusel._plan import Outcome, Plan, Purpose, Rule, Screening, Seeds
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
 from gpusel._table.source import Source
@@ -60,7 +60,7 @@ class _BorutaShapMethod(BorutaMethod):
     sampler: RepresentativeRows | None
     past: list[tuple[Plan, Outcome]]
 
-    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
+    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
         rule = _RecordingRule(np.zeros_like(capacities), self, seeds)
         rule.past = self.past
         return rule

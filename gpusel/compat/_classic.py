@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpusel._methods.boruta import BorutaMethod
-from gpusel._plan import Rule, Seeds
+from gpusel._plan import Rule, Screening, Seeds
 from gpusel._selectors.base import Selector
 from gpusel._selectors.boruta import BorutaShap
 from gpusel._types import Ints
@@ -15,6 +15,7 @@ from gpusel._types import Ints
 CLASSIC: dict[str, Any] = {
     "shadow_pool": "active",
     "shadows": "independent",
+    "screens": False,
     "null_guard": False,
     "early_rejection": False,
     "early_stopping": False,
@@ -25,9 +26,9 @@ CLASSIC: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class ClassicMethod(BorutaMethod):
-    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
+    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
         """In the originals, every column is compared with every shadow."""
-        return super().rule(np.zeros_like(capacities), seeds)
+        return super().rule(np.zeros_like(capacities), seeds, screening)
 
 
 class ClassicBoruta(BorutaShap):

@@ -11,7 +11,17 @@ import xgboost
 
 from gpusel import _stats
 from gpusel._backend.containers import to_host
-from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Rule, Seeds, Verdict
+from gpusel._plan import (
+    REJECTED,
+    SELECTED,
+    TENTATIVE,
+    Outcome,
+    Plan,
+    Rule,
+    Screening,
+    Seeds,
+    Verdict,
+)
 from gpusel._selectors import params
 from gpusel._table.source import Source
 from gpusel._trial.learners.families import Family, family_of
@@ -71,7 +81,7 @@ class KxyRule:
 class _KxyMethod(ClassicMethod):
     confidence: float
 
-    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
+    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
         return KxyRule(len(capacities), self.n_trials, self.confidence)
 
 

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpusel._backend.containers import to_host
 from gpusel._methods.powershap import PowerShapMethod, round_figures
-from gpusel._plan import Plan, Rule, Seeds
+from gpusel._plan import Plan, Rule, Screening, Seeds
 from gpusel._selectors import params, powershap
 from gpusel._trial.learners.estimator import EstimatorLearner
 from gpusel._trial.trials import Trials
@@ -31,8 +31,8 @@ class _ClassicPowerShap(powershap.PowerShap):
 class _OriginalMethod(PowerShapMethod):
     keywords: dict[str, Any]
 
-    def rule(self, capacities: Ints, seeds: Seeds) -> Rule:
-        return super().rule(np.zeros_like(capacities), seeds)
+    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+        return super().rule(np.zeros_like(capacities), seeds, screening)
 
     def needs_real_values(self) -> bool:
         return bool(self.keywords)
@@ -109,6 +109,7 @@ class PowerShap(SelectorMixin, BaseEstimator):
             device=self.device,
             random_state=self.random_state,
             progress=None if self.show_progress else False,
+            screens=False,
         )
         fields = self._limits() | {"keywords": keywords}
         fit_with(selector, _OriginalMethod, X, y, weights, groups, **fields)

@@ -38,7 +38,7 @@ class SpreadRows(ClusterExecutor):
         sample = partitions.sample(n_columns)
         self._forms, self._partitions = forms_of(Source(sample.X)), partitions
         super().__init__(spec, AlignedSource(sample.X, self._forms), sample.y, sample.weights, None)
-        self.n_rows = partitions.n_rows
+        self.n_rows, self.sampled_rows = partitions.n_rows, sample.numbers
         self.join(spec, partitions.client)
         self.device = self._workers = self._workers.one_for_each_gpu()
         most = max(1, self.n_rows // _FEWEST_SHARD_ROWS)

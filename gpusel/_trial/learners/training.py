@@ -23,10 +23,11 @@ class Training:
     model: Any
     encoding: Encoding
     is_own: bool = False
+    clips: bool = False  # wild values of the target
 
     def rescaled(self, rows: Rows, like: Rows | None = None) -> Rows:
         """A user's model gets the target as it is: a Poisson model needs its counts."""
-        return with_standard_target(rows, like or rows) if self.is_own else rows
+        return with_standard_target(rows, like or rows, self.clips) if self.is_own else rows
 
     def grows_plain_trees(self, table: Table) -> bool:
         """Of an XGBoost model: no linear booster, dropout or categorical split."""

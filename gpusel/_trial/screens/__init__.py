@@ -1,0 +1,1 @@
+"""Tests without trees, which no other column can starve of splits."""
