@@ -45,6 +45,11 @@ def unrepeatable_training(patch):
     patch.setattr(xgboost, "train", train)
 
 
+def empty_histograms(patch):
+    right = CudaBackend.bin_sums
+    patch.setattr(CudaBackend, "bin_sums", lambda self, codes, *rest: right(self, codes * 0, *rest))
+
+
 def other_cuts(patch):
     shifts = count()
     patch.setattr(xgboost.DMatrix, "get_quantile_cut", lambda _: (0, np.arange(3) + next(shifts)))
@@ -64,7 +69,7 @@ STEPS = {  # a figure that each must give, and a fault that it must notice
     "shap_speed": ("ratio", wrong_shap),
     "usual_way": ("ratio, fused", scrambled_columns),
     "shadow_bandwidth": ("share of copy bandwidth", unshuffled_shadows),
-    "screens": ("seconds of the screens", scrambled_columns),
+    "screens": ("seconds of the screens", empty_histograms),
     "column_sampling": ("colsample_bylevel", scrambled_columns),
     "complete_row": ("90% missing", unrepeatable_training),
     "padded_bins": ("padded", scrambled_columns),

@@ -132,8 +132,8 @@ class BorutaRule:
         if settings.test == "binomial" or trial >= _FEWEST_T_TRIALS:
             for decision, tail in zip((SELECTED, REJECTED), self._tails(active), strict=True):
                 passed = passes(tail, settings.correction, settings.alpha, trial, self._n_columns)
-                passed = active[passed]
-                self._decide(self._guarded(passed) if decision == SELECTED else passed, decision)
+                chosen = active[passed]
+                self._decide(self._guarded(chosen) if decision == SELECTED else chosen, decision)
         wait = _TRIALS_TO_JUDGE_BY_HITS if settings.early_rejection else _TRIALS_TO_JUDGE_BY_GUARD
         if self._guards_each and trial >= wait:
             undecided = np.flatnonzero(self._decisions == TENTATIVE)

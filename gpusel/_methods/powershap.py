@@ -44,7 +44,7 @@ class PowerShapMethod(Method):
     explains_held_out_rows = takes_row_max = True
 
     def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
-        return PowerShapRule(capacities, self)
+        return PowerShapRule(capacities, self, after_screens=screening is not None)
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         # Without early stopping, a random target's luckiest columns pass every trial.
@@ -64,8 +64,11 @@ def round_figures(impacts: Floats, probe: Floats, alpha: float, power: float) ->
 
 
 class PowerShapRule:
-    def __init__(self, capacities: Ints, settings: PowerShapMethod) -> None:
+    def __init__(
+        self, capacities: Ints, settings: PowerShapMethod, after_screens: bool = False
+    ) -> None:
         n_columns = len(capacities)
+        self._after_screens = after_screens
         self._capacities = capacities
         self._settings = settings
         self._n_trials = 0 if isinstance(settings.n_trials, str) else settings.n_trials
@@ -90,7 +93,11 @@ class PowerShapRule:
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         self._history.append(spread(outcome.real, plan.columns, len(self._decisions)))
         self._probe.append(float(outcome.probes[0]))
-        self._own_shadows.append(spread(outcome.probes[1:], plan.probes[1:], len(self._decisions)))
+        shadows, kinds = outcome.probes[1:], self._capacities[list(plan.probes[1:])]
+        if self._after_screens:  # they have found the plain links, so a higher bar costs little
+            best = {kind: shadows[kinds == kind].max() for kind in set(kinds)}
+            shadows = np.array([best[kind] for kind in kinds])
+        self._own_shadows.append(spread(shadows, plan.probes[1:], len(self._decisions)))
         if len(self._history) < sum(self.batches[-1]):
             return
         if more := self._next_batch_size():
@@ -135,7 +142,7 @@ class PowerShapRule:
     def _round_so_far(self) -> tuple[Floats, Floats]:
         """The impacts of this round's columns, and of the probe that each is compared with.
 
-        A grouped or drifting column gets its own shadow, where that is above the random column.
+        A grouped or drifting column gets its shadow, where that is above the random column.
         """
         impacts = np.array(self._history[self._round_start :])[:, self._columns]
         shadows = np.array(self._own_shadows[self._round_start :])[:, self._columns]

@@ -56,7 +56,7 @@ def statistics(
     codes: Array, response: Response, n_slots: int, backend: Backend
 ) -> tuple[Floats, Floats]:
     """Columns x 2, with their degrees of freedom: for a trend, and for any difference of bins."""
-    xp, n_outputs = backend.xp, response.terms.shape[1]
+    n_outputs = response.terms.shape[1]
     histograms = backend.bin_sums(codes, response.summed, n_slots)
     counts, weights = histograms[:, :, :1], histograms[:, :, 1:2]
     sums, squares = histograms[:, :, 2 : 2 + n_outputs], histograms[:, :, 2 + n_outputs :]
@@ -68,8 +68,7 @@ def statistics(
 
     trend = explained(bin_ranks(weights[:, :, 0])[:, :, None]).sum(axis=1)
     bins = ((sums * sums / variances).sum(axis=1) - explained(weights / variances)).sum(axis=1)
-    filled = (counts[:, :, 0] > 0).sum(axis=1).astype(np.float64)
-    trend, bins, filled = to_host(xp.stack([trend, bins, filled]))
+    trend, bins, filled = map(to_host, (trend, bins, (counts[:, :, 0] > 0).sum(axis=1)))
     freedom = np.column_stack([np.ones(len(codes)), np.maximum(filled - 1, 1)])
     return np.column_stack([trend, np.maximum(bins, 0)]), freedom * n_outputs
 

@@ -38,7 +38,7 @@ _BLOCK_CELLS = 2**24
 
 def screen(table: Table, structure: Structure, seeds: Seeds) -> dict[str, Floats]:
     """For each screen and usable column, the smallest budget within which it would be selected."""
-    found = {name: np.ones(len(table.usable)) for name in _SHARES}
+    found: dict[str, Floats] = {name: np.ones(len(table.usable)) for name in _SHARES}
     if not len(table.usable):
         return found
     screens = _Screens(table, structure, seeds)
@@ -96,9 +96,9 @@ class _Screens:
         monotone = self._structure.monotone[columns]
         kinds[monotone, 1], tails[monotone, 1] = capacity_for(_TREND_RUNS, len(self._table.rows)), 1
         checked = (kinds[:, 0] != Shuffle.ROWS) & (tails.min(axis=1) < _WORTH_FITTING)
-        for kind in np.unique(kinds[checked], axis=0).tolist():
-            alike = checked & (kinds == kind).all(axis=1)
-            maps = [self._maps.draw(*kind, self.rows.indices, self._draws) for _ in range(_SHADOWS)]
+        for shuffle, capacity in np.unique(kinds[checked], axis=0).tolist():
+            alike, rows = checked & (kinds == (shuffle, capacity)).all(axis=1), self.rows.indices
+            maps = [self._maps.draw(shuffle, capacity, rows, self._draws) for _ in range(_SHADOWS)]
             shadows = self._statistics(columns[alike], maps, response)[0]
             tails[alike] = np.maximum(tails[alike], tail_among_shadows(real[0, alike], shadows))
         return (tails / _TREND_AND_BINS).min(axis=1)
