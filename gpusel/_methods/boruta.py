@@ -205,7 +205,8 @@ class BorutaRule:
 
     def _stop_reason(self) -> str | None:
         settings, trial = self._settings, len(self._history)
-        hits = self._hits[self._decisions == TENTATIVE]
+        undecided = np.flatnonzero(self._decisions == TENTATIVE)
+        hits = self._hits[undecided]
         if not len(hits):  # a few trials tell which of the screens' columns the model relies on
             enough = trial >= min(_TRIALS_TO_JUDGE_BY_HITS, settings.n_trials)
             return "decided" if enough or not self._screened.any() else None
@@ -215,6 +216,10 @@ class BorutaRule:
             chance = _stats.chance_of_count(hits.max(), trial, self._needed_hits, settings.n_trials)
             if chance < _HOPELESS_CHANCE:
                 return "undecidable"
+            if self._guards_each:  # a column on the guard's edge would use up every trial
+                margins, errors = self._margins(undecided)
+                if (margins - errors / 2**0.5 < _COLUMN_GUARD_DEVIATIONS).all():
+                    return "undecidable"
         return None
 
     @cached_property
