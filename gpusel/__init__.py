@@ -7,8 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpusel._assess.evaluation import Evaluation, evaluate
     from gpusel._assess.stability import Stability, stability
     from gpusel._selectors.boruta import Boruta, BorutaShap
+    from gpusel._selectors.loading import load
+    from gpusel._selectors.minimal import MinimalSet
     from gpusel._selectors.powershap import PowerShap
     from gpusel._selectors.shadow_fdr import ShadowFDR
     from gpusel._trial.importance.mean_abs_shap import mean_abs_shap
@@ -18,10 +21,14 @@ __version__ = "0.1.0"
 __all__ = [
     "Boruta",
     "BorutaShap",
+    "Evaluation",
+    "MinimalSet",
     "PowerShap",
     "SelectionWarning",
     "ShadowFDR",
     "Stability",
+    "evaluate",
+    "load",
     "mean_abs_shap",
     "stability",
 ]
@@ -30,6 +37,10 @@ __all__ = [
 _HOMES = {
     "Boruta": "_selectors.boruta",
     "BorutaShap": "_selectors.boruta",
+    "Evaluation": "_assess.evaluation",
+    "evaluate": "_assess.evaluation",
+    "load": "_selectors.loading",
+    "MinimalSet": "_selectors.minimal",
     "PowerShap": "_selectors.powershap",
     "SelectionWarning": "_warnings",
     "ShadowFDR": "_selectors.shadow_fdr",

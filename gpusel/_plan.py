@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ UNIFORM = -1
 
 SELECTED, TENTATIVE, REJECTED = range(3)
 DECISION_NAMES = ("selected", "tentative", "rejected")
-MODEL = "model"  # in `found_by`; the other words are the screens' names
+MODEL, KEEP = "model", "keep"  # in `found_by`; the other words are the screens' names
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,22 @@ class Outcome:
 
     real: Floats
     probes: Floats
+    score: float | None = None  # on the held-out rows, where the method asks for one
+
+
+class Step(NamedTuple):
+    """One size on a path of elimination."""
+
+    n_columns: int
+    score: float
+    score_se: float  # of its difference from the best size's
+    removed: list[int]  # the units that went to reach it
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """By unit: a column, or a block."""
+
     decisions: Ints
     history: Floats  # trials x columns, NaN once dropped
     thresholds: Floats
@@ -47,6 +59,9 @@ class Verdict:
     warnings: list[str] = field(default_factory=list)
     settled: Ints | None = None  # the decisions if the tentative columns had to be settled now
     screening: "Screening | None" = None  # the decisions above are the model's own
+    reasons: NDArray[np.str_] | None = None
+    merit: Ints | None = None  # ranks the columns before their importance does
+    path: list[Step] | None = None
 
 
 @dataclass(frozen=True)

@@ -140,6 +140,53 @@ def test_the_demo_finds_its_planted_columns():
         cwd=Path(__file__).parents[1],
     )
     assert "Found 6 of the 6 relevant columns, and kept 0 of the 94" in done.stdout
+    assert "On rows that the selection never saw, AUC is 0.8" in done.stdout
+    assert "100 columns became 5" in done.stdout
+
+
+def test_the_whole_job(table, select, capsys):
+    table.assign(id=[f"{row:05}" for row in range(400)]).to_csv("table.csv", index=False)
+    flags = "--method minimal --n-features 4 --keep E --block ad=a,D --carry id --evaluate --json"
+    files = "--save kept.json --subset subset.csv --report report.html"
+    status, out, _ = select(*flags.split(), *files.split())
+    answer = json.loads(out)
+    assert status == 0
+    assert len(answer["selected"]) == 4
+    assert {"a", "d", "e"} < set(answer["selected"])
+    assert [len(each) for each in answer["evaluation"]["selected"]] == [4] * 5
+    assert answer["evaluation"]["difference"] < 0
+    assert "On unseen rows" in Path("report.html").read_text()
+    assert list(pd.read_csv("subset.csv")) == [*answer["selected"], "label", "id"]
+
+    new = pd.read_csv("table.csv", dtype=str).drop(columns="label").iloc[:3, ::-1]
+    new.assign(other="1/2/2020").to_csv("new.csv", index=False, sep=";")
+    assert main(["apply", "kept.json", "new.csv", "--subset", "small.csv", "--carry", "id"]) == 0
+    assert pd.read_csv("small.csv", dtype=str).equals(new[["id", *answer["selected"][::-1]]])
+
+    new.drop(columns=["a", "e"]).to_csv("lacking.csv", index=False)
+    for arguments, message in (
+        ("kept.json lacking.csv --subset no.csv", "lacks 2 of the selected columns: ['a', 'e']"),
+        ("table.csv new.csv --subset no.csv", "table.csv is damaged, or is not a saved"),
+        ("kept.json new.csv --subset new.csv", "would overwrite the input"),
+    ):
+        assert main(["apply", *arguments.split()]) == 2
+        assert message in capsys.readouterr().err
+    assert not Path("no.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--keep z", "--keep: there is no column 'z'"),
+        ("--block a,b", "--block takes NAME=COLUMN,COLUMN"),
+        ("--block x=a,b --block y=b", "'b' is in two blocks"),
+        ("--n-features 2", "needs --method minimal"),
+        ("--carry a --drop a", "both --carry and --drop"),
+    ],
+)
+def test_faults_of_keep_and_block(table, select, flags, message):
+    status, _, err = select(*flags.split())
+    assert (status, message in err) == (2, True)
 
 
 def test_repeats_a_cap_and_the_report(table, select):

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 from xgboost import XGBClassifier
 
-from gpusel import BorutaShap, PowerShap, ShadowFDR
+from gpusel import BorutaShap, MinimalSet, PowerShap, ShadowFDR
 from tests.tables import SELECTORS, make_frame, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -28,6 +28,8 @@ DEPARTURES = dict.fromkeys(
 
 def cheap(kind):
     """Two trials that still select something, so that no check passes on an empty table."""
+    if kind is MinimalSet:
+        return quick(kind, screen=None, n_features=2, cv=2)
     lenient = {PowerShap: {"alpha": 0.99}, ShadowFDR: {"fdr": 0.9}}.get(
         kind, {"rough_fix": True, "percentile": 0}
     )
@@ -35,7 +37,7 @@ def cheap(kind):
 
 
 @estimator_checks.parametrize_with_checks(
-    [cheap(kind) for kind in SELECTORS], expected_failed_checks=lambda _: DEPARTURES
+    [cheap(kind) for kind in (*SELECTORS, MinimalSet)], expected_failed_checks=lambda _: DEPARTURES
 )
 def test_standard_checks(estimator, check):
     check(estimator)

@@ -25,10 +25,10 @@ pytestmark = [
 ]
 
 
-def public_data(name):
+def public_data(name, whole=False):
     if not DATA.is_dir():
         pytest.skip(f"the public data sets are not in {DATA}")
-    return public.load(DATA, name)
+    return public.load(DATA, name, whole)
 
 
 def assert_kept(made):

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from gpusel import _stats
+from gpusel._assess.refits import check_repeatable, refits
 from gpusel._backend.containers import to_host
-from gpusel._distributed.client import is_dask
 from gpusel._distributed.executors import open_executor
 from gpusel._plan import Purpose, Seeds
 from gpusel._run.prepare import prepare
@@ -20,7 +20,7 @@ from gpusel._selectors import params
 from gpusel._selectors.base import Selector
 from gpusel._trial.log import RunLog
 from gpusel._trial.splits import Splitter
-from gpusel._types import Mask
+from gpusel._types import Ints, Mask
 from gpusel._warnings import warn
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def stability(
 
     Parameters
     ----------
-    selector : Boruta, BorutaShap, PowerShap or ShadowFDR
+    selector : one of gpusel's selectors
         It is left as it is. Its `random_state` fixes all repeats, and its `max_duration` holds
         for each.
     X, y, sample_weight, groups
@@ -84,29 +84,37 @@ def stability(
     fraction : float, default=0.8
         The share of rows in each repeat. Groups and stretches of time stay whole.
     """
-    if not isinstance(selector, Selector):
-        raise TypeError(
-            f"selector must be one of gpusel's selectors, not {type(selector).__name__}"
-        )
+    check_repeatable("stability", selector, X)
     params.check_count("n_repeats", n_repeats, least=2)
     params.check_range("fraction", fraction, 0, 1)
-    if is_dask(X):
-        raise ValueError("stability cannot be honoured with the rows spread: compute X first.")
-    spec = selector._spec()
-    with open_executor(spec, selector.client, X, y, sample_weight, groups) as executor:
-        done = executor.repeats(prepare(spec, executor), partial(_repeat, fraction), n_repeats)
-        selections, cautions = zip(*done, strict=True)
-    for message in next(filter(None, cautions), ()):
-        warn(f"In a repeat: {message}")
+    spec, data = selector._spec(), (X, y, sample_weight, groups)
+    with open_executor(spec, selector.client, *data) as executor:
+        whole = prepare(spec, executor)
+        if getattr(selector, "screen", None) is None:
+            done = executor.repeats(whole, partial(_repeat, fraction), n_repeats)
+            selections, cautions = zip(*done, strict=True)
+            for message in next(filter(None, cautions), ()):
+                warn(f"In a repeat: {message}")
+        else:  # its two runs have a table each
+            parts = (_rows_of(fraction, whole, repeat) for repeat in range(n_repeats))
+            fits = refits(selector, data, map(whole.table.rows.in_source, parts), "repeat")
+            selections = tuple(fitted.support_ for fitted in fits)
     names = column_index(executor.source.names)
     return Stability(to_host(pd.DataFrame(np.array(selections), columns=names)))
 
 
+def _rows_of(fraction: float, whole: Setup, repeat: int) -> Ints:
+    table, left_out = whole.table, round(1 - fraction, 12)
+    parts = Splitter(
+        table.rows, left_out, None, whole.spec.time_ordered, whole.seeds, table.backend
+    )
+    return to_host(parts.split(repeat)[0].indices)
+
+
 def _repeat(fraction: float, whole: Setup, repeat: int) -> tuple[Mask, list[str]]:
-    spec, table, left_out = whole.spec, whole.table, round(1 - fraction, 12)
-    parts = Splitter(table.rows, left_out, None, spec.time_ordered, whole.seeds, table.backend)
-    kept = table.subset(to_host(parts.split(repeat)[0].indices))
+    spec, table = whole.spec, whole.table
+    kept = table.subset(_rows_of(fraction, whole, repeat))
     part = Setup.of(spec, whole.training, Seeds(whole.seeds.integer(repeat, Purpose.REPEAT)), kept)
     verdict = run_method(part, RunLog(table.backend.synchronize), table.backend.name)
-    results = tabulate(verdict, kept, spec.max_features)[0]
+    results = tabulate(verdict, part)[0]
     return results["decision"].to_numpy() == "selected", verdict.warnings

@@ -123,6 +123,9 @@ class Backend(Device, Protocol):
         `table` is columns x rows with any strides, uint8 or float32.
         """
 
+    def shap_values(self, program: ShapProgram, table: Array, missing: float) -> Array:
+        """Outputs x the program's features x rows, of a `table` that is one tile of rows."""
+
 
 def permutation_grid(n_rows: int) -> tuple[int, int]:
     """The nearly square grid that holds `n_rows`: bits of one side, and cells of the other.

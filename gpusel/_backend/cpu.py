@@ -144,6 +144,20 @@ class CpuBackend:
         pieces = self._in_pieces(explain, -(-n_rows // tile), n_rows * len(program.steps))
         return np.sum(pieces, axis=0)
 
+    def shap_values(self, program: ShapProgram, table: Array, missing: float) -> Array:
+        n_rows, tile = table.shape[1], cpu_shap.TILE
+        found = np.empty((program.n_outputs, len(program.features), n_rows), np.float32)
+        trees = program.features, program.steps, program.output_starts, program.depth
+        marker = float(np.float32(missing))
+        self._in_pieces(
+            lambda first, end: cpu_shap.shap_values(
+                table, first * tile, min(end * tile, n_rows), marker, *trees, found
+            ),
+            -(-n_rows // tile),
+            n_rows * len(program.steps),
+        )
+        return found
+
     def _write_columns(
         self,
         kernel: Callable[..., None],

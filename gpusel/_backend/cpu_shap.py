@@ -127,6 +127,46 @@ def _fold_output(
             phi[feature, row] = _ZERO
 
 
+@_inlined
+def _read_tile(
+    table: Array, features: Ints, first: int, n_rows: int, missing: float, values: Floats
+) -> None:
+    for feature in range(len(features)):
+        cells = table[features[feature], first:]
+        for row in range(n_rows):
+            value = np.float32(cells[row])
+            values[feature, row] = np.float32(np.nan) if value == missing else value
+
+
+@compiled()
+def shap_values(
+    table: Array,
+    start: int,
+    stop: int,
+    missing: float,
+    features: Ints,
+    steps: Any,
+    output_starts: Ints,
+    depth: int,
+    found: Floats,
+) -> None:
+    """Write rows ``start:stop`` of `found`, which is outputs x features x rows."""
+    values = np.zeros((len(features), TILE), np.float32)
+    phi = np.zeros_like(values)
+    stack = np.zeros((2 * depth + 2) * _SLOT, np.float32)
+    for first in range(start, stop, TILE):
+        n_rows = min(TILE, stop - first)
+        _read_tile(table, features, first, n_rows, missing, values)
+        for output in range(len(output_starts) - 1):
+            phi[:] = 0
+            _explain_tile(
+                steps[output_starts[output] : output_starts[output + 1]], values, stack, phi
+            )
+            for feature in range(len(features)):
+                for row in range(n_rows):
+                    found[output, feature, first + row] = phi[feature, row]
+
+
 @compiled()
 def shap_sums(
     table: Array,
@@ -151,11 +191,7 @@ def shap_sums(
         n_rows = min(TILE, stop - first)
         for row in range(TILE):
             tile_weights[row] = weights[first + row] if row < n_rows else 0
-        for feature in range(len(features)):
-            cells = table[features[feature], first:]
-            for row in range(n_rows):
-                value = np.float32(cells[row])
-                values[feature, row] = np.float32(np.nan) if value == missing else value
+        _read_tile(table, features, first, n_rows, missing, values)
         largest[:] = 0
         for output in range(len(output_starts) - 1):
             _explain_tile(

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -162,14 +163,9 @@ class CudaBackend:
         row_max: bool,
     ) -> Floats:
         xp, n_features = self.xp, len(program.features)
-        n_rows = check(table, np.uint8, np.float32, strided=True).shape[1]
-        column_stride, row_stride = element_strides(table)
-        features = self._indices(program.features, n_features, len(table))
-        steps = self.asarray(program.steps.view(np.uint8))
+        n_rows, explain = table.shape[1], self._explainer(program, table, missing)
         if weights is not None:
             weights = check(self.asarray(weights, np.float32), np.float32, shape=(n_rows,))
-        stack_depth = next(depth for depth in _STACK_DEPTHS if depth >= program.depth)
-        explain = f"tree_shap.explain_rows_{table.dtype.name}_{stack_depth}"
 
         tile_rows = min(n_rows, max(1, _SHAP_TILE_CELLS // max(1, n_features)))
         phi = xp.zeros(n_features * tile_rows, np.float32)
@@ -178,14 +174,7 @@ class CudaBackend:
         for first in range(0, n_rows, tile_rows):
             size = min(tile_rows, n_rows - first)
             for output in range(program.n_outputs):
-                start, stop = program.output_starts[output : output + 2].tolist()
-                launch(
-                    xp,
-                    explain,
-                    size,
-                    *(table[:, first:], size, row_stride, column_stride, np.float32(missing)),
-                    *(features, steps[start * STEP.itemsize :], stop - start, phi),
-                )
+                explain(output, first, size, phi)
                 if tile is not phi:
                     n_cells = n_features * size
                     launch(xp, "tree_shap.join_output", n_cells, phi, tile, n_cells, row_max)
@@ -196,6 +185,36 @@ class CudaBackend:
         sums = xp.zeros(n_features, np.float64)
         launch(xp, "tree_shap.sum_lanes", n_features, lanes, n_features, sums)
         return sums.get()
+
+    def shap_values(self, program: ShapProgram, table: Array, missing: float) -> Array:
+        n_rows, explain = table.shape[1], self._explainer(program, table, missing)
+        found = self.xp.zeros((program.n_outputs, len(program.features), n_rows), np.float32)
+        for output in range(program.n_outputs):
+            explain(output, 0, n_rows, found[output])
+        return found
+
+    def _explainer(
+        self, program: ShapProgram, table: Array, missing: float
+    ) -> Callable[[int, int, int, Array], None]:
+        """Adds one output's SHAP values of some rows to `phi`, which is features x those rows."""
+        column_stride, row_stride = element_strides(
+            check(table, np.uint8, np.float32, strided=True)
+        )
+        features = self._indices(program.features, len(program.features), len(table))
+        steps = self.asarray(program.steps.view(np.uint8))
+        stack_depth = next(depth for depth in _STACK_DEPTHS if depth >= program.depth)
+
+        def explain(output: int, first: int, n_rows: int, phi: Array) -> None:
+            start, stop = program.output_starts[output : output + 2].tolist()
+            launch(
+                self.xp,
+                f"tree_shap.explain_rows_{table.dtype.name}_{stack_depth}",
+                n_rows,
+                *(table[:, first:], n_rows, row_stride, column_stride, np.float32(missing)),
+                *(features, steps[start * STEP.itemsize :], stop - start, phi),
+            )
+
+        return explain
 
     def _read_values(self, kernel: str, values: Array, *more: Any) -> None:
         n_rows, n_columns = check(values, *_VALUE_TYPES, strided=True).shape

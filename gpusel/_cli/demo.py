@@ -1,7 +1,9 @@
 """`gpusel demo`: a selection whose right answer is known."""
 
 import sys
+import tempfile
 from argparse import Namespace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ import gpusel
 from gpusel._display.summary import listing, run_line
 from gpusel._selectors.showing import result_of
 
-_ROWS, _NOISE_COLUMNS = 5_000, 94
+_ROWS, _NOISE_COLUMNS, _FOLDS = 5_000, 94, 3
 
 
 def demo_table() -> tuple[pd.DataFrame, "pd.Series[bool]"]:
@@ -37,7 +39,7 @@ def demo_table() -> tuple[pd.DataFrame, "pd.Series[bool]"]:
     return table.join(noise), odds + rng.logistic(size=_ROWS) > 0
 
 
-def run(options: Namespace, selector_name: str) -> None:
+def run(options: Namespace) -> None:
     X, y = demo_table()
     relevant = set(X.columns[:-_NOISE_COLUMNS])
     print(
@@ -45,7 +47,8 @@ def run(options: Namespace, selector_name: str) -> None:
         f"and {_NOISE_COLUMNS} are noise. The first run also compiles the kernels.",
         file=sys.stderr,
     )
-    selector = getattr(gpusel, selector_name)(device=options.device, random_state=options.seed)
+    settings = {"device": options.device, "random_state": options.seed}
+    selector = getattr(gpusel, options.selector)(**settings)
     selected = set(selector.fit(X, y).selected_)
     print(run_line(result_of(selector)), file=sys.stderr)
     print(listing(result_of(selector)))
@@ -53,3 +56,11 @@ def run(options: Namespace, selector_name: str) -> None:
         f"\nFound {len(selected & relevant)} of the {len(relevant)} relevant columns, and kept "
         f"{len(selected - relevant)} of the {_NOISE_COLUMNS} noise columns."
     )
+    if options.method != "minimal":
+        selector = gpusel.MinimalSet(screen=selector, **settings).fit(X, y)
+        print(f"\nHow few are enough? {', '.join(selector.selected_)}.")
+    print(f"\n{gpusel.evaluate(selector, X, y, cv=_FOLDS).summary()}")
+    with tempfile.TemporaryDirectory() as folder:
+        selector.save(path := Path(folder, "selection.json"))
+        small = gpusel.load(path).subset(X)
+    print(f"\nSaved, loaded and applied: {X.shape[1]} columns became {small.shape[1]}.")

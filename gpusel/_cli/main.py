@@ -4,7 +4,8 @@ import argparse
 import io
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,12 @@ from gpusel import __version__
 METHODS = {
     "boruta": "Boruta",
     "boruta-shap": "BorutaShap",
+    "minimal": "MinimalSet",
     "powershap": "PowerShap",
     "shadow-fdr": "ShadowFDR",
 }
+
+_NAMES: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -27,8 +31,11 @@ def build_parser() -> argparse.ArgumentParser:
     demo = commands.add_parser("demo", help="select on a generated table with a known answer")
     # An abbreviation that works today would break when a later flag shares its start.
     select = commands.add_parser("select", help="select the columns of a file", allow_abbrev=False)
+    apply = commands.add_parser("apply", help="apply a saved selection", allow_abbrev=False)
 
-    select.add_argument("file", type=Path, help="CSV, TSV, Parquet, Feather or Excel")
+    apply.add_argument("selection", type=Path, help="what `select --save` wrote")
+    for command in (select, apply):
+        command.add_argument("file", type=Path, help="CSV, TSV, Parquet, Feather or Excel")
     select.add_argument("--target", required=True, metavar="COLUMN", help="the column to explain")
     for command, seed in ((demo, 0), (select, None)):
         add = command.add_argument
@@ -37,11 +44,15 @@ def build_parser() -> argparse.ArgumentParser:
         add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
 
     add = select.add_argument
-    names: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
+    block: dict[str, Any] = _NAMES | {"metavar": "NAME=COLUMN,COLUMN"}
     add("--task", choices=("auto", "classification", "regression"), default="auto")
     add("--time-ordered", action="store_true", help="the rows are in time order")
     add("--no-screens", action="store_true", help="keep only what the model itself confirms")
-    add("--drop", **names, help="columns to leave out, such as IDs")
+    add("--drop", **_NAMES, help="columns to leave out, such as IDs")
+    add("--keep", **_NAMES, help="columns that are always selected")
+    add("--block", **block, help="columns that get one decision, such as a variable's dummies")
+    add("--n-features", type=int, metavar="N", help="with --method minimal: keep exactly N")
+    add("--evaluate", action="store_true", help="also score the selection on unseen rows")
     add("--group", metavar="COLUMN", help="marks rows that belong together")
     add("--weight", metavar="COLUMN", help="holds each row's weight")
     add("--trials", type=int, metavar="N", help="most trials; a larger N continues a checkpoint")
@@ -55,15 +66,25 @@ def build_parser() -> argparse.ArgumentParser:
     add("--output", type=Path, metavar="FILE", help="write the results table")
     add("--subset", type=Path, metavar="FILE", help="write the selected columns and the target")
     add("--report", type=Path, metavar="FILE", help="write an HTML report")
+    add("--save", type=Path, metavar="FILE", help="write the selection, for `gpusel apply`")
 
-    add = select.add_argument_group("reading text and spreadsheets").add_argument
+    add = apply.add_argument
+    add("--subset", type=Path, required=True, metavar="FILE", help="write the selected columns")
+    add("--tentative", action="store_true", help="add the tentative columns")
+    add("--no-duplicates", action="store_true", help="leave one of each group of near-duplicates")
+    for command in (select, apply):
+        command.add_argument("--carry", **_NAMES, help="columns to copy to --subset, such as IDs")
+        _add_reading_flags(command.add_argument_group("reading text and spreadsheets").add_argument)
+    return parser
+
+
+def _add_reading_flags(add: Callable[..., Any]) -> None:
     add("--encoding", choices=("utf-8", "utf-16", "latin-1"), default="utf-8")
     add("--sheet", help="a workbook's sheet; the first by default")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     add("--date-order", choices=("dmy", "mdy"), help="how to read 01/02/2024")
     add("--missing", action="append", default=[], metavar="TEXT", help="also means a missing value")
-    add("--categorical", **names, help="columns of levels, even if they look like numbers")
-    return parser
+    add("--categorical", **_NAMES, help="columns of levels, even if they look like numbers")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -73,9 +94,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            from gpusel._cli import demo, select
-
-            (demo if options.command == "demo" else select).run(options, METHODS[options.method])
+            options.selector = METHODS.get(vars(options).get("method", ""))
+            import_module(f"gpusel._cli.{options.command}").run(options)
     except (ValueError, TypeError, OSError, RuntimeError, MemoryError) as error:
         print(f"gpusel: error: {error}", file=sys.stderr)
         return 2

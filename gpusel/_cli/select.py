@@ -10,35 +10,29 @@ from typing import Any
 import pandas as pd
 
 import gpusel
+from gpusel._cli.reading import with_types
 from gpusel._display.summary import listing, run_line
-from gpusel._files.names import find_column
+from gpusel._files.names import find_column, find_columns
 from gpusel._files.read import is_typed, read_file
-from gpusel._files.values import Conventions, typed_frame
 from gpusel._files.write import check_destinations, check_table_suffix, write_table
 from gpusel._plan import DECISION_NAMES
+from gpusel._run.comparison import Comparison
 from gpusel._selectors import params
 from gpusel._selectors.showing import result_of
 
 
-def run(options: Namespace, selector_name: str) -> None:
-    written = (options.output, options.subset, options.report, options.checkpoint)
+def run(options: Namespace) -> None:
+    written = (options.output, options.subset, options.report, options.checkpoint, options.save)
     check_destinations(list(filter(None, written)), options.file)
     for path in filter(None, (options.output, options.subset)):
         check_table_suffix(path)
     params.check_count("--repeats", options.repeats, None, least=2)
-    table, roles = _load(options)
+    if options.n_features is not None and options.method != "minimal":
+        raise ValueError("--n-features needs --method minimal. The others take --max-features.")
+    table, roles, carried = _load(options)
 
-    selector = getattr(gpusel, selector_name)(
-        task=options.task,
-        time_ordered=options.time_ordered,
-        screens=False if options.no_screens else "auto",
-        max_features=options.max_features,
-        device=options.device,
-        random_state=options.seed,
-        client=options.scheduler,
-        **({} if options.trials is None else {"n_trials": options.trials}),
-    )
-    X, y = table.drop(columns=list(roles.values())), table[roles["target"]]
+    X, y = table.drop(columns=[*roles.values(), *carried]), table[roles["target"]]
+    selector = _selector(options, list(X.columns))
     per_row: dict[str, Any] = {
         argument: table[roles[role]] if role in roles else None
         for argument, role in (("sample_weight", "weight"), ("groups", "group"))
@@ -48,32 +42,79 @@ def run(options: Namespace, selector_name: str) -> None:
     answer: dict[str, Any] = {
         name: list(map(str, getattr(selector, f"{name}_"))) for name in DECISION_NAMES
     }
-    last_line = ""
+    selector.set_params(random_state=selector.seed_)
+    if options.save:
+        selector.save(options.save)
+    paragraphs, evaluation = [], None
+    if options.evaluate:
+        evaluation = gpusel.evaluate(selector, X, y, **per_row)
+        answer["evaluation"] = _as_json(evaluation)
+        paragraphs.append(evaluation.summary())
     if options.repeats:
-        selector.set_params(random_state=selector.seed_)
         stable = gpusel.stability(selector, X, y, options.repeats, **per_row)
         result = replace(
             result, results=result.results.assign(frequency=stable.frequency.to_numpy())
         )
         answer |= {"stability": stable.index, "frequency": stable.frequency.rename(str).to_dict()}
-        last_line = f"\n\nStability over {options.repeats} repeats: {stable.index:.2f}"
+        paragraphs.append(f"Stability over {options.repeats} repeats: {stable.index:.2f}")
 
-    print(json.dumps(answer) if options.json else listing(result) + last_line)
+    print(json.dumps(answer) if options.json else "\n\n".join([listing(result), *paragraphs]))
     if options.output:
         results = result.results.rename(index=str).reset_index()
         results["duplicate_of"] = results["duplicate_of"].map(str, na_action="ignore")
         write_table(results, options.output)
     if options.subset:
-        kept = {*selector.selected_, *roles.values()}
+        kept = {*selector.selected_, *roles.values(), *carried}
         write_table(table[[name for name in table.columns if name in kept]], options.subset)
     if options.report:
         from gpusel._display.report import write_report
 
-        write_report(result, options.report)
+        write_report(result, options.report, evaluation)
 
 
-def _load(options: Namespace) -> tuple[pd.DataFrame, dict[str, Hashable]]:
-    """The table without its dropped columns, and the columns that are not candidates."""
+def _selector(options: Namespace, candidates: list[Hashable]) -> Any:
+    screens = False if options.no_screens else "auto"
+    own: dict[str, Any] = {} if options.trials is None else {"n_trials": options.trials}
+    if options.method == "minimal":
+        screen = gpusel.BorutaShap(screens=screens, **own) if own else "auto"
+        own = {"screen": screen, "n_features": options.n_features}
+    return getattr(gpusel, options.selector)(
+        task=options.task,
+        time_ordered=options.time_ordered,
+        screens=screens,
+        keep=find_columns(options.keep, candidates, "--keep") or None,
+        blocks=_blocks(options.block, candidates) or None,
+        max_features=options.max_features,
+        device=options.device,
+        random_state=options.seed,
+        client=options.scheduler,
+        **own,
+    )
+
+
+def _blocks(entries: list[str], candidates: list[Hashable]) -> dict[str, list[Hashable]]:
+    """A name that comes again adds to its block."""
+    blocks: dict[str, list[Hashable]] = {}
+    for entry in entries:
+        name, _, columns = entry.partition("=")
+        if not (name and columns):
+            raise ValueError(f"--block takes NAME=COLUMN,COLUMN, not {entry!r}.")
+        blocks.setdefault(name, []).extend(find_columns([columns], candidates, "--block"))
+    return blocks
+
+
+def _as_json(evaluation: Comparison) -> dict[str, Any]:
+    names = ("score_all", "score_selected", "difference", "difference_se")
+    figures = {name: getattr(evaluation, name) for name in names}
+    return {
+        "score": evaluation.score_name,
+        **{name: None if pd.isna(value) else value for name, value in figures.items()},
+        "selected": [list(map(str, selected)) for selected in evaluation.folds["selected"]],
+    }
+
+
+def _load(options: Namespace) -> tuple[pd.DataFrame, dict[str, Hashable], list[Hashable]]:
+    """The table less its dropped columns; then the roles and carried ones, which go untested."""
     table = read_file(options.file, options.target, options.encoding, options.sheet)
     names = list(table.columns)
     roles = {
@@ -81,32 +122,22 @@ def _load(options: Namespace) -> tuple[pd.DataFrame, dict[str, Hashable]]:
         for role in ("target", "group", "weight")
         if getattr(options, role) is not None
     }
-    dropped = _listed(options.drop, names, "--drop")
+    dropped = find_columns(options.drop, names, "--drop")
+    carried = find_columns(options.carry, names, "--carry")
+    if both := [name for name in carried if name in dropped]:
+        raise ValueError(f"Column {both[0]!r} is named by both --carry and --drop.")
     for role, name in roles.items():
         if name in dropped or list(roles.values()).count(name) > 1:
             raise ValueError(f"Column {name!r} is the {role}, and is also named by another flag.")
     if table.empty:
         raise ValueError(f"{options.file} has no rows.")
 
-    table = table.drop(columns=dropped)
-    levels = _listed(options.categorical, names, "--categorical")
-    if is_typed(options.file):
-        return table.astype({name: "category" for name in levels if name not in dropped}), roles
-    levels += [roles["group"]] if "group" in roles else []
-    conventions = Conventions(
-        options.decimal, options.date_order, tuple(options.missing), tuple(levels)
-    )
-    table = typed_frame(table, conventions)
-    if (gaps := table[roles["target"]].isna()).any():
+    as_text = [name for name in carried if name not in roles.values()]
+    grouping = [roles["group"]] if "group" in roles else []
+    table = with_types(table.drop(columns=dropped), options, names, as_text + grouping)
+    if not is_typed(options.file) and (gaps := table[roles["target"]].isna()).any():
         raise ValueError(
             f"The target is missing (NaN) in {gaps.sum()} of {len(gaps)} rows, first in row "
             f"{gaps.idxmax()}: drop them."
         )
-    return table, roles
-
-
-def _listed(typed: list[str], names: list[Hashable], flag: str) -> list[Hashable]:
-    """Names may be separated by commas too, unless a column's own name has one."""
-    whole = set(map(str, names))
-    parts = [part for entry in typed for part in ([entry] if entry in whole else entry.split(","))]
-    return [find_column(part, names, flag) for part in parts]
+    return table, roles, as_text

@@ -3,7 +3,8 @@
 import base64
 import io
 import platform
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from html import escape
 from importlib import metadata, resources
 from numbers import Real
@@ -15,10 +16,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from gpusel import __version__
-from gpusel._display import plots
+from gpusel._display import plots, score_plots
 from gpusel._display.output import replacing
 from gpusel._display.style import printable
-from gpusel._display.summary import summarise
+from gpusel._display.summary import summarise, summarise_comparison
+from gpusel._run.comparison import Comparison
 from gpusel._run.result import Result
 
 _LIBRARIES = {"numba", "numpy", "pandas", "scikit-learn", "scipy", "shap", "lightgbm", "catboost"}
@@ -26,20 +28,19 @@ _LIBRARY_FAMILIES = ("xgboost", "cupy", "cudf", "cuml")
 _MAX_COLUMNS = 60
 
 
-def write_report(result: Result, path: Path) -> None:
+def write_report(result: Result, path: Path, comparison: Comparison | None = None) -> None:
     with replacing(path) as draft:
-        draft.write_text(report_page(result), encoding="utf-8")
+        draft.write_text(report_page(result, comparison), encoding="utf-8")
 
 
-def report_page(result: Result) -> str:
+def report_page(result: Result, comparison: Comparison | None = None) -> str:
     settings = result.settings | {"random_state": result.seed, "client": None}
-    rows = plots.own_rows(result, _MAX_COLUMNS) + 2
     page = Template(resources.files("gpusel._display").joinpath("report.html").read_text("utf-8"))
     return page.substitute(
         method=escape(result.method),
         summary=_each("p", summarise(result).splitlines()),
         warnings=_each("li", result.warnings or ["None."]),
-        boxes=_picture(lambda ax: plots.plot_boxes(result, ax, _MAX_COLUMNS), plots.size_for(rows)),
+        sections="\n".join(_sections(result, comparison)),
         history=_picture(lambda ax: plots.plot_history(result, ax), (8.5, 4.5)),
         head="".join(
             f"<th><button>{escape(name)}</button></th>" for name in ["column", *result.results]
@@ -50,6 +51,23 @@ def report_page(result: Result) -> str:
         settings=_each("li", (f"{name}={value!r}" for name, value in settings.items())),
         versions=escape(", ".join(_versions())),
     )
+
+
+def _sections(result: Result, comparison: Comparison | None) -> Iterator[str]:
+    if comparison is not None:
+        yield "<h2>On unseen rows</h2>"
+        yield _each("p", summarise_comparison(comparison).splitlines())
+        picture = _picture(partial(score_plots.plot_comparison, comparison), score_plots.SIZE)
+        yield f'<img alt="The two scores of each fold." src="{picture}">'
+    if result.path is None:
+        size = plots.size_for(plots.own_rows(result, _MAX_COLUMNS) + 2)
+        picture = _picture(lambda ax: plots.plot_boxes(result, ax, _MAX_COLUMNS), size)
+        yield "<h2>Importance against the threshold</h2>"
+        yield f'<img alt="A box of importances for each column, as in the table." src="{picture}">'
+    else:
+        picture = _picture(partial(score_plots.plot_path, result), score_plots.SIZE)
+        yield "<h2>Score against the number of columns</h2>"
+        yield f'<img alt="The score of each size, and the chosen one." src="{picture}">'
 
 
 def _each(tag: str, texts: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpusel._plan import MODEL
+from gpusel._plan import KEEP, MODEL
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = {"selected": "#0072b2", "tentative": "#e69f00", "rejected": "#999999"}
@@ -12,7 +12,7 @@ COLOURS[ECHO] = "#a6d8f5"
 
 def standing_of(row: Any) -> str:
     """A key of COLOURS for a row of the results."""
-    return str(row["decision"]) if row["found_by"] in ("", MODEL) else ECHO
+    return str(row["decision"]) if row["found_by"] in ("", MODEL, KEEP) else ECHO
 
 
 def printable(name: object, most: int | None = None) -> str:

@@ -2,7 +2,11 @@
 
 import html
 
+import numpy as np
+from scipy import stats
+
 from gpusel._display.style import ECHO, printable, standing_of
+from gpusel._run.comparison import Comparison
 from gpusel._run.result import Result
 
 _MOST_NAMES = 20
@@ -77,7 +81,42 @@ def summarise(result: Result) -> Summary:
             more = f", and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
             listed = ", ".join(printable(name, 60) for name in names[:_MOST_NAMES])
             lines.append(f"{title}, best first: {listed}{more}")
-    return Summary("\n".join(lines + advice(result)))
+    return Summary("\n".join(lines + path_lines(result) + advice(result)))
+
+
+def path_lines(result: Result) -> list[str]:
+    path, size = result.path, (result.results["decision"] == "selected").sum()
+    if path is None or size not in path.index:
+        return []
+    scores, best = path["score"], path["score"].idxmax()
+    return [
+        f"Cross-validated {result.score_name}: {scores[size]:.4g} with these {size} column(s), and "
+        f"at best {scores[best]:.4g}, with {best} of the {path.index[0]} candidates. These scores "
+        "guided the choice, so they are optimistic; evaluate gives an honest one."
+    ]
+
+
+def summarise_comparison(comparison: Comparison) -> Summary:
+    folds, gap, error = comparison.folds, comparison.difference, comparison.difference_se
+    low, high = folds["n_selected"].min(), folds["n_selected"].max()
+    common = set.intersection(*map(set, folds["selected"]))
+    # Folds share their training rows, so a t-test on them is a guide and no more.
+    is_clear = abs(gap) > stats.t.ppf(0.975, folds["difference"].count() - 1) * error
+    if np.isnan(error):
+        verdict = "One fold cannot tell whether that is chance."
+    elif is_clear:
+        verdict = f"The selected columns predict {'better' if gap > 0 else 'worse'} than all."
+    else:
+        verdict = "That is within chance: no cost or gain shows."
+    lines = [
+        f"On rows that the selection never saw, {comparison.score_name} is "
+        f"{comparison.score_selected:.4g} with the selected columns, and "
+        f"{comparison.score_all:.4g} with all {comparison.n_columns}.",
+        f"The difference is {gap:+.2g}, with a standard error of {error:.2g}. {verdict}",
+        f"The {len(folds)} fold(s) selected {low if low == high else f'{low} to {high}'} "
+        f"column(s), and {len(common)} in common.",
+    ]
+    return Summary("\n".join(lines))
 
 
 def listing(result: Result) -> str:
@@ -96,4 +135,4 @@ def listing(result: Result) -> str:
         figures = f"{row['rank']:4}  {row['decision']:9}  {row['importance']:10.4g}"
         figures += f"  {row['found_by']:11}"
         lines.append(f"{figures}  {frequency}{printable(name)}{copy}")
-    return "\n".join(lines)
+    return "\n".join(lines + [f"\n{line}" for line in path_lines(result)])

@@ -22,3 +22,10 @@ def find_column(typed: str, names: Sequence[Hashable], flag: str) -> Hashable:
     listed = ", ".join(map(repr, near or list(by_folded.values())[:10]))
     hint = f"Did you mean {listed}?" if near else f"The columns begin with {listed}."
     raise ValueError(f"{flag}: there is no column {typed!r}. {hint}")
+
+
+def find_columns(typed: list[str], names: Sequence[Hashable], flag: str) -> list[Hashable]:
+    """Names may be separated by commas too, unless a column's own name has one."""
+    whole = set(map(str, names))
+    parts = [part for entry in typed for part in ([entry] if entry in whole else entry.split(","))]
+    return [find_column(part, names, flag) for part in parts]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpusel import _stats
-from gpusel._methods.base import Method
+from gpusel._methods.base import RelevanceMethod
 from gpusel._methods.shadow_pool import FEWEST_SAMPLED, ShadowPool
 from gpusel._plan import (
     REJECTED,
@@ -42,7 +42,7 @@ _HOPELESS_SHARE_OF_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
-class BorutaMethod(Method):
+class BorutaMethod(RelevanceMethod):
     n_trials: int = 100
     alpha: float = 0.05
     percentile: float = 100

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpusel import _stats
-from gpusel._methods.base import Method
+from gpusel._methods.base import RelevanceMethod
 from gpusel._plan import (
     REJECTED,
     SELECTED,
@@ -28,7 +28,7 @@ _NEGLIGIBLE_SHARE = 0.01  # of the largest impact
 
 
 @dataclass(frozen=True)
-class PowerShapMethod(Method):
+class PowerShapMethod(RelevanceMethod):
     alpha: float = 0.01
     power: float = 0.99
     n_trials: int | str = "auto"

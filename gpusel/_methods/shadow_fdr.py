@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpusel import _stats
-from gpusel._methods.base import Method
+from gpusel._methods.base import RelevanceMethod
 from gpusel._methods.shadow_pool import comparisons, topped_up
 from gpusel._plan import (
     REJECTED,
@@ -32,7 +32,7 @@ def trials_for_lone_signal(fdr: float, n_columns: int) -> int:
 
 
 @dataclass(frozen=True)
-class ShadowFdrMethod(Method):
+class ShadowFdrMethod(RelevanceMethod):
     fdr: float = 0.1
     n_trials: int | str = "auto"
 

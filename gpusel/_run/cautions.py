@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from gpusel._plan import Verdict
 from gpusel._run.setup import Setup
@@ -10,16 +11,18 @@ from gpusel._table.dependence import drifting_with_target
 from gpusel._table.leaks import leaking
 from gpusel._table.source import Source
 from gpusel._trial.structure import FEW_GROUPS
-from gpusel._types import Ints
 
 _LEAK_CANDIDATES = 5  # a leak is always among the most important columns
 
 
-def cautions(verdict: Verdict, selected: Ints, setup: Setup, source: Source) -> Iterator[str]:
-    table = setup.table
+def cautions(
+    verdict: Verdict, results: pd.DataFrame, history: pd.DataFrame, setup: Setup, source: Source
+) -> Iterator[str]:
+    table, selected = setup.table, np.flatnonzero(results["decision"] == "selected")
     yield from dict.fromkeys(verdict.warnings)
     if not len(verdict.history):
-        yield "Every column is constant or empty, so there was nothing to select."
+        if not len(table.usable):
+            yield "Every column is constant or empty, so there was nothing to select."
         return
     if not np.nansum(np.abs(verdict.history)) and not verdict.thresholds.any():
         yield (
@@ -39,7 +42,7 @@ def cautions(verdict: Verdict, selected: Ints, setup: Setup, source: Source) -> 
             "them. Pass time_ordered=True if the rows are in time order, or groups if several "
             "belong together."
         )
-    strongest = table.usable[np.argsort(-verdict.history[0])[:_LEAK_CANDIDATES]]
+    strongest = table.usable[np.argsort(-history.to_numpy()[0, table.usable])[:_LEAK_CANDIDATES]]
     for position in leaking(source, table.rows, strongest, table.backend):
         yield (
             f"Column {table.names[position]!r} alone nearly determines the target: a possible "

@@ -13,7 +13,7 @@ import portalocker
 
 from gpusel._plan import Outcome, Plan
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAGIC = b'{"format":"gpusel-checkpoint",'
 
 
@@ -26,7 +26,7 @@ class CheckpointError(ValueError):
 
 
 @contextmanager
-def open_checkpoint(path: str | os.PathLike[str]) -> Iterator["Checkpoint"]:
+def open_checkpoint(path: str | os.PathLike[str], earlier_runs: int = 0) -> Iterator["Checkpoint"]:
     """The lock is the operating system's, so it ends with the process, however that ends."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"checkpoint must be a file's path, not {path!r}")
@@ -35,11 +35,13 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Iterator["Checkpoint"]:
             portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
         except portalocker.LockException as error:
             raise CheckpointError(Path(path), "is being written by another run") from error
-        yield Checkpoint(Path(path), file)
+        yield Checkpoint(Path(path), file, earlier_runs)
 
 
 class Checkpoint:
-    def __init__(self, path: Path, file: BinaryIO) -> None:
+    """One run of a file, in which a minimal set's run follows that of its screen."""
+
+    def __init__(self, path: Path, file: BinaryIO, earlier_runs: int) -> None:
         self.path, self._file = path, file
         file.seek(0)
         if not _MAGIC.startswith(file.read(len(_MAGIC))):
@@ -53,14 +55,18 @@ class Checkpoint:
         records = [_decoded(line) for line in lines]
         if None in records:
             raise CheckpointError(path, f"is damaged in line {records.index(None) + 1}")
+        headers = [at for at, record in enumerate(records) if "format" in record]
+        first, end = [*headers, len(lines), len(lines)][earlier_runs:][:2]
+        self._start = sum(len(line) + 1 for line in lines[:first])
+        self._is_last, records = end == len(lines), records[first:end]
         self.header: dict[str, Any] | None = records[0] if records else None
         if self.header is not None and self.header["version"] > FORMAT_VERSION:
             raise CheckpointError(path, "was written by a later gpusel: upgrade to resume it")
         self.trials = [self._trial(record, index) for index, record in enumerate(records[1:])]
 
     def start(self, header: dict[str, Any]) -> None:
-        self._length = 0
-        self._append({"format": "gpusel-checkpoint", "version": FORMAT_VERSION, **header})
+        self._length = self._start
+        self._append({"format": "gpusel-checkpoint", **header})
 
     def outcome_of(self, plan: Plan) -> Outcome | None:
         if plan.index >= len(self.trials):
@@ -75,6 +81,7 @@ class Checkpoint:
         scores = {
             "importances": outcome.real.tolist(),
             "probe_importances": outcome.probes.tolist(),
+            **({} if outcome.score is None else {"score": outcome.score}),
         }
         self._append(
             {"index": plan.index, "columns": plan.columns, "probes": plan.probes, **scores}
@@ -86,9 +93,12 @@ class Checkpoint:
                 self.path, f"is damaged: trial {index + 1} is missing or out of place"
             )
         plan = Plan(index, tuple(record["columns"]), tuple(record["probes"]))
-        return plan, Outcome(np.array(record["importances"]), np.array(record["probe_importances"]))
+        real, probes = np.array(record["importances"]), np.array(record["probe_importances"])
+        return plan, Outcome(real, probes, record.get("score"))
 
     def _append(self, record: dict[str, Any]) -> None:
+        if not self._is_last:
+            raise CheckpointError(self.path, "goes on with a minimal set, so its screen is final")
         text = json.dumps(record, separators=(",", ":")).encode()
         line = rest = b"%s\t%08x\n" % (text, zlib.crc32(text))
         try:

@@ -13,6 +13,7 @@ from gpusel._run.repairs import repaired
 from gpusel._run.resume import settled_choices
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
+from gpusel._table.units import named_columns
 from gpusel._trial.importance.explainers import check_explainer, choose_explainer
 from gpusel._trial.importance.fused_check import warn_of
 from gpusel._trial.importance.measure import auto_explain_rows
@@ -20,7 +21,13 @@ from gpusel._trial.learners.default import AUTO_TRAIN_ROWS, default_model, defau
 from gpusel._trial.learners.training import plan_training
 
 
-def prepare(spec: RunSpec, executor: Executor, checkpoint: Checkpoint | None = None) -> Setup:
+def prepare(
+    spec: RunSpec, executor: Executor, checkpoint: Checkpoint | None = None, repairs: bool = True
+) -> Setup:
+    n_kept = named_columns(executor.source.names, spec.keep, spec.blocks)[0].sum()
+    for limit in ("max_features", "n_features"):
+        if n_kept > (spec.given.get(limit) or n_kept):
+            raise ValueError(f"keep holds {n_kept} columns, more than {limit}={spec.given[limit]}.")
     choices, own_model = _choices(spec, executor), spec.model is None
     if checkpoint is not None:
         data, device = executor.fingerprint(), executor.device.name
@@ -32,7 +39,8 @@ def prepare(spec: RunSpec, executor: Executor, checkpoint: Checkpoint | None = N
     needs_real_values = callable(spec.importance) or spec.method.needs_real_values()
     training = replace(plan_training(model, needs_real_values), is_own=own_model)
     training = replace(training, clips=own_model and bool(spec.screens))
-    table = repaired(executor.table(spec, training), spec, training, executor)
+    table = executor.table(spec, training)
+    table = repaired(table, spec, training, executor) if repairs else table
     fused = (spec.importance, spec.explainer) == ("shap", "fused")
     if fused and (not training.grows_plain_trees(table) or warn_of(executor.fused_fault())):
         spec = replace(spec, explainer="xgboost")

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpusel._plan import MODEL
+from gpusel._plan import KEEP, MODEL
+from gpusel._trial.scoring import score_name
+from gpusel._types import Mask
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ class Result:
     duration: float
     warnings: list[str]
     duplicates_once_settled: "pd.Series[Any] | None" = None
+    path: pd.DataFrame | None = None
+
+    @property
+    def score_name(self) -> str:
+        return score_name(self.settings.get("scoring"), self.task)
 
     @property
     def ranked(self) -> pd.DataFrame:
@@ -42,3 +49,14 @@ def evidence(results: pd.DataFrame) -> "pd.Series[str]":
     if "found_by" in results:
         return results["found_by"]
     return results["decision"].map(lambda decision: MODEL if decision == "selected" else "")
+
+
+def spare_duplicates(results: pd.DataFrame) -> Mask:
+    """Columns that another one stands for: a kept one or a block's, or else the group's best."""
+    fixed = (results["reason"] == KEEP).to_numpy()
+    if "block" in results:
+        fixed = fixed | results["block"].notna().to_numpy()
+    groups = results["duplicate_of"].factorize()[0]
+    order = np.lexsort((results["rank"].to_numpy(), ~fixed))
+    firsts = order[np.unique(groups[order], return_index=True)[1]]
+    return (groups >= 0) & ~fixed & ~np.isin(np.arange(len(results)), firsts)

@@ -16,8 +16,9 @@ from gpusel._run.spec import RunSpec
 
 # These change how long a run goes on, or how it is shown, but no trial's outcome.
 _FREE = {"n_trials", "max_trials", "max_rounds", "max_duration", "rough_fix", "early_stopping"}
-_FREE |= {"n_jobs", "progress", "client", "device", "random_state", "max_features"}
-_ADDED = {"screens": False}
+_FREE |= {"n_jobs", "progress", "client", "device", "random_state", "max_features", "tolerance"}
+_FREE |= {"screen"}  # its own run is checked, and so are the columns that it leaves
+_ADDED = {"screens": False, "keep": None, "blocks": None}
 _FREE_IN_A_MODEL = {"n_jobs", "nthread", "thread_count", "verbose", "verbosity", "device"}
 
 
@@ -31,6 +32,7 @@ def settled_choices(
     """Start a new checkpoint with `choices`, or return those that an existing one was run with."""
     given = {name: _described(value) for name, value in spec.given.items() if name not in _FREE}
     header = {
+        "version": spec.method.checkpoint_format,
         "generator": GENERATOR_VERSION,
         "selector": spec.name,
         "device": device.partition(":")[0],

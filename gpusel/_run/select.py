@@ -4,9 +4,7 @@ import os
 from contextlib import nullcontext
 from dataclasses import replace
 
-import numpy as np
-
-from gpusel._plan import Screening, Verdict
+from gpusel._plan import Verdict
 from gpusel._run.cautions import cautions
 from gpusel._run.checkpoint import Checkpoint, open_checkpoint
 from gpusel._run.executor import Executor, Runner, run_here
@@ -16,23 +14,25 @@ from gpusel._run.progress import progress_bar
 from gpusel._run.result import Result
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
-from gpusel._run.tabulate import duplicates_once_settled, tabulate
+from gpusel._run.tabulate import duplicates_once_settled, path_table, tabulate
 from gpusel._trial.log import RunLog
-from gpusel._trial.screens.stages import screen
 
 
 def select(
-    spec: RunSpec, executor: Executor, path: str | os.PathLike[str] | None, started: float
+    spec: RunSpec,
+    executor: Executor,
+    path: str | os.PathLike[str] | None,
+    started: float,
+    earlier_runs: int = 0,
 ) -> Result:
     log, device = RunLog(executor.backend.synchronize, started), executor.device.name
-    with nullcontext() if path is None else open_checkpoint(path) as checkpoint:
+    with nullcontext() if path is None else open_checkpoint(path, earlier_runs) as checkpoint:
         setup = prepare(spec, executor, checkpoint)
         verdict = run_method(setup, log, device, executor.runner, checkpoint)
     with log.stage("decide"):
-        tables = tabulate(verdict, setup.table, spec.max_features)
-        once_settled = duplicates_once_settled(verdict, setup.table, spec.max_features)
-        selected = np.flatnonzero(tables[0]["decision"] == "selected")
-        warnings = list(cautions(verdict, selected, setup, executor.source))
+        tables = tabulate(verdict, setup)
+        once_settled = duplicates_once_settled(verdict, setup)
+        warnings = list(cautions(verdict, *tables[:2], setup, executor.source))
     explainer = min(log.explainers - {setup.spec.explainer}, default=setup.spec.explainer)
     return Result(
         spec.name,
@@ -50,6 +50,7 @@ def select(
         duration=log.elapsed,
         warnings=warnings,
         duplicates_once_settled=once_settled,
+        path=path_table(verdict, setup),
     )
 
 
@@ -61,11 +62,7 @@ def run_method(
     checkpoint: Checkpoint | None = None,
 ) -> Verdict:
     spec, title = setup.spec, f"{setup.spec.name} on {device}"
-    screening = None
-    if spec.screens:
-        by_screen = screen(setup.table, setup.structure, setup.seeds)
-        screening = Screening.within(spec.method.screening_budget(), by_screen)
-    rule = spec.method.rule(setup.structure.capacities[setup.table.usable], setup.seeds, screening)
+    rule, screening = spec.method.start(setup.inputs())
     with runner(setup, rule, log) as run, progress_bar(spec.progress, title, rule) as show:
         setup.table.backend.synchronize()
         log.seconds["prepare"] = log.elapsed

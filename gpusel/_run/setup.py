@@ -3,19 +3,19 @@
 from dataclasses import dataclass, replace
 
 from gpusel._backend.base import Backend
+from gpusel._methods.base import Inputs
 from gpusel._plan import Seeds
 from gpusel._run.spec import RunSpec
 from gpusel._table.table import Table
+from gpusel._table.units import Units
 from gpusel._trial.importance.measure import Importance
 from gpusel._trial.learners.families import stops_early
 from gpusel._trial.learners.training import Training
 from gpusel._trial.probes import DesignWriter
 from gpusel._trial.samples import RowSampler
-from gpusel._trial.splits import Splitter
+from gpusel._trial.splits import HELD_OUT_SHARE, Splitter
 from gpusel._trial.structure import Structure, measure_structure
 from gpusel._trial.trials import Trials
-
-HELD_OUT_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -25,33 +25,44 @@ class Setup:
     seeds: Seeds
     table: Table
     structure: Structure
+    units: Units
 
     @classmethod
     def of(cls, spec: RunSpec, training: Training, seeds: Seeds, table: Table) -> "Setup":
         structure = measure_structure(
             table, spec.time_ordered, training.encoding.bins, bool(spec.screens)
         )
-        return cls(spec, training, seeds, table, structure)
+        units = Units.of(table, spec.keep, spec.blocks, spec.candidates)
+        return cls(spec, training, seeds, table, structure, units)
 
     def on(self, backend: Backend) -> "Setup":
         """For another process, which shows no progress and keeps no checkpoint."""
         spec = replace(self.spec, given={}, progress=False)
         return replace(self, spec=spec, table=self.table.on(backend))
 
+    def inputs(self) -> Inputs:
+        parts = self.table, self.structure, self.units, self.seeds
+        return Inputs(*parts, bool(self.spec.screens), lambda: self.splitter().n_splits)
+
+    def splitter(self) -> Splitter:
+        spec, table, cv = self.spec, self.table, self.spec.cv
+        if cv is None and (stops_early(self.training.model) or spec.method.explains_held_out_rows):
+            cv = HELD_OUT_SHARE
+        stratify = spec.method.stratify
+        return Splitter(table.rows, cv, stratify, spec.time_ordered, self.seeds, table.backend)
+
     def trials(self) -> Trials:
         spec, method, table, seeds = self.spec, self.spec.method, self.table, self.seeds
-        early, cv = stops_early(self.training.model), spec.cv
-        if cv is None and (early or method.explains_held_out_rows):
-            cv = HELD_OUT_SHARE
-        return Trials(
+        leaders, bins = self.units.leaders(self.structure.capacities), self.training.encoding.bins
+        return method.trials(
             table,
             self.training.learner(table, spec.n_jobs),
             Importance(spec.importance, spec.explainer, method.takes_row_max),
-            Splitter(table.rows, cv, method.stratify, spec.time_ordered, seeds, table.backend),
+            self.splitter(),
             RowSampler(table.rows, table.backend),
-            DesignWriter(table, self.structure, method.shadows, self.training.encoding.bins, seeds),
+            DesignWriter(table, self.structure, leaders, method.shadows, bins, seeds),
             seeds,
             spec.train_rows,
             spec.explain_rows,
-            early,
+            stops_early(self.training.model),
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from gpusel._methods.base import Method
+from gpusel._types import Mask
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,16 @@ class RunSpec:
     cv: Any
     time_ordered: bool
     screens: bool | str
+    keep: Any
+    blocks: Any
     max_features: int | None
     device: str
     random_state: Any
     n_jobs: int | None
     max_duration: float | None
     progress: bool | None
+
+    candidates: Mask | None = None  # the columns that an earlier run left
 
     @property
     def n_threads(self) -> int | None:

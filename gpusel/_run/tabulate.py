@@ -8,40 +8,51 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
-from gpusel._plan import DECISION_NAMES, MODEL, REJECTED, SELECTED, TENTATIVE, Verdict
+from gpusel._plan import DECISION_NAMES, KEEP, MODEL, REJECTED, SELECTED, TENTATIVE, Verdict
+from gpusel._run.setup import Setup
 from gpusel._table.duplicates import group_leaders
-from gpusel._table.table import Table
+from gpusel._table.units import NO_UNIT
 from gpusel._types import Floats, Ints
 
 
 def tabulate(
-    verdict: Verdict, table: Table, max_features: int | None
+    verdict: Verdict, setup: Setup
 ) -> tuple[pd.DataFrame, pd.DataFrame, "pd.Series[float]"]:
     """The results, the history and the thresholds."""
-    n_columns, usable = len(table.names), table.usable
+    table, units, n_columns = setup.table, setup.units, len(setup.table.names)
 
-    def widened(values: Any, filler: Any) -> Any:
-        full = np.full((*values.shape[:-1], n_columns), filler, values.dtype)
-        full[..., usable] = values
+    def widened(per_unit: Any, filler: Any) -> Any:
+        full = np.full((*per_unit.shape[:-1], n_columns), filler, per_unit.dtype)
+        covered = (units.of_column != NO_UNIT) & (units.of_column < per_unit.shape[-1])
+        full[..., covered] = per_unit[..., units.of_column[covered]]
         return full
 
-    history = widened(verdict.history, np.nan)
-    figures = {
-        name: widened(
-            values, 1 if name.endswith("_value") else np.nan if values.dtype.kind == "f" else 0
-        )
-        for name, values in verdict.figures.items()
-    }
-    decisions, screening = widened(verdict.decisions, REJECTED), verdict.screening
-    screened = widened(screening.found_by, "") if screening else np.full(n_columns, "")
-    found_by = np.where(decisions == SELECTED, MODEL, screened)
+    def figure(name: str, per_unit: Any) -> Any:
+        if name.endswith("_value"):
+            return np.where(units.kept, np.nan, widened(per_unit, 1))
+        return widened(per_unit, np.nan if per_unit.dtype.kind == "f" else 0)
+
+    history, screening = widened(verdict.history, np.nan), verdict.screening
+    found_by = np.select(
+        [units.kept, widened(verdict.decisions, REJECTED) == SELECTED],
+        [KEEP, MODEL],
+        widened(screening.found_by, "") if screening else "",
+    )
+    decisions = np.where(found_by == "", widened(verdict.decisions, REJECTED), SELECTED)
+    reasons = "" if verdict.reasons is None else widened(verdict.reasons, "")
     columns = {
-        **standing(history, np.where(screened == "", decisions, SELECTED)),
-        **figures,
-        "reason": np.where(table.empty, "empty", np.where(table.constant, "constant", "")),
+        **standing(
+            history, decisions, None if verdict.merit is None else widened(verdict.merit, 0)
+        ),
+        **{name: figure(name, values) for name, values in verdict.figures.items()},
+        "reason": np.select(
+            [units.kept, table.empty, table.constant], [KEEP, "empty", "constant"], reasons
+        ),
     }
     names = column_index(table.names)
-    results = capped(to_host(pd.DataFrame(columns, index=names)), history, max_features)
+    blocks = to_host(pd.Series(units.blocks, names, object))
+    results = to_host(pd.DataFrame(columns, index=names)).assign(block=blocks)
+    results = capped(results, history, setup.spec.max_features).drop(columns="block")
     selected = np.flatnonzero(results["decision"] == "selected")
     leaders = np.full(n_columns, None)
     for member, leader in group_leaders(
@@ -51,7 +62,8 @@ def tabulate(
     results["duplicate_of"] = to_host(pd.Series(leaders, names, object))
     results["found_by"] = np.where(results["decision"] == "selected", found_by, "")
     if screening:
-        results["screen_p_value"] = widened(screening.p_values, 1)
+        results["screen_p_value"] = figure("p_value", screening.p_values)
+    results["block"] = blocks
     trials = pd.RangeIndex(1, len(verdict.history) + 1, name="trial")
     # Under cudf.pandas these would be proxies, which unpickle only where cuDF is installed.
     return (
@@ -61,12 +73,29 @@ def tabulate(
     )
 
 
-def duplicates_once_settled(verdict: Verdict, table: Table, max_features: int | None) -> Any:
+def duplicates_once_settled(verdict: Verdict, setup: Setup) -> Any:
     """`duplicate_of` for after a rough fix, when the table is no longer at hand."""
     if verdict.settled is None or TENTATIVE not in verdict.decisions:
         return None
     settled = replace(verdict, decisions=verdict.settled)
-    return tabulate(settled, table, max_features)[0]["duplicate_of"]
+    return tabulate(settled, setup)[0]["duplicate_of"]
+
+
+def path_table(verdict: Verdict, setup: Setup) -> pd.DataFrame | None:
+    if verdict.path is None:
+        return None
+    names, steps = setup.table.names, verdict.path
+    removed = [
+        [names[at] for at in np.flatnonzero(np.isin(setup.units.of_column, step.removed))]
+        for step in steps
+    ]
+    sizes = pd.Index([step.n_columns for step in steps], dtype=int, name="n_features")
+    columns = {
+        "score": pd.Series([step.score for step in steps], sizes, float),
+        "score_se": pd.Series([step.score_se for step in steps], sizes, float),
+        "removed": pd.Series(removed, sizes, object),
+    }
+    return to_host(pd.DataFrame(columns))
 
 
 def column_index(names: list[Hashable]) -> "pd.Index[Any]":
@@ -74,11 +103,17 @@ def column_index(names: list[Hashable]) -> "pd.Index[Any]":
 
 
 def capped(results: pd.DataFrame, history: Floats, max_features: int | None) -> pd.DataFrame:
-    """Reject the selected columns that rank below `max_features`."""
-    decisions = decision_numbers(results)
-    cut = (decisions == SELECTED) & (results["rank"].to_numpy() > (max_features or len(results)))
-    if not cut.any():
+    """Reject the selected columns past `max_features`, but no kept one and no part of a block."""
+    decisions, ranks = decision_numbers(results), results["rank"].to_numpy()
+    if max_features is None or (decisions == SELECTED).sum() <= max_features:
         return results
+    cut = (decisions == SELECTED) & (results["reason"] != KEEP).to_numpy()
+    room = max_features - ((decisions == SELECTED) & ~cut).sum()
+    blocks = results["block"].factorize()[0] if "block" in results else np.full(len(cut), -1)
+    for column in np.flatnonzero(cut)[np.argsort(ranks[cut])]:
+        unit = [column] if blocks[column] < 0 else np.flatnonzero(blocks == blocks[column])
+        if cut[column] and len(unit) <= room:
+            cut[unit], room = False, room - len(unit)
     reason = np.where(cut, "max_features", results["reason"])
     return results.assign(**standing(history, np.where(cut, REJECTED, decisions)), reason=reason)
 
@@ -87,7 +122,7 @@ def decision_numbers(results: pd.DataFrame) -> Ints:
     return results["decision"].map(DECISION_NAMES.index).to_numpy(int)
 
 
-def standing(history: Floats, decisions: Ints) -> dict[str, Any]:
+def standing(history: Floats, decisions: Ints, merit: Ints | None = None) -> dict[str, Any]:
     """The `decision`, `importance` and `rank` of each column. Those in no trial come last.
 
     Importances grow as others are dropped, so a mean over a longer life would be flattered: each
@@ -100,5 +135,6 @@ def standing(history: Floats, decisions: Ints) -> dict[str, Any]:
             axis=0
         )
     rank = np.empty(len(decisions), np.int64)
-    rank[np.lexsort((-importance, ~took_part, decisions))] = np.arange(1, len(decisions) + 1)
+    best_first = np.lexsort((-importance, ~took_part if merit is None else -merit, decisions))
+    rank[best_first] = np.arange(1, len(decisions) + 1)
     return {"decision": np.array(DECISION_NAMES)[decisions], "importance": importance, "rank": rank}

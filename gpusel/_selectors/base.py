@@ -6,6 +6,7 @@ import os
 import time
 import warnings
 from abc import abstractmethod
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -17,20 +18,26 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpusel._distributed.client import address_of
 from gpusel._distributed.executors import open_executor
+from gpusel._run.result import Result, spare_duplicates
 from gpusel._run.select import select
 from gpusel._run.spec import RunSpec, fields_in
-from gpusel._selectors import params
+from gpusel._selectors import frames, params
 from gpusel._selectors.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
-from gpusel._selectors.showing import FITTED, ShowingMixin
-from gpusel._selectors.transform import columns_of, take_columns
+from gpusel._selectors.saving import write_selection
+from gpusel._selectors.showing import ShowingMixin
+from gpusel._selectors.transform import columns_of, take_columns, take_named
 from gpusel._table.source import Source
 from gpusel._types import Mask
 from gpusel._warnings import SelectionWarning, recording_warnings
+
+Data = tuple[Any, Any, Any, Any]  # X, y, the weights and the groups
 
 
 class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if cls.__module__.startswith("gpusel._selectors") and not cls.__name__.startswith("_"):
+            cls.__module__ = "gpusel"  # the name that pickles store, and that skops must trust
         if cls.__doc__:
             shared = cls.__doc__.replace("{parameters}", SHARED_PARAMETERS)
             cls.__doc__ = shared.replace("{attributes}", SHARED_ATTRIBUTES)
@@ -88,11 +95,40 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         self._check_columns(source, reset=False)
         return take_columns(X, source, np.flatnonzero(self.support_))
 
+    def subset(self, X: Any, *, tentative: bool = False, duplicates: bool = True) -> Any:
+        """Return the selected columns of any table that has them, in the order seen in `fit`.
+
+        Parameters
+        ----------
+        X : array or frame
+            A frame may hold other columns too, in any order. An array has those seen in `fit`.
+        tentative : bool, default=False
+            Add the tentative columns.
+        duplicates : bool, default=True
+            False leaves one column of each group of near-duplicates. Kept columns and blocks stay.
+        """
+        check_is_fitted(self)
+        params.check_flag("tentative", tentative)
+        params.check_flag("duplicates", duplicates)
+        results = self.results_
+        wanted = self.support_ | (tentative & (results["decision"] == "tentative").to_numpy())
+        if not duplicates:
+            wanted &= ~spare_duplicates(results)
+        return take_named(X, self._names, np.flatnonzero(wanted), self._fitted_on_frame)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted selector as JSON, which `gpusel.load` reads."""
+        check_is_fitted(self)
+        write_selection(self, Path(path))
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "client": address_of(self.client)}
+        """Plain data, so that it outlives changes to gpusel and pandas, and skops can hold it."""
+        state = super().__getstate__() | {"client": address_of(self.client)}
+        return {name: frames.packed(value) for name, value in state.items()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A selector from before a parameter was added gets its default."""
+        state = {name: frames.unpacked(value) for name, value in state.items()}
         super().__setstate__(self._defaults() | state)
 
     def __sklearn_clone__(self) -> Self:
@@ -112,21 +148,22 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         return self.support_
 
     def _fit(self, spec: RunSpec, X: Any, y: Any, weights: Any, groups: Any, path: Any) -> Self:
-        started = time.perf_counter()
-        with (
-            recording_warnings() as so_far,
-            open_executor(spec, self.client, X, y, weights, groups) as executor,
-        ):
-            result = select(spec, executor, path, started)
-        self._check_columns(executor.source, reset=True)
-        # Fitted state is plain data, so that a pickle outlives any change to private classes.
-        for field, attribute in FITTED.items():
+        with recording_warnings() as so_far:
+            result, source = self._select(spec, (X, y, weights, groups), path, time.perf_counter())
+        self._check_columns(source, reset=True)
+        for field, attribute in self._fitted.items():
             setattr(self, attribute, getattr(result, field))
         self.n_trials_, self.warnings_ = len(result.history), so_far + result.warnings
         self._adopt(result.results)
         for message in result.warnings:
             warnings.warn(message, SelectionWarning, stacklevel=3)
         return self
+
+    def _select(
+        self, spec: RunSpec, data: Data, path: Any, started: float, earlier_runs: int = 0
+    ) -> tuple[Result, Source]:
+        with open_executor(spec, self.client, *data) as executor:
+            return select(spec, executor, path, started, earlier_runs), executor.source
 
     def _adopt(self, results: pd.DataFrame) -> None:
         self.results_, decisions = results, results["decision"].to_numpy()

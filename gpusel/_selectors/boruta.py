@@ -1,6 +1,6 @@
 """Boruta and BorutaShap."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
@@ -117,6 +117,8 @@ class Boruta(_ShadowHitSelector):
         null_guard: bool = True,
         early_rejection: bool | str = "auto",
         early_stopping: bool | str = "auto",
+        keep: Any = None,
+        blocks: Mapping[Any, Any] | None = None,
         max_features: int | None = None,
         device: str = "auto",
         random_state: Any = None,
@@ -166,6 +168,8 @@ class BorutaShap(_ShadowHitSelector):
         null_guard: bool = True,
         early_rejection: bool | str = "auto",
         early_stopping: bool | str = "auto",
+        keep: Any = None,
+        blocks: Mapping[Any, Any] | None = None,
         max_features: int | None = None,
         device: str = "auto",
         random_state: Any = None,

@@ -23,6 +23,10 @@ SHARED_PARAMETERS = """model : estimator, optional
         Also test each column, and each pair, without trees, so that those which the model can do
         without are found too, and hold the chance of selecting any noise to a budget. False gives
         the model's own verdict. "auto" is True for gpusel's own learner, and False for others.
+    keep : list of names, optional
+        Columns (positions, for an array) that never leave the model, and are always selected.
+    blocks : mapping, optional
+        From a block's name to its columns, such as a variable's dummies. They get one decision.
     max_features : int, optional
         Keep at most this many selected columns, by `rank`.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"

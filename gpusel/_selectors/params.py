@@ -1,13 +1,15 @@
 """Checks of constructor parameters, each failing with the parameter's name."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import get_scorer_names
 
 from gpusel._backend.devices import check_device
 from gpusel._distributed.client import check_client
+from gpusel._selectors.plain import Unsaved
 from gpusel._table.rows import CLASSIFICATION, REGRESSION
 from gpusel._trial.importance.explainers import EXPLAINERS
 from gpusel._trial.importance.measure import MEASURES
@@ -68,7 +70,25 @@ def check_cv(cv: Any) -> None:
         raise _refuse("cv", cv, wanted, [None])
 
 
+def check_folds(cv: Any) -> None:
+    if cv is None:
+        raise _refuse("cv", cv, "a splitter, a number of folds or a held-out share")
+    check_cv(cv)
+
+
+def check_scoring(scoring: Any) -> None:
+    if not (scoring is None or callable(scoring) or _is_among(scoring, get_scorer_names())):
+        wanted = "a scorer, one of sklearn.metrics.get_scorer_names()"
+        raise _refuse("scoring", scoring, wanted, [None])
+
+
 def check_shared(selector: Any) -> None:
+    for name, value in selector.get_params(deep=False).items():
+        if isinstance(value, Unsaved):
+            raise ValueError(
+                f"{name} was {value!r}, which a saved selection holds only as text. Give it again "
+                "with set_params before fitting."
+            )
     if selector.model is not None:
         check_model(selector.model)
     check_option("task", selector.task, ("auto", CLASSIFICATION, REGRESSION))
@@ -80,6 +100,11 @@ def check_shared(selector: Any) -> None:
     check_cv(selector.cv)
     check_flag("time_ordered", selector.time_ordered)
     check_flag("screens", selector.screens, "auto")
+    if selector.blocks is not None and not isinstance(selector.blocks, Mapping):
+        raise _refuse("blocks", selector.blocks, "a mapping from names to lists of columns", [None])
+    for given in (selector.keep, *(selector.blocks or {}).values()):
+        if isinstance(given, Iterator):  # a second fit would find it empty
+            raise _refuse("each of keep and blocks", given, "a list of columns")
     check_count("max_features", selector.max_features, None)
     check_device(selector.device)
     if not isinstance(selector.random_state, np.random.RandomState | np.random.Generator):

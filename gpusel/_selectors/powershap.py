@@ -1,6 +1,6 @@
 """PowerShap."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gpusel._methods.powershap import PowerShapMethod
@@ -59,6 +59,8 @@ class PowerShap(Selector):
         stratify: bool | None = None,
         force_convergence: bool = False,
         max_rounds: int | None = None,
+        keep: Any = None,
+        blocks: Mapping[Any, Any] | None = None,
         max_features: int | None = None,
         device: str = "auto",
         random_state: Any = None,

@@ -1,6 +1,6 @@
 """ShadowFDR."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gpusel._methods.shadow_fdr import ShadowFdrMethod
@@ -45,6 +45,8 @@ class ShadowFDR(Selector):
         screens: bool | str = "auto",
         fdr: float = 0.1,
         n_trials: int | str = "auto",
+        keep: Any = None,
+        blocks: Mapping[Any, Any] | None = None,
         max_features: int | None = None,
         device: str = "auto",
         random_state: Any = None,

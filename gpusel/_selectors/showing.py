@@ -2,12 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from sklearn.utils.validation import check_is_fitted
 
 from gpusel._display.summary import summarise
 from gpusel._methods.base import Method
+from gpusel._run.comparison import Comparison
 from gpusel._run.result import Result
 from gpusel._selectors import params
 
@@ -22,13 +23,16 @@ FITTED |= {"names": "_names", "duplicates_once_settled": "_duplicates_once_settl
 
 def result_of(selector: Any) -> Result:
     check_is_fitted(selector)
-    kept: dict[str, Any] = {field: vars(selector).get(name) for field, name in FITTED.items()}
+    kept: dict[str, Any] = {
+        field: vars(selector).get(name) for field, name in selector._fitted.items()
+    }
     settings = selector.get_params(deep=False)
     return Result(type(selector).__name__, selector._method.threshold_name, settings, **kept)
 
 
 class ShowingMixin:
     _method: type[Method]
+    _fitted: ClassVar = FITTED
 
     def summary(self) -> str:
         """What was selected, why the run stopped, and where and how long it ran."""
@@ -50,8 +54,11 @@ class ShowingMixin:
 
         return plot_history(result_of(self), ax)
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained HTML page: summary, plots, results, warnings and settings."""
+    def report(self, path: str | os.PathLike[str], *, evaluation: Comparison | None = None) -> None:
+        """Write one self-contained HTML page: summary, plots, results, warnings and settings.
+
+        It includes an `evaluation`, which is what `gpusel.evaluate` returns.
+        """
         from gpusel._display.report import write_report
 
-        write_report(result_of(self), Path(path))
+        write_report(result_of(self), Path(path), evaluation)

@@ -1,5 +1,7 @@
-"""Takes columns out of the caller's table, and leaves them in its kind of container."""
+"""Takes columns or rows out of the caller's table, and leaves them in its kind of container."""
 
+from collections import Counter
+from collections.abc import Hashable
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -36,3 +38,45 @@ def take_columns(X: Any, source: Source, positions: Ints) -> Any:
         return X[:, positions]  # a masked array or a proxy
     with own_device(data):
         return data[:, positions]
+
+
+def take_named(X: Any, names: list[Hashable], wanted: Ints, fitted_on_frame: bool) -> Any:
+    """The `wanted` ones of `names`. Where either side has no names, positions count."""
+    frame = nw.from_native(X, pass_through=True) if not hasattr(X, "iloc") else X
+    is_wrapped = isinstance(frame, nw.DataFrame | nw.LazyFrame)
+    if fitted_on_frame and (is_wrapped or hasattr(frame, "columns")):
+        present = frame.collect_schema().names() if is_wrapped else list(frame.columns)
+        chosen = [names[at] for at in wanted]
+        positions = _positions(chosen, present)
+        return frame.select(*chosen).to_native() if is_wrapped else X.iloc[:, positions]
+    source = columns_of(X)
+    if source.n_columns != len(names):
+        raise ValueError(
+            f"Without names, X must have the {len(names)} columns seen in fit, in their order, "
+            f"but it has {source.n_columns}."
+        )
+    return take_columns(X, source, wanted)
+
+
+def _positions(chosen: list[Hashable], present: list[Hashable]) -> list[int]:
+    counts, positions = Counter(present), {name: at for at, name in enumerate(present)}
+    if missing := [name for name in chosen if not counts[name]]:
+        raise ValueError(f"X lacks {len(missing)} of the selected columns: {missing}")
+    if repeated := [name for name in chosen if counts[name] > 1]:
+        raise ValueError(f"X has more than one column named {repeated}")
+    return [positions[name] for name in chosen]
+
+
+def take_rows(data: Any, rows: Ints) -> Any:
+    """Of a table, a target, weights or groups, in the same kind of container."""
+    if data is None:
+        return None
+    if hasattr(data, "iloc"):
+        return data.iloc[rows]
+    wrapped = nw.from_native(data, allow_series=True, pass_through=True)
+    if isinstance(wrapped, nw.DataFrame | nw.Series):
+        return wrapped[rows].to_native()
+    if isinstance(data, list | tuple):
+        return [data[row] for row in rows]
+    with own_device(data):
+        return (data.tocsr() if sparse.issparse(data) else data)[rows]

@@ -4,23 +4,31 @@ import numpy as np
 
 from gpusel._backend.containers import to_host
 from gpusel._table.table import Table, centred
-from gpusel._types import Ints
+from gpusel._types import Array, Floats, Ints
 
 _NEARLY_THE_SAME = 0.95  # absolute correlation; between byte codes, that of the ranks
 _SAMPLE_ROWS = 4096
+_SAMPLE_CELLS = 2**22
 _BLOCK_COLUMNS = 512
+
+
+def squared_correlations(table: Table, columns: Ints) -> Floats:
+    values = _unit_vectors(table, columns, max(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)))
+    return to_host(values @ values.T) ** 2
+
+
+def _unit_vectors(table: Table, columns: Ints, most_rows: int) -> Array:
+    backend, n_rows = table.backend, len(table.rows)
+    rows = np.random.default_rng(0).choice(n_rows, min(n_rows, most_rows), replace=False)
+    values = centred(table.cells[backend.asarray(columns)[:, None], backend.asarray(rows)])
+    return values / backend.xp.maximum((values * values).sum(axis=1, keepdims=True) ** 0.5, 1e-300)
 
 
 def group_leaders(table: Table, best_first: Ints) -> dict[int, int]:
     """For each member of a group of near-duplicates, the position of the group's best column."""
-    backend, n_rows = table.backend, len(table.rows)
     if len(best_first) < 2:
         return {}
-    rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _SAMPLE_ROWS), replace=False)
-    values = centred(table.cells[backend.asarray(best_first)[:, None], backend.asarray(rows)])
-    values = values / backend.xp.maximum(
-        (values * values).sum(axis=1, keepdims=True) ** 0.5, 1e-300
-    )
+    backend, values = table.backend, _unit_vectors(table, best_first, _SAMPLE_ROWS)
     leaders = np.full(len(best_first), -1)
     for start in range(0, len(values), _BLOCK_COLUMNS):
         alike = to_host(

@@ -30,9 +30,14 @@ class Rows:
     groups: Ints | None  # numbered from 0
     kept: Ints | None = None  # which of the caller's rows these are, unless all
     unfiltered: Self | None = None
+    scaling: tuple[Any, Any] = (0.0, 1.0)  # the offset and scale that undo a standard target
 
     def __len__(self) -> int:
         return len(self.target)
+
+    def in_source(self, indices: Any) -> Any:
+        """These rows as the caller numbers them."""
+        return indices if self.kept is None else self.kept[indices]
 
     def subset(self, indices: Ints) -> Self:
         weights, groups = self.weights, self.groups
@@ -41,7 +46,7 @@ class Rows:
             target=self.target[indices],
             weights=None if weights is None else weights[indices] / weights[indices].mean(),
             groups=None if groups is None else pd.factorize(groups[indices])[0],
-            kept=indices if self.kept is None else self.kept[indices],
+            kept=self.in_source(indices),
             unfiltered=self.unfiltered or self,
         )
 

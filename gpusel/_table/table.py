@@ -76,13 +76,13 @@ def build_table(
     kinds, counts = np.zeros(source.n_columns, np.int32), backend.xp.zeros(len(cells), np.int32)
     sample, spans = _cut_sample(len(rows)), source.row_spans(len(rows))
     if cuts is None and len(spans) > 1:
-        sampled = source.blocks(_in_source(rows, slice(None) if sample is None else sample))
+        sampled = source.blocks(rows.in_source(slice(None) if sample is None else sample))
         cuts = _joined_cuts(sampled, encoding, sample is not None, backend)
     known = cuts and Cuts(*map(backend.asarray, cuts))
     picked = slice(None) if sample is None or known else backend.asarray(sample)
 
     for span in spans:
-        for block in source.blocks(_in_source(rows, span)):
+        for block in source.blocks(rows.in_source(span)):
             values = _values(block, encoding, backend)
             if known:
                 own = Cuts(*(field[block.span] for field in known))
@@ -106,7 +106,7 @@ def _table_of_values(source: Source, rows: Rows, encoding: Encoding, backend: Ba
     xp, kinds = backend.xp, np.zeros(source.n_columns, np.int32)
     cells = xp.zeros((source.n_columns, len(rows)), np.float32)
     empty, constant = xp.zeros(len(cells), bool), xp.zeros(len(cells), bool)
-    for block in source.blocks(_in_source(rows, slice(None))):
+    for block in source.blocks(rows.in_source(slice(None))):
         span, values = block.span, _values(block, encoding, backend)
         if values.dtype != np.float32:
             cells = cells.astype(np.float64, copy=False)
@@ -114,10 +114,6 @@ def _table_of_values(source: Source, rows: Rows, encoding: Encoding, backend: Ba
         empty[span] = xp.isnan(cells[span]).all(axis=1)
         constant[span] = empty[span] | (cells[span] == cells[span, :1]).all(axis=1)
     return Table(backend, source.names, kinds, cells, None, to_host(empty), to_host(constant), rows)
-
-
-def _in_source(rows: Rows, among_kept: slice | Ints) -> slice | Ints:
-    return among_kept if rows.kept is None else rows.kept[among_kept]
 
 
 def _joined_cuts(

@@ -53,6 +53,7 @@ class DesignWriter:
         self,
         table: Table,
         structure: Structure,
+        leaders: Ints,
         shadows: str,
         uniform_bins: int | None,
         seeds: Seeds,
@@ -60,7 +61,7 @@ class DesignWriter:
         self._table, self._shadows, self._seeds = table, shadows, seeds
         self._backend: Backend = table.backend
         self._uniform = UniformValues(uniform_bins, 0.0, 1.0) if uniform_bins else _UNIFORM_VALUES
-        self._structure, self._maps = structure, RowMaps(table)
+        self._structure, self.leaders, self._maps = structure, leaders, RowMaps(table)
         self._buffers: dict[str, Array] = {}
 
     def write(self, buffer: str, index: int, layout: Layout, row_set: RowSet) -> Design:
@@ -90,18 +91,21 @@ class DesignWriter:
         draws: Draws,
     ) -> None:
         backend, cells = self._backend, self._table.cells
+        leaders = self.leaders[sources]  # the columns of a block move together
         shuffles, capacities = (
-            self._structure.shuffles[sources],
-            self._structure.capacities[sources],
+            self._structure.shuffles[leaders],
+            self._structure.capacities[leaders],
         )
         capacities = np.where(shuffles >= Shuffle.RUNS, capacities, 0)  # only runs have a length
         # A second shadow of the same column needs another map, or it would be a copy.
         turns, mapped = _copy_numbers(sources), np.ones(len(slots), bool)
         if self._shadows == "independent":
             mapped = shuffles != Shuffle.ROWS
-            keys = draw_keys(draws.rng, int((~mapped).sum()))
+            copies = (turns * len(cells) + leaders)[~mapped]
+            _, firsts, alike = np.unique(copies, return_index=True, return_inverse=True)
+            keys = draw_keys(draws.rng, len(copies))[firsts[alike]]
             backend.shuffle_columns(design, slots[~mapped], cells, sources[~mapped], rows, keys)
-            turns = turns * _MAPS_PER_KIND + sources % _MAPS_PER_KIND
+            turns = turns * _MAPS_PER_KIND + leaders % _MAPS_PER_KIND
         kinds = np.column_stack([shuffles, capacities, turns])
         for shuffle, capacity, turn in np.unique(kinds[mapped], axis=0).tolist():
             sharing = (kinds == (shuffle, capacity, turn)).all(axis=1)

@@ -18,7 +18,9 @@ from gpusel._trial.draws import Draws, draws_for
 from gpusel._trial.samples import RowSet
 from gpusel._types import Array, Ints
 
+HELD_OUT_SHARE = 0.2
 _HELD_OUT_RUNS = 4
+_SPLITS_BY_SHARE = 5
 
 
 class Splitter:
@@ -59,6 +61,22 @@ class Splitter:
                 "out: there are too few rows or groups for it."
             )
         return self._row_set(train), self._row_set(test)
+
+    @property
+    def n_splits(self) -> int:
+        """In one pass."""
+        if isinstance(self._cv, Real):
+            return self._n_folds or _SPLITS_BY_SHARE
+        return self._n_splits
+
+    def for_early_stopping(self, train: RowSet, index: int) -> tuple[RowSet, RowSet]:
+        """Split the training rows again, where the held-out ones must stay unseen."""
+        rows, in_runs = self._rows.subset(to_host(train.indices)), self._in_runs
+        inner = Splitter(rows, HELD_OUT_SHARE, None, in_runs, self._seeds, self._backend)
+        first, second = (
+            self._row_set(part.take(train.indices)) for part in inner.split(index) if part
+        )
+        return first, second
 
     def _row_set(self, indices: Array | None) -> RowSet:
         if indices is None:

@@ -72,7 +72,9 @@ def training_together(
             mean = partial(np.average, axis=0, weights=weights)
             real = mean([each.outcome.real for each in done])
             probes = mean([each.outcome.probes for each in done])
-            return done[0]._replace(outcome=Outcome(real, probes))
+            scores = [each.outcome.score for each in done]
+            score = None if None in scores else float(mean(scores))
+            return done[0]._replace(outcome=Outcome(real, probes, score))
 
         yield run
 

@@ -21,7 +21,6 @@ from gpusel._run.executor import RunTrial
 from gpusel._run.memory import check_memory
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
-from gpusel._table.rows import Rows
 from gpusel._table.source import Source
 from gpusel._table.table import Table, build_table, cuts_of
 from gpusel._trial.learners.families import Family, family_of
@@ -120,7 +119,9 @@ def refuse_what_needs_whole_rows(spec: RunSpec, groups: Any) -> None:
 
 
 def _shard_payload(shard: Piece, setup: Setup, rank: int, device: str) -> Payload:
-    rows = Rows(setup.table.rows.task, shard.target, setup.table.rows.classes, shard.weights, None)
+    rows = replace(
+        setup.table.rows, target=shard.target, weights=shard.weights, kept=None, unfiltered=None
+    )
     table = replace(setup.table, cells=shard.cells, rows=rows)
     own = replace(setup, table=table, seeds=replace(setup.seeds, shard=rank))
     return Payload(partial(trials_on_worker, own, device))

@@ -1,7 +1,7 @@
 """Sums of absolute SHAP values over a block of rows, fused or from chunks of full values."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,9 @@ from gpusel._types import Array, Floats
 
 _CHUNK_CELLS = 2**24
 _OUTPUTS_ASSUMED = 16  # until the first chunk shows how many there are
+
+Explain = Callable[[Any], Array]
+"""The SHAP values of a chunk of rows: rows x outputs x columns, on any device."""
 
 
 class ShapSums(NamedTuple):
@@ -56,9 +59,22 @@ def program_sums(
     return ShapSums(sums, len(matrix) if weights is None else float(weights.sum()))
 
 
-def contribs_sums(view: BoosterView, matrix: Any, weights: Array | None, row_max: bool) -> ShapSums:
-    """Use XGBoost's `pred_contribs`, which always returns every value to the host."""
+def program_values(program: ShapProgram, missing: float, backend: Backend) -> Explain:
+    def explain(chunk: Array) -> Array:
+        cells = backend.asarray(chunk, None if chunk.dtype == np.uint8 else np.float32).T
+        values = backend.xp.zeros((program.n_outputs, *cells.shape), np.float32)
+        values[:, backend.asarray(program.features)] = backend.shap_values(program, cells, missing)
+        return values.transpose(2, 0, 1)
 
+    return explain
+
+
+def contribs_sums(view: BoosterView, matrix: Any, weights: Array | None, row_max: bool) -> ShapSums:
+    return chunked_sums(contribs_values(view), matrix, weights, row_max)
+
+
+def contribs_values(view: BoosterView) -> Explain:
+    """Use XGBoost's `pred_contribs`, which always returns every value to the host."""
     booster = view.booster
     kind = json.loads(booster.save_config())["learner"]["gradient_booster"]["name"]
     is_linear = kind == "gblinear"
@@ -79,22 +95,25 @@ def contribs_sums(view: BoosterView, matrix: Any, weights: Array | None, row_max
         )
         return values[:, :, :-1]
 
-    return chunked_sums(explain, matrix, weights, row_max)
+    return explain
 
 
-def chunked_sums(
-    explain: Callable[[Any], Array], matrix: Any, weights: Array | None, row_max: bool
-) -> ShapSums:
-    """Reduce what `explain` gives for chunks of rows: rows x outputs x columns, on any device."""
-    n_rows, width = matrix.shape
-    rows = getattr(matrix, "iloc", matrix)
-    weights = np.ones(n_rows) if weights is None else to_host(weights)
-    sums, first, n_outputs = np.zeros(width), 0, _OUTPUTS_ASSUMED
+def in_chunks(explain: Explain, matrix: Any) -> Iterator[tuple[slice, Array]]:
+    """The values of a bounded number of rows at a time."""
+    (n_rows, width), rows = matrix.shape, getattr(matrix, "iloc", matrix)
+    first, n_outputs = 0, _OUTPUTS_ASSUMED
     while first < n_rows:
         chunk = slice(first, first + max(1, _CHUNK_CELLS // (width * n_outputs)))
         values = explain(rows[chunk])
-        sums += weighted_magnitudes(values, weights[chunk], row_max)
+        yield chunk, values
         first, n_outputs = chunk.stop, values.shape[1]
+
+
+def chunked_sums(explain: Explain, matrix: Any, weights: Array | None, row_max: bool) -> ShapSums:
+    weights = np.ones(matrix.shape[0]) if weights is None else to_host(weights)
+    sums = np.zeros(matrix.shape[1])
+    for chunk, values in in_chunks(explain, matrix):
+        sums += weighted_magnitudes(values, weights[chunk], row_max)
     return ShapSums(sums, float(weights.sum()))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,11 +10,13 @@ from gpusel._backend.base import Backend
 from gpusel._backend.containers import array_module, to_host
 from gpusel._table.rows import Rows
 from gpusel._trial.importance.booster_shap import (
+    Explain,
     ShapSums,
     chunked_sums,
-    contribs_sums,
+    contribs_values,
     program_of,
     program_sums,
+    program_values,
 )
 from gpusel._trial.learners.base import Fitted
 from gpusel._trial.learners.estimator import FittedEstimator
@@ -24,6 +26,7 @@ from gpusel._types import Array
 from gpusel._warnings import warn
 
 EXPLAINERS = ("auto", "fused", "xgboost", "cuml", "shap")
+_Reduced = TypeVar("_Reduced")
 
 
 def choose_explainer(explainer: str, model: Any) -> str:
@@ -71,13 +74,28 @@ def shap_sums(
     explainer: str, fitted: Fitted, design: Design, row_max: bool, backend: Backend
 ) -> tuple[ShapSums, str]:
     """The sums, and the explainer that gave them: a model may be beyond the one asked for."""
-    matrix, weights, view = design.cells.T, design.rows.weights, fitted.view
-    if isinstance(fitted, FittedEstimator):
-        matrix = fitted.last_step_input(matrix)
+    matrix, weights, view = explained_matrix(fitted, design), design.rows.weights, fitted.view
     if view is not None and explainer == "fused" and (program := program_of(view.booster)):
         return program_sums(program, matrix, weights, view.missing, row_max, backend), explainer
+    return reduced(
+        explainer, fitted, backend, lambda of: chunked_sums(of, matrix, weights, row_max)
+    )
+
+
+def explained_matrix(fitted: Fitted, design: Design) -> Array:
+    matrix = design.cells.T
+    return fitted.last_step_input(matrix) if isinstance(fitted, FittedEstimator) else matrix
+
+
+def reduced(
+    explainer: str, fitted: Fitted, backend: Backend, reduce: Callable[[Explain], _Reduced]
+) -> tuple[_Reduced, str]:
+    """What `reduce` makes of the model's SHAP values, and the explainer that gave them."""
+    view = fitted.view
+    if view is not None and explainer == "fused" and (program := program_of(view.booster)):
+        return reduce(program_values(program, view.missing, backend)), explainer
     if view is not None and explainer in ("fused", "xgboost"):
-        return contribs_sums(view, matrix, weights, row_max), "xgboost"
+        return reduce(contribs_values(view)), "xgboost"
 
     def explain(values_of: Callable[[Array], Array], chunk: Array) -> Array:
         if chunk.dtype == np.uint8 and view is not None:
@@ -87,8 +105,7 @@ def shap_sums(
 
     if explainer == "cuml":
         try:
-            on_gpu = partial(explain, _cuml_values(fitted))
-            return chunked_sums(on_gpu, matrix, weights, row_max), explainer
+            return reduce(partial(explain, _cuml_values(fitted))), explainer
         except ValueError as error:
             # Only the finished trees tell: a deep one is fine if it repeats its columns.
             if "Tree depth" not in str(error):
@@ -97,7 +114,7 @@ def shap_sums(
             "cuML cannot explain a tree with more than 31 columns on a path, so the shap library "
             "does, which is far slower. Give the model a max_depth of at most 31."
         )
-    return chunked_sums(partial(explain, _library_values(fitted)), matrix, weights, row_max), "shap"
+    return reduce(partial(explain, _library_values(fitted))), "shap"
 
 
 def _cuml_values(fitted: Fitted) -> Callable[[Array], Array]:

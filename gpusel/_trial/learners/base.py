@@ -39,6 +39,8 @@ class Fitted(Protocol):
 
 
 class Learner(Protocol):
+    model: Any  # unfitted
+
     def fit(
         self, layout: Layout, train: Design, held_out: Design | None, seed: int, log: RunLog
     ) -> Fitted: ...

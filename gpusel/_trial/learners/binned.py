@@ -51,7 +51,7 @@ class FittedBooster:
 class BinnedLearner:
     def __init__(self, model: xgboost.XGBModel, table: Table, uniform_bins: int) -> None:
         assert table.n_bins is not None
-        self._model, self._backend = model, table.backend
+        self.model, self._backend = model, table.backend
         self._n_bins, self._uniform_bins = table.n_bins, uniform_bins
         self._columns = ColumnSettings(model, table)
         self._labels = table.backend.asarray(xgboost_labels(table.rows), np.float32)
@@ -66,7 +66,7 @@ class BinnedLearner:
     def fit(
         self, layout: Layout, train: Design, held_out: Design | None, seed: int, log: RunLog
     ) -> FittedBooster:
-        model, settings = self._model, self._columns.for_layout(layout)
+        model, settings = self.model, self._columns.for_layout(layout)
         types, weights = settings.pop("feature_types"), settings.pop("feature_weights")
         watched = held_out if model.early_stopping_rounds or model.callbacks else None
         constraints = {name: value for name, value in settings.items() if value is not None}

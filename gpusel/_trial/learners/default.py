@@ -23,6 +23,11 @@ def default_settings(n_rows: int, boosting: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def predictive_boosting(n_rows: int) -> dict[str, Any]:
+    """For a model whose score counts, and not only its ranking of the columns."""
+    return {"n_estimators": 50, "learning_rate": 0.15, "max_bin": 64, "min_child_weight": 3}
+
+
 def default_model(task: str, settings: dict[str, Any]) -> xgboost.XGBModel:
     return (xgboost.XGBClassifier if task == CLASSIFICATION else xgboost.XGBRegressor)(**settings)
 
@@ -36,4 +41,5 @@ def with_standard_target(rows: Rows, like: Rows, clips: bool) -> Rows:
     centre = np.median(usual, axis=0)
     extent = np.abs(usual - centre).max(axis=0)
     deviation = ((usual - centre) / extent).std(axis=0)
-    return replace(rows, target=(target - centre) / extent / deviation)
+    standard = (target - centre) / extent / deviation
+    return replace(rows, target=standard, scaling=(centre, extent * deviation))

@@ -102,7 +102,7 @@ class FittedEstimator:
 
 class EstimatorLearner:
     def __init__(self, model: Any, table: Table, n_jobs: int | None) -> None:
-        self._model, self._table, self._n_jobs = model, table, n_jobs
+        self.model, self._table, self._n_jobs = model, table, n_jobs
         self._family = family_of(model)
         last = final_step(model)
         self._columns = ColumnSettings(last, table) if self._family is Family.XGBOOST else None
@@ -116,7 +116,7 @@ class EstimatorLearner:
     ) -> FittedEstimator:
         backend = self._table.backend
         with log.stage("train"):
-            model = clone(self._model, safe=False)
+            model = clone(self.model, safe=False)
             last = final_step(model)
             self._configure(model, layout, seed)
             labels, options = self._trial_labels(train), dict[str, Any]()

@@ -1,0 +1,39 @@
+"""`gpusel apply`."""
+
+import sys
+from argparse import Namespace
+
+import pandas as pd
+
+import gpusel
+from gpusel._cli.reading import with_types
+from gpusel._files.names import find_column, find_columns, folded
+from gpusel._files.read import read_file
+from gpusel._files.write import check_destinations, check_table_suffix, write_table
+
+
+def run(options: Namespace) -> None:
+    for source in (options.file, options.selection):
+        check_destinations([options.subset], source)
+    check_table_suffix(options.subset)
+    selector = gpusel.load(options.selection)
+    if not selector._fitted_on_frame:
+        raise ValueError(f"{options.selection} was fitted on an array, so it names no columns.")
+    seen = pd.DataFrame(columns=selector.results_.index)
+    chosen = selector.subset(
+        seen, tentative=options.tentative, duplicates=not options.no_duplicates
+    )
+    wanted = list(map(str, chosen.columns))
+    if not wanted + options.carry:
+        raise ValueError(f"{options.selection} selects no column.")
+
+    table = read_file(options.file, (wanted + options.carry)[0], options.encoding, options.sheet)
+    names = list(table.columns)
+    present = set(map(folded, names))
+    if missing := [name for name in wanted if folded(name) not in present]:
+        raise ValueError(f"{options.file} lacks {len(missing)} of the selected columns: {missing}")
+    carried = find_columns(options.carry, names, "--carry")
+    kept = {*carried, *(find_column(name, names, "The selected") for name in wanted)}
+    table = with_types(table[[name for name in names if name in kept]], options, names, carried)
+    write_table(table, options.subset)
+    print(f"Wrote {len(kept)} of {len(names)} columns to {options.subset}.", file=sys.stderr)

@@ -1,0 +1,68 @@
+"""Which units to remove first, allowing for those that stand in for one another.
+
+A model shares its work among copies, so each looks needed. In a linear model, dropping a column
+and fitting again costs its rise in loss times the share of its variance that no other explains.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpusel._table.duplicates import squared_correlations
+from gpusel._table.table import Table
+from gpusel._table.units import Units
+from gpusel._types import Floats, Ints
+
+_MOST_COMPARED = 2048  # columns; among more, most are unused and go first anyway
+_EXACT = 1 - 1e-9
+
+
+class Redundancy:
+    def __init__(self, table: Table, units: Units) -> None:
+        self._table, self._units = table, units
+        self._known: tuple[Ints, Floats] | None = None
+
+    def copies(self, active: Ints) -> list[int]:
+        """The tested units that repeat a kept or an earlier one."""
+        if (explained := self._explained(active)) is None:
+            return []
+        stays = np.ones(len(active), bool)
+        for at in np.flatnonzero(active < self._units.n_tested)[::-1]:
+            stays[at] = explained[at, stays].max() < _EXACT
+        return active[~stays].tolist()
+
+    def cheapest_first(self, active: Ints, rises: Floats) -> Iterator[int]:
+        """The tested units. Each hands its part in the model on to its closest stand-in."""
+        left, explained = active < self._units.n_tested, self._explained(active)
+        if explained is None:
+            yield from active[left][np.argsort(rises[left], kind="stable")].tolist()
+            return
+        rises, closest, every = rises.copy(), explained.argmax(axis=1), np.arange(len(active))
+        while left.any():
+            shares = explained[every, closest]
+            costs = np.where(rises > 0, rises * (1 - shares), rises)
+            at = np.where(left, costs, np.inf).argmin()
+            yield int(active[at])
+            heir = closest[at]
+            if rises[at] > 0 and rises[heir] > 0:
+                rises[heir] = (rises[heir] ** 0.5 + (shares[at] * rises[at]) ** 0.5) ** 2
+            left[at], explained[:, at] = False, 0
+            closest[closest == at] = explained[closest == at].argmax(axis=1)
+
+    def _explained(self, active: Ints) -> Floats | None:
+        """The share of each unit's variance that each other one explains, column by column."""
+        if self._known is None:
+            members = [self._units.members[unit] for unit in active]
+            columns: Ints = np.concatenate(members)
+            widths = np.array(list(map(len, members)))
+            if len(columns) > _MOST_COMPARED:
+                return None
+            starts = np.cumsum(widths) - widths
+            pairs = squared_correlations(self._table, self._units.usable[columns])
+            explained = np.add.reduceat(np.maximum.reduceat(pairs, starts, axis=1), starts)
+            self._known = (
+                active,
+                np.minimum(explained / widths[:, None], 1) * (1 - np.eye(len(active))),
+            )
+        places = np.searchsorted(self._known[0], active)
+        return self._known[1][np.ix_(places, places)]

@@ -1,0 +1,118 @@
+"""Trials that train on a fold and score its held-out rows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from gpusel._backend.containers import to_host
+from gpusel._plan import Outcome, Plan, Purpose
+from gpusel._table.rows import CLASSIFICATION
+from gpusel._trial.draws import draws_for
+from gpusel._trial.importance.booster_shap import Explain
+from gpusel._trial.importance.explainers import explained_matrix, reduced
+from gpusel._trial.importance.loss_rise import link_of, loss_rises
+from gpusel._trial.learners.base import Fitted
+from gpusel._trial.learners.estimator import FittedEstimator
+from gpusel._trial.log import RunLog
+from gpusel._trial.probes import Design, Layout, lay_out
+from gpusel._trial.samples import RowSet
+from gpusel._trial.scoring import Scorer
+from gpusel._trial.trials import Trials
+from gpusel._types import Array, Floats
+
+
+@dataclass(frozen=True)
+class FoldTrials(Trials):
+    """Every set of columns meets the same folds, samples and seeds, so that scores pair up."""
+
+    scoring: Any = None
+
+    def run(self, plan: Plan, log: RunLog) -> Outcome:
+        """With SHAP, a column's importance is the rise in held-out loss without its value."""
+        fold = plan.index % self.splitter.n_splits
+        layout, fitted, held_out = self._fit(replace(plan, index=fold), log)
+        with log.stage("explain"):
+            predicted = self._predicted(fitted, held_out)
+            score = self._scorer.score(predicted, held_out.rows)
+            draws = draws_for(self.table.backend, self.seeds, fold, Purpose.EXPLAIN_ROWS)
+            rows = self.sampler.sample(held_out.rows, self.explain_rows, draws)
+            if rows is not held_out.rows:
+                held_out = self.writer.write("other", fold, layout, rows)
+                predicted = self._predicted(fitted, held_out)
+            if self.importance.measure == "shap":
+                scores = self._loss_rises(fitted, layout, held_out, predicted, log)
+            else:
+                rng = self.seeds.rng(fold, Purpose.PERMUTATION)
+                scores = self.importance.score(fitted, held_out, self.table, rng, log)
+        return Outcome(scores[layout.real_slots], np.empty(0), score)
+
+    def score(self, plan: Plan, log: RunLog) -> float:
+        """Without columns, that of the training rows' mean."""
+        if plan.columns:
+            _, fitted, held_out = self._fit(plan, log)
+            return self._scorer.score(self._predicted(fitted, held_out), held_out.rows)
+        train, rows = self._split(plan.index)
+        weights, expected = self._scorer.weights(train)[:, None], self._scorer.expected
+        mean = (weights * train.take(expected)).sum(axis=0) / weights.sum()
+        return self._scorer.score(0 * rows.take(expected) + mean, rows)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer(self.table, self.scoring)
+
+    def _split(self, fold: int) -> tuple[RowSet, RowSet]:
+        train, held_out = self.splitter.split(fold)
+        assert held_out is not None
+        return train, held_out
+
+    def _fit(self, plan: Plan, log: RunLog) -> tuple[Layout, Fitted, Design]:
+        fold, watched = plan.index, None
+        with log.stage("probes"):
+            layout = lay_out(plan, self.table, self.seeds)
+            write = partial(self.writer.write, index=fold, layout=layout)
+            rows, held_out = self._split(fold)
+            draws = draws_for(self.table.backend, self.seeds, fold, Purpose.TRAIN_ROWS)
+            if self.stops_early:
+                rows, inner = self.splitter.for_early_stopping(rows, fold)
+                watched = write("other", row_set=self.sampler.sample(inner, self.train_rows, draws))
+            train = write("train", row_set=self.sampler.sample(rows, self.train_rows, draws))
+        seed = self.seeds.integer(fold, Purpose.MODEL)
+        fitted = self.learner.fit(layout, train, watched, seed, log)
+        return layout, fitted, write("other", row_set=held_out)
+
+    def _predicted(self, fitted: Fitted, design: Design) -> Array:
+        """In the shape of `Rows.expected`."""
+        model, rows, matrix = fitted.model, self.table.rows, design.cells.T
+        has_only_margins = hasattr(model, "decision_function") > hasattr(model, "predict_proba")
+        if rows.task == CLASSIFICATION and has_only_margins:
+            margins = to_host(model.decision_function(matrix)).reshape(len(matrix), -1)
+            predicted = special.expit(margins.astype(float))
+        else:
+            predicted = fitted.predict(matrix)
+        predicted = self.table.backend.asarray(predicted, np.float64)
+        if predicted.shape[1] == rows.expected.shape[1]:
+            return predicted
+        if rows.task == CLASSIFICATION:  # both chances of a pair of classes
+            return predicted[:, -1:]
+        return predicted.mean(axis=1, keepdims=True)  # several quantiles
+
+    def _loss_rises(
+        self, fitted: Fitted, layout: Layout, design: Design, predicted: Array, log: RunLog
+    ) -> Floats:
+        rows, backend = self.table.rows, self.table.backend
+        truth, link = design.rows.take(self._scorer.expected), link_of(self.learner.model, rows)
+        if isinstance(fitted, FittedEstimator) and len(rows.classes) == 1 < truth.shape[1]:
+            known = backend.asarray(np.unique(fitted.train.rows.take(rows.target)))  # its outputs
+            predicted, truth = predicted[:, known], truth[:, known]
+        weights, leaders = self._scorer.weights(design.rows), self.writer.leaders[layout.sources]
+
+        def reduce(explain: Explain) -> Floats:
+            matrix = explained_matrix(fitted, design)
+            return loss_rises(explain, matrix, predicted, truth, weights, link, leaders)
+
+        rises, explainer = reduced(self.importance.explainer, fitted, backend, reduce)
+        log.explainers.add(explainer)
+        return rises

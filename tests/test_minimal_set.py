@@ -1,0 +1,296 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from scipy import special
+from sklearn import metrics
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_selection import SelectKBest
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import LinearSVC
+
+import gpusel
+from gpusel import MinimalSet, PowerShap, SelectionWarning
+from gpusel._backend.containers import to_host
+from gpusel._methods.minimal import next_size, paired_errors
+from gpusel._trial.folds import FoldTrials
+from gpusel._trial.importance import booster_shap
+from gpusel._trial.importance.loss_rise import Link, loss_rises
+from tests.tables import make_frame, quick
+from tests.test_trust import public_data
+
+
+def minimal(model=None, **options):
+    return quick(MinimalSet, model, **{"cv": 3, **options})
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_it_keeps_the_signals_and_one_of_their_copies(task, device):
+    X, y = make_frame(task)
+    X = X.assign(a2=X["a"], a3=np.exp(X["a"]))
+    selector = minimal(device=device.name).fit(device.put_frame(X), y)
+    results, path = selector.results_, selector.path_
+    assert selector.selected_ == ["a", "b", "c"]
+    assert results["reason"].tolist() == [""] * 3 + ["screen"] * 4 + ["duplicate"] * 2
+    assert list(path) == ["score", "score_se", "removed"]
+    assert path.index.tolist() == [3, 2, 1]
+    assert path["score"].is_monotonic_decreasing
+    removed = [name for step in path["removed"] for name in step]
+    assert results["rank"][removed[2:]].tolist() == [3, 2]
+    assert sorted(results["rank"]) == list(range(1, 10))
+    assert "guided the choice" in selector.summary()
+
+
+@pytest.mark.full_learner
+def test_madelon_needs_few_columns():
+    lightgbm, problem = pytest.importorskip("lightgbm"), public_data("madelon", whole=True)
+    X, y = problem.X, problem.y
+    selector = MinimalSet(random_state=0).fit(X[:2000], y[:2000])
+    six = selector.results_["rank"].nsmallest(6).index
+    assert len(selector.selected_) <= 10
+    for columns, least in ((selector.selected_, 0.94), (six, 0.92)):
+        model = lightgbm.LGBMClassifier(verbose=-1).fit(X[columns][:2000], y[:2000])
+        assert metrics.get_scorer("roc_auc")(model, X[columns][2000:], y[2000:]) >= least
+
+
+@pytest.mark.full_learner
+def test_near_copies_go_before_a_weak_signal_and_so_does_a_kept_columns_twin(rng):
+    X = pd.DataFrame(rng.normal(size=(1500, 2)), columns=["strong", "weak"])
+    y = 3 * X["strong"] + 0.6 * X["weak"] + rng.normal(size=1500)
+    X = X.assign(**{f"twin{at}": X["strong"] + 0.03 * rng.normal(size=1500) for at in range(4)})
+    assert "weak" in minimal(screen=None, n_features=2).fit(X, y).selected_
+    assert minimal(keep=["twin0"], tolerance=0.005).fit(X, y).selected_ == ["weak", "twin0"]
+    assert minimal(keep=["same"]).fit(X[["strong"]].assign(same=X["strong"]), y).selected_ == [
+        "same"
+    ]
+
+
+def test_sizes_and_tolerances():
+    X, y = make_frame()
+    counts = [
+        minimal(**options).fit(X, y).support_.sum()
+        for options in (
+            {"n_features": 2},
+            {"n_features": 5},
+            {"n_features": 5, "screen": None},
+            {"max_features": 2},
+            {"tolerance": 1},
+            {"tolerance": 0},
+        )
+    ]
+    assert counts == [2, 3, 5, 2, 1, 3]
+
+
+def test_steps_are_large_at_first_and_single_at_the_end():
+    sizes = [20_000]
+    while sizes[-1] > 1:
+        sizes.append(next_size(sizes[-1]))
+    assert sizes[1] == 10_000
+    assert sizes[-12:] == list(range(12, 0, -1))
+    assert len(sizes) < 30
+
+
+def test_the_error_is_that_of_the_paired_difference():
+    scores = np.array([[0.5, 0.7, 0.9], [0.4, 0.6, 0.8], [0.5, 0.6, 0.7]])
+    np.testing.assert_allclose(paired_errors(scores, 0), [0, 0, 0.1 / 3**0.5], atol=1e-12)
+
+
+@pytest.mark.parametrize("link", Link)
+def test_the_rise_is_that_of_the_loss_without_a_blocks_shap_values(link, device, rng, monkeypatch):
+    monkeypatch.setattr(booster_shap, "_CHUNK_CELLS", 1000)
+    phi, weights = rng.normal(size=(50, 3, 4)) / 2, rng.random(50)
+    truth, margin = np.eye(3)[rng.integers(3, size=50)], phi.sum(axis=2)
+    predict, loss = {
+        Link.IDENTITY: (lambda m: m, lambda p: (truth - p) ** 2 / 2),
+        Link.LOGIT: (special.expit, lambda p: -np.log(np.where(truth, p, 1 - p))),
+        Link.SOFTMAX: (lambda m: special.softmax(m, axis=1), lambda p: -truth * np.log(p)),
+        Link.LOG: (np.exp, lambda p: p - truth * np.log(p)),
+    }[link]
+    expected = [
+        weights @ (loss(predict(margin - phi[:, :, out].sum(2))) - loss(predict(margin))).sum(1)
+        for out in ([0], [1, 3], [2], [1, 3])
+    ]
+    given = map(device.put, (phi.reshape(50, -1)[:, :4], predict(margin), truth, weights))
+    rows = iter(range(50))
+    explain = lambda chunk: device.put(phi[[next(rows) for _ in range(len(chunk))]])  # noqa: E731
+    found = loss_rises(explain, *given, link, np.array([0, 1, 2, 1]))
+    np.testing.assert_allclose(found * [1, 2, 1, 2] * weights.sum(), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_the_fused_kernel_gives_xgboosts_rises(task, device):
+    X, y = make_frame(task)
+    X[X > 1.5] = np.nan
+    fused, native = (
+        minimal(screen=None, n_features=7, explainer=name, device=device.name).fit(X, y).history_
+        for name in ("fused", "xgboost")
+    )
+    np.testing.assert_allclose(fused, native, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("task", "model", "scoring", "reference"),
+    [
+        ("regression", Ridge(), None, "r2"),
+        ("regression", Ridge(), "neg_mean_absolute_error", "neg_mean_absolute_error"),
+        ("binary", LinearSVC(), None, "roc_auc"),
+        ("binary", KNeighborsClassifier(), None, "roc_auc"),
+        ("multiclass", KNeighborsClassifier(), None, "roc_auc_ovr"),
+        ("multiclass", KNeighborsClassifier(), "f1_macro", "f1_macro"),
+        ("binary", KNeighborsClassifier(), "neg_log_loss", "neg_log_loss"),
+    ],
+)
+def test_scores_are_scikit_learns(task, model, scoring, reference):
+    X, y = make_frame(task)
+    y, cv = y if task == "regression" else "level " + y.astype(str), KFold(3)
+    selector = minimal(
+        model, screen=None, n_features=7, scoring=scoring, cv=cv, importance="permutation"
+    )
+    expected = cross_val_score(model, X, y, scoring=reference, cv=cv).mean()
+    assert selector.fit(X, y).path_["score"][7] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(("task", "scoring"), [("binary", "roc_auc"), ("regression", "r2")])
+def test_weighted_scores_on_the_device_are_scikit_learns(task, scoring, device, rng):
+    (X, y), weights = make_frame(task), rng.integers(4, size=400)
+    own, theirs = (
+        minimal(screen=None, n_features=6, scoring=each, device=device.name)
+        .fit(X, y, weights)
+        .path_
+        for each in (None, scoring)
+    )
+    np.testing.assert_allclose(own["score"], theirs["score"])
+
+
+def test_a_score_is_in_the_targets_units():
+    X, y = make_frame("regression")
+    small, large = (
+        minimal(scoring="neg_mean_absolute_error").fit(X, y * scale + 5).path_["score"]
+        for scale in (1, 1000)
+    )
+    np.testing.assert_allclose(large, 1000 * small, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("task", "model"),
+    [
+        ("regression", Ridge()),
+        ("multiclass", RandomForestClassifier(10, max_depth=5)),
+        ("binary", RandomForestClassifier(10, max_depth=5)),
+        ("binary", xgboost.XGBClassifier(n_estimators=20, max_depth=3, early_stopping_rounds=3)),
+        ("regression", xgboost.XGBRegressor(n_estimators=20, objective="count:poisson")),
+    ],
+)
+def test_a_users_model(task, model):
+    X, y = make_frame(task)
+    selector = minimal(model, screen=None, n_features=3).fit(X, y + 7 * (task == "regression"))
+    assert selector.selected_ == ["a", "b", "c"]
+
+
+def test_several_targets():
+    X, _ = make_frame()
+    assert minimal().fit(X, X[["a", "d"]] + X[["b", "b"]].to_numpy()).selected_ == ["a", "b", "d"]
+    assert minimal(scoring="f1_macro").fit(X, X[["a", "d"]] > 0).selected_ == ["a", "d"]
+
+
+@pytest.mark.parametrize("screen", [PowerShap(n_trials=3), SelectKBest(k=4)], ids=repr)
+def test_another_screen(screen):
+    selector = minimal(screen=screen, keep=["g"]).fit(*make_frame())
+    assert selector.selected_ == ["a", "b", "c", "g"]
+    assert (selector.results_["reason"] == "screen").any()
+    assert not hasattr(screen, "n_features_in_")
+
+
+def test_nothing_passes_the_screen(rng, tmp_path):
+    selector = minimal().fit(make_frame()[0], rng.normal(size=400))
+    assert selector.selected_ == selector.warnings_ == []
+    assert selector.path_.empty
+    selector.report(tmp_path / "report.html")
+    assert "Nothing was selected" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("in_time", [False, True])
+def test_every_size_meets_the_same_folds_of_whole_groups_or_stretches(in_time, monkeypatch):
+    held_out, split = [], FoldTrials._split
+    monkeypatch.setattr(
+        FoldTrials,
+        "_split",
+        lambda *given: held_out.append(split(*given)[1].indices) or split(*given),
+    )
+    groups = None if in_time else np.arange(400) % 40
+    minimal(time_ordered=in_time).fit(*make_frame(), groups=groups)
+    assert len(held_out) > 3
+    assert all(np.array_equal(rows, held_out[at % 3]) for at, rows in enumerate(held_out))
+    for rows in map(to_host, held_out[:3]):
+        assert (
+            (np.diff(rows) > 1).sum() <= 1 if in_time else set(np.bincount(groups[rows])) == {0, 10}
+        )
+
+
+def test_a_checkpoint_holds_both_runs_and_continues_from_any_line(tmp_path):
+    (X, y), path = make_frame(), tmp_path / "run.jsonl"
+    whole = minimal(random_state=None).fit(X, y, checkpoint=path)
+    lines = path.read_bytes().splitlines(keepends=True)
+    records = [json.loads(line.split(b"\t")[0]) for line in lines]
+    headers = [(each["selector"], each["version"]) for each in records if "format" in each]
+    assert headers == [("BorutaShap", 1), ("MinimalSet", 2)]
+    for n_lines in (3, len(lines) - whole.n_trials_ - 1, len(lines) - 2, len(lines)):
+        path.write_bytes(b"".join(lines[:n_lines]))
+        resumed = minimal(random_state=None).fit(X, y, checkpoint=path)
+        pd.testing.assert_frame_equal(resumed.path_, whole.path_)
+        assert path.read_bytes() == b"".join(lines)
+    assert minimal(random_state=whole.seed_).fit(X, y).path_.equals(whole.path_)
+    assert len(minimal(random_state=None, tolerance=1).fit(X, y, checkpoint=path).selected_) == 1
+    with pytest.raises(ValueError, match="was made with scoring=None"):
+        minimal(random_state=None, scoring="accuracy").fit(X, y, checkpoint=path)
+    assert path.read_bytes() == b"".join(lines)
+
+
+def test_time_limits_leave_a_usable_set_and_a_checkpoint_that_gets_there(tmp_path):
+    X, y = make_frame()
+    with pytest.warns(SelectionWarning, match="cut the elimination short"):
+        cut = minimal(max_duration=0, n_features=2).fit(X, y, checkpoint=tmp_path / "run")
+    assert (len(cut.selected_), cut.stop_reason_) == (2, "max_duration")
+    resumed = minimal(n_features=2).fit(X, y, checkpoint=tmp_path / "run")
+    assert resumed.path_.equals(minimal(n_features=2).fit(X, y).path_)
+
+
+def test_on_dask(client):
+    import dask.dataframe as dd
+
+    X, y = make_frame("regression", n_rows=1200)
+    options = {"keep": ["g"], "blocks": {"ad": ["a", "d"]}, "scoring": "neg_mean_absolute_error"}
+    here = minimal(**options).fit(X, y)
+    assert minimal(client=client, **options).fit(X, y).path_.equals(here.path_)
+    spread = minimal(client=client, **options).fit(dd.from_pandas(X, 3), dd.from_pandas(y, 3))
+    assert spread.selected_ == here.selected_ == ["a", "b", "c", "d", "g"]
+    assert spread.path_["score"][5] == pytest.approx(here.path_["score"][5], rel=0.2)
+
+
+def test_stability_repeats_the_screen_too():
+    stable = gpusel.stability(minimal(), *make_frame(), n_repeats=2)
+    assert stable.frequency.tolist() == [1] * 3 + [0] * 4
+
+
+def test_the_plot_shows_the_path_and_the_chosen_size():
+    selector = minimal(screen=None).fit(*make_frame())
+    ax = selector.plot(ax=pytest.importorskip("matplotlib.figure").Figure().subplots())
+    scores, chosen = ax.lines
+    np.testing.assert_array_equal(scores.get_xydata(), selector.path_["score"].reset_index())
+    assert chosen.get_xdata()[0] == len(selector.selected_)
+    assert len(ax.collections) == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"n_features": 0}, {"tolerance": -1}, {"tolerance": "2se"}, {"scoring": "auc"}, {"cv": None}]
+    + [{"screen": each} for each in ("boruta", PowerShap, MinimalSet())],
+    ids=str,
+)
+def test_a_bad_parameter_is_named(options):
+    with pytest.raises(ValueError, match=f"^{next(iter(options))}"):
+        minimal(**options).fit(*make_frame())
