@@ -6,7 +6,7 @@ from gpusel._backend.containers import to_host
 from gpusel._table.table import Table, centred
 from gpusel._types import Array, Floats, Ints
 
-_NEARLY_THE_SAME = 0.95  # absolute correlation; between byte codes, that of the ranks
+NEARLY_THE_SAME = 0.95  # absolute correlation; between byte codes, that of the ranks
 _SAMPLE_ROWS = 4096
 _SAMPLE_CELLS = 2**22
 _BLOCK_COLUMNS = 512
@@ -32,7 +32,7 @@ def group_leaders(table: Table, best_first: Ints) -> dict[int, int]:
     leaders = np.full(len(best_first), -1)
     for start in range(0, len(values), _BLOCK_COLUMNS):
         alike = to_host(
-            backend.xp.abs(values[start : start + _BLOCK_COLUMNS] @ values.T) >= _NEARLY_THE_SAME
+            backend.xp.abs(values[start : start + _BLOCK_COLUMNS] @ values.T) >= NEARLY_THE_SAME
         )
         for column, row in enumerate(alike, start):
             members = row & (leaders < 0)

@@ -25,7 +25,8 @@ def default_settings(n_rows: int, boosting: dict[str, Any]) -> dict[str, Any]:
 
 def predictive_boosting(n_rows: int) -> dict[str, Any]:
     """For a model whose score counts, and not only its ranking of the columns."""
-    return {"n_estimators": 50, "learning_rate": 0.15, "max_bin": 64, "min_child_weight": 3}
+    bins = 128 if n_rows >= _ROWS_FOR_FINE_BINS else 32
+    return {"n_estimators": 30, "learning_rate": 0.25, "max_bin": bins, "min_child_weight": 3}
 
 
 def default_model(task: str, settings: dict[str, Any]) -> xgboost.XGBModel:
