@@ -7,7 +7,7 @@ import contextlib
 import io
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -81,7 +81,8 @@ def boruta_fru(X: pd.DataFrame, y: "pd.Series[Any]", seed: int) -> Mask:
     return selector.final_decision() == "Confirmed"
 
 
-def quietly(contender: Callable[..., Mask], *arguments: Any, **options: Any) -> Mask:
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
     """The peers print, warn, and let CatBoost write logs into the current folder."""
     with (
         warnings.catch_warnings(),
@@ -91,6 +92,11 @@ def quietly(contender: Callable[..., Mask], *arguments: Any, **options: Any) -> 
         contextlib.chdir(folder),
     ):
         warnings.simplefilter("ignore")
+        yield
+
+
+def quietly(contender: Callable[..., Mask], *arguments: Any, **options: Any) -> Mask:
+    with quiet():
         return np.asarray(contender(*arguments, **options), bool)
 
 

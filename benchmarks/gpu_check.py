@@ -30,6 +30,7 @@ STAGES = {
     "headline": {"selectors": 90, "shap_speed": 40, "usual_way": 60, "shadow_bandwidth": 25},
     "rest": {
         "screens": 30,
+        "minimal_set": 90,
         "column_sampling": 30,
         "complete_row": 30,
         "padded_bins": 30,

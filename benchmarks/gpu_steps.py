@@ -88,6 +88,16 @@ def screens(bench: Bench) -> Figures:
     expect(selector.support_[: n_signals(X.shape[1])].all(), "the screens miss a signal")
 
 
+def minimal_set(bench: Bench) -> Figures:
+    X, y = bench.table(1_000_000, 500)
+    gpusel.MinimalSet(screen=None, n_features=2, cv=2).fit(X[:5000, :2], y[:5000])  # loads kernels
+    selector = gpusel.MinimalSet(random_state=0).fit(X, y)
+    yield {"seconds": selector.duration_, "stages": selector.timings_, "fits": selector.n_trials_}
+    found = selector.support_[: n_signals(X.shape[1])].sum()
+    expect(found > selector.support_.sum() / 2, "the minimal set ranks noise above signals")
+    expect(selector.path_["score"].max() > 0.6, "the minimal set predicts little")
+
+
 def shap_speed(bench: Bench) -> Figures:
     codes, y = bench.codes(200_000, 400)
     view = BoosterView(bench.train(bench.matrix(codes, y), 100), MISSING_CODE)

@@ -183,3 +183,11 @@ def test_after_screens_each_other_column_must_stand_clear_of_the_thresholds():
     verdict, plans = run_script(rule, lambda _: [9, 2.5, 2.5, 0], lambda plan: 1 + plan.index % 2)
     assert (letters(verdict), verdict.stop_reason, len(plans)) == ("CRCR", "decided", 24)
     assert plans[-1].columns == (0, 1, 2, 3)
+
+
+@pytest.mark.parametrize(("margin", "letter", "n_trials"), [(3.2, "T", 8), (6, "C", 8)])
+def test_a_column_on_the_guards_edge_does_not_keep_a_large_run_going(margin, letter, n_trials):
+    screening = Screening(np.ones(1), np.array([""]))
+    rule = BorutaRule(np.zeros(1, int), BorutaMethod(early_stopping=True), Seeds(0), screening)
+    verdict, plans = run_script(rule, lambda _: [1 + margin], lambda plan: 2.0 * (plan.index % 2))
+    assert (letters(verdict), len(plans)) == (letter, n_trials)

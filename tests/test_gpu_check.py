@@ -70,6 +70,7 @@ STEPS = {  # a figure that each must give, and a fault that it must notice
     "usual_way": ("ratio, fused", scrambled_columns),
     "shadow_bandwidth": ("share of copy bandwidth", unshuffled_shadows),
     "screens": ("seconds of the screens", empty_histograms),
+    "minimal_set": ("fits", scrambled_columns),
     "column_sampling": ("colsample_bylevel", scrambled_columns),
     "complete_row": ("90% missing", unrepeatable_training),
     "padded_bins": ("padded", scrambled_columns),

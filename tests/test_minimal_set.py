@@ -1,4 +1,5 @@
 import json
+import threading
 
 import numpy as np
 import pandas as pd
@@ -257,6 +258,16 @@ def test_time_limits_leave_a_usable_set_and_a_checkpoint_that_gets_there(tmp_pat
     assert (len(cut.selected_), cut.stop_reason_) == (2, "max_duration")
     resumed = minimal(n_features=2).fit(X, y, checkpoint=tmp_path / "run")
     assert resumed.path_.equals(minimal(n_features=2).fit(X, y).path_)
+
+
+def test_folds_side_by_side_give_the_same_path(monkeypatch):
+    alone = minimal(screen=None).fit(*make_frame())
+    threads, run = set(), FoldTrials.run
+    monkeypatch.setattr(
+        FoldTrials, "run", lambda *given: threads.add(threading.current_thread()) or run(*given)
+    )
+    assert minimal(screen=None, n_jobs=2).fit(*make_frame()).path_.equals(alone.path_)
+    assert len(threads - {threading.main_thread()}) == 2
 
 
 def test_on_dask(client):

@@ -26,6 +26,7 @@ class MinimalMethod(Method):
     scoring: Any = None
 
     threshold_name = "no change in loss"
+    plans_in_batches = True
     checkpoint_format = 2
 
     def start(self, inputs: Inputs) -> tuple[Rule, None]:

@@ -11,6 +11,7 @@ from gpusel._plan import Outcome, Plan, Rule
 from gpusel._run.memory import check_memory
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
+from gpusel._run.threads import side_by_side, suits_threads
 from gpusel._table.fingerprint import fingerprint
 from gpusel._table.rows import read_rows
 from gpusel._table.source import Source
@@ -26,7 +27,9 @@ RunTrial = Callable[[Plan], Outcome]
 Runner = Callable[[Setup, Rule, RunLog], AbstractContextManager[RunTrial]]
 
 
-def run_here(setup: Setup, _: Rule, log: RunLog) -> AbstractContextManager[RunTrial]:
+def run_here(setup: Setup, rule: Rule, log: RunLog) -> AbstractContextManager[RunTrial]:
+    if suits_threads(setup):
+        return side_by_side(setup, rule, log)
     trials, adjusted = setup.trials(), setup.spec.method.adjusted
     return nullcontext(lambda plan: despite_a_fork(adjusted(trials, plan).run, plan, log))
 
