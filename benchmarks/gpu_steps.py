@@ -11,7 +11,7 @@ import pandas as pd
 import xgboost
 
 import gpusel
-from benchmarks import gpu_arms
+from benchmarks import gpu_arms, targets
 from benchmarks.gpu_bench import Bench, Figures, expect, n_signals, report, trial_seconds
 from benchmarks.gpu_check import RESULT_MARK, SHOW_STACKS
 from gpusel._backend.base import MISSING_CODE
@@ -96,6 +96,21 @@ def minimal_set(bench: Bench) -> Figures:
     found = selector.support_[: n_signals(X.shape[1])].sum()
     expect(found > selector.support_.sum() / 2, "the minimal set ranks noise above signals")
     expect(selector.path_["score"].max() > 0.6, "the minimal set predicts little")
+
+
+def _target(name: str, bench: Bench) -> Figures:
+    case = targets.CASES[name](0, max(1500, int(500_000 * bench.scale)))
+    selector = gpusel.BorutaShap(task=case.task, n_trials=8, random_state=0)
+    selector.fit(bench.xp.asarray(case.X), case.y, **case.per_row)
+    yield {"seconds": selector.duration_, "stages": selector.timings_}
+    best = selector.results_["rank"][: targets.DECOY].max() == targets.DECOY
+    expect(best and not selector.support_[targets.DECOY], "the decoy or noise above a signal")
+
+
+survival_target = partial(_target, "survival, log-normal")
+count_target = partial(_target, "count")
+ranking_target = partial(_target, "ranking")
+offset_target = partial(_target, "classification with an offset")
 
 
 def shap_speed(bench: Bench) -> Figures:

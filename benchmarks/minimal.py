@@ -69,7 +69,7 @@ def probatus(X: pd.DataFrame, y: Any, seed: int, _: bool) -> Found:
     from probatus.feature_elimination import ShapRFECV
 
     fitted = ShapRFECV(_model(y), step=0.2, cv=5, scoring=_scoring(y), n_jobs=1, random_state=seed)
-    columns = fitted.fit(X, y).get_reduced_features_set
+    columns = fitted.fit(X, y, check_additivity=False).get_reduced_features_set
     return Found(list(columns("best_parsimonious")), lambda: list(columns(EQUAL_SIZE)))
 
 
@@ -119,6 +119,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="folder of the public data sets")
     parser.add_argument("--results", type=Path, default=Path("benchmark-results"))
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     store, small = (
@@ -127,7 +128,7 @@ def main() -> None:
     )
     gpusel.MinimalSet().fit(small, small[:, 0] > small[:, 1])  # loads the kernels
     for seed in range(options.seeds):
-        for name in TABLES:
+        for name in options.tables:
             for tool in options.tools:
                 key = {"data": name, "tool": tool, "seed": seed}
                 store.once(key, partial(measure, options.data, name, tool, seed))

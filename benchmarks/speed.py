@@ -119,6 +119,45 @@ def shap(options: argparse.Namespace) -> Runs:
     return take_turns({name: partial(explain, name) for name in explainers}, options.repeats)
 
 
+def _library_shap(library: str, options: argparse.Namespace) -> Runs:
+    problem = generated.independent(0, 20_000, 100, 20)
+    X, y = problem.X, problem.y
+    own: Callable[[], Any]
+    if library == "LightGBM":
+        import lightgbm
+
+        model: Any = lightgbm.LGBMClassifier(verbose=-1).fit(X, y)
+        own = partial(model.predict, X, pred_contrib=True)
+    else:
+        import catboost
+
+        model = catboost.CatBoostClassifier(250, verbose=0, allow_writing_files=False).fit(X, y)
+        own = partial(model.get_feature_importance, catboost.Pool(X), "ShapValues")
+    gpusel.mean_abs_shap(model, X[:10])
+
+    def trial(seed: int) -> dict[str, Any]:
+        stages = gpusel.BorutaShap(model, n_trials=1, random_state=seed).fit(X, y).timings_
+        seconds = sum(stages.values()) - stages["prepare"]
+        return {"seconds": seconds, "% outside fit": 100 * (1 - stages["train"] / seconds)}
+
+    contenders: dict[str, Work] = {
+        "mean_abs_shap": lambda _: {"largest value": gpusel.mean_abs_shap(model, X).max()},
+        library: lambda _: {"largest value": np.abs(own()[:, :-1]).mean(axis=0).max()},
+        "a trial": trial,
+    }
+    return take_turns(contenders, options.repeats)
+
+
+def lightgbm_shap(options: argparse.Namespace) -> Runs:
+    """Mean absolute SHAP of `LGBMClassifier()` over 20,000 x 100, and a trial with it."""
+    return _library_shap("LightGBM", options)
+
+
+def catboost_shap(options: argparse.Namespace) -> Runs:
+    """The same of `CatBoostClassifier(250)`."""
+    return _library_shap("CatBoost", options)
+
+
 def _in_own_process(problem: str, _: int) -> dict[str, Any]:
     printed = subprocess.check_output(
         [sys.executable, "-m", "benchmarks.sizes", problem], text=True
@@ -182,7 +221,10 @@ def start_up(options: argparse.Namespace) -> Runs:
 
 PARTS = {
     part.__name__: part
-    for part in (boruta, powershap, same_model, shap, tall, shapes, shortcuts, repeats, start_up)
+    for part in (
+        *(boruta, powershap, same_model, shap, lightgbm_shap, catboost_shap),
+        *(tall, shapes, shortcuts, repeats, start_up),
+    )
 }
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 import gpusel
-from benchmarks import generated, public
+from benchmarks import generated, public, targets
 from benchmarks.generated import Problem
 from benchmarks.markdown import to_markdown
 from benchmarks.store import Store
@@ -166,6 +166,21 @@ def default_jobs(_: Path | None) -> Iterator[Job]:
                 )
 
 
+def target_jobs(_: Path | None) -> Iterator[Job]:
+    """The selectors take turns over the seeds."""
+    for seed in range(42):
+        method = ("BorutaShap", "Boruta", "ShadowFDR", "PowerShap")[seed % 4 if seed < 40 else 0]
+        n_rows = 2000 if seed < 40 else 40_000
+        for name in targets.CASES:
+            key = {"data": name, "rows": n_rows, "method": method, "seed": 100 + seed}
+            yield key, partial(targets.measure, getattr(gpusel, method), name, 100 + seed, n_rows)
+
+
+def target_table(records: pd.DataFrame) -> pd.DataFrame:
+    table = records.assign(runs=1).groupby(["data", "rows"], sort=False)
+    return table[["runs", "found", "decoy", "false"]].sum().reset_index()
+
+
 def count_table(records: pd.DataFrame) -> pd.DataFrame:
     grouped = records.assign(any=records["false"] > 0).groupby(["data", "method"], sort=False)
     table = grouped.agg(
@@ -215,6 +230,7 @@ PARTS = {
     "wide-fdr": (wide_fdr_jobs, fdr_table),
     "paper": (paper_jobs, paper_table),
     "dependent": (dependent_jobs, count_table),
+    "targets": (target_jobs, target_table),
     "defaults": (default_jobs, count_table),
 }
 

@@ -10,16 +10,20 @@ constexpr int LANES = 256;
 enum Kind { ROOT, DOWN, UP, BOTTOM };
 
 struct Step {
-  int kind, feature, slot, children;
+  int kind, feature, slot, children, first_side, n_levels;
   float low, threshold, high, left_share, missing_lean;
   float left_value, right_value, left_is_split, right_is_split;
   float known[POINTS], slope[POINTS];
 };
 
 template <typename Cell>
-__device__ float lean_of(const Step& step, Cell cell, float missing) {
-  const float value = (float)cell;
+__device__ float lean_of(const Step& step, Cell cell, float missing, const unsigned char* sides) {
+  float value = (float)cell;
   if (value != value || value == missing) return step.missing_lean;
+  if (step.n_levels) {
+    const int level = value >= 0 && value < step.n_levels ? (int)value : step.n_levels;
+    value = sides[step.first_side + level];
+  }
   if (value < step.low || value >= step.high) return 0.0f;
   return (value < step.threshold ? 1.0f : 0.0f) - step.left_share;
 }
@@ -29,7 +33,7 @@ __device__ float lean_of(const Step& step, Cell cell, float missing) {
 template <typename Cell, int MAX_DEPTH>
 __device__ void explain_rows(const Cell* table, i64 n_rows, i64 row_stride, i64 column_stride,
                              float missing, const int* features, const Step* steps, i64 n_steps,
-                             float* phi) {
+                             const unsigned char* sides, float* phi) {
   const i64 row = (i64)blockIdx.x * blockDim.x + threadIdx.x;
   if (row >= n_rows) return;
   const Cell* cells = table + row * row_stride;
@@ -42,9 +46,10 @@ __device__ void explain_rows(const Cell* table, i64 n_rows, i64 row_stride, i64 
       for (int q = 0; q < POINTS; ++q) own[q] = step.known[q];
       continue;
     }
-    const float lean = step.kind == UP
-                           ? own[POINTS]
-                           : lean_of(step, cells[features[step.feature] * column_stride], missing);
+    const float lean =
+        step.kind == UP
+            ? own[POINTS]
+            : lean_of(step, cells[features[step.feature] * column_stride], missing, sides);
     if (step.kind == DOWN) {
       own[POINTS] = lean;
       for (int q = 0; q < POINTS; ++q) {
@@ -69,9 +74,10 @@ __device__ void explain_rows(const Cell* table, i64 n_rows, i64 row_stride, i64 
 #define EXPORT(NAME, Cell, MAX_DEPTH)                                                            \
   extern "C" __global__ void explain_rows_##NAME##_##MAX_DEPTH(                                  \
       const Cell* table, i64 n_rows, i64 row_stride, i64 column_stride, float missing,           \
-      const int* features, const Step* steps, i64 n_steps, float* phi) {                         \
+      const int* features, const Step* steps, i64 n_steps, const unsigned char* sides,           \
+      float* phi) {                                                                              \
     explain_rows<Cell, MAX_DEPTH>(table, n_rows, row_stride, column_stride, missing, features,   \
-                                  steps, n_steps, phi);                                          \
+                                  steps, n_steps, sides, phi);                                   \
   }
 
 // The driver reserves a stack for every resident thread, so shallow trees get a small one.

@@ -71,6 +71,7 @@ STEPS = {  # a figure that each must give, and a fault that it must notice
     "shadow_bandwidth": ("share of copy bandwidth", unshuffled_shadows),
     "screens": ("seconds of the screens", empty_histograms),
     "minimal_set": ("fits", scrambled_columns),
+    **{step: ("stages", scrambled_columns) for step in gpu_check.STEPS if step.endswith("_target")},
     "column_sampling": ("colsample_bylevel", scrambled_columns),
     "complete_row": ("90% missing", unrepeatable_training),
     "padded_bins": ("padded", scrambled_columns),

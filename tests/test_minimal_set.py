@@ -109,6 +109,7 @@ def test_the_rise_is_that_of_the_loss_without_a_blocks_shap_values(link, device,
         Link.IDENTITY: (lambda m: m, lambda p: (truth - p) ** 2 / 2),
         Link.LOGIT: (special.expit, lambda p: -np.log(np.where(truth, p, 1 - p))),
         Link.SOFTMAX: (lambda m: special.softmax(m, axis=1), lambda p: -truth * np.log(p)),
+        Link.ORDER: (lambda m: m, lambda p: -truth * p),
         Link.LOG: (np.exp, lambda p: p - truth * np.log(p)),
     }[link]
     expected = [

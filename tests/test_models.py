@@ -296,13 +296,13 @@ class Silent(BaseEstimator):
     [
         ({"model": RandomForestClassifier}, "estimator object"),
         ({"model": XGBRegressor(), "task": "classification"}, "contradicts the model"),
-        ({"model": xgboost.XGBRanker()}, "not a ranker"),
+        ({"model": xgboost.XGBRanker()}, "needs groups"),
         (
             {"model": XGBClassifier(monotone_constraints={"z": 1})},
             "monotone_constraints name column 'z'",
         ),
         ({"model": XGBClassifier(feature_weights=[1, 2])}, "2 feature_weights"),
-        ({"model": HistGradientBoostingClassifier(monotonic_cst=[1] * 7)}, "monotonic_cst"),
+        ({"model": HistGradientBoostingClassifier(monotonic_cst=[1] * 9)}, "9 monotonic_cst"),
         ({"model": make_pipeline(PCA(), LogisticRegression())}, "add, drop, move or mix"),
         ({"model": LogisticRegression(), "explainer": "fused"}, "needs an XGBoost model"),
         ({"model": LogisticRegression(), "device": "cuda"}, "cannot be honoured"),

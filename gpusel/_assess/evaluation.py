@@ -58,6 +58,8 @@ def evaluate(
     cv: Any = 5,
     sample_weight: Any = None,
     groups: Any = None,
+    exposure: Any = None,
+    offset: Any = None,
 ) -> Evaluation:
     """Score a selection on rows that it never saw, beside the same model on all columns.
 
@@ -65,12 +67,12 @@ def evaluate(
     ----------
     selector : one of gpusel's selectors
         It is left as it is: a clone selects afresh on each fold's training rows.
-    X, y, sample_weight, groups
+    X, y, sample_weight, groups, exposure, offset
         As for ``fit``. No fold divides a group.
     model : estimator, optional
         The model that is scored; by default the selector's, or else gpusel's own.
     scoring : str or scorer, optional
-        scikit-learn's. By default the selector's, or else AUC for classes and R2 for quantities.
+        scikit-learn's. By default the selector's, or else the task's own.
     cv : splitter, int or float, default=5
         With the selector's `time_ordered` and no groups, each of so many folds is scored by a
         model of the rows before it.
@@ -80,11 +82,11 @@ def evaluate(
     settings = {name: getattr(selector, name) for name in _SHARED} | {"scoring": scoring, "cv": cv}
     model = selector.model if model is None else model
     spec = MinimalSet(model, importance="model", screens=False, **settings)._spec()
-    outer = OuterFolds.of(spec, X, y, sample_weight, groups)
+    data = X, y, sample_weight, groups, exposure, offset
+    outer = OuterFolds.of(spec, *data)
     table, records = outer.trials.table, []
     # A fold's own rows could make "auto" come to another task.
     settled = clone(selector).set_params(random_state=outer.seed, task=table.rows.task)
-    data = X, y, sample_weight, groups
     for fold, fitted in enumerate(refits(settled, data, outer.training_rows(), "fold")):
         scores = (
             outer.score(fold, np.ones_like(fitted.support_)),

@@ -28,7 +28,8 @@ def refits(selector: Selector, data: Data, parts: Iterable[Ints], name: str) -> 
     for rows in parts:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SelectionWarning)
-            fitted = clone(selector).fit(*(take_rows(each, rows) for each in data))
+            *usual, exposure, offset = (take_rows(each, rows) for each in data)
+            fitted = clone(selector).fit(*usual, None, exposure, offset)
         for message in () if has_warned else fitted.warnings_:
             warn(f"In a {name}: {message}")
             has_warned = True

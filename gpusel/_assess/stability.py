@@ -70,6 +70,8 @@ def stability(
     fraction: float = 0.8,
     sample_weight: Any = None,
     groups: Any = None,
+    exposure: Any = None,
+    offset: Any = None,
 ) -> Stability:
     """Repeat a selection on row subsamples, to see which of its columns depend on luck.
 
@@ -78,7 +80,7 @@ def stability(
     selector : one of gpusel's selectors
         It is left as it is. Its `random_state` fixes all repeats, and its `max_duration` holds
         for each.
-    X, y, sample_weight, groups
+    X, y, sample_weight, groups, exposure, offset
         As for ``fit``. The table is binned once, and stays on its device.
     n_repeats : int, default=20
     fraction : float, default=0.8
@@ -87,7 +89,7 @@ def stability(
     check_repeatable("stability", selector, X)
     params.check_count("n_repeats", n_repeats, least=2)
     params.check_range("fraction", fraction, 0, 1)
-    spec, data = selector._spec(), (X, y, sample_weight, groups)
+    spec, data = selector._spec(), (X, y, sample_weight, groups, exposure, offset)
     with open_executor(spec, selector.client, *data) as executor:
         whole = prepare(spec, executor)
         if getattr(selector, "screen", None) is None:

@@ -136,6 +136,7 @@ class CpuBackend:
                 float(np.float32(missing)),
                 program.features,
                 program.steps,
+                program.sides,
                 program.output_starts,
                 program.depth,
                 row_max,
@@ -147,7 +148,7 @@ class CpuBackend:
     def shap_values(self, program: ShapProgram, table: Array, missing: float) -> Array:
         n_rows, tile = table.shape[1], cpu_shap.TILE
         found = np.empty((program.n_outputs, len(program.features), n_rows), np.float32)
-        trees = program.features, program.steps, program.output_starts, program.depth
+        trees = program.features, program.steps, program.sides, program.output_starts, program.depth
         marker = float(np.float32(missing))
         self._in_pieces(
             lambda first, end: cpu_shap.shap_values(

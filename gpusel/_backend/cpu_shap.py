@@ -38,14 +38,26 @@ def _triple(values: Floats) -> tuple[float, float, float]:
 
 
 @_inlined
-def _down(step: Any, values: Floats, stack: Floats) -> None:
+def _source(step: Any, values: Floats, sides: Any) -> Any:
+    """The row of `values` that a split reads. For one on levels, the last row gets their sides."""
+    feature, first, count = step["feature"], step["first_side"], step["n_levels"]
+    if not count:
+        return np.uint64(feature)
+    for row in range(TILE):
+        value = values[feature, row]
+        level = int(value) if (value >= 0) & (value < count) else count
+        values[len(values) - 1, row] = value if value != value else sides[first + level]
+    return np.uint64(len(values) - 1)
+
+
+@_inlined
+def _down(step: Any, values: Floats, source: Any, stack: Floats) -> None:
     split, share, known = _split(step), step["left_share"], _triple(step["known"])
     left_value, left_is_split = step["left_value"], step["left_is_split"]
     right_value, right_is_split = step["right_value"], step["right_is_split"]
     own, children = np.uint64(step["slot"]), np.uint64(step["children"])
-    feature = np.uint64(step["feature"])
     for row in range(TILE):
-        lean = _lean(values[feature, row], split)
+        lean = _lean(values[source, row], split)
         stack[own, _LEAN + row] = lean
         for q in range(POINTS):
             reach = stack[own, q * TILE + row]
@@ -73,14 +85,14 @@ def _up(step: Any, stack: Floats, phi: Floats) -> None:
 
 
 @_inlined
-def _bottom(step: Any, values: Floats, stack: Floats, phi: Floats) -> None:
+def _bottom(step: Any, values: Floats, source: Any, stack: Floats, phi: Floats) -> None:
     split, gap = _split(step), step["left_value"] - step["right_value"]
     mean = step["right_value"] + step["left_share"] * gap
     known = (step["known"][0] * gap, step["known"][1] * gap, step["known"][2] * gap)
     slope = (step["slope"][0] * gap, step["slope"][1] * gap, step["slope"][2] * gap)
     own, feature = np.uint64(step["slot"]), np.uint64(step["feature"])
     for row in range(TILE):
-        lean = _lean(values[feature, row], split)
+        lean = _lean(values[source, row], split)
         effect = _ZERO
         for q in range(POINTS):
             effect += slope[q] * stack[own, q * TILE + row]
@@ -89,15 +101,15 @@ def _bottom(step: Any, values: Floats, stack: Floats, phi: Floats) -> None:
 
 
 @compiled(fastmath={"contract"})
-def _explain_tile(steps: Any, values: Floats, flat_stack: Floats, phi: Floats) -> None:
+def _explain_tile(steps: Any, sides: Any, values: Floats, flat_stack: Floats, phi: Floats) -> None:
     # A constant row length lets LLVM see that a slot's tiles do not overlap.
     stack = flat_stack.reshape(len(flat_stack) // _SLOT, _SLOT)
     for index in range(len(steps)):
         step = steps[index]
         if step["kind"] == BOTTOM:
-            _bottom(step, values, stack, phi)
+            _bottom(step, values, _source(step, values, sides), stack, phi)
         elif step["kind"] == DOWN:
-            _down(step, values, stack)
+            _down(step, values, _source(step, values, sides), stack)
         elif step["kind"] == ROOT:
             for q in range(POINTS):
                 weight = step["known"][q]
@@ -146,13 +158,14 @@ def shap_values(
     missing: float,
     features: Ints,
     steps: Any,
+    sides: Any,
     output_starts: Ints,
     depth: int,
     found: Floats,
 ) -> None:
     """Write rows ``start:stop`` of `found`, which is outputs x features x rows."""
-    values = np.zeros((len(features), TILE), np.float32)
-    phi = np.zeros_like(values)
+    values = np.zeros((len(features) + 1, TILE), np.float32)
+    phi = np.zeros((len(features), TILE), np.float32)
     stack = np.zeros((2 * depth + 2) * _SLOT, np.float32)
     for first in range(start, stop, TILE):
         n_rows = min(TILE, stop - first)
@@ -160,7 +173,7 @@ def shap_values(
         for output in range(len(output_starts) - 1):
             phi[:] = 0
             _explain_tile(
-                steps[output_starts[output] : output_starts[output + 1]], values, stack, phi
+                steps[output_starts[output] : output_starts[output + 1]], sides, values, stack, phi
             )
             for feature in range(len(features)):
                 for row in range(n_rows):
@@ -176,13 +189,14 @@ def shap_sums(
     missing: float,
     features: Ints,
     steps: Any,
+    sides: Any,
     output_starts: Ints,
     depth: int,
     row_max: bool,
 ) -> Floats:
     """Weighted sums of absolute SHAP values over rows ``start:stop``; `table` is columns x rows."""
-    values = np.zeros((len(features), TILE), np.float32)
-    phi = np.zeros_like(values)
+    values = np.zeros((len(features) + 1, TILE), np.float32)
+    phi = np.zeros((len(features), TILE), np.float32)
     largest = np.zeros((len(features) if row_max else 0, TILE), np.float32)
     stack = np.zeros((2 * depth + 2) * _SLOT, np.float32)
     tile_weights = np.zeros(TILE, np.float32)
@@ -195,7 +209,7 @@ def shap_sums(
         largest[:] = 0
         for output in range(len(output_starts) - 1):
             _explain_tile(
-                steps[output_starts[output] : output_starts[output + 1]], values, stack, phi
+                steps[output_starts[output] : output_starts[output + 1]], sides, values, stack, phi
             )
             _fold_output(phi, tile_weights, largest, row_max, sums)
     return sums

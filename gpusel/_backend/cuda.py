@@ -201,7 +201,7 @@ class CudaBackend:
             check(table, np.uint8, np.float32, strided=True)
         )
         features = self._indices(program.features, len(program.features), len(table))
-        steps = self.asarray(program.steps.view(np.uint8))
+        steps, sides = self.asarray(program.steps.view(np.uint8)), self.asarray(program.sides)
         stack_depth = next(depth for depth in _STACK_DEPTHS if depth >= program.depth)
 
         def explain(output: int, first: int, n_rows: int, phi: Array) -> None:
@@ -211,7 +211,7 @@ class CudaBackend:
                 f"tree_shap.explain_rows_{table.dtype.name}_{stack_depth}",
                 n_rows,
                 *(table[:, first:], n_rows, row_stride, column_stride, np.float32(missing)),
-                *(features, steps[start * STEP.itemsize :], stop - start, phi),
+                *(features, steps[start * STEP.itemsize :], stop - start, sides, phi),
             )
 
         return explain

@@ -11,8 +11,12 @@ So the split adds ``lean * known'(t) * reach * (left expectation - right expecta
 feature: one pass down for the reach and one up for the expectations, shared by all leaves. With
 ``d`` distinct features on a path the integrand has degree ``d - 1``, and Gauss-Legendre with
 ``d / 2`` points is exact. A pass carries three points; deeper trees take several passes.
+
+A split on levels first looks up the row's side: 0 for left, 1 for right, and 2 if the level fails
+an earlier split on that feature. From there on it is a split on that number.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -25,11 +29,13 @@ from gpusel._types import Floats, Ints
 
 POINTS = 3
 MAX_DEPTH = 64
+_MOST_STEPS = 2**24  # 1.4 GB
 ROOT, DOWN, UP, BOTTOM = range(4)
 
 # Mirrors `Step` in kernels/tree_shap.cu. A ROOT step holds the quadrature weights in `known`.
 STEP = np.dtype(
     [(name, np.int32) for name in ("kind", "feature", "slot", "children")]
+    + [(name, np.int32) for name in ("first_side", "n_levels")]
     + [(name, np.float32) for name in ("low", "threshold", "high", "left_share", "missing_lean")]
     + [(name, np.float32) for name in ("left_value", "right_value")]
     + [(name, np.float32) for name in ("left_is_split", "right_is_split")]
@@ -50,6 +56,31 @@ class Trees(NamedTuple):
     cover: Floats
 
 
+class Levels(NamedTuple):
+    """Each split on levels has one entry for each level of its feature, then one for any other."""
+
+    starts: Ints  # of each node's entries
+    counts: Ints  # of its feature's levels; 0 for other nodes
+    goes_left: NDArray[np.uint8]
+
+    @classmethod
+    def of(cls, trees: Trees, sets: Mapping[int, Any], members_go_left: bool) -> "Levels":
+        largest: dict[int, int] = {}
+        for node, members in sets.items():
+            feature = trees.feature[node]
+            largest[feature] = max(largest.get(feature, 0), int(np.max(members, initial=0)))
+        counts = np.zeros(len(trees.left), np.int64)
+        counts[list(sets)] = [largest[trees.feature[node]] + 1 for node in sets]
+        sizes = counts + (counts > 0)
+        starts, goes_left = (
+            np.cumsum(sizes) - sizes,
+            np.full(sizes.sum(), not members_go_left, "u1"),
+        )
+        for node, members in sets.items():
+            goes_left[starts[node] + members] = members_go_left
+        return cls(starts, counts, goes_left)
+
+
 @dataclass(frozen=True)
 class ShapProgram:
     """The steps of every tree, grouped by output."""
@@ -58,14 +89,15 @@ class ShapProgram:
     output_starts: Ints
     features: Ints  # the table column behind each `feature` of a step
     depth: int
+    sides: NDArray[np.uint8]
 
     @property
     def n_outputs(self) -> int:
         return len(self.output_starts) - 1
 
 
-def compile_trees(trees: Trees) -> ShapProgram | None:
-    """Return the trees' program, or None if one of them is deeper than the kernels' stack."""
+def compile_trees(trees: Trees, levels: Levels) -> ShapProgram | None:
+    """Return the trees' program, or None if they are too deep for the kernels, or too large."""
     depths, n_steps = _measure(trees)
     depth = int(depths.max(initial=0))
     if depth > MAX_DEPTH:
@@ -75,11 +107,13 @@ def compile_trees(trees: Trees) -> ShapProgram | None:
     passes = -(-np.minimum(depths, len(features)) // (2 * POINTS))
     order = np.argsort(trees.outputs, kind="stable")
     starts = np.concatenate([[0], np.cumsum((passes * n_steps)[order])])
-    steps = np.zeros(starts[-1], STEP)
+    if starts[-1] > _MOST_STEPS or len(levels.goes_left) >= 2**31:
+        return None
+    steps, sides = np.zeros(starts[-1], STEP), np.zeros(len(levels.goes_left) + 1, np.uint8)
     compact = trees._replace(feature=np.searchsorted(features, trees.feature).astype(np.int32))
-    _write_trees(compact, order, passes, starts, _quadrature(), steps)
+    _write_trees(compact, levels, order, passes, starts, _quadrature(), steps, sides)
     first_trees = np.unique(trees.outputs[order], return_index=True)[1]
-    return ShapProgram(steps, np.append(starts[first_trees], starts[-1]), features, depth)
+    return ShapProgram(steps, np.append(starts[first_trees], starts[-1]), features, depth, sides)
 
 
 @cache
@@ -113,7 +147,14 @@ def _measure(trees: Trees) -> tuple[Ints, Ints]:
 
 @compiled()
 def _write_trees(
-    trees: Trees, order: Ints, passes: Ints, starts: Ints, quadrature: Floats, steps: Any
+    trees: Trees,
+    levels: Levels,
+    order: Ints,
+    passes: Ints,
+    starts: Ints,
+    quadrature: Floats,
+    steps: Any,
+    sides: Any,
 ) -> None:
     path = np.empty(MAX_DEPTH + 1, np.int64)
     down_step = np.empty(MAX_DEPTH + 1, np.int64)
@@ -137,6 +178,8 @@ def _write_trees(
                 else:
                     path[depth], down_step[depth] = node, at
                     _describe_split(steps[at], trees, root, path, depth, points)
+                    if levels.counts[node]:
+                        _describe_levels(steps[at], trees, levels, root, path, depth, sides)
                     steps[at]["slot"], steps[at]["children"] = slot, 2 * depth + 2
                     if steps[at]["kind"] == DOWN:
                         pending.append((np.int64(-1), depth, slot))
@@ -186,3 +229,21 @@ def _describe_split(
         arrival = earlier_share * (1 - points[q]) + points[q]
         step["known"][q] = points[q] / arrival
         step["slope"][q] = earlier_share / arrival**2
+
+
+@compiled()
+def _describe_levels(
+    step: Any, trees: Trees, levels: Levels, root: int, path: Ints, depth: int, sides: Any
+) -> None:
+    node = path[depth]
+    first, count = levels.starts[node], levels.counts[node]
+    step["first_side"], step["n_levels"] = first, count
+    step["low"], step["threshold"], step["high"] = np.nan, 0.5, 1.5
+    for level in range(count + 1):
+        sides[first + level] = 1 - levels.goes_left[first + level]
+    for above in range(depth):
+        if trees.feature[path[above]] == trees.feature[node]:
+            went_left = path[above + 1] == root + trees.left[path[above]]
+            for level in range(count + 1):
+                if (levels.goes_left[levels.starts[path[above]] + level] != 0) != went_left:
+                    sides[first + level] = 2

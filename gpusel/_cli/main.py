@@ -19,6 +19,7 @@ METHODS = {
     "shadow-fdr": "ShadowFDR",
 }
 
+_TASKS = ("classification", "regression", "count", "survival", "ranking")
 _NAMES: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
 
 
@@ -45,7 +46,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = select.add_argument
     block: dict[str, Any] = _NAMES | {"metavar": "NAME=COLUMN,COLUMN"}
-    add("--task", choices=("auto", "classification", "regression"), default="auto")
+    add("--task", choices=("auto", *_TASKS), default="auto")
     add("--time-ordered", action="store_true", help="the rows are in time order")
     add("--no-screens", action="store_true", help="keep only what the model itself confirms")
     add("--drop", **_NAMES, help="columns to leave out, such as IDs")
@@ -55,6 +56,11 @@ def build_parser() -> argparse.ArgumentParser:
     add("--evaluate", action="store_true", help="also score the selection on unseen rows")
     add("--group", metavar="COLUMN", help="marks rows that belong together")
     add("--weight", metavar="COLUMN", help="holds each row's weight")
+    add(
+        "--event", metavar="COLUMN", help="for survival: whether the target's time ends in an event"
+    )
+    add("--exposure", metavar="COLUMN", help="for counts: the time or size at risk")
+    add("--offset", metavar="COLUMN", help="a prediction on the link scale to start from")
     add("--trials", type=int, metavar="N", help="most trials; a larger N continues a checkpoint")
     add("--max-features", type=int, metavar="N", help="keep at most the N best columns")
     add("--repeats", type=int, metavar="N", help="also select on N row subsamples")

@@ -20,6 +20,13 @@ from gpusel._run.comparison import Comparison
 from gpusel._selectors import params
 from gpusel._selectors.showing import result_of
 
+_PER_ROW = {
+    "sample_weight": "weight",
+    "groups": "group",
+    "exposure": "exposure",
+    "offset": "offset",
+}
+
 
 def run(options: Namespace) -> None:
     written = (options.output, options.subset, options.report, options.checkpoint, options.save)
@@ -29,13 +36,21 @@ def run(options: Namespace) -> None:
     params.check_count("--repeats", options.repeats, None, least=2)
     if options.n_features is not None and options.method != "minimal":
         raise ValueError("--n-features needs --method minimal. The others take --max-features.")
+    options.task = "survival" if options.event and options.task == "auto" else options.task
+    if (options.task == "survival") != bool(options.event):
+        raise ValueError("--task survival and --event go together, with the time as --target.")
+    if options.task == "ranking" and options.group is None:
+        raise ValueError("--task ranking needs --group: the query of each row.")
     table, roles, carried = _load(options)
 
-    X, y = table.drop(columns=[*roles.values(), *carried]), table[roles["target"]]
+    X = table.drop(columns=[*roles.values(), *carried])
+    y: Any = table[roles["target"]]
+    if options.event is not None:
+        y = table[[roles["target"], roles["event"]]]
     selector = _selector(options, list(X.columns))
     per_row: dict[str, Any] = {
         argument: table[roles[role]] if role in roles else None
-        for argument, role in (("sample_weight", "weight"), ("groups", "group"))
+        for argument, role in _PER_ROW.items()
     }
     result = result_of(selector.fit(X, y, checkpoint=options.checkpoint, **per_row))
     print(run_line(result), file=sys.stderr)
@@ -119,7 +134,7 @@ def _load(options: Namespace) -> tuple[pd.DataFrame, dict[str, Hashable], list[H
     names = list(table.columns)
     roles = {
         role: find_column(getattr(options, role), names, f"--{role}")
-        for role in ("target", "group", "weight")
+        for role in ("target", "event", *_PER_ROW.values())
         if getattr(options, role) is not None
     }
     dropped = find_columns(options.drop, names, "--drop")

@@ -15,18 +15,18 @@ from gpusel._table.source import Source
 
 @contextmanager
 def open_executor(
-    spec: RunSpec, client: Any, X: Any, y: Any, weights: Any, groups: Any
+    spec: RunSpec, client: Any, X: Any, y: Any, weights: Any, groups: Any, *known: Any
 ) -> Iterator[Executor]:
     with ExitStack() as stack:
         executor: Executor
         if is_dask(X):
-            refuse_what_needs_whole_rows(spec, groups)
+            refuse_what_needs_whole_rows(spec, groups, *known)
             partitions = Partitions.of(stack.enter_context(connected(client)), X, y, weights)
             executor = stack.enter_context(closing(SpreadRows(spec, partitions, X.shape[1])))
         elif client is None:
-            executor = Executor(spec, Source(X), y, weights, groups)
+            executor = Executor(spec, Source(X), y, weights, groups, *known)
         else:
-            executor = SpreadTrials(spec, Source(X), y, weights, groups)
+            executor = SpreadTrials(spec, Source(X), y, weights, groups, *known)
             executor.join(spec, stack.enter_context(connected(client)))
         with executor.backend.activated():
             yield executor

@@ -13,9 +13,9 @@ from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
 from gpusel._run.threads import side_by_side, suits_threads
 from gpusel._table.fingerprint import fingerprint
-from gpusel._table.rows import read_rows
 from gpusel._table.source import Source
 from gpusel._table.table import Table, build_table
+from gpusel._table.targets.reading import read_rows
 from gpusel._trial.importance.fused_check import fused_fault
 from gpusel._trial.learners.families import Family, family_of, task_of
 from gpusel._trial.learners.placement import device_for
@@ -38,10 +38,13 @@ class Executor:
     n_workers = 0
     sampled_rows: Ints | None = None  # their numbers, if this process holds only some
 
-    def __init__(self, spec: RunSpec, source: Source, y: Any, weights: Any, groups: Any) -> None:
+    def __init__(
+        self, spec: RunSpec, source: Source, y: Any, weights: Any, groups: Any, *known: Any
+    ) -> None:
+        """`known` are the exposure and the offset."""
         source.check_not_empty()
         model_task = None if spec.model is None else task_of(spec.model)
-        self.rows = read_rows(y, weights, groups, source.n_rows, spec.task, model_task)
+        self.rows = read_rows(y, weights, groups, source.n_rows, spec.task, model_task, *known)
         self.source, self.n_rows = source, len(self.rows)
         self.backend = self._local_backend(spec)  # holds the table
         self.device: Device = self.backend  # runs the trials

@@ -18,6 +18,7 @@ from gpusel._trial.importance.explainers import check_explainer, choose_explaine
 from gpusel._trial.importance.fused_check import warn_of
 from gpusel._trial.importance.measure import auto_explain_rows
 from gpusel._trial.learners.default import AUTO_TRAIN_ROWS, default_model, default_settings
+from gpusel._trial.learners.families import suited_to
 from gpusel._trial.learners.training import plan_training
 
 
@@ -35,14 +36,18 @@ def prepare(
     spec = spec.with_values(choices)
     spec = replace(spec, cv=list(spec.cv)) if isinstance(spec.cv, Iterable) else spec
 
-    model = default_model(executor.rows.task, choices["learner"]) if own_model else spec.model
+    model = (
+        default_model(executor.rows.task, choices["learner"])
+        if own_model
+        else suited_to(spec.model, executor.rows)
+    )
     needs_real_values = callable(spec.importance) or spec.method.needs_real_values()
     training = replace(plan_training(model, needs_real_values), is_own=own_model)
     training = replace(training, clips=own_model and bool(spec.screens))
     table = executor.table(spec, training)
     table = repaired(table, spec, training, executor) if repairs else table
     fused = (spec.importance, spec.explainer) == ("shap", "fused")
-    if fused and (not training.grows_plain_trees(table) or warn_of(executor.fused_fault())):
+    if fused and (not training.grows_plain_trees() or warn_of(executor.fused_fault())):
         spec = replace(spec, explainer="xgboost")
     seeds = Seeds(choices["entropy"], choices.get("generator", GENERATOR_VERSION))
     return Setup.of(spec, training, seeds, table)

@@ -25,11 +25,13 @@ class OuterFolds:
     seed: int
 
     @classmethod
-    def of(cls, spec: RunSpec, X: Any, y: Any, weights: Any, groups: Any) -> "OuterFolds":
+    def of(
+        cls, spec: RunSpec, X: Any, y: Any, weights: Any, groups: Any, *known: Any
+    ) -> "OuterFolds":
         """The table is not repaired: that would look at the target of held-out rows."""
         if spec.time_ordered and groups is None and isinstance(spec.cv, int | np.integer):
             spec = replace(spec, cv=TimeSeriesSplit(spec.cv))
-        executor = Executor(spec, Source(X), y, weights, groups)
+        executor = Executor(spec, Source(X), y, weights, groups, *known)
         with executor.backend.activated():
             setup = prepare(spec, executor, repairs=False)
             trials = setup.trials()

@@ -13,9 +13,11 @@ from gpusel._trial.learners.families import stops_early
 from gpusel._trial.learners.training import Training
 from gpusel._trial.probes import DesignWriter
 from gpusel._trial.samples import RowSampler
+from gpusel._trial.screens.nuisance import only_nuisance
 from gpusel._trial.splits import HELD_OUT_SHARE, Splitter
 from gpusel._trial.structure import Structure, measure_structure
 from gpusel._trial.trials import Trials
+from gpusel._types import Mask
 
 
 @dataclass(frozen=True)
@@ -26,14 +28,17 @@ class Setup:
     table: Table
     structure: Structure
     units: Units
+    set_aside: Mask  # columns that drive only a nuisance, such as the censoring
 
     @classmethod
     def of(cls, spec: RunSpec, training: Training, seeds: Seeds, table: Table) -> "Setup":
         structure = measure_structure(
             table, spec.time_ordered, training.encoding.bins, bool(spec.screens)
         )
-        units = Units.of(table, spec.keep, spec.blocks, spec.candidates)
-        return cls(spec, training, seeds, table, structure, units)
+        set_aside = only_nuisance(table, seeds)
+        candidates = ~set_aside if spec.candidates is None else spec.candidates
+        units = Units.of(table, spec.keep, spec.blocks, candidates)
+        return cls(spec, training, seeds, table, structure, units, set_aside)
 
     def on(self, backend: Backend) -> "Setup":
         """For another process, which shows no progress and keeps no checkpoint."""

@@ -46,7 +46,14 @@ def tabulate(
         ),
         **{name: figure(name, values) for name, values in verdict.figures.items()},
         "reason": np.select(
-            [units.kept, table.empty, table.constant], [KEEP, "empty", "constant"], reasons
+            [
+                units.kept,
+                table.empty,
+                table.constant,
+                setup.set_aside & (units.of_column == NO_UNIT),
+            ],
+            [KEEP, "empty", "constant", "nuisance"],
+            reasons,
         ),
     }
     names = column_index(table.names)

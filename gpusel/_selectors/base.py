@@ -27,13 +27,17 @@ from gpusel._selectors.saving import write_selection
 from gpusel._selectors.showing import ShowingMixin
 from gpusel._selectors.transform import columns_of, take_columns, take_named
 from gpusel._table.source import Source
+from gpusel._trial.learners.families import copy_of
 from gpusel._types import Mask
 from gpusel._warnings import SelectionWarning, recording_warnings
 
-Data = tuple[Any, Any, Any, Any]  # X, y, the weights and the groups
+Data = tuple[Any, ...]  # X, y, the weights, the groups, the exposure and the offset
 
 
 class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
+    model: Any
+    client: Any
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.__module__.startswith("gpusel._selectors") and not cls.__name__.startswith("_"):
@@ -70,6 +74,8 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         sample_weight: Any = None,
         groups: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
+        exposure: Any = None,
+        offset: Any = None,
     ) -> Self:
         """Find the columns of `X` that matter for `y`.
 
@@ -78,15 +84,20 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         X : array or frame of shape (n_rows, n_columns)
             On the host or the GPU; a Dask collection's rows stay spread. It is never changed.
         y : array of shape (n_rows,) or (n_rows, n_outputs)
+            For survival, a scikit-survival array, or two columns: time, then event.
         sample_weight : array of shape (n_rows,), optional
             Used in training and in the importances. Rows of weight 0 are left out.
         groups : array of shape (n_rows,), optional
             Rows that belong together, such as one customer's. Shadows swap whole groups, and no
-            split divides one.
+            split divides one. For ranking, the queries.
         checkpoint : path, optional
             A file that stores each finished trial. A later `fit` with it continues the run.
+        exposure : array of shape (n_rows,), optional
+            For counts: the time or size at risk.
+        offset : array of shape (n_rows,) or (n_rows, n_outputs), optional
+            A prediction on the link scale to start from, such as another model's log odds.
         """
-        return self._fit(self._spec(), X, y, sample_weight, groups, checkpoint)
+        return self._fit(self._spec(), (X, y, sample_weight, groups, exposure, offset), checkpoint)
 
     def transform(self, X: Any) -> Any:
         """Return the selected columns of `X`: its own values, in its own kind of container."""
@@ -133,7 +144,11 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
 
     def __sklearn_clone__(self) -> Self:
         """A clone shares the client, which cannot be copied."""
-        return BaseEstimator.__sklearn_clone__(copy.copy(self)).set_params(client=self.client)
+        bare = copy.copy(self)
+        bare.model = None
+        twin = BaseEstimator.__sklearn_clone__(bare)
+        twin.model, twin.client = copy_of(self.model), self.client
+        return twin
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -147,9 +162,9 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         check_is_fitted(self)
         return self.support_
 
-    def _fit(self, spec: RunSpec, X: Any, y: Any, weights: Any, groups: Any, path: Any) -> Self:
+    def _fit(self, spec: RunSpec, data: Data, path: Any) -> Self:
         with recording_warnings() as so_far:
-            result, source = self._select(spec, (X, y, weights, groups), path, time.perf_counter())
+            result, source = self._select(spec, data, path, time.perf_counter())
         self._check_columns(source, reset=True)
         for field, attribute in self._fitted.items():
             setattr(self, attribute, getattr(result, field))

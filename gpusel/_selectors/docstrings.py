@@ -2,8 +2,9 @@
 
 SHARED_PARAMETERS = """model : estimator, optional
         None is gpusel's own XGBoost learner. Any other is cloned, and seeded afresh in each trial.
-    task : {"auto", "classification", "regression"}, default="auto"
-        A given model's kind decides; otherwise text, or at most 20 whole numbers, are classes.
+    task : {"auto", "classification", "regression", "count", "survival", "ranking"}, default="auto"
+        An exposure means counts, and a scikit-survival array survival. Else a given model's kind
+        decides; otherwise text, or at most 20 whole numbers, are classes.
     importance : {"shap", "model", "permutation"} or callable
         A function gets ``(fitted_model, X, y, *, sample_weight)``, with the probes among the
         columns of ``X`` in any order, and returns one score per column, larger being better.

@@ -46,7 +46,7 @@ class MinimalSet(Selector):
         The score that may be given up: one standard error of the paired difference from the best
         size, or a number in the score's units.
     scoring : str or scorer, optional
-        scikit-learn's. By default AUC for classes, and R2 for quantities.
+        scikit-learn's. By default the task's own: AUC, R2, Poisson deviance, concordance or NDCG.
 
     Attributes
     ----------

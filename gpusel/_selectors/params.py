@@ -10,7 +10,7 @@ from sklearn.metrics import get_scorer_names
 from gpusel._backend.devices import check_device
 from gpusel._distributed.client import check_client
 from gpusel._selectors.plain import Unsaved
-from gpusel._table.rows import CLASSIFICATION, REGRESSION
+from gpusel._table.targets.reading import TARGETS
 from gpusel._trial.importance.explainers import EXPLAINERS
 from gpusel._trial.importance.measure import MEASURES
 from gpusel._trial.learners.families import check_model
@@ -91,7 +91,7 @@ def check_shared(selector: Any) -> None:
             )
     if selector.model is not None:
         check_model(selector.model)
-    check_option("task", selector.task, ("auto", CLASSIFICATION, REGRESSION))
+    check_option("task", selector.task, ("auto", *TARGETS))
     if not callable(selector.importance):
         check_option("importance", selector.importance, MEASURES)
     check_option("explainer", selector.explainer, EXPLAINERS)

@@ -24,7 +24,7 @@ def fingerprint(source: Source, rows: Rows) -> dict[str, str]:
     parts = {
         "column names": json.dumps(list(map(str, source.names))).encode(),
         "values in X": sums.astype("<u8").tobytes(),
-        "target": rows.target.astype("<f8").tobytes(),
+        "target": b"".join(each.astype("<f8").tobytes() for each in rows.per_row().values()),
         "sample_weight": weights.tobytes() + _whole_numbers(rows.kept),
         "groups": _whole_numbers(rows.groups),
     }

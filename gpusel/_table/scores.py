@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpusel._backend.base import Backend
-from gpusel._table.rows import REGRESSION, Rows
+from gpusel._table.rows import Rows
 from gpusel._types import Array
 
 
@@ -19,7 +19,7 @@ def target_scores(rows: Rows, indices: Array | None, most: int, backend: Backend
     for position, output in enumerate(rows.target.T):
         values = backend.asarray(np.ascontiguousarray(output))
         values = values if indices is None else values[indices]
-        if rows.task == REGRESSION:
+        if not rows.classes:
             order = xp.argsort(values)
             rising, ranks = values[order], xp.zeros(n_rows, np.int64)
             ranks[order] = sum(xp.searchsorted(rising, rising, side=at) for at in ("left", "right"))

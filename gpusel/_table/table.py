@@ -9,6 +9,7 @@ import numpy as np
 from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Backend, Cuts
 from gpusel._backend.containers import array_module, to_host, widened
 from gpusel._table.columns import Kind
+from gpusel._table.originals import Originals
 from gpusel._table.rows import Rows
 from gpusel._table.source import Block, Source
 from gpusel._types import Array, Ints, Mask
@@ -26,6 +27,7 @@ class Encoding(NamedTuple):
     bins: int | None  # None asks for real values
     missing: float = np.nan  # a number that stands for a missing value
     level_bins: int = _LEVEL_BINS
+    keeps_originals: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Table:
     empty: Mask
     constant: Mask
     rows: Rows
+    originals: list[Originals] | None = None
 
     @property
     def usable(self) -> Ints:
@@ -113,7 +116,15 @@ def _table_of_values(source: Source, rows: Rows, encoding: Encoding, backend: Ba
         kinds[span], cells[span] = block.kinds, _as_floats(values).T
         empty[span] = xp.isnan(cells[span]).all(axis=1)
         constant[span] = empty[span] | (cells[span] == cells[span, :1]).all(axis=1)
-    return Table(backend, source.names, kinds, cells, None, to_host(empty), to_host(constant), rows)
+    table = Table(
+        backend, source.names, kinds, cells, None, to_host(empty), to_host(constant), rows
+    )
+    if not encoding.keeps_originals:
+        return table
+    taken = rows.in_source(slice(None))
+    return replace(
+        table, originals=[Originals.of(source, *each, taken) for each in enumerate(cells)]
+    )
 
 
 def _joined_cuts(

@@ -31,7 +31,7 @@ class Units:
         varies = np.isin(firsts, firsts[table.usable])
         tested = varies & ~kept
         if candidates is not None:
-            tested &= np.isin(firsts, firsts[candidates])
+            tested &= np.isin(firsts, firsts[candidates & ~table.constant])
         of_column, taking_part = np.full(len(kept), NO_UNIT), tested | (varies & kept)
         order = (firsts + kept * len(kept))[taking_part]
         of_column[taking_part] = np.unique(order, return_inverse=True)[1]

@@ -10,11 +10,12 @@ from scipy import special
 from gpusel._backend.containers import to_host
 from gpusel._plan import Outcome, Plan, Purpose
 from gpusel._table.rows import CLASSIFICATION
+from gpusel._table.targets.base import HeldOut
 from gpusel._trial.draws import draws_for
 from gpusel._trial.importance.booster_shap import Explain
-from gpusel._trial.importance.explainers import explained_matrix, reduced
+from gpusel._trial.importance.explainers import reduced
 from gpusel._trial.importance.loss_rise import link_of, loss_rises
-from gpusel._trial.learners.base import Fitted
+from gpusel._trial.learners.base import Fitted, with_offset
 from gpusel._trial.learners.estimator import FittedEstimator
 from gpusel._trial.log import RunLog
 from gpusel._trial.probes import Design, Layout, lay_out
@@ -55,9 +56,12 @@ class FoldTrials(Trials):
             _, fitted, held_out = self._fit(plan, log)
             return self._scorer.score(self._predicted(fitted, held_out), held_out.rows)
         train, rows = self._split(plan.index)
-        weights, expected = self._scorer.weights(train)[:, None], self._scorer.expected
-        mean = (weights * train.take(expected)).sum(axis=0) / weights.sum()
-        return self._scorer.score(0 * rows.take(expected) + mean, rows)
+        known, unseen = self._scorer.part(train), self._scorer.part(rows)
+        weights = _loss_weights(known)[:, None]
+        mean = (weights * known.expected).sum(axis=0) / weights.sum()
+        if self.table.rows.offset is not None:  # it holds the intercept
+            mean = 0 * mean + 1 / max(len(mean), 2)
+        return self._scorer.score(with_offset(0 * unseen.expected + mean, self.table, rows), rows)
 
     @cached_property
     def _scorer(self) -> Scorer:
@@ -88,11 +92,16 @@ class FoldTrials(Trials):
         model, rows, matrix = fitted.model, self.table.rows, design.cells.T
         has_only_margins = hasattr(model, "decision_function") > hasattr(model, "predict_proba")
         if rows.task == CLASSIFICATION and has_only_margins:
-            margins = to_host(model.decision_function(matrix)).reshape(len(matrix), -1)
+            assert isinstance(fitted, FittedEstimator)
+            margins = to_host(model.decision_function(fitted.model_input(matrix))).reshape(
+                len(matrix), -1
+            )
             predicted = special.expit(margins.astype(float))
         else:
             predicted = fitted.predict(matrix)
-        predicted = self.table.backend.asarray(predicted, np.float64)
+        predicted = with_offset(
+            self.table.backend.asarray(predicted, np.float64), self.table, design.rows
+        )
         if predicted.shape[1] == rows.expected.shape[1]:
             return predicted
         if rows.task == CLASSIFICATION:  # both chances of a pair of classes
@@ -103,16 +112,20 @@ class FoldTrials(Trials):
         self, fitted: Fitted, layout: Layout, design: Design, predicted: Array, log: RunLog
     ) -> Floats:
         rows, backend = self.table.rows, self.table.backend
-        truth, link = design.rows.take(self._scorer.expected), link_of(self.learner.model, rows)
+        part, link = self._scorer.part(design.rows), link_of(self.learner.model, rows)
+        truth = part.expected
         if isinstance(fitted, FittedEstimator) and len(rows.classes) == 1 < truth.shape[1]:
             known = backend.asarray(np.unique(fitted.train.rows.take(rows.target)))  # its outputs
             predicted, truth = predicted[:, known], truth[:, known]
-        weights, leaders = self._scorer.weights(design.rows), self.writer.leaders[layout.sources]
+        weights, leaders = _loss_weights(part), self.writer.leaders[layout.sources]
 
         def reduce(explain: Explain) -> Floats:
-            matrix = explained_matrix(fitted, design)
-            return loss_rises(explain, matrix, predicted, truth, weights, link, leaders)
+            return loss_rises(explain, design.cells.T, predicted, truth, weights, link, leaders)
 
         rises, explainer = reduced(self.importance.explainer, fitted, backend, reduce)
         log.explainers.add(explainer)
         return rises
+
+
+def _loss_weights(part: HeldOut) -> Array:
+    return part.weights if part.exposure is None else part.weights * part.exposure

@@ -8,9 +8,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
-from gpusel._backend.containers import array_module, to_host
-from gpusel._table.rows import CLASSIFICATION, Rows
+from gpusel._backend.containers import to_host
 from gpusel._table.table import Table
+from gpusel._table.targets.base import HeldOut
+from gpusel._table.targets.reading import TARGETS
 from gpusel._trial.samples import RowSet
 from gpusel._types import Array
 
@@ -22,7 +23,7 @@ NO_FOLD_SCORED = (
 
 def score_name(scoring: Any, task: str) -> str:
     if scoring is None:
-        return "AUC" if task == CLASSIFICATION else "R2"
+        return TARGETS[task].score_name
     return scoring if isinstance(scoring, str) else "score"
 
 
@@ -31,55 +32,32 @@ class Scorer:
     table: Table
     scoring: Any
 
-    @cached_property
-    def expected(self) -> Array:
-        return self.table.backend.asarray(self.table.rows.expected)
-
-    def weights(self, rows: RowSet) -> Array:
-        ones = self.table.backend.xp.ones(len(rows.take(self.expected)), np.float64)
-        return ones if rows.weights is None else rows.weights
+    def part(self, rows: RowSet) -> HeldOut:
+        expected, *others = (None if each is None else rows.take(each) for each in self._on_device)
+        assert expected is not None
+        ones = self.table.backend.xp.ones(len(expected), np.float64)
+        weights = ones if rows.weights is None else rows.weights
+        return HeldOut._make([expected, weights, *others, self.table.rows.scaling])
 
     def score(self, predicted: Array, held_out: RowSet) -> float:
         """NaN where the rows leave the task's own score undefined."""
+        rows, part = self.table.rows, self.part(held_out)
+        kind = TARGETS[rows.task]
+        if self.scoring is None:
+            defined = [each for each in kind.score(predicted, part) if each is not None]
+            return float(np.mean(defined)) if defined else np.nan
+        # A scorer wants a model and its input: it gets the predictions, and a reader of them.
+        truth, predicted = map(to_host, kind.in_callers_terms(predicted, part))
+        model = _Classifier(rows.classes) if rows.classes else _Regressor()
+        truth = _flat(held_out.take(rows.labels) if rows.classes else truth)
+        weighted = {} if held_out.weights is None else {"sample_weight": to_host(held_out.weights)}
+        return float(get_scorer(self.scoring)(model, predicted, truth, **weighted))
+
+    @cached_property
+    def _on_device(self) -> list[Array | None]:
         rows = self.table.rows
-        if self.scoring is not None:
-            return _by_scikit_learn(self.scoring, to_host(predicted), rows, held_out)
-        truth, weights = held_out.take(self.expected), self.weights(held_out)
-        score = _auc if rows.task == CLASSIFICATION else _r2
-        scores = [score(predicted[:, at], truth[:, at], weights) for at in range(truth.shape[1])]
-        defined = [each for each in scores if each is not None]
-        return float(np.mean(defined)) if defined else np.nan
-
-
-def _auc(predicted: Array, positive: Array, weights: Array) -> float | None:
-    xp = array_module(predicted)
-    order = xp.argsort(predicted)
-    rising, ones, zeros = (
-        predicted[order],
-        (weights * positive)[order],
-        (weights * ~positive)[order],
-    )
-    below = xp.concatenate([xp.zeros(1, np.float64), xp.cumsum(zeros)])
-    beaten = sum(below[xp.searchsorted(rising, rising, side=side)] for side in ("left", "right"))
-    pairs = float(ones.sum() * below[-1])
-    return float((ones * beaten).sum()) / 2 / pairs if pairs else None
-
-
-def _r2(predicted: Array, truth: Array, weights: Array) -> float | None:
-    if truth.min() == truth.max():
-        return None
-    spread = truth - (weights * truth).sum() / weights.sum()
-    return 1 - float((weights * (truth - predicted) ** 2).sum() / (weights * spread**2).sum())
-
-
-def _by_scikit_learn(scoring: Any, predicted: Any, rows: Rows, held_out: RowSet) -> float:
-    """A scorer wants a model and its input: it gets the predictions, and a reader of them."""
-    labels, model = held_out.take(rows.labels), _Classifier(rows.classes)
-    if rows.task != CLASSIFICATION:
-        offset, scale = rows.scaling
-        labels, predicted, model = labels * scale + offset, predicted * scale + offset, _Regressor()
-    weighted = {} if held_out.weights is None else {"sample_weight": to_host(held_out.weights)}
-    return float(get_scorer(scoring)(model, predicted, _flat(labels), **weighted))
+        columns = rows.expected, rows.observed, rows.exposure, rows.removed, rows.groups
+        return [None if each is None else self.table.backend.asarray(each) for each in columns]
 
 
 def _flat(outputs: Any) -> Any:

@@ -186,7 +186,7 @@ class Splitter:
 
     def _splitter_arguments(self) -> tuple[Any, ...]:
         rows = self._rows.unfiltered or self._rows
-        y = rows.strata if rows.task == CLASSIFICATION else rows.target[:, 0]
+        y = rows.strata if rows.classes or rows.is_event is not None else rows.target[:, 0]
         return np.zeros((len(rows), 1), np.uint8), y, rows.groups
 
     def _among_kept(self, indices: Ints) -> Ints:

@@ -263,6 +263,7 @@ class BorutaShap(BaseEstimator):
             ]
             for decision in ("selected", "rejected")
         )
+        self.features_to_remove = self.all_columns[results["decision"] == "rejected"]
 
     def _record_decisions(self) -> None:
         selector = self._selector

@@ -47,7 +47,7 @@ def fit_with(
     """Fit by `kind`, a subclass of the selector's own method with `more` fields."""
     spec = selector._spec()
     spec = replace(spec, method=kind(**vars(spec.method) | more))
-    selector._fit(spec, X, y, weights, groups, None)
+    selector._fit(spec, (X, y, weights, groups), None)
 
 
 def copy_input_names(selector: Any, stand_in: Any) -> None:

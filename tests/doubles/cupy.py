@@ -158,7 +158,7 @@ for _name in _ARITHMETIC.split():
     _add_methods(f"__i{_name}__", computes=False)
 _add_functions("zeros ones arange stack concatenate ascontiguousarray", computes=False)
 _add_functions("sort argsort searchsorted flatnonzero where", computes=False)
-_add_functions("abs minimum maximum isnan isinf isfinite cumsum expm1 log1p", computes=True)
+_add_functions("abs minimum maximum isnan isinf isfinite cumsum expm1 log1p exp log", computes=True)
 
 
 def empty(shape, dtype, /):

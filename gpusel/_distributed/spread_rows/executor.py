@@ -21,9 +21,10 @@ from gpusel._run.executor import RunTrial
 from gpusel._run.memory import check_memory
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
+from gpusel._table.rows import COUNT, RANKING, SURVIVAL
 from gpusel._table.source import Source
 from gpusel._table.table import Table, build_table, cuts_of
-from gpusel._trial.learners.families import Family, family_of
+from gpusel._trial.learners.families import Family, family_of, task_of
 from gpusel._trial.learners.training import Training, fast_path_obstacle
 from gpusel._trial.log import RunLog
 
@@ -98,14 +99,19 @@ class SpreadRows(ClusterExecutor):
         return replace(spec, train_rows=train, explain_rows=explain)
 
 
-def refuse_what_needs_whole_rows(spec: RunSpec, groups: Any) -> None:
+def refuse_what_needs_whole_rows(
+    spec: RunSpec, groups: Any, exposure: Any = None, offset: Any = None
+) -> None:
     model = spec.model
-    obstacle = None
+    obstacle, task = None, spec.task if spec.task != "auto" or model is None else task_of(model)
     if model is not None:
         is_xgboost = family_of(model) is Family.XGBOOST
         obstacle = fast_path_obstacle(model) if is_xgboost else "library, which is not XGBoost"
     refused = {
         "groups": groups is not None,
+        "exposure": exposure is not None,
+        "offset": offset is not None,
+        f"the task {task}": task in (COUNT, SURVIVAL, RANKING),
         "time_ordered=True": spec.time_ordered,
         "a splitter as cv": not (spec.cv is None or isinstance(spec.cv, Real)),
         "a function as importance": callable(spec.importance),

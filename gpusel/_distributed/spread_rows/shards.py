@@ -16,7 +16,8 @@ from gpusel._backend.containers import to_host
 from gpusel._distributed.spread_rows.aligned import AlignedSource, ColumnForm
 from gpusel._distributed.spread_rows.partitions import Part
 from gpusel._distributed.workers import worker_backend
-from gpusel._table.rows import Rows, quantities
+from gpusel._table.per_row import quantities
+from gpusel._table.rows import Rows
 from gpusel._table.table import Encoding, build_table
 from gpusel._types import Array, Floats, Ints
 

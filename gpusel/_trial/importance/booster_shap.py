@@ -33,7 +33,7 @@ class ShapSums(NamedTuple):
 def program_of(booster: xgboost.Booster) -> ShapProgram | None:
     """The booster as the fused kernels run it, or None if they cannot take it."""
     trees = read_trees(booster)
-    return None if trees is None else compile_trees(trees)
+    return None if trees is None else compile_trees(*trees)
 
 
 def fused_sums(

@@ -11,19 +11,19 @@ import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
-from gpusel._backend.shap_program import Trees
+from gpusel._backend.shap_program import Levels, Trees
 from gpusel._warnings import warn
 
 _NUMBER_TYPES = {b"d": ">f4", b"i": "i1", b"U": "u1", b"I": ">i2", b"l": ">i4", b"L": ">i8"}
 
 
-def read_trees(booster: xgboost.Booster) -> Trees | None:
-    """Return the trees, or None for a linear model, dropout weights or categorical splits."""
+def read_trees(booster: xgboost.Booster) -> tuple[Trees, Levels] | None:
+    """Return the trees, or None for a linear model or dropout weights."""
     model = bytes(booster.save_raw("ubj"))
     if not booster.num_boosted_rounds() or _key("weights") in model or _key("weight_drop") in model:
         return None
     try:
-        return None if _joined(model, "split_type", np.uint8).any() else _trees(model)
+        return _trees(model)
     except (KeyError, ValueError):
         warn(
             f"The model's dump from XGBoost {xgboost.__version__} is not recognised, so its slower "
@@ -32,7 +32,7 @@ def read_trees(booster: xgboost.Booster) -> Trees | None:
         return None
 
 
-def _trees(model: bytes) -> Trees:
+def _trees(model: bytes) -> tuple[Trees, Levels]:
     left = _typed_arrays(model, "left_children")
     sizes = np.array([len(nodes) for nodes in left])
     trees = Trees(
@@ -46,7 +46,23 @@ def _trees(model: bytes) -> Trees:
         cover=_joined(model, "sum_hessian", np.float32),
     )
     vector_leaves = _typed_arrays(model, "leaf_weights")
-    return _one_tree_per_output(trees, vector_leaves) if vector_leaves else trees
+    sets, n_nodes = _level_sets(model, trees.roots), len(trees.left)
+    trees = _one_tree_per_output(trees, vector_leaves) if vector_leaves else trees
+    copies = range(0, len(trees.left), n_nodes)
+    return trees, Levels.of(trees, {at + node: sets[node] for at in copies for node in sets}, False)
+
+
+def _level_sets(model: bytes, roots: NDArray[Any]) -> dict[int, NDArray[Any]]:
+    """The levels that go right, at each split on levels."""
+    if not _joined(model, "split_type", np.uint8).any():
+        return {}
+    names = "categories", "categories_nodes", "categories_segments", "categories_sizes"
+    by_tree = zip(roots, *(_typed_arrays(model, name) for name in names), strict=True)
+    return {
+        int(root + node): levels[start : start + size]
+        for root, levels, *splits in by_tree
+        for node, start, size in zip(*splits, strict=True)
+    }
 
 
 def _one_tree_per_output(trees: Trees, vector_leaves: list[NDArray[Any]]) -> Trees:

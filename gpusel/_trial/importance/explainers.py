@@ -14,9 +14,13 @@ from gpusel._trial.importance.booster_shap import (
     ShapSums,
     chunked_sums,
     contribs_values,
-    program_of,
-    program_sums,
-    program_values,
+)
+from gpusel._trial.importance.tree_models import (
+    PROBED_ROWS,
+    TreeModel,
+    of_booster,
+    of_model,
+    reader_of,
 )
 from gpusel._trial.learners.base import Fitted
 from gpusel._trial.learners.estimator import FittedEstimator
@@ -35,10 +39,12 @@ def choose_explainer(explainer: str, model: Any) -> str:
     if explainer == "auto" and family is Family.CUML and _is_forest(final_step(model)):
         return "cuml"
     if explainer == "auto":
-        return "fused" if family is Family.XGBOOST else "shap"
-    if explainer in ("fused", "xgboost") and family is not Family.XGBOOST:
+        return "fused" if family is Family.XGBOOST or reader_of(model) else "shap"
+    others = ", or trees of LightGBM, CatBoost or scikit-learn" * (explainer == "fused")
+    is_readable = family is Family.XGBOOST or (others and reader_of(model))
+    if explainer in ("fused", "xgboost") and not is_readable:
         raise ValueError(
-            f'explainer="{explainer}" needs an XGBoost model, not {type(model).__name__}.'
+            f'explainer="{explainer}" needs an XGBoost model{others}, not {type(model).__name__}.'
         )
     return explainer
 
@@ -74,34 +80,60 @@ def shap_sums(
     explainer: str, fitted: Fitted, design: Design, row_max: bool, backend: Backend
 ) -> tuple[ShapSums, str]:
     """The sums, and the explainer that gave them: a model may be beyond the one asked for."""
-    matrix, weights, view = explained_matrix(fitted, design), design.rows.weights, fitted.view
-    if view is not None and explainer == "fused" and (program := program_of(view.booster)):
-        return program_sums(program, matrix, weights, view.missing, row_max, backend), explainer
-    return reduced(
-        explainer, fitted, backend, lambda of: chunked_sums(of, matrix, weights, row_max)
-    )
-
-
-def explained_matrix(fitted: Fitted, design: Design) -> Array:
-    matrix = design.cells.T
-    return fitted.last_step_input(matrix) if isinstance(fitted, FittedEstimator) else matrix
+    weights = design.rows.weights
+    if _owners(fitted) is not None:
+        reduce = partial(chunked_sums, matrix=design.cells.T, weights=weights, row_max=row_max)
+        return reduced(explainer, fitted, backend, reduce)
+    matrix = _last_step_input(fitted, design.cells.T)
+    if trees := _tree_model(explainer, fitted, matrix):
+        return trees.sums_of_cells(trees.cells_of(matrix), weights, row_max, backend), explainer
+    return _by_library(explainer, fitted, lambda of: chunked_sums(of, matrix, weights, row_max))
 
 
 def reduced(
     explainer: str, fitted: Fitted, backend: Backend, reduce: Callable[[Explain], _Reduced]
 ) -> tuple[_Reduced, str]:
-    """What `reduce` makes of the model's SHAP values, and the explainer that gave them."""
+    """What `reduce` makes of a design's SHAP values, and the explainer that gave them."""
+
+    def by_slot(explain: Explain) -> _Reduced:
+        def of_design(chunk: Array) -> Array:
+            values, owners = explain(_last_step_input(fitted, chunk)), _owners(fitted)
+            return values if owners is None else values @ owners
+
+        return reduce(of_design)
+
+    if trees := _tree_model(
+        explainer, fitted, _last_step_input(fitted, fitted.train.cells.T[:PROBED_ROWS])
+    ):
+        return by_slot(trees.values(backend)), explainer
+    return _by_library(explainer, fitted, by_slot)
+
+
+def _last_step_input(fitted: Fitted, matrix: Array) -> Array:
+    return fitted.last_step_input(matrix) if isinstance(fitted, FittedEstimator) else matrix
+
+
+def _owners(fitted: Fitted) -> Array | None:
+    return fitted.front.owners if isinstance(fitted, FittedEstimator) and fitted.front else None
+
+
+def _tree_model(explainer: str, fitted: Fitted, matrix: Array) -> TreeModel | None:
+    if explainer != "fused":
+        return None
+    return of_booster(fitted.view) if fitted.view else of_model(fitted.model, matrix)
+
+
+def _by_library(
+    explainer: str, fitted: Fitted, reduce: Callable[[Explain], _Reduced]
+) -> tuple[_Reduced, str]:
     view = fitted.view
-    if view is not None and explainer == "fused" and (program := program_of(view.booster)):
-        return reduce(program_values(program, view.missing, backend)), explainer
     if view is not None and explainer in ("fused", "xgboost"):
         return reduce(contribs_values(view)), "xgboost"
 
     def explain(values_of: Callable[[Array], Array], chunk: Array) -> Array:
-        if chunk.dtype == np.uint8 and view is not None:
+        if view is not None and chunk.dtype == np.uint8:
             chunk = array_module(chunk).where(chunk == view.missing, np.float32(np.nan), chunk)
-        values = values_of(chunk)
-        return values[:, None] if values.ndim == 2 else values.transpose(0, 2, 1)
+        return by_output(values_of, chunk)
 
     if explainer == "cuml":
         try:
@@ -117,6 +149,11 @@ def reduced(
     return reduce(partial(explain, _library_values(fitted))), "shap"
 
 
+def by_output(values_of: Callable[[Array], Array], chunk: Array) -> Array:
+    values = values_of(chunk)
+    return values[:, None] if values.ndim == 2 else values.transpose(0, 2, 1)
+
+
 def _cuml_values(fitted: Fitted) -> Callable[[Array], Array]:
     try:
         from cuml.explainer import TreeExplainer
@@ -130,9 +167,15 @@ def _cuml_values(fitted: Fitted) -> Callable[[Array], Array]:
 def _library_values(fitted: Fitted) -> Callable[[Array], Array]:
     if isinstance(fitted, FittedEstimator) and hasattr(final_step(fitted.model), "coef_"):
         return _linear_values(fitted)
+    return library_values(fitted.view.booster if fitted.view else final_step(fitted.model))
+
+
+def library_values(model: Any) -> Callable[[Array], Array]:
+    """Rows x columns, or rows x columns x outputs."""
+    if family_of(model) is Family.CATBOOST:
+        return partial(_catboost_values, model)
     import shap
 
-    model: Any = fitted.view.booster if fitted.view else final_step(fitted.model)
     if family_of(model) is Family.CUML:
         model = model.as_sklearn()
     try:
@@ -143,6 +186,19 @@ def _library_values(fitted: Fitted) -> Callable[[Array], Array]:
             'importance="model", importance="permutation" or a function.'
         ) from error
     return lambda chunk: trees.shap_values(to_host(chunk), check_additivity=False)
+
+
+def _catboost_values(model: Any, chunk: Any) -> Array:
+    import catboost
+
+    columns = {
+        f"{kind}_features": getattr(model, f"get_{kind}_feature_indices")()
+        for kind in ("cat", "text")
+    }
+    values = model.get_feature_importance(
+        catboost.Pool(to_host(chunk), **columns), type="ShapValues"
+    )
+    return np.moveaxis(values[..., :-1], -1, 1)
 
 
 def _linear_values(fitted: FittedEstimator) -> Callable[[Array], Array]:

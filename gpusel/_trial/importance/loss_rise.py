@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gpusel._backend.containers import array_module, to_host
-from gpusel._table.rows import CLASSIFICATION, Rows
+from gpusel._table.rows import CLASSIFICATION, RANKING, Rows
 from gpusel._trial.importance.booster_shap import Explain, in_chunks
-from gpusel._trial.learners.families import Family, family_of, final_step
+from gpusel._trial.learners.families import Family, family_of, final_step, task_of
 from gpusel._types import Array, Floats, Ints
 
 _LARGEST_SHIFT = 30  # of a logarithm, within float32
@@ -21,11 +21,14 @@ class Link(Enum):
     IDENTITY = "half the squared error"
     LOGIT = "log loss of each output"
     SOFTMAX = "log loss"
+    ORDER = "less the covariance with the standings, as a ranker's scores have no scale"
     LOG = "half the Poisson deviance"
 
 
 def link_of(model: Any, rows: Rows) -> Link:
     last = final_step(model)
+    if task_of(model) == RANKING:
+        return Link.ORDER
     if rows.task == CLASSIFICATION:
         boosted = family_of(model) not in (Family.OTHER, Family.CUML)
         if not (boosted or hasattr(last, "decision_function")):
@@ -68,6 +71,8 @@ def loss_rises(
 
 def _rises(phi: Array, predicted: Array, truth: Array, link: Link) -> Array:
     xp = array_module(phi)
+    if link is Link.ORDER:
+        return (phi * truth).sum(axis=1)
     if link is Link.IDENTITY:
         return (phi * (truth - predicted + phi / 2)).sum(axis=1)
     phi = xp.minimum(xp.maximum(phi, -_LARGEST_SHIFT), _LARGEST_SHIFT)

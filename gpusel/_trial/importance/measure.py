@@ -45,12 +45,12 @@ class Importance:
         elif self.measure == "model":
             scores = fitted.own_importances()
         elif self.measure == "permutation":
-            scores = permutation_importances(
-                fitted, design, table.rows.expected, rng, table.backend
-            )
+            scores = permutation_importances(fitted, design, table, rng)
         else:
             assert callable(self.measure)
             assert isinstance(fitted, FittedEstimator)
+            if fitted.front:
+                raise ValueError("A function as importance cannot follow a ColumnTransformer.")
             y, weights = design.rows.take(fitted.labels), to_host(design.rows.weights)
             # Copies, since the function may keep or change what later trials reuse.
             weights = None if weights is None else weights.copy()

@@ -3,25 +3,26 @@
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from gpusel._backend.base import Backend
+from gpusel._table.table import Table
 from gpusel._trial.draws import draw_keys
-from gpusel._trial.learners.base import Fitted
+from gpusel._trial.learners.base import Fitted, training_weights, with_offset
 from gpusel._trial.probes import Design
-from gpusel._types import Array, Floats
+from gpusel._types import Floats
 
 
 def permutation_importances(
-    fitted: Fitted, design: Design, expected: Array, rng: np.random.Generator, backend: Backend
+    fitted: Fitted, design: Design, table: Table, rng: np.random.Generator
 ) -> Floats:
     """Shuffle each column in place in turn, and put it back."""
+    backend, expected, exposure = table.backend, table.rows.expected, table.rows.exposure
     cells, xp = design.cells, backend.xp
     truth = backend.asarray(design.rows.take(expected), np.float64)
-    given = design.rows.weights
+    given = training_weights(design.rows, None if exposure is None else backend.asarray(exposure))
     weights = 1.0 if given is None else given / given.mean()
 
     def loss() -> float:
         # A model may give both chances of a pair of classes, or several quantiles of one target.
-        predicted = fitted.predict(cells.T)
+        predicted = with_offset(fitted.predict(cells.T), table, design.rows)
         paired = expected.dtype == bool and truth.shape[1] == 1
         errors = (predicted[:, -1:] if paired else predicted) - truth
         return float(((errors * errors).sum(axis=1) * weights).mean())

@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 import xgboost
 
+from gpusel._backend.containers import to_host
+from gpusel._table.table import Table
+from gpusel._table.targets.reading import TARGETS
 from gpusel._trial.log import RunLog
 from gpusel._trial.probes import Design, Layout
-from gpusel._types import Array, Floats
+from gpusel._trial.samples import RowSet
+from gpusel._types import Array, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -52,3 +57,30 @@ def best_rounds(booster: xgboost.Booster) -> xgboost.Booster:
     if best is None or int(best) + 1 >= booster.num_boosted_rounds():
         return booster
     return booster[: int(best) + 1]
+
+
+def with_offset(predicted: Array, table: Table, rows: RowSet) -> Array:
+    """A model that started from an offset predicts without it."""
+    if table.rows.offset is None:
+        return predicted
+    offset = table.backend.asarray(rows.take(table.rows.offset))
+    return TARGETS[table.rows.task].shifted(table.backend.asarray(predicted), offset)
+
+
+def training_weights(rows: RowSet, exposure: Array | None) -> Array | None:
+    if exposure is None:
+        return rows.weights
+    return rows.take(exposure) * (1 if rows.weights is None else rows.weights)
+
+
+def query_sizes(table: Table, rows: RowSet) -> Ints:
+    """The rows of a query are neighbours."""
+    return np.unique(rows.take(table.rows.groups), return_counts=True)[1]
+
+
+def query_weights(table: Table, rows: RowSet) -> Floats | None:
+    """XGBoost weighs a query as a whole."""
+    if rows.weights is None:
+        return None
+    sizes = query_sizes(table, rows)
+    return np.add.reduceat(to_host(rows.weights), np.cumsum(sizes) - sizes) / sizes

@@ -11,7 +11,13 @@ import xgboost
 from gpusel._backend.base import MISSING_CODE
 from gpusel._table.rows import CLASSIFICATION, Rows
 from gpusel._table.table import Table
-from gpusel._trial.learners.base import BoosterView, best_rounds
+from gpusel._trial.learners.base import (
+    BoosterView,
+    best_rounds,
+    query_sizes,
+    query_weights,
+    training_weights,
+)
 from gpusel._trial.learners.column_settings import NAMES, ColumnSettings
 from gpusel._trial.log import RunLog
 from gpusel._trial.probes import Design, Layout
@@ -21,6 +27,7 @@ from gpusel._types import Array, Floats, Ints
 _WITH_PROBABILITIES = {"binary:logitraw": "binary:logistic", "multi:softmax": "multi:softprob"}
 _SET_PER_TRIAL = (*NAMES, "random_state", "seed", "n_jobs", "nthread", "device", "max_bin")
 _XGBOOST_BINS = 256
+NO_INTERCEPT = {"base_score": 0.5}  # a margin of 0 for a pair of classes, and alike for more
 MOST_PADDING = 1.25  # every node pays for every bin, also an empty one
 
 Collective = Callable[[Callable[[], xgboost.Booster]], xgboost.Booster]
@@ -54,7 +61,11 @@ class BinnedLearner:
         self.model, self._backend = model, table.backend
         self._n_bins, self._uniform_bins = table.n_bins, uniform_bins
         self._columns = ColumnSettings(model, table)
-        self._labels = table.backend.asarray(xgboost_labels(table.rows), np.float32)
+        self._table, self._ranks, rows = table, isinstance(model, xgboost.XGBRanker), table.rows
+        self._labels, self._exposure, self._offset = (
+            None if each is None else table.backend.asarray(each, np.float32)
+            for each in (xgboost_labels(rows, self._ranks), rows.exposure, rows.offset)
+        )
         self._params = _native_params(model, table.rows) | {
             "device": table.backend.name,
             "nthread": table.backend.n_threads,
@@ -100,7 +111,10 @@ class BinnedLearner:
         types: list[str] | None,
         feature_weights: Floats | None = None,
     ) -> xgboost.QuantileDMatrix:
-        weights = design.rows.weights
+        rows, sizes = design.rows, None
+        weights = training_weights(rows, self._exposure)
+        if self._ranks:
+            sizes, weights = query_sizes(self._table, rows), query_weights(self._table, rows)
         if weights is None and self.collective is not None:
             # All shards must take one path in XGBoost.
             weights = self._backend.xp.ones(design.cells.shape[1], np.float32)
@@ -108,6 +122,8 @@ class BinnedLearner:
             design.cells.T,
             design.rows.take(self._labels),
             weight=weights,
+            group=sizes,
+            base_margin=None if self._offset is None else rows.take(self._offset),
             missing=MISSING_CODE,
             ref=reference,
             feature_weights=feature_weights,
@@ -139,8 +155,10 @@ class BinnedLearner:
         }
 
 
-def xgboost_labels(rows: Rows) -> Any:
+def xgboost_labels(rows: Rows, ranks: bool = False) -> Any:
     """One column of class numbers or quantities; indicators for several columns of classes."""
+    if ranks and rows.observed is not None:
+        return rows.observed[:, 0]
     if rows.target.shape[1] == 1:
         return rows.target[:, 0]
     return rows.expected.astype(np.int8) if rows.task == CLASSIFICATION else rows.target
@@ -157,4 +175,4 @@ def _native_params(model: xgboost.XGBModel, rows: Rows) -> dict[str, Any]:
     params["objective"] = _WITH_PROBABILITIES.get(objective, objective)
     if len(rows.classes) == 1 and (len(rows.classes[0]) > 2 or objective.startswith("multi:")):
         params |= {"objective": "multi:softprob", "num_class": len(rows.classes[0])}
-    return params
+    return params | ({} if rows.offset is None else NO_INTERCEPT)

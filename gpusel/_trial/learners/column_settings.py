@@ -13,6 +13,7 @@ import xgboost
 from gpusel._plan import UNIFORM
 from gpusel._table.columns import Kind
 from gpusel._table.table import Table
+from gpusel._trial.learners.other_settings import position_of
 from gpusel._trial.probes import Layout
 from gpusel._types import Ints
 
@@ -24,7 +25,7 @@ class ColumnSettings:
         self._names = table.names
         self._monotone = self._read_monotone(_parsed(model.monotone_constraints))
         self._groups = [
-            [self._position(column, "interaction_constraints") for column in group]
+            [position_of(column, self._names, "interaction_constraints") for column in group]
             for group in _parsed(model.interaction_constraints) or []
         ]
         self._weights = self._one_per_column(model.feature_weights, "feature_weights")
@@ -58,16 +59,8 @@ class ColumnSettings:
         if not isinstance(constraints, Mapping):
             constraints = dict(enumerate(np.atleast_1d(constraints).tolist()))
         for column, direction in constraints.items():
-            directions[self._position(column, "monotone_constraints")] = direction
+            directions[position_of(column, self._names, "monotone_constraints")] = direction
         return directions
-
-    def _position(self, column: Any, setting: str) -> int:
-        """As in XGBoost, text is a column's name and a number is its position."""
-        if isinstance(column, str) and column in self._names:
-            return self._names.index(column)
-        if not isinstance(column, str) and 0 <= column < len(self._names):
-            return int(column)
-        raise ValueError(f"The model's {setting} name column {column!r}, which X does not have.")
 
     def _one_per_column(self, values: Any, setting: str) -> Any:
         if values is None:

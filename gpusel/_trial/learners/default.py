@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from gpusel._table.rows import CLASSIFICATION, Rows
+from gpusel._table.rows import CLASSIFICATION, REGRESSION, Rows
+from gpusel._table.targets.reading import TARGETS
 from gpusel._table.wild import tame_range
 
 AUTO_TRAIN_ROWS = 250_000
@@ -30,12 +31,13 @@ def predictive_boosting(n_rows: int) -> dict[str, Any]:
 
 
 def default_model(task: str, settings: dict[str, Any]) -> xgboost.XGBModel:
-    return (xgboost.XGBClassifier if task == CLASSIFICATION else xgboost.XGBRegressor)(**settings)
+    kind = xgboost.XGBClassifier if task == CLASSIFICATION else xgboost.XGBRegressor
+    return kind(objective=TARGETS[task].objective, **settings)
 
 
 def with_standard_target(rows: Rows, like: Rows, clips: bool) -> Rows:
     """XGBoost works in float32 and has absolute limits on gain, so a target's units matter."""
-    if rows.task == CLASSIFICATION:
+    if rows.task != REGRESSION:
         return rows
     limits = tame_range(like.target) if clips else (-np.inf, np.inf)
     target, usual = np.clip(rows.target, *limits), np.clip(like.target, *limits)

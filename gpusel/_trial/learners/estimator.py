@@ -2,34 +2,55 @@
 
 import copy
 import inspect
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import xgboost
+import pandas as pd
 from scipy import sparse
-from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from gpusel._backend.containers import array_module, to_host
-from gpusel._table.rows import CLASSIFICATION, Rows
+from gpusel._table.rows import CLASSIFICATION, RANKING, Rows
 from gpusel._table.table import Table
-from gpusel._trial.learners.base import BoosterView, best_rounds
-from gpusel._trial.learners.binned import xgboost_labels
+from gpusel._trial.learners.base import (
+    BoosterView,
+    best_rounds,
+    query_sizes,
+    query_weights,
+    training_weights,
+)
+from gpusel._trial.learners.binned import NO_INTERCEPT, xgboost_labels
 from gpusel._trial.learners.column_settings import ColumnSettings
 from gpusel._trial.learners.families import (
     Family,
+    copy_of,
     family_of,
     final_step,
+    front_of,
     prepare_clone,
     stops_early,
+    task_of,
 )
+from gpusel._trial.learners.front import Front
+from gpusel._trial.learners.other_settings import OtherSettings
 from gpusel._trial.log import RunLog
 from gpusel._trial.probes import Design, Layout
+from gpusel._trial.samples import RowSet
 from gpusel._types import Array, Floats
 
 _PROBED_ROWS = 64
+_OFFSET_KEYWORDS = {
+    Family.XGBOOST: "base_margin",
+    Family.LIGHTGBM: "init_score",
+    Family.CATBOOST: "baseline",
+}
+_XGBOOST_WATCHED = {
+    "sample_weight": "sample_weight_eval_set",
+    "base_margin": "base_margin_eval_set",
+}
 
 
 @dataclass(frozen=True)
@@ -39,9 +60,15 @@ class FittedEstimator:
     train: Design
     rows: Rows
     labels: Any  # of every row, as the model knows them
+    front: Front | None = None  # stands in for a pipeline's first step, which `model` then lacks
+    whole_slots: Sequence[int] = ()  # CatBoost takes levels only as whole numbers
+
+    def model_input(self, matrix: Array) -> Any:
+        return self.front.transform(matrix) if self.front else _with_whole(matrix, self.whole_slots)
 
     def last_step_input(self, matrix: Array) -> Array:
         """What a pipeline's earlier steps make of `matrix`; they must keep its columns."""
+        matrix = self.model_input(matrix)
         if not isinstance(self.model, Pipeline) or len(self.model) == 1:
             return matrix
         earlier = self.model[:-1]
@@ -63,10 +90,13 @@ class FittedEstimator:
         """Of a linear model: outputs x columns."""
         given = to_host(final_step(self.model).coef_)
         if self.view is not None:  # XGBoost stores them column by column, whatever their shape
-            return np.reshape(given, (len(self.train.cells), -1)).T
+            return np.reshape(given, (self.view.booster.num_features(), -1)).T
         return np.atleast_2d(given.toarray() if sparse.issparse(given) else given)
 
     def own_importances(self) -> Floats:
+        return self._by_input() @ self.front.owners if self.front else self._by_input()
+
+    def _by_input(self) -> Floats:
         """`feature_importances_`, or a linear model's coefficients per standard deviation."""
         model = final_step(self.model)
         inputs = self.last_step_input(self.train.cells.T)
@@ -80,7 +110,7 @@ class FittedEstimator:
         )
 
     def predict(self, matrix: Array) -> Array:
-        xp = array_module(matrix)
+        xp, matrix = array_module(matrix), self.model_input(matrix)
         if self.rows.task != CLASSIFICATION or (self.view and self.labels.ndim > 1):
             method = getattr(self.model, "predict_proba", self.model.predict)
             return xp.asarray(method(matrix)).reshape(len(matrix), -1)
@@ -106,41 +136,70 @@ class EstimatorLearner:
         self._family = family_of(model)
         last = final_step(model)
         self._columns = ColumnSettings(last, table) if self._family is Family.XGBOOST else None
+        given = last.get_params() if hasattr(last, "get_params") and not self._columns else {}
+        self._others = OtherSettings(given, table.names)
         self._fit_keywords: dict[str, Any] = {}
-        self._labels = _labels_for(self._family, table.rows)
-        if table.rows.weights is not None and not _takes_weights(last):
-            raise TypeError(f"sample_weight was given, but {type(last).__name__}.fit takes none.")
+        self._ranks, rows, name = task_of(model) == RANKING, table.rows, type(last).__name__
+        self._labels = (
+            xgboost_labels(rows, True) if self._ranks else _labels_for(self._family, rows)
+        )
+        if rows.weights is not None and not _takes_weights(last):
+            raise TypeError(f"sample_weight was given, but {name}.fit takes none.")
+        if rows.exposure is not None and np.ptp(rows.exposure) and not _takes_weights(last):
+            raise TypeError(f"A {rows.task} target needs sample_weight, but {name}.fit takes none.")
+        if rows.offset is not None and self._family not in _OFFSET_KEYWORDS:
+            raise TypeError(
+                f"{name} cannot start from an offset: use XGBoost, LightGBM or CatBoost."
+            )
 
     def fit(
         self, layout: Layout, train: Design, held_out: Design | None, seed: int, log: RunLog
     ) -> FittedEstimator:
         backend = self._table.backend
         with log.stage("train"):
-            model = clone(self.model, safe=False)
+            model = copy_of(self.model)
             last = final_step(model)
             self._configure(model, layout, seed)
-            labels, options = self._trial_labels(train), dict[str, Any]()
-            if train.rows.weights is not None and _takes_weights(last):
-                options["sample_weight"] = to_host(train.rows.weights)
+            moved = OtherSettings(self._fit_keywords, self._table.names).for_layout(layout)
+            levels = (self._others.for_layout(layout) | moved).get("cat_features", ())
+            front = front_of(model) and Front(front_of(model), self._table, layout)
+            model = model[1:] if front else model
+            labels, options = self._trial_labels(train), self._about_rows(train.rows)
             if held_out is not None and stops_early(model):
-                options |= self._watch(model, held_out, labels)
+                options |= self._watch(model, held_out, labels, levels)
             if last is not model:
                 options = {
                     f"{model.steps[-1][0]}__{name}": value for name, value in options.items()
                 }
             for name, value in self._fit_keywords.items():
-                options[name] = self._for_rows(value, train)
-            model.fit(train.cells.T, train.rows.take(labels), **options)
+                options[name] = moved.get(name, self._for_rows(value, train))
+            X, y = _with_whole(train.cells.T, levels), train.rows.take(labels)
+            model.fit(front.fit(X, y) if front else X, y, **options)
         view = None
         if self._family is Family.XGBOOST:
             backend.check_ran_here(last.get_booster())
             view = BoosterView(best_rounds(last.get_booster()), np.nan, last.feature_types)
-        return FittedEstimator(model, view, train, self._table.rows, labels)
+        return FittedEstimator(model, view, train, self._table.rows, labels, front, levels)
 
     def with_fit_keywords(self, keywords: dict[str, Any]) -> "EstimatorLearner":
         learner = copy.copy(self)
         learner._fit_keywords = keywords
         return learner
+
+    def _about_rows(self, rows: RowSet) -> dict[str, Any]:
+        """What the model's `fit` takes beside X and y."""
+        table, family, known = self._table, self._family, self._table.rows
+        weights = training_weights(replace(rows, weights=to_host(rows.weights)), known.exposure)
+        options = {"sample_weight": weights if _takes_weights(final_step(self.model)) else None}
+        if known.offset is not None:
+            options[_OFFSET_KEYWORDS[family]] = rows.take(known.offset).squeeze()
+        if self._ranks and family is Family.CATBOOST:
+            options["group_id"] = rows.take(known.groups)
+        elif self._ranks:
+            options["group"] = query_sizes(table, rows)
+        if self._ranks and family is Family.XGBOOST:
+            options["sample_weight"] = query_weights(table, rows)
+        return {name: value for name, value in options.items() if value is not None}
 
     def _for_rows(self, keyword: Any, train: Design) -> Any:
         """A keyword with one entry for each of the caller's rows is split with them."""
@@ -153,13 +212,16 @@ class EstimatorLearner:
     def _configure(self, model: Any, layout: Layout, seed: int) -> None:
         backend = self._table.backend
         prepare_clone(model, seed, None if self._n_jobs is None else backend.n_threads)
-        if self._columns is not None:
+        if moved := self._others.for_layout(layout):
+            final_step(model).set_params(**moved)
+        if self._columns is not None and not front_of(model):
             settings = self._columns.for_layout(layout)
             final_step(model).set_params(
                 **settings,
                 device=backend.name,
                 missing=np.nan,
                 enable_categorical=settings["feature_types"] is not None,
+                **({} if self._table.rows.offset is None else NO_INTERCEPT),
             )
 
     def _trial_labels(self, train: Design) -> Any:
@@ -169,24 +231,38 @@ class EstimatorLearner:
         seen = np.unique(train.rows.take(self._labels))
         return np.where(np.isin(self._labels, seen), np.searchsorted(seen, self._labels), len(seen))
 
-    def _watch(self, model: Any, held_out: Design, labels: Any) -> dict[str, Any]:
+    def _watch(
+        self, model: Any, held_out: Design, labels: Any, levels: Sequence[int]
+    ) -> dict[str, Any]:
         """The held-out rows, as each library's `fit` takes them for early stopping."""
         if isinstance(model, Pipeline):
             raise ValueError("A model that stops early cannot be the last step of a pipeline.")
-        X, y, weights = held_out.cells.T, held_out.rows.take(labels), to_host(held_out.rows.weights)
-        listed = None if weights is None else [weights]
-        if isinstance(model, xgboost.XGBModel):
-            return {"eval_set": [(X, y)], "sample_weight_eval_set": listed, "verbose": False}
+        X, y, about = held_out.cells.T, held_out.rows.take(labels), self._about_rows(held_out.rows)
         if self._family is Family.CATBOOST:
             import catboost
 
-            return {"eval_set": catboost.Pool(X, y, weight=weights)}
+            about["weight"] = about.pop("sample_weight", None)
+            return {"eval_set": catboost.Pool(_with_whole(X, levels), y, list(levels), **about)}
+        renamed = _XGBOOST_WATCHED if self._family is Family.XGBOOST else {}
+        listed = {renamed.get(name, f"eval_{name}"): [value] for name, value in about.items()}
+        if self._family is Family.XGBOOST:
+            return {"eval_set": [(X, y)], "verbose": False} | listed
         rows = (
             {"eval_X": X, "eval_y": y}
             if has_fit_parameter(model, "eval_X")
             else {"eval_set": [(X, y)]}
         )
-        return rows | {"eval_sample_weight": listed}
+        return rows | listed
+
+
+def _with_whole(matrix: Array, slots: Sequence[int]) -> Any:
+    """Numbers that are levels become their own bits, which any set of rows agrees on."""
+    if not slots:
+        return matrix
+    frame = pd.DataFrame(matrix)
+    for slot in slots:
+        frame[slot] = np.nan_to_num(matrix[:, slot].astype(float), nan=np.inf).view(np.int64)
+    return frame
 
 
 def _moves_columns(steps: Pipeline, matrix: Array) -> bool:

@@ -11,10 +11,9 @@ from gpusel._table.rows import Rows
 from gpusel._table.table import Encoding, Table
 from gpusel._trial.learners.base import Learner
 from gpusel._trial.learners.binned import BinnedLearner
-from gpusel._trial.learners.column_settings import ColumnSettings
 from gpusel._trial.learners.default import with_standard_target
 from gpusel._trial.learners.estimator import EstimatorLearner
-from gpusel._trial.learners.families import Family, family_of, final_step
+from gpusel._trial.learners.families import Family, family_of, final_step, front_of
 from gpusel._warnings import warn
 
 
@@ -29,11 +28,9 @@ class Training:
         """A user's model gets the target as it is: a Poisson model needs its counts."""
         return with_standard_target(rows, like or rows, self.clips) if self.is_own else rows
 
-    def grows_plain_trees(self, table: Table) -> bool:
-        """Of an XGBoost model: no linear booster, dropout or categorical split."""
-        last = final_step(self.model)
-        categorical = ColumnSettings(last, table).categorical[table.usable].any()
-        return last.booster in (None, "gbtree") and not categorical
+    def grows_plain_trees(self) -> bool:
+        """No linear booster of XGBoost's, and no dropout."""
+        return getattr(final_step(self.model), "booster", None) not in ("gblinear", "dart")
 
     def learner(self, table: Table, n_jobs: int | None) -> Learner:
         if self.encoding.bins:
@@ -42,6 +39,8 @@ class Training:
 
 
 def plan_training(model: Any, needs_real_values: bool) -> Training:
+    if front_of(model):
+        return Training(model, Encoding(None, keeps_originals=True))
     if family_of(model) is not Family.XGBOOST:
         return Training(model, Encoding(None))
     last = final_step(model)

@@ -1,15 +1,18 @@
 """Chi-squared statistics of a column's bins against a response."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from gpusel._backend.base import Backend
+from gpusel._backend.base import MISSING_CODE, Backend
 from gpusel._backend.containers import array_module, to_host
+from gpusel._table.source import Source
+from gpusel._table.table import Encoding, Table, build_table
 from gpusel._types import Array, Floats
 
 TINY = 1e-12
+_MOST_BINS = 48
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,16 @@ class Response:
         terms = (terms @ backend.asarray(axes[:, kept] / np.sqrt(variances[kept]))).astype("f4")
         parts = ones.astype("f4"), column.astype("f4"), terms, terms * terms
         return cls(terms, xp.ascontiguousarray(xp.concatenate(parts, axis=1)), weights is not None)
+
+
+def coarse(table: Table) -> Table:
+    """As byte codes of few enough bins."""
+    if table.n_bins is not None and table.n_bins.max() <= _MOST_BINS:
+        return table
+    encoding = Encoding(_MOST_BINS, np.nan if table.n_bins is None else MISSING_CODE)
+    whole = replace(table.rows, kept=None)
+    binned = build_table(Source(table.cells.T), whole, encoding, table.backend)
+    return replace(table, cells=binned.cells, n_bins=binned.n_bins)
 
 
 def variance_of_sum(n_rows: Array, squares: Array, cautious: bool) -> Array:

@@ -7,17 +7,17 @@ import numpy as np
 from scipy import special
 from threadpoolctl import threadpool_limits
 
-from gpusel._backend.base import MISSING_CODE
 from gpusel._plan import Purpose, Seeds
 from gpusel._table.rows import REGRESSION
 from gpusel._table.scores import target_scores
-from gpusel._table.source import Source
-from gpusel._table.table import Encoding, Table, build_table
+from gpusel._table.table import Table
+from gpusel._table.targets.reading import TARGETS
 from gpusel._trial.draws import draws_for
+from gpusel._trial.learners.base import training_weights
 from gpusel._trial.row_maps import RowMaps, capacity_for
 from gpusel._trial.samples import RowSampler, RowSet
 from gpusel._trial.screens import pairs
-from gpusel._trial.screens.histograms import TINY, Response, statistics, tail_among_shadows
+from gpusel._trial.screens.histograms import TINY, Response, coarse, statistics, tail_among_shadows
 from gpusel._trial.structure import Shuffle, Structure
 from gpusel._types import Array, Floats, Ints
 
@@ -28,7 +28,6 @@ _BEYOND_DOUBT = 1e-3  # below any budget, so the column needs no further screen
 _WORTH_FITTING = 0.05
 _MOST_FITTED = 32
 _MOST_OUTPUTS = 32
-_MOST_BINS = 48
 _MOST_VALUES = 2**22
 _MOST_ROWS_WITH_SHADOWS = 2**16
 _SHADOWS = 64
@@ -52,9 +51,7 @@ def screen(table: Table, structure: Structure, seeds: Seeds) -> dict[str, Floats
         return found[name]
 
     with threadpool_limits(table.backend.n_threads, "blas"):
-        target = scores = target_scores(
-            table.rows, screens.rows.indices, _MOST_OUTPUTS, table.backend
-        )
+        target = scores = screens.scores
         related = run("association", screens.alone, target) <= _WORTH_FITTING
         strongest = screens.strongest_first(table.usable[related])[:_MOST_FITTED]
         if table.rows.task == REGRESSION:
@@ -71,11 +68,7 @@ def screen(table: Table, structure: Structure, seeds: Seeds) -> dict[str, Floats
 class _Screens:
     def __init__(self, table: Table, structure: Structure, seeds: Seeds) -> None:
         backend, rows = table.backend, table.rows
-        if table.n_bins is None or table.n_bins.max() > _MOST_BINS:
-            encoding = Encoding(_MOST_BINS, np.nan if table.n_bins is None else MISSING_CODE)
-            whole = replace(rows, kept=None)
-            coarse = build_table(Source(table.cells.T), whole, encoding, backend)
-            table = replace(table, cells=coarse.cells, n_bins=coarse.n_bins)
+        table = coarse(table)
         assert table.n_bins is not None
         self._table, self._backend, self._structure = table, backend, structure
         self._n_slots, self._maps = int(table.n_bins.max()) + 1, RowMaps(table)
@@ -85,6 +78,15 @@ class _Screens:
         most = min(most, _MOST_ROWS_WITH_SHADOWS) if structure.shuffles.any() else most
         every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))
         self.rows = RowSampler(rows, backend).sample(every, most, self._draws)
+        if (kind := TARGETS[rows.task]).is_plain(rows):
+            self.scores = target_scores(rows, self.rows.indices, _MOST_OUTPUTS, backend)
+        else:  # one step of weighted least squares, as in a generalised linear model
+            descent, curvature = kind.residuals(rows, np.zeros(rows.expected.shape))
+            curvature = curvature.mean(axis=1)
+            self.scores = backend.asarray(self.rows.take(descent / curvature[:, None]))
+            self.rows = replace(
+                self.rows, weights=training_weights(self.rows, backend.asarray(curvature))
+            )
 
     def alone(self, columns: Ints, response: Response) -> Floats:
         """A grouped or drifting column must also stand out among shadows of its own."""

@@ -1,0 +1,1 @@
+"""One class for each kind of target: its reading, objective, residuals and score."""

@@ -1,0 +1,53 @@
+"""Regression."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpusel._backend.containers import array_module
+from gpusel._table.per_row import quantities
+from gpusel._table.rows import REGRESSION, Rows
+from gpusel._table.targets.base import Given, HeldOut, Target
+from gpusel._types import Array, Floats
+
+
+class Quantities(Target):
+    task, score_name, objective = REGRESSION, "R2", "reg:squarederror"
+
+    def read(self, given: Given) -> Rows:
+        target = np.column_stack([_varying_quantities(column) for _, column in given.y.items()])
+        if (offset := given.offset_for(target.shape[1])) is not None:
+            target = target - offset
+            if (np.ptp(target, axis=0) == 0).any():
+                raise ValueError("The offset equals the target, so nothing is left to explain.")
+        return Rows(self.task, target, (), given.weights, given.groups, removed=offset)
+
+    def score(self, predicted: Array, held_out: HeldOut) -> list[float | None]:
+        truth = held_out.expected
+        if held_out.removed is not None:
+            truth, predicted = self.in_callers_terms(predicted, held_out)
+        return [
+            _r2(predicted[:, at], truth[:, at], held_out.weights) for at in range(truth.shape[1])
+        ]
+
+    def in_callers_terms(self, predicted: Array, held_out: HeldOut) -> tuple[Array, Array]:
+        centre, scale = map(array_module(predicted).asarray, held_out.scaling)
+        centre = centre if held_out.removed is None else centre + held_out.removed
+        return held_out.expected * scale + centre, predicted * scale + centre
+
+
+def _varying_quantities(column: "pd.Series[Any]") -> Floats:
+    values = quantities(column)
+    if n_infinite := int(np.isinf(values).sum()):
+        raise ValueError(f"The target is infinite in {n_infinite} of {len(values)} rows.")
+    if values.min() == values.max():
+        raise ValueError(f"The target is {values[0]} in every row, so no column can explain it.")
+    return values
+
+
+def _r2(predicted: Array, truth: Array, weights: Array) -> float | None:
+    if truth.min() == truth.max():
+        return None
+    spread = truth - (weights * truth).sum() / weights.sum()
+    return 1 - float((weights * (truth - predicted) ** 2).sum() / (weights * spread**2).sum())

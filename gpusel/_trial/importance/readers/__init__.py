@@ -1,0 +1,1 @@
+"""One reader for each library other than XGBoost, from its trees to the kernels' form."""
