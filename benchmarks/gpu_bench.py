@@ -32,13 +32,13 @@ class Bench:
     """At a `scale` of 0 every table is tiny."""
 
     def __init__(self, scale: float) -> None:
-        self._scale = scale
+        self.scale = scale
         self.backend = choose_backend("cuda", None, 0, None)
         self.xp = self.backend.xp
 
     def table(self, n_rows: int, n_columns: int) -> tuple[Any, Any]:
         """Uniform columns on the device; the first ones decide the host's labels."""
-        shape = (max(_TINY[0], int(n_rows * self._scale)), n_columns) if self._scale else _TINY
+        shape = (max(_TINY[0], int(n_rows * self.scale)), n_columns) if self.scale else _TINY
         X, count = self.xp.random.default_rng(0).random(shape, np.float32), n_signals(shape[1])
         odds = 9 / count**0.5 * to_host((X[:, :count] - 0.5).sum(axis=1))
         return X, (odds + np.random.default_rng(1).logistic(size=len(X)) > 0).astype(int)
@@ -60,7 +60,7 @@ class Bench:
 
     def train(self, matrix: xgboost.DMatrix, rounds: int, **params: Any) -> xgboost.Booster:
         params |= {"device": self.backend.name, "objective": "binary:logistic"}
-        booster = xgboost.train(params, matrix, rounds if self._scale else 3)
+        booster = xgboost.train(params, matrix, rounds if self.scale else 3)
         self.backend.check_ran_here(booster)
         return booster
 

@@ -142,6 +142,13 @@ def test_a_vectorizer_takes_its_one_column_and_a_mixer_is_named(rng):
         quick(model=mixed).fit(X, y)
 
 
+def test_borutashap_lists_the_features_to_remove():
+    X, y = make_frame("regression")
+    selector = compat.BorutaShap(lightgbm.LGBMRegressor(**LGBM), classification=False)
+    selector.fit(X=X, y=y, n_trials=15, sample=False, train_or_test="test", verbose=False)
+    assert list(selector.features_to_remove) == selector.rejected != []
+
+
 def test_powershaps_own_examples():
     X, y = with_text()
     model = catboost.CatBoostClassifier(verbose=0, use_best_model=True, **CAT)

@@ -47,6 +47,11 @@ def test_public_data(name, least_found, most_false):
     assert counts["false"] <= most_false
 
 
+def test_powershap_keeps_the_copy_that_its_rounds_would_leave_without_a_partner():
+    counts = trust.select(lambda _: public_data("srx"), "PowerShap", 0, force_convergence=True)
+    assert (counts["found"], counts["false"]) == (5, 0)
+
+
 def test_appliances_keeps_its_sensors_and_not_its_random_columns():
     problem = public_data("appliances")
     selector = quick(n_trials=10).fit(problem.X, problem.y)

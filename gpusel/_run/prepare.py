@@ -64,7 +64,7 @@ def _choices(spec: RunSpec, executor: Executor) -> dict[str, Any]:
         boosting = spec.method.boosting(*shape)
         choices["learner"] = default_settings(shape[0], boosting)
     automatic = {
-        "explain_rows": auto_explain_rows(spec.importance, explainer),
+        "explain_rows": auto_explain_rows(spec.importance, explainer, spec.model),
         "train_rows": AUTO_TRAIN_ROWS if spec.model is None else None,
         "screens": spec.model is None,
         **spec.method.automatic(*shape),

@@ -10,6 +10,7 @@ from gpusel._backend.containers import to_host
 from gpusel._table.table import Table
 from gpusel._trial.importance.explainers import shap_sums
 from gpusel._trial.importance.permutation import permutation_importances
+from gpusel._trial.importance.tree_models import reader_of
 from gpusel._trial.learners.base import Fitted
 from gpusel._trial.learners.estimator import FittedEstimator
 from gpusel._trial.log import RunLog
@@ -18,10 +19,13 @@ from gpusel._types import Floats
 
 MEASURES = ("shap", "model", "permutation")
 _AUTO_ROWS = 50_000
+_AUTO_ROWS_OF_DEEP_TREES = 8_000  # the other libraries set no limit to depth by default
 _AUTO_ROWS_WHERE_SLOW = 2_000
 
 
-def auto_explain_rows(measure: Any, explainer: str) -> int:
+def auto_explain_rows(measure: Any, explainer: str, model: Any) -> int:
+    if (measure, explainer) == ("shap", "fused") and reader_of(model):
+        return _AUTO_ROWS_OF_DEEP_TREES
     return _AUTO_ROWS_WHERE_SLOW if (measure, explainer) == ("shap", "shap") else _AUTO_ROWS
 
 
