@@ -29,7 +29,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Byte codes cannot")
 @pytest.fixture
 def untrained(monkeypatch):
     monkeypatch.setattr(
-        "gpusel._trial.learners.estimator.clone", lambda *_, **__: pytest.fail("trained")
+        "gpusel._trial.learners.estimator.copy_of", lambda *_, **__: pytest.fail("trained")
     )
     monkeypatch.setattr(XGBClassifier, "get_num_boosting_rounds", lambda _: pytest.fail("trained"))
 

@@ -341,6 +341,12 @@ def test_explainer_names_what_did_the_work():
     model = XGBClassifier(n_estimators=5, enable_categorical=True)
     assert quick(model=model, n_trials=2).fit(X, y).explainer_ == "fused"
     X["a"] = pd.qcut(X["a"], 5, labels=False).astype("category")
+    fused, native = (
+        quick(model=model, n_trials=2, explainer=name).fit(X, y) for name in ("auto", "xgboost")
+    )
+    assert (fused.explainer_, native.explainer_) == ("fused", "xgboost")
+    np.testing.assert_allclose(fused.history_, native.history_, atol=1e-6)
+    model.set_params(booster="dart", rate_drop=0.5)
     assert quick(model=model, n_trials=2).fit(X, y).explainer_ == "xgboost"
 
 

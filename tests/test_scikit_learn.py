@@ -37,7 +37,8 @@ def cheap(kind):
 
 
 @estimator_checks.parametrize_with_checks(
-    [cheap(kind) for kind in (*SELECTORS, MinimalSet)], expected_failed_checks=lambda _: DEPARTURES
+    [cheap(kind) for kind in (*SELECTORS, MinimalSet)],
+    expected_failed_checks=lambda selector: {} if isinstance(selector, MinimalSet) else DEPARTURES,
 )
 def test_standard_checks(estimator, check):
     check(estimator)

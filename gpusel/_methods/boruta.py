@@ -213,7 +213,9 @@ class BorutaRule:
         if trial >= settings.n_trials:
             return "n_trials"
         if settings.early_stopping and trial >= _TRIALS_TO_JUDGE_BY_HITS:
-            chance = _stats.chance_of_count(hits.max(), trial, self._needed_hits, settings.n_trials)
+            chance = _stats.chance_of_count(
+                int(hits.max()), trial, self._needed_hits, settings.n_trials
+            )
             if chance < _HOPELESS_CHANCE:
                 return "undecidable"
             if self._guards_each:  # a column on the guard's edge would use up every trial

@@ -163,9 +163,18 @@ class EliminationRule:
         return list(self._redundancy.cheapest_first(active, rises))
 
     def _down_to(self, size: int, active: Ints, order: list[int]) -> list[int]:
-        """The first units of `order`, without which at most `size` columns are left. Never all."""
-        before = self._size(active) - np.cumsum(self._widths[order]) + self._widths[order]
-        return order[: min(int((before > size).sum()), len(active) - 1)]
+        """The first units of `order`, without which at most `size` columns are left. Never all.
+
+        A block whose removal would pass `n_features` goes only if nothing else will do.
+        """
+        left, removed, passed_over = self._size(active), list[int](), list[int]()
+        for unit in order:
+            if left <= size:
+                break
+            fits = left - self._widths[unit] >= self._fewest
+            (removed if fits else passed_over).append(unit)
+            left -= fits * self._widths[unit]
+        return (removed + passed_over[: int(left > size)])[: len(active) - 1]
 
     def _size(self, active: Ints) -> int:
         return int(self._widths[active].sum()) + self._n_kept_constants

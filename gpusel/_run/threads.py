@@ -18,7 +18,7 @@ _MOST_CELLS = 2**22  # past this, XGBoost fills the cores by itself
 def suits_threads(setup: Setup) -> bool:
     """Only with gpusel's own learner: a user's own code need not be safe in threads."""
     table, n_columns = setup.table, (setup.units.of_column >= 0).sum()
-    is_small = len(table.rows) * n_columns <= _MOST_CELLS
+    is_small = len(table.rows) * int(n_columns) <= _MOST_CELLS
     has_cores = table.backend.name == "cpu" and table.backend.n_threads > 1
     return setup.spec.method.plans_in_batches and is_small and has_cores and setup.training.is_own
 
