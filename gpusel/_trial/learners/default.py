@@ -12,6 +12,7 @@ from gpusel._table.wild import tame_range
 
 AUTO_TRAIN_ROWS = 250_000
 _ROWS_FOR_FINE_BINS = 10_000
+_ROWS_FOR_DEEP_TREES = 1_000
 
 
 def default_settings(n_rows: int, boosting: dict[str, Any]) -> dict[str, Any]:
@@ -27,7 +28,9 @@ def default_settings(n_rows: int, boosting: dict[str, Any]) -> dict[str, Any]:
 def predictive_boosting(n_rows: int) -> dict[str, Any]:
     """For a model whose score counts, and not only its ranking of the columns."""
     bins = 128 if n_rows >= _ROWS_FOR_FINE_BINS else 32
-    return {"n_estimators": 30, "learning_rate": 0.25, "max_bin": bins, "min_child_weight": 3}
+    depth, rate = (6, 0.25) if n_rows >= _ROWS_FOR_DEEP_TREES else (3, 0.15)
+    reach = {"n_estimators": 30, "learning_rate": rate, "max_depth": depth}
+    return reach | {"max_bin": bins, "min_child_weight": 3}
 
 
 def default_model(task: str, settings: dict[str, Any]) -> xgboost.XGBModel:
