@@ -49,7 +49,7 @@ def trials(options: argparse.Namespace) -> dict[str, Runs]:
             {"two workers": partial(fit, method, 2), "one": partial(fit, method, 1)},
             options.repeats,
         )
-        for method in ("ShadowFDR", "BorutaShap")
+        for method in options.methods
     }
 
 
@@ -92,13 +92,16 @@ def rows(options: argparse.Namespace) -> dict[str, Runs]:
 
 
 def main() -> None:
+    parts = {"trials": trials, "rows": rows}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Path, default=Path("benchmark-results"))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--rows", type=int, default=10_000_000, help="of the table that is spread")
+    parser.add_argument("--methods", nargs="+", default=["ShadowFDR", "BorutaShap"])
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     options = parser.parse_args()
     store = Store(options.results / "cluster.jsonl")
-    for part in (trials, rows):
+    for part in map(parts.__getitem__, options.parts):
         store.once({"part": part.__name__}, partial(lambda run: {"tables": run(options)}, part))
     for record in store.records():
         for title, runs in record["tables"].items():

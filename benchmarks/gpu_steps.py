@@ -98,6 +98,13 @@ def minimal_set(bench: Bench) -> Figures:
     expect(selector.path_["score"].max() > 0.6, "the minimal set predicts little")
 
 
+def evaluation(bench: Bench) -> Figures:
+    X, y = bench.table(200_000, 100)
+    selector, found = gpusel.BorutaShap(n_trials=8, random_state=0), []
+    yield {"seconds": bench.best(lambda: found.append(gpusel.evaluate(selector, X, y, cv=2)), 1)}
+    expect(found[0].score_selected > 0.6, "the selection predicts little on unseen rows")
+
+
 def _target(name: str, bench: Bench) -> Figures:
     case = targets.CASES[name](0, max(1500, int(500_000 * bench.scale)))
     selector = gpusel.BorutaShap(task=case.task, n_trials=8, random_state=0)

@@ -16,6 +16,7 @@ from benchmarks.generated import Problem
 
 NAMES = ("madelon", "ozone", "srx", "gametes_binary", "appliances")
 REAL = ("telco", "ames", "housevotes84", "ozone", "flights", "appliances")
+IN_TIME_ORDER = ("flights", "appliances")
 BUNDLED = {"breast cancer": datasets.load_breast_cancer, "diabetes": datasets.load_diabetes}
 _MADELON_TRAINING_ROWS = 2000
 _PLAINLY_RELATED = 1e-8

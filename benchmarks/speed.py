@@ -56,7 +56,7 @@ def _madelon(names: list[str], options: argparse.Namespace) -> Runs:
 
 def boruta(options: argparse.Namespace) -> Runs:
     """Madelon, each tool as its own README sets it up."""
-    return _madelon(["gpusel BorutaShap", "BorutaPy", "borutashap-modern", "boruta-fru"], options)
+    return _madelon(["gpusel BorutaShap", *options.peers], options)
 
 
 def powershap(options: argparse.Namespace) -> Runs:
@@ -159,30 +159,41 @@ def catboost_shap(options: argparse.Namespace) -> Runs:
     return _library_shap("CatBoost", options)
 
 
-def _in_own_process(problem: str, _: int) -> dict[str, Any]:
-    printed = subprocess.check_output(
-        [sys.executable, "-m", "benchmarks.sizes", problem], text=True
-    )
-    return json.loads(printed)
+def _in_own_process(
+    options: argparse.Namespace, problem: str, seed: int, release: Path | None = None
+) -> dict[str, Any]:
+    """An earlier release lends only its gpusel, and not its benchmarks."""
+    lend = f"sys.path.insert(0, {str(release)!r}); import gpusel; del sys.path[0]; "
+    run = "runpy.run_module('benchmarks.sizes', run_name='__main__')"
+    script = f"import runpy, sys; {lend if release else ''}{run}"
+    arguments = [sys.executable, "-c", script, problem, str(seed), str(options.data)]
+    return json.loads(subprocess.check_output(arguments, text=True))
 
 
-def tall(options: argparse.Namespace) -> Runs:
-    """`BorutaShap()` on ten times the rows, with its peak memory over the float32 table's."""
-    names = ("100,000 x 100", "1,000,000 x 100")
-    return take_turns({name: partial(_in_own_process, name) for name in names}, options.repeats)
+def _each_in_own_process(options: argparse.Namespace, repeats: int, *names: str) -> Runs:
+    return take_turns({name: partial(_in_own_process, options, name) for name in names}, repeats)
 
 
-def shapes(_: argparse.Namespace) -> Runs:
-    """`BorutaShap()` on other shapes."""
-    names = ("1,000,000 x 100, a gap in every row", "1,000,000 x 200", "200 x 20,000")
-    return take_turns({name: partial(_in_own_process, name) for name in names}, 1)
+def shapes(options: argparse.Namespace) -> Runs:
+    """`BorutaShap()` on ten times the rows, or the columns."""
+    names = "100,000 x 1,000", "1,000,000 x 100", "1,000,000 x 100, a gap in every row"
+    return _each_in_own_process(options, 1, "100,000 x 100", *names)
 
 
-def shortcuts(_: argparse.Namespace) -> Runs:
-    """1,000,000 x 80 with 0.5% positives, 19 weak signals and a flag set in 0.1% of rows."""
-    return take_turns(
-        {name: partial(_in_own_process, name) for name in ("defaults", "no shortcuts")}, 1
-    )
+def shortcuts(options: argparse.Namespace) -> Runs:
+    """1,000,000 x 60 with 0.5% positives, 19 weak signals and a flag set in 0.1% of rows."""
+    sampled = _each_in_own_process(options, options.repeats, "defaults", "all rows")
+    return sampled + _each_in_own_process(options, 1, "no shortcuts")
+
+
+def _beside_release(problem: str) -> Callable[[argparse.Namespace], Runs]:
+    def part(options: argparse.Namespace) -> Runs:
+        now = partial(_in_own_process, options, problem)
+        contenders = {"now": now, "release": partial(now, release=options.release.resolve())}
+        return take_turns(dict(contenders), options.repeats)
+
+    part.__doc__ = f"`BorutaShap()` beside an earlier release: {problem}."
+    return part
 
 
 def repeats(options: argparse.Namespace) -> Runs:
@@ -224,9 +235,14 @@ PARTS = {
     part.__name__: part
     for part in (
         *(boruta, powershap, same_model, shap, lightgbm_shap, catboost_shap),
-        *(tall, shapes, shortcuts, repeats, start_up),
+        *(shapes, shortcuts, repeats, start_up),
     )
 }
+BESIDE_RELEASE = {
+    **{name: name for name in ("flights", "appliances", "telco", "ames", "madelon")},
+    **{"tall": "1,000,000 x 100", "wide": "200 x 20,000", "lightgbm": "LightGBM on 20,000 x 100"},
+}
+PARTS |= {f"release_{name}": _beside_release(table) for name, table in BESIDE_RELEASE.items()}
 
 
 def _span(values: "pd.Series[Any]") -> str:
@@ -245,8 +261,11 @@ def table_of(runs: Runs) -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--data", type=Path, help="folder of the public data sets, for Madelon")
+    parser.add_argument("--data", type=Path, help="folder of the public data sets")
+    parser.add_argument("--release", type=Path, help="a checkout of the release to compare with")
     parser.add_argument("--results", type=Path, default=Path("benchmark-results"))
+    peers = ["BorutaPy", "borutashap-modern", "boruta-fru"]
+    parser.add_argument("--peers", nargs="+", choices=peers, default=peers, help="of `boruta`")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
 
@@ -255,8 +274,10 @@ def main() -> None:
         kind(n_trials=10).fit(*as_numbers(small.X, small.y))
     store = Store(options.results / "speed.jsonl")
     for name in options.parts:
-        if name in ("boruta", "powershap") and options.data is None:
-            print(f"{name} is skipped: it needs --data")
+        needed = ("data",) * (name in ("boruta", "powershap"))
+        needed += ("data", "release") * name.startswith("release")
+        if lacking := [option for option in needed if getattr(options, option) is None]:
+            print(f"{name} is skipped: it needs --{lacking[0]}")
             continue
         store.once({"part": name}, partial(lambda part: {"runs": part(options)}, PARTS[name]))
     for record in store.records():

@@ -191,3 +191,65 @@ def test_a_column_on_the_guards_edge_does_not_keep_a_large_run_going(margin, let
     rule = BorutaRule(np.zeros(1, int), BorutaMethod(early_stopping=True), Seeds(0), screening)
     verdict, plans = run_script(rule, lambda _: [1 + margin], lambda plan: 2.0 * (plan.index % 2))
     assert (letters(verdict), len(plans)) == (letter, n_trials)
+
+
+BY_MARGIN = {"early_rejection": True, "early_stopping": True, "by_margin": True}
+
+
+def screened_rule(*p_values, **settings):
+    screening = Screening.within(0.03, {"association": np.array(p_values)})
+    method = BorutaMethod(**BY_MARGIN | settings)
+    return BorutaRule(np.zeros(len(p_values), int), method, Seeds(0), screening)
+
+
+def wobbling(plan):
+    return 1 + plan.index % 2 / 10
+
+
+@pytest.mark.parametrize(
+    ("importances", "expected", "decided_at"),
+    [([0.1, 0.9, 3], "RRC", [2, 4, 4]), ([0.1, 1.45, 3], "RCC", [2, 8, 8])],
+)
+def test_by_margin_a_run_ends_early_only_if_every_column_is_far_from_the_threshold(
+    importances, expected, decided_at
+):
+    verdict, _ = run_script(rule_for(3, **BY_MARGIN), lambda _: importances, wobbling)
+    assert (letters(verdict), verdict.figures["decided_at"].tolist()) == (expected, decided_at)
+
+
+def test_a_model_that_uses_no_shadow_gives_no_margin():
+    assert len(run_script(rule_for(1, **BY_MARGIN), lambda _: [1e-9], lambda _: 0)[1]) == 8
+
+
+@pytest.mark.parametrize(
+    ("screened", "settings", "n_trials"),
+    [
+        (3, {}, 2),
+        (1.05, {}, 4),
+        (3, {"by_margin": False}, 8),
+        (3, {"early_stopping": False}, 8),
+        (3, {"early_rejection": False}, 8),
+    ],
+)
+def test_after_screens_two_trials_can_do(screened, settings, n_trials):
+    rule = screened_rule(0.01, 1, **settings)
+    verdict, plans = run_script(rule, lambda _: [screened, 0.9], wobbling)
+    assert (letters(verdict)[1], len(plans), verdict.stop_reason) == ("R", n_trials, "decided")
+
+
+def test_a_column_that_only_the_trees_find_in_one_trial_of_two_is_not_rejected_early():
+    verdict, _ = run_script(screened_rule(1), lambda trial: [9 * (trial > 0)], wobbling)
+    assert letters(verdict) == "C"
+
+
+def test_by_margin_every_guess_at_an_early_trial_holds(rng):
+    rule, guesses = rule_for(30, **BY_MARGIN), []
+
+    def shadows(plan):
+        guesses.extend(filter(None, map(rule.next_plan, range(1, 9))))
+        return 1
+
+    _, plans = run_script(rule, lambda _: rng.random(30) * np.linspace(0, 3, 30), shadows)
+    early = {guess for guess in guesses if guess.index < 8}
+    assert sorted(guess.index for guess in early) == [1, 3, 5, 6, 7]
+    assert early < set(plans)

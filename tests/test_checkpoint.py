@@ -68,7 +68,7 @@ def test_an_unseeded_run_continues_to_the_unbroken_result(device, kind, path, tr
     resumed = quick(kind, random_state=None, n_jobs=2, progress=False, **options).fit(
         X, Y, checkpoint=path
     )
-    assert (first.n_trials_, trained) == (2, [0, 1, 2, 3, 4])
+    assert (first.n_trials_, sorted(trained)) == (2, [0, 1, 2, 3, 4])
     assert_same_run(resumed, quick(kind, random_state=first.seed_, **options).fit(X, Y))
 
 

@@ -245,3 +245,12 @@ def test_a_rough_fix_afterwards_finds_the_duplicates_too():
     assert at_once["twin"] == at_once["a"] is not None
     assert later.results_["duplicate_of"].isna().all()
     assert later.apply_rough_fix().results_["duplicate_of"].equals(at_once)
+
+
+@pytest.mark.parametrize("kind", SELECTORS)
+@pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
+def test_trials_side_by_side_give_the_serial_result(kind):
+    X, y = make_table(n_columns=70)
+    one, two = (quick(kind, n_trials=12, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 2))
+    pd.testing.assert_frame_equal(one.results_, two.results_, check_exact=True)
+    pd.testing.assert_frame_equal(one.history_, two.history_, check_exact=True)

@@ -37,7 +37,7 @@ class Method(ABC):
     explains_held_out_rows: ClassVar = False
     takes_row_max: ClassVar = False  # of several outputs, and not their sum
     shadows_every_column: ClassVar = False
-    plans_in_batches: ClassVar = False  # every plan that its rule gives ahead will be run
+    trials_side_by_side: ClassVar = 10  # the most that are worth starting at once
     checkpoint_format: ClassVar = 1  # the oldest that can hold its trials
 
     @abstractmethod

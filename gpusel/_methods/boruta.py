@@ -39,6 +39,9 @@ _MOST_ROWS_WITHOUT_SHORTCUTS = 20_000
 _HOPELESS_CHANCE = 0.02
 _TRIALS_TO_JUDGE_BY_HITS = 8
 _HOPELESS_SHARE_OF_THRESHOLD = 0.5
+# With `by_margin`, no column leaves between these trials, so that they can run side by side.
+_LOOKS = _FIRST_LOOK, _SECOND_LOOK, _ = 2, 4, _TRIALS_TO_JUDGE_BY_HITS
+_CLEAR_RATIO, _CLEAR_DEVIATIONS = 1.5, 8
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,9 @@ class BorutaMethod(RelevanceMethod):
     null_guard: bool = True
     early_rejection: bool | str = False
     early_stopping: bool | str = False
+    by_margin: bool = False
+
+    trials_side_by_side = 2
 
     def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
         return BorutaRule(capacities, self, seeds, screening)
@@ -107,6 +113,8 @@ class BorutaRule:
         self._trials = np.zeros(n_columns, np.int64)
         self._history: list[Floats] = []
         self._thresholds: list[Floats] = []  # of each column, like the history
+        self._rejects_by_margin = settings.by_margin and bool(settings.early_rejection)
+        self._stops_by_margin = settings.by_margin and bool(settings.early_stopping)
         self._signal_seen = not settings.null_guard
         self._guards_each = settings.null_guard and screening is not None
         self._screened = np.zeros(n_columns, bool) if screening is None else screening.found
@@ -115,6 +123,8 @@ class BorutaRule:
         index = len(self._history) + ahead
         if index >= self._settings.n_trials or self._stop_reason():
             return None
+        if self._rejects_by_margin and any(index - ahead < look <= index for look in _LOOKS):
+            return None  # a guess past a look seldom holds, and would keep a worker from the next
         active = np.flatnonzero(self._decisions != REJECTED)
         return Plan(index, tuple(active.tolist()), self._pool.sources(index, active))
 
@@ -140,11 +150,11 @@ class BorutaRule:
             margins, errors = self._margins(undecided)
             self._decide(undecided[margins + errors < _COLUMN_GUARD_DEVIATIONS], REJECTED)
         if settings.early_rejection:
-            hits = self._hits[active]
-            hopeless = _stats.chance_of_rate(hits, trial, _CONFIRMING_RATE) < _HOPELESS_CHANCE
-            if trial < _TRIALS_TO_JUDGE_BY_HITS:
-                hopeless &= ~self._came_close[active]
-            self._decide(active[hopeless & (2 * hits < trial)], REJECTED)
+            self._decide(active[self._hopeless(active)], REJECTED)
+        if self._stops_by_margin and _SECOND_LOOK <= trial < _TRIALS_TO_JUDGE_BY_HITS:
+            undecided = np.flatnonzero(self._decisions == TENTATIVE)
+            if self._clearly_above(undecided).all():
+                self._decide(undecided, SELECTED)
 
     def progress(self) -> tuple[Ints, int]:
         return self._decisions, self._settings.n_trials
@@ -166,6 +176,22 @@ class BorutaRule:
         stop_reason = self._stop_reason() or "max_duration"
         highest = np.fmax.reduce(thresholds, axis=1, initial=-np.inf)
         return Verdict(decisions, history, highest, figures, stop_reason, settled=settled)
+
+    def _hopeless(self, columns: Ints) -> Mask:
+        hits, trial, far_below = self._hits[columns], len(self._history), ~self._came_close[columns]
+        if self._rejects_by_margin and trial < _TRIALS_TO_JUDGE_BY_HITS:
+            if self._guards_each:  # so that it would have to end far above the threshold
+                return (self._margins(columns)[0] <= 0) & (trial in _LOOKS)
+            return far_below if trial == _FIRST_LOOK else (hits == 0) & (trial == _SECOND_LOOK)
+        hopeless = _stats.chance_of_rate(hits, trial, _CONFIRMING_RATE) < _HOPELESS_CHANCE
+        return hopeless & (2 * hits < trial) & (far_below | (trial >= _TRIALS_TO_JUDGE_BY_HITS))
+
+    def _clearly_above(self, columns: Ints) -> Mask:
+        """A model that uses no shadow sets no scale, so then only hits can tell."""
+        importances, thresholds = self._past(columns)
+        highest = thresholds.max(axis=0)
+        apart = (importances.min(axis=0) > _CLEAR_RATIO * highest) & (highest > 0)
+        return apart & (self._margins(columns)[0] > _CLEAR_DEVIATIONS)
 
     def _guarded(self, columns: Ints) -> Ints:
         """Those of the columns with enough hits that may be confirmed.
@@ -207,8 +233,8 @@ class BorutaRule:
         settings, trial = self._settings, len(self._history)
         undecided = np.flatnonzero(self._decisions == TENTATIVE)
         hits = self._hits[undecided]
-        if not len(hits):  # a few trials tell which of the screens' columns the model relies on
-            enough = trial >= min(_TRIALS_TO_JUDGE_BY_HITS, settings.n_trials)
+        if not len(hits):
+            enough = trial >= min(self._trials_for_screened(), settings.n_trials)
             return "decided" if enough or not self._screened.any() else None
         if trial >= settings.n_trials:
             return "n_trials"
@@ -223,6 +249,13 @@ class BorutaRule:
                 if (margins - errors / 2**0.5 < _COLUMN_GUARD_DEVIATIONS).all():
                     return "undecidable"
         return None
+
+    def _trials_for_screened(self) -> int:
+        """A few trials tell which of the screens' columns the model relies on."""
+        if not self._stops_by_margin:
+            return _TRIALS_TO_JUDGE_BY_HITS
+        agree = np.isin(self._hits[self._screened], (0, len(self._history))).all()
+        return _FIRST_LOOK if agree else _SECOND_LOOK
 
     @cached_property
     def _needed_hits(self) -> int:

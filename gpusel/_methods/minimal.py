@@ -26,7 +26,7 @@ class MinimalMethod(Method):
     scoring: Any = None
 
     threshold_name = "no change in loss"
-    plans_in_batches = True
+    trials_side_by_side = 5
     checkpoint_format = 2
 
     def start(self, inputs: Inputs) -> tuple[Rule, None]:

@@ -18,7 +18,7 @@ from gpusel._run.spec import RunSpec
 _FREE = {"n_trials", "max_trials", "max_rounds", "max_duration", "rough_fix", "early_stopping"}
 _FREE |= {"n_jobs", "progress", "client", "device", "random_state", "max_features", "tolerance"}
 _FREE |= {"screen"}  # its own run is checked, and so are the columns that it leaves
-_ADDED = {"screens": False, "keep": None, "blocks": None}
+_ADDED = {"screens": False, "keep": None, "blocks": None, "by_margin": False}
 _FREE_IN_A_MODEL = {"n_jobs", "nthread", "thread_count", "verbose", "verbosity", "device"}
 
 
@@ -78,7 +78,7 @@ def _mismatch(stored: dict[str, Any], now: dict[str, Any], random_state: Any) ->
     for name, value in (stored["settings"] | _unknown_to(stored)).items():
         was_default = name in stored["left_at_default"] or name not in stored["settings"]
         always_default = was_default and name in now["left_at_default"]
-        if not _same(value, now["settings"].get(name)) and not always_default:
+        if not _same(value, now["settings"].get(name, value)) and not always_default:
             return f"was made with {name}={value!r}, not {now['settings'].get(name)!r}"
     return None
 

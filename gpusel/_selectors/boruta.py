@@ -42,7 +42,10 @@ _BORUTA_PARAMETERS = """n_trials : int, default=100
         of more than 64 columns or 20,000 rows.
     early_stopping : bool or "auto", default="auto"
         Stop once no tentative column is likely to be confirmed in the trials left.
-        "auto" does so on the same tables."""
+        "auto" does so on the same tables.
+    by_margin : bool, default=True
+        Let those two also judge by how far a column lies from the threshold, after two and four
+        trials. False judges by hits, which takes about eight."""
 
 
 class _ShadowHitSelector(Selector):
@@ -77,6 +80,7 @@ class _ShadowHitSelector(Selector):
         params.check_flag("null_guard", self.null_guard)
         params.check_flag("early_rejection", self.early_rejection, "auto")
         params.check_flag("early_stopping", self.early_stopping, "auto")
+        params.check_flag("by_margin", self.by_margin)
 
 
 class Boruta(_ShadowHitSelector):
@@ -117,6 +121,7 @@ class Boruta(_ShadowHitSelector):
         null_guard: bool = True,
         early_rejection: bool | str = "auto",
         early_stopping: bool | str = "auto",
+        by_margin: bool = True,
         keep: Any = None,
         blocks: Mapping[Any, Any] | None = None,
         max_features: int | None = None,
@@ -168,6 +173,7 @@ class BorutaShap(_ShadowHitSelector):
         null_guard: bool = True,
         early_rejection: bool | str = "auto",
         early_stopping: bool | str = "auto",
+        by_margin: bool = True,
         keep: Any = None,
         blocks: Mapping[Any, Any] | None = None,
         max_features: int | None = None,

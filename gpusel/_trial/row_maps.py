@@ -69,6 +69,7 @@ class RowMaps:
         lengths = (xp.concatenate([cuts[1:], cuts[:1] + n_rows]) - cuts)[order]
         reverse = draws.coins(n_runs).astype(np.int64)
         firsts, steps = cuts[order] + reverse * (lengths - 1), 1 - 2 * reverse
-        starts, places = xp.cumsum(lengths) - lengths, places.astype(np.int64)
-        run = xp.searchsorted(starts, places, side="right") - 1
-        return (firsts[run] + steps[run] * (places - starts[run])) % n_rows
+        ends, places = xp.cumsum(lengths), places.astype(np.int64)
+        run = xp.searchsorted(ends, places, side="right")
+        sources = (firsts - steps * (ends - lengths))[run] + steps[run] * places
+        return xp.where(sources < n_rows, sources, sources - n_rows)

@@ -122,7 +122,8 @@ def _group_spans(table: Table, groups: Ints, order: GroupOrder, rng: np.random.G
     size, start = order.sizes[group], order.starts[group]
     first = rng.integers(size)
     second = (first + rng.integers(1, size)) % size
-    within = _correlations(table, order.rows[start + first], order.rows[start + second])
+    pairs = order.rows[start + first], order.rows[start + second]
+    within = _correlations(table, np.arange(len(table.cells)), *pairs)
     clear = within > _chance_level(min(_PAIRS, n_pairs / 2))
     return 1 + n_pairs / len(groups) * np.where(clear, within, 0)
 
@@ -141,8 +142,9 @@ def _run_spans(table: Table, order: Ints, rng: np.random.Generator) -> Floats:
         first = (
             np.arange(n_rows - lag) if n_rows <= _PAIRS else rng.integers(n_rows - lag, size=_PAIRS)
         )
-        correlation = _correlations(table, order[first], order[first + lag])
-        correlation *= (previous > 0) & (correlation > _chance_level(len(first)))
+        correlation, still = np.zeros(len(spans)), np.flatnonzero(previous)
+        correlation[still] = _correlations(table, still, order[first], order[first + lag])
+        correlation *= correlation > _chance_level(len(first))
         spans += (previous + correlation) * (lag - last_lag)
         previous, last_lag, lag = correlation, lag, max(lag + 1, int(lag * _LAG_GROWTH))
     return spans
@@ -152,12 +154,15 @@ def _chance_level(n_pairs: float) -> float:
     return max(_FAINTEST_CORRELATION, _CLEAR_OF_CHANCE / np.sqrt(n_pairs))
 
 
-def _correlations(table: Table, first: Ints, second: Ints) -> Floats:
+def _correlations(table: Table, columns: Ints, first: Ints, second: Ints) -> Floats:
     """For each column, the correlation between the two rows of a pair."""
-    xp, rows = table.backend.xp, table.backend.asarray(np.concatenate([first, second]))
+    xp, rows = table.backend.xp, table.backend.asarray(np.concatenate([first, second]), np.int32)
     found = []
-    for start in range(0, len(table.cells), _BLOCK_COLUMNS):
-        values = centred(table.cells[start : start + _BLOCK_COLUMNS][:, rows])
+    for start in range(0, len(columns), _BLOCK_COLUMNS):
+        block = columns[start : start + _BLOCK_COLUMNS]
+        cells = xp.empty((len(block), len(rows)), table.cells.dtype)
+        table.backend.gather_columns(cells, np.arange(len(block)), table.cells, block, rows)
+        values = centred(cells)
         shared = (values[:, : len(first)] * values[:, len(first) :]).mean(axis=1)
         found.append(to_host(shared / xp.maximum((values * values).mean(axis=1), 1e-300)))
     return np.concatenate(found)
