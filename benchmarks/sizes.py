@@ -18,7 +18,7 @@ import gpusel
 from benchmarks import generated, public
 from benchmarks.generated import Problem
 
-NO_SHORTCUTS = {
+NO_SHORTCUTS: dict[str, Any] = {
     "shadow_pool": "all",
     "early_rejection": False,
     "early_stopping": False,
@@ -64,7 +64,7 @@ PROBLEMS: dict[str, Callable[[int], Problem]] = {
 
 def measure(name: str, seed: int, folder: Path) -> dict[str, Any]:
     problem = PROBLEMS[name](seed) if name in PROBLEMS else public.load(folder, name)
-    options = problem.options | {"time_ordered": name in public.IN_TIME_ORDER}
+    options: dict[str, Any] = problem.options | {"time_ordered": name in public.IN_TIME_ORDER}
     warm = tall(70_000, 20)  # these two load the kernels
     gpusel.BorutaShap(n_trials=1, train_rows=1000).fit(warm.X, warm.y)
     gpusel.BorutaShap(n_trials=1, **options).fit(problem.X[:2000], problem.y[:2000])

@@ -231,7 +231,7 @@ def start_up(options: argparse.Namespace) -> Runs:
         return take_turns(dict(later), options.repeats) + first
 
 
-PARTS = {
+PARTS: dict[str, Callable[[argparse.Namespace], Runs]] = {
     part.__name__: part
     for part in (
         *(boruta, powershap, same_model, shap, lightgbm_shap, catboost_shap),

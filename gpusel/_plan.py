@@ -62,6 +62,7 @@ class Verdict:
     reasons: NDArray[np.str_] | None = None
     merit: Ints | None = None  # ranks the columns before their importance does
     path: list[Step] | None = None
+    levels: dict[str, Floats] = field(default_factory=dict)  # more figures, which come last
 
 
 @dataclass(frozen=True)

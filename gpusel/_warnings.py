@@ -1,7 +1,7 @@
 """The one warning class, and a record of what a fit has warned of."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -20,8 +20,8 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def recording_warnings() -> Iterator[list[str]]:
-    token = _record.set([])
+def recording_warnings(given: Sequence[str] = ()) -> Iterator[list[str]]:
+    token = _record.set(list(given))
     try:
         yield _record.get()
     finally:

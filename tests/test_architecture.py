@@ -65,7 +65,10 @@ def test_no_modules_import_each_other_in_a_cycle():
 @pytest.mark.parametrize(
     ("statement", "absent"),
     [
-        ("from gpusel import *", {"cupy", "cudf", "cuml", "shap", "dask", "matplotlib", "duckdb"}),
+        (
+            "from gpusel import *",
+            {"cupy", "cudf", "cuml", "shap", "dask", "matplotlib", "python_calamine"},
+        ),
         ("import gpusel._cli.main", {"numpy", "pandas", "sklearn", "xgboost", "numba"}),
     ],
 )

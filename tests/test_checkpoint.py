@@ -207,7 +207,7 @@ def test_ctrl_c_keeps_the_trial_in_hand(path, monkeypatch):
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 @pytest.mark.full_learner  # as in the other process
 def test_the_command_line_survives_kill_9(path, tmp_path, capsys):
-    pytest.importorskip("duckdb")
+    pytest.importorskip("python_calamine")
     from gpusel._cli.main import main
 
     X.assign(y=Y).to_parquet(tmp_path / "t.parquet")

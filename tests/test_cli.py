@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 from gpusel._cli.main import METHODS, main
 from tests.tables import make_frame
 
-pytest.importorskip("duckdb")
+pytest.importorskip("python_calamine")
 
 
 @pytest.fixture
@@ -98,6 +99,8 @@ def test_named_columns_reach_fit_and_are_not_candidates(table, select, monkeypat
         (["--device", "tpu"], None, "device must be"),
         (["--device", "cuda:99"], None, "CuPy"),
         (["--task", "regression"], None, "target of numbers"),
+        (["--separator", ";;"], None, "one character"),
+        (["--encoding", "klingon"], None, "--encoding klingon is unknown"),
         (["--seed", "-1"], None, "random_state"),
         (["--subset", "table.csv"], None, "overwrite the input"),
         (["--subset", "kept.csv"], None, "overwrite another output"),
@@ -161,7 +164,9 @@ def test_the_whole_job(table, select, capsys):
     new = pd.read_csv("table.csv", dtype=str).drop(columns="label").iloc[:3, ::-1]
     new.assign(other="1/2/2020").to_csv("new.csv", index=False, sep=";")
     assert main(["apply", "kept.json", "new.csv", "--subset", "small.csv", "--carry", "id"]) == 0
-    assert pd.read_csv("small.csv", dtype=str).equals(new[["id", *answer["selected"][::-1]]])
+    assert pd.read_csv("small.csv", dtype=str, sep=";").equals(
+        new[["id", *answer["selected"][::-1]]]
+    )
 
     new.drop(columns=["a", "e"]).to_csv("lacking.csv", index=False)
     for arguments, message in (
@@ -205,3 +210,77 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(table, select, monkeypa
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
     assert select("--trials", "2")[0] == 0
     assert b"\\u6e29" in sys.stdout.buffer.getvalue()
+
+
+ROWS = [
+    ['"id"', "member", "noise", "sign", "fee", "label"],
+    ["00001", "Yes", "1", "+", '"$3,886"', "Yes"],
+    ["00002", " no ", "2", "-", "-1.50", "No"],
+    ["89490000000000149384", "", "3", '"K\u00f6ln; ""a""\nb"', "NA", "No"],
+]
+
+
+def text_of(rows, separator, end="\n"):
+    return "".join(separator.join(row) + end for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "separator", "encoding", "start", "end"),
+    [
+        ("t.csv", ",", "utf-8", "", "\n"),
+        ("t.csv", ";", "utf-8", "\ufeff", "\r\n"),
+        ("t.txt", "|", "cp1252", "", "\r\n"),
+        ("t.tsv.gz", "\t", "utf-16", "", "\n"),
+    ],
+)
+def test_a_subset_is_the_file_less_its_other_columns(
+    table, select, name, separator, encoding, start, end
+):
+    from gpusel._files.compression import open_bytes
+
+    with open_bytes(Path(name), "wb") as file:
+        file.write((start + text_of(ROWS, separator, end)).encode(encoding))
+    flags = f"--keep member sign fee --drop noise --carry id --save s.json --encoding {encoding}"
+    assert select(*flags.split(), "--subset", f"selected.{name}", file=name)[0] == 0
+    flags = f"--carry id label --subset applied.{name} --encoding {encoding}"
+    assert main(["apply", "s.json", name, *flags.split()]) == 0
+    expected = start + text_of([row[:2] + row[3:] for row in ROWS], separator, end)
+    for written in ("selected", "applied"):
+        with open_bytes(Path(f"{written}.{name}"), "rb") as file:
+            assert file.read() == expected.encode(encoding)
+
+
+@pytest.fixture
+def saved(table, select):
+    assert select("--keep", "a", "--max-features", "1", "--save", "s.json")[0] == 0
+    return ["apply", "s.json"]
+
+
+def test_only_what_would_run_as_a_formula_gets_an_apostrophe(saved):
+    plain = ["+", "-", "--", "-5", '"-1,5"', "-2e-3", "-$4.50", "+3%", "a=b", '""']
+    formulas = ["=1+1", "@x", "+a", "-1+1", "-2+cmd|'x'!A0"]
+    Path("new.csv").write_text("a,z\n" + ",0\n".join([*plain, *formulas, '"=a,b"', ""]))
+    assert main([*saved, "new.csv", "--subset", "out.csv"]) == 0
+    expected = ["a", *plain, *(f"'{each}" for each in formulas), '"\'=a,b"']
+    assert Path("out.csv").read_text().split() == expected
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
+def test_a_typed_subset_of_text_loses_no_word_digit_or_row(saved, suffix):
+    Path("new.csv").write_text(f"a,id,z\nYes,007,0\n,,0\n-,{2**70},0\n")
+    assert main([*saved, "new.csv", "--carry", "id", "--subset", f"out.{suffix}"]) == 0
+    read = pd.read_parquet if suffix == "parquet" else partial(pd.read_excel, engine="calamine")
+    found = read(f"out.{suffix}", **({"dtype": str} if suffix == "xlsx" else {}))
+    assert found.fillna("").to_dict("list") == {
+        "a": ["Yes", "", "-"],
+        "id": ["007", "", str(2**70)],
+    }
+
+
+def test_a_subset_of_parquet_keeps_its_types(saved):
+    frame = pd.DataFrame({"a": pd.array([1, None], "Int8"), "z": 0}, pd.Index(["p", "q"], name="i"))
+    frame.to_parquet("new.parquet")
+    assert main([*saved, "new.parquet", "--subset", "out.parquet"]) == 0
+    pd.testing.assert_frame_equal(
+        pd.read_parquet("out.parquet"), frame[["a"]].reset_index(drop=True)
+    )

@@ -1,15 +1,15 @@
 """Files as people save them read as the clean file does, or name what is in doubt."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 
-pytest.importorskip("duckdb")
+pytest.importorskip("python_calamine")
 
-from gpusel._files.read import read_file
-from gpusel._files.values import Conventions, typed_frame
+from gpusel._cli.main import build_parser
+from gpusel._cli.select import _load, open_file
+from gpusel._files import grid
+from gpusel._files.compression import open_bytes
 from gpusel._files.write import write_table
 
 CLEAN = """price,day,city,label
@@ -35,11 +35,13 @@ def with_days(template):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="t[1].csv", encoding="utf-8", **conventions):
+    def read(content, *flags, name="t[1].csv", target="Label"):
         path = tmp_path / name
         if content is not None:
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return typed_frame(read_file(path, "Label", encoding, None), Conventions(**conventions))
+            with open_bytes(path, "wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+        options = build_parser().parse_args(["select", str(path), "--target", target, *flags])
+        return _load(options, open_file(options, target, "--target"))[0]
 
     return read
 
@@ -57,6 +59,9 @@ SAVED_AS = {
     "clean": CLEAN,
     "byte-order mark and Windows line ends": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "a quoted header": CLEAN.replace("price,day,city,label", '"price","day","city","label"'),
+    "old Macintosh line ends": CLEAN.replace("\n", "\r"),
+    "Excel's line that names the separator": "sep=|\n" + CLEAN.replace(",", "|"),
     "tabs": CLEAN.replace(",", "\t"),
     "semicolons and decimal commas": CLEAN.replace(",", ";")
     .replace(".", ",")
@@ -91,48 +96,170 @@ def test_a_row_of_totals_is_left_out_with_a_warning(read):
     assert len(read("v,label\n1,a\n-1,b\n1,a\n1,b\n")) == 4
 
 
-@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le", "cp850", "gb18030"])
 def test_another_encoding_is_named_and_can_be_given(read, encoding):
     with pytest.raises(ValueError, match="--encoding"):
         read(CLEAN.encode(encoding))
-    assert_is_clean(read(CLEAN.encode(encoding), encoding=encoding))
+    assert_is_clean(read(CLEAN.encode(encoding), "--encoding", encoding))
 
 
 def test_a_workbook_with_a_title_and_a_margin(read, tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx", engine="xlsxwriter") as writer:
         pd.DataFrame(EXPECTED).to_excel(writer, index=False, startrow=3, startcol=1)
         writer.sheets["Sheet1"].write(0, 1, "Sales")
-    assert_is_clean(read(None, "t.xlsx"))
+    assert_is_clean(read(None, name="t.xlsx"))
+
+
+def column(values, other="a"):
+    return "v;other;label\n" + "".join(f"{value};{other};a\n" for value in values.split())
 
 
 @pytest.mark.parametrize(
-    ("values", "message", "conventions", "expected"),
+    ("values", "message", "flags", "expected"),
     [
-        (
-            "1 2 3 4 5x",
-            "nearly all numbers, but row 6 holds '5x'",
-            {"missing": ("5x",)},
-            [1, 2, 3, 4],
-        ),
-        ("1 2 3 4 5x", "--categorical", {"categorical": ("v",)}, ["1", "2", "3", "4", "5x"]),
-        ("1,234 999", "row 2: '1,234' could be 1234", {"decimal": ","}, [1.234, 999]),
-        ("1.234 999", "--decimal", {"decimal": ","}, [1234, 999]),
-        (
-            "01/02/2024 02/01/2024",
-            "--date-order",
-            {"date_order": "dmy"},
-            ["2024-02-01", "2024-01-02"],
-        ),
+        ("1 2 3 4 5x", "nearly all numbers, but row 6 holds '5x'", "--missing 5x", [1, 2, 3, 4]),
+        ("1 2 3 4 5x", "--categorical", "--categorical v", ["1", "2", "3", "4", "5x"]),
+        ("1,234 999", "row 2: '1,234' could be 1234", "--decimal ,", [1.234, 999]),
+        ("1.234 999", "--decimal", "--decimal ,", [1234, 999]),
+        ("1.234 999", "--decimal", "--decimal .", [1.234, 999]),
+        ("01/02/2024 02/01/2024", "--date-order", "--date-order dmy", ["2024-02-01", "2024-01-02"]),
+        ("52:00 1:00 0:20 0:30 DNF", "row 6: 'DNF' is not", "--missing DNF", [3120, 60, 20, 30]),
     ],
 )
-def test_what_is_in_doubt_is_named_and_a_flag_settles_it(
-    read, values, message, conventions, expected
-):
-    text = "v;label\n" + "".join(f"{value};a\n" for value in values.split())
+def test_what_is_in_doubt_is_named_and_a_flag_settles_it(read, values, message, flags, expected):
+    text = column(values, other="1.2")  # a version, which shows no decimal mark
     with pytest.raises(ValueError, match=message):
         read(text)
-    found = read(text, **conventions)["v"].dropna()
+    found = read(text, *flags.split())["v"].dropna()
     assert list(found.astype(str) if found.dtype.kind == "M" else found) == expected
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("values", "other", "flags", "expected"),
+    [
+        ("1.234 999", "1,5", "", [1234, 999]),
+        ("1,234 999", "-1.5", "", [1234, 999]),
+        ("3.887 1.038", "a", "", [3.887, 1.038]),
+        ("3,887 0,038", "a", "", [3.887, 0.038]),
+        ("$3,887 $950", "a", "", [3887, 950]),
+        ("1.234.567 12% 1,5e3", "a", "", [1234567, 0.12, 1500]),
+        ("52:00 1:02:03 -0:20.5", "a", "", [3120, 3723, -20.5]),
+        ("-200 -200.0 -2e2 3.5", "a", "--missing -200", [3.5]),
+        ("-200 -200,00 3,5", "a", "--missing -200.0", [3.5]),
+        ("250.10 250.1", "a", "--categorical v", ["250.10", "250.1"]),
+        (f"{10**19 * 9 + 1} {10**19 * 9}", "a", "", [10**19 * 9 + 1, 10**19 * 9]),
+    ],
+)
+def test_values_are_read_exactly(read, values, other, flags, expected):
+    assert list(read(column(values, other), *flags.split())["v"].dropna()) == expected
+
+
+def test_three_digits_after_every_comma_are_decimals_and_it_is_said(read):
+    with pytest.warns(UserWarning, match="'v'.* read as a decimal mark.* --decimal"):
+        assert list(read(column("3,887 1,038", "1.2"))["v"]) == [3.887, 1.038]
+
+
+def test_what_comes_late_in_a_column_counts_as_much(read, monkeypatch):
+    monkeypatch.setattr(grid, "_BATCH_CELLS", 6)
+    assert list(read(column("1 2 a b c"))["v"]) == ["1", "2", "a", "b", "c"]
+    assert list(read(column("11 12 13 04"))["v"]) == ["11", "12", "13", "04"]
+    assert list(read(column("1.001 2 3 4,5"))["v"]) == [1001, 2, 3, 4.5]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", "|"])
+def test_a_quoted_header_over_bare_numbers(read, separator):
+    table = read('"a b","c","label"\n2.5,1,1\n-1.25,2,0\n'.replace(",", separator))
+    assert table.to_dict("list") == {"a b": [2.5, -1.25], "c": [1, 2], "label": [1, 0]}
+
+
+@pytest.mark.parametrize(("separator", "typed"), [("   ", "space"), ("~", "~"), ("\t", "tab")])
+def test_any_separator_can_be_given(read, separator, typed):
+    table = read('a,label\n1,"x y"\n'.replace(",", separator), "--separator", typed)
+    assert table.to_dict("list") == {"a": [1], "label": ["x y"]}
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zst", "zip"])
+def test_compressed_text(read, tmp_path, suffix):
+    assert_is_clean(read(CLEAN, name=f"t.csv.{suffix}"))
+    path = tmp_path / f"t.csv.{suffix}"
+    assert not path.read_bytes().startswith(b"price")
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(ValueError, match="Cannot read"):
+        read(None, name=path.name)
+
+
+@pytest.mark.parametrize("closing", ['24" screen', "screen"])
+def test_a_stray_quote_is_named_and_can_be_read_as_text(read, closing):
+    text = f'item,label\ncable,0\n"spare,1\ncable,0\n{closing},1\n'
+    with pytest.raises(ValueError, match=r"Row 3 .* opens a quote .* --no-quotes"):
+        read(text)
+    assert list(read(text, "--no-quotes")["item"]) == ["cable", '"spare', "cable", closing]
+
+
+def test_two_stray_quotes_that_make_a_valid_cell_get_a_warning(read):
+    with pytest.warns(UserWarning, match="Row 2 .* opens a quote"):
+        read('item,label\n"spare,1\ncable,0\n24",1\n')
+
+
+@pytest.mark.filterwarnings("error")
+def test_cells_may_hold_line_ends_and_megabytes(read):
+    long = "x" * 3_000_000
+    assert list(read(f'note,label\n"a\nb, c",1\n{long},0\n')["note"]) == ["a\nb, c", long]
+
+
+def test_a_first_row_of_numbers_is_not_taken_as_names_in_silence(read):
+    text = "178,1.5,1\n101,0.75,0\n3,0.5,3\n"
+    for target in ("3", "y"):
+        with pytest.raises(ValueError, match=r"no column .* Row 1 .* --no-header"):
+            read(text, target=target)
+    with pytest.warns(UserWarning, match="--no-header"):
+        read(text, target="1")
+    table = read(text, "--no-header", target="3")
+    assert (list(table), list(table["1"])) == (["1", "2", "3"], [178, 101, 3])
+
+
+@pytest.mark.parametrize("last", ["yes", "1.5"])
+def test_a_short_row_is_blamed_and_not_its_values(read, last):
+    with pytest.raises(ValueError, match=r"Row 7 .* has only 2 of 3 cells"):
+        read("age,rate,label\n" + "70,1.5,no\n" * 5 + f"70,{last}\n")
+
+
+def test_a_row_without_its_last_empty_cells_is_read_with_a_warning(read):
+    with pytest.warns(UserWarning, match="Row 3 .* has only 1 of 2 cells"):
+        assert read("label,v\na,1\nb\n")["v"].isna().tolist() == [False, True]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_last_number_that_happens_to_be_the_sum_is_data(read):
+    rows = [f"r{at},{visits},{'ab'[at % 2]}" for at, visits in enumerate([1, 0, 1, 1, 0, 3])]
+    assert len(read("\n".join(["id,visits,label", *rows]))) == 6
+
+
+def test_rows_without_a_target_can_be_left_out(read):
+    with pytest.warns(UserWarning, match="1 of 3 rows, first in row 3. They are left out"):
+        assert list(read("v,label\n1,a\n2,\n3,b\n", "--drop-missing-target")["v"]) == [1, 3]
+
+
+def test_the_sheet_that_holds_the_target_is_named(read, tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx", engine="xlsxwriter") as writer:
+        pd.DataFrame({"notes": ["see the next"]}).to_excel(writer, sheet_name="About")
+        pd.DataFrame(EXPECTED).to_excel(writer, sheet_name="Q1 data", index=False)
+    with pytest.raises(ValueError, match="pass --sheet 'Q1 data'"):
+        read(None, name="t.xlsx")
+    assert_is_clean(read(None, "--sheet", "Q1 data", "--decimal", ",", name="t.xlsx"))
+
+
+def test_a_folder_of_parquet_files_is_read_in_order_with_its_partitions(read, tmp_path):
+    for part in (2, 10, 1):
+        (folder := tmp_path / "parts" / f"month={part}").mkdir(parents=True)
+        more = {"late": [0.5]} if part == 10 else {}
+        pd.DataFrame({"label": [part], **more}).to_parquet(folder / "part.parquet")
+    for other in ("_SUCCESS", "README.txt"):
+        (tmp_path / "parts" / other).write_text("no table")
+    table = read(None, name="parts")
+    assert list(table["label"]) == list(table["month"]) == [1, 2, 10]
+    assert list(table["late"].isna()) == [True, True, False]
 
 
 def test_values_that_only_look_like_something_else_are_kept(read):
@@ -160,7 +287,7 @@ def test_text_is_never_written_as_a_formula(tmp_path, suffix):
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     def fail(_, draft, **__):
-        Path(draft).write_text("half")
+        draft.write("half")
         raise OSError("No space left on device")
 
     monkeypatch.setattr(pd.DataFrame, "to_csv", fail)

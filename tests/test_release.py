@@ -57,7 +57,8 @@ def test_generator_1_gives_the_same_cuts_layouts_probes_splits_and_samples(devic
 def test_a_pickled_selector_transforms_summarises_plots_reports_and_fits(name, tmp_path):
     selector, (X, y), expected = stored(name), cases.table(), EXPECTED["selectors"][name]
     pd.testing.assert_frame_equal(selector.transform(X), X[expected["selected"]])
-    assert selector.summary() == expected["summary"]
+    facts, _, advice = selector.summary().partition("\n2 column(s) are undecided")
+    assert (facts, bool(advice)) == (expected["summary"], bool(selector.tentative_))
     figure = pytest.importorskip("matplotlib.figure").Figure()
     labels = [label.get_text() for label in selector.plot(ax=figure.subplots()).get_yticklabels()]
     assert sorted(labels) == sorted(X.columns)

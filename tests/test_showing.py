@@ -5,13 +5,18 @@ import os
 import re
 import shutil
 import subprocess
+import time
 from html import unescape
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from xgboost import XGBClassifier
 
-from gpusel import PowerShap, ShadowFDR
+from gpusel import BorutaShap, MinimalSet, PowerShap, ShadowFDR, evaluate
+from gpusel._plan import Plan
+from gpusel._run.progress import progress_bar, seconds_left
 from tests.tables import SELECTORS, make_frame, quick
 
 Figure = pytest.importorskip("matplotlib.figure").Figure
@@ -56,10 +61,88 @@ def test_plots_show_each_column_with_its_evidence_and_the_yardstick(kind):
     assert [label.get_text() for label in ax.get_yticklabels()] == ranked.index.tolist()
     assert re.fullmatch(r"\d+/\d+ hits|[pq] = .+", ax.child_axes[0].get_yticklabels()[0].get_text())
     assert len({box.get_facecolor() for box in ax.patches[:7]}) == ranked["decision"].nunique()
-    assert ax.lines[-1].get_xdata()[0] == selector.threshold_history_.median()
-    lines = [line.get_ydata() for line in drawn(selector.plot_history).lines]
+    history = drawn(selector.plot_history)
+    assert {label.get_text(): label.xy[1] for label in history.texts} == dict(
+        selector.history_.ffill().iloc[-1]
+    )
+    lines = [line.get_ydata() for line in history.lines]
     for values in (selector.history_["a"], selector.threshold_history_):
         assert any(np.array_equal(line, values) for line in lines)
+
+
+@pytest.mark.parametrize("kind", SELECTORS)
+def test_the_plot_draws_each_columns_own_threshold_and_agrees_with_its_decision(kind):
+    X, y = make_frame()
+    X["g"] = X["g"].cumsum()
+    selector = quick(kind, time_ordered=True, screens=False).fit(X, y + np.arange(400) / 400)
+    ranked = selector.results_.sort_values("rank")
+    marks = drawn(selector.plot).collections[0].get_segments()
+    assert [(mark[0, 0], mark[:, 1].mean()) for mark in marks] == list(
+        zip(ranked["threshold"], range(1, 8), strict=True)
+    )
+    assert ranked["threshold"].nunique() > 1
+    above = selector.history_.median()[ranked.index] > ranked["threshold"]
+    assert above[ranked["decision"] == "selected"].all()
+    assert kind is not ShadowFDR or not above[ranked["decision"] == "rejected"].any()
+
+
+@pytest.mark.parametrize("kind", [*SELECTORS, MinimalSet])
+def test_every_decision_is_explained_in_one_sentence_with_its_numbers(kind):
+    X, y = make_frame()
+    X = X.assign(twin=X["a"] * 2, constant=1)
+    selector = kind(keep=["g"], blocks={"pair": ["c", "d"]}, random_state=0, n_jobs=1).fit(X, y)
+    said = {name: selector.explain(name) for name in X}
+    for name, decision in selector.results_["decision"].items():
+        verb = decision.replace("tentative", "undecided")
+        assert re.fullmatch(rf"'{name}' is {verb}: [^\n]+\.", said[name])
+        assert not re.search(r"\. |\bnan\b", said[name])
+    assert "named in keep" in said["g"]
+    assert "same value in every row" in said["constant"]
+    assert "block 'pair'" in said["d"]
+    assert re.search("duplicates|very same", said["a"] + said["twin"])
+    row = selector.results_.loc["b"]
+    if kind is MinimalSet:
+        assert re.search(r"AUC .*0\.\d", said["b"])
+    else:
+        figure = row["impact"] if kind is PowerShap else selector.history_["b"].median()
+        assert f"{figure:.3g}" in said["b"]
+    with pytest.raises(ValueError, match="no column 'z'"):
+        selector.explain("z")
+
+
+def test_a_column_that_only_a_screen_found_says_so_and_gets_no_threshold():
+    X, y = make_frame()
+    selector = quick(BorutaShap, XGBClassifier(n_estimators=1, max_depth=1), screens=True).fit(X, y)
+    assert re.search(r"by itself \(p [=<] .*though in the model .* 0 of", selector.explain("b"))
+    n_screened = (selector.results_["found_by"] == "association").sum()
+    assert len(drawn(selector.plot).collections[0].get_segments()) == 7 - n_screened
+
+
+def test_the_summary_says_what_to_do_about_duplicates_and_undecided_columns():
+    X, y = make_frame()
+    summary = quick(n_trials=2).fit(X.assign(twin=-X["a"]), y).summary()
+    assert re.search(r"1 selected column\(s\) nearly duplicate.*duplicates=False", summary)
+    assert re.search(r"4 column\(s\) are undecided.*more trials.*tentative=True", summary)
+
+
+def test_the_time_left_respects_max_duration(capsys):
+    assert (seconds_left(44, 2, 100, None), seconds_left(44, 2, 100, 80)) == (2156, 58)
+    endless = SimpleNamespace(progress=lambda: ([1], 10**6))
+    with progress_bar(True, "", endless, 0) as show:
+        time.sleep(0.11)  # the bar is not drawn more often
+        show(Plan(0, (), ()))
+    assert "at most 00:00 left" in capsys.readouterr().err
+
+
+def test_the_report_opens_with_the_answer_and_groups_duplicates(tmp_path):
+    X, y = make_frame()
+    selector = quick().fit(X := X.assign(twin=-X["b"]), y)
+    selector.report(tmp_path / "r.html", evaluation=evaluate(selector, X, y, cv=2))
+    page = unescape((tmp_path / "r.html").read_text())
+    marks = ["<h1>4 of 8 columns", "what it costs", "Warnings", "Selected columns", "Settings"]
+    assert sorted(marks, key=page.index) == marks
+    assert re.search(r"<b>(b|twin)</b>[^<]*<details open>.*?<li><b>(b|twin)</b>", page)
+    assert selector.explain("a").partition(": ")[2] in page
 
 
 def test_five_hundred_columns_stay_readable(rng):

@@ -6,10 +6,9 @@ from argparse import Namespace
 import pandas as pd
 
 import gpusel
-from gpusel._cli.reading import with_types
+from gpusel._cli.reading import conventions, open_file
 from gpusel._files.names import find_column, find_columns, folded
-from gpusel._files.read import read_file
-from gpusel._files.write import check_destinations, check_table_suffix, write_table
+from gpusel._files.write import check_destinations, check_table_suffix, copies_text, write_columns
 
 
 def run(options: Namespace) -> None:
@@ -27,13 +26,15 @@ def run(options: Namespace) -> None:
     if not wanted + options.carry:
         raise ValueError(f"{options.selection} selects no column.")
 
-    table = read_file(options.file, (wanted + options.carry)[0], options.encoding, options.sheet)
-    names = list(table.columns)
+    file = open_file(options, (wanted + options.carry)[0], "The selected")
+    names = file.names
     present = set(map(folded, names))
     if missing := [name for name in wanted if folded(name) not in present]:
         raise ValueError(f"{options.file} lacks {len(missing)} of the selected columns: {missing}")
     carried = find_columns(options.carry, names, "--carry")
     kept = {*carried, *(find_column(name, names, "The selected") for name in wanted)}
-    table = with_types(table[[name for name in names if name in kept]], options, names, carried)
-    write_table(table, options.subset)
+    in_order = [name for name in names if name in kept]
+    if not copies_text(file, options.subset):
+        file.read(in_order, conventions(options, file, carried))
+    write_columns(file, in_order, options.subset)
     print(f"Wrote {len(kept)} of {len(names)} columns to {options.subset}.", file=sys.stderr)

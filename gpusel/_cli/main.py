@@ -36,7 +36,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     apply.add_argument("selection", type=Path, help="what `select --save` wrote")
     for command in (select, apply):
-        command.add_argument("file", type=Path, help="CSV, TSV, Parquet, Feather or Excel")
+        command.add_argument("file", type=Path, help="delimited text, Parquet, Feather or Excel")
     select.add_argument("--target", required=True, metavar="COLUMN", help="the column to explain")
     for command, seed in ((demo, 0), (select, None)):
         add = command.add_argument
@@ -50,6 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--time-ordered", action="store_true", help="the rows are in time order")
     add("--no-screens", action="store_true", help="keep only what the model itself confirms")
     add("--drop", **_NAMES, help="columns to leave out, such as IDs")
+    add("--drop-missing-target", action="store_true", help="leave out rows without a target")
     add("--keep", **_NAMES, help="columns that are always selected")
     add("--block", **block, help="columns that get one decision, such as a variable's dummies")
     add("--n-features", type=int, metavar="N", help="with --method minimal: keep exactly N")
@@ -85,7 +86,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_reading_flags(add: Callable[..., Any]) -> None:
-    add("--encoding", choices=("utf-8", "utf-16", "latin-1"), default="utf-8")
+    add("--encoding", default="utf-8", help="any that Python knows; default: %(default)s")
+    add("--separator", metavar="MARK", help="one character, tab or space; found if , ; | or tab")
+    add("--no-header", action="store_true", help="the first row is data: columns are 1, 2, ...")
+    add("--no-quotes", action="store_true", help="quotation marks are plain text")
     add("--sheet", help="a workbook's sheet; the first by default")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     add("--date-order", choices=("dmy", "mdy"), help="how to read 01/02/2024")

@@ -1,20 +1,25 @@
-"""Applies the reading flags to a table."""
+"""Applies the reading flags."""
 
 from argparse import Namespace
 from collections.abc import Hashable
 
-import pandas as pd
-
+from gpusel._files.columns import Conventions
 from gpusel._files.names import find_columns
-from gpusel._files.read import is_typed
-from gpusel._files.values import Conventions, typed_frame
+from gpusel._files.read import Layout, TableFile, TextFile, open_table
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-def with_types(
-    table: pd.DataFrame, options: Namespace, in_file: list[Hashable], as_text: list[Hashable]
-) -> pd.DataFrame:
-    levels = find_columns(options.categorical, in_file, "--categorical")
-    if is_typed(options.file):
-        return table.astype({name: "category" for name in levels if name in table})
-    marks = options.decimal, options.date_order, tuple(options.missing)
-    return typed_frame(table, Conventions(*marks, (*levels, *as_text)))
+def open_file(options: Namespace, named: str, flag: str) -> TableFile:
+    separator = _SEPARATORS.get(options.separator, options.separator)
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise ValueError(f"--separator takes one character, tab or space, not {separator!r}.")
+    quotes, has_header = not options.no_quotes, not options.no_header
+    layout = Layout(options.encoding, separator, quotes, has_header, options.sheet)
+    return open_table(options.file, named, flag, layout)
+
+
+def conventions(options: Namespace, file: TableFile, as_text: list[Hashable]) -> Conventions:
+    levels = find_columns(options.categorical, file.names, "--categorical")
+    levels += as_text if isinstance(file, TextFile) else []
+    return Conventions(options.decimal, options.date_order, tuple(options.missing), tuple(levels))

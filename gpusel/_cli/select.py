@@ -10,15 +10,18 @@ from typing import Any
 import pandas as pd
 
 import gpusel
-from gpusel._cli.reading import with_types
+from gpusel._cli.reading import conventions, open_file
 from gpusel._display.summary import listing, run_line
+from gpusel._files.extra_rows import without_extra_rows
+from gpusel._files.grid import RowError
 from gpusel._files.names import find_column, find_columns
-from gpusel._files.read import is_typed, read_file
-from gpusel._files.write import check_destinations, check_table_suffix, write_table
+from gpusel._files.read import TableFile, TextFile, blaming_short_rows
+from gpusel._files.write import check_destinations, check_table_suffix, write_columns, write_table
 from gpusel._plan import DECISION_NAMES
 from gpusel._run.comparison import Comparison
 from gpusel._selectors import params
 from gpusel._selectors.showing import result_of
+from gpusel._warnings import recording_warnings, warn
 
 _PER_ROW = {
     "sample_weight": "weight",
@@ -41,7 +44,9 @@ def run(options: Namespace) -> None:
         raise ValueError("--task survival and --event go together, with the time as --target.")
     if options.task == "ranking" and options.group is None:
         raise ValueError("--task ranking needs --group: the query of each row.")
-    table, roles, carried = _load(options)
+    with recording_warnings() as of_the_file:
+        file = open_file(options, options.target, "--target")
+        table, roles, carried = _load(options, file)
 
     X = table.drop(columns=[*roles.values(), *carried])
     y: Any = table[roles["target"]]
@@ -53,6 +58,7 @@ def run(options: Namespace) -> None:
         for argument, role in _PER_ROW.items()
     }
     result = result_of(selector.fit(X, y, checkpoint=options.checkpoint, **per_row))
+    result = replace(result, warnings=of_the_file + result.warnings)
     print(run_line(result), file=sys.stderr)
     answer: dict[str, Any] = {
         name: list(map(str, getattr(selector, f"{name}_"))) for name in DECISION_NAMES
@@ -80,7 +86,8 @@ def run(options: Namespace) -> None:
         write_table(results, options.output)
     if options.subset:
         kept = {*selector.selected_, *roles.values(), *carried}
-        write_table(table[[name for name in table.columns if name in kept]], options.subset)
+        with recording_warnings(of_the_file):
+            write_columns(file, [name for name in table.columns if name in kept], options.subset)
     if options.report:
         from gpusel._display.report import write_report
 
@@ -128,10 +135,11 @@ def _as_json(evaluation: Comparison) -> dict[str, Any]:
     }
 
 
-def _load(options: Namespace) -> tuple[pd.DataFrame, dict[str, Hashable], list[Hashable]]:
+def _load(
+    options: Namespace, file: TableFile
+) -> tuple[pd.DataFrame, dict[str, Hashable], list[Hashable]]:
     """The table less its dropped columns; then the roles and carried ones, which go untested."""
-    table = read_file(options.file, options.target, options.encoding, options.sheet)
-    names = list(table.columns)
+    names = file.names
     roles = {
         role: find_column(getattr(options, role), names, f"--{role}")
         for role in ("target", "event", *_PER_ROW.values())
@@ -144,15 +152,28 @@ def _load(options: Namespace) -> tuple[pd.DataFrame, dict[str, Hashable], list[H
     for role, name in roles.items():
         if name in dropped or list(roles.values()).count(name) > 1:
             raise ValueError(f"Column {name!r} is the {role}, and is also named by another flag.")
-    if table.empty:
-        raise ValueError(f"{options.file} has no rows.")
 
     as_text = [name for name in carried if name not in roles.values()]
     grouping = [roles["group"]] if "group" in roles else []
-    table = with_types(table.drop(columns=dropped), options, names, as_text + grouping)
-    if not is_typed(options.file) and (gaps := table[roles["target"]].isna()).any():
-        raise ValueError(
-            f"The target is missing (NaN) in {gaps.sum()} of {len(gaps)} rows, first in row "
-            f"{gaps.idxmax()}: drop them."
-        )
+    wanted = [name for name in names if name not in dropped]
+    table = file.read(wanted, conventions(options, file, as_text + grouping))
+    table = without_extra_rows(table) if isinstance(file, TextFile) else table
+    if table.empty:
+        raise ValueError(f"{options.file} has no rows.")
+    with blaming_short_rows(file):
+        table = _with_targets(table, roles, options.drop_missing_target)
+    if isinstance(file, TextFile):
+        file.warn_of_short_rows()
     return table, roles, as_text
+
+
+def _with_targets(table: pd.DataFrame, roles: dict[str, Hashable], drop: bool) -> pd.DataFrame:
+    gaps = table[[roles[role] for role in ("target", "event") if role in roles]].isna().any(axis=1)
+    if not gaps.any():
+        return table
+    first = gaps.idxmax()
+    fact = f"The target is missing (NaN) in {gaps.sum()} of {len(gaps)} rows, first in row {first}"
+    if not drop:
+        raise RowError(first, f"{fact}. Pass --drop-missing-target to leave them out.")
+    warn(f"{fact}. They are left out.")
+    return table[~gaps]

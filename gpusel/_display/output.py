@@ -1,6 +1,7 @@
 """Writes a file whole or not at all, and text that stays text."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,7 +11,11 @@ from typing import Any
 
 import pandas as pd
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_SIGNS_OR_NUMBER = re.compile(
+    r"[-+]+|[-+]([$\u20ac\u00a3\u00a5\u20b9]?[\d.,:'\s]+(e[-+]?\d+)?\s?[%\u20ac$]?|inf(inity)?)",
+    re.IGNORECASE,
+)
 
 
 @contextmanager
@@ -27,11 +32,12 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
 
 
-def write_delimited(table: pd.DataFrame, path: Path, separator: str = ",") -> None:
-    inert = table.apply(lambda part: part if part.dtype.kind in "biufmM" else part.map(_as_text))
-    inert.rename(columns=_as_text).to_csv(path, sep=separator, index=False)
+def write_delimited(table: pd.DataFrame, file: Any, separator: str = ",") -> None:
+    inert = table.apply(lambda part: part if part.dtype.kind in "biufmM" else part.map(as_text))
+    inert.rename(columns=as_text).to_csv(file, sep=separator, index=False)
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+    could_run = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{value}" if could_run and not _SIGNS_OR_NUMBER.fullmatch(value.strip()) else value

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from gpusel._display.style import COLOURS, ECHO, printable, standing_of
+from gpusel._display.style import COLOURS, ECHO, p_text, printable, standing_of
 from gpusel._run.result import Result
 
 _HATCHES = {"selected": "", ECHO: "..", "tentative": "////", "rejected": ""}
@@ -17,6 +17,8 @@ _LINES = {"selected": "-", ECHO: "-.", "tentative": "--", "rejected": ":"}
 _NAME_LENGTH = 36
 _MOST_REJECTED_SHOWN = 10
 _MOST_LINES = 200
+_MOST_LABELLED_LINES = 15
+_THRESHOLD_COLOUR = "#d55e00"
 
 
 def size_for(n_rows: int) -> tuple[float, float]:
@@ -71,26 +73,31 @@ def plot_boxes(result: Result, ax: Axes | None, max_columns: int) -> Axes:
         Patch(facecolor=COLOURS[name], edgecolor="black", hatch=_HATCHES[name], label=name)
         for name in dict.fromkeys(decisions)
     ]
+    handles += _draw_own_thresholds(ax, result, ranked.iloc[:count])
     if len(result.threshold_history):
-        ax.axvspan(
-            result.threshold_history.min(),
-            result.threshold_history.max(),
-            color="black",
-            alpha=0.1,
-            lw=0,
-        )
-        handles.append(
-            ax.axvline(
-                result.threshold_history.median(),
-                c="black",
-                ls="--",
-                lw=1,
-                label=result.threshold_name,
-            )
-        )
         _spread_small_values(ax.set_xscale, result)
     ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
     return ax
+
+
+def _draw_own_thresholds(ax: Axes, result: Result, shown: pd.DataFrame) -> list[Any]:
+    """A mark in each row that a threshold decided. Release 0.1.0 stored only one for some."""
+    history = result.history.iloc[:, shown["position"]]
+    is_tested = (_standings(shown) != ECHO) & (shown["reason"] == "").to_numpy()
+    thresholds = np.asarray(shown.get("threshold", result.threshold_history.median()), float)
+    thresholds = np.where(is_tested, thresholds, np.nan)
+    passes = history.median().to_numpy() > thresholds
+    guards = np.where(passes, np.asarray(shown.get("guard", np.nan), float), np.nan)
+    rows, handles = np.arange(1, len(shown) + 1), []
+    for levels, colour, line, label in (
+        (thresholds, _THRESHOLD_COLOUR, "-", "the threshold it had to beat"),
+        (guards, "black", ":", "the level its mean had to clear"),
+    ):
+        if (known := np.isfinite(levels)).any():
+            at, style = rows[known], dict[str, Any](color=colour, ls=line)
+            ax.vlines(levels[known], at - 0.5, at + 0.5, lw=2, zorder=3, label=label, **style)
+            handles.append(Line2D([], [], lw=2, label=label, **style))
+    return handles
 
 
 def plot_history(result: Result, ax: Axes | None) -> Axes:
@@ -106,9 +113,10 @@ def plot_history(result: Result, ax: Axes | None) -> Axes:
         Line2D([], [], c=COLOURS[name], ls=_LINES[name], label=name)
         for name in dict.fromkeys(_standings(shown))
     ]
-    handles += ax.plot(
-        trials, result.threshold_history, c="black", lw=2, label=result.threshold_name
-    )
+    differ = "hits" in shown and shown["threshold"].max() > 2 * shown["threshold"].min()
+    label = f"{'highest ' * bool(differ)}{result.threshold_name}"
+    handles += ax.plot(trials, result.threshold_history, c="black", lw=2, label=label)
+    _label_lines(ax, result, shown.iloc[:_MOST_LABELLED_LINES])
     if "decided_at" in shown:
         handles.append(Line2D([], [], c="black", ls="", marker="o", ms=4, label="decided"))
     if len(trials):
@@ -118,6 +126,24 @@ def plot_history(result: Result, ax: Axes | None) -> Axes:
     ax.locator_params(axis="x", integer=True)
     ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
     return ax
+
+
+def _label_lines(ax: Axes, result: Result, shown: pd.DataFrame) -> None:
+    """The names are evenly spaced beside the plot, each tied to the end of its line."""
+    lines = [result.history.iloc[:, at].dropna() for at in shown["position"]]
+    ends = sorted((line.iloc[-1], line.index[-1], at) for at, line in enumerate(lines) if len(line))
+    tie = {"arrowstyle": "-", "color": "0.6", "lw": 0.5, "relpos": (0, 0.5), "shrinkB": 0}
+    for place, (value, trial, at) in enumerate(ends):
+        ax.annotate(
+            printable(shown.index[at], _NAME_LENGTH),
+            (trial, value),
+            (1.05, (place + 0.5) / len(ends)),
+            textcoords="axes fraction",
+            va="center",
+            fontsize=8,
+            arrowprops=tie,
+            parse_math=False,
+        )
 
 
 def plot_frequencies(
@@ -154,7 +180,7 @@ def _evidence(row: "pd.Series[Any]") -> str:
     if row["reason"]:
         return str(row["reason"])
     if standing_of(row) == ECHO:
-        return str(row["found_by"])
+        return f"{row['found_by']}, {p_text(row['screen_p_value'])}"
     if "hits" in row:
         return f"{row['hits']}/{row['trials']} hits"
     return f"q = {row['q_value']:.2g}" if "q_value" in row else f"p = {row['p_value']:.2g}"
@@ -162,6 +188,7 @@ def _evidence(row: "pd.Series[Any]") -> str:
 
 def _spread_small_values(set_scale: Any, result: Result) -> None:
     """Logarithmic above the threshold where strong columns would squeeze it against the axis."""
-    typical = result.threshold_history.median()
+    own = result.results.get("threshold", result.threshold_history)
+    typical = own[own > 0].median()
     if typical > 0 and result.results["importance"].max() > 10 * typical:
         set_scale("symlog", linthresh=10 ** np.floor(np.log10(typical)), linscale=0.5)

@@ -21,3 +21,7 @@ def printable(name: object, most: int | None = None) -> str:
     if most is None or len(text) <= most:
         return text
     return f"{text[: most // 2]}\u2026{text[-(most // 2 - 1) :]}"
+
+
+def p_text(value: float) -> str:
+    return "p < 1e-15" if value < 1e-15 else f"p = {value:.2g}"

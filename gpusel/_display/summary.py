@@ -7,7 +7,7 @@ from scipy import stats
 
 from gpusel._display.style import ECHO, printable, standing_of
 from gpusel._run.comparison import Comparison
-from gpusel._run.result import Result
+from gpusel._run.result import Result, spare_duplicates
 
 _MOST_NAMES = 20
 _WHY_IT_STOPPED = {
@@ -17,6 +17,11 @@ _WHY_IT_STOPPED = {
     "max_trials": "it reached max_trials, short of the required power",
     "max_rounds": "it reached max_rounds",
     "max_duration": "it reached max_duration",
+}
+_FOR_UNDECIDED = {
+    "undecidable": "bring more rows, as more trials would hardly help",
+    "max_duration": "allow more time (a checkpoint continues a run)",
+    "n_trials": "allow more trials (a checkpoint continues a run)",
 }
 
 
@@ -51,19 +56,26 @@ def counts_line(result: Result) -> str:
 
 
 def advice(result: Result) -> list[str]:
-    decisions = set(result.results["decision"])
-    if "selected" in decisions:
-        return []
-    if "tentative" in decisions:
-        return [
-            "Nothing was selected yet. Allow more trials or time; a checkpoint continues a run."
-        ]
-    other = (
-        "a larger fdr" if "q_value" in result.results else "ShadowFDR, which finds weaker signals"
-    )
-    return [
-        f"Nothing was selected. Check the target and the task, bring more rows, or try {other}."
-    ]
+    """What to do about duplicates, undecided columns or an empty selection."""
+    counts, lines = result.results["decision"].value_counts(), []
+    if n_spare := spare_duplicates(result.results).sum():
+        lines.append(
+            f"{n_spare} selected column(s) nearly duplicate another. subset(X, duplicates=False) "
+            "or apply --no-duplicates keeps one of each group; MinimalSet finds how few will do."
+        )
+    if "tentative" in counts:
+        step = _FOR_UNDECIDED.get(result.stop_reason, "allow more trials")
+        lines.append(
+            f"{counts['tentative']} column(s) are undecided (tentative), and left out. To settle "
+            f"them, {step}; subset(X, tentative=True) or apply --tentative includes them."
+        )
+    elif "selected" not in counts:
+        is_fdr = "q_value" in result.results
+        other = "a larger fdr" if is_fdr else "ShadowFDR, which finds weaker signals"
+        lines.append(
+            f"Nothing was selected. Check the target and the task, bring more rows, or try {other}."
+        )
+    return lines
 
 
 def summarise(result: Result) -> Summary:
@@ -123,7 +135,7 @@ def listing(result: Result) -> str:
     """The counts, then every selected and tentative column, best first."""
     shown = result.ranked.query("decision != 'rejected'")
     repeated = "frequency" in shown
-    lines = [counts_line(result), *advice(result)]
+    lines = [counts_line(result)]
     if len(shown):
         lines += ["", f"rank  decision   importance  found by     {'frequency  ' * repeated}column"]
     for name, row in shown.iterrows():
@@ -135,4 +147,4 @@ def listing(result: Result) -> str:
         figures = f"{row['rank']:4}  {row['decision']:9}  {row['importance']:10.4g}"
         figures += f"  {row['found_by']:11}"
         lines.append(f"{figures}  {frequency}{printable(name)}{copy}")
-    return "\n".join(lines + [f"\n{line}" for line in path_lines(result)])
+    return "\n".join(lines + [f"\n{line}" for line in path_lines(result) + advice(result)])

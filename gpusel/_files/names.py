@@ -9,6 +9,10 @@ def folded(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
+def holds(cells: list[str], name: str) -> bool:
+    return folded(name) in folded(" ".join(cells)) and folded(name) in map(folded, cells)
+
+
 def find_column(typed: str, names: Sequence[Hashable], flag: str) -> Hashable:
     """The column of that name, else the only one that differs in letter case or spaces."""
     matches = [name for name in names if str(name) == typed]

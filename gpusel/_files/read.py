@@ -1,115 +1,164 @@
-"""Reads CSV, TSV, Parquet, Feather and Excel files into a frame."""
+"""Opens a table in any format: its names first, and then the columns that are wanted."""
 
-import glob
-from collections import Counter
+import re
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.feather
-import pyarrow.parquet
 import python_calamine
 
-from gpusel._files.names import folded
+from gpusel._files.columns import Columns, Conventions
+from gpusel._files.delimited import Delimited
+from gpusel._files.grid import Grid, RowError
+from gpusel._files.names import holds
+from gpusel._warnings import warn
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_MOST_TITLE_ROWS = 50
-_CSV_OPTIONS = (
-    "encoding = ?, header = false, all_varchar = true, comment = '', quote = '\"',"
-    " null_padding = true, strict_mode = false, parallel = false"
-)
-_TEXT = pd.StringDtype("pyarrow")
+_PARQUET, _FEATHER = (".parquet", ".pq"), (".feather", ".arrow")
+_ROWS_SEARCHED = 51
 
 
-def is_typed(path: Path) -> bool:
-    """Whether the file's columns carry their own types."""
-    return path.suffix.lower() in (".parquet", ".pq", ".feather", ".arrow")
+@dataclass(frozen=True)
+class Layout:
+    encoding: str = "utf-8"
+    separator: str | None = None
+    quotes: bool = True
+    has_header: bool = True
+    sheet: str | None = None
 
 
-def read_file(path: Path, target: str, encoding: str, sheet: str | None) -> pd.DataFrame:
-    """Typed formats as they are; the others as text, indexed by row number from 1."""
-    if not path.is_file():
+class TypedFile:
+    """Parquet or Feather, whose columns carry their own types."""
+
+    def __init__(self, table: Any) -> None:
+        self.table = table
+        self.names: list[Hashable] = list(table.slice(0, 0).to_pandas().columns)
+
+    def read(self, names: list[Hashable], conventions: Conventions) -> pd.DataFrame:
+        frame = self.as_written(names).reset_index(drop=True).rename(index=lambda row: row + 1)
+        if texts := list(conventions.missing):
+            numbers = pd.to_numeric(pd.Series(texts), errors="coerce").dropna().tolist()
+            frame = frame.mask(frame.isin(texts + numbers))
+        return frame.astype({name: "category" for name in conventions.categorical if name in frame})
+
+    def as_written(self, names: list[Hashable]) -> pd.DataFrame:
+        # Integers with gaps would otherwise become floats, and lose digits past 2**53.
+        return self.columns(names).to_pandas(integer_object_nulls=True, date_as_object=False)
+
+    def columns(self, names: list[Hashable]) -> Any:
+        return self.table.select(list(map(str, names)))
+
+
+class TextFile:
+    """Delimited text or a sheet, whose rows are numbered from 1."""
+
+    def __init__(self, grid: Grid, delimited: Delimited | None = None) -> None:
+        self.grid, self.delimited = grid, delimited
+        self.names: list[Hashable] = list(grid.names)
+
+    def read(self, names: list[Hashable], conventions: Conventions) -> pd.DataFrame:
+        with blaming_short_rows(self):
+            self._columns = Columns(self.grid, list(map(str, names)), conventions)
+        return self._columns.frame
+
+    def as_written(self, names: list[Hashable]) -> pd.DataFrame:
+        """Of the columns that were read."""
+        frame, spelled = self._columns.frame, self._columns.spelled
+        return pd.DataFrame({name: spelled.get(str(name), frame[name]) for name in names})
+
+    def warn_of_short_rows(self) -> None:
+        if short := self.grid.short_rows:
+            more = f", and {len(short) - 1} more row(s) are short" if len(short) > 1 else ""
+            warn(f"{self.grid.shortfall(min(short))}{more}. The last cells are taken as missing.")
+
+
+TableFile = TypedFile | TextFile
+
+
+@contextmanager
+def blaming_short_rows(file: TableFile) -> Iterator[None]:
+    """A cell that a row lacks shifts the others, and it is they that look wrong."""
+    try:
+        yield
+    except RowError as error:
+        if isinstance(file, TypedFile) or error.row not in file.grid.short_rows:
+            raise
+        advice = "Give it every cell, with nothing between two separators for a missing one"
+        raise ValueError(f"{file.grid.shortfall(error.row)}. {advice}, or remove it.") from error
+
+
+def open_table(path: Path, named: str, flag: str, layout: Layout) -> TableFile:
+    """`named` is a column that the user typed with `flag`: it shows the header and separator."""
+    if not (path.is_file() or path.is_dir()):
         raise ValueError(f"There is no file {path}.")
-    if not path.stat().st_size:
+    if path.is_file() and not path.stat().st_size:
         raise ValueError(f"{path} is empty.")
     suffix = path.suffix.lower()
     try:
-        if is_typed(path):
-            reader = pa.parquet if suffix in (".parquet", ".pq") else pa.feather
-            return _arrow_frame(reader.read_table(path))
-        cells = _sheet_cells(path, sheet) if suffix in _SPREADSHEETS else _csv_cells(path, encoding)
-    except (duckdb.Error, pa.ArrowException, python_calamine.CalamineError) as error:
-        reason = " ".join(str(error).split("Possible", 1)[0].split())[:400]
-        if "unicode" in reason.lower() or "encoded" in reason.lower():
-            reason = f"it is not {encoding} text. Pass --encoding utf-8, utf-16 or latin-1."
-        raise ValueError(f"Cannot read {path}: {reason}") from error
-    return _under_header(cells, target, path)
+        if path.is_dir() or suffix in _PARQUET:
+            return TypedFile(_parquet(path))
+        if suffix in _FEATHER:
+            return TypedFile(pa.feather.read_table(path))
+        if suffix in _SPREADSHEETS:
+            rows = _sheet_rows(path, named if layout.has_header else None, layout.sheet)
+            return TextFile(Grid(path, lambda: enumerate(rows, 1), named, flag, layout.has_header))
+    except (pa.ArrowException, python_calamine.CalamineError) as error:
+        raise ValueError(f"Cannot read {path}: {' '.join(str(error).split())[:400]}") from error
+    text = Delimited(path, layout.encoding, layout.separator or ",", layout.quotes)
+    text = text if layout.separator else text.with_separator_found(named)
+    return TextFile(Grid(path, text.rows, named, flag, layout.has_header), text)
 
 
-def _arrow_frame(table: Any) -> pd.DataFrame:
-    # Integers with gaps would otherwise become floats, and lose digits past 2**53.
-    return table.to_pandas(integer_object_nulls=True, date_as_object=False)
+def _parquet(path: Path) -> Any:
+    """A folder's files come in the order of their numbers, with every column that any has."""
+    found = pa.dataset.dataset(path, exclude_invalid_files=False, schema=pa.schema([])).files
+    files = [file for file in found if file.lower().endswith(_PARQUET)] or found
+    if not files:
+        raise ValueError(f"The folder {path} holds no Parquet file.")
+    files.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file))
+    options = {"partitioning": "hive", "partition_base_dir": str(path)} if path.is_dir() else {}
+    parts = pa.dataset.dataset(files, **options)
+    schemas = [parts.schema, *(part.physical_schema for part in parts.get_fragments())]
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    return pa.dataset.dataset(files, schema, **options).to_table()
 
 
-def _csv_cells(path: Path, encoding: str) -> pd.DataFrame:
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        connection.execute("set enable_progress_bar = false")
-        file = [glob.escape(str(path.resolve())), encoding]
-        (delimiter, columns), *_ = connection.sql(
-            f"select Delimiter, Columns from sniff_csv(?, {_CSV_OPTIONS})", params=file
-        ).fetchall()
-        # Lenient mode lets line ends be mixed, but cuts long rows short: a spare column shows them.
-        spare = {f"c{position}": "VARCHAR" for position in range(len(columns) + 1)}
-        cells = connection.sql(
-            f"from read_csv(?, {_CSV_OPTIONS}, delim = ?, columns = ?, auto_detect = false,"
-            " skip = 0, escape = '\"', hive_partitioning = false)",
-            params=[*file, delimiter, spare],
-        ).to_arrow_table()
-    return cells.to_pandas(types_mapper=lambda _: _TEXT)
+def _sheet_rows(path: Path, named: str | None, sheet: str | None) -> list[list[str]]:
+    with pd.ExcelFile(path, engine="calamine") as book:
 
+        def rows_of(name: Any, most: int | None = None) -> list[list[str]]:
+            cells = pd.read_excel(
+                book, name, header=None, dtype=object, na_filter=False, nrows=most
+            )
+            return [list(map(_cell_text, row)) for row in cells.to_numpy()]
 
-def _sheet_cells(path: Path, sheet: str | None) -> pd.DataFrame:
-    cells = pd.read_excel(
-        path, sheet or 0, header=None, dtype=object, na_filter=False, engine="calamine"
-    )
-    return cells.map(_cell_text).astype(_TEXT)
+        def has_name(rows: list[list[str]]) -> bool:
+            return named is None or any(holds(row, named) for row in rows[:_ROWS_SEARCHED])
+
+        if sheet is not None and sheet not in book.sheet_names:
+            raise ValueError(f"{path} has no sheet {sheet!r}, but {book.sheet_names}.")
+        rows = rows_of(sheet or 0)
+        for other in [] if has_name(rows) else book.sheet_names:
+            if has_name(rows_of(other, _ROWS_SEARCHED)):
+                raise ValueError(f"Column {named!r} is on sheet {other!r}: pass --sheet {other!r}.")
+        return rows
 
 
 def _cell_text(value: Any) -> str:
-    """A number cell in a form that no decimal convention can misread."""
-    return f"{value:.17e}" if isinstance(value, float) else str(value)
-
-
-def _under_header(cells: pd.DataFrame, target: str, path: Path) -> pd.DataFrame:
-    """The header is the fullest row that names the target; titles and blank rows go."""
-    cells = cells.set_axis(range(cells.shape[1]), axis=1)
-    cells = cells.apply(
-        lambda column: column.str.replace("\u00a0", " ").str.strip().replace("", None)
-    )
-    cells.index = pd.RangeIndex(1, len(cells) + 1)
-    cells = cells.dropna(how="all").dropna(how="all", axis=1)
-    if cells.empty:
-        raise ValueError(f"{path} is empty: it has no header and no rows.")
-    top = cells.iloc[:_MOST_TITLE_ROWS].astype(object)
-    names_target = top.map(lambda cell: folded(cell) == folded(target)).any(axis=1)
-    filled = (top[names_target] if names_target.any() else top).notna().sum(axis=1)
-    # A saved index leaves the header one cell short of the rows below it.
-    header = filled.index[filled >= max(filled.max() - 1, min(filled.max(), 2))][0]
-    names = [
-        f"column {position}" if pd.isna(name) else name
-        for position, name in enumerate(cells.loc[header], 1)
-    ]
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    if repeated:
-        raise ValueError(f"{path} has duplicate column names: {repeated}")
-    rows = cells[cells.index > header]
-    beyond = rows.loc[:, rows.columns > cells.loc[header].last_valid_index()].notna().any(axis=1)
-    if beyond.any():
-        raise ValueError(
-            f"Row {beyond.idxmax()} of {path} has more cells than the header has names. Name every "
-            "column, and quote text that holds the separator."
-        )
-    is_header_again = (rows == cells.loc[header]).fillna(False).all(axis=1)
-    return rows[~is_header_again].set_axis(names, axis=1)
+    """A number is written without a decimal mark, so that no convention can misread it."""
+    if isinstance(value, float):
+        sign, digits, exponent = Decimal(repr(value)).as_tuple()
+        return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(abs(value.total_seconds()), 60)
+        sign = value < timedelta(0)
+        return f"{'-' * sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
+    return str(value)

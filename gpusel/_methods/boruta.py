@@ -170,12 +170,18 @@ class BorutaRule:
             "decided_at": self._decided_at,
             "threshold": median_thresholds,
         }
+        levels = {}
+        if self._guards_each and len(history):
+            level = np.nanmean(thresholds, 0) + _COLUMN_GUARD_DEVIATIONS * np.nanstd(thresholds, 0)
+            levels["guard"] = np.where(self._screened, np.nan, level)
         own = np.where(self._screened & (2 * self._hits <= self._trials), REJECTED, self._decisions)
         settled = rough_fix(own, history, median_thresholds)
         decisions = settled if self._settings.rough_fix else own
         stop_reason = self._stop_reason() or "max_duration"
         highest = np.fmax.reduce(thresholds, axis=1, initial=-np.inf)
-        return Verdict(decisions, history, highest, figures, stop_reason, settled=settled)
+        return Verdict(
+            decisions, history, highest, figures, stop_reason, settled=settled, levels=levels
+        )
 
     def _hopeless(self, columns: Ints) -> Mask:
         hits, trial, far_below = self._hits[columns], len(self._history), ~self._came_close[columns]

@@ -73,7 +73,7 @@ class PowerShapRule:
         self._settings = settings
         self._n_trials = 0 if isinstance(settings.n_trials, str) else settings.n_trials
         self._decisions = np.full(n_columns, REJECTED)
-        self._figures = {name: np.full(n_columns, np.nan) for name in _FIGURES}
+        self._figures = {name: np.full(n_columns, np.nan) for name in (*_FIGURES, "threshold")}
         self._history: list[Floats] = []
         self._probe: list[float] = []
         self._own_shadows: list[Floats] = []
@@ -121,9 +121,10 @@ class PowerShapRule:
             self._decisions,
             history,
             np.array(self._probe),
-            self._figures,
+            {name: self._figures[name] for name in _FIGURES},
             self._stop_reason,
             self._warnings,
+            levels={"threshold": self._figures["threshold"]},
         )
 
     @property
@@ -181,7 +182,8 @@ class PowerShapRule:
         """Record the round's figures and decisions, and tell whether it selected anything."""
         settings, (impacts, probe) = self._settings, self._round_so_far()
         figures = round_figures(impacts, probe, settings.alpha, settings.power)
-        for name, values in {**figures, "round": self._round}.items():
+        more = {"round": self._round, "threshold": probe.mean(axis=0)}
+        for name, values in (figures | more).items():
             self._figures[name][self._columns] = values
         passing = figures["p_value"] < settings.alpha
         # Half of all noise passes a single trial, so a round that time cut short settles nothing.

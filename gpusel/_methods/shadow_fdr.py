@@ -1,6 +1,7 @@
 """ShadowFDR's rule: pool all shadows into one null distribution, then Benjamini-Hochberg."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ from gpusel._plan import (
     Seeds,
     Verdict,
 )
-from gpusel._types import Floats, Ints
+from gpusel._types import Floats, Ints, Mask
 
 _FEWEST_AUTO_TRIALS = 10
 _SCREENS_SHARE = 0.1  # of the rate
@@ -86,6 +87,8 @@ class ShadowFdrRule:
         q_values = _stats.q_values(p_values) if len(p_values) else p_values
         q_values = np.minimum(q_values / self._share, 1)
         decisions = np.where(q_values <= self._fdr, SELECTED, REJECTED)
+        passing = self._fdr * self._share * max((decisions == SELECTED).sum(), 1)
+        thresholds = self._thresholds(shadows, passing / max(len(decisions), 1))
         if self._screening is not None:
             q_values = np.minimum(q_values, self._screening.p_values / _SCREENS_SHARE)
         warnings = []
@@ -102,6 +105,7 @@ class ShadowFdrRule:
             {"p_value": p_values, "q_value": q_values},
             "max_duration" if self.next_plan() else finished,
             warnings,
+            levels={"threshold": thresholds},
         )
 
     def _p_values(self, history: Floats, shadows: Floats) -> Floats:
@@ -111,12 +115,28 @@ class ShadowFdrRule:
         column above nearly every shadow.
         """
         p_values = np.ones(len(self._capacities))
+        for columns, null, alike in self._nulls(shadows):
+            beaten_by = len(null) - np.searchsorted(null, np.median(history[:, columns], axis=0))
+            p_values[columns] = (1 + np.minimum(beaten_by / alike, shadows.size)) / (
+                1 + shadows.size
+            )
+        return p_values
+
+    def _thresholds(self, shadows: Floats, p_value: float) -> Floats:
+        """What a median must exceed for this p-value; NaN if too few shadows allow none."""
+        thresholds = np.full(len(self._capacities), np.nan)
+        for columns, null, alike in self._nulls(shadows):
+            allowed = math.floor((p_value * (1 + shadows.size) - 1) * alike + 1e-9)
+            if allowed >= 0:
+                thresholds[columns] = null[max(len(null) - 1 - allowed, 0)]
+        return thresholds
+
+    def _nulls(self, shadows: Floats) -> Iterator[tuple[Mask, Floats, float]]:
+        """Columns of one capacity, their shadows in order, and the share that are like them.
+
+        Only shadows of about the columns' own capacity stand a fair chance against them.
+        """
         of_shadows = self._capacities[list(self._probes)]
         for columns, compared in comparisons(self._capacities, of_shadows):
-            null = np.sort(shadows[:, compared], axis=None)
-            beaten_by = len(null) - np.searchsorted(null, np.median(history[:, columns], axis=0))
-            # Only shadows of about the columns' own capacity stand a fair chance against them.
             alike = np.abs(of_shadows - self._capacities[columns][0]) <= 1
-            pooled = np.minimum(beaten_by / alike.mean(), shadows.size)
-            p_values[columns] = (1 + pooled) / (1 + shadows.size)
-        return p_values
+            yield columns, np.sort(shadows[:, compared], axis=None), float(alike.mean())

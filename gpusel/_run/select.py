@@ -63,7 +63,8 @@ def run_method(
 ) -> Verdict:
     spec, title = setup.spec, f"{setup.spec.name} on {device}"
     rule, screening = spec.method.start(setup.inputs())
-    with runner(setup, rule, log) as run, progress_bar(spec.progress, title, rule) as show:
+    allowed = None if spec.max_duration is None else spec.max_duration - log.elapsed
+    with runner(setup, rule, log) as run, progress_bar(spec.progress, title, rule, allowed) as show:
         setup.table.backend.synchronize()
         log.seconds["prepare"] = log.elapsed
         verdict = run_rule(rule, run, log, spec.max_duration, checkpoint, show)

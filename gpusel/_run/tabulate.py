@@ -71,6 +71,7 @@ def tabulate(
     if screening:
         results["screen_p_value"] = figure("p_value", screening.p_values)
     results["block"] = blocks
+    results = results.assign(**{name: figure(name, at) for name, at in verdict.levels.items()})
     trials = pd.RangeIndex(1, len(verdict.history) + 1, name="trial")
     # Under cudf.pandas these would be proxies, which unpickle only where cuDF is installed.
     return (

@@ -1,12 +1,14 @@
 """The methods that show a fitted selector. matplotlib is loaded only by those that draw."""
 
 import os
+from collections.abc import Hashable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from sklearn.utils.validation import check_is_fitted
 
-from gpusel._display.summary import summarise
+from gpusel._display.reasons import explain
+from gpusel._display.summary import Summary, summarise
 from gpusel._methods.base import Method
 from gpusel._run.comparison import Comparison
 from gpusel._run.result import Result
@@ -38,8 +40,12 @@ class ShowingMixin:
         """What was selected, why the run stopped, and where and how long it ran."""
         return summarise(result_of(self))
 
+    def explain(self, column: Hashable) -> str:
+        """One sentence, with the numbers, on why the column (or position) got its decision."""
+        return Summary(explain(result_of(self), column))
+
     def plot(self, *, ax: "Axes | None" = None, max_columns: int = 50) -> "Axes":
-        """A box of importances for each column, best first, against the threshold.
+        """A box of importances for each column, best first, against its own threshold.
 
         Columns past `max_columns`, or past the ten best rejected ones, share a box by decision.
         """
@@ -55,7 +61,7 @@ class ShowingMixin:
         return plot_history(result_of(self), ax)
 
     def report(self, path: str | os.PathLike[str], *, evaluation: Comparison | None = None) -> None:
-        """Write one self-contained HTML page: summary, plots, results, warnings and settings.
+        """Write one self-contained HTML page, for a reader who does not know the methods.
 
         It includes an `evaluation`, which is what `gpusel.evaluate` returns.
         """

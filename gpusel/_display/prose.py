@@ -1,0 +1,73 @@
+"""The report's words, for a reader who does not know the methods."""
+
+from gpusel._run.result import Result, spare_duplicates
+
+LARGER_IS_BETTER = "A larger score is better."
+NOT_EVALUATED = "How well these columns predict on unseen rows was not measured for this report."
+BOXES = (
+    "Each box shows how much the model relied on a column, over the trials. The orange mark in its "
+    "row is the level that chance reaches for a column of its kind. A pale, dotted column was "
+    "selected by a direct test, which is named on the right."
+)
+PATH = "The score as columns are removed, and the chosen size."
+FOLDS = "The score with all columns and with the selected ones, on each part of the unseen rows."
+HISTORY = "How much the model relied on each column in each trial. The strongest are named."
+
+_SHUFFLED = (
+    "A model was trained to predict the target several times; each time is a trial. Beside the "
+    "real columns it got shuffled copies, or shadows, which cannot tell it anything. A column's "
+    "importance is how much the model relied on it."
+)
+_RULES = {
+    "hits": f"{_SHUFFLED} A column is selected if it beats the shadows again and again.",
+    "q_value": f"{_SHUFFLED} A column is selected if shadows seldom do as well. The false "
+    "discovery rate is the share of the selected columns that are expected to be there by chance.",
+    "impact": "A model was trained to predict the target several times; each time is a trial. "
+    "Beside the real columns it got one of random numbers. A column is selected if its impact on "
+    "the predictions nearly always exceeds that one's. A few may be there by chance.",
+}
+_ELIMINATION = (
+    "Columns with no link to the target may have been screened out first. Then the least useful "
+    "ones were removed step by step, and each smaller set was scored on rows that its model had "
+    "not been trained on, which is called cross-validation."
+)
+_DIRECT_TESTS = (
+    "A model passes over a column if others tell it the same. So each column was also tested "
+    "directly against the target. A small p means that chance would seldom give so strong a link."
+)
+
+
+def answer(result: Result) -> str:
+    n_selected, n_columns = (result.results["decision"] == "selected").sum(), len(result.results)
+    if result.path is not None and n_selected:
+        return f"{n_selected:,} of {n_columns:,} columns were chosen to predict the target"
+    verb = "carries" if n_selected == 1 else "carry"
+    share = f"{n_selected:,} of" if n_selected else "None of"
+    return f"{share} {n_columns:,} columns {verb} clear information about the target"
+
+
+def about_the_answer(result: Result) -> list[str]:
+    counts, spare = (
+        result.results["decision"].value_counts(),
+        spare_duplicates(result.results).sum(),
+    )
+    selected, tentative = counts.get("selected", 0), counts.get("tentative", 0)
+    parts = [
+        f"{selected:,} selected, {tentative:,} undecided, {counts.get('rejected', 0):,} rejected."
+    ]
+    if spare:
+        parts.append(
+            f"Of those selected, {spare:,} nearly duplicate another, and could be left out."
+        )
+    if tentative:
+        parts.append("An undecided column may matter a little; more rows or trials could tell.")
+    if selected:
+        parts.append("A link to the target need not be a cause.")
+    return [" ".join(parts)]
+
+
+def how_it_was_decided(result: Result) -> list[str]:
+    if result.path is not None:
+        return [_ELIMINATION]
+    rules = [rule for figure, rule in _RULES.items() if figure in result.results]
+    return rules + [_DIRECT_TESTS] * ("screen_p_value" in result.results)
