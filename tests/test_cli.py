@@ -284,3 +284,10 @@ def test_a_subset_of_parquet_keeps_its_types(saved):
     pd.testing.assert_frame_equal(
         pd.read_parquet("out.parquet"), frame[["a"]].reset_index(drop=True)
     )
+
+
+def test_a_subset_of_a_workbook_keeps_numbers_among_text_and_carried_ones(saved):
+    frame = pd.DataFrame({"a": ["x", 2.5, "Yes"], "price": [0.125, 3.5, 7.0]})
+    frame.to_excel("new.xlsx", index=False, engine="xlsxwriter")
+    assert main([*saved, "new.xlsx", "--carry", "price", "--subset", "out.csv"]) == 0
+    assert Path("out.csv").read_text().split() == ["a,price", "x,0.125", "2.5,3.5", "Yes,7.0"]

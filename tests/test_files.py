@@ -1,5 +1,7 @@
 """Files as people save them read as the clean file does, or name what is in doubt."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -175,7 +177,10 @@ def test_a_quoted_header_over_bare_numbers(read, separator):
 
 @pytest.mark.parametrize(("separator", "typed"), [("   ", "space"), ("~", "~"), ("\t", "tab")])
 def test_any_separator_can_be_given(read, separator, typed):
-    table = read('a,label\n1,"x y"\n'.replace(",", separator), "--separator", typed)
+    text = 'a,label\n1,"x y"\n'.replace(",", separator)
+    with nullcontext() if typed == "tab" else pytest.raises(ValueError, match="--separator"):
+        read(text)
+    table = read(text, "--separator", typed)
     assert table.to_dict("list") == {"a": [1], "label": ["x y"]}
 
 

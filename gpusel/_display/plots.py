@@ -76,7 +76,7 @@ def plot_boxes(result: Result, ax: Axes | None, max_columns: int) -> Axes:
     handles += _draw_own_thresholds(ax, result, ranked.iloc[:count])
     if len(result.threshold_history):
         _spread_small_values(ax.set_xscale, result)
-    ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
+    ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
     return ax
 
 

@@ -4,6 +4,10 @@ from gpusel._run.result import Result, spare_duplicates
 
 LARGER_IS_BETTER = "A larger score is better."
 NOT_EVALUATED = "How well these columns predict on unseen rows was not measured for this report."
+TERMS = (
+    "In each trial, a model got the real columns beside useless ones. A column's importance or "
+    "impact is how much the model relied on it. The smaller p is, the less likely is mere chance."
+)
 BOXES = (
     "Each box shows how much the model relied on a column, over the trials. The orange mark in its "
     "row is the level that chance reaches for a column of its kind. A pale, dotted column was "

@@ -89,7 +89,7 @@ def _by_share(result: Result, row: dict[Any, Any], _: Any) -> str:
     level = f" of {row['threshold']:.3g}" if "threshold" in row else ""
     text = (
         f"its impact, {row['impact']:.3g} on average, fell below a random column's mean{level} in "
-        f"{row['p_value']:.0%} of the trials; the limit is {100 * result.settings['alpha']:g}%"
+        f"{row['p_value']:.0%} of the trials (the limit is {100 * result.settings['alpha']:g}%)"
     )
     return text + ", but a warning tells why that is not enough" * (row["decision"] == "tentative")
 
@@ -101,8 +101,8 @@ def _by_rate(result: Result, row: dict[Any, Any], scores: Any) -> str:
     )
     if standing_of(row) == ECHO:
         return text
-    rates = f"{row['q_value']:.2g}, against a limit of {result.settings['fdr']:g}"
-    return f"{text}, which gives a false discovery rate of {rates}"
+    rates = f"{row['q_value']:.2g} (the limit is {result.settings['fdr']:g})"
+    return f"{text}, and all its evidence gives a false discovery rate of {rates}"
 
 
 def _on_the_path(result: Result, row: dict[Any, Any]) -> str:
@@ -121,5 +121,5 @@ def _on_the_path(result: Result, row: dict[Any, Any]) -> str:
                 return f"it is among the last {size}; {change}"
             return f"{change}, while {size} were found to be enough"
     if row["decision"] == "selected" and size in scores.index:
-        return f"it was never removed, and the {size} selected give {score} of {scores[size]:.4g}"
+        return f"it was never removed, and with the {size} selected {score} is {scores[size]:.4g}"
     return f"it ranks {row['rank']}, and the best {size} are selected"

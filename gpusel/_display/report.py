@@ -77,7 +77,9 @@ def _columns(result: Result) -> Iterator[str]:
             groups.setdefault(name if leader is None else leader, []).append(entry)
         items = [_with_duplicates(*entries) for entries in groups.values()]
         if items:
-            yield f"<h2>{title}, strongest first</h2><ol>{''.join(items[:_MOST_OPEN])}</ol>"
+            yield f"<h2>{title}, strongest first</h2>"
+            yield _each("p", [prose.TERMS] * (result.path is None and decision == "selected"))
+            yield f"<ol>{''.join(items[:_MOST_OPEN])}</ol>"
         if rest := items[_MOST_OPEN:]:
             more = f'<ol start="{_MOST_OPEN + 1}">{"".join(rest)}</ol>'
             yield f"<details><summary>{len(rest)} more</summary>{more}</details>"

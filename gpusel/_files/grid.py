@@ -42,6 +42,11 @@ class Grid:
         self.width = max(at for at, name in enumerate(given, 1) if name)
         self.names = [name or f"column {at}" for at, name in enumerate(given[: self.width], 1)]
         self.unnamed = set(self.names) - set(given)
+        if self.width == 1 and not holds(self.names, named):
+            raise ValueError(
+                f"{flag}: there is no column {named!r} in {path}, which reads as one column. If it "
+                "has more, pass --separator, such as --separator space."
+            )
         if has_header:
             self._check_names(named, flag)
 

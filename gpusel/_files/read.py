@@ -60,8 +60,8 @@ class TypedFile:
 class TextFile:
     """Delimited text or a sheet, whose rows are numbered from 1."""
 
-    def __init__(self, grid: Grid, delimited: Delimited | None = None) -> None:
-        self.grid, self.delimited = grid, delimited
+    def __init__(self, grid: Grid, delimited: Delimited | None, sheet: Any = None) -> None:
+        self.grid, self.delimited, self._sheet = grid, delimited, sheet
         self.names: list[Hashable] = list(grid.names)
 
     def read(self, names: list[Hashable], conventions: Conventions) -> pd.DataFrame:
@@ -72,7 +72,12 @@ class TextFile:
     def as_written(self, names: list[Hashable]) -> pd.DataFrame:
         """Of the columns that were read."""
         frame, spelled = self._columns.frame, self._columns.spelled
-        return pd.DataFrame({name: spelled.get(str(name), frame[name]) for name in names})
+        table = pd.DataFrame({name: spelled.get(str(name), frame[name]) for name in names})
+        for name in [] if self._sheet is None else table.select_dtypes("string"):
+            cells = pd.Series(self._sheet[table.index - 1, self.names.index(name)], table.index)
+            cells = cells.where(table[name].notna()).infer_objects()
+            table[name] = cells.astype("string") if cells.dtype == object else cells
+        return table
 
     def warn_of_short_rows(self) -> None:
         if short := self.grid.short_rows:
@@ -108,8 +113,9 @@ def open_table(path: Path, named: str, flag: str, layout: Layout) -> TableFile:
         if suffix in _FEATHER:
             return TypedFile(pa.feather.read_table(path))
         if suffix in _SPREADSHEETS:
-            rows = _sheet_rows(path, named if layout.has_header else None, layout.sheet)
-            return TextFile(Grid(path, lambda: enumerate(rows, 1), named, flag, layout.has_header))
+            cells = _sheet(path, named if layout.has_header else None, layout.sheet)
+            rows = list(enumerate(_texts(cells), 1))
+            return TextFile(Grid(path, rows.__iter__, named, flag, layout.has_header), None, cells)
     except (pa.ArrowException, python_calamine.CalamineError) as error:
         raise ValueError(f"Cannot read {path}: {' '.join(str(error).split())[:400]}") from error
     text = Delimited(path, layout.encoding, layout.separator or ",", layout.quotes)
@@ -131,25 +137,27 @@ def _parquet(path: Path) -> Any:
     return pa.dataset.dataset(files, schema, **options).to_table()
 
 
-def _sheet_rows(path: Path, named: str | None, sheet: str | None) -> list[list[str]]:
+def _sheet(path: Path, named: str | None, sheet: str | None) -> Any:
     with pd.ExcelFile(path, engine="calamine") as book:
 
-        def rows_of(name: Any, most: int | None = None) -> list[list[str]]:
-            cells = pd.read_excel(
-                book, name, header=None, dtype=object, na_filter=False, nrows=most
-            )
-            return [list(map(_cell_text, row)) for row in cells.to_numpy()]
+        def cells_of(name: Any, most: int | None = None) -> Any:
+            options: dict[str, Any] = {"header": None, "dtype": object, "na_filter": False}
+            return pd.read_excel(book, name, nrows=most, **options).to_numpy()
 
-        def has_name(rows: list[list[str]]) -> bool:
-            return named is None or any(holds(row, named) for row in rows[:_ROWS_SEARCHED])
+        def has_name(cells: Any) -> bool:
+            return named is None or any(holds(row, named) for row in _texts(cells[:_ROWS_SEARCHED]))
 
         if sheet is not None and sheet not in book.sheet_names:
             raise ValueError(f"{path} has no sheet {sheet!r}, but {book.sheet_names}.")
-        rows = rows_of(sheet or 0)
-        for other in [] if has_name(rows) else book.sheet_names:
-            if has_name(rows_of(other, _ROWS_SEARCHED)):
+        cells = cells_of(sheet or 0)
+        for other in [] if has_name(cells) else book.sheet_names:
+            if has_name(cells_of(other, _ROWS_SEARCHED)):
                 raise ValueError(f"Column {named!r} is on sheet {other!r}: pass --sheet {other!r}.")
-        return rows
+        return cells
+
+
+def _texts(cells: Any) -> list[list[str]]:
+    return [list(map(_cell_text, row)) for row in cells]
 
 
 def _cell_text(value: Any) -> str:
