@@ -73,6 +73,7 @@ class _Screens:
         self._table, self._backend, self._structure = table, backend, structure
         self._n_slots, self._maps = int(table.n_bins.max()) + 1, RowMaps(table)
         self._draws = draws_for(backend, seeds, 0, Purpose.SCREENS)
+        self._kept_maps: dict[tuple[int, int], list[Array]] = {}
         self._strength = np.zeros(len(table.cells))
         most = _MOST_VALUES // (2 + 2 * min(int(rows.strata.max()) or 1, _MOST_OUTPUTS))
         most = min(most, _MOST_ROWS_WITH_SHADOWS) if structure.shuffles.any() else most
@@ -99,8 +100,8 @@ class _Screens:
         kinds[monotone, 1], tails[monotone, 1] = capacity_for(_TREND_RUNS, len(self._table.rows)), 1
         checked = (kinds[:, 0] != Shuffle.ROWS) & (tails.min(axis=1) < _WORTH_FITTING)
         for shuffle, capacity in np.unique(kinds[checked], axis=0).tolist():
-            alike, rows = checked & (kinds == (shuffle, capacity)).all(axis=1), self.rows.indices
-            maps = [self._maps.draw(shuffle, capacity, rows, self._draws) for _ in range(_SHADOWS)]
+            alike = checked & (kinds == (shuffle, capacity)).all(axis=1)
+            maps = self._shadow_maps(shuffle, capacity)
             shadows = self._statistics(columns[alike], maps, response)[0]
             tails[alike] = np.maximum(tails[alike], tail_among_shadows(real[0, alike], shadows))
         return (tails / _TREND_AND_BINS).min(axis=1)
@@ -144,6 +145,16 @@ class _Screens:
             self._n_slots,
             self._backend,
         )
+
+    def _shadow_maps(self, shuffle: int, capacity: int) -> list[Array]:
+        """They cost more than the statistics, so later screens share as many as fit in a block."""
+        rows, kept = self.rows.indices, self._kept_maps
+        maps = kept.get((shuffle, capacity)) or [
+            self._maps.draw(shuffle, capacity, rows, self._draws) for _ in range(_SHADOWS)
+        ]
+        if (len(kept) + 1) * _SHADOWS * len(maps[0]) <= _BLOCK_CELLS:
+            kept[shuffle, capacity] = maps
+        return maps
 
     def _statistics(self, columns: Ints, maps: list[Array | None], response: Response) -> Floats:
         """The statistics and their degrees of freedom, each as maps x columns x 2."""
