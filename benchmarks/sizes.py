@@ -18,14 +18,6 @@ import gpusel
 from benchmarks import generated, public
 from benchmarks.generated import Problem
 
-NO_SHORTCUTS: dict[str, Any] = {
-    "shadow_pool": "all",
-    "early_rejection": False,
-    "early_stopping": False,
-    "train_rows": None,
-    "explain_rows": None,
-}
-
 
 def tall(n_rows: int, n_columns: int, gaps: bool = False) -> Problem:
     problem = generated.independent(0, n_rows, n_columns, 20)
@@ -58,7 +50,7 @@ PROBLEMS: dict[str, Callable[[int], Problem]] = {
     "LightGBM on 20,000 x 100": with_lightgbm,
     "defaults": rare_and_weak,
     "all rows": partial(rare_and_weak, train_rows=None, explain_rows=None),
-    "no shortcuts": partial(rare_and_weak, **NO_SHORTCUTS),
+    "by hits": partial(rare_and_weak, by_margin=False),
 }
 
 

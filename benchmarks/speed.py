@@ -182,8 +182,7 @@ def shapes(options: argparse.Namespace) -> Runs:
 
 def shortcuts(options: argparse.Namespace) -> Runs:
     """1,000,000 x 60 with 0.5% positives, 19 weak signals and a flag set in 0.1% of rows."""
-    sampled = _each_in_own_process(options, options.repeats, "defaults", "all rows")
-    return sampled + _each_in_own_process(options, 1, "no shortcuts")
+    return _each_in_own_process(options, options.repeats, "defaults", "by hits", "all rows")
 
 
 def _beside_release(problem: str) -> Callable[[argparse.Namespace], Runs]:

@@ -45,6 +45,15 @@ def unrepeatable_training(patch):
     patch.setattr(xgboost, "train", train)
 
 
+def unlearnt_labels(patch):
+    right = xgboost.train
+    patch.setattr(
+        xgboost,
+        "train",
+        lambda params, *rest, **more: right(params | {"gamma": 1e9}, *rest, **more),
+    )
+
+
 def empty_histograms(patch):
     right = CudaBackend.bin_sums
     patch.setattr(CudaBackend, "bin_sums", lambda self, codes, *rest: right(self, codes * 0, *rest))
@@ -71,6 +80,7 @@ STEPS = {  # a figure that each must give, and a fault that it must notice
     "shadow_bandwidth": ("share of copy bandwidth", unshuffled_shadows),
     "screens": ("seconds of the screens", empty_histograms),
     "minimal_set": ("fits", scrambled_columns),
+    "evaluation": ("seconds", unlearnt_labels),
     **{step: ("stages", scrambled_columns) for step in gpu_check.STEPS if step.endswith("_target")},
     "column_sampling": ("colsample_bylevel", scrambled_columns),
     "complete_row": ("90% missing", unrepeatable_training),

@@ -18,6 +18,7 @@ import gpusel
 from gpusel import MinimalSet, PowerShap, SelectionWarning
 from gpusel._backend.containers import to_host
 from gpusel._methods.minimal import next_size, paired_errors
+from gpusel._plan import Outcome
 from gpusel._trial.folds import FoldTrials
 from gpusel._trial.importance import booster_shap
 from gpusel._trial.importance.loss_rise import Link, loss_rises
@@ -91,7 +92,7 @@ def test_steps_are_large_at_first_and_single_at_the_end():
     while sizes[-1] > 1:
         sizes.append(next_size(sizes[-1]))
     assert sizes[1] == 10_000
-    assert sizes[-12:] == list(range(12, 0, -1))
+    assert sizes[-10:] == list(range(10, 0, -1))
     assert len(sizes) < 30
 
 
@@ -306,3 +307,14 @@ def test_the_plot_shows_the_path_and_the_chosen_size():
 def test_a_bad_parameter_is_named(options):
     with pytest.raises(ValueError, match=f"^{next(iter(options))}"):
         minimal(**options).fit(*make_frame())
+
+
+def test_a_column_on_which_the_folds_disagree_outlasts_one_that_surely_adds_little(monkeypatch):
+    def scripted(self, plan, log):
+        rises = {0: 9, 1: 0.1, 2: 2 * (-1) ** plan.index}
+        return Outcome(np.array([rises[at] for at in plan.columns], float), np.empty(0), 0.5)
+
+    monkeypatch.setattr(FoldTrials, "run", scripted)
+    X, y = make_frame()
+    selector = minimal(screen=None, cv=2, n_features=2).fit(X[["a", "b", "c"]], y)
+    assert selector.selected_ == ["a", "c"]

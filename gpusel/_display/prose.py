@@ -17,6 +17,7 @@ PATH = "The score as columns are removed, and the chosen size."
 FOLDS = "The score with all columns and with the selected ones, on each part of the unseen rows."
 HISTORY = "How much the model relied on each column in each trial. The strongest are named."
 
+_NOTHING = "Nothing was selected: any links are too faint to show in these rows."
 _SHUFFLED = (
     "A model was trained to predict the target several times; each time is a trial. Beside the "
     "real columns it got shuffled copies, or shadows, which cannot tell it anything. A column's "
@@ -65,8 +66,7 @@ def about_the_answer(result: Result) -> list[str]:
         )
     if tentative:
         parts.append("An undecided column may matter a little; more rows or trials could tell.")
-    if selected:
-        parts.append("A link to the target need not be a cause.")
+    parts.append("A link to the target need not be a cause." if selected else _NOTHING)
     return [" ".join(parts)]
 
 

@@ -15,7 +15,7 @@ from gpusel._trial.scoring import NO_FOLD_SCORED
 from gpusel._trial.trials import Trials
 from gpusel._types import Floats, Ints
 
-_SHARES_REMOVED = ((64, 0.5), (24, 0.3), (12, 0.2))  # in a step from above so many columns
+_SHARES_REMOVED = ((32, 0.5), (16, 0.3), (10, 0.2))  # in a step from above so many columns
 
 
 @dataclass(frozen=True)
@@ -158,8 +158,10 @@ class EliminationRule:
         self._stages.append(_Stage(np.setdiff1d(active, copies), removed + copies))
 
     def _cheapest_first(self) -> list[int]:
+        """A column on which the folds disagree is not surely cheap, so it counts for more."""
         active = self._stages[-1].active
-        rises = np.mean(self._history[-self._n_folds :], axis=0)[active]
+        by_fold = np.array(self._history[-self._n_folds :])[:, active]
+        rises = by_fold.mean(axis=0) + by_fold.std(axis=0) / max(len(by_fold) - 1, 1) ** 0.5
         return list(self._redundancy.cheapest_first(active, rises))
 
     def _down_to(self, size: int, active: Ints, order: list[int]) -> list[int]:

@@ -30,7 +30,7 @@ def progress_bar(
             left = seconds_left(time.perf_counter() - started, done, bar.total, seconds_allowed)
             counts = zip(np.bincount(decisions, minlength=3), DECISION_NAMES, strict=True)
             facts = [f"{count} {name}" for count, name in counts]
-            left_text = f"at most {tqdm.format_interval(left)} left"
+            left_text = f"at most {bar.format_interval(left)} left"
             bar.set_postfix_str(", ".join([left_text, *facts]), refresh=False)
             bar.update(done - bar.n)
 

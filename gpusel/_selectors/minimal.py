@@ -39,7 +39,7 @@ class MinimalSet(Selector):
     {parameters}
     screen : selector, "auto" or None, default="auto"
         Runs first; the columns that it does not reject are the candidates. "auto" is `BorutaShap`
-        with the same settings, and None starts from all columns.
+        with the same settings and its early options on, and None starts from all columns.
     n_features : int, optional
         Exactly this many columns, or all that passed the screen if they are fewer.
     tolerance : "1se" or float, default="1se"
@@ -126,7 +126,8 @@ class MinimalSet(Selector):
     def _screen(self) -> Selector:
         """What a given screen leaves at its default, it takes from here."""
         is_own = isinstance(self.screen, str)
-        screen = BorutaShap() if is_own else clone(self.screen)
+        own = BorutaShap(early_rejection=True, early_stopping=True)
+        screen = own if is_own else clone(self.screen)
         defaults = screen._defaults()
         for name in _FOR_ANY_SCREEN + _FOR_OWN_SCREEN * is_own:
             given = getattr(screen, name)

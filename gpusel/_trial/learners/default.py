@@ -28,13 +28,16 @@ def default_settings(n_rows: int, boosting: dict[str, Any]) -> dict[str, Any]:
 def predictive_boosting(n_rows: int) -> dict[str, Any]:
     """For a model whose score counts, and not only its ranking of the columns."""
     bins = 128 if n_rows >= _ROWS_FOR_FINE_BINS else 32
-    depth, rate = (6, 0.25) if n_rows >= _ROWS_FOR_DEEP_TREES else (3, 0.15)
-    reach = {"n_estimators": 30, "learning_rate": rate, "max_depth": depth}
+    depth, rounds, rate = (6, 20, 0.35) if n_rows >= _ROWS_FOR_DEEP_TREES else (3, 30, 0.15)
+    reach = {"n_estimators": rounds, "learning_rate": rate, "max_depth": depth}
     return reach | {"max_bin": bins, "min_child_weight": 3}
 
 
 def default_model(task: str, settings: dict[str, Any]) -> xgboost.XGBModel:
     kind = xgboost.XGBClassifier if task == CLASSIFICATION else xgboost.XGBRegressor
+    if task == REGRESSION and "min_child_weight" in settings:
+        # A row weighs 1 here, and at most a quarter in log loss.
+        settings = settings | {"min_child_weight": 4 * settings["min_child_weight"]}
     return kind(objective=TARGETS[task].objective, **settings)
 
 
