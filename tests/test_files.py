@@ -300,3 +300,8 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         write_table(pd.DataFrame({"a": [1]}), tmp_path / "out.csv")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_row_like_a_header_of_numbers_is_data(read):
+    assert read("0,1\n0,1\n1,0\n", target="1").to_dict("list") == {"0": [0, 1], "1": [1, 0]}

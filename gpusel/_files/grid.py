@@ -1,7 +1,6 @@
 """Finds the header among rows of text, and gives the cells below it in batches."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpusel._files.names import find_column, holds
+from gpusel._files.names import check_unique, find_column, holds
 from gpusel._warnings import warn
 
 Rows = Callable[[], Iterator[tuple[int, list[str]]]]
@@ -53,9 +52,10 @@ class Grid:
     def batches(self, positions: Sequence[int]) -> Iterator[tuple[list[int], Any]]:
         """The rows' numbers, and their cells at `positions`, row after row."""
         numbers, flat, width = list[int](), list[str](), self.width
-        takes_all, first = len(positions) == width, self.first
+        takes_all, first = len(positions) == width, self.first + (self._header is not None)
+        repeated = None if all(map(_NUMBER.fullmatch, self.names)) else self._header
         for number, cells in self._rows():
-            if number < first or cells == self._header or not any(cells):
+            if number < first or cells == repeated or not any(cells):
                 continue
             if len(cells) != width:
                 cells = self._fitted(number, cells)
@@ -82,14 +82,12 @@ class Grid:
     def _check_names(self, named: str, flag: str) -> None:
         doubt = f"Row {self.first} of {self.path} is taken as the names, but holds numbers."
         try:
-            if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
-                raise ValueError(f"{self.path} has duplicate column names: {repeated[:10]}.")
+            check_unique(self.names, self.path)
             find_column(named, self.names, flag)
         except ValueError as error:
             if any(map(_NUMBER.fullmatch, self.names)):
                 raise ValueError(f"{error} {doubt} {_NO_HEADER}") from error
-            if repeated:
-                raise
+        check_unique(self.names, self.path)
         counting = ([str(at + start) for at in range(self.width)] for start in (0, 1))
         if _NUMBER.fullmatch(named) and self.names not in counting:
             warn(f"{doubt} {_NO_HEADER}")

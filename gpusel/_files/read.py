@@ -18,7 +18,7 @@ import python_calamine
 from gpusel._files.columns import Columns, Conventions
 from gpusel._files.delimited import Delimited
 from gpusel._files.grid import Grid, RowError
-from gpusel._files.names import holds
+from gpusel._files.names import check_unique, holds
 from gpusel._warnings import warn
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -38,9 +38,12 @@ class Layout:
 class TypedFile:
     """Parquet or Feather, whose columns carry their own types."""
 
-    def __init__(self, table: Any) -> None:
-        self.table = table
+    def __init__(self, table: Any, path: Path) -> None:
+        self._table, index = table, (table.schema.pandas_metadata or {}).get("index_columns", [])
         self.names: list[Hashable] = list(table.slice(0, 0).to_pandas().columns)
+        check_unique(self.names, path)
+        places = [at for at, name in enumerate(table.column_names) if name not in index]
+        self._places = dict(zip(self.names, places, strict=True))
 
     def read(self, names: list[Hashable], conventions: Conventions) -> pd.DataFrame:
         frame = self.as_written(names).reset_index(drop=True).rename(index=lambda row: row + 1)
@@ -54,7 +57,7 @@ class TypedFile:
         return self.columns(names).to_pandas(integer_object_nulls=True, date_as_object=False)
 
     def columns(self, names: list[Hashable]) -> Any:
-        return self.table.select(list(map(str, names)))
+        return self._table.select([self._places[name] for name in names])
 
 
 class TextFile:
@@ -109,9 +112,9 @@ def open_table(path: Path, named: str, flag: str, layout: Layout) -> TableFile:
     suffix = path.suffix.lower()
     try:
         if path.is_dir() or suffix in _PARQUET:
-            return TypedFile(_parquet(path))
+            return TypedFile(_parquet(path), path)
         if suffix in _FEATHER:
-            return TypedFile(pa.feather.read_table(path))
+            return TypedFile(pa.feather.read_table(path), path)
         if suffix in _SPREADSHEETS:
             cells = _sheet(path, named if layout.has_header else None, layout.sheet)
             rows = list(enumerate(_texts(cells), 1))
