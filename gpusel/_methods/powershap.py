@@ -48,8 +48,8 @@ class PowerShapMethod(RelevanceMethod):
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         # Without early stopping, a random target's luckiest columns pass every trial.
-        settings = {"n_estimators": 50, "learning_rate": 0.2, "colsample_bynode": 0.45}
-        return settings | {"early_stopping_rounds": 5}
+        settings = {"n_estimators": 100, "learning_rate": 0.2, "colsample_bynode": 0.45}
+        return settings | {"early_stopping_rounds": 8}
 
 
 def round_figures(impacts: Floats, probe: Floats, alpha: float, power: float) -> dict[str, Floats]:
