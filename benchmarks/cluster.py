@@ -29,7 +29,8 @@ def warm_cluster(n_workers: int) -> Iterator[Any]:
         n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     ) as client:
         small = generated.independent(0, 1000, 10)
-        gpusel.ShadowFDR(client=client).fit(small.X, small.y)
+        for kind in (gpusel.ShadowFDR, gpusel.BorutaShap):  # each worker loads every kernel
+            kind(client=client, explain_rows=500).fit(small.X, small.y)
         yield client
 
 
