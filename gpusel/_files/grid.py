@@ -12,7 +12,7 @@ from gpusel._files.names import check_unique, find_column, holds
 from gpusel._warnings import warn
 
 Rows = Callable[[], Iterator[tuple[int, list[str]]]]
-_MOST_TITLE_ROWS = 50
+ROWS_SEARCHED = 51  # 50 titles, and the header
 _BATCH_CELLS = 2**18
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
 _NO_HEADER = "If the file has no header, pass --no-header: the columns are then 1, 2, ..."
@@ -29,7 +29,7 @@ class Grid:
         """`named` is a column that the user typed with `flag`."""
         self.path, self._rows, self.short_rows = path, rows, dict[int, int]()
         filled = ((number, cells) for number, cells in rows() if "".join(cells).strip())
-        top = dict(islice(filled, _MOST_TITLE_ROWS + 1))
+        top = dict(islice(filled, ROWS_SEARCHED))
         if not top:
             raise ValueError(f"{path} is empty: it has no header and no rows.")
         self.first = _header_number(top, named) if has_header else min(top)

@@ -17,13 +17,12 @@ import python_calamine
 
 from gpusel._files.columns import Columns, Conventions
 from gpusel._files.delimited import Delimited
-from gpusel._files.grid import Grid, RowError
+from gpusel._files.grid import ROWS_SEARCHED, Grid, RowError
 from gpusel._files.names import check_unique, holds
 from gpusel._warnings import warn
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET, _FEATHER = (".parquet", ".pq"), (".feather", ".arrow")
-_ROWS_SEARCHED = 51
 
 
 @dataclass(frozen=True)
@@ -148,13 +147,13 @@ def _sheet(path: Path, named: str | None, sheet: str | None) -> Any:
             return pd.read_excel(book, name, nrows=most, **options).to_numpy()
 
         def has_name(cells: Any) -> bool:
-            return named is None or any(holds(row, named) for row in _texts(cells[:_ROWS_SEARCHED]))
+            return named is None or any(holds(row, named) for row in _texts(cells[:ROWS_SEARCHED]))
 
         if sheet is not None and sheet not in book.sheet_names:
             raise ValueError(f"{path} has no sheet {sheet!r}, but {book.sheet_names}.")
         cells = cells_of(sheet or 0)
         for other in [] if has_name(cells) else book.sheet_names:
-            if has_name(cells_of(other, _ROWS_SEARCHED)):
+            if has_name(cells_of(other, ROWS_SEARCHED)):
                 raise ValueError(f"Column {named!r} is on sheet {other!r}: pass --sheet {other!r}.")
         return cells
 
