@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from gpusel._trial.importance.mean_abs_shap import mean_abs_shap
     from gpusel._warnings import SelectionWarning
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Boruta",
     "BorutaShap",

@@ -25,7 +25,7 @@ from gpusel._run.checkpoint import CheckpointError, open_checkpoint
 from gpusel._trial.trials import Trials
 from tests.tables import SELECTORS, make_frame, quick
 
-SAMPLE = Path(__file__).with_name("release") / "checkpoint-format-1.jsonl"
+SAMPLE = Path(__file__).with_name("release") / "88f8b71" / "checkpoint-format-1.jsonl"
 X, Y = make_frame()
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
 
@@ -225,7 +225,7 @@ def test_the_command_line_survives_kill_9(path, tmp_path, capsys):
     ]
     stored = ["--checkpoint", str(path)]
     with subprocess.Popen(
-        [sys.executable, "-m", "gpusel", *arguments, *stored], cwd=SAMPLE.parents[2]
+        [sys.executable, "-m", "gpusel", *arguments, *stored], cwd=SAMPLE.parents[3]
     ) as process:
         while process.poll() is None and not (path.exists() and path.read_bytes().count(b"\n") > 2):
             time.sleep(0.005)

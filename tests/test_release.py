@@ -1,5 +1,6 @@
-"""What release 0.1.0 stored and promised still holds."""
+"""What each release stored and promised still holds."""
 
+import gzip
 import json
 import pickle
 import re
@@ -10,26 +11,39 @@ import pytest
 import xgboost
 from sklearn.base import clone
 
-from gpusel import BorutaShap
+from gpusel import BorutaShap, load
 from gpusel._backend.containers import to_host
 from gpusel._cli.main import main
 from gpusel._run.checkpoint import open_checkpoint
 from tests.release import cases
 
-EXPECTED = json.loads((cases.FOLDER / "expected.json").read_text())
+FIRST, SECOND = (cases.FOLDER / commit for commit in cases.RELEASES)
+PROMISED = {each: json.loads((each / "expected.json").read_text()) for each in (FIRST, SECOND)}
+EXPECTED = PROMISED[FIRST]
 pytestmark = [
     pytest.mark.full_learner,
     pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning"),
 ]
 
 
-def stored(name):
-    return pickle.loads((cases.FOLDER / f"{name}.pickle").read_bytes())
+def stored(name, release=FIRST):
+    return pickle.loads((release / f"{name}.pickle").read_bytes())
+
+
+def unpacked(name, folder):
+    (folder / name).write_bytes(gzip.decompress((SECOND / f"{name}.gz").read_bytes()))
+    return folder / name
+
+
+def in_each_release(part):
+    listed = [(release, name) for release in PROMISED for name in PROMISED[release][part]]
+    ids = [f"{release.name}-{name}" for release, name in listed]
+    return pytest.mark.parametrize(("release", "name"), listed, ids=ids)
 
 
 @pytest.mark.parametrize("name", cases.SELECTORS)
 def test_a_half_finished_checkpoint_resumes_to_the_releases_result(name, tmp_path):
-    path = shutil.copy(cases.FOLDER / f"{name}.jsonl", tmp_path)
+    path = shutil.copy(FIRST / f"{name}.jsonl", tmp_path)
     resumed, released = cases.fit_selector(name, cases.WHOLE, path), stored(name)
     # Another XGBoost samples other rows and columns, so only the stored trials are the same.
     same = cases.WHOLE if xgboost.__version__ == EXPECTED["xgboost"] else cases.HALF
@@ -38,19 +52,56 @@ def test_a_half_finished_checkpoint_resumes_to_the_releases_result(name, tmp_pat
     assert same == cases.HALF or resumed.results_["decision"].equals(released.results_["decision"])
 
 
-@pytest.mark.parametrize("case", cases.SEEDED)
-def test_generator_1_gives_the_same_cuts_layouts_probes_splits_and_samples(device, case, tmp_path):
+@pytest.mark.parametrize("case", cases.STORED_RUNS)
+@pytest.mark.parametrize("cut_short", [False, True])
+def test_a_checkpoint_keeps_every_stored_trial_and_runs_none_again(case, cut_short, tmp_path):
+    path, released = unpacked(f"{case}.jsonl", tmp_path), load(unpacked(f"{case}.json", tmp_path))
+    n_stored = released.n_trials_ - cut_short
+    before = b"".join(path.read_bytes().splitlines(keepends=True)[: -1 if cut_short else None])
+    path.write_bytes(before)
+    resumed = cases.fit_stored_run(case, path)
+    assert path.read_bytes().startswith(before)
+    assert path.read_bytes().count(b"\n") - before.count(b"\n") == resumed.n_trials_ - n_stored
+    pd.testing.assert_frame_equal(resumed.history_[:n_stored], released.history_[:n_stored])
+    assert {"x0", "x1"} <= set(resumed.selected_)
+    if case.startswith("MinimalSet") and not cut_short:
+        pd.testing.assert_frame_equal(resumed.path_[["score"]], released.path_[["score"]])
+        assert resumed.selected_ == released.selected_
+
+
+@pytest.mark.parametrize("case", cases.STORED_RUNS)
+def test_a_saved_and_a_pickled_selection_open_whole(case, tmp_path):
+    expected, X = PROMISED[SECOND]["selectors"][case], cases.wide_table()[0]
+    saved = load(unpacked(f"{case}.json", tmp_path))
+    pickled = pickle.loads(unpacked(f"{case}.pickle", tmp_path).read_bytes())
+    pd.testing.assert_frame_equal(saved.results_, pickled.results_)
+    for selector in (saved, pickled):
+        assert set(expected["attributes"]) <= set(vars(selector))
+        assert list(selector.results_) == list(expected["columns"])
+        assert list(selector.subset(X)) == expected["selected"]
+        assert selector.summary().splitlines()[:3] == expected["summary"].splitlines()[:3]
+        assert all(selector.explain(name).startswith(repr(name)) for name in X.columns[::5])
+    saved.report(tmp_path / "report.html")
+    assert "<td>x69</td>" in (tmp_path / "report.html").read_text()
+    if hasattr(saved, "apply_rough_fix"):
+        assert set(saved.apply_rough_fix().selected_) >= set(expected["selected"])
+
+
+@in_each_release("digests")
+def test_a_generator_gives_the_same_cuts_layouts_probes_splits_and_samples(
+    device, release, name, tmp_path
+):
     path = tmp_path / "run.jsonl"
     with open_checkpoint(
-        shutil.copy(cases.FOLDER / f"seeded-{case.replace(' ', '-')}.jsonl", tmp_path)
+        shutil.copy(release / f"seeded-{name.replace(' ', '-')}.jsonl", tmp_path)
     ) as released:
         header = released.header | {"device": device.name.partition(":")[0]}
     with open_checkpoint(path) as checkpoint:
         checkpoint.start(header)
-    cases.fit_seeded(case, path, resumed=False, device=device.name)
+    cases.fit_seeded(name, path, resumed=False, device=device.name)
     with cases.digests_of_matrices(to_host) as digests:
-        cases.fit_seeded(case, path, resumed=True, device=device.name)
-    assert digests == EXPECTED["digests"][case]
+        cases.fit_seeded(name, path, resumed=True, device=device.name)
+    assert digests == PROMISED[release]["digests"][name]
 
 
 @pytest.mark.parametrize("name", cases.SELECTORS)
@@ -70,8 +121,9 @@ def test_a_pickled_selector_transforms_summarises_plots_reports_and_fits(name, t
     assert clone(selector).fit(X, y).selected_[:2] == selector.fit(X, y).selected_[:2] == ["a", "b"]
 
 
-def test_pickled_stand_ins_and_stability_open():
-    others, X = stored("others"), cases.table()[0][["a", "noise"]]
+@pytest.mark.parametrize("release", PROMISED, ids=cases.RELEASES)
+def test_pickled_stand_ins_and_stability_open(release):
+    others, X = stored("others", release), cases.table()[0][["a", "noise"]]
     for name in ("BorutaShap", "PowerShap", "BorutaPy"):
         assert list(others[name].transform(X).columns) == ["a"]
     others["BorutaShap"].TentativeRoughFix()
@@ -79,32 +131,44 @@ def test_pickled_stand_ins_and_stability_open():
     assert others["Stability"].frequency["a"] == 1
 
 
-@pytest.mark.parametrize("name", EXPECTED["signatures"])
-def test_a_call_that_the_release_took_means_the_same(name):
-    released, now = EXPECTED["signatures"][name], cases.signatures()[name]
+def test_a_pickled_evaluation_summary_and_loaded_selection_open():
+    others = stored("others", SECOND)
+    assert f"{others['Evaluation'].score_all:.4g} with all 7" in others["Evaluation"].summary()
+    assert others["summary"] == others["loaded"].summary()
+    assert repr(others["loaded"].model) == "LogisticRegression()"
+
+
+@in_each_release("signatures")
+def test_a_call_that_the_release_took_means_the_same(release, name):
+    released, now = PROMISED[release]["signatures"][name], cases.signatures()[name]
     by_position = [each for each in released if each[1].startswith("POSITIONAL")]
     assert now[: len(by_position)] == by_position
     assert all(each in now for each in released)
     assert all(each[2] or each[1].startswith("VAR") for each in now if each not in released)
 
 
-@pytest.mark.parametrize("name", cases.SELECTORS)
-def test_fitted_attributes_and_result_columns_stay(name):
-    selector, expected = cases.fit_selector(name, 2), EXPECTED["selectors"][name]
+@in_each_release("selectors")
+def test_fitted_attributes_and_result_columns_stay(release, name):
+    expected = PROMISED[release]["selectors"][name]
+    if release == FIRST:
+        selector = cases.fit_selector(name, 2)
+    else:
+        selector = cases.fit_stored_run(name, max_duration=0)
     assert set(expected["attributes"]) <= set(vars(selector))
     kinds = {column: kind.kind for column, kind in selector.results_.dtypes.items()}
     assert list(kinds.items())[: len(expected["columns"])] == list(expected["columns"].items())
 
 
-@pytest.mark.parametrize("command", EXPECTED["flags"])
-def test_flags_stay(command, capsys):
+@in_each_release("flags")
+def test_flags_stay(release, name, capsys):
     with pytest.raises(SystemExit):
-        main([command, "--help"])
-    assert set(EXPECTED["flags"][command]) <= set(re.findall(r"--[a-z-]+", capsys.readouterr().out))
+        main([name, "--help"])
+    shown = re.findall(r"--[a-z-]+", capsys.readouterr().out)
+    assert set(PROMISED[release]["flags"][name]) <= set(shown)
 
 
 def test_a_checkpoint_of_the_release_goes_on_without_screens(tmp_path):
-    path = shutil.copy(cases.FOLDER / "BorutaShap.jsonl", tmp_path)
+    path = shutil.copy(FIRST / "BorutaShap.jsonl", tmp_path)
     assert "screen_p_value" not in cases.fit_selector("BorutaShap", cases.HALF, path).results_
     with pytest.raises(ValueError, match="was made with screens=False, not True"):
         BorutaShap(screens=True, random_state=7).fit(*cases.table(), checkpoint=path)

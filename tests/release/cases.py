@@ -15,6 +15,7 @@ import gpusel
 from gpusel import compat
 
 FOLDER = Path(__file__).parent
+RELEASES = ("88f8b71", "b6cd305")
 SELECTORS = ("Boruta", "BorutaShap", "PowerShap", "ShadowFDR")
 HALF, WHOLE = 5, 10  # trials
 
@@ -39,6 +40,33 @@ def table(n_rows=300):
 def fit_selector(name, n_trials, checkpoint=None):
     selector = getattr(gpusel, name)(n_trials=n_trials, random_state=7, n_jobs=1)
     return selector.fit(*table(), checkpoint=checkpoint)
+
+
+def wide_table():
+    """Enough columns for the early options, and faint signals that a later rule may judge anew."""
+    draws = pd.util.hash_array(np.arange(400 * 71)).reshape(400, 71) % 1000 / 1000
+    X = pd.DataFrame(draws[:, :70]).add_prefix("x")
+    faint = draws[:, 2:22] @ np.linspace(0.1, 0.5, 20)
+    return X.assign(copy=X["x0"]), draws[:, :2].sum(axis=1) + faint + draws[:, 70]
+
+
+BLOCKS = {"keep": ["x30"], "blocks": {"strong": ["x1", "x31"], "noise": ["x32", "x33", "x34"]}}
+STORED_RUNS = {  # the selector and its options, on `wide_table`
+    "Boruta": ("Boruta", {"early_rejection": False, "early_stopping": False, "n_trials": 26}),
+    "BorutaShap": ("BorutaShap", {}),
+    "no-screens": ("BorutaShap", {"screens": False}),
+    "blocks": ("BorutaShap", BLOCKS),
+    "PowerShap": ("PowerShap", {"n_trials": 3, **BLOCKS}),
+    "ShadowFDR": ("ShadowFDR", {}),
+    "MinimalSet": ("MinimalSet", {"cv": 2}),
+    "MinimalSet-blocks": ("MinimalSet", {"cv": 2, "n_features": 12, **BLOCKS}),
+}
+
+
+def fit_stored_run(case, checkpoint=None, **more):
+    name, options = STORED_RUNS[case]
+    selector = getattr(gpusel, name)(random_state=7, n_jobs=1, **options | more)
+    return selector.fit(*wide_table(), checkpoint=checkpoint)
 
 
 GROUPS, WEIGHTS = np.arange(300) % 25, np.arange(300) % 4

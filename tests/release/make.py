@@ -1,5 +1,6 @@
-"""Writes the files here: run `python -m tests.release.make` in a checkout of 88f8b71."""
+"""Writes a release's files: run `python -m tests.release.make COMMIT` in its checkout."""
 
+import gzip
 import json
 import pickle
 import re
@@ -22,34 +23,29 @@ def flags(command):
     return sorted(set(re.findall(r"--[a-z-]+", usage)))
 
 
-def main():
-    folder, scratch = cases.FOLDER, Path(tempfile.mkdtemp(), "run.jsonl")
-    expected = {
-        "xgboost": xgboost.__version__,
-        "signatures": cases.signatures(),
-        "flags": {command: flags(command) for command in ("demo", "select")},
-        "selectors": {},
-        "digests": {},
+def facts(selector):
+    return {
+        "attributes": sorted(each for each in vars(selector) if each.endswith("_")),
+        "columns": {column: kind.kind for column, kind in selector.results_.dtypes.items()},
+        "selected": selector.selected_,
+        "summary": selector.summary(),
     }
-    for name in cases.SELECTORS:
-        cases.fit_selector(name, cases.HALF, folder / f"{name}.jsonl")
-        selector = cases.fit_selector(name, cases.WHOLE)
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps(selector))
-        expected["selectors"][name] = {
-            "attributes": sorted(each for each in vars(selector) if each.endswith("_")),
-            "columns": {column: kind.kind for column, kind in selector.results_.dtypes.items()},
-            "selected": selector.selected_,
-            "summary": selector.summary(),
-        }
+
+
+def seeded_digests(folder):
+    digests, scratch = {}, Path(tempfile.mkdtemp(), "run.jsonl")
     for case in cases.SEEDED:
         path = folder / f"seeded-{case.replace(' ', '-')}.jsonl"
         cases.fit_seeded(case, path, resumed=False)
-        with cases.digests_of_matrices() as expected["digests"][case]:
+        with cases.digests_of_matrices() as digests[case]:
             cases.fit_seeded(case, shutil.copy(path, scratch), resumed=True)
+    return digests
 
+
+def stand_ins():
     X, y = cases.table()
     X, model = X[["a", "noise"]], LogisticRegression()
-    others = {
+    return {
         "BorutaShap": compat.BorutaShap(model).fit(X, y, n_trials=8, stratify=y),
         "PowerShap": compat.PowerShap(automatic=False).fit(X, y),
         "BorutaPy": compat.BorutaPy(xgboost.XGBClassifier(), 5, max_iter=9, random_state=0).fit(
@@ -57,9 +53,54 @@ def main():
         ),
         "Stability": gpusel.stability(gpusel.ShadowFDR(random_state=0), X, y, 2),
     }
-    (folder / "others.pickle").write_bytes(pickle.dumps(others))
+
+
+def first_release(folder):
+    selectors = {}
+    for name in cases.SELECTORS:
+        cases.fit_selector(name, cases.HALF, folder / f"{name}.jsonl")
+        selector = cases.fit_selector(name, cases.WHOLE)
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(selector))
+        selectors[name] = facts(selector)
+    (folder / "others.pickle").write_bytes(pickle.dumps(stand_ins()))
+    return selectors
+
+
+def later_release(folder):
+    selectors, scratch = {}, Path(tempfile.mkdtemp())
+    for case in cases.STORED_RUNS:
+        selector = cases.fit_stored_run(case, scratch / f"{case}.jsonl")
+        selector.save(scratch / f"{case}.json")
+        (scratch / f"{case}.pickle").write_bytes(pickle.dumps(selector))
+        selectors[case] = facts(selector)
+    for path in scratch.iterdir():
+        (folder / f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
+
+    with_code = gpusel.BorutaShap(LogisticRegression(), n_trials=8)
+    X, y = cases.table()
+    with_code.fit(X[["a", "noise"]], y).save(scratch / "code.json")
+    others = {
+        "loaded": gpusel.load(scratch / "code.json"),
+        "summary": with_code.summary(),
+        "Evaluation": gpusel.evaluate(gpusel.MinimalSet(random_state=0), X, y, cv=2),
+    }
+    (folder / "others.pickle").write_bytes(pickle.dumps(stand_ins() | others))
+    return selectors
+
+
+def main(commit):
+    folder, is_first = cases.FOLDER / commit, commit == cases.RELEASES[0]
+    folder.mkdir(exist_ok=True)
+    commands = ("demo", "select") if is_first else ("demo", "select", "apply")
+    expected = {
+        "xgboost": xgboost.__version__,
+        "signatures": cases.signatures(),
+        "flags": {command: flags(command) for command in commands},
+        "selectors": (first_release if is_first else later_release)(folder),
+        "digests": seeded_digests(folder),
+    }
     (folder / "expected.json").write_text(json.dumps(expected, separators=(",", ":")) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])
