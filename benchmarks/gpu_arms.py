@@ -11,7 +11,7 @@ import xgboost
 import gpusel
 from benchmarks.gpu_bench import Bench, Figures, expect, report
 from gpusel._backend.containers import to_host
-from gpusel._trial.learners import binned
+from gpusel._models import binned
 
 
 def column_sampling(bench: Bench) -> Figures:

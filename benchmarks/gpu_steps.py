@@ -16,10 +16,10 @@ from benchmarks.gpu_bench import Bench, Figures, expect, n_signals, report, tria
 from benchmarks.gpu_check import RESULT_MARK, SHOW_STACKS
 from gpusel._backend.base import MISSING_CODE
 from gpusel._backend.containers import to_host
-from gpusel._trial.draws import draw_keys
-from gpusel._trial.importance.booster_shap import contribs_sums, fused_sums
-from gpusel._trial.importance.fused_check import fused_fault
-from gpusel._trial.learners.base import BoosterView
+from gpusel._models.fused_check import fused_fault
+from gpusel._models.learner import BoosterView
+from gpusel._models.shap_sums import contribs_sums, fused_sums
+from gpusel._probes.draws import draw_keys
 
 GIB = 2**30
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpusel._assess.evaluation import Evaluation, evaluate
     from gpusel._assess.stability import Stability, stability
+    from gpusel._models.mean_abs_shap import mean_abs_shap
     from gpusel._selectors.boruta import Boruta, BorutaShap
     from gpusel._selectors.loading import load
     from gpusel._selectors.minimal import MinimalSet
     from gpusel._selectors.powershap import PowerShap
     from gpusel._selectors.shadow_fdr import ShadowFDR
-    from gpusel._trial.importance.mean_abs_shap import mean_abs_shap
     from gpusel._warnings import SelectionWarning
 
 __version__ = "0.2.0"
@@ -46,7 +46,7 @@ _HOMES = {
     "ShadowFDR": "_selectors.shadow_fdr",
     "Stability": "_assess.stability",
     "stability": "_assess.stability",
-    "mean_abs_shap": "_trial.importance.mean_abs_shap",
+    "mean_abs_shap": "_models.mean_abs_shap",
 }
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from gpusel._log import RunLog
 from gpusel._plan import Outcome
 from gpusel._run.loop import run_rule
-from gpusel._trial.log import RunLog
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())
 

@@ -8,10 +8,10 @@ from gpusel import BorutaShap, MinimalSet
 from gpusel._backend.containers import to_host
 from gpusel._methods.blocks import unit_capacities
 from gpusel._plan import Plan
+from gpusel._probes.design import lay_out
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
 from gpusel._table.source import Source
-from gpusel._trial.probes import lay_out
 from gpusel._trial.samples import RowSet
 from tests.tables import SELECTORS, make_frame, quick
 

@@ -11,11 +11,11 @@ from gpusel import SelectionWarning, mean_abs_shap
 from gpusel._backend import devices
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
+from gpusel._models.binned import BinnedLearner
 from gpusel._table import source
 from gpusel._table.fingerprint import fingerprint
 from gpusel._table.table import Encoding, build_table
 from gpusel._table.targets.reading import read_rows
-from gpusel._trial.learners.binned import BinnedLearner
 from gpusel._trial.trials import Trials
 from tests.conftest import why_no_gpu
 from tests.doubles import cudf
@@ -90,7 +90,7 @@ def test_one_reference_matrix_serves_every_order_of_the_columns(monkeypatch):
     )
     padded = quick(n_trials=4).fit(X, y).history_
     assert len(built) == 1
-    monkeypatch.setattr("gpusel._trial.learners.binned.MOST_PADDING", 1)
+    monkeypatch.setattr("gpusel._models.binned.MOST_PADDING", 1)
     assert quick(n_trials=4).fit(X, y).history_.equals(padded)
     assert len(built) == 1 + 4
 

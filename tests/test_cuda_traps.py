@@ -14,11 +14,11 @@ from gpusel import Boruta, SelectionWarning, mean_abs_shap
 from gpusel._backend.containers import to_host, widened
 from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.cuda import CudaBackend
+from gpusel._models import fused_check
 from gpusel._table.fingerprint import fingerprint
 from gpusel._table.source import Source
 from gpusel._table.table import Encoding, build_table
 from gpusel._table.targets.reading import read_rows
-from gpusel._trial.importance import fused_check
 from tests.doubles import cudf, cuml, install, real_cupy
 from tests.tables import assert_finds_signals, make_frame, make_table, quick
 
@@ -28,9 +28,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Byte codes cannot")
 
 @pytest.fixture
 def untrained(monkeypatch):
-    monkeypatch.setattr(
-        "gpusel._trial.learners.estimator.copy_of", lambda *_, **__: pytest.fail("trained")
-    )
+    monkeypatch.setattr("gpusel._models.estimator.copy_of", lambda *_, **__: pytest.fail("trained"))
     monkeypatch.setattr(XGBClassifier, "get_num_boosting_rounds", lambda _: pytest.fail("trained"))
 
 
@@ -119,7 +117,7 @@ def test_a_table_on_one_gpu_is_worked_on_by_another(double, container, tmp_path,
     assert there.device_ == "cuda:1"
     assert there.history_.equals(quick(n_trials=2).fit(table, y, weights).history_)
 
-    monkeypatch.setattr("gpusel._trial.importance.mean_abs_shap._CUDF_BLOCK_CELLS", 1000)
+    monkeypatch.setattr("gpusel._models.mean_abs_shap._CUDF_BLOCK_CELLS", 1000)
     for booster in ("gbtree", "dart"):  # the fused kernel, and XGBoost's own SHAP
         params = {"booster": booster, "rate_drop": 0.5, "verbosity": 0}
         with xgboost.config_context():

@@ -10,7 +10,7 @@ from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from gpusel import BorutaShap, MinimalSet, evaluate
-from gpusel._trial.learners.binned import BinnedLearner
+from gpusel._models.binned import BinnedLearner
 from tests.tables import make_frame, quick
 
 

@@ -10,7 +10,7 @@ from benchmarks import gpu_check
 from benchmarks.gpu_bench import Bench
 from benchmarks.gpu_steps import step_named
 from gpusel._backend.cuda import CudaBackend
-from gpusel._trial.importance import fused_check
+from gpusel._models import fused_check
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

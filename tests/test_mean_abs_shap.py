@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from gpusel import mean_abs_shap
-from gpusel._trial.importance import booster_shap
-from gpusel._trial.importance import mean_abs_shap as public
+from gpusel._models import mean_abs_shap as public
+from gpusel._models import shap_sums
 from tests.scripted import GOLDEN
 
 
@@ -109,15 +109,14 @@ def test_reductions_over_outputs_are_the_references():
     values = np.transpose(golden["shap_rows_features_classes"], (0, 2, 1))
     for row_max, name in ((True, "powershap_max_then_mean"), (False, "borutashap_sum_then_mean")):
         assert (
-            booster_shap.weighted_magnitudes(values, np.full(2, 0.5), row_max).tolist()
-            == golden[name]
+            shap_sums.weighted_magnitudes(values, np.full(2, 0.5), row_max).tolist() == golden[name]
         )
 
 
 @pytest.mark.filterwarnings("ignore:.*dart")
 @pytest.mark.parametrize("case", ["dropout", "linear", "categories", "sparse"])
 def test_the_rest_goes_to_pred_contribs_in_chunks(device, rng, monkeypatch, case):
-    monkeypatch.setattr(booster_shap, "_CHUNK_CELLS", 2000)
+    monkeypatch.setattr(shap_sums, "_CHUNK_CELLS", 2000)
     (X, y), weights = training_data(rng), rng.random(600)
     if case == "categories":
         X = (
@@ -141,7 +140,7 @@ def test_a_tree_deeper_than_the_stack_goes_to_pred_contribs():
     X = np.eye(70, dtype=np.float32).repeat(2, axis=0)
     params = {"max_depth": 0, "grow_policy": "lossguide", "lambda": 0, "base_score": 0}
     booster = xgboost.train(params, xgboost.DMatrix(X, np.arange(140) // 2), 1)
-    assert booster_shap.program_of(booster) is None
+    assert shap_sums.program_of(booster) is None
     assert_agree(mean_abs_shap(booster, X), from_contribs(booster, X))
 
 

@@ -18,10 +18,10 @@ import gpusel
 from gpusel import MinimalSet, PowerShap, SelectionWarning
 from gpusel._backend.containers import to_host
 from gpusel._methods.minimal import next_size, paired_errors
+from gpusel._models import shap_sums
+from gpusel._models.loss_rise import Link, loss_rises
 from gpusel._plan import Outcome
 from gpusel._trial.folds import FoldTrials
-from gpusel._trial.importance import booster_shap
-from gpusel._trial.importance.loss_rise import Link, loss_rises
 from tests.tables import make_frame, quick
 from tests.test_trust import public_data
 
@@ -103,7 +103,7 @@ def test_the_error_is_that_of_the_paired_difference():
 
 @pytest.mark.parametrize("link", Link)
 def test_the_rise_is_that_of_the_loss_without_a_blocks_shap_values(link, device, rng, monkeypatch):
-    monkeypatch.setattr(booster_shap, "_CHUNK_CELLS", 1000)
+    monkeypatch.setattr(shap_sums, "_CHUNK_CELLS", 1000)
     phi, weights = rng.normal(size=(50, 3, 4)) / 2, rng.random(50)
     truth, margin = np.eye(3)[rng.integers(3, size=50)], phi.sum(axis=2)
     predict, loss = {

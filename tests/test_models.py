@@ -21,7 +21,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from xgboost import XGBClassifier, XGBRegressor
 
 from gpusel import Boruta, BorutaShap, PowerShap, SelectionWarning
-from gpusel._trial.learners.binned import BinnedLearner
+from gpusel._models.binned import BinnedLearner
 from tests.tables import assert_finds_signals, make_frame, make_table, quick
 
 

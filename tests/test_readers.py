@@ -10,8 +10,8 @@ import xgboost
 from sklearn import ensemble, tree
 
 from gpusel import mean_abs_shap
-from gpusel._trial.importance import mean_abs_shap as public
-from gpusel._trial.importance.explainers import library_values
+from gpusel._models import mean_abs_shap as public
+from gpusel._models.explainers import library_values
 from tests.tables import quick
 
 lightgbm, catboost = pytest.importorskip("lightgbm"), pytest.importorskip("catboost")

@@ -14,9 +14,9 @@ from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
+from gpusel._screens.histograms import Response, statistics
+from gpusel._screens.stages import screen
 from gpusel._table.source import Source
-from gpusel._trial.screens.histograms import Response, statistics
-from gpusel._trial.screens.stages import screen
 from tests.tables import SELECTORS, make_table, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")

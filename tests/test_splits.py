@@ -11,8 +11,8 @@ from sklearn.model_selection import (
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._plan import Seeds
+from gpusel._probes.draws import Draws
 from gpusel._table.targets.reading import read_rows
-from gpusel._trial.draws import Draws
 from gpusel._trial.samples import RowSampler, RowSet
 from gpusel._trial.splits import Splitter
 

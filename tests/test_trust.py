@@ -10,12 +10,12 @@ import pytest
 from benchmarks import generated, promises, public, trust
 from gpusel import BorutaShap, SelectionWarning
 from gpusel._backend.containers import to_host
+from gpusel._probes.draws import Draws
+from gpusel._probes.row_maps import RowMaps
+from gpusel._probes.structure import Shuffle, measure_structure
 from gpusel._table.source import Source
 from gpusel._table.table import Encoding, build_table
 from gpusel._table.targets.reading import read_rows
-from gpusel._trial.draws import Draws
-from gpusel._trial.row_maps import RowMaps
-from gpusel._trial.structure import Shuffle, measure_structure
 from tests.tables import make_table, quick
 
 DATA = Path(os.environ.get("GPUSEL_DATA", Path(__file__).parents[2] / "shared" / "data"))

@@ -11,14 +11,14 @@ from gpusel import _stats
 from gpusel._assess.refits import check_repeatable, refits
 from gpusel._backend.containers import to_host
 from gpusel._distributed.executors import open_executor
+from gpusel._log import RunLog
 from gpusel._plan import Purpose, Seeds
+from gpusel._run.pipeline import run_method
 from gpusel._run.prepare import prepare
-from gpusel._run.select import run_method
 from gpusel._run.setup import Setup
 from gpusel._run.tabulate import column_index, tabulate
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
-from gpusel._trial.log import RunLog
 from gpusel._trial.splits import Splitter
 from gpusel._types import Ints, Mask
 from gpusel._warnings import warn

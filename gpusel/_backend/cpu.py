@@ -18,7 +18,7 @@ from gpusel._backend.base import (
     permutation_grid,
 )
 from gpusel._backend.containers import to_host
-from gpusel._backend.host_memory import free_host_bytes
+from gpusel._backend.host import free_host_bytes
 from gpusel._backend.shap_program import ShapProgram
 from gpusel._types import Array, Floats, Ints
 

@@ -7,7 +7,7 @@ from typing import Any
 from gpusel._distributed.client import connected, is_dask
 from gpusel._distributed.spread_rows.executor import SpreadRows, refuse_what_needs_whole_rows
 from gpusel._distributed.spread_rows.partitions import Partitions
-from gpusel._distributed.spread_trials.executor import SpreadTrials
+from gpusel._distributed.spread_trials import SpreadTrials
 from gpusel._run.executor import Executor
 from gpusel._run.spec import RunSpec
 from gpusel._table.source import Source

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from gpusel._methods.blocks import BlockRule, unit_capacities
 from gpusel._plan import Plan, Rule, Screening, Seeds
+from gpusel._probes.structure import Structure
+from gpusel._screens.stages import screen
 from gpusel._table.table import Table
 from gpusel._table.units import Units
-from gpusel._trial.screens.stages import screen
-from gpusel._trial.structure import Structure
 from gpusel._trial.trials import Trials
 from gpusel._types import Ints
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from gpusel._methods.base import Inputs, Method
 from gpusel._methods.redundancy import Redundancy
+from gpusel._models.default import predictive_boosting
 from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Rule, Step, Verdict, spread
 from gpusel._table.units import NO_UNIT
 from gpusel._trial.folds import FoldTrials
-from gpusel._trial.learners.default import predictive_boosting
 from gpusel._trial.scoring import NO_FOLD_SCORED
 from gpusel._trial.trials import Trials
 from gpusel._types import Floats, Ints

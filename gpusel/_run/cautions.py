@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from gpusel._plan import Verdict
+from gpusel._probes.structure import FEW_GROUPS
 from gpusel._run.setup import Setup
 from gpusel._table.dependence import drifting_with_target
 from gpusel._table.leaks import leaking
 from gpusel._table.source import Source
-from gpusel._trial.structure import FEW_GROUPS
 
 _LEAK_CANDIDATES = 5  # a leak is always among the most important columns
 

@@ -7,6 +7,11 @@ from typing import Any
 from gpusel._backend.base import Backend, Device
 from gpusel._backend.devices import choose_backend
 from gpusel._backend.forks import despite_a_fork
+from gpusel._log import RunLog
+from gpusel._models.fused_check import fused_fault
+from gpusel._models.libraries.families import Family, family_of, task_of
+from gpusel._models.placement import device_for
+from gpusel._models.training import Training
 from gpusel._plan import Outcome, Plan, Rule
 from gpusel._run.memory import check_memory
 from gpusel._run.setup import Setup
@@ -16,11 +21,6 @@ from gpusel._table.fingerprint import fingerprint
 from gpusel._table.source import Source
 from gpusel._table.table import Table, build_table
 from gpusel._table.targets.reading import read_rows
-from gpusel._trial.importance.fused_check import fused_fault
-from gpusel._trial.learners.families import Family, family_of, task_of
-from gpusel._trial.learners.placement import device_for
-from gpusel._trial.learners.training import Training
-from gpusel._trial.log import RunLog
 from gpusel._types import Ints
 
 RunTrial = Callable[[Plan], Outcome]

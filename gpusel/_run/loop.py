@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from gpusel._log import RunLog
 from gpusel._plan import Outcome, Plan, Rule, Verdict
 from gpusel._run.checkpoint import Checkpoint
 from gpusel._run.interrupts import interrupt_afterwards
-from gpusel._trial.log import RunLog
 
 
 def run_rule(

@@ -6,6 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from gpusel._models.default import AUTO_TRAIN_ROWS, default_model, default_settings
+from gpusel._models.explainers import check_explainer, choose_explainer
+from gpusel._models.fused_check import warn_of
+from gpusel._models.importance import auto_explain_rows
+from gpusel._models.libraries.families import suited_to
+from gpusel._models.training import plan_training
 from gpusel._plan import GENERATOR_VERSION, Seeds
 from gpusel._run.checkpoint import Checkpoint
 from gpusel._run.executor import Executor
@@ -14,12 +20,6 @@ from gpusel._run.resume import settled_choices
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
 from gpusel._table.units import named_columns
-from gpusel._trial.importance.explainers import check_explainer, choose_explainer
-from gpusel._trial.importance.fused_check import warn_of
-from gpusel._trial.importance.measure import auto_explain_rows
-from gpusel._trial.learners.default import AUTO_TRAIN_ROWS, default_model, default_settings
-from gpusel._trial.learners.families import suited_to
-from gpusel._trial.learners.training import plan_training
 
 
 def prepare(

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpusel._models.training import Training
 from gpusel._run.executor import Executor
 from gpusel._run.spec import RunSpec
 from gpusel._table.copies import copy_groups
@@ -11,7 +12,6 @@ from gpusel._table.levels import with_levels_encoded
 from gpusel._table.rows import REGRESSION
 from gpusel._table.table import Table
 from gpusel._table.wild import tame_range
-from gpusel._trial.learners.training import Training
 from gpusel._warnings import warn
 
 

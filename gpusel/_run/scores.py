@@ -9,13 +9,13 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from gpusel._backend.containers import to_host
 from gpusel._backend.forks import despite_a_fork
+from gpusel._log import RunLog
 from gpusel._plan import Plan
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
 from gpusel._run.spec import RunSpec
 from gpusel._table.source import Source
 from gpusel._trial.folds import FoldTrials
-from gpusel._trial.log import RunLog
 from gpusel._types import Ints, Mask
 
 

@@ -4,18 +4,18 @@ from dataclasses import dataclass, replace
 
 from gpusel._backend.base import Backend
 from gpusel._methods.base import Inputs
+from gpusel._models.importance import Importance
+from gpusel._models.libraries.families import stops_early
+from gpusel._models.training import Training
 from gpusel._plan import Seeds
+from gpusel._probes.design import DesignWriter
+from gpusel._probes.structure import Structure, measure_structure
 from gpusel._run.spec import RunSpec
+from gpusel._screens.nuisance import only_nuisance
 from gpusel._table.table import Table
 from gpusel._table.units import Units
-from gpusel._trial.importance.measure import Importance
-from gpusel._trial.learners.families import stops_early
-from gpusel._trial.learners.training import Training
-from gpusel._trial.probes import DesignWriter
 from gpusel._trial.samples import RowSampler
-from gpusel._trial.screens.nuisance import only_nuisance
 from gpusel._trial.splits import HELD_OUT_SHARE, Splitter
-from gpusel._trial.structure import Structure, measure_structure
 from gpusel._trial.trials import Trials
 from gpusel._types import Mask
 

@@ -6,9 +6,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 from gpusel._backend.cpu import CpuBackend
+from gpusel._log import Report, RunLog
 from gpusel._plan import Outcome, Plan, Rule
 from gpusel._run.setup import Setup
-from gpusel._trial.log import Report, RunLog
 from gpusel._trial.trials import reported_trial
 
 _MOST_CELLS = 2**23  # past this, XGBoost fills the cores by itself

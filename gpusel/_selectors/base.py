@@ -18,8 +18,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpusel._distributed.client import address_of
 from gpusel._distributed.executors import open_executor
+from gpusel._models.libraries.families import copy_of
+from gpusel._run.pipeline import select
 from gpusel._run.result import Result, spare_duplicates
-from gpusel._run.select import select
 from gpusel._run.spec import RunSpec, fields_in
 from gpusel._selectors import frames, params
 from gpusel._selectors.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
@@ -27,7 +28,6 @@ from gpusel._selectors.saving import write_selection
 from gpusel._selectors.showing import ShowingMixin
 from gpusel._selectors.transform import columns_of, take_columns, take_named
 from gpusel._table.source import Source
-from gpusel._trial.learners.families import copy_of
 from gpusel._types import Mask
 from gpusel._warnings import SelectionWarning, recording_warnings
 

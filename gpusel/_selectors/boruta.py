@@ -8,12 +8,12 @@ from sklearn.utils.validation import check_is_fitted
 from gpusel._methods.boruta import CORRECTIONS, TESTS, BorutaMethod, rough_fix
 from gpusel._methods.shadow_pool import SHADOW_POOLS
 from gpusel._plan import MODEL
+from gpusel._probes.design import SHADOWS
 from gpusel._run.result import evidence
 from gpusel._run.tabulate import capped, decision_numbers, standing
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
 from gpusel._selectors.showing import result_of
-from gpusel._trial.probes import SHADOWS
 
 _BORUTA_PARAMETERS = """n_trials : int, default=100
         Most trials; the run ends sooner once every column is decided.

@@ -9,11 +9,11 @@ from sklearn.metrics import get_scorer_names
 
 from gpusel._backend.devices import check_device
 from gpusel._distributed.client import check_client
+from gpusel._models.explainers import EXPLAINERS
+from gpusel._models.importance import MEASURES
+from gpusel._models.libraries.families import check_model
 from gpusel._selectors.plain import Unsaved
 from gpusel._table.targets.reading import TARGETS
-from gpusel._trial.importance.explainers import EXPLAINERS
-from gpusel._trial.importance.measure import MEASURES
-from gpusel._trial.learners.families import check_model
 
 
 def _refuse(name: str, value: Any, wanted: str, others: Sequence[Any] = ()) -> ValueError:

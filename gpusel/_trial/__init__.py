@@ -1,1 +1,1 @@
-"""One trial: its rows, its probes, a model, and one score for each column."""
+"""One trial: its rows, its split and its scores."""

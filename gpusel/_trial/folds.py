@@ -8,17 +8,17 @@ import numpy as np
 from scipy import special
 
 from gpusel._backend.containers import to_host
+from gpusel._log import RunLog
+from gpusel._models.estimator import FittedEstimator
+from gpusel._models.explainers import reduced
+from gpusel._models.learner import Fitted, with_offset
+from gpusel._models.loss_rise import link_of, loss_rises
+from gpusel._models.shap_sums import Explain
 from gpusel._plan import Outcome, Plan, Purpose
+from gpusel._probes.design import Design, Layout, lay_out
+from gpusel._probes.draws import draws_for
 from gpusel._table.rows import CLASSIFICATION
 from gpusel._table.targets.base import HeldOut
-from gpusel._trial.draws import draws_for
-from gpusel._trial.importance.booster_shap import Explain
-from gpusel._trial.importance.explainers import reduced
-from gpusel._trial.importance.loss_rise import link_of, loss_rises
-from gpusel._trial.learners.base import Fitted, with_offset
-from gpusel._trial.learners.estimator import FittedEstimator
-from gpusel._trial.log import RunLog
-from gpusel._trial.probes import Design, Layout, lay_out
 from gpusel._trial.samples import RowSet
 from gpusel._trial.scoring import Scorer
 from gpusel._trial.trials import Trials

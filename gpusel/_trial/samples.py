@@ -8,8 +8,8 @@ import numpy as np
 
 from gpusel._backend.base import Backend
 from gpusel._backend.containers import is_device_array, to_host
+from gpusel._probes.draws import Draws
 from gpusel._table.rows import Rows
-from gpusel._trial.draws import Draws
 from gpusel._types import Array, Ints
 
 _RARE_CLASS_SHARE = 0.5  # of a row sample, kept for classes that would otherwise get too few

@@ -13,8 +13,8 @@ import numpy as np
 from gpusel._backend.base import Backend
 from gpusel._backend.containers import to_host
 from gpusel._plan import Purpose, Seeds
+from gpusel._probes.draws import Draws, draws_for
 from gpusel._table.rows import CLASSIFICATION, Rows
-from gpusel._trial.draws import Draws, draws_for
 from gpusel._trial.samples import RowSet
 from gpusel._types import Array, Ints
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from gpusel._log import Report, RunLog
+from gpusel._models.importance import Importance
+from gpusel._models.learner import Learner
 from gpusel._plan import Outcome, Plan, Purpose, Seeds
+from gpusel._probes.design import DesignWriter, lay_out
+from gpusel._probes.draws import draws_for
 from gpusel._table.table import Table
-from gpusel._trial.draws import draws_for
-from gpusel._trial.importance.measure import Importance
-from gpusel._trial.learners.base import Learner
-from gpusel._trial.log import Report, RunLog
-from gpusel._trial.probes import DesignWriter, lay_out
 from gpusel._trial.samples import RowSampler, RowSet
 from gpusel._trial.splits import Splitter
 from gpusel._warnings import recording_warnings

@@ -10,11 +10,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from gpusel._models.training import plan_training
 from gpusel._plan import Outcome, Plan, Rule, Screening, Seeds, Verdict
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
 from gpusel._table.source import Source
-from gpusel._trial.learners.training import plan_training
 from gpusel._trial.trials import Trials
 from gpusel._types import Floats, Ints, Mask
 from gpusel.compat._classic import CLASSIC, ClassicBoruta, ClassicMethod, copy_input_names, fit_with

@@ -11,6 +11,7 @@ import xgboost
 
 from gpusel import _stats
 from gpusel._backend.containers import to_host
+from gpusel._models.libraries.families import Family, family_of
 from gpusel._plan import (
     REJECTED,
     SELECTED,
@@ -24,7 +25,6 @@ from gpusel._plan import (
 )
 from gpusel._selectors import params
 from gpusel._table.source import Source
-from gpusel._trial.learners.families import Family, family_of
 from gpusel._types import Floats, Ints
 from gpusel.compat._classic import CLASSIC, ClassicBoruta, ClassicMethod, fit_with
 

@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpusel._backend.containers import to_host
 from gpusel._methods.powershap import PowerShapMethod, round_figures
+from gpusel._models.estimator import EstimatorLearner
 from gpusel._plan import Plan, Rule, Screening, Seeds
 from gpusel._selectors import params, powershap
-from gpusel._trial.learners.estimator import EstimatorLearner
 from gpusel._trial.trials import Trials
 from gpusel._types import Ints, Mask
 from gpusel.compat._classic import LabelledSplits, copy_input_names, fit_with

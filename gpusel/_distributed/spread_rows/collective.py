@@ -14,9 +14,9 @@ from xgboost.tracker import RabitTracker
 
 from gpusel._distributed.client import wait_briefly
 from gpusel._distributed.workers import Payload
+from gpusel._log import Report
+from gpusel._models.binned import BinnedLearner
 from gpusel._plan import Outcome, Plan
-from gpusel._trial.learners.binned import BinnedLearner
-from gpusel._trial.log import Report
 from gpusel._trial.trials import Trials, reported_trial
 
 _NOTICE_SECONDS = 0.5  # XGBoost may notice a dead worker before the scheduler does

@@ -16,6 +16,9 @@ from gpusel._distributed.spread_rows.collective import gather, on_each, training
 from gpusel._distributed.spread_rows.partitions import Partitions
 from gpusel._distributed.spread_rows.shards import Piece, Sharder, deal_out, extent
 from gpusel._distributed.workers import ClusterExecutor, Payload, portable, trials_on_worker
+from gpusel._log import RunLog
+from gpusel._models.libraries.families import Family, family_of, task_of
+from gpusel._models.training import Training, fast_path_obstacle
 from gpusel._plan import Rule
 from gpusel._run.executor import RunTrial
 from gpusel._run.memory import check_memory
@@ -24,9 +27,6 @@ from gpusel._run.spec import RunSpec
 from gpusel._table.rows import COUNT, RANKING, SURVIVAL
 from gpusel._table.source import Source
 from gpusel._table.table import Table, build_table, cuts_of
-from gpusel._trial.learners.families import Family, family_of, task_of
-from gpusel._trial.learners.training import Training, fast_path_obstacle
-from gpusel._trial.log import RunLog
 
 _FEWEST_SHARD_ROWS = 200
 

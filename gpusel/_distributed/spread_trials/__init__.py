@@ -1,1 +1,0 @@
-"""Each worker holds the whole table, and runs trials of its own."""

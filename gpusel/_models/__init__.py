@@ -1,0 +1,1 @@
+"""Learners, and from a fitted model to one score for each column."""

@@ -1,0 +1,209 @@
+"""Mean absolute SHAP values of a trial's model, by each of the four explainers."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpusel._backend.base import Backend
+from gpusel._backend.containers import array_module, to_host
+from gpusel._models.estimator import FittedEstimator
+from gpusel._models.learner import Fitted
+from gpusel._models.libraries.families import Family, family_of, final_step
+from gpusel._models.shap_sums import (
+    Explain,
+    ShapSums,
+    chunked_sums,
+    contribs_values,
+)
+from gpusel._models.tree_models import (
+    PROBED_ROWS,
+    TreeModel,
+    of_booster,
+    of_model,
+    reader_of,
+)
+from gpusel._probes.design import Design
+from gpusel._table.rows import Rows
+from gpusel._types import Array
+from gpusel._warnings import warn
+
+EXPLAINERS = ("auto", "fused", "xgboost", "cuml", "shap")
+_Reduced = TypeVar("_Reduced")
+
+
+def choose_explainer(explainer: str, model: Any) -> str:
+    """None is gpusel's own model."""
+    family = Family.XGBOOST if model is None else family_of(model)
+    if explainer == "auto" and family is Family.CUML and _is_forest(final_step(model)):
+        return "cuml"
+    if explainer == "auto":
+        return "fused" if family is Family.XGBOOST or reader_of(model) else "shap"
+    others = ", or trees of LightGBM, CatBoost or scikit-learn" * (explainer == "fused")
+    is_readable = family is Family.XGBOOST or (others and reader_of(model))
+    if explainer in ("fused", "xgboost") and not is_readable:
+        raise ValueError(
+            f'explainer="{explainer}" needs an XGBoost model{others}, not {type(model).__name__}.'
+        )
+    return explainer
+
+
+def check_explainer(explainer: str, model: Any, rows: Rows) -> None:
+    """Refuse, before any training, what RAPIDS would refuse after it."""
+    last, family = final_step(model), Family.XGBOOST if model is None else family_of(model)
+    is_linear = hasattr(type(last), "coef_") and getattr(last, "kernel", "linear") == "linear"
+    if family is Family.CUML and not (_is_forest(last) or is_linear):
+        raise TypeError(
+            f"Of cuML's models, only forests and linear ones have SHAP values, and "
+            f'{type(last).__name__} is neither. Use importance="permutation" or a function.'
+        )
+    if explainer != "cuml":
+        return
+    is_boosted = family in (Family.XGBOOST, Family.LIGHTGBM)
+    if getattr(last, "booster", None) == "gblinear" or not (is_boosted or _is_forest(last)):
+        raise ValueError(
+            'explainer="cuml" needs a random forest, or the trees of XGBoost or LightGBM, which '
+            f'this {type(last).__name__} is not. Use explainer="auto".'
+        )
+    if rows.target.shape[1] > 1:
+        raise ValueError('explainer="cuml" takes only one target column. Use explainer="auto".')
+
+
+def _is_forest(model: Any) -> bool:
+    """cuML's or scikit-learn's."""
+    names = {kind.__name__ for kind in type(model).__mro__}
+    return not names.isdisjoint({"RandomForestClassifier", "RandomForestRegressor"})
+
+
+def shap_sums(
+    explainer: str, fitted: Fitted, design: Design, row_max: bool, backend: Backend
+) -> tuple[ShapSums, str]:
+    """The sums, and the explainer that gave them: a model may be beyond the one asked for."""
+    weights = design.rows.weights
+    if _owners(fitted) is not None:
+        reduce = partial(chunked_sums, matrix=design.cells.T, weights=weights, row_max=row_max)
+        return reduced(explainer, fitted, backend, reduce)
+    matrix = _last_step_input(fitted, design.cells.T)
+    if trees := _tree_model(explainer, fitted, matrix):
+        return trees.sums_of_cells(trees.cells_of(matrix), weights, row_max, backend), explainer
+    return _by_library(explainer, fitted, lambda of: chunked_sums(of, matrix, weights, row_max))
+
+
+def reduced(
+    explainer: str, fitted: Fitted, backend: Backend, reduce: Callable[[Explain], _Reduced]
+) -> tuple[_Reduced, str]:
+    """What `reduce` makes of a design's SHAP values, and the explainer that gave them."""
+
+    def by_slot(explain: Explain) -> _Reduced:
+        def of_design(chunk: Array) -> Array:
+            values, owners = explain(_last_step_input(fitted, chunk)), _owners(fitted)
+            return values if owners is None else values @ owners
+
+        return reduce(of_design)
+
+    if trees := _tree_model(
+        explainer, fitted, _last_step_input(fitted, fitted.train.cells.T[:PROBED_ROWS])
+    ):
+        return by_slot(trees.values(backend)), explainer
+    return _by_library(explainer, fitted, by_slot)
+
+
+def _last_step_input(fitted: Fitted, matrix: Array) -> Array:
+    return fitted.last_step_input(matrix) if isinstance(fitted, FittedEstimator) else matrix
+
+
+def _owners(fitted: Fitted) -> Array | None:
+    return fitted.front.owners if isinstance(fitted, FittedEstimator) and fitted.front else None
+
+
+def _tree_model(explainer: str, fitted: Fitted, matrix: Array) -> TreeModel | None:
+    if explainer != "fused":
+        return None
+    return of_booster(fitted.view) if fitted.view else of_model(fitted.model, matrix)
+
+
+def _by_library(
+    explainer: str, fitted: Fitted, reduce: Callable[[Explain], _Reduced]
+) -> tuple[_Reduced, str]:
+    view = fitted.view
+    if view is not None and explainer in ("fused", "xgboost"):
+        return reduce(contribs_values(view)), "xgboost"
+
+    def explain(values_of: Callable[[Array], Array], chunk: Array) -> Array:
+        if view is not None and chunk.dtype == np.uint8:
+            chunk = array_module(chunk).where(chunk == view.missing, np.float32(np.nan), chunk)
+        return by_output(values_of, chunk)
+
+    if explainer == "cuml":
+        try:
+            return reduce(partial(explain, _cuml_values(fitted))), explainer
+        except ValueError as error:
+            # Only the finished trees tell: a deep one is fine if it repeats its columns.
+            if "Tree depth" not in str(error):
+                raise
+        warn(
+            "cuML cannot explain a tree with more than 31 columns on a path, so the shap library "
+            "does, which is far slower. Give the model a max_depth of at most 31."
+        )
+    return reduce(partial(explain, _library_values(fitted))), "shap"
+
+
+def by_output(values_of: Callable[[Array], Array], chunk: Array) -> Array:
+    values = values_of(chunk)
+    return values[:, None] if values.ndim == 2 else values.transpose(0, 2, 1)
+
+
+def _cuml_values(fitted: Fitted) -> Callable[[Array], Array]:
+    try:
+        from cuml.explainer import TreeExplainer
+    except ImportError as error:
+        message = 'explainer="cuml" needs cuML: install gpusel[rapids13] or gpusel[rapids12].'
+        raise ImportError(message) from error
+    model = fitted.view.booster if fitted.view else final_step(fitted.model)
+    return TreeExplainer(model=model).shap_values
+
+
+def _library_values(fitted: Fitted) -> Callable[[Array], Array]:
+    if isinstance(fitted, FittedEstimator) and hasattr(final_step(fitted.model), "coef_"):
+        return _linear_values(fitted)
+    return library_values(fitted.view.booster if fitted.view else final_step(fitted.model))
+
+
+def library_values(model: Any) -> Callable[[Array], Array]:
+    """Rows x columns, or rows x columns x outputs."""
+    if family_of(model) is Family.CATBOOST:
+        return partial(_catboost_values, model)
+    import shap
+
+    if family_of(model) is Family.CUML:
+        model = model.as_sklearn()
+    try:
+        trees = shap.TreeExplainer(model)
+    except ValueError as error:
+        raise TypeError(
+            f"shap cannot explain model {type(model).__name__} ({error}). Use "
+            'importance="model", importance="permutation" or a function.'
+        ) from error
+    return lambda chunk: trees.shap_values(to_host(chunk), check_additivity=False)
+
+
+def _catboost_values(model: Any, chunk: Any) -> Array:
+    import catboost
+
+    columns = {
+        f"{kind}_features": getattr(model, f"get_{kind}_feature_indices")()
+        for kind in ("cat", "text")
+    }
+    values = model.get_feature_importance(
+        catboost.Pool(to_host(chunk), **columns), type="ShapValues"
+    )
+    return np.moveaxis(values[..., :-1], -1, 1)
+
+
+def _linear_values(fitted: FittedEstimator) -> Callable[[Array], Array]:
+    """With independent columns, a SHAP value is the coefficient times the gap to the mean."""
+    inputs = to_host(fitted.last_step_input(fitted.train.cells.T))
+    mean = np.average(inputs, axis=0, weights=to_host(fitted.train.rows.weights))
+    coefficients = fitted.coefficients().T
+    return lambda chunk: (to_host(chunk) - mean)[:, :, None] * coefficients

@@ -1,0 +1,72 @@
+"""Each value of `importance=`, as one score per column of a design matrix."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpusel._backend.containers import to_host
+from gpusel._log import RunLog
+from gpusel._models.estimator import FittedEstimator
+from gpusel._models.explainers import shap_sums
+from gpusel._models.learner import Fitted
+from gpusel._models.permutation import permutation_importances
+from gpusel._models.tree_models import reader_of
+from gpusel._probes.design import Design
+from gpusel._table.table import Table
+from gpusel._types import Floats
+
+MEASURES = ("shap", "model", "permutation")
+_AUTO_ROWS = 50_000
+_AUTO_ROWS_OF_DEEP_TREES = 8_000  # the other libraries set no limit to depth by default
+_AUTO_ROWS_WHERE_SLOW = 2_000
+
+
+def auto_explain_rows(measure: Any, explainer: str, model: Any) -> int:
+    if (measure, explainer) == ("shap", "fused") and reader_of(model):
+        return _AUTO_ROWS_OF_DEEP_TREES
+    return _AUTO_ROWS_WHERE_SLOW if (measure, explainer) == ("shap", "shap") else _AUTO_ROWS
+
+
+@dataclass(frozen=True)
+class Importance:
+    measure: str | Callable[..., Any]
+    explainer: str
+    row_max: bool  # of several outputs, take each row's largest and not their sum
+
+    @property
+    def needs_rows(self) -> bool:
+        return self.measure != "model"
+
+    def score(
+        self, fitted: Fitted, design: Design, table: Table, rng: np.random.Generator, log: RunLog
+    ) -> Floats:
+        if self.measure == "shap":
+            sums, explainer = shap_sums(self.explainer, fitted, design, self.row_max, table.backend)
+            scores = sums.mean
+            log.explainers.add(explainer)
+        elif self.measure == "model":
+            scores = fitted.own_importances()
+        elif self.measure == "permutation":
+            scores = permutation_importances(fitted, design, table, rng)
+        else:
+            assert callable(self.measure)
+            assert isinstance(fitted, FittedEstimator)
+            if fitted.front:
+                raise ValueError("A function as importance cannot follow a ColumnTransformer.")
+            y, weights = design.rows.take(fitted.labels), to_host(design.rows.weights)
+            # Copies, since the function may keep or change what later trials reuse.
+            weights = None if weights is None else weights.copy()
+            scores = self.measure(
+                fitted.model, design.cells.T.copy(), y.copy(), sample_weight=weights
+            )
+        scores = np.asarray(to_host(scores), np.float64)
+        if scores.shape != (len(design.cells),):
+            raise ValueError(
+                f"importance must give one score for each of the {len(design.cells)} columns, "
+                f"probes included, but gave shape {scores.shape}."
+            )
+        if not np.isfinite(scores).all():
+            raise ValueError("importance gave a score that is NaN or infinite.")
+        return scores

@@ -1,0 +1,86 @@
+"""What the engine and the importances ask of a learner and of its fitted model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import xgboost
+
+from gpusel._backend.containers import to_host
+from gpusel._log import RunLog
+from gpusel._probes.design import Design, Layout
+from gpusel._table.table import Table
+from gpusel._table.targets.reading import TARGETS
+from gpusel._trial.samples import RowSet
+from gpusel._types import Array, Floats, Ints
+
+
+@dataclass(frozen=True)
+class BoosterView:
+    """A booster, with what XGBoost must be told to read a matrix as it did in training."""
+
+    booster: xgboost.Booster
+    missing: float
+    feature_types: Sequence[str] | None = None
+
+
+class Fitted(Protocol):
+    @property
+    def model(self) -> Any:
+        """The estimator; on the fast path, the booster."""
+
+    @property
+    def view(self) -> BoosterView | None:
+        """The booster, where the model is XGBoost's."""
+
+    @property
+    def train(self) -> Design: ...
+
+    def own_importances(self) -> Floats: ...
+
+    def predict(self, matrix: Array) -> Array:
+        """Rows x outputs, to be compared with `Rows.expected`."""
+
+
+class Learner(Protocol):
+    model: Any  # unfitted
+
+    def fit(
+        self, layout: Layout, train: Design, held_out: Design | None, seed: int, log: RunLog
+    ) -> Fitted: ...
+
+
+def best_rounds(booster: xgboost.Booster) -> xgboost.Booster:
+    """Leave out the rounds after the best one, as an estimator that stopped early does."""
+    best = booster.attr("best_iteration")
+    if best is None or int(best) + 1 >= booster.num_boosted_rounds():
+        return booster
+    return booster[: int(best) + 1]
+
+
+def with_offset(predicted: Array, table: Table, rows: RowSet) -> Array:
+    """A model that started from an offset predicts without it."""
+    if table.rows.offset is None:
+        return predicted
+    offset = table.backend.asarray(rows.take(table.rows.offset))
+    return TARGETS[table.rows.task].shifted(table.backend.asarray(predicted), offset)
+
+
+def training_weights(rows: RowSet, exposure: Array | None) -> Array | None:
+    if exposure is None:
+        return rows.weights
+    return rows.take(exposure) * (1 if rows.weights is None else rows.weights)
+
+
+def query_sizes(table: Table, rows: RowSet) -> Ints:
+    """The rows of a query are neighbours."""
+    return np.unique(rows.take(table.rows.groups), return_counts=True)[1]
+
+
+def query_weights(table: Table, rows: RowSet) -> Floats | None:
+    """XGBoost weighs a query as a whole."""
+    if rows.weights is None:
+        return None
+    sizes = query_sizes(table, rows)
+    return np.add.reduceat(to_host(rows.weights), np.cumsum(sizes) - sizes) / sizes

@@ -1,0 +1,73 @@
+"""Reads the text dump of a LightGBM booster, up to its best round."""
+
+from typing import Any
+
+import numpy as np
+
+from gpusel._backend.containers import array_module
+from gpusel._models.libraries.base import (
+    Read,
+    as_array,
+    joined,
+    set_bits,
+    with_level_numbers,
+)
+from gpusel._types import Array
+
+_ON_LEVELS, _DEFAULT_LEFT = 1, 2  # bits of `decision_type`; the next two say what is missing
+_NOTHING_IS_MISSING, _ZERO_IS_MISSING = 0, 1
+_ZERO = 1e-35
+
+
+def read(model: Any) -> Read | None:
+    """None for trees with linear leaves."""
+    booster = getattr(model, "booster_", model)
+    blocks = booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]
+    nodes, sets, zero_is_missing, n_nodes = [], {}, set[int](), 0
+    for block in blocks:
+        lines = dict(line.split("=") for line in block.splitlines() if "=" in line)
+        if lines.get("is_linear") == "1":
+            return None
+        nodes.append(_nodes(lines))
+        kinds, (_, _, features, thresholds, *_) = _numbers(lines, "decision_type", int), nodes[-1]
+        zero_is_missing.update(features[np.flatnonzero(kinds >> 2 & 3 == _ZERO_IS_MISSING)])
+        borders, words = (
+            _numbers(lines, f"cat_{name}", int) for name in ("boundaries", "threshold")
+        )
+        for node in np.flatnonzero(kinds & _ON_LEVELS):
+            at = int(thresholds[node])
+            sets[int(n_nodes + node)] = set_bits(words[borders[at] : borders[at + 1]])
+        n_nodes += len(features)
+
+    def numbers_of(X: Any) -> Array:
+        values = as_array(with_level_numbers(X, booster.pandas_categorical))
+        if not zero_is_missing:
+            return values
+        xp = array_module(values)
+        blanked = xp.asarray(np.isin(np.arange(values.shape[1]), list(zero_is_missing)))
+        return xp.where(blanked & (xp.abs(values) <= _ZERO), np.nan, values)
+
+    outputs = [tree % booster.num_model_per_iteration() for tree in range(len(nodes))]
+    return Read(joined(outputs, nodes), False, sets, numbers_of)
+
+
+def _nodes(lines: dict[str, str]) -> list[Any]:
+    """The splits, then the leaves, which LightGBM numbers -1, -2, ..."""
+    kinds, thresholds = _numbers(lines, "decision_type", int), _numbers(lines, "threshold", float)
+    values = _numbers(lines, "leaf_value", float)
+    none = np.full(len(values), -1)
+    left, right = (_numbers(lines, f"{side}_child", int) for side in ("left", "right"))
+    counts = [_numbers(lines, f"{part}_count", float) for part in ("internal", "leaf")]
+    like_zero = kinds >> 2 & 3 == _NOTHING_IS_MISSING
+    missing_goes_left = np.where(like_zero, thresholds >= 0, kinds & _DEFAULT_LEFT > 0)
+    return [
+        *(np.append(np.where(side < 0, len(kinds) + ~side, side), none) for side in (left, right)),
+        np.append(_numbers(lines, "split_feature", int), 0 * none),
+        np.append(thresholds, values),
+        np.append(missing_goes_left & (kinds & _ON_LEVELS == 0), 0 * none),
+        np.concatenate(counts) if len(kinds) else np.ones(1),
+    ]
+
+
+def _numbers(lines: dict[str, str], name: str, kind: type) -> Any:
+    return np.array(lines.get(name, "").split(), kind)

@@ -1,1 +1,0 @@
-"""From a fitted model to one score per column."""

@@ -1,1 +1,0 @@
-"""Models, trained on one trial's design matrix."""
