@@ -20,7 +20,7 @@ from benchmarks.markdown import to_markdown
 from benchmarks.speed import table_of, take_turns
 from gpusel._files.columns import Conventions
 from gpusel._files.extra_rows import without_extra_rows
-from gpusel._files.read import Layout, open_table
+from gpusel._files.read import FileOptions, open_table
 
 SHAPES = {(200, 20_000): 3, (1_000_000, 100): 1}  # and the turns
 
@@ -36,7 +36,7 @@ def read(reader: str, path: Path) -> dict[str, Any]:
     if reader == "pandas":
         pd.read_csv(path)
     else:
-        file = open_table(path, "x0", "--target", Layout())
+        file = open_table(path, "x0", "--target", FileOptions())
         without_extra_rows(file.read(file.names, Conventions()))
     seconds = time.perf_counter() - started
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (

@@ -14,12 +14,10 @@ import gpusel
 from benchmarks import gpu_arms, targets
 from benchmarks.gpu_bench import Bench, Figures, expect, n_signals, report, trial_seconds
 from benchmarks.gpu_check import RESULT_MARK, SHOW_STACKS
-from gpusel._backend.base import MISSING_CODE
+from gpusel._backend.base import MISSING_CODE, draw_keys
 from gpusel._backend.containers import to_host
-from gpusel._models.fused_check import fused_fault
 from gpusel._models.learner import BoosterView
-from gpusel._models.shap_sums import contribs_sums, fused_sums
-from gpusel._probes.draws import draw_keys
+from gpusel._models.shap_sums import contribs_sums, fused_fault, fused_sums
 
 GIB = 2**30
 

@@ -55,18 +55,18 @@ def select_at_each_fdr(make: Callable[[int], Problem], seed: int) -> dict[str, A
     problem, runs = make(seed), list[tuple[Ints, Any, Any]]()
 
     class RecordingMethod(ShadowFdrMethod):
-        def rule(self, capacities: Ints, seeds: Seeds, screening: Any) -> Any:
-            runs.append((capacities, screening, super().rule(capacities, seeds, screening)))
+        def rule(self, flexibilities: Ints, seeds: Seeds, screening: Any) -> Any:
+            runs.append((flexibilities, screening, super().rule(flexibilities, seeds, screening)))
             return runs[0][2]
 
     class Recording(gpusel.ShadowFDR):
         _method = RecordingMethod
 
     Recording(fdr=min(FDRS), random_state=seed, n_jobs=1).fit(problem.X, problem.y)
-    capacities, screening, strictest = runs[0]
+    flexibilities, screening, strictest = runs[0]
     record: dict[str, Any] = {}
     for fdr in FDRS:
-        rule = ShadowFdrRule(capacities, fdr, None, screening)
+        rule = ShadowFdrRule(flexibilities, fdr, None, screening)
         plan: Plan | None
         while plan := rule.next_plan():
             rule.observe(plan, strictest.outcomes[plan.index])

@@ -60,7 +60,7 @@ class Verdict:
     settled: Ints | None = None  # the decisions if the tentative columns had to be settled now
     screening: "Screening | None" = None  # the decisions above are the model's own
     reasons: NDArray[np.str_] | None = None
-    merit: Ints | None = None  # ranks the columns before their importance does
+    lifetimes: Ints | None = None  # ranks the columns before their importance does
     path: list[Step] | None = None
     levels: dict[str, Floats] = field(default_factory=dict)  # more figures, which come last
 
@@ -140,3 +140,16 @@ def spread(values: Floats, columns: tuple[int, ...], n_columns: int) -> Floats:
     row = np.full(n_columns, np.nan)
     row[list(columns)] = values
     return row
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each column lies in a design matrix. Only position tells a probe from a feature."""
+
+    real_slots: Ints
+    probe_slots: Ints
+    sources: Ints  # the table column behind each slot, or UNIFORM
+
+    def by_slot(self, per_column: Ints, for_uniform: float) -> Ints:
+        """A property of the table's columns, passed on to their shadows."""
+        return np.where(self.sources == UNIFORM, for_uniform, per_column[self.sources])

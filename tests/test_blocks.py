@@ -6,13 +6,13 @@ import pytest
 
 from gpusel import BorutaShap, MinimalSet
 from gpusel._backend.containers import to_host
-from gpusel._methods.blocks import unit_capacities
+from gpusel._methods.blocks import unit_flexibilities
 from gpusel._plan import Plan
 from gpusel._probes.design import lay_out
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
+from gpusel._table.rows import RowSet
 from gpusel._table.source import Source
-from gpusel._trial.samples import RowSet
 from tests.tables import SELECTORS, make_frame, quick
 
 EVERY = [*SELECTORS, MinimalSet]
@@ -73,8 +73,8 @@ def test_a_blocks_shadow_moves_its_columns_together(shadows, grouped, device, rn
 def test_each_width_is_compared_with_its_own_shadows():
     X, y = make_frame(n_columns=10)
     units = setup_of(quick(blocks={1: ["a", "b"], 2: ["c", "d"], 3: ["e", "f", "g"]}), X, y).units
-    capacities = unit_capacities(units, np.array([0, 0, -2, -2, 0, 0, 0, 0, -2, 5]))
-    assert capacities.tolist() == [2, 2, 4, 0, -2, 9]
+    flexibilities = unit_flexibilities(units, np.array([0, 0, -2, -2, 0, 0, 0, 0, -2, 5]))
+    assert flexibilities.tolist() == [2, 2, 4, 0, -2, 9]
 
 
 def test_max_features_cuts_no_kept_column_and_no_part_of_a_block():

@@ -9,9 +9,9 @@ from gpusel._plan import Plan, Screening, Seeds
 from tests.scripted import GOLDEN, letters, run_script
 
 
-def rule_for(n_columns, capacities=None, **settings):
-    capacities = np.zeros(n_columns, int) if capacities is None else np.array(capacities)
-    return BorutaRule(capacities, BorutaMethod(**settings), Seeds(0))
+def rule_for(n_columns, flexibilities=None, **settings):
+    flexibilities = np.zeros(n_columns, int) if flexibilities is None else np.array(flexibilities)
+    return BorutaRule(flexibilities, BorutaMethod(**settings), Seeds(0))
 
 
 def run_patterns(patterns, max_duration=None, **settings):
@@ -141,7 +141,7 @@ def test_a_sampled_pool_estimates_the_whole_pools_threshold(rng, percentile):
 
 def test_a_drifting_shadow_does_not_lift_the_bar_for_a_plain_column():
     verdict, _ = run_script(
-        rule_for(3, capacities=[0, 7, 7]),
+        rule_for(3, flexibilities=[0, 7, 7]),
         lambda _: [2, 2, 20],
         lambda plan: [1 if source == 0 else 10 for source in plan.probes],
     )

@@ -14,7 +14,7 @@ from gpusel import Boruta, SelectionWarning, mean_abs_shap
 from gpusel._backend.containers import to_host, widened
 from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.cuda import CudaBackend
-from gpusel._models import fused_check
+from gpusel._models import shap_sums
 from gpusel._table.fingerprint import fingerprint
 from gpusel._table.source import Source
 from gpusel._table.table import Encoding, build_table
@@ -149,9 +149,9 @@ def test_a_copy_to_the_host_is_never_silent(cuda):
 
 
 def test_the_fused_kernel_is_the_default_and_is_checked_once(cuda, monkeypatch):
-    checks, check = [], fused_check._largest_error
-    monkeypatch.setattr(fused_check, "_faults", {})
-    monkeypatch.setattr(fused_check, "_largest_error", lambda on: checks.append(on) or check(on))
+    checks, check = [], shap_sums._largest_error
+    monkeypatch.setattr(shap_sums, "_faults", {})
+    monkeypatch.setattr(shap_sums, "_largest_error", lambda on: checks.append(on) or check(on))
     for _ in range(2):
         assert quick(n_trials=1, device=cuda.name).fit(*make_table()).explainer_ == "fused"
     assert len(checks) == 1
@@ -164,7 +164,7 @@ def test_the_fused_kernel_is_the_default_and_is_checked_once(cuda, monkeypatch):
 def test_a_fused_kernel_that_fails_its_check_is_not_used(double, monkeypatch, broken, message):
     (X, y), shap_sums = make_table(), CudaBackend.shap_sums
     expected = quick(n_trials=2, explainer="xgboost").fit(X, y).history_
-    monkeypatch.setattr(fused_check, "_faults", {"cpu": None})
+    monkeypatch.setattr(shap_sums, "_faults", {"cpu": None})
     monkeypatch.setattr(CudaBackend, "shap_sums", lambda *given: broken(shap_sums(*given)))
     with pytest.warns(SelectionWarning, match=f"fused SHAP kernel .*{message}"):
         selector = quick(n_trials=2, device="cuda").fit(X, y)

@@ -10,7 +10,7 @@ from benchmarks import gpu_check
 from benchmarks.gpu_bench import Bench
 from benchmarks.gpu_steps import step_named
 from gpusel._backend.cuda import CudaBackend
-from gpusel._models import fused_check
+from gpusel._models import shap_sums
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 def wrong_shap(patch):
     right = CudaBackend.shap_sums
     patch.setattr(CudaBackend, "shap_sums", lambda *arguments: right(*arguments) * 1.01)
-    patch.setattr(fused_check, "_faults", {"cpu": None})
+    patch.setattr(shap_sums, "_faults", {"cpu": None})
 
 
 def unshuffled_shadows(patch):

@@ -7,11 +7,10 @@ from scipy import stats
 
 from gpusel._backend import cuda as cuda_module
 from gpusel._backend import cuda_kernels
-from gpusel._backend.base import MAX_BINS, MISSING_CODE, MISSING_KEY, UniformValues
+from gpusel._backend.base import MAX_BINS, MISSING_CODE, MISSING_KEY, UniformValues, draw_keys
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._models.shap_sums import program_of
-from gpusel._probes.draws import draw_keys
 
 CPU = CpuBackend(2)
 

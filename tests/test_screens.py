@@ -188,7 +188,7 @@ def test_summary_plots_and_report_set_apart_what_the_model_does_without(tmp_path
     assert "<td>residual</td>" in (tmp_path / "report.html").read_text()
 
 
-def test_a_wild_target_is_clipped_and_its_row_named():
+def test_an_outlying_target_is_clipped_and_its_row_named():
     problem = kinds.mistyped(0)
     weights = np.arange(1500) != 2
     with pytest.warns(SelectionWarning, match=r"-99999 in row 7 \(.*is clipped"):

@@ -231,7 +231,7 @@ def test_max_features_cuts_by_rank_and_says_so(kind):
 
 
 def test_the_bar_shows_trials_decisions_and_time_left(capsys, monkeypatch):
-    monkeypatch.setattr("gpusel._run.progress.tqdm", partial(tqdm, mininterval=0))
+    monkeypatch.setattr("gpusel._run.loop.tqdm", partial(tqdm, mininterval=0))
     quick(n_trials=8, progress=True).fit(*make_table())
     shown = r"on cpu .* trial 8 of at most 8, at most \d\d:\d\d left, 3 selected, \d tentative"
     assert re.search(shown, capsys.readouterr().err)

@@ -16,7 +16,7 @@ from xgboost import XGBClassifier
 
 from gpusel import BorutaShap, MinimalSet, PowerShap, ShadowFDR, evaluate
 from gpusel._plan import Plan
-from gpusel._run.progress import progress_bar, seconds_left
+from gpusel._run.loop import progress_bar, seconds_left
 from tests.tables import SELECTORS, make_frame, quick
 
 Figure = pytest.importorskip("matplotlib.figure").Figure

@@ -117,7 +117,7 @@ def test_a_row_sample_does_not_lose_a_rare_flag_of_a_rare_class(rng):
 
 def test_each_column_gets_the_shuffle_that_suits_it(device):
     structure = measure_structure(table_of(generated.panel(0), device.backend), True, 32)
-    assert structure.capacities[:2].tolist() == [0, 0]
+    assert structure.flexibilities[:2].tolist() == [0, 0]
     kinds = [
         Shuffle.ROWS,
         Shuffle.RUNS_WITHIN_GROUPS,

@@ -1,19 +1,30 @@
 """Repeats a whole selection inside each outer fold, and scores it on the rows left out."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.model_selection import TimeSeriesSplit
 
 from gpusel._assess.refits import check_repeatable, refits
 from gpusel._backend.containers import to_host
+from gpusel._backend.host import despite_a_fork
 from gpusel._display.summary import summarise_comparison
-from gpusel._run.comparison import Comparison
-from gpusel._run.scores import OuterFolds
+from gpusel._log import RunLog
+from gpusel._plan import Plan
+from gpusel._run.executor import Executor
+from gpusel._run.prepare import prepare
+from gpusel._run.result import Comparison
+from gpusel._run.spec import RunSpec
 from gpusel._selectors.base import Selector
 from gpusel._selectors.minimal import MinimalSet
+from gpusel._table.source import Source
+from gpusel._trial.folds import FoldTrials
 from gpusel._trial.scoring import NO_FOLD_SCORED, score_name
+from gpusel._types import Ints, Mask
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +54,7 @@ class Evaluation(Comparison):
 
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """Each fold's two scores, side by side."""
-        from gpusel._display.score_plots import plot_comparison
+        from gpusel._display.plots import plot_comparison
 
         return plot_comparison(self, ax)
 
@@ -101,3 +112,37 @@ def evaluate(
     if folds["difference"].isna().all():
         raise ValueError(NO_FOLD_SCORED)
     return Evaluation(to_host(folds), score_name(scoring, table.rows.task), len(table.names))
+
+
+@dataclass(frozen=True)
+class OuterFolds:
+    trials: FoldTrials
+    seed: int
+
+    @classmethod
+    def of(
+        cls, spec: RunSpec, X: Any, y: Any, weights: Any, groups: Any, *known: Any
+    ) -> "OuterFolds":
+        """The table is not repaired: that would look at the target of held-out rows."""
+        if spec.time_ordered and groups is None and isinstance(spec.cv, int | np.integer):
+            spec = replace(spec, cv=TimeSeriesSplit(spec.cv))
+        executor = Executor(spec, Source(X), y, weights, groups, *known)
+        with executor.backend.activated():
+            setup = prepare(spec, executor, repairs=False)
+            trials = setup.trials()
+        assert isinstance(trials, FoldTrials)
+        return cls(trials, setup.seeds.entropy)
+
+    def training_rows(self) -> Iterator[Ints]:
+        """Numbered as in the caller's table."""
+        table, splitter = self.trials.table, self.trials.splitter
+        for fold in range(splitter.n_splits):
+            with table.backend.activated():
+                rows = to_host(splitter.split(fold)[0].indices)
+            yield table.rows.in_source(rows)
+
+    def score(self, fold: int, support: Mask) -> float:
+        table = self.trials.table
+        plan = Plan(fold, tuple(np.flatnonzero(support[table.usable]).tolist()), ())
+        with table.backend.activated():
+            return despite_a_fork(self.trials.score, plan, RunLog(table.backend.synchronize))

@@ -139,3 +139,7 @@ def permutation_grid(n_rows: int) -> tuple[int, int]:
 def infinity_bits(dtype: np.dtype[Any]) -> int:
     """The bit pattern of +inf, or 0 for an integer type."""
     return int(np.array(np.inf, dtype).view(f"i{dtype.itemsize}")) if dtype.kind == "f" else 0
+
+
+def draw_keys(rng: np.random.Generator, count: int) -> Ints:
+    return rng.integers(2**32, size=(count, PERMUTATION_KEYS), dtype=np.uint32)

@@ -12,7 +12,7 @@ from gpusel._backend.base import Backend, UniformValues
 from gpusel._backend.containers import device_of
 from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.cuda import CudaBackend, CudaUnavailableError
-from gpusel._backend.forks import is_forked
+from gpusel._backend.host import is_forked
 from gpusel._warnings import warn
 
 # Provisional: benchmarks.gpu_check measures where a GPU overtakes the CPU.

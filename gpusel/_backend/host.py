@@ -1,7 +1,14 @@
-"""The host memory that this process can still take."""
+"""What the host process must allow for: the memory that it can take, and being a fork."""
 
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from pathlib import Path
+from typing import Any, TypeVar
 
 import psutil
 
@@ -10,6 +17,8 @@ _CGROUPS = {
     "": ("", "memory.max", "memory.current", ""),
     "memory": ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
+_Result = TypeVar("_Result")
+_IMPORTED_BY = os.getpid()
 
 
 def free_host_bytes(root: Path = Path("/")) -> int:
@@ -27,3 +36,16 @@ def free_host_bytes(root: Path = Path("/")) -> int:
                     cached = (int(stat.get(f"{prefix}{a}active_file", 0)) for a in ("", "in"))
                     free = min(free, most - used + sum(cached))
     return free
+
+
+def is_forked() -> bool:
+    return os.getpid() != _IMPORTED_BY
+
+
+def despite_a_fork(work: Callable[..., _Result], *arguments: Any) -> _Result:
+    """GNU OpenMP waits for ever for the pool that the forking thread had. A new thread has none."""
+    is_child = is_forked() or multiprocessing.parent_process() is not None
+    if not is_child or threading.current_thread() is not threading.main_thread():
+        return work(*arguments)
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(copy_context().run, work, *arguments).result()

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 from gpusel._files.columns import Conventions
 from gpusel._files.names import find_columns
-from gpusel._files.read import Layout, TableFile, TextFile, open_table
+from gpusel._files.read import FileOptions, TableFile, TextFile, open_table
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
@@ -15,8 +15,8 @@ def open_file(options: Namespace, named: str, flag: str) -> TableFile:
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise ValueError(f"--separator takes one character, tab or space, not {separator!r}.")
     quotes, has_header = not options.no_quotes, not options.no_header
-    layout = Layout(options.encoding, separator, quotes, has_header, options.sheet)
-    return open_table(options.file, named, flag, layout)
+    reading = FileOptions(options.encoding, separator, quotes, has_header, options.sheet)
+    return open_table(options.file, named, flag, reading)
 
 
 def conventions(options: Namespace, file: TableFile, as_text: list[Hashable]) -> Conventions:

@@ -18,7 +18,7 @@ from gpusel._files.names import find_column, find_columns
 from gpusel._files.read import TableFile, TextFile, blaming_short_rows
 from gpusel._files.write import check_destinations, check_table_suffix, write_columns, write_table
 from gpusel._plan import DECISION_NAMES
-from gpusel._run.comparison import Comparison
+from gpusel._run.result import Comparison
 from gpusel._selectors import params
 from gpusel._selectors.showing import result_of
 from gpusel._warnings import recording_warnings, warn

@@ -8,9 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import NullLocator
 
-from gpusel._display.style import COLOURS, ECHO, p_text, printable, standing_of
-from gpusel._run.result import Result
+from gpusel._display.style import COLOURS, ECHO, category_of, p_text, printable
+from gpusel._run.result import Comparison, Result
 
 _HATCHES = {"selected": "", ECHO: "..", "tentative": "////", "rejected": ""}
 _LINES = {"selected": "-", ECHO: "-.", "tentative": "--", "rejected": ":"}
@@ -19,6 +20,14 @@ _MOST_REJECTED_SHOWN = 10
 _MOST_LINES = 200
 _MOST_LABELLED_LINES = 15
 _THRESHOLD_COLOUR = "#d55e00"
+SCORES_SIZE = 8.5, 4.0
+_MOST_SIZES_ON_A_LINEAR_AXIS = 30
+_LEGEND: dict[str, Any] = {
+    "loc": "lower left",
+    "bbox_to_anchor": (0, 1),
+    "ncols": 2,
+    "frameon": False,
+}
 
 
 def size_for(n_rows: int) -> tuple[float, float]:
@@ -43,14 +52,14 @@ def plot_boxes(result: Result, ax: Axes | None, max_columns: int) -> Axes:
     boxes = [
         (
             printable(name, _NAME_LENGTH),
-            standing_of(row),
+            category_of(row),
             history[:, row["position"]],
             _evidence(row),
         )
         for name, row in ranked.iloc[:count].iterrows()
     ]
     others = ranked.iloc[count:]
-    for decision, rest in others.groupby(_standings(others), sort=False):
+    for decision, rest in others.groupby(_categories(others), sort=False):
         boxes.append((f"{len(rest)} more {decision}", decision, history[:, rest["position"]], ""))
     labels, decisions, samples, evidence = zip(*boxes, strict=True)
 
@@ -83,7 +92,7 @@ def plot_boxes(result: Result, ax: Axes | None, max_columns: int) -> Axes:
 def _draw_own_thresholds(ax: Axes, result: Result, shown: pd.DataFrame) -> list[Any]:
     """A mark in each row that a threshold decided. Release 0.1.0 stored only one for some."""
     history = result.history.iloc[:, shown["position"]]
-    is_tested = (_standings(shown) != ECHO) & (shown["reason"] == "").to_numpy()
+    is_tested = (_categories(shown) != ECHO) & (shown["reason"] == "").to_numpy()
     thresholds = np.asarray(shown.get("threshold", result.threshold_history.median()), float)
     thresholds = np.where(is_tested, thresholds, np.nan)
     passes = history.median().to_numpy() > thresholds
@@ -104,14 +113,14 @@ def plot_history(result: Result, ax: Axes | None) -> Axes:
     ax = ax or new_axes((8.5, 4.5))
     trials, shown = result.history.index, result.ranked.iloc[:_MOST_LINES]
     for _, row in shown[::-1].iterrows():
-        values, colour = result.history.iloc[:, row["position"]], COLOURS[standing_of(row)]
-        ax.plot(trials, values, c=colour, ls=_LINES[standing_of(row)], lw=0.9)
+        values, colour = result.history.iloc[:, row["position"]], COLOURS[category_of(row)]
+        ax.plot(trials, values, c=colour, ls=_LINES[category_of(row)], lw=0.9)
         if pd.notna(row.get("decided_at")):
             at = int(row["decided_at"])
             ax.plot(at, values[at], "o" if row["decision"] == "selected" else "x", c=colour, ms=4)
     handles = [
         Line2D([], [], c=COLOURS[name], ls=_LINES[name], label=name)
-        for name in dict.fromkeys(_standings(shown))
+        for name in dict.fromkeys(_categories(shown))
     ]
     differ = "hits" in shown and shown["threshold"].max() > 2 * shown["threshold"].min()
     label = f"{'highest ' * bool(differ)}{result.threshold_name}"
@@ -168,8 +177,8 @@ def plot_frequencies(
     return ax
 
 
-def _standings(ranked: pd.DataFrame) -> Any:
-    return np.array([standing_of(row) for row in ranked.to_dict("records")])
+def _categories(ranked: pd.DataFrame) -> Any:
+    return np.array([category_of(row) for row in ranked.to_dict("records")])
 
 
 def _labels(names: Iterable[object]) -> list[str]:
@@ -179,7 +188,7 @@ def _labels(names: Iterable[object]) -> list[str]:
 def _evidence(row: "pd.Series[Any]") -> str:
     if row["reason"]:
         return str(row["reason"])
-    if standing_of(row) == ECHO:
+    if category_of(row) == ECHO:
         return f"{row['found_by']}, {p_text(row['screen_p_value'])}"
     if "hits" in row:
         return f"{row['hits']}/{row['trials']} hits"
@@ -192,3 +201,43 @@ def _spread_small_values(set_scale: Any, result: Result) -> None:
     typical = own[own > 0].median()
     if typical > 0 and result.results["importance"].max() > 10 * typical:
         set_scale("symlog", linthresh=10 ** np.floor(np.log10(typical)), linscale=0.5)
+
+
+def plot_path(result: Result, ax: Axes | None) -> Axes:
+    path, chosen = result.path, int((result.results["decision"] == "selected").sum())
+    assert path is not None
+    ax = ax or new_axes(SCORES_SIZE)
+    ax.set(xlabel="number of columns", ylabel=f"cross-validated {result.score_name}")
+    if path.empty:
+        ax.text(0.5, 0.5, "No set of columns was scored.", ha="center", transform=ax.transAxes)
+        return ax
+    sizes, scores, errors = path.index, path["score"], path["score_se"]
+    label = "score, with the standard error of its gap to the best"
+    ax.plot(sizes, scores, "o-", c=COLOURS["selected"], ms=4, label=label)
+    ax.fill_between(
+        sizes, scores - errors, scores + errors, color=COLOURS["selected"], alpha=0.2, lw=0
+    )
+    ax.axvline(chosen, c="black", ls="--", lw=1, label=f"chosen: {chosen}")
+    if sizes.max() > _MOST_SIZES_ON_A_LINEAR_AXIS:
+        ax.set_xscale("log", base=2)
+        ax.xaxis.set(major_formatter="{x:.0f}", minor_locator=NullLocator())
+    else:
+        ax.locator_params(axis="x", integer=True)
+    ax.legend(**_LEGEND)
+    return ax
+
+
+def plot_comparison(comparison: Comparison, ax: Axes | None) -> Axes:
+    ax, folds = ax or new_axes(SCORES_SIZE), comparison.folds
+    ax.vlines(folds.index, folds["score_all"], folds["score_selected"], color="black", lw=0.6)
+    for column, mark, decision, label in (
+        ("score_all", "s", "rejected", f"all {comparison.n_columns} columns"),
+        ("score_selected", "o", "selected", "selected columns"),
+    ):
+        mean, colour = folds[column].mean(), COLOURS[decision]
+        ax.plot(folds.index, folds[column], mark, c=colour, label=f"{label}: mean {mean:.4g}")
+        ax.axhline(mean, c=colour, ls="--", lw=1)
+    ax.set_xticks(folds.index, [f"{at}\n({count})" for at, count in folds["n_selected"].items()])
+    ax.set(xlabel="fold (columns selected)", ylabel=f"{comparison.score_name} on unseen rows")
+    ax.legend(**_LEGEND)
+    return ax

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpusel._display.style import ECHO, p_text, printable, standing_of
+from gpusel._display.style import ECHO, category_of, p_text, printable
 from gpusel._run.result import Result
 
 _VERBS = {"selected": "is selected", "tentative": "is undecided", "rejected": "is rejected"}
@@ -60,7 +60,7 @@ def _reason(result: Result, row: dict[Any, Any], scores: Any) -> str:
         return _on_the_path(result, row)
     against = _against_shadows if "hits" in row else _by_rate if "q_value" in row else _by_share
     trials, screen = against(result, row, scores), row.get("screen_p_value", np.nan)
-    if standing_of(row) == ECHO:
+    if category_of(row) == ECHO:
         return f"{_SCREENS[row['found_by']]} ({p_text(screen)}), though in the model {trials}"
     if row["decision"] == "selected":
         return trials + f", and a direct test agrees ({p_text(screen)})" * (screen <= 0.01)
@@ -99,7 +99,7 @@ def _by_rate(result: Result, row: dict[Any, Any], scores: Any) -> str:
         f"shuffled columns reached its median importance of {np.median(scores):.3g} with "
         f"{p_text(row['p_value'])}"
     )
-    if standing_of(row) == ECHO:
+    if category_of(row) == ECHO:
         return text
     rates = f"{row['q_value']:.2g} (the limit is {result.settings['fdr']:g})"
     return f"{text}, and all its evidence gives a false discovery rate of {rates}"

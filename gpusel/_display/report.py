@@ -16,13 +16,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from gpusel import __version__
-from gpusel._display import plots, prose, score_plots
+from gpusel._display import plots, prose
 from gpusel._display.output import replacing
 from gpusel._display.reasons import reasons
 from gpusel._display.style import printable
 from gpusel._display.summary import path_lines, run_line, summarise_comparison
-from gpusel._run.comparison import Comparison
-from gpusel._run.result import Result
+from gpusel._run.result import Comparison, Result
 
 _LIBRARIES = {"numba", "numpy", "pandas", "scikit-learn", "scipy", "shap", "lightgbm", "catboost"}
 _LIBRARY_FAMILIES = ("xgboost", "cupy", "cudf", "cuml")
@@ -98,10 +97,10 @@ def _pictures(result: Result, comparison: Comparison | None) -> Iterator[str]:
         size = plots.size_for(plots.own_rows(result, _MAX_COLUMNS) + 2)
         yield _figure(lambda ax: plots.plot_boxes(result, ax, _MAX_COLUMNS), size, prose.BOXES)
     else:
-        yield _figure(partial(score_plots.plot_path, result), score_plots.SIZE, prose.PATH)
+        yield _figure(partial(plots.plot_path, result), plots.SCORES_SIZE, prose.PATH)
     if comparison is not None:
-        draw = partial(score_plots.plot_comparison, comparison)
-        yield _figure(draw, score_plots.SIZE, prose.FOLDS)
+        draw = partial(plots.plot_comparison, comparison)
+        yield _figure(draw, plots.SCORES_SIZE, prose.FOLDS)
     yield _figure(partial(plots.plot_history, result), (8.5, 4.5), prose.HISTORY)
 
 

@@ -10,7 +10,7 @@ ECHO = "selected by a screen"  # relevant, though the model does without it
 COLOURS[ECHO] = "#a6d8f5"
 
 
-def standing_of(row: Any) -> str:
+def category_of(row: Any) -> str:
     """A key of COLOURS for a row of the results."""
     return str(row["decision"]) if row["found_by"] in ("", MODEL, KEEP) else ECHO
 

@@ -5,9 +5,8 @@ import html
 import numpy as np
 from scipy import stats
 
-from gpusel._display.style import ECHO, printable, standing_of
-from gpusel._run.comparison import Comparison
-from gpusel._run.result import Result, spare_duplicates
+from gpusel._display.style import ECHO, category_of, printable
+from gpusel._run.result import Comparison, Result, spare_duplicates
 
 _MOST_NAMES = 20
 _WHY_IT_STOPPED = {
@@ -81,14 +80,14 @@ def advice(result: Result) -> list[str]:
 def summarise(result: Result) -> Summary:
     lines, ranked = [run_line(result), f"{counts_line(result)}."], result.ranked
     kept = ranked[ranked["decision"] != "rejected"]
-    standings = [standing_of(row) for row in kept.to_dict("records")]
+    categories = [category_of(row) for row in kept.to_dict("records")]
     titles = {
-        "selected": "Selected, and relied on by the model" if ECHO in standings else "Selected",
+        "selected": "Selected, and relied on by the model" if ECHO in categories else "Selected",
         ECHO: "Selected by a screen, though the model does without them",
         "tentative": "Tentative",
     }
-    for standing, title in titles.items():
-        names = kept.index[[each == standing for each in standings]]
+    for category, title in titles.items():
+        names = kept.index[[each == category for each in categories]]
         if len(names):
             more = f", and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
             listed = ", ".join(printable(name, 60) for name in names[:_MOST_NAMES])

@@ -8,9 +8,14 @@ from functools import partial
 from itertools import count, islice, takewhile
 from typing import Any
 
-from gpusel._distributed import workers
 from gpusel._distributed.client import live_workers, wait_briefly
-from gpusel._distributed.workers import Payload
+from gpusel._distributed.workers import (
+    ClusterExecutor,
+    Payload,
+    on_worker,
+    portable,
+    trials_on_worker,
+)
 from gpusel._log import RunLog
 from gpusel._plan import Rule
 from gpusel._run.executor import RunTrial
@@ -109,17 +114,17 @@ def _run(work: Callable[[Any, Any], Any], payload: Payload, job: Hashable) -> An
         return error.with_traceback(None)
 
 
-class SpreadTrials(workers.ClusterExecutor):
+class SpreadTrials(ClusterExecutor):
     @contextmanager
     def runner(self, setup: Setup, rule: Rule, log: RunLog) -> Iterator[RunTrial]:
-        with closing(self._speculation(workers.trials_on_worker, setup, reported_trial)) as jobs:
+        with closing(self._speculation(trials_on_worker, setup, reported_trial)) as jobs:
             yield lambda _: log.add(jobs.result(takewhile(bool, map(rule.next_plan, count()))))
 
     def repeats(self, setup: Setup, work: Callable[[Setup, int], Any], count: int) -> Iterator[Any]:
-        with closing(self._speculation(workers.on_worker, setup, work)) as jobs:
+        with closing(self._speculation(on_worker, setup, work)) as jobs:
             for repeat in range(count):
                 yield jobs.result(range(repeat, count))
 
     def _speculation(self, unpack: Any, setup: Setup, work: Any) -> Speculation:
-        payload = workers.Payload(partial(unpack, workers.portable(setup), self.device.name))
+        payload = Payload(partial(unpack, portable(setup), self.device.name))
         return Speculation(self._client, payload, work)

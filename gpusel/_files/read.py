@@ -26,7 +26,7 @@ _PARQUET, _FEATHER = (".parquet", ".pq"), (".feather", ".arrow")
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileOptions:
     encoding: str = "utf-8"
     separator: str | None = None
     quotes: bool = True
@@ -102,7 +102,7 @@ def blaming_short_rows(file: TableFile) -> Iterator[None]:
         raise ValueError(f"{file.grid.shortfall(error.row)}. {advice}, or remove it.") from error
 
 
-def open_table(path: Path, named: str, flag: str, layout: Layout) -> TableFile:
+def open_table(path: Path, named: str, flag: str, options: FileOptions) -> TableFile:
     """`named` is a column that the user typed with `flag`: it shows the header and separator."""
     if not (path.is_file() or path.is_dir()):
         raise ValueError(f"There is no file {path}.")
@@ -115,14 +115,14 @@ def open_table(path: Path, named: str, flag: str, layout: Layout) -> TableFile:
         if suffix in _FEATHER:
             return TypedFile(pa.feather.read_table(path), path)
         if suffix in _SPREADSHEETS:
-            cells = _sheet(path, named if layout.has_header else None, layout.sheet)
+            cells = _sheet(path, named if options.has_header else None, options.sheet)
             rows = list(enumerate(_texts(cells), 1))
-            return TextFile(Grid(path, rows.__iter__, named, flag, layout.has_header), None, cells)
+            return TextFile(Grid(path, rows.__iter__, named, flag, options.has_header), None, cells)
     except (pa.ArrowException, python_calamine.CalamineError) as error:
         raise ValueError(f"Cannot read {path}: {' '.join(str(error).split())[:400]}") from error
-    text = Delimited(path, layout.encoding, layout.separator or ",", layout.quotes)
-    text = text if layout.separator else text.with_separator_found(named)
-    return TextFile(Grid(path, text.rows, named, flag, layout.has_header), text)
+    text = Delimited(path, options.encoding, options.separator or ",", options.quotes)
+    text = text if options.separator else text.with_separator_found(named)
+    return TextFile(Grid(path, text.rows, named, flag, options.has_header), text)
 
 
 def _parquet(path: Path) -> Any:

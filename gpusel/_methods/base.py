@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from gpusel._methods.blocks import BlockRule, unit_capacities
+from gpusel._methods.blocks import BlockRule, unit_flexibilities
 from gpusel._plan import Plan, Rule, Screening, Seeds
 from gpusel._probes.structure import Structure
 from gpusel._screens.stages import screen
@@ -68,8 +68,8 @@ class RelevanceMethod(Method):
     """Finds all relevant columns, by screens and then by trials against probes."""
 
     @abstractmethod
-    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
-        """The rule for as many columns as there are `capacities`."""
+    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+        """The rule for as many columns as there are `flexibilities`."""
 
     def screening_budget(self) -> float:
         """The chance that the screens may take of selecting any noise."""
@@ -82,6 +82,6 @@ class RelevanceMethod(Method):
             found = screen(table, structure, seeds).items()
             by_unit = {name: units.reduced(p_values, min) for name, p_values in found}
             screening = Screening.within(self.screening_budget(), by_unit)
-        capacities = unit_capacities(units, structure.capacities[table.usable])
-        rule = self.rule(capacities, seeds, screening)
+        flexibilities = unit_flexibilities(units, structure.flexibilities[table.usable])
+        rule = self.rule(flexibilities, seeds, screening)
         return rule if units.are_columns else BlockRule(rule, units), screening

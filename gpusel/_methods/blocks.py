@@ -9,21 +9,21 @@ from gpusel._plan import UNIFORM, Outcome, Plan, Rule, Verdict
 from gpusel._table.units import Units
 from gpusel._types import Floats, Ints
 
-_APART = 2  # capacities that are not compared
+_APART = 2  # flexibilities that are not compared
 
 
-def unit_capacities(units: Units, per_usable: Ints) -> Ints:
+def unit_flexibilities(units: Units, per_usable: Ints) -> Ints:
     """A wider block fits more noise, so each width is a kind of its own, with its own shadows."""
     if units.are_columns:
         return per_usable
     kinds = [
-        (max(capacity, 0) if len(members) > 1 else capacity, len(members))
-        for capacity, members in zip(units.reduced(per_usable, max), units.members, strict=False)
+        (max(flexibility, 0) if len(members) > 1 else flexibility, len(members))
+        for flexibility, members in zip(units.reduced(per_usable, max), units.members, strict=False)
     ]
     numbers, (below, was_width), number = {}, (0, 1), 0
-    for capacity, width in sorted(kind for kind in set(kinds) if kind > (0, 1)):
-        number += max(capacity - below, _APART * (width > 1 or was_width > 1))
-        numbers[capacity, width], below, was_width = number, capacity, width
+    for flexibility, width in sorted(kind for kind in set(kinds) if kind > (0, 1)):
+        number += max(flexibility - below, _APART * (width > 1 or was_width > 1))
+        numbers[flexibility, width], below, was_width = number, flexibility, width
     return np.array([numbers.get(kind, kind[0]) for kind in kinds], int)
 
 

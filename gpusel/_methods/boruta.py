@@ -61,8 +61,8 @@ class BorutaMethod(RelevanceMethod):
 
     trials_side_by_side = 2
 
-    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
-        return BorutaRule(capacities, self, seeds, screening)
+    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+        return BorutaRule(flexibilities, self, seeds, screening)
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         # Boosting on uncovers interactions, but also fits noise, and so lifts the best shadow.
@@ -97,13 +97,13 @@ def rough_fix(decisions: Ints, history: Floats, median_thresholds: Floats) -> In
 class BorutaRule:
     def __init__(
         self,
-        capacities: Ints,
+        flexibilities: Ints,
         settings: BorutaMethod,
         seeds: Seeds,
         screening: Screening | None = None,
     ) -> None:
-        n_columns = len(capacities)
-        self._pool = ShadowPool(settings.shadow_pool, capacities, seeds)
+        n_columns = len(flexibilities)
+        self._pool = ShadowPool(settings.shadow_pool, flexibilities, seeds)
         self._came_close = np.zeros(n_columns, bool)
         self._settings = settings
         self._n_columns = n_columns

@@ -107,12 +107,12 @@ class EliminationRule:
     def verdict(self) -> Verdict:
         units, settings = self._units, self._settings
         history = np.reshape(self._history, (len(self._history), len(units)))
-        decisions, merit = np.full(len(units), REJECTED), np.full(len(units), len(units) + 1)
+        decisions, lifetimes = np.full(len(units), REJECTED), np.full(len(units), len(units) + 1)
         path, warnings = list[Step](), []
         if self._stages:
             order = [unit for stage in self._stages for unit in stage.removed]
             order += self._cheapest_first()
-            merit[order] = np.arange(1, len(order) + 1)
+            lifetimes[order] = np.arange(1, len(order) + 1)
             path, chosen = self._path()
             limit = min(filter(None, [settings.n_features, settings.max_features, len(units.kept)]))
             left = np.array(order, int)[np.isin(order, chosen)].tolist()
@@ -129,7 +129,7 @@ class EliminationRule:
             "decided" if self._finished else "max_duration",
             warnings,
             reasons=np.where(np.isin(np.arange(len(units)), self._copies), "duplicate", ""),
-            merit=merit,
+            lifetimes=lifetimes,
             path=path,
         )
 

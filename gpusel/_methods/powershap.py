@@ -43,8 +43,8 @@ class PowerShapMethod(RelevanceMethod):
     threshold_name = "random column"
     explains_held_out_rows = takes_row_max = True
 
-    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
-        return PowerShapRule(capacities, self, after_screens=screening is not None)
+    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+        return PowerShapRule(flexibilities, self, after_screens=screening is not None)
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         # Without early stopping, a random target's luckiest columns pass every trial.
@@ -65,11 +65,11 @@ def round_figures(impacts: Floats, probe: Floats, alpha: float, power: float) ->
 
 class PowerShapRule:
     def __init__(
-        self, capacities: Ints, settings: PowerShapMethod, after_screens: bool = False
+        self, flexibilities: Ints, settings: PowerShapMethod, after_screens: bool = False
     ) -> None:
-        n_columns = len(capacities)
+        n_columns = len(flexibilities)
         self._after_screens = after_screens
-        self._capacities = capacities
+        self._flexibilities = flexibilities
         self._settings = settings
         self._n_trials = 0 if isinstance(settings.n_trials, str) else settings.n_trials
         self._decisions = np.full(n_columns, REJECTED)
@@ -87,13 +87,13 @@ class PowerShapRule:
         index = len(self._history) + ahead
         if self._stop_reason or index >= self.progress()[1]:
             return None
-        structured = self._columns[self._capacities[self._columns] > 0].tolist()
+        structured = self._columns[self._flexibilities[self._columns] > 0].tolist()
         return Plan(index, tuple(self._columns.tolist()), (UNIFORM, *structured))
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         self._history.append(spread(outcome.real, plan.columns, len(self._decisions)))
         self._probe.append(float(outcome.probes[0]))
-        shadows, kinds = outcome.probes[1:], self._capacities[list(plan.probes[1:])]
+        shadows, kinds = outcome.probes[1:], self._flexibilities[list(plan.probes[1:])]
         if self._after_screens:  # they have found the plain links, so a higher bar costs little
             best = {kind: shadows[kinds == kind].max() for kind in set(kinds)}
             shadows = np.array([best[kind] for kind in kinds])

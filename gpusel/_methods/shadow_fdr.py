@@ -40,9 +40,9 @@ class ShadowFdrMethod(RelevanceMethod):
     threshold_name = "best shadow"
     shadows_every_column = True
 
-    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
         n_trials = None if isinstance(self.n_trials, str) else self.n_trials
-        return ShadowFdrRule(capacities, self.fdr, n_trials, screening)
+        return ShadowFdrRule(flexibilities, self.fdr, n_trials, screening)
 
     def screening_budget(self) -> float:
         return _SCREENS_SHARE * self.fdr
@@ -53,32 +53,38 @@ class ShadowFdrMethod(RelevanceMethod):
 
 class ShadowFdrRule:
     def __init__(
-        self, capacities: Ints, fdr: float, n_trials: int | None, screening: Screening | None = None
+        self,
+        flexibilities: Ints,
+        fdr: float,
+        n_trials: int | None,
+        screening: Screening | None = None,
     ) -> None:
-        self._capacities, self._fdr = capacities, fdr
+        self._flexibilities, self._fdr = flexibilities, fdr
         self._screening, self._share = screening, 1 - _SCREENS_SHARE * (screening is not None)
-        self._needed = trials_for_lone_signal(fdr * self._share, len(capacities))
+        self._needed = trials_for_lone_signal(fdr * self._share, len(flexibilities))
         self._automatic = n_trials is None
         self._n_trials = n_trials or max(self._needed, _FEWEST_AUTO_TRIALS)
-        self._probes = topped_up(np.arange(len(capacities)), capacities) if len(capacities) else ()
+        self._probes = (
+            topped_up(np.arange(len(flexibilities)), flexibilities) if len(flexibilities) else ()
+        )
         self.outcomes: list[Outcome] = []
 
     def next_plan(self, ahead: int = 0) -> Plan | None:
         index = len(self.outcomes) + ahead
-        if index >= self._n_trials or not len(self._capacities):
+        if index >= self._n_trials or not len(self._flexibilities):
             return None
-        return Plan(index, tuple(range(len(self._capacities))), self._probes)
+        return Plan(index, tuple(range(len(self._flexibilities))), self._probes)
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
 
     def progress(self) -> tuple[Ints, int]:
-        return np.full(len(self._capacities), TENTATIVE), self._n_trials
+        return np.full(len(self._flexibilities), TENTATIVE), self._n_trials
 
     def verdict(self) -> Verdict:
         n_trials = len(self.outcomes)
         history = np.reshape(
-            [trial.real for trial in self.outcomes], (n_trials, len(self._capacities))
+            [trial.real for trial in self.outcomes], (n_trials, len(self._flexibilities))
         )
         shadows = np.reshape(
             [trial.probes for trial in self.outcomes], (n_trials, len(self._probes))
@@ -114,7 +120,7 @@ class ShadowFdrRule:
         A mean would not do: where most importances are 0, one lucky trial would lift a noise
         column above nearly every shadow.
         """
-        p_values = np.ones(len(self._capacities))
+        p_values = np.ones(len(self._flexibilities))
         for columns, null, alike in self._nulls(shadows):
             beaten_by = len(null) - np.searchsorted(null, np.median(history[:, columns], axis=0))
             p_values[columns] = (1 + np.minimum(beaten_by / alike, shadows.size)) / (
@@ -124,7 +130,7 @@ class ShadowFdrRule:
 
     def _thresholds(self, shadows: Floats, p_value: float) -> Floats:
         """What a median must exceed for this p-value; NaN if too few shadows allow none."""
-        thresholds = np.full(len(self._capacities), np.nan)
+        thresholds = np.full(len(self._flexibilities), np.nan)
         for columns, null, alike in self._nulls(shadows):
             allowed = math.floor((p_value * (1 + shadows.size) - 1) * alike + 1e-9)
             if allowed >= 0:
@@ -132,11 +138,11 @@ class ShadowFdrRule:
         return thresholds
 
     def _nulls(self, shadows: Floats) -> Iterator[tuple[Mask, Floats, float]]:
-        """Columns of one capacity, their shadows in order, and the share that are like them.
+        """Columns of one flexibility, their shadows in order, and the share that are like them.
 
-        Only shadows of about the columns' own capacity stand a fair chance against them.
+        Only shadows of about the columns' own flexibility stand a fair chance against them.
         """
-        of_shadows = self._capacities[list(self._probes)]
-        for columns, compared in comparisons(self._capacities, of_shadows):
-            alike = np.abs(of_shadows - self._capacities[columns][0]) <= 1
+        of_shadows = self._flexibilities[list(self._probes)]
+        for columns, compared in comparisons(self._flexibilities, of_shadows):
+            alike = np.abs(of_shadows - self._flexibilities[columns][0]) <= 1
             yield columns, np.sort(shadows[:, compared], axis=None), float(alike.mean())

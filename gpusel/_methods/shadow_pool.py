@@ -22,54 +22,58 @@ _TAIL_SHADOWS = 10
 
 
 def comparisons(of_columns: Ints, of_shadows: Ints) -> Iterator[tuple[Mask, Mask]]:
-    """Columns of one capacity, and the shadows to compare: those that fit noise hardly better.
+    """Columns of one flexibility, and the shadows to compare: those that fit noise hardly better.
 
     The shadow of a trend or a group ID can predict well, and must not lift the bar for all.
     """
-    for capacity in np.unique(of_columns):
-        yield of_columns == capacity, of_shadows <= capacity + 1
+    for flexibility in np.unique(of_columns):
+        yield of_columns == flexibility, of_shadows <= flexibility + 1
 
 
-def topped_up(sources: Ints, capacities: Ints) -> tuple[int, ...]:
-    """Repeat `sources` so that every column has several shadows of about its capacity to beat."""
-    own = capacities[sources]
-    alike = {capacity: (np.abs(own - capacity) <= 1).sum() for capacity in np.unique(own)}
+def topped_up(sources: Ints, flexibilities: Ints) -> tuple[int, ...]:
+    """Repeat `sources` so that each column has several shadows of about its flexibility."""
+    own = flexibilities[sources]
+    alike = {flexibility: (np.abs(own - flexibility) <= 1).sum() for flexibility in np.unique(own)}
     return tuple(
-        np.repeat(sources, [-(-_FEWEST_SHADOWS // alike[capacity]) for capacity in own]).tolist()
+        np.repeat(
+            sources, [-(-_FEWEST_SHADOWS // alike[flexibility]) for flexibility in own]
+        ).tolist()
     )
 
 
 @dataclass(frozen=True)
 class ShadowPool:
     kind: str
-    capacities: Ints  # of every column
+    flexibilities: Ints  # of every column
     seeds: Seeds
 
     def sources(self, index: int, active: Ints) -> tuple[int, ...]:
         if self.kind != "sampled":
             return topped_up(
-                active if self.kind == "active" else np.arange(len(self.capacities)),
-                self.capacities,
+                active if self.kind == "active" else np.arange(len(self.flexibilities)),
+                self.flexibilities,
             )
         rng, drawn = self.seeds.rng(index, Purpose.SHADOW_SOURCES), []
-        for capacity in np.unique(self.capacities):
-            columns = np.flatnonzero(self.capacities == capacity)
+        for flexibility in np.unique(self.flexibilities):
+            columns = np.flatnonzero(self.flexibilities == flexibility)
             size = max(
                 FEWEST_SAMPLED,
-                (self.capacities[active] == capacity).sum() // _ACTIVE_COLUMNS_PER_SHADOW,
+                (self.flexibilities[active] == flexibility).sum() // _ACTIVE_COLUMNS_PER_SHADOW,
             )
             drawn.append(rng.choice(columns, min(size, len(columns)), replace=False))
-        return topped_up(np.sort(np.concatenate(drawn)), self.capacities)
+        return topped_up(np.sort(np.concatenate(drawn)), self.flexibilities)
 
     def thresholds(self, plan: Plan, shadows: Floats, percentile: float) -> Floats:
         """What each column must beat: the highest bar among the shadows it is compared with."""
-        of_shadows = self.capacities[list(plan.probes)]
-        capacities, bars = np.unique(of_shadows), []
-        for capacity in capacities:
-            whole_pool = int((self.capacities == capacity).sum()) if self.kind == "sampled" else 0
-            bars.append(_percentile(shadows[of_shadows == capacity], percentile, whole_pool))
+        of_shadows = self.flexibilities[list(plan.probes)]
+        flexibilities, bars = np.unique(of_shadows), []
+        for flexibility in flexibilities:
+            whole_pool = (
+                int((self.flexibilities == flexibility).sum()) if self.kind == "sampled" else 0
+            )
+            bars.append(_percentile(shadows[of_shadows == flexibility], percentile, whole_pool))
         thresholds = np.empty(len(plan.columns))
-        for columns, compared in comparisons(self.capacities[list(plan.columns)], capacities):
+        for columns, compared in comparisons(self.flexibilities[list(plan.columns)], flexibilities):
             thresholds[columns] = np.array(bars)[compared].max()
         return thresholds
 

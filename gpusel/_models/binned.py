@@ -10,7 +10,7 @@ import xgboost
 
 from gpusel._backend.base import MISSING_CODE
 from gpusel._log import RunLog
-from gpusel._models.column_settings import NAMES, ColumnSettings
+from gpusel._models.column_settings import XGBOOST_SETTINGS, ColumnSettings
 from gpusel._models.learner import (
     BoosterView,
     best_rounds,
@@ -18,14 +18,22 @@ from gpusel._models.learner import (
     query_weights,
     training_weights,
 )
-from gpusel._probes.design import Design, Layout
-from gpusel._table.rows import CLASSIFICATION, Rows
-from gpusel._table.table import Table
+from gpusel._plan import Layout
+from gpusel._table.rows import CLASSIFICATION, RowData
+from gpusel._table.table import Design, Table
 from gpusel._types import Array, Floats, Ints
 
 # The same training, with probabilities as predictions.
 _WITH_PROBABILITIES = {"binary:logitraw": "binary:logistic", "multi:softmax": "multi:softprob"}
-_SET_PER_TRIAL = (*NAMES, "random_state", "seed", "n_jobs", "nthread", "device", "max_bin")
+_SET_PER_TRIAL = (
+    *XGBOOST_SETTINGS,
+    "random_state",
+    "seed",
+    "n_jobs",
+    "nthread",
+    "device",
+    "max_bin",
+)
 _XGBOOST_BINS = 256
 NO_INTERCEPT = {"base_score": 0.5}  # a margin of 0 for a pair of classes, and alike for more
 MOST_PADDING = 1.25  # every node pays for every bin, also an empty one
@@ -155,7 +163,7 @@ class BinnedLearner:
         }
 
 
-def xgboost_labels(rows: Rows, ranks: bool = False) -> Any:
+def xgboost_labels(rows: RowData, ranks: bool = False) -> Any:
     """One column of class numbers or quantities; indicators for several columns of classes."""
     if ranks and rows.observed is not None:
         return rows.observed[:, 0]
@@ -164,7 +172,7 @@ def xgboost_labels(rows: Rows, ranks: bool = False) -> Any:
     return rows.expected.astype(np.int8) if rows.task == CLASSIFICATION else rows.target
 
 
-def _native_params(model: xgboost.XGBModel, rows: Rows) -> dict[str, Any]:
+def _native_params(model: xgboost.XGBModel, rows: RowData) -> dict[str, Any]:
     """What the estimator's own `fit` would hand to `xgboost.train`."""
     params = {
         name: value

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from gpusel._table.rows import CLASSIFICATION, REGRESSION, Rows
+from gpusel._table.rows import CLASSIFICATION, REGRESSION, RowData
+from gpusel._table.targets.quantities import range_without_outliers
 from gpusel._table.targets.reading import TARGETS
-from gpusel._table.wild import tame_range
 
 AUTO_TRAIN_ROWS = 250_000
 _ROWS_FOR_FINE_BINS = 10_000
@@ -41,11 +41,11 @@ def default_model(task: str, settings: dict[str, Any]) -> xgboost.XGBModel:
     return kind(objective=TARGETS[task].objective, **settings)
 
 
-def with_standard_target(rows: Rows, like: Rows, clips: bool) -> Rows:
+def with_standard_target(rows: RowData, like: RowData, clips: bool) -> RowData:
     """XGBoost works in float32 and has absolute limits on gain, so a target's units matter."""
     if rows.task != REGRESSION:
         return rows
-    limits = tame_range(like.target) if clips else (-np.inf, np.inf)
+    limits = range_without_outliers(like.target) if clips else (-np.inf, np.inf)
     target, usual = np.clip(rows.target, *limits), np.clip(like.target, *limits)
     centre = np.median(usual, axis=0)
     extent = np.abs(usual - centre).max(axis=0)

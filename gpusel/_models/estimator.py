@@ -15,7 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 from gpusel._backend.containers import array_module, to_host
 from gpusel._log import RunLog
 from gpusel._models.binned import NO_INTERCEPT, xgboost_labels
-from gpusel._models.column_settings import ColumnSettings
+from gpusel._models.column_settings import ColumnSettings, OtherSettings
 from gpusel._models.learner import (
     BoosterView,
     best_rounds,
@@ -28,17 +28,15 @@ from gpusel._models.libraries.families import (
     copy_of,
     family_of,
     final_step,
-    front_of,
     prepare_clone,
+    preprocessor_of,
     stops_early,
     task_of,
 )
-from gpusel._models.other_settings import OtherSettings
-from gpusel._models.preprocessor import Front
-from gpusel._probes.design import Design, Layout
-from gpusel._table.rows import CLASSIFICATION, RANKING, Rows
-from gpusel._table.table import Table
-from gpusel._trial.samples import RowSet
+from gpusel._models.preprocessor import Preprocessor
+from gpusel._plan import Layout
+from gpusel._table.rows import CLASSIFICATION, RANKING, RowData, RowSet
+from gpusel._table.table import Design, Table
 from gpusel._types import Array, Floats
 
 _PROBED_ROWS = 64
@@ -58,13 +56,19 @@ class FittedEstimator:
     model: Any
     view: BoosterView | None
     train: Design
-    rows: Rows
+    rows: RowData
     labels: Any  # of every row, as the model knows them
-    front: Front | None = None  # stands in for a pipeline's first step, which `model` then lacks
+    preprocessor: Preprocessor | None = (
+        None  # stands in for a pipeline's first step, which `model` then lacks
+    )
     whole_slots: Sequence[int] = ()  # CatBoost takes levels only as whole numbers
 
     def model_input(self, matrix: Array) -> Any:
-        return self.front.transform(matrix) if self.front else _with_whole(matrix, self.whole_slots)
+        return (
+            self.preprocessor.transform(matrix)
+            if self.preprocessor
+            else _with_whole(matrix, self.whole_slots)
+        )
 
     def last_step_input(self, matrix: Array) -> Array:
         """What a pipeline's earlier steps make of `matrix`; they must keep its columns."""
@@ -94,7 +98,9 @@ class FittedEstimator:
         return np.atleast_2d(given.toarray() if sparse.issparse(given) else given)
 
     def own_importances(self) -> Floats:
-        return self._by_input() @ self.front.owners if self.front else self._by_input()
+        return (
+            self._by_input() @ self.preprocessor.owners if self.preprocessor else self._by_input()
+        )
 
     def _by_input(self) -> Floats:
         """`feature_importances_`, or a linear model's coefficients per standard deviation."""
@@ -162,8 +168,10 @@ class EstimatorLearner:
             self._configure(model, layout, seed)
             moved = OtherSettings(self._fit_keywords, self._table.names).for_layout(layout)
             levels = (self._others.for_layout(layout) | moved).get("cat_features", ())
-            front = front_of(model) and Front(front_of(model), self._table, layout)
-            model = model[1:] if front else model
+            preprocessor = preprocessor_of(model) and Preprocessor(
+                preprocessor_of(model), self._table, layout
+            )
+            model = model[1:] if preprocessor else model
             labels, options = self._trial_labels(train), self._about_rows(train.rows)
             if held_out is not None and stops_early(model):
                 options |= self._watch(model, held_out, labels, levels)
@@ -174,12 +182,12 @@ class EstimatorLearner:
             for name, value in self._fit_keywords.items():
                 options[name] = moved.get(name, self._for_rows(value, train))
             X, y = _with_whole(train.cells.T, levels), train.rows.take(labels)
-            model.fit(front.fit(X, y) if front else X, y, **options)
+            model.fit(preprocessor.fit(X, y) if preprocessor else X, y, **options)
         view = None
         if self._family is Family.XGBOOST:
             backend.check_ran_here(last.get_booster())
             view = BoosterView(best_rounds(last.get_booster()), np.nan, last.feature_types)
-        return FittedEstimator(model, view, train, self._table.rows, labels, front, levels)
+        return FittedEstimator(model, view, train, self._table.rows, labels, preprocessor, levels)
 
     def with_fit_keywords(self, keywords: dict[str, Any]) -> "EstimatorLearner":
         learner = copy.copy(self)
@@ -214,7 +222,7 @@ class EstimatorLearner:
         prepare_clone(model, seed, None if self._n_jobs is None else backend.n_threads)
         if moved := self._others.for_layout(layout):
             final_step(model).set_params(**moved)
-        if self._columns is not None and not front_of(model):
+        if self._columns is not None and not preprocessor_of(model):
             settings = self._columns.for_layout(layout)
             final_step(model).set_params(
                 **settings,
@@ -277,7 +285,7 @@ def _moves_columns(steps: Pipeline, matrix: Array) -> bool:
     return False
 
 
-def _labels_for(family: Family, rows: Rows) -> Any:
+def _labels_for(family: Family, rows: RowData) -> Any:
     """The caller's own labels where the model takes them, so that a `class_weight` still fits."""
     if family is Family.XGBOOST:
         return xgboost_labels(rows)

@@ -24,8 +24,8 @@ from gpusel._models.tree_models import (
     of_model,
     reader_of,
 )
-from gpusel._probes.design import Design
-from gpusel._table.rows import Rows
+from gpusel._table.rows import RowData
+from gpusel._table.table import Design
 from gpusel._types import Array
 from gpusel._warnings import warn
 
@@ -49,7 +49,7 @@ def choose_explainer(explainer: str, model: Any) -> str:
     return explainer
 
 
-def check_explainer(explainer: str, model: Any, rows: Rows) -> None:
+def check_explainer(explainer: str, model: Any, rows: RowData) -> None:
     """Refuse, before any training, what RAPIDS would refuse after it."""
     last, family = final_step(model), Family.XGBOOST if model is None else family_of(model)
     is_linear = hasattr(type(last), "coef_") and getattr(last, "kernel", "linear") == "linear"
@@ -114,7 +114,11 @@ def _last_step_input(fitted: Fitted, matrix: Array) -> Array:
 
 
 def _owners(fitted: Fitted) -> Array | None:
-    return fitted.front.owners if isinstance(fitted, FittedEstimator) and fitted.front else None
+    return (
+        fitted.preprocessor.owners
+        if isinstance(fitted, FittedEstimator) and fitted.preprocessor
+        else None
+    )
 
 
 def _tree_model(explainer: str, fitted: Fitted, matrix: Array) -> TreeModel | None:

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
+from gpusel._backend.base import draw_keys
 from gpusel._backend.containers import to_host
 from gpusel._log import RunLog
 from gpusel._models.estimator import FittedEstimator
 from gpusel._models.explainers import shap_sums
-from gpusel._models.learner import Fitted
-from gpusel._models.permutation import permutation_importances
+from gpusel._models.learner import Fitted, training_weights, with_offset
 from gpusel._models.tree_models import reader_of
-from gpusel._probes.design import Design
-from gpusel._table.table import Table
+from gpusel._table.table import Design, Table
 from gpusel._types import Floats
 
 MEASURES = ("shap", "model", "permutation")
@@ -53,7 +53,7 @@ class Importance:
         else:
             assert callable(self.measure)
             assert isinstance(fitted, FittedEstimator)
-            if fitted.front:
+            if fitted.preprocessor:
                 raise ValueError("A function as importance cannot follow a ColumnTransformer.")
             y, weights = design.rows.take(fitted.labels), to_host(design.rows.weights)
             # Copies, since the function may keep or change what later trials reuse.
@@ -70,3 +70,35 @@ class Importance:
         if not np.isfinite(scores).all():
             raise ValueError("importance gave a score that is NaN or infinite.")
         return scores
+
+
+def permutation_importances(
+    fitted: Fitted, design: Design, table: Table, rng: np.random.Generator
+) -> Floats:
+    """Shuffle each column in place in turn, and put it back."""
+    backend, expected, exposure = table.backend, table.rows.expected, table.rows.exposure
+    cells, xp = design.cells, backend.xp
+    truth = backend.asarray(design.rows.take(expected), np.float64)
+    given = training_weights(design.rows, None if exposure is None else backend.asarray(exposure))
+    weights = 1.0 if given is None else given / given.mean()
+
+    def loss() -> float:
+        # A model may give both chances of a pair of classes, or several quantiles of one target.
+        predicted = with_offset(fitted.predict(cells.T), table, design.rows)
+        paired = expected.dtype == bool and truth.shape[1] == 1
+        errors = (predicted[:, -1:] if paired else predicted) - truth
+        return float(((errors * errors).sum(axis=1) * weights).mean())
+
+    slots = list(range(len(cells)))
+    if fitted.view is not None and not isinstance(fitted.model, Pipeline):
+        # A column that no tree uses cannot matter. Behind a pipeline, trees number other columns.
+        slots = [int(name[1:]) for name in fitted.view.booster.get_score()]
+    base, scores = loss(), np.zeros(len(cells))
+    keys, first = draw_keys(rng, len(cells)), np.zeros(1, np.intp)
+    saved = xp.empty((1, cells.shape[1]), cells.dtype)
+    for slot in slots:
+        saved[0] = cells[slot]
+        backend.shuffle_columns(cells, first + slot, saved, first, None, keys[slot : slot + 1])
+        scores[slot] = loss() - base
+        cells[slot] = saved[0]
+    return scores

@@ -9,10 +9,10 @@ import xgboost
 
 from gpusel._backend.containers import to_host
 from gpusel._log import RunLog
-from gpusel._probes.design import Design, Layout
-from gpusel._table.table import Table
+from gpusel._plan import Layout
+from gpusel._table.rows import RowSet
+from gpusel._table.table import Design, Table
 from gpusel._table.targets.reading import TARGETS
-from gpusel._trial.samples import RowSet
 from gpusel._types import Array, Floats, Ints
 
 
@@ -40,7 +40,7 @@ class Fitted(Protocol):
     def own_importances(self) -> Floats: ...
 
     def predict(self, matrix: Array) -> Array:
-        """Rows x outputs, to be compared with `Rows.expected`."""
+        """Rows x outputs, to be compared with `RowData.expected`."""
 
 
 class Learner(Protocol):

@@ -9,7 +9,7 @@ import numpy as np
 from gpusel._backend.containers import array_module, to_host
 from gpusel._models.libraries.families import Family, family_of, final_step, task_of
 from gpusel._models.shap_sums import Explain, in_chunks
-from gpusel._table.rows import CLASSIFICATION, RANKING, Rows
+from gpusel._table.rows import CLASSIFICATION, RANKING, RowData
 from gpusel._types import Array, Floats, Ints
 
 _LARGEST_SHIFT = 30  # of a logarithm, within float32
@@ -25,7 +25,7 @@ class Link(Enum):
     LOG = "half the Poisson deviance"
 
 
-def link_of(model: Any, rows: Rows) -> Link:
+def link_of(model: Any, rows: RowData) -> Link:
     last = final_step(model)
     if task_of(model) == RANKING:
         return Link.ORDER

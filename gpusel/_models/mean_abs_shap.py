@@ -14,15 +14,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpusel._backend.containers import is_cudf, on_device, to_host
 from gpusel._backend.devices import choose_backend
-from gpusel._backend.forks import despite_a_fork
+from gpusel._backend.host import despite_a_fork
 from gpusel._models.explainers import by_output, library_values
-from gpusel._models.fused_check import fused_fault, warn_of
 from gpusel._models.learner import BoosterView, best_rounds
 from gpusel._models.libraries.families import Family, family_of
-from gpusel._models.shap_sums import chunked_sums, contribs_sums
+from gpusel._models.shap_sums import chunked_sums, contribs_sums, fused_fault, warn_of
 from gpusel._models.tree_models import TreeModel, of_booster, of_model, reader_of
-from gpusel._table.per_row import read_weights
-from gpusel._table.source import Source
+from gpusel._table.source import Source, read_weights
 
 _BLOCK_CELLS = 2**25
 _CUDF_BLOCK_CELLS = 2**27

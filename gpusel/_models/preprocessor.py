@@ -10,16 +10,15 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 
-from gpusel._models.other_settings import position_of
-from gpusel._plan import UNIFORM
-from gpusel._probes.design import Layout
+from gpusel._models.column_settings import position_of
+from gpusel._plan import UNIFORM, Layout
 from gpusel._table.table import Table
 from gpusel._types import Array, Floats
 
 _NAME, _NAMES = "slot{}_", re.compile(r"slot(\d+)_")
 
 
-class Front:
+class Preprocessor:
     """It gets the caller's own values. A shadow goes through its source's transformer."""
 
     def __init__(self, given: ColumnTransformer, table: Table, layout: Layout) -> None:

@@ -1,40 +1,19 @@
 """Writes a trial's real columns and probes into reused design matrices."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from gpusel._backend.base import Backend, UniformValues
-from gpusel._plan import UNIFORM, Plan, Purpose, Seeds
-from gpusel._probes.draws import Draws, draw_keys, draws_for
+from gpusel._backend.base import Backend, UniformValues, draw_keys
+from gpusel._plan import UNIFORM, Layout, Plan, Purpose, Seeds
+from gpusel._probes.draws import Draws, draws_for
 from gpusel._probes.row_maps import RowMaps
 from gpusel._probes.structure import Shuffle, Structure
-from gpusel._table.table import Table
-from gpusel._trial.samples import RowSet
+from gpusel._table.rows import RowSet
+from gpusel._table.table import Design, Table
 from gpusel._types import Array, Ints
 
 SHADOWS = ("independent", "joint")
 _UNIFORM_VALUES = UniformValues(2**24, -1.0, 2.0**-23)  # [-1, 1), exact in float32
 _MAPS_PER_KIND = 16  # a row map costs far more than a column, so "independent" shadows share them
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where each column lies in a design matrix. Only position tells a probe from a feature."""
-
-    real_slots: Ints
-    probe_slots: Ints
-    sources: Ints  # the table column behind each slot, or UNIFORM
-
-    def by_slot(self, per_column: Ints, for_uniform: float) -> Ints:
-        """A property of the table's columns, passed on to their shadows."""
-        return np.where(self.sources == UNIFORM, for_uniform, per_column[self.sources])
-
-
-@dataclass(frozen=True)
-class Design:
-    cells: Array  # slots x rows
-    rows: RowSet
 
 
 def lay_out(plan: Plan, table: Table, seeds: Seeds) -> Layout:
@@ -92,11 +71,13 @@ class DesignWriter:
     ) -> None:
         backend, cells = self._backend, self._table.cells
         leaders = self.leaders[sources]  # the columns of a block move together
-        shuffles, capacities = (
+        shuffles, flexibilities = (
             self._structure.shuffles[leaders],
-            self._structure.capacities[leaders],
+            self._structure.flexibilities[leaders],
         )
-        capacities = np.where(shuffles >= Shuffle.RUNS, capacities, 0)  # only runs have a length
+        flexibilities = np.where(
+            shuffles >= Shuffle.RUNS, flexibilities, 0
+        )  # only runs have a length
         # A second shadow of the same column needs another map, or it would be a copy.
         turns, mapped = _copy_numbers(sources), np.ones(len(slots), bool)
         if self._shadows == "independent":
@@ -106,10 +87,10 @@ class DesignWriter:
             keys = draw_keys(draws.rng, len(copies))[firsts[alike]]
             backend.shuffle_columns(design, slots[~mapped], cells, sources[~mapped], rows, keys)
             turns = turns * _MAPS_PER_KIND + leaders % _MAPS_PER_KIND
-        kinds = np.column_stack([shuffles, capacities, turns])
-        for shuffle, capacity, turn in np.unique(kinds[mapped], axis=0).tolist():
-            sharing = (kinds == (shuffle, capacity, turn)).all(axis=1)
-            row_map = self._maps.draw(shuffle, capacity, rows, draws)
+        kinds = np.column_stack([shuffles, flexibilities, turns])
+        for shuffle, flexibility, turn in np.unique(kinds[mapped], axis=0).tolist():
+            sharing = (kinds == (shuffle, flexibility, turn)).all(axis=1)
+            row_map = self._maps.draw(shuffle, flexibility, rows, draws)
             backend.gather_columns(design, slots[sharing], cells, sources[sharing], row_map)
 
     def _matrix(self, name: str, width: int, n_rows: int) -> Array:

@@ -2,13 +2,9 @@
 
 import numpy as np
 
-from gpusel._backend.base import PERMUTATION_KEYS, Backend, UniformValues
+from gpusel._backend.base import Backend, UniformValues, draw_keys
 from gpusel._plan import Purpose, Seeds
-from gpusel._types import Array, Ints
-
-
-def draw_keys(rng: np.random.Generator, count: int) -> Ints:
-    return rng.integers(2**32, size=(count, PERMUTATION_KEYS), dtype=np.uint32)
+from gpusel._types import Array
 
 
 class Draws:

@@ -4,7 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from gpusel._probes.draws import Draws, draw_keys
+from gpusel._backend.base import draw_keys
+from gpusel._probes.draws import Draws
 from gpusel._probes.structure import GroupOrder, Shuffle
 from gpusel._table.table import Table
 from gpusel._types import Array
@@ -13,7 +14,7 @@ _SPANS_PER_RUN = 6
 _FEWEST_RUNS = 4  # with fewer, the shadow of a trend is little more than the trend
 
 
-def capacity_for(n_runs: int, n_rows: int) -> int:
+def flexibility_for(n_runs: int, n_rows: int) -> int:
     """The one whose shadows have about `n_runs` runs."""
     return max(round(np.log2(n_rows / (_SPANS_PER_RUN * n_runs))), 0)
 
@@ -23,7 +24,7 @@ class RowMaps:
         self._backend, self._groups = table.backend, table.rows.groups
         self._n_rows = len(table.rows)
 
-    def draw(self, shuffle: int, capacity: int, rows: Array | None, draws: Draws) -> Array:
+    def draw(self, shuffle: int, flexibility: int, rows: Array | None, draws: Draws) -> Array:
         """The source row of each of `rows`, as int32."""
         if shuffle == Shuffle.ROWS:
             return self._permuted(rows, draws.rng)
@@ -31,9 +32,9 @@ class RowMaps:
         if shuffle == Shuffle.GROUPS:
             return self._swapped_groups(rows, draws).astype(np.int32)
         if shuffle == Shuffle.RUNS:
-            return self._shuffled_runs(rows, capacity, draws).astype(np.int32)
+            return self._shuffled_runs(rows, flexibility, draws).astype(np.int32)
         by_group, places, *_ = self._by_group
-        return by_group[self._shuffled_runs(places[rows], capacity, draws)].astype(np.int32)
+        return by_group[self._shuffled_runs(places[rows], flexibility, draws)].astype(np.int32)
 
     @cached_property
     def _numbers(self) -> Array:
@@ -60,10 +61,10 @@ class RowMaps:
         donor = draws.permutation(len(sizes))[own]
         return by_group[starts[donor] + (places[rows] - starts[own]) * sizes[donor] // sizes[own]]
 
-    def _shuffled_runs(self, places: Array, capacity: int, draws: Draws) -> Array:
+    def _shuffled_runs(self, places: Array, flexibility: int, draws: Draws) -> Array:
         """A permutation: cut the circle of rows into runs, reorder them, and reverse about half."""
         n_rows, xp = self._n_rows, self._backend.xp
-        n_runs = min(n_rows, max(_FEWEST_RUNS, n_rows // (_SPANS_PER_RUN * 2**capacity)))
+        n_runs = min(n_rows, max(_FEWEST_RUNS, n_rows // (_SPANS_PER_RUN * 2**flexibility)))
         cuts = xp.sort(draws.distinct(n_runs, n_rows)).astype(np.int64)
         order = draws.permutation(n_runs)
         lengths = (xp.concatenate([cuts[1:], cuts[:1] + n_rows]) - cuts)[order]

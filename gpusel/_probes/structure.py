@@ -2,7 +2,8 @@
 
 A shadow must have as few independent stretches as its source, so each column is shuffled in the
 way that suits it: row by row, group by group, or in runs of time. And columns differ in their
-capacity to fit noise, so each is compared only with shadows of about its own capacity or less.
+flexibility, which is how well they can fit noise, so each is compared only with shadows that are
+about as flexible or less.
 """
 
 from dataclasses import dataclass
@@ -11,8 +12,7 @@ from enum import IntEnum
 import numpy as np
 
 from gpusel._backend.containers import to_host
-from gpusel._table.clocks import clocks
-from gpusel._table.copies import design_effect
+from gpusel._table.dependence import design_effect, periodic_and_monotone
 from gpusel._table.table import Table, centred
 from gpusel._types import Floats, Ints, Mask
 
@@ -23,7 +23,7 @@ _LAG_GROWTH = 1.4
 _FAINTEST_CORRELATION = 0.03
 _CLEAR_OF_CHANCE = 4  # standard errors
 _RARE_SHARES = (0.1, 0.01)
-_CAPACITY_STEP = 2  # neighbouring capacities are compared
+_FLEXIBILITY_STEP = 2  # neighbouring flexibilities are compared
 _PERIODIC_STEPS = 3  # a span gives runs of a whole period, whose shuffle is a mere relabelling
 _SHARE_ROWS, _MEDIAN_ROWS = 4096, 31
 
@@ -39,12 +39,12 @@ class Shuffle(IntEnum):
 class Structure:
     """For each column of the table.
 
-    A plain column has capacity 0, a rarely set one less, and one with many bins more. For a
-    grouped or drifting column, about ``2**capacity`` rows count as one independent row.
+    A plain column has flexibility 0, a rarely set one less, and one with many bins more. For a
+    grouped or drifting column, about ``2**flexibility`` rows count as one independent row.
     """
 
     shuffles: Ints
-    capacities: Ints
+    flexibilities: Ints
     spans: Floats  # the rows that count as one, at worst
     monotone: Mask  # it only rises or only falls with time
 
@@ -64,9 +64,9 @@ class GroupOrder:
 
 
 def measure_structure(
-    table: Table, time_ordered: bool, usual_bins: int | None, refined: bool = True
+    table: Table, time_ordered: bool, usual_bins: int | None, with_screens: bool = True
 ) -> Structure:
-    """`refined` allows for periods, and for large groups of a rare class."""
+    """Without screens, periods and large groups of a rare class are not allowed for."""
     n_columns, n_rows = table.cells.shape
     groups, rng = table.rows.groups, np.random.default_rng(0)
     spans = np.zeros((len(Shuffle), n_columns))
@@ -76,7 +76,7 @@ def measure_structure(
     if groups is not None:
         order = GroupOrder.of(groups)
         spans[Shuffle.GROUPS] = _group_spans(table, groups, order, rng)
-        if refined:
+        if with_screens:
             by_rows = max((order.sizes**2.0).sum() / n_rows - 1, 1e-9)
             weight = max((design_effect(table.rows, groups) - 1) / by_rows, 1)
             spans[Shuffle.GROUPS] = 1 + (spans[Shuffle.GROUPS] - 1) * weight
@@ -85,19 +85,19 @@ def measure_structure(
     # A column that is constant within groups has runs of that length too, but runs would be cut
     # across the groups' borders.
     preference = np.array([1, 2, 1, 1])[:, None]
-    capacities = np.round(np.log2(spans.max(axis=0))).astype(int)
-    shuffles = np.where(capacities > 0, (spans * preference).argmax(axis=0), Shuffle.ROWS)
+    flexibilities = np.round(np.log2(spans.max(axis=0))).astype(int)
+    shuffles = np.where(flexibilities > 0, (spans * preference).argmax(axis=0), Shuffle.ROWS)
     monotone = np.zeros(n_columns, bool)
-    if refined:
+    if with_screens:
         in_runs = np.flatnonzero(shuffles == Shuffle.RUNS)
-        recurs, monotone[in_runs] = clocks(table, in_runs)
+        recurs, monotone[in_runs] = periodic_and_monotone(table, in_runs)
         periodic = in_runs[recurs]
-        capacities[periodic] = np.maximum(capacities[periodic] - _PERIODIC_STEPS, 1)
-    plain = -_CAPACITY_STEP * (_unusual_shares(table, rng)[:, None] <= _RARE_SHARES).sum(axis=1)
+        flexibilities[periodic] = np.maximum(flexibilities[periodic] - _PERIODIC_STEPS, 1)
+    plain = -_FLEXIBILITY_STEP * (_unusual_shares(table, rng)[:, None] <= _RARE_SHARES).sum(axis=1)
     if table.n_bins is not None and usual_bins:
-        plain[table.n_bins > 2 * usual_bins] = _CAPACITY_STEP
-    capacities = np.where(capacities > 0, np.maximum(capacities, plain), plain)
-    return Structure(shuffles, capacities, spans.max(axis=0), monotone)
+        plain[table.n_bins > 2 * usual_bins] = _FLEXIBILITY_STEP
+    flexibilities = np.where(flexibilities > 0, np.maximum(flexibilities, plain), plain)
+    return Structure(shuffles, flexibilities, spans.max(axis=0), monotone)
 
 
 def _unusual_shares(table: Table, rng: np.random.Generator) -> Floats:

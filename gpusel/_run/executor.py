@@ -1,30 +1,34 @@
 """Where a run's table is held and its trials run. This executor is the caller's own process."""
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from gpusel._backend.base import Backend, Device
+from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.devices import choose_backend
-from gpusel._backend.forks import despite_a_fork
-from gpusel._log import RunLog
-from gpusel._models.fused_check import fused_fault
+from gpusel._backend.host import despite_a_fork
+from gpusel._log import Report, RunLog
 from gpusel._models.libraries.families import Family, family_of, task_of
-from gpusel._models.placement import device_for
-from gpusel._models.training import Training
+from gpusel._models.shap_sums import fused_fault
+from gpusel._models.training import Training, device_for
 from gpusel._plan import Outcome, Plan, Rule
-from gpusel._run.memory import check_memory
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
-from gpusel._run.threads import side_by_side, suits_threads
 from gpusel._table.fingerprint import fingerprint
 from gpusel._table.source import Source
-from gpusel._table.table import Table, build_table
+from gpusel._table.table import Encoding, Table, build_table
 from gpusel._table.targets.reading import read_rows
+from gpusel._trial.trials import reported_trial
 from gpusel._types import Ints
 
 RunTrial = Callable[[Plan], Outcome]
 Runner = Callable[[Setup, Rule, RunLog], AbstractContextManager[RunTrial]]
+_BYTES_PER_ROW = 32  # XGBoost's labels, gradients, predictions and row positions
+_MOST_CELLS = 2**23  # past this, XGBoost fills the cores by itself
+_HISTOGRAM_ROWS = 2048  # a column's histograms take as much memory as so many of its cells
 
 
 def run_here(setup: Setup, rule: Rule, log: RunLog) -> AbstractContextManager[RunTrial]:
@@ -75,3 +79,60 @@ class Executor:
             spec.n_threads,
             for_xgboost=model is None or family_of(model) is Family.XGBOOST,
         )
+
+
+def check_memory(shape: tuple[int, int], spec: RunSpec, encoding: Encoding, device: Device) -> None:
+    """Counts only what is certain to be needed, so nothing that would fit is refused."""
+    n_rows, n_columns = shape
+    trained = min(n_rows, spec.train_rows or n_rows)
+    width = n_columns + (n_columns if spec.method.shadows_every_column else 1)
+    cell = 1 if encoding.bins else 4
+    table = n_rows * n_columns * cell
+    # The design matrix, and the model's own copy of it, which a GPU packs into half the bits.
+    trial = trained * (width * (cell + 0.5) + _BYTES_PER_ROW)
+    free = device.free_bytes()
+    if table + trial > free:
+        advice = (
+            "Pass fewer rows or columns" if table > free else "Lower train_rows, pass fewer columns"
+        )
+        other = "" if device.name == "cpu" else ', or use device="cpu"'
+        raise MemoryError(
+            f"Selecting among {n_rows:,} rows x {n_columns:,} columns needs at least "
+            f"{(table + trial) / 2**30:,.1f} GiB on {device.name}, but {free / 2**30:,.1f} GiB "
+            f"are free. {advice}{other}."
+        )
+
+
+def suits_threads(setup: Setup) -> bool:
+    """Only with gpusel's own learner: a user's own code need not be safe in threads."""
+    table, n_columns = setup.table, int((setup.units.of_column >= 0).sum())
+    is_small = max(len(table.rows), _HISTOGRAM_ROWS) * n_columns <= _MOST_CELLS
+    has_cores = table.backend.name == "cpu" and table.backend.n_threads > 1
+    return is_small and has_cores and setup.training.is_own and not callable(setup.spec.importance)
+
+
+@contextmanager
+def side_by_side(setup: Setup, rule: Rule, log: RunLog) -> Iterator[Callable[[Plan], Outcome]]:
+    n_cores, own = setup.table.backend.n_threads, threading.local()
+    n_threads = min(n_cores, setup.spec.method.trials_side_by_side)
+    started: dict[Plan, Future[Report]] = {}
+
+    def in_thread(plan: Plan) -> Report:
+        if not hasattr(own, "trials"):
+            own.trials = setup.on(CpuBackend(n_cores // n_threads)).trials()
+        return reported_trial(own.trials, plan)
+
+    def run(plan: Plan) -> Outcome:
+        coming = list(filter(None, map(rule.next_plan, range(n_threads))))
+        for mistaken in started.keys() - coming:
+            started.pop(mistaken).cancel()
+        for each in coming:
+            if each not in started:
+                started[each] = pool.submit(in_thread, each)
+        return log.add(started.pop(plan).result())
+
+    pool = ThreadPoolExecutor(n_threads)
+    try:
+        yield run
+    finally:
+        pool.shutdown(cancel_futures=True)

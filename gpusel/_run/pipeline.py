@@ -9,9 +9,8 @@ from gpusel._plan import Verdict
 from gpusel._run.cautions import cautions
 from gpusel._run.checkpoint import Checkpoint, open_checkpoint
 from gpusel._run.executor import Executor, Runner, run_here
-from gpusel._run.loop import run_rule
+from gpusel._run.loop import progress_bar, run_rule
 from gpusel._run.prepare import prepare
-from gpusel._run.progress import progress_bar
 from gpusel._run.result import Result
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec

@@ -8,18 +8,23 @@ import numpy as np
 
 from gpusel._models.default import AUTO_TRAIN_ROWS, default_model, default_settings
 from gpusel._models.explainers import check_explainer, choose_explainer
-from gpusel._models.fused_check import warn_of
 from gpusel._models.importance import auto_explain_rows
 from gpusel._models.libraries.families import suited_to
-from gpusel._models.training import plan_training
+from gpusel._models.shap_sums import warn_of
+from gpusel._models.training import Training, plan_training
 from gpusel._plan import GENERATOR_VERSION, Seeds
 from gpusel._run.checkpoint import Checkpoint
 from gpusel._run.executor import Executor
-from gpusel._run.repairs import repaired
 from gpusel._run.resume import settled_choices
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
+from gpusel._table.copies import copy_groups
+from gpusel._table.levels import with_levels_encoded
+from gpusel._table.rows import REGRESSION
+from gpusel._table.table import Table
+from gpusel._table.targets.quantities import range_without_outliers
 from gpusel._table.units import named_columns
+from gpusel._warnings import warn
 
 
 def prepare(
@@ -76,3 +81,38 @@ def _entropy(random_state: Any) -> int:
     """The number behind all of a fit's seeds. NumPy's global generator is never touched."""
     source: Any = np.random.default_rng() if random_state is None else random_state
     return int.from_bytes(source.bytes(16)) if hasattr(source, "bytes") else int(source)
+
+
+def repaired(table: Table, spec: RunSpec, training: Training, executor: Executor) -> Table:
+    if table.rows.task == REGRESSION:
+        _warn_of_outliers(executor, training.clips)
+    repairs = spec.screens and executor.sampled_rows is None
+    independent = table.rows.groups is None and not spec.time_ordered
+    if independent and (groups := copy_groups(executor.source, table)) is not None:
+        remedy = (
+            "Each set of copies is treated as one group."
+            if repairs
+            else "They make noise look relevant: drop the copies, or pass them as groups."
+        )
+        warn(
+            f"{1 - (groups.max() + 1) / len(groups):.1%} of the rows are copies of other rows, as "
+            f"after oversampling. {remedy}"
+        )
+        table = replace(table, rows=replace(table.rows, groups=groups)) if repairs else table
+    if repairs and training.is_own and training.encoding.bins:
+        return with_levels_encoded(table, executor.source, training.encoding, spec.time_ordered)
+    return table
+
+
+def _warn_of_outliers(executor: Executor, clips: bool) -> None:
+    target, (low, high) = executor.rows.target, range_without_outliers(executor.rows.target)
+    beyond = np.maximum(low - target, target - high) / (high - low)
+    if n_outliers := (beyond > 0).any(axis=1).sum():
+        at, output = np.unravel_index(beyond.argmax(), beyond.shape)
+        numbers = executor.rows.kept if executor.sampled_rows is None else executor.sampled_rows
+        effect = "is clipped to that range for selection" if clips else "can hide every signal"
+        warn(
+            f"The target is {target[at, output]:g} in row {at if numbers is None else numbers[at]} "
+            f"(counting from 0), far beyond the usual {low[output]:.4g} to {high[output]:.4g}. "
+            f"Such a value {effect}; {n_outliers} row(s) have one."
+        )

@@ -60,3 +60,26 @@ def spare_duplicates(results: pd.DataFrame) -> Mask:
     order = np.lexsort((results["rank"].to_numpy(), ~fixed))
     firsts = order[np.unique(groups[order], return_index=True)[1]]
     return (groups >= 0) & ~fixed & ~np.isin(np.arange(len(results)), firsts)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    folds: pd.DataFrame
+    score_name: str
+    n_columns: int
+
+    @property
+    def score_all(self) -> float:
+        return float(self.folds["score_all"].mean())
+
+    @property
+    def score_selected(self) -> float:
+        return float(self.folds["score_selected"].mean())
+
+    @property
+    def difference(self) -> float:
+        return float(self.folds["difference"].mean())
+
+    @property
+    def difference_se(self) -> float:
+        return float(self.folds["difference"].std() / self.folds["difference"].count() ** 0.5)

@@ -58,7 +58,10 @@ class Setup:
 
     def trials(self) -> Trials:
         spec, method, table, seeds = self.spec, self.spec.method, self.table, self.seeds
-        leaders, bins = self.units.leaders(self.structure.capacities), self.training.encoding.bins
+        leaders, bins = (
+            self.units.leaders(self.structure.flexibilities),
+            self.training.encoding.bins,
+        )
         return method.trials(
             table,
             self.training.learner(table, spec.n_jobs),

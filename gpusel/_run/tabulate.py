@@ -9,10 +9,11 @@ import pandas as pd
 
 from gpusel._backend.containers import to_host
 from gpusel._plan import DECISION_NAMES, KEEP, MODEL, REJECTED, SELECTED, TENTATIVE, Verdict
+from gpusel._run.result import Result
 from gpusel._run.setup import Setup
 from gpusel._table.duplicates import group_leaders
 from gpusel._table.units import NO_UNIT
-from gpusel._types import Floats, Ints
+from gpusel._types import Floats, Ints, Mask
 
 
 def tabulate(
@@ -41,8 +42,8 @@ def tabulate(
     decisions = np.where(found_by == "", widened(verdict.decisions, REJECTED), SELECTED)
     reasons = "" if verdict.reasons is None else widened(verdict.reasons, "")
     columns = {
-        **standing(
-            history, decisions, None if verdict.merit is None else widened(verdict.merit, 0)
+        **ranking(
+            history, decisions, None if verdict.lifetimes is None else widened(verdict.lifetimes, 0)
         ),
         **{name: figure(name, values) for name, values in verdict.figures.items()},
         "reason": np.select(
@@ -123,14 +124,14 @@ def capped(results: pd.DataFrame, history: Floats, max_features: int | None) -> 
         if cut[column] and len(unit) <= room:
             cut[unit], room = False, room - len(unit)
     reason = np.where(cut, "max_features", results["reason"])
-    return results.assign(**standing(history, np.where(cut, REJECTED, decisions)), reason=reason)
+    return results.assign(**ranking(history, np.where(cut, REJECTED, decisions)), reason=reason)
 
 
 def decision_numbers(results: pd.DataFrame) -> Ints:
     return results["decision"].map(DECISION_NAMES.index).to_numpy(int)
 
 
-def standing(history: Floats, decisions: Ints, merit: Ints | None = None) -> dict[str, Any]:
+def ranking(history: Floats, decisions: Ints, lifetimes: Ints | None = None) -> dict[str, Any]:
     """The `decision`, `importance` and `rank` of each column. Those in no trial come last.
 
     Importances grow as others are dropped, so a mean over a longer life would be flattered: each
@@ -143,6 +144,33 @@ def standing(history: Floats, decisions: Ints, merit: Ints | None = None) -> dic
             axis=0
         )
     rank = np.empty(len(decisions), np.int64)
-    best_first = np.lexsort((-importance, ~took_part if merit is None else -merit, decisions))
+    best_first = np.lexsort(
+        (-importance, ~took_part if lifetimes is None else -lifetimes, decisions)
+    )
     rank[best_first] = np.arange(1, len(decisions) + 1)
     return {"decision": np.array(DECISION_NAMES)[decisions], "importance": importance, "rank": rank}
+
+
+def after_screen(result: Result, passed: Mask, screen: Result | None) -> Result:
+    results = result.results
+    left_out = (
+        ~passed & (results["reason"] == "").to_numpy() & result.history.isna().all().to_numpy()
+    )
+    results = results.assign(reason=results["reason"].mask(left_out, "screen"))
+    if screen is None:
+        return replace(result, results=results)
+    ranks = results["rank"].to_numpy().copy()
+    by_screen = np.flatnonzero(left_out)[np.argsort(screen.results["rank"].to_numpy()[left_out])]
+    ranks[by_screen] = np.sort(ranks[left_out])
+    return replace(
+        result,
+        results=results.assign(rank=ranks, p_value=screen.results["p_value"]),
+        timings=_summed(screen, result),
+        warnings=list(dict.fromkeys(screen.warnings + result.warnings)),
+    )
+
+
+def _summed(screen: Result, result: Result) -> dict[str, float]:
+    """The second run's clock started with the first, so its `prepare` holds all of that one."""
+    timings = {stage: screen.timings[stage] + spent for stage, spent in result.timings.items()}
+    return timings | {"prepare": timings["prepare"] - screen.duration}

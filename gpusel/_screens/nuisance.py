@@ -13,9 +13,10 @@ from gpusel._backend.containers import to_host
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import draws_for
 from gpusel._screens.histograms import Response, coarse, statistics
+from gpusel._table.rows import RowSet
 from gpusel._table.table import Table
 from gpusel._table.targets.reading import TARGETS
-from gpusel._trial.samples import RowSampler, RowSet
+from gpusel._trial.samples import RowSampler
 from gpusel._types import Floats, Ints, Mask
 
 _MOST_ROWS = 2**17

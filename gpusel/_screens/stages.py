@@ -10,15 +10,14 @@ from threadpoolctl import threadpool_limits
 from gpusel._models.learner import training_weights
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import draws_for
-from gpusel._probes.row_maps import RowMaps, capacity_for
+from gpusel._probes.row_maps import RowMaps, flexibility_for
 from gpusel._probes.structure import Shuffle, Structure
 from gpusel._screens import pairs
 from gpusel._screens.histograms import TINY, Response, coarse, statistics, tail_among_shadows
-from gpusel._table.rows import REGRESSION
-from gpusel._table.scores import target_scores
+from gpusel._table.rows import REGRESSION, RowSet, target_scores
 from gpusel._table.table import Table
 from gpusel._table.targets.reading import TARGETS
-from gpusel._trial.samples import RowSampler, RowSet
+from gpusel._trial.samples import RowSampler
 from gpusel._types import Array, Floats, Ints
 
 # The share of the budget for error for each run of a screen, of which "residual" has two.
@@ -94,14 +93,17 @@ class _Screens:
         real, freedom = self._statistics(columns, [self.rows.indices], response)
         tails = special.chdtrc(freedom[0], real[0])
         self._strength[columns] = (real[0] - freedom[0]).max(axis=1)
-        kinds = np.column_stack([self._structure.shuffles, self._structure.capacities])[columns]
+        kinds = np.column_stack([self._structure.shuffles, self._structure.flexibilities])[columns]
         # A few long pieces of a trend are still a trend. Short ones are a fair test of its slope.
         monotone = self._structure.monotone[columns]
-        kinds[monotone, 1], tails[monotone, 1] = capacity_for(_TREND_RUNS, len(self._table.rows)), 1
+        kinds[monotone, 1], tails[monotone, 1] = (
+            flexibility_for(_TREND_RUNS, len(self._table.rows)),
+            1,
+        )
         checked = (kinds[:, 0] != Shuffle.ROWS) & (tails.min(axis=1) < _WORTH_FITTING)
-        for shuffle, capacity in np.unique(kinds[checked], axis=0).tolist():
-            alike = checked & (kinds == (shuffle, capacity)).all(axis=1)
-            maps = self._shadow_maps(shuffle, capacity)
+        for shuffle, flexibility in np.unique(kinds[checked], axis=0).tolist():
+            alike = checked & (kinds == (shuffle, flexibility)).all(axis=1)
+            maps = self._shadow_maps(shuffle, flexibility)
             shadows = self._statistics(columns[alike], maps, response)[0]
             tails[alike] = np.maximum(tails[alike], tail_among_shadows(real[0, alike], shadows))
         return (tails / _TREND_AND_BINS).min(axis=1)
@@ -146,14 +148,14 @@ class _Screens:
             self._backend,
         )
 
-    def _shadow_maps(self, shuffle: int, capacity: int) -> list[Array]:
+    def _shadow_maps(self, shuffle: int, flexibility: int) -> list[Array]:
         """They cost more than the statistics, so later screens share as many as fit in a block."""
         rows, kept = self.rows.indices, self._kept_maps
-        maps = kept.get((shuffle, capacity)) or [
-            self._maps.draw(shuffle, capacity, rows, self._draws) for _ in range(_SHADOWS)
+        maps = kept.get((shuffle, flexibility)) or [
+            self._maps.draw(shuffle, flexibility, rows, self._draws) for _ in range(_SHADOWS)
         ]
         if (len(kept) + 1) * _SHADOWS * len(maps[0]) <= _BLOCK_CELLS:
-            kept[shuffle, capacity] = maps
+            kept[shuffle, flexibility] = maps
         return maps
 
     def _statistics(self, columns: Ints, maps: list[Array | None], response: Response) -> Floats:

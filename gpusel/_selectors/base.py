@@ -22,8 +22,9 @@ from gpusel._models.libraries.families import copy_of
 from gpusel._run.pipeline import select
 from gpusel._run.result import Result, spare_duplicates
 from gpusel._run.spec import RunSpec, fields_in
-from gpusel._selectors import frames, params
+from gpusel._selectors import params
 from gpusel._selectors.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
+from gpusel._selectors.plain import packed, unpacked
 from gpusel._selectors.saving import write_selection
 from gpusel._selectors.showing import ShowingMixin
 from gpusel._selectors.transform import columns_of, take_columns, take_named
@@ -135,11 +136,11 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         """Plain data, so that it outlives changes to gpusel and pandas, and skops can hold it."""
         state = super().__getstate__() | {"client": address_of(self.client)}
-        return {name: frames.packed(value) for name, value in state.items()}
+        return {name: packed(value) for name, value in state.items()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A selector from before a parameter was added gets its default."""
-        state = {name: frames.unpacked(value) for name, value in state.items()}
+        state = {name: unpacked(value) for name, value in state.items()}
         super().__setstate__(self._defaults() | state)
 
     def __sklearn_clone__(self) -> Self:

@@ -10,7 +10,7 @@ from gpusel._methods.shadow_pool import SHADOW_POOLS
 from gpusel._plan import MODEL
 from gpusel._probes.design import SHADOWS
 from gpusel._run.result import evidence
-from gpusel._run.tabulate import capped, decision_numbers, standing
+from gpusel._run.tabulate import capped, decision_numbers, ranking
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
 from gpusel._selectors.showing import result_of
@@ -60,7 +60,7 @@ class _ShadowHitSelector(Selector):
         check_is_fitted(self)
         history, results = self.history_.to_numpy(), self.results_
         settled = rough_fix(decision_numbers(results), history, results["threshold"].to_numpy())
-        results = capped(results.assign(**standing(history, settled)), history, self.max_features)
+        results = capped(results.assign(**ranking(history, settled)), history, self.max_features)
         leaders = result_of(self).duplicates_once_settled  # which release 0.1.0 did not store
         leaders = results["duplicate_of"] if leaders is None else leaders
         selected = results["decision"] == "selected"

@@ -9,8 +9,8 @@ from sklearn.base import clone
 
 from gpusel._methods.minimal import MinimalMethod
 from gpusel._run.result import Result
-from gpusel._run.screened import after_screen
 from gpusel._run.spec import RunSpec
+from gpusel._run.tabulate import after_screen
 from gpusel._selectors import params
 from gpusel._selectors.base import Data, Selector
 from gpusel._selectors.boruta import BorutaShap
@@ -89,7 +89,7 @@ class MinimalSet(Selector):
 
     def plot(self, *, ax: "Axes | None" = None, max_columns: int = 50) -> "Axes":
         """The score against the number of columns, with its standard error and the chosen size."""
-        from gpusel._display.score_plots import plot_path
+        from gpusel._display.plots import plot_path
 
         return plot_path(result_of(self), ax)
 

@@ -1,4 +1,6 @@
-"""Names, numbers and settings as strict JSON, and back. docs/saving.md gives the forms."""
+"""Values in forms that outlive gpusel and pandas: strict JSON (docs/saving.md), and plain state
+for a pickle.
+"""
 
 import datetime
 import math
@@ -8,6 +10,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from gpusel._backend.containers import to_host
+
+_KIND = "gpusel.pandas"
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,3 +64,41 @@ def from_json(value: Any) -> Any:
         ((form, content),) = value.items()
         return _READERS[form](content)
     return value
+
+
+def packed(value: Any) -> Any:
+    if isinstance(value, pd.Series):
+        return {_KIND: "series", "name": value.name, "index": packed(value.index), **_column(value)}
+    if isinstance(value, pd.DataFrame):
+        is_matrix = set(value.dtypes) == {np.dtype(float)}
+        values = value.to_numpy() if is_matrix else [_column(each) for _, each in value.items()]
+        axes = {"index": packed(value.index), "columns": packed(value.columns)}
+        return {_KIND: "matrix" if is_matrix else "frame", "values": values, **axes}
+    if isinstance(value, pd.Index):
+        return {_KIND: "index", "name": value.name, **_column(value)}
+    return value
+
+
+def unpacked(value: Any) -> Any:
+    kind = value.get(_KIND) if isinstance(value, dict) else None
+    if kind is None:
+        return value
+    if kind == "index":
+        dtype = object if value["is_object"] else None
+        return to_host(pd.Index(value["values"], dtype, name=value["name"], tupleize_cols=False))
+    index = unpacked(value["index"])
+    if kind == "series":
+        return to_host(_series(value).set_axis(index).rename(value["name"]))
+    values = value["values"] if kind == "matrix" else dict(enumerate(map(_series, value["values"])))
+    frame = pd.DataFrame(values).set_axis(index).set_axis(unpacked(value["columns"]), axis=1)
+    return to_host(frame)
+
+
+def _column(values: Any) -> dict[str, Any]:
+    is_number = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
+    listed = values.to_numpy() if is_number else values.tolist()
+    return {"is_object": bool(values.dtype == object), "values": listed}
+
+
+def _series(column: dict[str, Any]) -> "pd.Series[Any]":
+    return pd.Series(column["values"], dtype=object if column["is_object"] else None)

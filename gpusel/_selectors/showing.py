@@ -10,8 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpusel._display.reasons import explain
 from gpusel._display.summary import Summary, summarise
 from gpusel._methods.base import Method
-from gpusel._run.comparison import Comparison
-from gpusel._run.result import Result
+from gpusel._run.result import Comparison, Result
 from gpusel._selectors import params
 
 if TYPE_CHECKING:

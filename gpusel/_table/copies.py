@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import array_module, own_device, to_host
+from gpusel._table.dependence import design_effect
 from gpusel._table.fingerprint import scrambled
-from gpusel._table.rows import Rows
+from gpusel._table.rows import RowData
 from gpusel._table.source import Source
 from gpusel._table.table import Table
-from gpusel._types import Array, Floats, Ints
+from gpusel._types import Array, Ints
 
 _HARMFUL_DESIGN_EFFECT = 1.1
 _TIMES_CHANCE = 100
@@ -39,14 +40,7 @@ def copy_groups(source: Source, table: Table) -> Ints | None:
     return groups if design_effect(rows, groups) > _HARMFUL_DESIGN_EFFECT else None
 
 
-def design_effect(rows: Rows, groups: Ints) -> float:
-    """How many rows count as one, if a group's rows are all alike. Unusual targets weigh most."""
-    sizes: Floats = np.bincount(rows.strata)[rows.strata] ** -1.0
-    sizes = sizes if rows.weights is None else sizes * rows.weights
-    return float((np.bincount(groups, sizes) ** 2).sum() / (sizes**2).sum())
-
-
-def _twinned(source: Source, rows: Rows) -> tuple[Ints, Ints]:
+def _twinned(source: Source, rows: RowData) -> tuple[Ints, Ints]:
     """The rows that equal another, and their digests. Most tables have none after one block."""
     twinned: Array = None
     keys: Array = np.uint64(0)

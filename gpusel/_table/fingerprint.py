@@ -6,14 +6,14 @@ import json
 import numpy as np
 
 from gpusel._backend.containers import array_module, own_device, to_host, widened
-from gpusel._table.rows import Rows
+from gpusel._table.rows import RowData
 from gpusel._table.source import Source
 from gpusel._types import Array, Ints
 
 _CHUNK_CELLS = 2**21
 
 
-def fingerprint(source: Source, rows: Rows) -> dict[str, str]:
+def fingerprint(source: Source, rows: RowData) -> dict[str, str]:
     sums = np.zeros(source.n_columns, np.uint64)
     for span in source.row_spans(source.n_rows):
         for block in source.blocks(span):

@@ -12,7 +12,7 @@ import numpy as np
 from gpusel._backend.containers import array_module
 from gpusel._table.columns import Kind
 from gpusel._table.fingerprint import scrambled
-from gpusel._table.scores import target_scores
+from gpusel._table.rows import target_scores
 from gpusel._table.source import Source
 from gpusel._table.table import CUT_SAMPLE_ROWS, Encoding, Table
 from gpusel._types import Array

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpusel._types import Floats, Ints, Mask
+from gpusel._backend.base import Backend
+from gpusel._backend.containers import is_device_array, to_host
+from gpusel._types import Array, Floats, Ints, Mask
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 COUNT, SURVIVAL, RANKING = "count", "survival", "ranking"
@@ -16,7 +18,7 @@ PER_ROW = ("target", "observed", "exposure", "offset", "removed", "is_event")
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowData:
     task: str
     target: NDArray[Any]  # rows x outputs, as a model learns it: class numbers, or float64
     classes: tuple[NDArray[Any], ...]  # of each output
@@ -79,3 +81,45 @@ class Rows:
             for known, codes in zip(self.classes, self.target.T, strict=True)
         ]
         return np.hstack(indicators)
+
+
+def target_scores(rows: RowData, indices: Array | None, most: int, backend: Backend) -> Array:
+    """Rows x at most `most` outputs, from 0 to 1: ranks, or indicators of classes.
+
+    Each output's commonest class is implied by the others. Outputs past `most` are added on to
+    earlier ones.
+    """
+    xp, n_rows = backend.xp, len(rows) if indices is None else len(indices)
+    n_scores = sum(len(known) - 1 for known in rows.classes) or rows.target.shape[1]
+    scores, first = xp.zeros((n_rows, min(n_scores, most)), np.float64), 0
+    for position, output in enumerate(rows.target.T):
+        values = backend.asarray(np.ascontiguousarray(output))
+        values = values if indices is None else values[indices]
+        if not rows.classes:
+            order = xp.argsort(values)
+            rising, ranks = values[order], xp.zeros(n_rows, np.int64)
+            ranks[order] = sum(xp.searchsorted(rising, rising, side=at) for at in ("left", "right"))
+            scores[:, first % most] += ranks / (2 * n_rows)
+            first += 1
+            continue
+        sizes = np.bincount(output, minlength=len(rows.classes[position]))
+        others = np.argsort(-sizes, kind="stable")[1:]
+        indicators = np.zeros((len(others) + 1, scores.shape[1]))
+        indicators[others, (first + np.arange(len(others))) % most] = 1
+        scores += backend.asarray(indicators)[values]
+        first += len(others)
+    return scores
+
+
+@dataclass(frozen=True)
+class RowSet:
+    """Rows of the table, in their order there, with the weights they stand for."""
+
+    indices: Array | None  # int32; None is all rows
+    weights: Array | None
+
+    def take(self, values: Any) -> Any:
+        """These rows of `values`, which stay where they are."""
+        if self.indices is None:
+            return values
+        return values[self.indices if is_device_array(values) else to_host(self.indices)]

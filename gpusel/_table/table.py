@@ -2,17 +2,17 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Backend, Cuts
 from gpusel._backend.containers import array_module, to_host, widened
 from gpusel._table.columns import Kind
-from gpusel._table.originals import Originals
-from gpusel._table.rows import Rows
+from gpusel._table.rows import RowData, RowSet
 from gpusel._table.source import Block, Source
-from gpusel._types import Array, Ints, Mask
+from gpusel._types import Array, Floats, Ints, Mask
 
 CUT_SAMPLE_ROWS = 2**16
 # Levels have no order that a bin could exploit, so each should have its own. But the shadows of
@@ -30,6 +30,22 @@ class Encoding(NamedTuple):
     keeps_originals: bool = False
 
 
+class Originals(NamedTuple):
+    """Of one column."""
+
+    numbers: Floats  # distinct and rising
+    values: Any
+
+    @classmethod
+    def of(cls, source: Source, position: int, cells: Array, rows: Any) -> "Originals":
+        numbers, firsts = np.unique(to_host(cells), return_index=True)
+        series = to_host(source.series(position))
+        return cls(numbers, series.iloc[rows].iloc[firsts].reset_index(drop=True))
+
+    def behind(self, cells: Array) -> "pd.Series[Any]":
+        return self.values.iloc[self.numbers.searchsorted(cells)].reset_index(drop=True)
+
+
 @dataclass(frozen=True)
 class Table:
     backend: Backend
@@ -39,7 +55,7 @@ class Table:
     n_bins: Ints | None  # of each column, where the cells are codes
     empty: Mask
     constant: Mask
-    rows: Rows
+    rows: RowData
     originals: list[Originals] | None = None
 
     @property
@@ -70,7 +86,7 @@ def centred(cells: Array) -> Array:
 
 
 def build_table(
-    source: Source, rows: Rows, encoding: Encoding, backend: Backend, cuts: Cuts | None = None
+    source: Source, rows: RowData, encoding: Encoding, backend: Backend, cuts: Cuts | None = None
 ) -> Table:
     """`cuts` are those of all columns, on the host; without them, the table finds its own."""
     if not encoding.bins:
@@ -105,7 +121,7 @@ def cuts_of(sample: Source, encoding: Encoding, backend: Backend) -> Cuts:
     return Cuts(*map(to_host, _joined_cuts(sample.blocks(), encoding, True, backend)))
 
 
-def _table_of_values(source: Source, rows: Rows, encoding: Encoding, backend: Backend) -> Table:
+def _table_of_values(source: Source, rows: RowData, encoding: Encoding, backend: Backend) -> Table:
     xp, kinds = backend.xp, np.zeros(source.n_columns, np.int32)
     cells = xp.zeros((source.n_columns, len(rows)), np.float32)
     empty, constant = xp.zeros(len(cells), bool), xp.zeros(len(cells), bool)
@@ -176,3 +192,9 @@ def _as_floats(values: Array) -> Array:
         return xp.where(finite, (values - offset).astype(np.float64), np.nan)
     margin = (xp.maximum(extent, 1) / 16).astype(values.dtype)
     return xp.minimum(xp.maximum(values - offset, low - offset - margin), high - offset + margin)
+
+
+@dataclass(frozen=True)
+class Design:
+    cells: Array  # slots x rows
+    rows: RowSet

@@ -58,13 +58,13 @@ class Units:
         tested = self.members[: self.n_tested]
         return per_usable if self.are_columns else np.array([how(per_usable[m]) for m in tested])
 
-    def leaders(self, capacities: Ints) -> Ints:
+    def leaders(self, flexibilities: Ints) -> Ints:
         """For each column, the member of its block whose kind of shuffle suits them all."""
         leaders = np.arange(len(self.of_column))
         for members in self.members:
             if len(members) > 1:
                 columns = self.usable[members]
-                leaders[columns] = columns[capacities[columns].argmax()]
+                leaders[columns] = columns[flexibilities[columns].argmax()]
         return leaders
 
 

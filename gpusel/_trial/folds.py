@@ -14,12 +14,12 @@ from gpusel._models.explainers import reduced
 from gpusel._models.learner import Fitted, with_offset
 from gpusel._models.loss_rise import link_of, loss_rises
 from gpusel._models.shap_sums import Explain
-from gpusel._plan import Outcome, Plan, Purpose
-from gpusel._probes.design import Design, Layout, lay_out
+from gpusel._plan import Layout, Outcome, Plan, Purpose
+from gpusel._probes.design import lay_out
 from gpusel._probes.draws import draws_for
-from gpusel._table.rows import CLASSIFICATION
+from gpusel._table.rows import CLASSIFICATION, RowSet
+from gpusel._table.table import Design
 from gpusel._table.targets.base import HeldOut
-from gpusel._trial.samples import RowSet
 from gpusel._trial.scoring import Scorer
 from gpusel._trial.trials import Trials
 from gpusel._types import Array, Floats
@@ -88,7 +88,7 @@ class FoldTrials(Trials):
         return layout, fitted, write("other", row_set=held_out)
 
     def _predicted(self, fitted: Fitted, design: Design) -> Array:
-        """In the shape of `Rows.expected`."""
+        """In the shape of `RowData.expected`."""
         model, rows, matrix = fitted.model, self.table.rows, design.cells.T
         has_only_margins = hasattr(model, "decision_function") > hasattr(model, "predict_proba")
         if rows.task == CLASSIFICATION and has_only_margins:

@@ -1,36 +1,20 @@
 """Sets of rows on the device, and samples of them."""
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from gpusel._backend.base import Backend
-from gpusel._backend.containers import is_device_array, to_host
+from gpusel._backend.containers import to_host
 from gpusel._probes.draws import Draws
-from gpusel._table.rows import Rows
+from gpusel._table.rows import RowData, RowSet
 from gpusel._types import Array, Ints
 
 _RARE_CLASS_SHARE = 0.5  # of a row sample, kept for classes that would otherwise get too few
 
 
-@dataclass(frozen=True)
-class RowSet:
-    """Rows of the table, in their order there, with the weights they stand for."""
-
-    indices: Array | None  # int32; None is all rows
-    weights: Array | None
-
-    def take(self, values: Any) -> Any:
-        """These rows of `values`, which stay where they are."""
-        if self.indices is None:
-            return values
-        return values[self.indices if is_device_array(values) else to_host(self.indices)]
-
-
 class RowSampler:
-    def __init__(self, rows: Rows, backend: Backend) -> None:
+    def __init__(self, rows: RowData, backend: Backend) -> None:
         self._rows, self._backend = rows, backend
 
     def sample(self, rows: RowSet, most: int | None, draws: Draws) -> RowSet:

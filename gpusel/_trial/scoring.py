@@ -9,10 +9,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
 from gpusel._backend.containers import to_host
+from gpusel._table.rows import RowSet
 from gpusel._table.table import Table
 from gpusel._table.targets.base import HeldOut
 from gpusel._table.targets.reading import TARGETS
-from gpusel._trial.samples import RowSet
 from gpusel._types import Array
 
 NO_FOLD_SCORED = (

@@ -14,8 +14,7 @@ from gpusel._backend.base import Backend
 from gpusel._backend.containers import to_host
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import Draws, draws_for
-from gpusel._table.rows import CLASSIFICATION, Rows
-from gpusel._trial.samples import RowSet
+from gpusel._table.rows import CLASSIFICATION, RowData, RowSet
 from gpusel._types import Array, Ints
 
 HELD_OUT_SHARE = 0.2
@@ -28,7 +27,7 @@ class Splitter:
 
     def __init__(
         self,
-        rows: Rows,
+        rows: RowData,
         cv: Any,
         stratify: bool | None,
         time_ordered: bool,

@@ -62,8 +62,8 @@ class _BorutaPyMethod(ClassicMethod):
     forest: tuple[Any, int | str]  # the estimator, and its number of trees
     patience: int | None
 
-    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
-        rule = super().rule(capacities, seeds, screening)
+    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+        rule = super().rule(flexibilities, seeds, screening)
         return rule if self.patience is None else _Impatient(rule, self.patience)
 
     def adjusted(self, trials: Trials, plan: Plan) -> Trials:

@@ -60,8 +60,8 @@ class _BorutaShapMethod(BorutaMethod):
     sampler: RepresentativeRows | None
     past: list[tuple[Plan, Outcome]]
 
-    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
-        rule = _RecordingRule(np.zeros_like(capacities), self, seeds)
+    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+        rule = _RecordingRule(np.zeros_like(flexibilities), self, seeds)
         rule.past = self.past
         return rule
 

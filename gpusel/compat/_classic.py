@@ -26,9 +26,9 @@ CLASSIC: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class ClassicMethod(BorutaMethod):
-    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
         """In the originals, every column is compared with every shadow."""
-        return super().rule(np.zeros_like(capacities), seeds, screening)
+        return super().rule(np.zeros_like(flexibilities), seeds, screening)
 
 
 class ClassicBoruta(BorutaShap):

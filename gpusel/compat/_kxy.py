@@ -81,8 +81,8 @@ class KxyRule:
 class _KxyMethod(ClassicMethod):
     confidence: float
 
-    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
-        return KxyRule(len(capacities), self.n_trials, self.confidence)
+    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+        return KxyRule(len(flexibilities), self.n_trials, self.confidence)
 
 
 class _FromFactory:

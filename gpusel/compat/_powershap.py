@@ -31,8 +31,8 @@ class _ClassicPowerShap(powershap.PowerShap):
 class _OriginalMethod(PowerShapMethod):
     keywords: dict[str, Any]
 
-    def rule(self, capacities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
-        return super().rule(np.zeros_like(capacities), seeds, screening)
+    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+        return super().rule(np.zeros_like(flexibilities), seeds, screening)
 
     def needs_real_values(self) -> bool:
         return bool(self.keywords)

@@ -5,8 +5,8 @@ from scipy import stats
 from sklearn.ensemble import IsolationForest
 
 from gpusel._backend.containers import to_host
+from gpusel._table.rows import RowSet
 from gpusel._table.table import Table
-from gpusel._trial.samples import RowSet
 from gpusel._types import Floats, Ints
 
 _DRAWS_PER_SIZE = 20

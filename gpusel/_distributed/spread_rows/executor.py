@@ -20,8 +20,7 @@ from gpusel._log import RunLog
 from gpusel._models.libraries.families import Family, family_of, task_of
 from gpusel._models.training import Training, fast_path_obstacle
 from gpusel._plan import Rule
-from gpusel._run.executor import RunTrial
-from gpusel._run.memory import check_memory
+from gpusel._run.executor import RunTrial, check_memory
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
 from gpusel._table.rows import COUNT, RANKING, SURVIVAL

@@ -16,8 +16,8 @@ from gpusel._backend.containers import to_host
 from gpusel._distributed.spread_rows.aligned import AlignedSource, ColumnForm
 from gpusel._distributed.spread_rows.partitions import Part
 from gpusel._distributed.workers import worker_backend
-from gpusel._table.per_row import quantities
-from gpusel._table.rows import Rows
+from gpusel._table.rows import RowData
+from gpusel._table.source import quantities
 from gpusel._table.table import Encoding, build_table
 from gpusel._types import Array, Floats, Ints
 
@@ -35,8 +35,8 @@ class Sharder:
     forms: list[ColumnForm] | None
     encoding: Encoding
     cuts: Cuts
-    sample: Rows
-    rescale: Callable[[Rows], Rows]
+    sample: RowData
+    rescale: Callable[[RowData], RowData]
     mean_weight: float
     device: str
     n_shards: int
@@ -58,7 +58,7 @@ class Sharder:
             for places in (np.flatnonzero(shards == shard) for shard in range(self.n_shards))
         ]
 
-    def _rows(self, part: Part) -> Rows:
+    def _rows(self, part: Part) -> RowData:
         columns = [column for _, column in part.y.items()]
         if self.sample.classes:
             pairs = zip(self.sample.classes, columns, strict=True)

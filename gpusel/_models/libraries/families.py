@@ -10,8 +10,8 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
-from gpusel._models.other_settings import settings_among
-from gpusel._table.rows import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL, Rows
+from gpusel._models.column_settings import settings_among
+from gpusel._table.rows import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL, RowData
 
 _EARLY_STOPPING = (
     *("early_stopping_rounds", "early_stopping_round"),
@@ -63,7 +63,7 @@ def copy_of(model: Any) -> Any:
     return clone(model, safe=False)
 
 
-def suited_to(model: Any, rows: Rows) -> Any:
+def suited_to(model: Any, rows: RowData) -> Any:
     """Rates call for Poisson's loss, which takes the place of a default or a survival objective."""
     family, name = family_of(model), "objective"
     if rows.exposure is None or family in (Family.OTHER, Family.CUML):
@@ -100,12 +100,12 @@ def check_model(model: Any) -> None:
     if isinstance(model, xgboost.XGBModel) or not hasattr(model, "get_params"):
         return
     parts = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
-    has_front = isinstance(parts[0], ColumnTransformer)
-    for part in parts[has_front:]:
+    has_preprocessor = isinstance(parts[0], ColumnTransformer)
+    for part in parts[has_preprocessor:]:
         given = part.get_params() if hasattr(part, "get_params") else {}
         for name, value in given.items():
             own_name = name.rpartition("__")[2]
-            follows = part is parts[-1] and name == own_name and not has_front
+            follows = part is parts[-1] and name == own_name and not has_preprocessor
             is_fixed = own_name in (*_ON_CONTENTS, "transformers") and value is not None
             if is_fixed or (not follows and settings_among({own_name: value})):
                 raise ValueError(
@@ -137,7 +137,7 @@ def prepare_clone(model: Any, seed: int, n_threads: int | None) -> None:
     last.set_params(**changes)
 
 
-def front_of(model: Any) -> Any:
+def preprocessor_of(model: Any) -> Any:
     """A pipeline's first step, if that is a ColumnTransformer."""
     first = model.steps[0][1] if isinstance(model, Pipeline) else None
     return first if isinstance(first, ColumnTransformer) else None

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpusel._table.rows import Rows
+from gpusel._table.rows import RowData
 from gpusel._types import Array, Floats, Ints
 
 
@@ -48,7 +48,7 @@ class Given:
 
 
 class HeldOut(NamedTuple):
-    """The rows that are scored, all on one device. See `Rows`."""
+    """The rows that are scored, all on one device. See `RowData`."""
 
     expected: Array
     weights: Array
@@ -66,7 +66,7 @@ class Target(ABC):
     takes_exposure: ClassVar = False
 
     @abstractmethod
-    def read(self, given: Given) -> Rows: ...
+    def read(self, given: Given) -> RowData: ...
 
     @abstractmethod
     def score(self, predicted: Array, held_out: HeldOut) -> list[float | None]:
@@ -76,23 +76,23 @@ class Target(ABC):
     def in_callers_terms(self, predicted: Array, held_out: HeldOut) -> tuple[Array, Array]:
         """The truth and the predictions, as a scorer takes them."""
 
-    def arranged(self, rows: Rows) -> Rows:
+    def arranged(self, rows: RowData) -> RowData:
         """The rows that selection uses, in its order."""
         return rows
 
-    def is_plain(self, rows: Rows) -> bool:
+    def is_plain(self, rows: RowData) -> bool:
         """Whether the target's ranks or classes alone say what a column must explain."""
         return rows.exposure is None and rows.offset is None
 
-    def residuals(self, rows: Rows, margin: Floats) -> tuple[Floats, Floats]:
+    def residuals(self, rows: RowData, margin: Floats) -> tuple[Floats, Floats]:
         """The loss's descent and curvature at a prediction on the link scale."""
         return rows.target - margin, np.ones_like(margin)
 
-    def nuisance(self, rows: Rows) -> Floats | None:
+    def nuisance(self, rows: RowData) -> Floats | None:
         """Rows x k: what shapes the target's record without being signal."""
         return rows.offset
 
-    def nuisance_span(self, rows: Rows) -> float:
+    def nuisance_span(self, rows: RowData) -> float:
         """How many rows count as one in it."""
         return 1
 

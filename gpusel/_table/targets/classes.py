@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpusel._backend.containers import array_module
-from gpusel._table.rows import CLASSIFICATION, Rows
+from gpusel._table.rows import CLASSIFICATION, RowData
 from gpusel._table.targets.base import Given, HeldOut, Target
 from gpusel._types import Array, Floats, Ints
 
@@ -21,11 +21,11 @@ _SURE = 1e-7
 class Classes(Target):
     task, score_name, objective = CLASSIFICATION, "AUC", "binary:logistic"
 
-    def read(self, given: Given) -> Rows:
+    def read(self, given: Given) -> RowData:
         codes, classes = zip(
             *(_class_numbers(column) for _, column in given.y.items()), strict=True
         )
-        rows = Rows(self.task, np.column_stack(codes), classes, given.weights, given.groups)
+        rows = RowData(self.task, np.column_stack(codes), classes, given.weights, given.groups)
         if given.offset is None:
             return rows
         if len(classes) > 1:
@@ -46,7 +46,7 @@ class Classes(Target):
     def in_callers_terms(self, predicted: Array, held_out: HeldOut) -> tuple[Array, Array]:
         return held_out.expected, predicted
 
-    def residuals(self, rows: Rows, margin: Floats) -> tuple[Floats, Floats]:
+    def residuals(self, rows: RowData, margin: Floats) -> tuple[Floats, Floats]:
         chances = _chances(margin if rows.offset is None else margin + rows.offset)
         return rows.expected - chances, np.maximum(chances * (1 - chances), _SURE)
 

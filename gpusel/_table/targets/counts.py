@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpusel._backend.containers import array_module
-from gpusel._table.per_row import quantities
-from gpusel._table.rows import COUNT, Rows
+from gpusel._table.rows import COUNT, RowData
+from gpusel._table.source import quantities
 from gpusel._table.targets.base import Given, HeldOut, Target
 from gpusel._types import Array, Floats
 
@@ -15,7 +15,7 @@ class Counts(Target):
     task, score_name, objective = COUNT, "negative Poisson deviance", "count:poisson"
     takes_exposure = True
 
-    def read(self, given: Given) -> Rows:
+    def read(self, given: Given) -> RowData:
         counts = quantities(given.one_column(self.task), "Counts need a target")
         given.refuse(counts < 0, "The count is negative", counts)
         given.refuse(np.isinf(counts), "The count is infinite", counts)
@@ -37,20 +37,20 @@ class Counts(Target):
         positive = array_module(predicted).maximum(predicted, _LEAST_RATE)
         return held_out.observed, positive * held_out.exposure[:, None]
 
-    def residuals(self, rows: Rows, margin: Floats) -> tuple[Floats, Floats]:
+    def residuals(self, rows: RowData, margin: Floats) -> tuple[Floats, Floats]:
         assert rows.exposure is not None
         counts, means = rows.exposure[:, None] * [rows.target, np.exp(margin)]
         means *= np.average(counts, 0, rows.weights) / np.average(means, 0, rows.weights)
         return counts - means, means
 
-    def nuisance(self, rows: Rows) -> Floats | None:
+    def nuisance(self, rows: RowData) -> Floats | None:
         assert rows.exposure is not None
         return np.log(rows.exposure)[:, None] if np.ptp(rows.exposure) else None
 
 
-def rates(task: str, given: Given, counts: Floats, exposure: Floats, observed: Floats) -> Rows:
+def rates(task: str, given: Given, counts: Floats, exposure: Floats, observed: Floats) -> RowData:
     exposure = np.maximum(exposure / exposure.mean(), _LEAST_RATE)
-    return Rows(
+    return RowData(
         task,
         (counts / exposure)[:, None],
         (),

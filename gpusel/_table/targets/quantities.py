@@ -6,22 +6,25 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import array_module
-from gpusel._table.per_row import quantities
-from gpusel._table.rows import REGRESSION, Rows
+from gpusel._table.rows import REGRESSION, RowData
+from gpusel._table.source import quantities
 from gpusel._table.targets.base import Given, HeldOut, Target
 from gpusel._types import Array, Floats
+
+_TAIL_SHARE = 0.01  # of the distinct values, so that a mostly zero target keeps its others
+_WIDTHS_BEYOND = 3
 
 
 class Quantities(Target):
     task, score_name, objective = REGRESSION, "R2", "reg:squarederror"
 
-    def read(self, given: Given) -> Rows:
+    def read(self, given: Given) -> RowData:
         target = np.column_stack([_varying_quantities(column) for _, column in given.y.items()])
         if (offset := given.offset_for(target.shape[1])) is not None:
             target = target - offset
             if (np.ptp(target, axis=0) == 0).any():
                 raise ValueError("The offset equals the target, so nothing is left to explain.")
-        return Rows(self.task, target, (), given.weights, given.groups, removed=offset)
+        return RowData(self.task, target, (), given.weights, given.groups, removed=offset)
 
     def score(self, predicted: Array, held_out: HeldOut) -> list[float | None]:
         truth = held_out.expected
@@ -51,3 +54,17 @@ def _r2(predicted: Array, truth: Array, weights: Array) -> float | None:
         return None
     spread = truth - (weights * truth).sum() / weights.sum()
     return 1 - float((weights * (truth - predicted) ** 2).sum() / (weights * spread**2).sum())
+
+
+def range_without_outliers(target: Floats) -> tuple[Floats, Floats]:
+    """Each output's lowest and highest value that is no outlier."""
+    ranges = []
+    for output in target.T:
+        values = np.unique(output)
+        tail = int(np.ceil(_TAIL_SHARE * len(values)))
+        if len(values) > 4 * tail:
+            low, high = values[tail], values[-1 - tail]
+            reach = _WIDTHS_BEYOND * (high - low)
+            values = values[(values >= low - reach) & (values <= high + reach)]
+        ranges.append(values[[0, -1]])
+    return tuple(np.array(ranges).T)

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import array_module
-from gpusel._table.per_row import quantities
-from gpusel._table.rows import RANKING, Rows
+from gpusel._table.rows import RANKING, RowData
+from gpusel._table.source import quantities
 from gpusel._table.targets.base import Given, HeldOut, Target
 from gpusel._types import Array, Floats, Ints
 
@@ -17,7 +17,7 @@ _OFFSET_POWERS = 7
 class Ranking(Target):
     task, score_name, objective = RANKING, "NDCG", "reg:squarederror"
 
-    def read(self, given: Given) -> Rows:
+    def read(self, given: Given) -> RowData:
         if given.groups is None:
             raise ValueError('task="ranking" needs groups: the query of each row.')
         labels = quantities(given.one_column(self.task), "Ranking needs a target")[:, None]
@@ -32,10 +32,10 @@ class Ranking(Target):
             shapes = _within(shapes, given.groups)
             removed = shapes @ np.linalg.lstsq(shapes, standings, rcond=None)[0]
             standings = standings - removed
-        rows = Rows(self.task, standings, (), given.weights, given.groups, observed=labels)
+        rows = RowData(self.task, standings, (), given.weights, given.groups, observed=labels)
         return replace(rows, offset=offset) if given.is_ranker else replace(rows, removed=removed)
 
-    def arranged(self, rows: Rows) -> Rows:
+    def arranged(self, rows: RowData) -> RowData:
         """Query by query, without those whose labels are all alike."""
         assert rows.groups is not None
         assert rows.observed is not None
@@ -63,21 +63,21 @@ class Ranking(Target):
     def in_callers_terms(self, predicted: Array, held_out: HeldOut) -> tuple[Array, Array]:
         return held_out.observed, predicted + (0 if held_out.removed is None else held_out.removed)
 
-    def is_plain(self, rows: Rows) -> bool:
+    def is_plain(self, rows: RowData) -> bool:
         return False
 
-    def residuals(self, rows: Rows, margin: Floats) -> tuple[Floats, Floats]:
+    def residuals(self, rows: RowData, margin: Floats) -> tuple[Floats, Floats]:
         assert rows.groups is not None
         return rows.target - _within(margin, rows.groups), np.ones_like(margin)
 
-    def nuisance(self, rows: Rows) -> Floats | None:
+    def nuisance(self, rows: RowData) -> Floats | None:
         """Where grades run out, a query's level changes how clearly its rows differ."""
         assert rows.groups is not None
         assert rows.observed is not None
         known = [each for each in (rows.offset, rows.removed) if each is not None]
         return np.hstack([rows.observed - _within(rows.observed, rows.groups), *known])
 
-    def nuisance_span(self, rows: Rows) -> float:
+    def nuisance_span(self, rows: RowData) -> float:
         assert rows.groups is not None
         return float(np.bincount(rows.groups)[rows.groups].mean())
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpusel._table.per_row import as_frame, quantities, read_groups, read_weights
-from gpusel._table.rows import CLASSIFICATION, COUNT, RANKING, REGRESSION, SURVIVAL, Rows
+from gpusel._table.rows import CLASSIFICATION, COUNT, RANKING, REGRESSION, SURVIVAL, RowData
+from gpusel._table.source import as_frame, quantities, read_groups, read_weights
 from gpusel._table.targets.base import Given, Target
 from gpusel._table.targets.classes import MOST_NUMERIC_CLASSES, Classes, whole_values
 from gpusel._table.targets.counts import Counts
@@ -33,7 +33,7 @@ def read_rows(
     model_task: str | None,
     exposure: Any = None,
     offset: Any = None,
-) -> Rows:
+) -> RowData:
     if y is None:
         raise ValueError("Selection requires y to be passed, but the target y is None")
     frame = as_frame(y, "y", n_rows).infer_objects()

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import array_module
-from gpusel._table.per_row import quantities
-from gpusel._table.rows import SURVIVAL, Rows
+from gpusel._table.rows import SURVIVAL, RowData
+from gpusel._table.source import quantities
 from gpusel._table.targets.base import Given, HeldOut, Target
 from gpusel._table.targets.counts import rates
 from gpusel._types import Array, Floats, Ints
@@ -25,7 +25,7 @@ _TINY = 1e-12
 class Survival(Target):
     task, score_name, objective = SURVIVAL, "concordance", "count:poisson"
 
-    def read(self, given: Given) -> Rows:
+    def read(self, given: Given) -> RowData:
         if given.y.shape[1] != 2:
             raise ValueError(
                 "A survival target is a scikit-survival array, or two columns: time, then event. "
@@ -58,7 +58,7 @@ class Survival(Target):
         known = 1 if held_out.removed is None else array_module(predicted).exp(held_out.removed)
         return held_out.observed, predicted * known
 
-    def residuals(self, rows: Rows, margin: Floats) -> tuple[Floats, Floats]:
+    def residuals(self, rows: RowData, margin: Floats) -> tuple[Floats, Floats]:
         """Martingale residuals. Each band of risk has its own baseline, so hazards may cross."""
         assert rows.observed is not None
         times, events = rows.observed.T
@@ -69,7 +69,7 @@ class Survival(Target):
         means = expected_events(times, events, risks, rows.weights, strata)[:, None] + _TINY
         return events[:, None] - means, means
 
-    def nuisance(self, rows: Rows) -> Floats | None:
+    def nuisance(self, rows: RowData) -> Floats | None:
         """The rate of censoring, and the offset."""
         assert rows.observed is not None
         times, censored = rows.observed[:, 0], 1 - rows.observed[:, 1]
