@@ -11,7 +11,7 @@ from sklearn import ensemble, tree
 
 from gpusel import mean_abs_shap
 from gpusel._models import mean_abs_shap as public
-from gpusel._models.explainers import library_values
+from gpusel._models.libraries import library_of
 from tests.tables import quick
 
 lightgbm, catboost = pytest.importorskip("lightgbm"), pytest.importorskip("catboost")
@@ -55,7 +55,7 @@ def test_numbers_gaps_and_zeros(name, device, rng, fused_only):
     X = X.astype(np.float32) if name in ("tree", "boosting, without gaps") else X
     y = y > 0 if "pair" in name else np.digitize(y, [-1, 1]) if "classes" in name else y
     model = MODELS[name]().fit(X[:400], y[:400])
-    values = library_values(model)(X[400:])
+    values = library_of(model).shap_values(model)(X[400:])
     for outputs in ("sum", "max"):
         found = mean_abs_shap(model, device.put(X[400:]), device.name, outputs=outputs)
         assert_agree(found, values, outputs)

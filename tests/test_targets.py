@@ -14,8 +14,9 @@ import gpusel
 from benchmarks import targets
 from gpusel import BorutaShap, MinimalSet, SelectionWarning
 from gpusel._cli.main import main
+from gpusel._table.targets import target_kind
 from gpusel._table.targets.base import HeldOut
-from gpusel._table.targets.reading import TARGETS, read_rows
+from gpusel._table.targets.reading import read_rows
 from gpusel._table.targets.survival import concordance, expected_events
 from tests.tables import SELECTORS, quick
 from tests.test_trust import DATA
@@ -56,7 +57,7 @@ def test_evaluate_on_each_backend(name, device):
         gpusel.evaluate(selector, X, case.y, cv=2, **case.per_row) for X in (case.X, case.X[:, 4:])
     )
     assert found.score_selected > none.score_selected + 0.01
-    assert TARGETS[case.task].score_name in found.summary()
+    assert target_kind(case.task).score_name in found.summary()
 
 
 def test_gbsg_keeps_nodes_and_pgr():
@@ -122,7 +123,7 @@ def test_ndcg_and_deviance_are_scikit_learns(device, rng):
     exposure, groups = rng.random(60) + 0.5, np.arange(60) // 6
     given = map(device.put, (labels, np.ones(60), labels, exposure))
     part = HeldOut(*given, None, device.put(groups), (0, 1))
-    found = [TARGETS[task].score(device.put(scores), part)[0] for task in ("ranking", "count")]
+    found = [target_kind(task).score(device.put(scores), part)[0] for task in ("ranking", "count")]
     expected = (
         metrics.ndcg_score(labels.reshape(-1, 6), scores.reshape(-1, 6)),
         -metrics.mean_poisson_deviance(labels, scores[:, 0] * exposure),

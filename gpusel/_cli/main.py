@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gpusel import __version__
+from gpusel._table.targets import TASKS
 
 METHODS = {
     "boruta": "Boruta",
@@ -19,7 +20,6 @@ METHODS = {
     "shadow-fdr": "ShadowFDR",
 }
 
-_TASKS = ("classification", "regression", "count", "survival", "ranking")
 _NAMES: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
 
 
@@ -46,7 +46,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = select.add_argument
     block: dict[str, Any] = _NAMES | {"metavar": "NAME=COLUMN,COLUMN"}
-    add("--task", choices=("auto", *_TASKS), default="auto")
+    add("--task", choices=("auto", *TASKS), default="auto")
     add("--time-ordered", action="store_true", help="the rows are in time order")
     add("--no-screens", action="store_true", help="keep only what the model itself confirms")
     add("--drop", **_NAMES, help="columns to leave out, such as IDs")

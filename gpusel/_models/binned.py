@@ -11,15 +11,10 @@ import xgboost
 from gpusel._backend.base import MISSING_CODE
 from gpusel._log import RunLog
 from gpusel._models.column_settings import XGBOOST_SETTINGS, ColumnSettings
-from gpusel._models.learner import (
-    BoosterView,
-    best_rounds,
-    query_sizes,
-    query_weights,
-    training_weights,
-)
+from gpusel._models.learner import BoosterView, best_rounds, training_weights
+from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._plan import Layout
-from gpusel._table.rows import CLASSIFICATION, RowData
+from gpusel._table.rows import RowData
 from gpusel._table.table import Design, Table
 from gpusel._types import Array, Floats, Ints
 
@@ -122,7 +117,8 @@ class BinnedLearner:
         rows, sizes = design.rows, None
         weights = training_weights(rows, self._exposure)
         if self._ranks:
-            sizes, weights = query_sizes(self._table, rows), query_weights(self._table, rows)
+            queries = rows.take(self._table.rows.groups)
+            sizes, weights = XGBOOST.query_keywords(queries, rows.weights).values()
         if weights is None and self.collective is not None:
             # All shards must take one path in XGBoost.
             weights = self._backend.xp.ones(design.cells.shape[1], np.float32)
@@ -169,7 +165,7 @@ def xgboost_labels(rows: RowData, ranks: bool = False) -> Any:
         return rows.observed[:, 0]
     if rows.target.shape[1] == 1:
         return rows.target[:, 0]
-    return rows.expected.astype(np.int8) if rows.task == CLASSIFICATION else rows.target
+    return rows.expected.astype(np.int8) if rows.classes else rows.target
 
 
 def _native_params(model: xgboost.XGBModel, rows: RowData) -> dict[str, Any]:

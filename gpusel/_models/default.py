@@ -1,14 +1,10 @@
 """gpusel's own XGBoost learner."""
 
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import xgboost
 
-from gpusel._table.rows import CLASSIFICATION, REGRESSION, RowData
-from gpusel._table.targets.quantities import range_without_outliers
-from gpusel._table.targets.reading import TARGETS
+from gpusel._table.targets import CLASSIFICATION, REGRESSION, target_kind
 
 AUTO_TRAIN_ROWS = 250_000
 _ROWS_FOR_FINE_BINS = 10_000
@@ -38,17 +34,4 @@ def default_model(task: str, settings: dict[str, Any]) -> xgboost.XGBModel:
     if task == REGRESSION and "min_child_weight" in settings:
         # A row weighs 1 here, and at most a quarter in log loss.
         settings = settings | {"min_child_weight": 4 * settings["min_child_weight"]}
-    return kind(objective=TARGETS[task].objective, **settings)
-
-
-def with_standard_target(rows: RowData, like: RowData, clips: bool) -> RowData:
-    """XGBoost works in float32 and has absolute limits on gain, so a target's units matter."""
-    if rows.task != REGRESSION:
-        return rows
-    limits = range_without_outliers(like.target) if clips else (-np.inf, np.inf)
-    target, usual = np.clip(rows.target, *limits), np.clip(like.target, *limits)
-    centre = np.median(usual, axis=0)
-    extent = np.abs(usual - centre).max(axis=0)
-    deviation = ((usual - centre) / extent).std(axis=0)
-    standard = (target - centre) / extent / deviation
-    return replace(rows, target=standard, scaling=(centre, extent * deviation))
+    return kind(objective=target_kind(task).objective, **settings)

@@ -10,45 +10,31 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
 
 from gpusel._backend.containers import array_module, to_host
 from gpusel._log import RunLog
 from gpusel._models.binned import NO_INTERCEPT, xgboost_labels
 from gpusel._models.column_settings import ColumnSettings, OtherSettings
-from gpusel._models.learner import (
-    BoosterView,
-    best_rounds,
-    query_sizes,
-    query_weights,
-    training_weights,
-)
-from gpusel._models.libraries.families import (
-    Family,
+from gpusel._models.learner import BoosterView, best_rounds, training_weights
+from gpusel._models.libraries import (
     copy_of,
-    family_of,
     final_step,
+    library_of,
     prepare_clone,
     preprocessor_of,
     stops_early,
     task_of,
 )
+from gpusel._models.libraries.base import Library
+from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.preprocessor import Preprocessor
 from gpusel._plan import Layout
-from gpusel._table.rows import CLASSIFICATION, RANKING, RowData, RowSet
+from gpusel._table.rows import RowData, RowSet
 from gpusel._table.table import Design, Table
+from gpusel._table.targets import RANKING
 from gpusel._types import Array, Floats
 
 _PROBED_ROWS = 64
-_OFFSET_KEYWORDS = {
-    Family.XGBOOST: "base_margin",
-    Family.LIGHTGBM: "init_score",
-    Family.CATBOOST: "baseline",
-}
-_XGBOOST_WATCHED = {
-    "sample_weight": "sample_weight_eval_set",
-    "base_margin": "base_margin_eval_set",
-}
 
 
 @dataclass(frozen=True)
@@ -117,7 +103,7 @@ class FittedEstimator:
 
     def predict(self, matrix: Array) -> Array:
         xp, matrix = array_module(matrix), self.model_input(matrix)
-        if self.rows.task != CLASSIFICATION or (self.view and self.labels.ndim > 1):
+        if not self.rows.classes or (self.view and self.labels.ndim > 1):
             method = getattr(self.model, "predict_proba", self.model.predict)
             return xp.asarray(method(matrix)).reshape(len(matrix), -1)
         columns = self.labels.reshape(len(self.labels), -1).T
@@ -139,21 +125,21 @@ class FittedEstimator:
 class EstimatorLearner:
     def __init__(self, model: Any, table: Table, n_jobs: int | None) -> None:
         self.model, self._table, self._n_jobs = model, table, n_jobs
-        self._family = family_of(model)
+        self._library = library_of(model)
         last = final_step(model)
-        self._columns = ColumnSettings(last, table) if self._family is Family.XGBOOST else None
+        self._columns = ColumnSettings(last, table) if self._library is XGBOOST else None
         given = last.get_params() if hasattr(last, "get_params") and not self._columns else {}
         self._others = OtherSettings(given, table.names)
         self._fit_keywords: dict[str, Any] = {}
         self._ranks, rows, name = task_of(model) == RANKING, table.rows, type(last).__name__
         self._labels = (
-            xgboost_labels(rows, True) if self._ranks else _labels_for(self._family, rows)
+            xgboost_labels(rows, True) if self._ranks else _labels_for(self._library, rows)
         )
         if rows.weights is not None and not _takes_weights(last):
             raise TypeError(f"sample_weight was given, but {name}.fit takes none.")
         if rows.exposure is not None and np.ptp(rows.exposure) and not _takes_weights(last):
             raise TypeError(f"A {rows.task} target needs sample_weight, but {name}.fit takes none.")
-        if rows.offset is not None and self._family not in _OFFSET_KEYWORDS:
+        if rows.offset is not None and self._library.offset_keyword is None:
             raise TypeError(
                 f"{name} cannot start from an offset: use XGBoost, LightGBM or CatBoost."
             )
@@ -184,7 +170,7 @@ class EstimatorLearner:
             X, y = _with_whole(train.cells.T, levels), train.rows.take(labels)
             model.fit(preprocessor.fit(X, y) if preprocessor else X, y, **options)
         view = None
-        if self._family is Family.XGBOOST:
+        if self._library is XGBOOST:
             backend.check_ran_here(last.get_booster())
             view = BoosterView(best_rounds(last.get_booster()), np.nan, last.feature_types)
         return FittedEstimator(model, view, train, self._table.rows, labels, preprocessor, levels)
@@ -196,17 +182,13 @@ class EstimatorLearner:
 
     def _about_rows(self, rows: RowSet) -> dict[str, Any]:
         """What the model's `fit` takes beside X and y."""
-        table, family, known = self._table, self._family, self._table.rows
+        library, known = self._library, self._table.rows
         weights = training_weights(replace(rows, weights=to_host(rows.weights)), known.exposure)
         options = {"sample_weight": weights if _takes_weights(final_step(self.model)) else None}
         if known.offset is not None:
-            options[_OFFSET_KEYWORDS[family]] = rows.take(known.offset).squeeze()
-        if self._ranks and family is Family.CATBOOST:
-            options["group_id"] = rows.take(known.groups)
-        elif self._ranks:
-            options["group"] = query_sizes(table, rows)
-        if self._ranks and family is Family.XGBOOST:
-            options["sample_weight"] = query_weights(table, rows)
+            options[str(library.offset_keyword)] = rows.take(known.offset).squeeze()
+        if self._ranks:
+            options |= library.query_keywords(rows.take(known.groups), rows.weights)
         return {name: value for name, value in options.items() if value is not None}
 
     def _for_rows(self, keyword: Any, train: Design) -> Any:
@@ -234,7 +216,7 @@ class EstimatorLearner:
 
     def _trial_labels(self, train: Design) -> Any:
         """XGBoost wants the classes that it sees numbered without gaps."""
-        if self._family is not Family.XGBOOST or len(self._table.rows.classes) != 1:
+        if self._library is not XGBOOST or len(self._table.rows.classes) != 1:
             return self._labels
         seen = np.unique(train.rows.take(self._labels))
         return np.where(np.isin(self._labels, seen), np.searchsorted(seen, self._labels), len(seen))
@@ -242,25 +224,10 @@ class EstimatorLearner:
     def _watch(
         self, model: Any, held_out: Design, labels: Any, levels: Sequence[int]
     ) -> dict[str, Any]:
-        """The held-out rows, as each library's `fit` takes them for early stopping."""
         if isinstance(model, Pipeline):
             raise ValueError("A model that stops early cannot be the last step of a pipeline.")
-        X, y, about = held_out.cells.T, held_out.rows.take(labels), self._about_rows(held_out.rows)
-        if self._family is Family.CATBOOST:
-            import catboost
-
-            about["weight"] = about.pop("sample_weight", None)
-            return {"eval_set": catboost.Pool(_with_whole(X, levels), y, list(levels), **about)}
-        renamed = _XGBOOST_WATCHED if self._family is Family.XGBOOST else {}
-        listed = {renamed.get(name, f"eval_{name}"): [value] for name, value in about.items()}
-        if self._family is Family.XGBOOST:
-            return {"eval_set": [(X, y)], "verbose": False} | listed
-        rows = (
-            {"eval_X": X, "eval_y": y}
-            if has_fit_parameter(model, "eval_X")
-            else {"eval_set": [(X, y)]}
-        )
-        return rows | listed
+        X, y = _with_whole(held_out.cells.T, levels), held_out.rows.take(labels)
+        return self._library.watch_keywords(model, X, y, levels, self._about_rows(held_out.rows))
 
 
 def _with_whole(matrix: Array, slots: Sequence[int]) -> Any:
@@ -285,14 +252,11 @@ def _moves_columns(steps: Pipeline, matrix: Array) -> bool:
     return False
 
 
-def _labels_for(family: Family, rows: RowData) -> Any:
+def _labels_for(library: Library, rows: RowData) -> Any:
     """The caller's own labels where the model takes them, so that a `class_weight` still fits."""
-    if family is Family.XGBOOST:
+    if library is XGBOOST:
         return xgboost_labels(rows)
-    plain = rows.labels.dtype.kind in "iuU" or (
-        rows.labels.dtype.kind == "b" and family is Family.OTHER
-    )
-    labels = rows.labels if plain and family is not Family.CUML else rows.target
+    labels = rows.labels if rows.labels.dtype.kind in library.label_kinds else rows.target
     return labels[:, 0] if labels.shape[1] == 1 else labels
 
 

@@ -10,20 +10,16 @@ from gpusel._backend.base import Backend
 from gpusel._backend.containers import array_module, to_host
 from gpusel._models.estimator import FittedEstimator
 from gpusel._models.learner import Fitted
-from gpusel._models.libraries.families import Family, family_of, final_step
+from gpusel._models.libraries import final_step, has_reader, library_of
+from gpusel._models.libraries.base import is_forest
+from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.shap_sums import (
     Explain,
     ShapSums,
     chunked_sums,
     contribs_values,
 )
-from gpusel._models.tree_models import (
-    PROBED_ROWS,
-    TreeModel,
-    of_booster,
-    of_model,
-    reader_of,
-)
+from gpusel._models.tree_models import PROBED_ROWS, TreeModel, of_booster, of_model
 from gpusel._table.rows import RowData
 from gpusel._table.table import Design
 from gpusel._types import Array
@@ -34,14 +30,10 @@ _Reduced = TypeVar("_Reduced")
 
 
 def choose_explainer(explainer: str, model: Any) -> str:
-    """None is gpusel's own model."""
-    family = Family.XGBOOST if model is None else family_of(model)
-    if explainer == "auto" and family is Family.CUML and _is_forest(final_step(model)):
-        return "cuml"
     if explainer == "auto":
-        return "fused" if family is Family.XGBOOST or reader_of(model) else "shap"
+        return library_of(model).default_explainer(final_step(model))
     others = ", or trees of LightGBM, CatBoost or scikit-learn" * (explainer == "fused")
-    is_readable = family is Family.XGBOOST or (others and reader_of(model))
+    is_readable = library_of(model) is XGBOOST or (others and has_reader(model))
     if explainer in ("fused", "xgboost") and not is_readable:
         raise ValueError(
             f'explainer="{explainer}" needs an XGBoost model{others}, not {type(model).__name__}.'
@@ -51,29 +43,18 @@ def choose_explainer(explainer: str, model: Any) -> str:
 
 def check_explainer(explainer: str, model: Any, rows: RowData) -> None:
     """Refuse, before any training, what RAPIDS would refuse after it."""
-    last, family = final_step(model), Family.XGBOOST if model is None else family_of(model)
-    is_linear = hasattr(type(last), "coef_") and getattr(last, "kernel", "linear") == "linear"
-    if family is Family.CUML and not (_is_forest(last) or is_linear):
-        raise TypeError(
-            f"Of cuML's models, only forests and linear ones have SHAP values, and "
-            f'{type(last).__name__} is neither. Use importance="permutation" or a function.'
-        )
+    last, library = final_step(model), library_of(model)
+    library.check_has_shap(last)
     if explainer != "cuml":
         return
-    is_boosted = family in (Family.XGBOOST, Family.LIGHTGBM)
-    if getattr(last, "booster", None) == "gblinear" or not (is_boosted or _is_forest(last)):
+    is_linear = getattr(last, "booster", None) == "gblinear"
+    if is_linear or not (library.cuml_explains or is_forest(last)):
         raise ValueError(
             'explainer="cuml" needs a random forest, or the trees of XGBoost or LightGBM, which '
             f'this {type(last).__name__} is not. Use explainer="auto".'
         )
     if rows.target.shape[1] > 1:
         raise ValueError('explainer="cuml" takes only one target column. Use explainer="auto".')
-
-
-def _is_forest(model: Any) -> bool:
-    """cuML's or scikit-learn's."""
-    names = {kind.__name__ for kind in type(model).__mro__}
-    return not names.isdisjoint({"RandomForestClassifier", "RandomForestRegressor"})
 
 
 def shap_sums(
@@ -171,38 +152,8 @@ def _cuml_values(fitted: Fitted) -> Callable[[Array], Array]:
 def _library_values(fitted: Fitted) -> Callable[[Array], Array]:
     if isinstance(fitted, FittedEstimator) and hasattr(final_step(fitted.model), "coef_"):
         return _linear_values(fitted)
-    return library_values(fitted.view.booster if fitted.view else final_step(fitted.model))
-
-
-def library_values(model: Any) -> Callable[[Array], Array]:
-    """Rows x columns, or rows x columns x outputs."""
-    if family_of(model) is Family.CATBOOST:
-        return partial(_catboost_values, model)
-    import shap
-
-    if family_of(model) is Family.CUML:
-        model = model.as_sklearn()
-    try:
-        trees = shap.TreeExplainer(model)
-    except ValueError as error:
-        raise TypeError(
-            f"shap cannot explain model {type(model).__name__} ({error}). Use "
-            'importance="model", importance="permutation" or a function.'
-        ) from error
-    return lambda chunk: trees.shap_values(to_host(chunk), check_additivity=False)
-
-
-def _catboost_values(model: Any, chunk: Any) -> Array:
-    import catboost
-
-    columns = {
-        f"{kind}_features": getattr(model, f"get_{kind}_feature_indices")()
-        for kind in ("cat", "text")
-    }
-    values = model.get_feature_importance(
-        catboost.Pool(to_host(chunk), **columns), type="ShapValues"
-    )
-    return np.moveaxis(values[..., :-1], -1, 1)
+    model = fitted.view.booster if fitted.view else final_step(fitted.model)
+    return library_of(model).shap_values(model)
 
 
 def _linear_values(fitted: FittedEstimator) -> Callable[[Array], Array]:

@@ -13,7 +13,7 @@ from gpusel._log import RunLog
 from gpusel._models.estimator import FittedEstimator
 from gpusel._models.explainers import shap_sums
 from gpusel._models.learner import Fitted, training_weights, with_offset
-from gpusel._models.tree_models import reader_of
+from gpusel._models.libraries import has_reader
 from gpusel._table.table import Design, Table
 from gpusel._types import Floats
 
@@ -24,7 +24,7 @@ _AUTO_ROWS_WHERE_SLOW = 2_000
 
 
 def auto_explain_rows(measure: Any, explainer: str, model: Any) -> int:
-    if (measure, explainer) == ("shap", "fused") and reader_of(model):
+    if (measure, explainer) == ("shap", "fused") and has_reader(model):
         return _AUTO_ROWS_OF_DEEP_TREES
     return _AUTO_ROWS_WHERE_SLOW if (measure, explainer) == ("shap", "shap") else _AUTO_ROWS
 

@@ -4,16 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
 import xgboost
 
-from gpusel._backend.containers import to_host
 from gpusel._log import RunLog
 from gpusel._plan import Layout
 from gpusel._table.rows import RowSet
 from gpusel._table.table import Design, Table
-from gpusel._table.targets.reading import TARGETS
-from gpusel._types import Array, Floats, Ints
+from gpusel._types import Array, Floats
 
 
 @dataclass(frozen=True)
@@ -64,23 +61,10 @@ def with_offset(predicted: Array, table: Table, rows: RowSet) -> Array:
     if table.rows.offset is None:
         return predicted
     offset = table.backend.asarray(rows.take(table.rows.offset))
-    return TARGETS[table.rows.task].shifted(table.backend.asarray(predicted), offset)
+    return table.rows.kind.shifted(table.backend.asarray(predicted), offset)
 
 
 def training_weights(rows: RowSet, exposure: Array | None) -> Array | None:
     if exposure is None:
         return rows.weights
     return rows.take(exposure) * (1 if rows.weights is None else rows.weights)
-
-
-def query_sizes(table: Table, rows: RowSet) -> Ints:
-    """The rows of a query are neighbours."""
-    return np.unique(rows.take(table.rows.groups), return_counts=True)[1]
-
-
-def query_weights(table: Table, rows: RowSet) -> Floats | None:
-    """XGBoost weighs a query as a whole."""
-    if rows.weights is None:
-        return None
-    sizes = query_sizes(table, rows)
-    return np.add.reduceat(to_host(rows.weights), np.cumsum(sizes) - sizes) / sizes

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpusel._backend.containers import array_module, to_host
-from gpusel._models.libraries.families import Family, family_of, final_step, task_of
+from gpusel._models.libraries import final_step, library_of, task_of
 from gpusel._models.shap_sums import Explain, in_chunks
-from gpusel._table.rows import CLASSIFICATION, RANKING, RowData
+from gpusel._table.rows import RowData
+from gpusel._table.targets import RANKING
 from gpusel._types import Array, Floats, Ints
 
 _LARGEST_SHIFT = 30  # of a logarithm, within float32
@@ -29,9 +30,8 @@ def link_of(model: Any, rows: RowData) -> Link:
     last = final_step(model)
     if task_of(model) == RANKING:
         return Link.ORDER
-    if rows.task == CLASSIFICATION:
-        boosted = family_of(model) not in (Family.OTHER, Family.CUML)
-        if not (boosted or hasattr(last, "decision_function")):
+    if rows.classes:
+        if not (library_of(model).has_margins or hasattr(last, "decision_function")):
             return Link.IDENTITY  # forests explain their probabilities
         return Link.SOFTMAX if [len(known) > 2 for known in rows.classes] == [True] else Link.LOGIT
     given = last.get_params() if hasattr(last, "get_params") else {}

@@ -10,16 +10,15 @@ import xgboost
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from gpusel._backend.containers import is_cudf, on_device, to_host
 from gpusel._backend.devices import choose_backend
 from gpusel._backend.host import despite_a_fork
-from gpusel._models.explainers import by_output, library_values
+from gpusel._models.explainers import by_output
 from gpusel._models.learner import BoosterView, best_rounds
-from gpusel._models.libraries.families import Family, family_of
+from gpusel._models.libraries import has_reader, library_of
 from gpusel._models.shap_sums import chunked_sums, contribs_sums, fused_fault, warn_of
-from gpusel._models.tree_models import TreeModel, of_booster, of_model, reader_of
+from gpusel._models.tree_models import TreeModel, of_booster, of_model
 from gpusel._table.source import Source, read_weights
 
 _BLOCK_CELLS = 2**25
@@ -62,7 +61,7 @@ def mean_abs_shap(
     if outputs not in ("sum", "max"):
         raise ValueError(f'outputs must be "sum" or "max", not {outputs!r}')
     view, source, row_max = _view_of(model), Source(X), outputs == "max"
-    _check_columns(*_trained_columns(model, view), source)
+    _check_columns(*library_of(model).trained_columns(view.booster if view else model), source)
     weights = read_weights(sample_weight, source.n_rows)
     data = source.data.to_pandas() if isinstance(source.data, nw.DataFrame) else source.data
     if sparse.issparse(data):
@@ -94,7 +93,7 @@ def mean_abs_shap(
             elif view is not None:
                 parts.append(despite_a_fork(contribs_sums, view, rows, weighted, row_max))
             else:
-                explain = partial(by_output, library_values(model))
+                explain = partial(by_output, library_of(model).shap_values(model))
                 parts.append(chunked_sums(explain, rows, weighted, row_max))
     return np.sum([part.sums for part in parts], axis=0) / sum(part.weight for part in parts)
 
@@ -116,28 +115,12 @@ def _view_of(model: Any) -> BoosterView | None:
     if isinstance(model, xgboost.XGBModel):
         missing = np.nan if model.missing is None else float(model.missing)
         return BoosterView(best_rounds(model.get_booster()), missing)
-    if isinstance(model, Pipeline) or not reader_of(model):
+    if isinstance(model, Pipeline) or not has_reader(model):
         raise TypeError(
             "model must be an XGBoost estimator or Booster, or trees of LightGBM, CatBoost or "
             f"scikit-learn, not {type(model).__name__}"
         )
     return None
-
-
-def _trained_columns(model: Any, view: BoosterView | None) -> tuple[int, Any]:
-    """Their number, and their names unless the library made those up."""
-    if view is not None:
-        return view.booster.num_features(), view.booster.feature_names
-    if family_of(model) is Family.OTHER:
-        check_is_fitted(model)
-        return model.n_features_in_, getattr(model, "feature_names_in_", None)
-    is_lightgbm = family_of(model) is Family.LIGHTGBM
-    names = (
-        getattr(model, "booster_", model).feature_name() if is_lightgbm else model.feature_names_
-    )
-    if names is None:
-        raise ValueError("The model is not fitted.")
-    return len(names), None if names[0] in ("Column_0", "0") else names
 
 
 def _check_columns(n_trained: int, trained_names: Any, source: Source) -> None:

@@ -8,10 +8,10 @@ import xgboost
 
 from gpusel._backend.base import MAX_BINS
 from gpusel._models.binned import BinnedLearner
-from gpusel._models.default import with_standard_target
 from gpusel._models.estimator import EstimatorLearner
 from gpusel._models.learner import Learner
-from gpusel._models.libraries.families import Family, family_of, final_step, preprocessor_of
+from gpusel._models.libraries import final_step, library_of, preprocessor_of
+from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._table.rows import RowData
 from gpusel._table.source import Source
 from gpusel._table.table import Encoding, Table
@@ -27,7 +27,7 @@ class Training:
 
     def rescaled(self, rows: RowData, like: RowData | None = None) -> RowData:
         """A user's model gets the target as it is: a Poisson model needs its counts."""
-        return with_standard_target(rows, like or rows, self.clips) if self.is_own else rows
+        return rows.kind.standardised(rows, like or rows, self.clips) if self.is_own else rows
 
     def grows_plain_trees(self) -> bool:
         """No linear booster of XGBoost's, and no dropout."""
@@ -42,7 +42,7 @@ class Training:
 def plan_training(model: Any, needs_real_values: bool) -> Training:
     if preprocessor_of(model):
         return Training(model, Encoding(None, keeps_originals=True))
-    if family_of(model) is not Family.XGBOOST:
+    if library_of(model) is not XGBOOST:
         return Training(model, Encoding(None))
     last = final_step(model)
     missing = np.nan if last.missing is None else float(last.missing)
@@ -90,14 +90,14 @@ def host_only_setting(model: xgboost.XGBModel) -> str | None:
 
 def device_for(model: Any, device: str, explainer: str, source: Source) -> str:
     """Narrow `device` to what the model and the explainer can do; None is gpusel's own model."""
-    family = Family.XGBOOST if model is None else family_of(model)
-    if device == "cpu" and (family is Family.CUML or explainer == "cuml"):
+    library = library_of(model)
+    if device == "cpu" and (library.needs_gpu or explainer == "cuml"):
         raise ValueError('cuML needs a GPU, but device="cpu" was given.')
-    if family is Family.CUML or (family is Family.XGBOOST and explainer == "cuml"):
+    if library.needs_gpu or (library is XGBOOST and explainer == "cuml"):
         device = "cuda" if device == "auto" else device
-    if family is Family.CUML or model is None:
+    if library.needs_gpu or model is None:
         return device
-    if family is not Family.XGBOOST or final_step(model) is not model:
+    if library is not XGBOOST or final_step(model) is not model:
         cause = f"{type(model).__name__} takes its data from the host"
         return _on_host(device, source, cause, "Use an XGBoost or cuML model")
     device = _xgboost_device(model, device)

@@ -10,9 +10,12 @@ from gpusel._backend.base import Backend
 from gpusel._backend.containers import array_module, to_host
 from gpusel._backend.shap_program import Levels, ShapProgram, compile_trees
 from gpusel._models.learner import BoosterView
-from gpusel._models.libraries import catboost, lightgbm, scikit_learn
-from gpusel._models.libraries.base import Read, as_array, with_level_numbers
-from gpusel._models.libraries.families import Family, family_of, final_step
+from gpusel._models.libraries import (
+    final_step,
+    has_reader,
+    library_of,
+)
+from gpusel._models.libraries.base import as_array, with_level_numbers
 from gpusel._models.shap_sums import (
     Explain,
     ShapSums,
@@ -43,12 +46,6 @@ class TreeModel:
         return lambda chunk: explain(self.cells_of(chunk))
 
 
-def reader_of(model: Any) -> Callable[[Any], Read | None] | None:
-    readers = {Family.LIGHTGBM: lightgbm.read, Family.CATBOOST: catboost.read}
-    is_scikit = isinstance(final_step(model), scikit_learn.KINDS)
-    return scikit_learn.read if is_scikit else readers.get(family_of(model))
-
-
 def of_booster(view: BoosterView) -> TreeModel | None:
     program = program_of(view.booster)
 
@@ -71,8 +68,8 @@ def _training_levels(booster: Any) -> list[Any] | None:
 
 def of_model(model: Any, X: Any) -> TreeModel | None:
     """Columns of `X` that float32 would send down another branch go in as ranks of thresholds."""
-    reader = reader_of(model)
-    if (read := reader and reader(final_step(model))) is None:
+    read = library_of(model).read(final_step(model)) if has_reader(model) else None
+    if read is None:
         return None
     trees, step = read.trees, -(-X.shape[0] // PROBED_ROWS)
     on_numbers = trees.left >= 0

@@ -11,7 +11,8 @@ from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.devices import choose_backend
 from gpusel._backend.host import despite_a_fork
 from gpusel._log import Report, RunLog
-from gpusel._models.libraries.families import Family, family_of, task_of
+from gpusel._models.libraries import library_of, task_of
+from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.shap_sums import fused_fault
 from gpusel._models.training import Training, device_for
 from gpusel._plan import Outcome, Plan, Rule
@@ -77,7 +78,7 @@ class Executor:
             source.data,
             source.n_rows * source.n_columns,
             spec.n_threads,
-            for_xgboost=model is None or family_of(model) is Family.XGBOOST,
+            for_xgboost=library_of(model) is XGBOOST,
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from gpusel._models.default import AUTO_TRAIN_ROWS, default_model, default_settings
 from gpusel._models.explainers import check_explainer, choose_explainer
 from gpusel._models.importance import auto_explain_rows
-from gpusel._models.libraries.families import suited_to
+from gpusel._models.libraries import suited_to
 from gpusel._models.shap_sums import warn_of
 from gpusel._models.training import Training, plan_training
 from gpusel._plan import GENERATOR_VERSION, Seeds
@@ -20,8 +20,8 @@ from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
 from gpusel._table.copies import copy_groups
 from gpusel._table.levels import with_levels_encoded
-from gpusel._table.rows import REGRESSION
 from gpusel._table.table import Table
+from gpusel._table.targets import REGRESSION
 from gpusel._table.targets.quantities import range_without_outliers
 from gpusel._table.units import named_columns
 from gpusel._warnings import warn

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from gpusel._backend.base import Backend
 from gpusel._methods.base import Inputs
 from gpusel._models.importance import Importance
-from gpusel._models.libraries.families import stops_early
+from gpusel._models.libraries import stops_early
 from gpusel._models.training import Training
 from gpusel._plan import Seeds
 from gpusel._probes.design import DesignWriter

@@ -15,7 +15,6 @@ from gpusel._probes.draws import draws_for
 from gpusel._screens.histograms import Response, coarse, statistics
 from gpusel._table.rows import RowSet
 from gpusel._table.table import Table
-from gpusel._table.targets.reading import TARGETS
 from gpusel._trial.samples import RowSampler
 from gpusel._types import Floats, Ints, Mask
 
@@ -29,7 +28,7 @@ _PRIOR_CURVATURE = 2.0
 
 def only_nuisance(table: Table, seeds: Seeds) -> Mask:
     """Columns related to the nuisance, but neither to the fitted signals nor to what they leave."""
-    kind, found = TARGETS[table.rows.task], np.zeros(len(table.names), bool)
+    kind, found = table.rows.kind, np.zeros(len(table.names), bool)
     if not len(table.usable) or kind.nuisance(table.rows) is None:
         return found
     tests = _Tests(table, seeds)
@@ -66,7 +65,7 @@ class _Tests:
 
     def fit_signals(self, usable: Ints, suspects: Ints) -> tuple[Floats, list[int]]:
         """An additive model, a step for each bin, of the strongest column left in turn."""
-        kind, rows, fitted = TARGETS[self.rows.task], self.rows, list[int]()
+        kind, rows, fitted = self.rows.kind, self.rows, list[int]()
         margin, columns = np.zeros(rows.expected.shape), usable
         weights = 1 if rows.weights is None else rows.weights[:, None]
         for step in range(_MOST_STEPS):

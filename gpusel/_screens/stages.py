@@ -14,9 +14,9 @@ from gpusel._probes.row_maps import RowMaps, flexibility_for
 from gpusel._probes.structure import Shuffle, Structure
 from gpusel._screens import pairs
 from gpusel._screens.histograms import TINY, Response, coarse, statistics, tail_among_shadows
-from gpusel._table.rows import REGRESSION, RowSet, target_scores
+from gpusel._table.rows import RowSet, target_scores
 from gpusel._table.table import Table
-from gpusel._table.targets.reading import TARGETS
+from gpusel._table.targets import REGRESSION
 from gpusel._trial.samples import RowSampler
 from gpusel._types import Array, Floats, Ints
 
@@ -78,7 +78,7 @@ class _Screens:
         most = min(most, _MOST_ROWS_WITH_SHADOWS) if structure.shuffles.any() else most
         every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))
         self.rows = RowSampler(rows, backend).sample(every, most, self._draws)
-        if (kind := TARGETS[rows.task]).is_plain(rows):
+        if (kind := rows.kind).is_plain(rows):
             self.scores = target_scores(rows, self.rows.indices, _MOST_OUTPUTS, backend)
         else:  # one step of weighted least squares, as in a generalised linear model
             descent, curvature = kind.residuals(rows, np.zeros(rows.expected.shape))

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpusel._distributed.client import address_of
 from gpusel._distributed.executors import open_executor
-from gpusel._models.libraries.families import copy_of
+from gpusel._models.libraries import copy_of
 from gpusel._run.pipeline import select
 from gpusel._run.result import Result, spare_duplicates
 from gpusel._run.spec import RunSpec, fields_in

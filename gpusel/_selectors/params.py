@@ -11,9 +11,9 @@ from gpusel._backend.devices import check_device
 from gpusel._distributed.client import check_client
 from gpusel._models.explainers import EXPLAINERS
 from gpusel._models.importance import MEASURES
-from gpusel._models.libraries.families import check_model
+from gpusel._models.libraries import check_model
 from gpusel._selectors.plain import Unsaved
-from gpusel._table.targets.reading import TARGETS
+from gpusel._table.targets import TASKS
 
 
 def _refuse(name: str, value: Any, wanted: str, others: Sequence[Any] = ()) -> ValueError:
@@ -91,7 +91,7 @@ def check_shared(selector: Any) -> None:
             )
     if selector.model is not None:
         check_model(selector.model)
-    check_option("task", selector.task, ("auto", *TARGETS))
+    check_option("task", selector.task, ("auto", *TASKS))
     if not callable(selector.importance):
         check_option("importance", selector.importance, MEASURES)
     check_option("explainer", selector.explainer, EXPLAINERS)

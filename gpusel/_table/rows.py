@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from gpusel._backend.base import Backend
 from gpusel._backend.containers import is_device_array, to_host
+from gpusel._table.targets import target_kind
 from gpusel._types import Array, Floats, Ints, Mask
 
-CLASSIFICATION, REGRESSION = "classification", "regression"
-COUNT, SURVIVAL, RANKING = "count", "survival", "ranking"
 PER_ROW = ("target", "observed", "exposure", "offset", "removed", "is_event")
 
 
@@ -35,6 +34,11 @@ class RowData:
 
     def __len__(self) -> int:
         return len(self.target)
+
+    @property
+    def kind(self) -> Any:
+        """The `Target` that read them."""
+        return target_kind(self.task)
 
     def in_source(self, indices: Any) -> Any:
         """These rows as the caller numbers them."""

@@ -17,7 +17,7 @@ from gpusel._models.shap_sums import Explain
 from gpusel._plan import Layout, Outcome, Plan, Purpose
 from gpusel._probes.design import lay_out
 from gpusel._probes.draws import draws_for
-from gpusel._table.rows import CLASSIFICATION, RowSet
+from gpusel._table.rows import RowSet
 from gpusel._table.table import Design
 from gpusel._table.targets.base import HeldOut
 from gpusel._trial.scoring import Scorer
@@ -91,7 +91,7 @@ class FoldTrials(Trials):
         """In the shape of `RowData.expected`."""
         model, rows, matrix = fitted.model, self.table.rows, design.cells.T
         has_only_margins = hasattr(model, "decision_function") > hasattr(model, "predict_proba")
-        if rows.task == CLASSIFICATION and has_only_margins:
+        if rows.classes and has_only_margins:
             assert isinstance(fitted, FittedEstimator)
             margins = to_host(model.decision_function(fitted.model_input(matrix))).reshape(
                 len(matrix), -1
@@ -104,7 +104,7 @@ class FoldTrials(Trials):
         )
         if predicted.shape[1] == rows.expected.shape[1]:
             return predicted
-        if rows.task == CLASSIFICATION:  # both chances of a pair of classes
+        if rows.classes:  # both chances of a pair of classes
             return predicted[:, -1:]
         return predicted.mean(axis=1, keepdims=True)  # several quantiles
 

@@ -11,8 +11,8 @@ from sklearn.metrics import get_scorer
 from gpusel._backend.containers import to_host
 from gpusel._table.rows import RowSet
 from gpusel._table.table import Table
+from gpusel._table.targets import target_kind
 from gpusel._table.targets.base import HeldOut
-from gpusel._table.targets.reading import TARGETS
 from gpusel._types import Array
 
 NO_FOLD_SCORED = (
@@ -23,7 +23,7 @@ NO_FOLD_SCORED = (
 
 def score_name(scoring: Any, task: str) -> str:
     if scoring is None:
-        return TARGETS[task].score_name
+        return target_kind(task).score_name
     return scoring if isinstance(scoring, str) else "score"
 
 
@@ -42,7 +42,7 @@ class Scorer:
     def score(self, predicted: Array, held_out: RowSet) -> float:
         """NaN where the rows leave the task's own score undefined."""
         rows, part = self.table.rows, self.part(held_out)
-        kind = TARGETS[rows.task]
+        kind = rows.kind
         if self.scoring is None:
             defined = [each for each in kind.score(predicted, part) if each is not None]
             return float(np.mean(defined)) if defined else np.nan

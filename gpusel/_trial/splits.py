@@ -14,7 +14,7 @@ from gpusel._backend.base import Backend
 from gpusel._backend.containers import to_host
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import Draws, draws_for
-from gpusel._table.rows import CLASSIFICATION, RowData, RowSet
+from gpusel._table.rows import RowData, RowSet
 from gpusel._types import Array, Ints
 
 HELD_OUT_SHARE = 0.2
@@ -34,7 +34,7 @@ class Splitter:
         seeds: Seeds,
         backend: Backend,
     ) -> None:
-        if stratify and rows.task != CLASSIFICATION:
+        if stratify and not rows.classes:
             raise ValueError("stratify=True needs a target of classes")
         self._rows, self._seeds, self._stratify = rows, seeds, stratify is not False
         self._backend, self._xp = backend, backend.xp

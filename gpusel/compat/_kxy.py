@@ -11,7 +11,7 @@ import xgboost
 
 from gpusel import _stats
 from gpusel._backend.containers import to_host
-from gpusel._models.libraries.families import Family, family_of
+from gpusel._models.libraries import library_of
 from gpusel._plan import (
     REJECTED,
     SELECTED,
@@ -131,7 +131,7 @@ class Boruta:
         params.check_range("pval", pval, 0, 1)
         source = Source(x_df)
         model = self.learner_func(n_vars=2 * source.n_columns)
-        on_device = isinstance(model, xgboost.XGBModel) or family_of(model) is Family.CUML
+        on_device = isinstance(model, xgboost.XGBModel) or library_of(model).needs_gpu
         selector = ClassicBoruta(
             model if on_device else _FromFactory(self.learner_func),
             importance="model",

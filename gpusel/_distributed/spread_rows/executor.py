@@ -17,15 +17,16 @@ from gpusel._distributed.spread_rows.partitions import Partitions
 from gpusel._distributed.spread_rows.shards import Piece, Sharder, deal_out, extent
 from gpusel._distributed.workers import ClusterExecutor, Payload, portable, trials_on_worker
 from gpusel._log import RunLog
-from gpusel._models.libraries.families import Family, family_of, task_of
+from gpusel._models.libraries import library_of, task_of
+from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.training import Training, fast_path_obstacle
 from gpusel._plan import Rule
 from gpusel._run.executor import RunTrial, check_memory
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
-from gpusel._table.rows import COUNT, RANKING, SURVIVAL
 from gpusel._table.source import Source
 from gpusel._table.table import Table, build_table, cuts_of
+from gpusel._table.targets import TASKS, target_kind
 
 _FEWEST_SHARD_ROWS = 200
 
@@ -104,13 +105,13 @@ def refuse_what_needs_whole_rows(
     model = spec.model
     obstacle, task = None, spec.task if spec.task != "auto" or model is None else task_of(model)
     if model is not None:
-        is_xgboost = family_of(model) is Family.XGBOOST
+        is_xgboost = library_of(model) is XGBOOST
         obstacle = fast_path_obstacle(model) if is_xgboost else "library, which is not XGBoost"
     refused = {
         "groups": groups is not None,
         "exposure": exposure is not None,
         "offset": offset is not None,
-        f"the task {task}": task in (COUNT, SURVIVAL, RANKING),
+        f"the task {task}": task in TASKS and not target_kind(task).suits_spread_rows,
         "time_ordered=True": spec.time_ordered,
         "a splitter as cv": not (spec.cv is None or isinstance(spec.cv, Real)),
         "a function as importance": callable(spec.importance),

@@ -1,1 +1,109 @@
-"""One reader for each library other than XGBoost, from its trees to the kernels' form."""
+"""What a user's model is. Each library has a file, with its facts and the reader of its trees."""
+
+import copy
+from typing import Any
+
+import xgboost
+from sklearn.base import is_classifier, is_regressor
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import Pipeline
+
+from gpusel._models.column_settings import settings_among
+from gpusel._models.libraries.base import Library
+from gpusel._models.libraries.catboost import CatBoost
+from gpusel._models.libraries.cuml import CuML
+from gpusel._models.libraries.lightgbm import LightGBM
+from gpusel._models.libraries.scikit_learn import ScikitLearn
+from gpusel._models.libraries.xgboost import XGBOOST
+from gpusel._table.rows import RowData
+from gpusel._table.targets import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL
+
+_LIBRARIES = (XGBOOST, LightGBM(), CatBoost(), CuML())
+_ON_CONTENTS = ("text_features", "embedding_features")
+
+
+def final_step(model: Any) -> Any:
+    return model.steps[-1][1] if isinstance(model, Pipeline) else model
+
+
+def library_of(model: Any) -> Library:
+    """None is gpusel's own model."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(final_step(model)).__mro__}
+    known = (each for each in _LIBRARIES if each.package in packages)
+    return XGBOOST if model is None else next(known, ScikitLearn())
+
+
+def task_of(model: Any) -> str | None:
+    model = final_step(model)
+    if any(kind.__name__.endswith("Ranker") for kind in type(model).__mro__):
+        return RANKING
+    if str(getattr(model, "objective", "")).startswith("survival:"):
+        return SURVIVAL
+    if hasattr(model, "__sklearn_tags__") and (is_classifier(model) or is_regressor(model)):
+        return CLASSIFICATION if is_classifier(model) else REGRESSION
+    for word, task in (("Classifier", CLASSIFICATION), ("Regressor", REGRESSION)):
+        if type(model).__name__.endswith(word):
+            return task
+    return None
+
+
+def copy_of(model: Any) -> Any:
+    if isinstance(model, Pipeline):
+        copied = copy.copy(model)
+        copied.steps = [(name, copy_of(step)) for name, step in model.steps]
+        return copied
+    return library_of(model).copy(model)
+
+
+def suited_to(model: Any, rows: RowData) -> Any:
+    """Rates call for Poisson's loss."""
+    if rows.exposure is None or not hasattr(final_step(model), "get_params"):
+        return model
+    if changes := library_of(model).poisson_settings(final_step(model).get_params()):
+        model = copy_of(model)
+        final_step(model).set_params(**changes)
+    return model
+
+
+def stops_early(model: Any) -> bool:
+    return library_of(model).stops_early(final_step(model))
+
+
+def has_reader(model: Any) -> bool:
+    return library_of(model).can_read(final_step(model))
+
+
+def check_model(model: Any) -> None:
+    if isinstance(model, type) or not hasattr(model, "fit"):
+        raise TypeError(f"model must be None or an estimator object with `fit`, not {model!r}")
+    if isinstance(model, xgboost.XGBModel) or not hasattr(model, "get_params"):
+        return
+    parts = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
+    has_preprocessor = isinstance(parts[0], ColumnTransformer)
+    for part in parts[has_preprocessor:]:
+        given = part.get_params() if hasattr(part, "get_params") else {}
+        for name, value in given.items():
+            own_name = name.rpartition("__")[2]
+            follows = part is parts[-1] and name == own_name and not has_preprocessor
+            is_fixed = own_name in (*_ON_CONTENTS, "transformers") and value is not None
+            if is_fixed or (not follows and settings_among({own_name: value})):
+                raise ValueError(
+                    f"The model's {name} refers to columns, and cannot follow them as each trial "
+                    "adds probes and moves the columns. That works for a model's own constraints "
+                    "and categories, or for a ColumnTransformer as a pipeline's first step."
+                )
+
+
+def prepare_clone(model: Any, seed: int, n_threads: int | None) -> None:
+    """Seed every part of a trial's clone, and keep it quiet unless its owner chose otherwise."""
+    if hasattr(model, "get_params"):
+        seeded = [name for name in model.get_params() if name.rpartition("__")[2] == "random_state"]
+        model.set_params(**dict.fromkeys(seeded, seed))
+        last = final_step(model)
+        last.set_params(**library_of(last).trial_settings(last, seed, n_threads))
+
+
+def preprocessor_of(model: Any) -> Any:
+    """A pipeline's first step, if that is a ColumnTransformer."""
+    first = model.steps[0][1] if isinstance(model, Pipeline) else None
+    return first if isinstance(first, ColumnTransformer) else None

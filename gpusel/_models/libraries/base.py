@@ -1,14 +1,17 @@
-"""What a reader gives."""
+"""What a library must say about its models, and the form in which a reader gives their trees."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 
 from gpusel._backend.containers import frame_values, to_host
 from gpusel._backend.shap_program import Trees
-from gpusel._types import Array
+from gpusel._types import Array, Ints
 
 
 def as_array(X: Any) -> Array:
@@ -58,3 +61,105 @@ def with_level_numbers(X: Any, known: Sequence[Any] | None) -> Any:
         codes = (column.cat.set_categories(known[at]) if known else column).cat.codes
         X.isetitem(position, codes.where(codes >= 0).astype(np.float32))
     return X
+
+
+class Library:
+    """Any estimator in scikit-learn's style. Each library says where it departs from that.
+
+    Methods get a pipeline's last step.
+    """
+
+    package: ClassVar = ""
+    needs_gpu: ClassVar = False
+    label_kinds: ClassVar = "iuUb"  # of the caller's own labels, those that it takes
+    offset_keyword: ClassVar[str | None] = None
+    has_margins: ClassVar = False  # its SHAP values are log odds, and not probabilities
+    cuml_explains: ClassVar = False
+
+    def copy(self, model: Any) -> Any:
+        return clone(model, safe=False)
+
+    def poisson_settings(self, given: dict[str, Any]) -> dict[str, Any]:
+        """What makes a model with these parameters learn rates."""
+        return {}
+
+    def stops_early(self, model: Any) -> bool:
+        """Whether it needs held-out rows passed to its `fit`."""
+        return False
+
+    def trial_settings(self, model: Any, seed: int, n_threads: int | None) -> dict[str, Any]:
+        takes_threads = "n_jobs" in model.get_params() and "linear_model" not in model.__module__
+        return {"n_jobs": n_threads} if n_threads and takes_threads else {}
+
+    def query_keywords(self, queries: Ints, weights: Array | None) -> dict[str, Any]:
+        """For a ranker's `fit`. The rows of a query are neighbours."""
+        return {"group": np.unique(queries, return_counts=True)[1]}
+
+    def watch_keywords(
+        self, model: Any, X: Any, y: Any, levels: Sequence[int], about: dict[str, Any]
+    ) -> dict[str, Any]:
+        """The held-out rows, with what `fit` would be told `about` them, for early stopping."""
+        return {"eval_set": [(X, y)]} | {f"eval_{name}": [each] for name, each in about.items()}
+
+    def can_read(self, model: Any) -> bool:
+        return False
+
+    def read(self, model: Any) -> Read | None:
+        """None for trees that the fused kernel cannot take."""
+        return None
+
+    def trained_columns(self, model: Any) -> tuple[int, Any]:
+        """Their number, and their names unless the library made those up."""
+        check_is_fitted(model)
+        return model.n_features_in_, getattr(model, "feature_names_in_", None)
+
+    def default_explainer(self, model: Any) -> str:
+        return "fused" if self.can_read(model) else "shap"
+
+    def check_has_shap(self, model: Any) -> None:
+        """Refuse, before any training, what the library would refuse after it."""
+
+    def shap_values(self, model: Any) -> Callable[[Array], Array]:
+        """Without the fused kernel: rows x columns, or rows x columns x outputs."""
+        import shap
+
+        try:
+            trees = shap.TreeExplainer(model)
+        except ValueError as error:
+            raise TypeError(
+                f"shap cannot explain model {type(model).__name__} ({error}). Use "
+                'importance="model", importance="permutation" or a function.'
+            ) from error
+        return lambda chunk: trees.shap_values(to_host(chunk), check_additivity=False)
+
+
+class Boosting(Library):
+    """What XGBoost, LightGBM and CatBoost share."""
+
+    label_kinds, has_margins = "iuU", True
+    poisson: ClassVar[str]
+    early_stopping: ClassVar[tuple[str, ...]] = ("early_stopping_rounds", "early_stopping_round")
+
+    def poisson_settings(self, given: dict[str, Any], name: str = "objective") -> dict[str, Any]:
+        """It takes the place of a default or a survival objective."""
+        if not re.match("None|RMSE|reg:squarederror|survival:", str(given.get(name))):
+            return {}
+        is_for_survival = re.search("cox|aft|interval", str(given.get("eval_metric")))
+        return {name: self.poisson} | ({"eval_metric": None} if is_for_survival else {})
+
+    def stops_early(self, model: Any) -> bool:
+        return any(map(model.get_params().get, self.early_stopping))
+
+    def can_read(self, model: Any) -> bool:
+        return True
+
+
+def is_forest(model: Any) -> bool:
+    """cuML's or scikit-learn's."""
+    names = {kind.__name__ for kind in type(model).__mro__}
+    return not names.isdisjoint({"RandomForestClassifier", "RandomForestRegressor"})
+
+
+def leaves_verbosity_open(model: Any) -> bool:
+    names = {"verbose", "verbosity", "silent", "logging_level", "verbose_eval"}
+    return names.isdisjoint(model.get_params())

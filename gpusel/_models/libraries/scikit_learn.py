@@ -1,4 +1,4 @@
-"""Reads scikit-learn's trees, forests and gradient boosting."""
+"""scikit-learn's trees, forests and gradient boosting, and models of any other library."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import ensemble, tree
 
 from gpusel._backend.containers import to_host
-from gpusel._models.libraries.base import Read, joined, set_bits
+from gpusel._models.libraries.base import Library, Read, joined, set_bits
 from gpusel._types import Array
 
 _SINGLE = tree.DecisionTreeClassifier, tree.DecisionTreeRegressor
@@ -16,29 +16,34 @@ _FORESTS = (
 )
 _BOOSTED = ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor
 _HISTOGRAM = ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor
-KINDS = _SINGLE + _FORESTS + _BOOSTED + _HISTOGRAM
 
 
-def read(model: Any) -> Read | None:
-    """None for several columns of classes."""
-    if isinstance(model, _HISTOGRAM):
-        return _histogram(model)
-    if isinstance(model, _BOOSTED):
-        trees = [each.tree_ for each in model.estimators_.ravel()]
-        nodes = [_nodes(each, model.learning_rate * each.value[:, 0, 0]) for each in trees]
-        return Read(
-            joined([at % model.estimators_.shape[1] for at in range(len(nodes))], nodes), True
-        )
-    trees = [each.tree_ for each in getattr(model, "estimators_", [model])]
-    n_targets, n_classes = trees[0].value.shape[1:]
-    if n_targets > 1 and n_classes > 1:
-        return None
-    n_mirrors, outputs, nodes = 1 + (n_classes == 2), list[int](), []
-    for each in trees:
-        for output, values in enumerate(each.value.reshape(each.node_count, -1).T[n_mirrors - 1 :]):
-            nodes.append(_nodes(each, values / len(trees)))
-            outputs.append(output)
-    return Read(joined(outputs, nodes), True, n_mirrors=n_mirrors)
+class ScikitLearn(Library):
+    def can_read(self, model: Any) -> bool:
+        return isinstance(model, _SINGLE + _FORESTS + _BOOSTED + _HISTOGRAM)
+
+    def read(self, model: Any) -> Read | None:
+        """None for several columns of classes."""
+        if isinstance(model, _HISTOGRAM):
+            return _histogram(model)
+        if isinstance(model, _BOOSTED):
+            trees = [each.tree_ for each in model.estimators_.ravel()]
+            nodes = [_nodes(each, model.learning_rate * each.value[:, 0, 0]) for each in trees]
+            return Read(
+                joined([at % model.estimators_.shape[1] for at in range(len(nodes))], nodes), True
+            )
+        trees = [each.tree_ for each in getattr(model, "estimators_", [model])]
+        n_targets, n_classes = trees[0].value.shape[1:]
+        if n_targets > 1 and n_classes > 1:
+            return None
+        n_mirrors, outputs, nodes = 1 + (n_classes == 2), list[int](), []
+        for each in trees:
+            for output, values in enumerate(
+                each.value.reshape(each.node_count, -1).T[n_mirrors - 1 :]
+            ):
+                nodes.append(_nodes(each, values / len(trees)))
+                outputs.append(output)
+        return Read(joined(outputs, nodes), True, n_mirrors=n_mirrors)
 
 
 def _nodes(grown: Any, values: Any) -> list[Any]:

@@ -1,20 +1,64 @@
-"""Reads the trees of an XGBoost booster.
+"""XGBoost, and the reader of its boosters.
 
 The node arrays are lifted straight out of the booster's UBJSON, four times as fast as parsing
 its JSON: on a narrow table, that parsing would cost more than the SHAP values.
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
+from gpusel._backend.containers import to_host
 from gpusel._backend.shap_program import Levels, Trees
+from gpusel._models.libraries.base import Boosting
+from gpusel._types import Array, Ints
 from gpusel._warnings import warn
 
 _NUMBER_TYPES = {b"d": ">f4", b"i": "i1", b"U": "u1", b"I": ">i2", b"l": ">i4", b"L": ">i8"}
+
+
+class XGBoost(Boosting):
+    """Its trees are read from a `BoosterView`, and not as those of other libraries are."""
+
+    package, offset_keyword, poisson = "xgboost", "base_margin", "count:poisson"
+    cuml_explains = True
+
+    def stops_early(self, model: Any) -> bool:
+        callbacks = model.get_params().get("callbacks") or ()
+        watches = any(isinstance(each, xgboost.callback.EarlyStopping) for each in callbacks)
+        return watches or super().stops_early(model)
+
+    def query_keywords(self, queries: Ints, weights: Array | None) -> dict[str, Any]:
+        """It weighs a query as a whole."""
+        sizes = super().query_keywords(queries, weights)["group"]
+        if weights is not None:
+            weights = np.add.reduceat(to_host(weights), np.cumsum(sizes) - sizes) / sizes
+        return {"group": sizes, "sample_weight": weights}
+
+    def watch_keywords(
+        self, model: Any, X: Any, y: Any, levels: Sequence[int], about: dict[str, Any]
+    ) -> dict[str, Any]:
+        listed = {
+            "eval_group" if name == "group" else f"{name}_eval_set": [each]
+            for name, each in about.items()
+        }
+        return {"eval_set": [(X, y)], "verbose": False} | listed
+
+    def can_read(self, model: Any) -> bool:
+        return False
+
+    def trained_columns(self, model: Any) -> tuple[int, Any]:
+        return model.num_features(), model.feature_names
+
+    def default_explainer(self, model: Any) -> str:
+        return "fused"
+
+
+XGBOOST = XGBoost()
 
 
 def read_trees(booster: xgboost.Booster) -> tuple[Trees, Levels] | None:

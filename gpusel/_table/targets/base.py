@@ -60,10 +60,13 @@ class HeldOut(NamedTuple):
 
 
 class Target(ABC):
+    """Splits and samples are stratified by the classes or events of the rows that it reads."""
+
     task: ClassVar[str]
     score_name: ClassVar[str]
     objective: ClassVar[str]  # XGBoost computes each on the GPU
     takes_exposure: ClassVar = False
+    suits_spread_rows: ClassVar = False  # a row's target needs no other row
 
     @abstractmethod
     def read(self, given: Given) -> RowData: ...
@@ -95,6 +98,10 @@ class Target(ABC):
     def nuisance_span(self, rows: RowData) -> float:
         """How many rows count as one in it."""
         return 1
+
+    def standardised(self, rows: RowData, like: RowData, clips: bool) -> RowData:
+        """For gpusel's own learner, on the scale of the rows `like`."""
+        return rows
 
     def shifted(self, predicted: Array, offset: Array) -> Array:
         return predicted + offset

@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpusel._backend.containers import array_module
-from gpusel._table.rows import CLASSIFICATION, RowData
+from gpusel._table.rows import RowData
+from gpusel._table.targets import CLASSIFICATION
 from gpusel._table.targets.base import Given, HeldOut, Target
 from gpusel._types import Array, Floats, Ints
 
@@ -20,6 +21,7 @@ _SURE = 1e-7
 
 class Classes(Target):
     task, score_name, objective = CLASSIFICATION, "AUC", "binary:logistic"
+    suits_spread_rows = True
 
     def read(self, given: Given) -> RowData:
         codes, classes = zip(

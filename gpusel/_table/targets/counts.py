@@ -3,8 +3,9 @@
 import numpy as np
 
 from gpusel._backend.containers import array_module
-from gpusel._table.rows import COUNT, RowData
+from gpusel._table.rows import RowData
 from gpusel._table.source import quantities
+from gpusel._table.targets import COUNT
 from gpusel._table.targets.base import Given, HeldOut, Target
 from gpusel._types import Array, Floats
 

@@ -1,13 +1,15 @@
 """Regression."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import array_module
-from gpusel._table.rows import REGRESSION, RowData
+from gpusel._table.rows import RowData
 from gpusel._table.source import quantities
+from gpusel._table.targets import REGRESSION
 from gpusel._table.targets.base import Given, HeldOut, Target
 from gpusel._types import Array, Floats
 
@@ -17,6 +19,7 @@ _WIDTHS_BEYOND = 3
 
 class Quantities(Target):
     task, score_name, objective = REGRESSION, "R2", "reg:squarederror"
+    suits_spread_rows = True
 
     def read(self, given: Given) -> RowData:
         target = np.column_stack([_varying_quantities(column) for _, column in given.y.items()])
@@ -38,6 +41,16 @@ class Quantities(Target):
         centre, scale = map(array_module(predicted).asarray, held_out.scaling)
         centre = centre if held_out.removed is None else centre + held_out.removed
         return held_out.expected * scale + centre, predicted * scale + centre
+
+    def standardised(self, rows: RowData, like: RowData, clips: bool) -> RowData:
+        """XGBoost works in float32 and has absolute limits on gain, so units matter."""
+        limits = range_without_outliers(like.target) if clips else (-np.inf, np.inf)
+        target, usual = np.clip(rows.target, *limits), np.clip(like.target, *limits)
+        centre = np.median(usual, axis=0)
+        extent = np.abs(usual - centre).max(axis=0)
+        deviation = ((usual - centre) / extent).std(axis=0)
+        standard = (target - centre) / extent / deviation
+        return replace(rows, target=standard, scaling=(centre, extent * deviation))
 
 
 def _varying_quantities(column: "pd.Series[Any]") -> Floats:

@@ -6,20 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpusel._table.rows import CLASSIFICATION, COUNT, RANKING, REGRESSION, SURVIVAL, RowData
+from gpusel._table.rows import RowData
 from gpusel._table.source import as_frame, quantities, read_groups, read_weights
-from gpusel._table.targets.base import Given, Target
-from gpusel._table.targets.classes import MOST_NUMERIC_CLASSES, Classes, whole_values
-from gpusel._table.targets.counts import Counts
-from gpusel._table.targets.quantities import Quantities
-from gpusel._table.targets.ranking import Ranking
-from gpusel._table.targets.survival import Survival
+from gpusel._table.targets import CLASSIFICATION, COUNT, RANKING, REGRESSION, SURVIVAL, target_kind
+from gpusel._table.targets.base import Given
+from gpusel._table.targets.classes import MOST_NUMERIC_CLASSES, whole_values
 from gpusel._types import Floats
 from gpusel._warnings import warn
 
-TARGETS: dict[str, Target] = {
-    kind.task: kind for kind in (Classes(), Quantities(), Counts(), Survival(), Ranking())
-}
 _MOST_LABEL_LIKE_VALUES = 100
 _FEWEST_COUNTS = 5
 
@@ -60,7 +54,7 @@ def read_rows(
         )
     if any(kind.kind == "c" for kind in frame.dtypes):
         raise ValueError("Complex data not supported as a target")
-    kind = TARGETS[_task(task, model_task, given.y, exposure is not None)]
+    kind = target_kind(_task(task, model_task, given.y, exposure is not None))
     if exposure is not None and not kind.takes_exposure:
         raise ValueError(f'exposure belongs to task="count", not to {kind.task}.')
     exposure = _numbers(exposure, "exposure", given, n_rows)
