@@ -7,47 +7,39 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpusel._assess.evaluation import Evaluation, evaluate
-    from gpusel._assess.stability import Stability, stability
-    from gpusel._models.mean_abs_shap import mean_abs_shap
-    from gpusel._selectors.boruta import Boruta, BorutaShap
-    from gpusel._selectors.loading import load
-    from gpusel._selectors.minimal import MinimalSet
-    from gpusel._selectors.powershap import PowerShap
-    from gpusel._selectors.shadow_fdr import ShadowFDR
-    from gpusel._warnings import SelectionWarning
+    from gpusel._assess.evaluation import Evaluation as Evaluation
+    from gpusel._assess.evaluation import evaluate as evaluate
+    from gpusel._assess.stability import Stability as Stability
+    from gpusel._assess.stability import stability as stability
+    from gpusel._models.mean_abs_shap import mean_abs_shap as mean_abs_shap
+    from gpusel._selectors.base import load as load
+    from gpusel._selectors.boruta import Boruta as Boruta
+    from gpusel._selectors.boruta import BorutaShap as BorutaShap
+    from gpusel._selectors.minimal import MinimalSet as MinimalSet
+    from gpusel._selectors.powershap import PowerShap as PowerShap
+    from gpusel._selectors.shadow_fdr import ShadowFDR as ShadowFDR
+    from gpusel._warnings import SelectionWarning as SelectionWarning
 
 __version__ = "0.2.0"
-__all__ = [
-    "Boruta",
-    "BorutaShap",
-    "Evaluation",
-    "MinimalSet",
-    "PowerShap",
-    "SelectionWarning",
-    "ShadowFDR",
-    "Stability",
-    "evaluate",
-    "load",
-    "mean_abs_shap",
-    "stability",
-]
-
-# Loaded on first use, so that `gpusel --help` need not wait for scikit-learn and XGBoost.
-_HOMES = {
-    "Boruta": "_selectors.boruta",
-    "BorutaShap": "_selectors.boruta",
-    "Evaluation": "_assess.evaluation",
-    "evaluate": "_assess.evaluation",
-    "load": "_selectors.loading",
-    "MinimalSet": "_selectors.minimal",
-    "PowerShap": "_selectors.powershap",
-    "SelectionWarning": "_warnings",
-    "ShadowFDR": "_selectors.shadow_fdr",
-    "Stability": "_assess.stability",
-    "stability": "_assess.stability",
-    "mean_abs_shap": "_models.mean_abs_shap",
+# Each selector by its `--method`. Public names are loaded on first use, so that `gpusel --help`
+# need not wait for scikit-learn and XGBoost.
+_SELECTORS = {
+    "boruta": "_selectors.boruta.Boruta",
+    "boruta-shap": "_selectors.boruta.BorutaShap",
+    "minimal": "_selectors.minimal.MinimalSet",
+    "powershap": "_selectors.powershap.PowerShap",
+    "shadow-fdr": "_selectors.shadow_fdr.ShadowFDR",
 }
+_OTHERS = (
+    *("_assess.evaluation.Evaluation", "_assess.evaluation.evaluate"),
+    *("_assess.stability.Stability", "_assess.stability.stability"),
+    *("_models.mean_abs_shap.mean_abs_shap", "_selectors.base.load"),
+    "_warnings.SelectionWarning",
+)
+_HOMES = dict(each.rsplit(".", 1)[::-1] for each in (*_SELECTORS.values(), *_OTHERS))
+_METHODS = {method: home.rpartition(".")[2] for method, home in _SELECTORS.items()}
+
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -19,9 +19,13 @@ LAYERS = [
     ["_display", "_distributed"],
     ["_run"],
     ["_methods"],
+    ["_screens"],
     ["_trial"],
+    ["_probes"],
+    ["_models"],
     ["_table"],
     ["_backend"],
+    ["_log"],
     ["_stats", "_plan", "_warnings"],
     ["_types"],
 ]
@@ -59,7 +63,7 @@ def test_no_modules_import_each_other_in_a_cycle():
         for module, path in paths.items()
     }
     assert len(list(graphlib.TopologicalSorter(imported).static_order())) == len(paths)
-    assert all(imported[module] for module in paths if module[1:] == ("_run", "select"))
+    assert all(imported[module] for module in paths if module[1:] == ("_run", "pipeline"))
 
 
 @pytest.mark.parametrize(

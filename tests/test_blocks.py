@@ -11,8 +11,8 @@ from gpusel._plan import Plan
 from gpusel._probes.design import lay_out
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
+from gpusel._run.spec import FitData
 from gpusel._table.rows import RowSet
-from gpusel._table.source import Source
 from tests.tables import SELECTORS, make_frame, quick
 
 EVERY = [*SELECTORS, MinimalSet]
@@ -20,7 +20,7 @@ EVERY = [*SELECTORS, MinimalSet]
 
 def setup_of(selector, X, y, groups=None):
     spec = selector._spec()
-    return prepare(spec, Executor(spec, Source(X), y, None, groups))
+    return prepare(spec, Executor(spec, FitData(X, y, None, groups)))
 
 
 def with_dummies(rng):

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpusel._cli.main import METHODS, main
+from gpusel import _METHODS as METHODS
+from gpusel._cli.main import main
 from tests.tables import make_frame
 
 pytest.importorskip("python_calamine")

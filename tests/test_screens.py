@@ -14,9 +14,9 @@ from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
+from gpusel._run.spec import FitData
 from gpusel._screens.histograms import Response, statistics
 from gpusel._screens.stages import screen
-from gpusel._table.source import Source
 from tests.tables import SELECTORS, make_table, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
@@ -30,7 +30,7 @@ def fitted(problem, kind=BorutaShap, **options):
 
 def set_up(X, y, weights=None, groups=None, **options):
     spec = quick(**options)._spec()
-    return prepare(spec, Executor(spec, Source(X), y, weights, groups))
+    return prepare(spec, Executor(spec, FitData(X, y, weights, groups)))
 
 
 def screened(*data, **options):

@@ -25,7 +25,9 @@ def test_signals_are_always_selected_and_the_selector_is_left_alone(kind):
 
 def test_the_table_is_binned_once(device, monkeypatch):
     built, build = [], executor.build_table
-    monkeypatch.setattr(executor, "build_table", lambda *given: built.append(1) or build(*given))
+    monkeypatch.setattr(
+        executor, "build_table", lambda *given, **more: built.append(1) or build(*given, **more)
+    )
     found = stability(quick(n_trials=8), device.put_frame(X), Y, 2)
     assert (len(built), found.frequency["a"]) == (1, 1)
 

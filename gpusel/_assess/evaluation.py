@@ -14,14 +14,15 @@ from gpusel._backend.containers import to_host
 from gpusel._backend.host import despite_a_fork
 from gpusel._display.summary import summarise_comparison
 from gpusel._log import RunLog
+from gpusel._methods.minimal import MinimalMethod
+from gpusel._models.libraries import check_model
 from gpusel._plan import Plan
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
 from gpusel._run.result import Comparison
-from gpusel._run.spec import RunSpec
+from gpusel._run.spec import FitData, RunSpec
+from gpusel._selectors import params
 from gpusel._selectors.base import Selector
-from gpusel._selectors.minimal import MinimalSet
-from gpusel._table.source import Source
 from gpusel._trial.folds import FoldTrials
 from gpusel._trial.scoring import NO_FOLD_SCORED, score_name
 from gpusel._types import Ints, Mask
@@ -29,7 +30,9 @@ from gpusel._types import Ints, Mask
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_SHARED = ("task", "train_rows", "time_ordered", "device", "random_state", "n_jobs")
+
+_ONLY_SCORES: dict[str, Any] = {"importance": "model", "explainer": "auto", "screens": False}
+_ONLY_SCORES |= {"keep": None, "blocks": None, "max_features": None}
 
 
 class Evaluation(Comparison):
@@ -90,11 +93,14 @@ def evaluate(
     """
     check_repeatable("evaluate", selector, X)
     scoring = getattr(selector, "scoring", None) if scoring is None else scoring
-    settings = {name: getattr(selector, name) for name in _SHARED} | {"scoring": scoring, "cv": cv}
     model = selector.model if model is None else model
-    spec = MinimalSet(model, importance="model", screens=False, **settings)._spec()
-    data = X, y, sample_weight, groups, exposure, offset
-    outer = OuterFolds.of(spec, *data)
+    if model is not None:
+        check_model(model)
+    params.check_scoring(scoring)
+    params.check_folds(cv)
+    scored = {"model": model, "cv": cv, "method": MinimalMethod(scoring=scoring)}
+    data = FitData(X, y, sample_weight, groups, exposure, offset)
+    outer = OuterFolds.of(replace(selector._spec(), **scored | _ONLY_SCORES), data)
     table, records = outer.trials.table, []
     # A fold's own rows could make "auto" come to another task.
     settled = clone(selector).set_params(random_state=outer.seed, task=table.rows.task)
@@ -120,13 +126,11 @@ class OuterFolds:
     seed: int
 
     @classmethod
-    def of(
-        cls, spec: RunSpec, X: Any, y: Any, weights: Any, groups: Any, *known: Any
-    ) -> "OuterFolds":
+    def of(cls, spec: RunSpec, data: FitData) -> "OuterFolds":
         """The table is not repaired: that would look at the target of held-out rows."""
-        if spec.time_ordered and groups is None and isinstance(spec.cv, int | np.integer):
+        if spec.time_ordered and data.groups is None and isinstance(spec.cv, int | np.integer):
             spec = replace(spec, cv=TimeSeriesSplit(spec.cv))
-        executor = Executor(spec, Source(X), y, weights, groups, *known)
+        executor = Executor(spec, data)
         with executor.backend.activated():
             setup = prepare(spec, executor, repairs=False)
             trials = setup.trials()

@@ -7,8 +7,8 @@ from typing import Any
 from sklearn.base import clone
 
 from gpusel._distributed.client import is_dask
-from gpusel._selectors.base import Data, Selector
-from gpusel._selectors.transform import take_rows
+from gpusel._run.spec import FitData
+from gpusel._selectors.base import Selector
 from gpusel._types import Ints
 from gpusel._warnings import SelectionWarning, warn
 
@@ -22,14 +22,15 @@ def check_repeatable(what: str, selector: Any, X: Any) -> None:
     selector._spec()
 
 
-def refits(selector: Selector, data: Data, parts: Iterable[Ints], name: str) -> Iterator[Selector]:
+def refits(
+    selector: Selector, data: FitData, parts: Iterable[Ints], name: str
+) -> Iterator[Selector]:
     """Only the first part that has warnings passes them on: the others' would be alike."""
     has_warned = False
     for rows in parts:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SelectionWarning)
-            *usual, exposure, offset = (take_rows(each, rows) for each in data)
-            fitted = clone(selector).fit(*usual, None, exposure, offset)
+            fitted = clone(selector).fit(**vars(data.take(rows)))
         for message in () if has_warned else fitted.warnings_:
             warn(f"In a {name}: {message}")
             has_warned = True

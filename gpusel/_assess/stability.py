@@ -16,6 +16,7 @@ from gpusel._plan import Purpose, Seeds
 from gpusel._run.pipeline import run_method
 from gpusel._run.prepare import prepare
 from gpusel._run.setup import Setup
+from gpusel._run.spec import FitData
 from gpusel._run.tabulate import column_index, tabulate
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
@@ -89,8 +90,8 @@ def stability(
     check_repeatable("stability", selector, X)
     params.check_count("n_repeats", n_repeats, least=2)
     params.check_range("fraction", fraction, 0, 1)
-    spec, data = selector._spec(), (X, y, sample_weight, groups, exposure, offset)
-    with open_executor(spec, selector.client, *data) as executor:
+    spec, data = selector._spec(), FitData(X, y, sample_weight, groups, exposure, offset)
+    with open_executor(spec, selector.client, data) as executor:
         whole = prepare(spec, executor)
         if getattr(selector, "screen", None) is None:
             done = executor.repeats(whole, partial(_repeat, fraction), n_repeats)

@@ -9,16 +9,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from gpusel import _METHODS as METHODS
 from gpusel import __version__
 from gpusel._table.targets import TASKS
-
-METHODS = {
-    "boruta": "Boruta",
-    "boruta-shap": "BorutaShap",
-    "minimal": "MinimalSet",
-    "powershap": "PowerShap",
-    "shadow-fdr": "ShadowFDR",
-}
 
 _NAMES: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
 

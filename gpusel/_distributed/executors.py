@@ -9,24 +9,22 @@ from gpusel._distributed.spread_rows.executor import SpreadRows, refuse_what_nee
 from gpusel._distributed.spread_rows.partitions import Partitions
 from gpusel._distributed.spread_trials import SpreadTrials
 from gpusel._run.executor import Executor
-from gpusel._run.spec import RunSpec
-from gpusel._table.source import Source
+from gpusel._run.spec import FitData, RunSpec
 
 
 @contextmanager
-def open_executor(
-    spec: RunSpec, client: Any, X: Any, y: Any, weights: Any, groups: Any, *known: Any
-) -> Iterator[Executor]:
+def open_executor(spec: RunSpec, client: Any, data: FitData) -> Iterator[Executor]:
     with ExitStack() as stack:
         executor: Executor
-        if is_dask(X):
-            refuse_what_needs_whole_rows(spec, groups, *known)
-            partitions = Partitions.of(stack.enter_context(connected(client)), X, y, weights)
-            executor = stack.enter_context(closing(SpreadRows(spec, partitions, X.shape[1])))
+        if is_dask(data.X):
+            refuse_what_needs_whole_rows(spec, data)
+            client = stack.enter_context(connected(client))
+            partitions = Partitions.of(client, data.X, data.y, data.sample_weight)
+            executor = stack.enter_context(closing(SpreadRows(spec, partitions, data.X.shape[1])))
         elif client is None:
-            executor = Executor(spec, Source(X), y, weights, groups, *known)
+            executor = Executor(spec, data)
         else:
-            executor = SpreadTrials(spec, Source(X), y, weights, groups, *known)
+            executor = SpreadTrials(spec, data)
             executor.join(spec, stack.enter_context(connected(client)))
         with executor.backend.activated():
             yield executor

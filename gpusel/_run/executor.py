@@ -11,17 +11,14 @@ from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.devices import choose_backend
 from gpusel._backend.host import despite_a_fork
 from gpusel._log import Report, RunLog
-from gpusel._models.libraries import library_of, task_of
+from gpusel._models.libraries import library_of
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.shap_sums import fused_fault
 from gpusel._models.training import Training, device_for
 from gpusel._plan import Outcome, Plan, Rule
 from gpusel._run.setup import Setup
-from gpusel._run.spec import RunSpec
-from gpusel._table.fingerprint import fingerprint
-from gpusel._table.source import Source
+from gpusel._run.spec import FitData, RunSpec
 from gpusel._table.table import Encoding, Table, build_table
-from gpusel._table.targets.reading import read_rows
 from gpusel._trial.trials import reported_trial
 from gpusel._types import Ints
 
@@ -43,27 +40,23 @@ class Executor:
     n_workers = 0
     sampled_rows: Ints | None = None  # their numbers, if this process holds only some
 
-    def __init__(
-        self, spec: RunSpec, source: Source, y: Any, weights: Any, groups: Any, *known: Any
-    ) -> None:
-        """`known` are the exposure and the offset."""
-        source.check_not_empty()
-        model_task = None if spec.model is None else task_of(spec.model)
-        self.rows = read_rows(y, weights, groups, source.n_rows, spec.task, model_task, *known)
-        self.source, self.n_rows = source, len(self.rows)
+    def __init__(self, spec: RunSpec, data: FitData) -> None:
+        self.data = data.read(spec)
+        self.source, self.rows, self.n_rows = data.source, self.data.rows, len(self.data.rows)
         self.backend = self._local_backend(spec)  # holds the table
         self.device: Device = self.backend  # runs the trials
 
     def fingerprint(self) -> dict[str, str]:
-        return fingerprint(self.source, self.rows)
+        return self.data.fingerprint
 
     def fused_fault(self) -> str | None:
         return fused_fault(self.backend)
 
-    def table(self, spec: RunSpec, training: Training) -> Table:
+    def table(self, spec: RunSpec, training: Training, columns: Ints | None = None) -> Table:
+        """Only `columns` will be read from it, if they are given."""
         check_memory((self.n_rows, self.source.n_columns), spec, training.encoding, self.device)
         rows = training.rescaled(self.rows)
-        return build_table(self.source, rows, training.encoding, self.backend)
+        return build_table(self.source, rows, training.encoding, self.backend, columns=columns)
 
     def runner(self, setup: Setup, rule: Rule, log: RunLog) -> AbstractContextManager[RunTrial]:
         return run_here(setup, rule, log)
@@ -85,7 +78,7 @@ class Executor:
 def check_memory(shape: tuple[int, int], spec: RunSpec, encoding: Encoding, device: Device) -> None:
     """Counts only what is certain to be needed, so nothing that would fit is refused."""
     n_rows, n_columns = shape
-    trained = min(n_rows, spec.train_rows or n_rows)
+    trained = min(n_rows, spec.row_limits[0] or n_rows)
     width = n_columns + (n_columns if spec.method.shadows_every_column else 1)
     cell = 1 if encoding.bins else 4
     table = n_rows * n_columns * cell

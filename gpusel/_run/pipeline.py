@@ -1,6 +1,5 @@
 """A whole run."""
 
-import os
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -13,20 +12,21 @@ from gpusel._run.loop import progress_bar, run_rule
 from gpusel._run.prepare import prepare
 from gpusel._run.result import Result
 from gpusel._run.setup import Setup
-from gpusel._run.spec import RunSpec
+from gpusel._run.spec import CheckpointPath, Earlier, RunSpec
 from gpusel._run.tabulate import duplicates_once_settled, path_table, tabulate
 
 
 def select(
     spec: RunSpec,
     executor: Executor,
-    path: str | os.PathLike[str] | None,
+    path: CheckpointPath,
     started: float,
-    earlier_runs: int = 0,
+    earlier: Earlier | None = None,
 ) -> Result:
     log, device = RunLog(executor.backend.synchronize, started), executor.device.name
+    earlier_runs = int(earlier is not None and earlier.reasons is not None)
     with nullcontext() if path is None else open_checkpoint(path, earlier_runs) as checkpoint:
-        setup = prepare(spec, executor, checkpoint)
+        setup = prepare(spec, executor, checkpoint, earlier)
         verdict = run_method(setup, log, device, executor.runner, checkpoint)
     with log.stage("decide"):
         tables = tabulate(verdict, setup)

@@ -17,8 +17,7 @@ from gpusel._run.checkpoint import Checkpoint
 from gpusel._run.executor import Executor
 from gpusel._run.resume import settled_choices
 from gpusel._run.setup import Setup
-from gpusel._run.spec import RunSpec
-from gpusel._table.copies import copy_groups
+from gpusel._run.spec import Earlier, RunSpec
 from gpusel._table.levels import with_levels_encoded
 from gpusel._table.table import Table
 from gpusel._table.targets import REGRESSION
@@ -28,12 +27,16 @@ from gpusel._warnings import warn
 
 
 def prepare(
-    spec: RunSpec, executor: Executor, checkpoint: Checkpoint | None = None, repairs: bool = True
+    spec: RunSpec,
+    executor: Executor,
+    checkpoint: Checkpoint | None = None,
+    earlier: Earlier | None = None,
+    repairs: bool = True,
 ) -> Setup:
-    n_kept = named_columns(executor.source.names, spec.keep, spec.blocks)[0].sum()
+    kept, blocks, _ = named_columns(executor.source.names, spec.keep, spec.blocks)
     for limit in ("max_features", "n_features"):
-        if n_kept > (spec.given.get(limit) or n_kept):
-            raise ValueError(f"keep holds {n_kept} columns, more than {limit}={spec.given[limit]}.")
+        if (most := spec.value_of(limit)) and kept.sum() > most:
+            raise ValueError(f"keep holds {kept.sum()} columns, more than {limit}={most}.")
     choices, own_model = _choices(spec, executor), spec.model is None
     if checkpoint is not None:
         data, device = executor.fingerprint(), executor.device.name
@@ -49,13 +52,20 @@ def prepare(
     needs_real_values = callable(spec.importance) or spec.method.needs_real_values()
     training = replace(plan_training(model, needs_real_values), is_own=own_model)
     training = replace(training, clips=own_model and bool(spec.screens))
-    table = executor.table(spec, training)
+    if earlier is None or earlier.reasons is None:
+        table = executor.table(spec, training)
+    else:
+        wanted = kept | np.isin(blocks, blocks[earlier.passed])
+        table = executor.table(spec, training, np.flatnonzero(wanted))
+        empty = np.where(wanted, table.empty, earlier.reasons == "empty")
+        constant = empty | np.where(wanted, table.constant, earlier.reasons == "constant")
+        table = replace(table, empty=empty, constant=constant)
     table = repaired(table, spec, training, executor) if repairs else table
     fused = (spec.importance, spec.explainer) == ("shap", "fused")
     if fused and (not training.grows_plain_trees() or warn_of(executor.fused_fault())):
         spec = replace(spec, explainer="xgboost")
     seeds = Seeds(choices["entropy"], choices.get("generator", GENERATOR_VERSION))
-    return Setup.of(spec, training, seeds, table)
+    return Setup.of(spec, training, seeds, table, earlier)
 
 
 def _choices(spec: RunSpec, executor: Executor) -> dict[str, Any]:
@@ -74,7 +84,7 @@ def _choices(spec: RunSpec, executor: Executor) -> dict[str, Any]:
         "screens": spec.model is None,
         **spec.method.automatic(*shape),
     }
-    return choices | {name: automatic[name] for name in automatic if spec.given[name] == "auto"}
+    return choices | {name: automatic[name] for name in automatic if spec.value_of(name) == "auto"}
 
 
 def _entropy(random_state: Any) -> int:
@@ -88,7 +98,7 @@ def repaired(table: Table, spec: RunSpec, training: Training, executor: Executor
         _warn_of_outliers(executor, training.clips)
     repairs = spec.screens and executor.sampled_rows is None
     independent = table.rows.groups is None and not spec.time_ordered
-    if independent and (groups := copy_groups(executor.source, table)) is not None:
+    if independent and (groups := executor.data.copy_groups(table)) is not None:
         remedy = (
             "Each set of copies is treated as one group."
             if repairs

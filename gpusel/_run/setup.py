@@ -10,7 +10,7 @@ from gpusel._models.training import Training
 from gpusel._plan import Seeds
 from gpusel._probes.design import DesignWriter
 from gpusel._probes.structure import Structure, measure_structure
-from gpusel._run.spec import RunSpec
+from gpusel._run.spec import Earlier, RunSpec
 from gpusel._screens.nuisance import only_nuisance
 from gpusel._table.table import Table
 from gpusel._table.units import Units
@@ -31,13 +31,19 @@ class Setup:
     set_aside: Mask  # columns that drive only a nuisance, such as the censoring
 
     @classmethod
-    def of(cls, spec: RunSpec, training: Training, seeds: Seeds, table: Table) -> "Setup":
-        structure = measure_structure(
-            table, spec.time_ordered, training.encoding.bins, bool(spec.screens)
-        )
-        set_aside = only_nuisance(table, seeds)
-        candidates = ~set_aside if spec.candidates is None else spec.candidates
-        units = Units.of(table, spec.keep, spec.blocks, candidates)
+    def of(
+        cls,
+        spec: RunSpec,
+        training: Training,
+        seeds: Seeds,
+        table: Table,
+        earlier: Earlier | None = None,
+    ) -> "Setup":
+        bins, screens = training.encoding.bins, bool(spec.screens)
+        structure = measure_structure(table, spec.time_ordered, bins, screens)
+        reasons = earlier.reasons if earlier else None
+        set_aside = only_nuisance(table, seeds) if reasons is None else reasons == "nuisance"
+        units = Units.of(table, spec.keep, spec.blocks, earlier.passed if earlier else ~set_aside)
         return cls(spec, training, seeds, table, structure, units, set_aside)
 
     def on(self, backend: Backend) -> "Setup":
@@ -70,7 +76,6 @@ class Setup:
             RowSampler(table.rows, table.backend),
             DesignWriter(table, self.structure, leaders, method.shadows, bins, seeds),
             seeds,
-            spec.train_rows,
-            spec.explain_rows,
+            *spec.row_limits,
             stops_early(self.training.model),
         )

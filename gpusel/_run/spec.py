@@ -1,43 +1,66 @@
-"""What a run is to do."""
+"""What a run is to do, and with which data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from functools import cached_property
+from os import PathLike
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpusel._methods.base import Method
-from gpusel._types import Mask
+from gpusel._models.libraries import task_of
+from gpusel._table.copies import copy_groups
+from gpusel._table.fingerprint import fingerprint
+from gpusel._table.rows import RowData
+from gpusel._table.source import Source, take_rows
+from gpusel._table.table import Table
+from gpusel._table.targets.reading import read_rows
+from gpusel._types import Ints, Mask
+
+CheckpointPath = str | PathLike[str] | None
 
 
 @dataclass(frozen=True)
 class RunSpec:
+    """`prepare` replaces each "auto" by what it comes to."""
+
     name: str
     method: Method
     given: Mapping[str, Any]  # every parameter as the user gave it, for a checkpoint and a report
     defaults: Mapping[str, Any]
-
-    model: Any
+    model: Any  # an estimator of any library, or None
     task: str
     importance: str | Callable[..., Any]
     explainer: str
-    explain_rows: Any
-    train_rows: Any
-    cv: Any
+    explain_rows: int | str | None
+    train_rows: int | str | None
+    cv: Any  # a number, a splitter, or its splits
     time_ordered: bool
     screens: bool | str
-    keep: Any
-    blocks: Any
+    keep: Iterable[Hashable] | Hashable
+    blocks: Mapping[Hashable, Iterable[Hashable]] | None
     max_features: int | None
     device: str
-    random_state: Any
+    random_state: int | np.random.Generator | np.random.RandomState | None
     n_jobs: int | None
     max_duration: float | None
     progress: bool | None
 
-    candidates: Mask | None = None  # the columns that an earlier run left
-
     @property
     def n_threads(self) -> int | None:
         return self.n_jobs or getattr(self.model, "n_jobs", None) or None
+
+    @property
+    def row_limits(self) -> tuple[int | None, int | None]:
+        """Of training and of explaining."""
+        assert not isinstance(self.train_rows, str)
+        assert not isinstance(self.explain_rows, str)
+        return self.train_rows, self.explain_rows
+
+    def value_of(self, name: str) -> Any:
+        return getattr(self, name, getattr(self.method, name, None))
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """Set the fields that `values` name, here or in the method."""
@@ -47,3 +70,57 @@ class RunSpec:
 
 def fields_in(values: Mapping[str, Any], kind: Any) -> dict[str, Any]:
     return {field.name: values[field.name] for field in fields(kind) if field.name in values}
+
+
+@dataclass(frozen=True)
+class FitData:
+    """The arguments of `fit`, in the caller's containers. Runs that share them read them once."""
+
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    groups: Any = None
+    exposure: Any = None
+    offset: Any = None
+
+    @cached_property
+    def source(self) -> Source:
+        return self.X if isinstance(self.X, Source) else Source(self.X)
+
+    def read(self, spec: RunSpec) -> "ReadData":
+        tasks = spec.task, None if spec.model is None else task_of(spec.model)
+        if tasks not in self._read:
+            self.source.check_not_empty()
+            per_row = self.y, self.sample_weight, self.groups
+            rows = read_rows(*per_row, self.source.n_rows, *tasks, self.exposure, self.offset)
+            self._read[tasks] = ReadData(self.source, rows)
+        return self._read[tasks]
+
+    def take(self, rows: Ints) -> "FitData":
+        return FitData(*(take_rows(getattr(self, each.name), rows) for each in fields(self)))
+
+    @cached_property
+    def _read(self) -> dict[tuple[str, str | None], "ReadData"]:
+        return {}
+
+
+class ReadData:
+    def __init__(self, source: Source, rows: RowData) -> None:
+        self.source, self.rows = source, rows
+        self._copy_groups: list[Ints | None] = []
+
+    @cached_property
+    def fingerprint(self) -> dict[str, str]:
+        return fingerprint(self.source, self.rows)
+
+    def copy_groups(self, table: Table) -> Ints | None:
+        """The first run's table serves later ones, which bin only some columns."""
+        self._copy_groups = self._copy_groups or [copy_groups(self.source, table)]
+        return self._copy_groups[0]
+
+
+class Earlier(NamedTuple):
+    """What a selector that ran first leaves to a minimal set, for each column."""
+
+    passed: Mask
+    reasons: NDArray[np.str_] | None = None  # if it was one of gpusel's

@@ -21,18 +21,16 @@ from gpusel._distributed.executors import open_executor
 from gpusel._models.libraries import copy_of
 from gpusel._run.pipeline import select
 from gpusel._run.result import Result, spare_duplicates
-from gpusel._run.spec import RunSpec, fields_in
+from gpusel._run.spec import CheckpointPath, Earlier, FitData, RunSpec, fields_in
 from gpusel._selectors import params
 from gpusel._selectors.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
 from gpusel._selectors.plain import packed, unpacked
-from gpusel._selectors.saving import write_selection
+from gpusel._selectors.saving import read_selection, write_selection
 from gpusel._selectors.showing import ShowingMixin
 from gpusel._selectors.transform import columns_of, take_columns, take_named
 from gpusel._table.source import Source
 from gpusel._types import Mask
 from gpusel._warnings import SelectionWarning, recording_warnings
-
-Data = tuple[Any, ...]  # X, y, the weights, the groups, the exposure and the offset
 
 
 class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
@@ -74,7 +72,7 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         y: Any = None,
         sample_weight: Any = None,
         groups: Any = None,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: CheckpointPath = None,
         exposure: Any = None,
         offset: Any = None,
     ) -> Self:
@@ -98,7 +96,8 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         offset : array of shape (n_rows,) or (n_rows, n_outputs), optional
             A prediction on the link scale to start from, such as another model's log odds.
         """
-        return self._fit(self._spec(), (X, y, sample_weight, groups, exposure, offset), checkpoint)
+        data = FitData(X, y, sample_weight, groups, exposure, offset)
+        return self._fit(self._spec(), data, checkpoint)
 
     def transform(self, X: Any) -> Any:
         """Return the selected columns of `X`: its own values, in its own kind of container."""
@@ -163,7 +162,7 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         check_is_fitted(self)
         return self.support_
 
-    def _fit(self, spec: RunSpec, data: Data, path: Any) -> Self:
+    def _fit(self, spec: RunSpec, data: FitData, path: CheckpointPath) -> Self:
         with recording_warnings() as so_far:
             result, source = self._select(spec, data, path, time.perf_counter())
         self._check_columns(source, reset=True)
@@ -176,10 +175,15 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         return self
 
     def _select(
-        self, spec: RunSpec, data: Data, path: Any, started: float, earlier_runs: int = 0
+        self,
+        spec: RunSpec,
+        data: FitData,
+        path: CheckpointPath,
+        started: float,
+        earlier: Earlier | None = None,
     ) -> tuple[Result, Source]:
-        with open_executor(spec, self.client, *data) as executor:
-            return select(spec, executor, path, started, earlier_runs), executor.source
+        with open_executor(spec, self.client, data) as executor:
+            return select(spec, executor, path, started, earlier), executor.source
 
     def _adopt(self, results: pd.DataFrame) -> None:
         self.results_, decisions = results, results["decision"].to_numpy()
@@ -199,3 +203,11 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
             self._fitted_on_frame = source.is_frame
         elif source.is_frame and self._fitted_on_frame and source.names != self._names:
             raise ValueError("X's columns differ, in name or in order, from those seen in fit.")
+
+
+def load(path: str | os.PathLike[str]) -> Selector:
+    """Read a fitted selector that `save` wrote. No code from the file is run.
+
+    A damaged file, or one of a later version, raises ValueError.
+    """
+    return read_selection(Path(path))

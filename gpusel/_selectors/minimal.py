@@ -9,10 +9,10 @@ from sklearn.base import clone
 
 from gpusel._methods.minimal import MinimalMethod
 from gpusel._run.result import Result
-from gpusel._run.spec import RunSpec
-from gpusel._run.tabulate import after_screen
+from gpusel._run.spec import CheckpointPath, Earlier, FitData, RunSpec
+from gpusel._run.tabulate import after_first_run
 from gpusel._selectors import params
-from gpusel._selectors.base import Data, Selector
+from gpusel._selectors.base import Selector
 from gpusel._selectors.boruta import BorutaShap
 from gpusel._selectors.showing import FITTED, result_of
 from gpusel._table.source import Source
@@ -20,11 +20,11 @@ from gpusel._table.source import Source
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FOR_ANY_SCREEN = (
+_PASSED_ON = (
     *("task", "time_ordered", "keep", "blocks"),
     *("device", "random_state", "n_jobs", "max_duration", "client", "progress"),
 )
-_FOR_OWN_SCREEN = ("model", "importance", "explainer", "explain_rows", "train_rows", "screens")
+_PASSED_ON_TO_OWN = ("model", "importance", "explainer", "explain_rows", "train_rows", "screens")
 
 
 class MinimalSet(Selector):
@@ -104,32 +104,37 @@ class MinimalSet(Selector):
         params.check_folds(self.cv)
 
     def _select(
-        self, spec: RunSpec, data: Data, path: Any, started: float, earlier_runs: int = 0
+        self,
+        spec: RunSpec,
+        data: FitData,
+        path: CheckpointPath,
+        started: float,
+        earlier: Earlier | None = None,
     ) -> tuple[Result, Source]:
         if self.screen is None:
             return super()._select(spec, data, path, started)
-        if not isinstance(self.screen, Selector | str):
-            passed = clone(self.screen).fit(*data[:2]).get_support()
-            result, source = super()._select(replace(spec, candidates=passed), data, path, started)
-            return after_screen(result, passed, None), source
+        first = None
+        if isinstance(self.screen, Selector | str):
+            selector = self._first_selector()
+            first = selector._select(selector._spec(), data, path, started)[0]
+            decisions, reasons = first.results[["decision", "reason"]].to_numpy(str).T
+            earlier = Earlier(decisions != "rejected", reasons)
+            if selector.random_state is self.random_state:
+                spec = replace(spec, random_state=first.seed)
+            # A run that time cut short must be able to go on, so nothing is stored after it.
+            path = None if first.stop_reason == "max_duration" else path
+        else:
+            earlier = Earlier(clone(self.screen).fit(data.X, data.y).get_support())
+        result, source = super()._select(spec, data, path, started, earlier)
+        return after_first_run(result, earlier.passed, first), source
 
-        screen = self._screen()
-        first = screen._select(screen._spec(), data, path, started)[0]
-        passed = (first.results["decision"] != "rejected").to_numpy()
-        seed = first.seed if screen.random_state is self.random_state else self.random_state
-        spec = replace(spec, candidates=passed, random_state=seed)
-        # A screen that time cut short must be able to go on, so nothing is stored after it.
-        path = None if first.stop_reason == "max_duration" else path
-        result, source = super()._select(spec, data, path, started, 1)
-        return after_screen(result, passed, first), source
-
-    def _screen(self) -> Selector:
-        """What a given screen leaves at its default, it takes from here."""
+    def _first_selector(self) -> Selector:
+        """What a given one leaves at its default, it takes from here."""
         is_own = isinstance(self.screen, str)
         own = BorutaShap(early_rejection=True, early_stopping=True)
         screen = own if is_own else clone(self.screen)
         defaults = screen._defaults()
-        for name in _FOR_ANY_SCREEN + _FOR_OWN_SCREEN * is_own:
+        for name in _PASSED_ON + _PASSED_ON_TO_OWN * is_own:
             given = getattr(screen, name)
             if given is defaults[name] or (isinstance(given, str) and given == defaults[name]):
                 setattr(screen, name, getattr(self, name))

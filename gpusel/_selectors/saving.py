@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+import gpusel
 from gpusel import __version__
 from gpusel._backend.containers import to_host
 from gpusel._display.output import replacing
@@ -49,8 +49,8 @@ def write_selection(selector: Any, path: Path) -> None:
         draft.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def read_selection(path: Path, kinds: Mapping[str, Any]) -> Any:
-    """Only `kinds` are ever built."""
+def read_selection(path: Path) -> Any:
+    """Only gpusel's selectors are ever built."""
     content = path.read_bytes()
     try:
         document = json.loads(content)
@@ -61,7 +61,7 @@ def read_selection(path: Path, kinds: Mapping[str, Any]) -> Any:
         elif document["sha256"] != _digest(content):
             reason = "is damaged or was edited: its checksum does not match"
         else:
-            return _restored(document, kinds)
+            return _restored(document)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         reason = f"is damaged, or is not a saved gpusel selection ({type(error).__name__}: {error})"
     raise ValueError(f"{path} {reason}.")
@@ -91,13 +91,12 @@ def _parameter(setting: tuple[str, Any]) -> tuple[str, Any]:
         return name, to_json(Unsaved(repr(value)))
 
 
-def _built(described: dict[str, Any], kinds: Mapping[str, Any]) -> Any:
+def _built(described: dict[str, Any]) -> Any:
     parameters = {
-        name: _built(value, kinds)
-        if isinstance(value, dict) and "selector" in value
-        else from_json(value)
+        name: _built(value) if isinstance(value, dict) and "selector" in value else from_json(value)
         for name, value in described["parameters"].items()
     }
+    kinds = {name: getattr(gpusel, name) for name in gpusel._METHODS.values()}
     return kinds[described["selector"]](**parameters)
 
 
@@ -127,8 +126,8 @@ def _while_in_trials(importances: Any) -> Any:
     return importances[: np.flatnonzero(~np.isnan(importances)).max(initial=-1) + 1]
 
 
-def _restored(document: dict[str, Any], kinds: Mapping[str, Any]) -> Any:
-    selector, names = _built(document, kinds), from_json(document["columns"])
+def _restored(document: dict[str, Any]) -> Any:
+    selector, names = _built(document), from_json(document["columns"])
     index, thresholds = column_index(names), from_json(document["thresholds"])
     trials = pd.RangeIndex(1, len(thresholds) + 1, name="trial")
     history = np.full((len(trials), len(names)), np.nan)

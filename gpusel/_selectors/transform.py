@@ -65,18 +65,3 @@ def _positions(chosen: list[Hashable], present: list[Hashable]) -> list[int]:
     if repeated := [name for name in chosen if counts[name] > 1]:
         raise ValueError(f"X has more than one column named {repeated}")
     return [positions[name] for name in chosen]
-
-
-def take_rows(data: Any, rows: Ints) -> Any:
-    """Of a table, a target, weights or groups, in the same kind of container."""
-    if data is None:
-        return None
-    if hasattr(data, "iloc"):
-        return data.iloc[rows]
-    wrapped = nw.from_native(data, allow_series=True, pass_through=True)
-    if isinstance(wrapped, nw.DataFrame | nw.Series):
-        return wrapped[rows].to_native()
-    if isinstance(data, list | tuple):
-        return [data[row] for row in rows]
-    with own_device(data):
-        return (data.tocsr() if sparse.issparse(data) else data)[rows]

@@ -2,6 +2,7 @@
 given for each row.
 """
 
+import copy
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from gpusel._backend.containers import (
     is_cudf,
     is_device_array,
     on_device,
+    own_device,
     to_host,
     without_proxy,
 )
@@ -67,9 +69,16 @@ class Source:
         self.names: list[Hashable] = list(
             self.data.columns if self.is_frame else range(self.n_columns)
         )
+        self._positions: Ints | None = None
         repeated = [name for name, count in Counter(self.names).items() if count > 1]
         if repeated:
             raise ValueError(f"X has duplicate column names: {repeated}")
+
+    def only(self, columns: Ints) -> "Source":
+        """A source whose blocks hold just these columns, numbered among them."""
+        some = copy.copy(self)
+        some._positions, some.n_columns = columns, len(columns)
+        return some
 
     def check_not_empty(self) -> None:
         shape = f"(shape=({self.n_rows}, {self.n_columns})) while a minimum of"
@@ -96,7 +105,7 @@ class Source:
             and self.data.dtype != np.uint64  # each column is shifted by its own largest value
         )
         tall = by_rows and n_rows > _MOST_ROWS_IN_STRIPS
-        step = max(1, _BLOCK_CELLS // self.n_columns) if tall else n_rows
+        step = max(1, _BLOCK_CELLS // max(self.n_columns, 1)) if tall else n_rows
         return [slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)]
 
     def blocks(self, rows: slice | Ints = slice(None)) -> Iterator[Block]:
@@ -117,18 +126,26 @@ class Source:
     def _array_blocks(self, rows: slice | Ints, width: int) -> Iterator[Block]:
         data = self.data.tocsc() if sparse.issparse(self.data) else self.data
         for first in range(0, self.n_columns, width):
-            values = data[:, first : first + width]
-            values = exact_dtype((values.toarray() if sparse.issparse(values) else values)[rows])
+            span = slice(first, first + width)
+            columns = span if self._positions is None else self._positions[span]
+            if sparse.issparse(data):
+                values = data[:, columns].toarray()[rows]
+            elif isinstance(rows, slice) or isinstance(columns, slice):
+                values = data[rows, columns]
+            else:
+                values = data[rows[:, None], columns]
+            values = exact_dtype(values)
             count = values.shape[1]
             yield Block(np.arange(first, first + count), values, [Kind.NUMBER] * count)
 
     def _column_blocks(self, rows: slice | Ints, width: int) -> Iterator[Block]:
-        columns = ((position, *self.read(position)) for position in range(self.n_columns))
+        positions = range(self.n_columns) if self._positions is None else self._positions.tolist()
+        columns = ((at, *self.read(position)) for at, position in enumerate(positions))
         for _, alike in groupby(columns, key=lambda column: column[1].dtype):
             while batch := list(islice(alike, width)):
-                positions, values, kinds = zip(*batch, strict=True)
+                places, values, kinds = zip(*batch, strict=True)
                 stacked = array_module(values[0]).stack(values)
-                yield Block(np.array(positions), stacked.T[rows], list(kinds))
+                yield Block(np.array(places), stacked.T[rows], list(kinds))
 
     def read(self, position: int) -> tuple[Array, Kind]:
         return read_column(self.series(position), self.names[position])
@@ -226,3 +243,18 @@ def as_frame(data: Any, name: str, n_rows: int) -> pd.DataFrame:
     if len(data) != n_rows:
         raise ValueError(f"X has {n_rows} rows but {name} has {len(data)}: their lengths differ.")
     return to_host(pd.DataFrame(data))
+
+
+def take_rows(data: Any, rows: Ints) -> Any:
+    """Of a table, a target, weights or groups, in the same kind of container."""
+    if data is None:
+        return None
+    if hasattr(data, "iloc"):
+        return data.iloc[rows]
+    wrapped = nw.from_native(data, allow_series=True, pass_through=True)
+    if isinstance(wrapped, nw.DataFrame | nw.Series):
+        return wrapped[rows].to_native()
+    if isinstance(data, list | tuple):
+        return [data[row] for row in rows]
+    with own_device(data):
+        return (data.tocsr() if sparse.issparse(data) else data)[rows]

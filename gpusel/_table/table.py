@@ -86,15 +86,25 @@ def centred(cells: Array) -> Array:
 
 
 def build_table(
-    source: Source, rows: RowData, encoding: Encoding, backend: Backend, cuts: Cuts | None = None
+    source: Source,
+    rows: RowData,
+    encoding: Encoding,
+    backend: Backend,
+    cuts: Cuts | None = None,
+    columns: Ints | None = None,
 ) -> Table:
-    """`cuts` are those of all columns, on the host; without them, the table finds its own."""
+    """`cuts` are those of all columns, on the host; without them, the table finds its own.
+
+    With `columns`, the codes of all others are left at 0.
+    """
     if not encoding.bins:
         return _table_of_values(source, rows, encoding, backend)
-    cells = backend.xp.empty((source.n_columns, len(rows)), np.uint8)
-    kinds, counts = np.zeros(source.n_columns, np.int32), backend.xp.zeros(len(cells), np.int32)
+    names, cells = source.names, backend.xp.zeros((source.n_columns, len(rows)), np.uint8)
+    at = np.arange(len(cells)) if columns is None else columns
+    source = source if columns is None else source.only(columns)
+    kinds, counts = np.zeros(len(cells), np.int32), backend.xp.zeros(len(at), np.int32)
     sample, spans = _cut_sample(len(rows)), source.row_spans(len(rows))
-    if cuts is None and len(spans) > 1:
+    if cuts is None and len(spans) > 1 and len(at):
         sampled = source.blocks(rows.in_source(slice(None) if sample is None else sample))
         cuts = _joined_cuts(sampled, encoding, sample is not None, backend)
     known = cuts and Cuts(*map(backend.asarray, cuts))
@@ -108,12 +118,13 @@ def build_table(
             else:
                 bins = _max_bins(block, encoding)
                 own = backend.find_cuts(values[picked], bins, sample is not None)
-            backend.apply_cuts(values, own, cells, block.positions, span.start)
-            kinds[block.span], counts[block.span] = block.kinds, own.counts
+            backend.apply_cuts(values, own, cells, at[block.positions], span.start)
+            kinds[at[block.span]], counts[block.span] = block.kinds, own.counts
 
     low, high = to_host(cells.min(axis=1)), to_host(cells.max(axis=1))
-    n_bins, empty = to_host(counts) + 1, low == MISSING_CODE
-    return Table(backend, source.names, kinds, cells, n_bins, empty, low == high, rows)
+    n_bins = np.ones(len(cells), np.int32)
+    n_bins[at] += to_host(counts)
+    return Table(backend, names, kinds, cells, n_bins, low == MISSING_CODE, low == high, rows)
 
 
 def cuts_of(sample: Source, encoding: Encoding, backend: Backend) -> Cuts:

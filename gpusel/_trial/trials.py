@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -31,8 +30,8 @@ class Trials:
     sampler: RowSampler
     writer: DesignWriter
     seeds: Seeds
-    train_rows: Any
-    explain_rows: Any
+    train_rows: int | None
+    explain_rows: int | None
     stops_early: bool
     pick_explained: Callable[[RowSet, np.random.Generator], RowSet] | None = None
 

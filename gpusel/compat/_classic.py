@@ -8,6 +8,7 @@ import numpy as np
 
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._plan import Rule, Screening, Seeds
+from gpusel._run.spec import FitData
 from gpusel._selectors.base import Selector
 from gpusel._selectors.boruta import BorutaShap
 from gpusel._types import Ints
@@ -47,7 +48,7 @@ def fit_with(
     """Fit by `kind`, a subclass of the selector's own method with `more` fields."""
     spec = selector._spec()
     spec = replace(spec, method=kind(**vars(spec.method) | more))
-    selector._fit(spec, (X, y, weights, groups), None)
+    selector._fit(spec, FitData(X, y, weights, groups), None)
 
 
 def copy_input_names(selector: Any, stand_in: Any) -> None:

@@ -23,10 +23,11 @@ from gpusel._models.training import Training, fast_path_obstacle
 from gpusel._plan import Rule
 from gpusel._run.executor import RunTrial, check_memory
 from gpusel._run.setup import Setup
-from gpusel._run.spec import RunSpec
+from gpusel._run.spec import FitData, RunSpec
 from gpusel._table.source import Source
 from gpusel._table.table import Table, build_table, cuts_of
 from gpusel._table.targets import TASKS, target_kind
+from gpusel._types import Ints
 
 _FEWEST_SHARD_ROWS = 200
 
@@ -37,7 +38,8 @@ class SpreadRows(ClusterExecutor):
     def __init__(self, spec: RunSpec, partitions: Partitions, n_columns: int) -> None:
         sample = partitions.sample(n_columns)
         self._forms, self._partitions = forms_of(Source(sample.X)), partitions
-        super().__init__(spec, AlignedSource(sample.X, self._forms), sample.y, sample.weights, None)
+        source = AlignedSource(sample.X, self._forms)
+        super().__init__(spec, FitData(source, sample.y, sample.weights))
         self.n_rows, self.sampled_rows = partitions.n_rows, sample.numbers
         self.join(spec, partitions.client)
         self.device = self._workers = self._workers.one_for_each_gpu()
@@ -56,7 +58,7 @@ class SpreadRows(ClusterExecutor):
             for name, values in sums.items()
         }
 
-    def table(self, spec: RunSpec, training: Training) -> Table:
+    def table(self, spec: RunSpec, training: Training, columns: Ints | None = None) -> Table:
         source, encoding = self.source, training.encoding
         if (n_rows := -(-self.n_rows // self.n_workers)) > MAX_ROWS:
             raise ValueError(f"Each worker would hold {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
@@ -94,23 +96,21 @@ class SpreadRows(ClusterExecutor):
             self._client.cancel(list(payloads.values()))
 
     def _for_a_shard(self, spec: RunSpec) -> RunSpec:
-        both = spec.train_rows, spec.explain_rows
+        both = spec.row_limits
         train, explain = (n_rows and max(2, -(-n_rows // self.n_workers)) for n_rows in both)
         return replace(spec, train_rows=train, explain_rows=explain)
 
 
-def refuse_what_needs_whole_rows(
-    spec: RunSpec, groups: Any, exposure: Any = None, offset: Any = None
-) -> None:
+def refuse_what_needs_whole_rows(spec: RunSpec, data: FitData) -> None:
     model = spec.model
     obstacle, task = None, spec.task if spec.task != "auto" or model is None else task_of(model)
     if model is not None:
         is_xgboost = library_of(model) is XGBOOST
         obstacle = fast_path_obstacle(model) if is_xgboost else "library, which is not XGBoost"
     refused = {
-        "groups": groups is not None,
-        "exposure": exposure is not None,
-        "offset": offset is not None,
+        "groups": data.groups is not None,
+        "exposure": data.exposure is not None,
+        "offset": data.offset is not None,
         f"the task {task}": task in TASKS and not target_kind(task).suits_spread_rows,
         "time_ordered=True": spec.time_ordered,
         "a splitter as cv": not (spec.cv is None or isinstance(spec.cv, Real)),

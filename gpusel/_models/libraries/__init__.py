@@ -3,10 +3,10 @@
 import copy
 from typing import Any
 
-import xgboost
 from sklearn.base import is_classifier, is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
+from xgboost import XGBModel
 
 from gpusel._models.column_settings import settings_among
 from gpusel._models.libraries.base import Library
@@ -76,7 +76,7 @@ def has_reader(model: Any) -> bool:
 def check_model(model: Any) -> None:
     if isinstance(model, type) or not hasattr(model, "fit"):
         raise TypeError(f"model must be None or an estimator object with `fit`, not {model!r}")
-    if isinstance(model, xgboost.XGBModel) or not hasattr(model, "get_params"):
+    if isinstance(model, XGBModel) or not hasattr(model, "get_params"):
         return
     parts = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
     has_preprocessor = isinstance(parts[0], ColumnTransformer)
