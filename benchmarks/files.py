@@ -19,8 +19,7 @@ import pyarrow.csv
 from benchmarks.markdown import to_markdown
 from benchmarks.speed import table_of, take_turns
 from gpusel._files.columns import Conventions
-from gpusel._files.extra_rows import without_extra_rows
-from gpusel._files.read import FileOptions, open_table
+from gpusel._files.read import FileOptions, open_table, without_extra_rows
 
 SHAPES = {(200, 20_000): 3, (1_000_000, 100): 1}  # and the turns
 

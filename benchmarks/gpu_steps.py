@@ -161,7 +161,7 @@ def shadow_bandwidth(bench: Bench) -> Figures:
     keys = draw_keys(np.random.default_rng(0), len(table))
     copy = bench.best(lambda: design.__setitem__(Ellipsis, table))
     shuffle = bench.best(
-        lambda: bench.backend.shuffle_columns(design, columns, table, columns, None, keys)
+        lambda: bench.backend.gather_columns(design, columns, table, columns, None, keys)
     )
     yield {"copy s": copy, "shadows s": shuffle, "share of copy bandwidth": copy / shuffle}
     shadow, source = to_host(design[-1]), to_host(table[-1])

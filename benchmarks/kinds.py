@@ -96,6 +96,45 @@ def seasons(seed: int) -> Problem:
     return first_relevant(X, y + rng.normal(size=1095) / 2, 3, options={"time_ordered": True})
 
 
+def rare_columns(seed: int) -> Problem:
+    """Rare events. Flags come with their amounts; the first, and a plain column, raise the risk."""
+    rng = np.random.default_rng(seed)
+    flags = rng.random((4000, 5)) < [0.02, 0.02, 0.01, 0.005, 0.002]
+    paired = np.stack([flags, flags * rng.lognormal(5, 1, flags.shape)], axis=2).reshape(4000, -1)
+    X = np.column_stack([rng.normal(size=4000), paired, rng.normal(size=(4000, 4))])
+    return first_relevant(X, labels(0.7 * X[:, 0] + 2 * X[:, 1] - 3.3, rng), 3)
+
+
+def claims(seed: int) -> Problem:
+    """Rare flags, and a target that is mostly 0 and otherwise skewed."""
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.normal(size=500), rng.random((500, 20)) < 0.01])
+    return first_relevant(X, rng.lognormal(0, 2, 500) * labels(X[:, 0] - 3.3, rng), 1)
+
+
+def many_levels(seed: int) -> Problem:
+    """Text of up to 300 levels, most of them rare, and a skewed target."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(1000, 2)))
+    for n_levels in (5, 12, 30, 48, 100, 300):
+        X[len(X.columns)] = (rng.zipf(1.3, 1000) % n_levels).astype(str)
+    return first_relevant(X, np.exp(X[0] + X[1] / 2 + 1.5 * rng.normal(size=1000)), 2)
+
+
+def rare_classes(seed: int) -> Problem:
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.normal(size=(600, 5)), rng.random((600, 10)) < 0.02])
+    odds = np.outer(X[:, 0], [0, 1, -1, 0.5]) - [0, 3, 3, 4]
+    return first_relevant(X, (odds + rng.gumbel(size=odds.shape)).argmax(axis=1), 1)
+
+
+def ladder(seed: int) -> Problem:
+    """Twenty signals, from far too faint to plain, among 40 columns."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1000, 40))
+    return first_relevant(X, X[:, :20] @ np.linspace(0.03, 0.2, 20) + rng.normal(size=1000), 20)
+
+
 KINDS: dict[str, Callable[[int], Problem]] = {
     "proxies": proxies,
     "exact copies": exact_copies,

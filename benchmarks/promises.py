@@ -3,19 +3,26 @@
 The tests run the first few seeds of each. `benchmarks.trust` gives the figures on larger tables.
 """
 
+import argparse
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import joblib
 import pandas as pd
 
 import gpusel
-from benchmarks import generated, trust
+from benchmarks import generated, kinds, public, trust
 
 METHODS = ("Boruta", "BorutaShap", "PowerShap", "ShadowFDR")
 DEPENDENT = ("groups of unequal size, with their ID", "hour and weekday", "groups in time order")
+LEVELS = (0.01, 0.05, 0.2)
+_REAL_ROWS = 3000
+
+Make = Callable[[int], generated.Problem]
 
 
 class Promise(NamedTuple):
@@ -30,9 +37,65 @@ class Promise(NamedTuple):
         return self.least <= self.measured <= self.most
 
 
-def runs(make: Callable[[int], generated.Problem], method: str, n_seeds: int) -> pd.DataFrame:
+def _each(measure: Callable[[int], dict[str, Any]], seeds: range) -> pd.DataFrame:
+    def quietly(seed: int) -> dict[str, Any]:
+        with warnings.catch_warnings(action="ignore", category=gpusel.SelectionWarning):
+            return measure(seed)
+
+    return pd.DataFrame(joblib.Parallel()(map(joblib.delayed(quietly), seeds)))
+
+
+def runs(make: Make, method: str, n_seeds: int) -> pd.DataFrame:
     options: dict[str, Any] = {"n_trials": 20} if method.startswith("Boruta") else {}
-    return pd.DataFrame([trust.select(make, method, seed, **options) for seed in range(n_seeds)])
+    return _each(partial(trust.select, make, method, **options), range(n_seeds))
+
+
+def _in_turn(makers: Sequence[Make]) -> Make:
+    """Two seeds in a row get one kind of table, so that both selectors meet each."""
+    return lambda seed: makers[seed // 2 % len(makers)](seed)
+
+
+def families(folder: Path | None) -> dict[str, Make]:
+    plain = partial(generated.independent, n_rows=300, n_signals=2)
+    made = [kinds.rare_columns, kinds.claims, kinds.many_levels, kinds.rare_classes]
+    found = {"generated": _in_turn([*made, *(partial(plain, n_columns=n) for n in (10, 200))])}
+    names = [*public.BUNDLED, *public.REAL, *public.WITH_RARE_COLUMNS]
+    names = [name for name in names if folder and (folder / f"{name}.parquet").exists()]
+    for family, make in {
+        "shuffled copies": public.with_shuffled_copies,
+        "a shuffled target": public.with_shuffled_target,
+    }.items():
+        tables = [partial(make, folder, name, _REAL_ROWS) for name in names or public.BUNDLED]
+        found[family] = _in_turn(tables)
+    return found
+
+
+def _either_boruta(make: Make, alpha: float, seed: int) -> dict[str, Any]:
+    return trust.select(make, METHODS[seed % 2], seed, alpha=alpha)
+
+
+def error_levels(family: str, make: Make, seeds: range) -> Iterator[Promise]:
+    """`Boruta` and `BorutaShap` take turns. A share may pass its level by two standard errors."""
+    n_runs = len(seeds)
+    for level in LEVELS:
+        runs = _each(partial(_either_boruta, make, level), seeds)
+        most = level + 2 * (level * (1 - level) / n_runs) ** 0.5
+        what = f"Boruta, {family}: runs with any noise at {level}"
+        yield Promise(what, n_runs, (runs["false"] > 0).mean(), most=most)
+    runs = _each(partial(trust.select_at_each_fdr, make, fdrs=LEVELS), seeds)
+    for level in LEVELS:
+        shares = runs[f"false share at {level}"]
+        what = f"ShadowFDR, {family}: false share at {level}"
+        yield Promise(what, n_runs, shares.mean(), most=level + 2 * shares.sem())
+
+
+def larger_levels_find_more(n_seeds: int = 20) -> Iterator[Promise]:
+    fewer = 0.0
+    for alpha in (0.0001, *LEVELS):
+        select = partial(trust.select, kinds.ladder, "BorutaShap", alpha=alpha)
+        found = _each(select, range(n_seeds))["found"].mean()
+        yield Promise(f"BorutaShap: faint signals of 20 at {alpha}", n_seeds, found, fewer + 0.5)
+        fewer = found
 
 
 def nothing_from_nothing(n_seeds: int = 100) -> Iterator[Promise]:
@@ -45,7 +108,7 @@ def nothing_from_nothing(n_seeds: int = 100) -> Iterator[Promise]:
 
 def false_discoveries(n_seeds: int = 50) -> Iterator[Promise]:
     make = partial(generated.independent, n_rows=400, n_columns=25, n_signals=5)
-    records = pd.DataFrame([trust.select_at_each_fdr(make, seed) for seed in range(n_seeds)])
+    records = _each(partial(trust.select_at_each_fdr, make), range(n_seeds))
     for fdr in trust.FDRS:
         shares, recall = records[f"false share at {fdr}"], records[f"recall at {fdr}"].mean()
         most = fdr + 2 * shares.std() / n_seeds**0.5
@@ -65,7 +128,10 @@ def noisy_pair(method: str, n_seeds: int = 50) -> Iterator[Promise]:
     yield Promise(f"{method}: runs that find a noisy pair", n_seeds, share, least=0.9)
 
 
-def all_promises() -> Iterator[Promise]:
+def all_promises(folder: Path | None, seeds: range) -> Iterator[Promise]:
+    for family, make in families(folder).items():
+        yield from error_levels(family, make, seeds)
+    yield from larger_levels_find_more()
     yield from nothing_from_nothing()
     yield from false_discoveries()
     for method in METHODS:
@@ -76,12 +142,20 @@ def all_promises() -> Iterator[Promise]:
 
 
 def main() -> int:
-    warnings.simplefilter("ignore", gpusel.SelectionWarning)
-    broken = 0
-    for promise in all_promises():
-        verdict = "holds " if promise.holds else "BROKEN"
-        print(f"{verdict} {promise.what}: {promise.measured:.3g} in {promise.n_runs} runs")
-        broken += not promise.holds
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="folder of the public data sets")
+    parser.add_argument("--runs", type=int, default=400, help="for each error level")
+    parser.add_argument("--first-seed", type=int, default=0)
+    options, broken = parser.parse_args(), 0
+    seeds = range(options.first_seed, options.first_seed + options.runs)
+    with joblib.parallel_config("loky", n_jobs=-1):
+        for promise in all_promises(options.data, seeds):
+            verdict = "holds " if promise.holds else "BROKEN"
+            print(
+                f"{verdict} {promise.what}: {promise.measured:.3g} in {promise.n_runs} runs",
+                flush=True,
+            )
+            broken += not promise.holds
     return int(broken > 0)
 
 

@@ -12,10 +12,11 @@ import pandas as pd
 from scipy import stats
 from sklearn import datasets
 
-from benchmarks.generated import Problem
+from benchmarks.generated import Problem, first_relevant
 
 NAMES = ("madelon", "ozone", "srx", "gametes_binary", "appliances")
 REAL = ("telco", "ames", "housevotes84", "ozone", "flights", "appliances")
+WITH_RARE_COLUMNS = ("caravan", "lending_club")
 IN_TIME_ORDER = ("flights", "appliances")
 BUNDLED = {"breast cancer": datasets.load_breast_cancer, "diabetes": datasets.load_diabetes}
 _MADELON_TRAINING_ROWS = 2000
@@ -45,6 +46,21 @@ def with_shuffled_copies(folder: Any, name: str, most_rows: int, seed: int) -> P
 
     Relevant are the columns whose tenths, or levels, are plainly related to the target's fifths.
     """
+    X, y, rng = _random_rows(folder, name, most_rows, seed)
+    tables = (pd.crosstab(_coarse(X[column], 10), _coarse(y, 5)) for column in X)
+    related = np.array([stats.chi2_contingency(each).pvalue for each in tables]) < _PLAINLY_RELATED
+    copies = {f"shuffled {column}": X[column].array.take(rng.permutation(len(X))) for column in X}
+    is_copy = np.arange(2 * len(copies)) >= len(copies)
+    return Problem(X.assign(**copies), y, np.tile(related, 2) & ~is_copy, is_copy)
+
+
+def with_shuffled_target(folder: Any, name: str, most_rows: int, seed: int) -> Problem:
+    """All columns are noise, and keep their ties to one another."""
+    X, y, rng = _random_rows(folder, name, most_rows, seed)
+    return first_relevant(X, y.iloc[rng.permutation(len(y))].reset_index(drop=True), 0)
+
+
+def _random_rows(folder: Any, name: str, most: int, seed: int) -> tuple[Any, Any, Any]:
     if name in BUNDLED:
         X, y = BUNDLED[name](return_X_y=True, as_frame=True)
     else:
@@ -52,13 +68,8 @@ def with_shuffled_copies(folder: Any, name: str, most_rows: int, seed: int) -> P
         X = pd.read_parquet(folder / f"{name}.parquet").dropna(subset=target)
         y = X.pop(target)
     rng = np.random.default_rng(seed)
-    rows = rng.permutation(len(X))[:most_rows]
-    X, y = X.iloc[rows].reset_index(drop=True), y.iloc[rows].reset_index(drop=True)
-    tables = (pd.crosstab(_coarse(X[column], 10), _coarse(y, 5)) for column in X)
-    related = np.array([stats.chi2_contingency(each).pvalue for each in tables]) < _PLAINLY_RELATED
-    copies = {f"shuffled {column}": X[column].array.take(rng.permutation(len(X))) for column in X}
-    is_copy = np.arange(2 * len(copies)) >= len(copies)
-    return Problem(X.assign(**copies), y, np.tile(related, 2) & ~is_copy, is_copy)
+    rows = rng.permutation(len(X))[:most]
+    return X.iloc[rows].reset_index(drop=True), y.iloc[rows].reset_index(drop=True), rng
 
 
 def _coarse(values: "pd.Series[Any]", n_bins: int) -> Any:

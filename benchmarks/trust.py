@@ -14,9 +14,7 @@ from benchmarks import generated, public, targets
 from benchmarks.generated import Problem
 from benchmarks.markdown import to_markdown
 from benchmarks.store import Store
-from gpusel._methods.shadow_fdr import ShadowFdrMethod, ShadowFdrRule
-from gpusel._plan import Plan, Seeds
-from gpusel._types import Ints, Mask
+from gpusel._types import Mask
 
 Job = tuple[dict[str, Any], Callable[[], dict[str, Any]]]
 
@@ -50,27 +48,14 @@ def select(
     return counts(problem, selector.support_) | {"trials": selector.n_trials_}
 
 
-def select_at_each_fdr(make: Callable[[int], Problem], seed: int) -> dict[str, Any]:
-    """Trials do not depend on `fdr`, so the strictest level's run holds those of the others."""
-    problem, runs = make(seed), list[tuple[Ints, Any, Any]]()
-
-    class RecordingMethod(ShadowFdrMethod):
-        def rule(self, flexibilities: Ints, seeds: Seeds, screening: Any) -> Any:
-            runs.append((flexibilities, screening, super().rule(flexibilities, seeds, screening)))
-            return runs[0][2]
-
-    class Recording(gpusel.ShadowFDR):
-        _method = RecordingMethod
-
-    Recording(fdr=min(FDRS), random_state=seed, n_jobs=1).fit(problem.X, problem.y)
-    flexibilities, screening, strictest = runs[0]
-    record: dict[str, Any] = {}
-    for fdr in FDRS:
-        rule = ShadowFdrRule(flexibilities, fdr, None, screening)
-        plan: Plan | None
-        while plan := rule.next_plan():
-            rule.observe(plan, strictest.outcomes[plan.index])
-        seen = counts(problem, rule.verdict().figures["q_value"] <= fdr)
+def select_at_each_fdr(
+    make: Callable[[int], Problem], seed: int, fdrs: tuple[float, ...] = FDRS
+) -> dict[str, Any]:
+    """Its evidence does not depend on `fdr`, so one run serves every level."""
+    problem, record = make(seed), dict[str, Any]()
+    results = gpusel.ShadowFDR(random_state=seed, n_jobs=1).fit(problem.X, problem.y).results_
+    for fdr in fdrs:
+        seen = counts(problem, results["adjusted_p_value"].to_numpy() <= fdr)
         record[f"false share at {fdr}"] = seen["false"] / max(seen["false"] + seen["found"], 1)
         record[f"recall at {fdr}"] = seen["found"] / seen["relevant"] if seen["relevant"] else None
     return record

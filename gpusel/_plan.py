@@ -1,5 +1,6 @@
-"""What passes between a rule and its trials: plans, outcomes and the verdict."""
+"""What passes between a rule and its trials: plans, outcomes and the evidence."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusel._types import Floats, Ints, Mask
+from gpusel._types import Floats, Ints
 
 UNIFORM = -1
 """The source of a probe that is drawn, not shuffled from a column."""
@@ -48,40 +49,21 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """By unit: a column, or a block."""
+class Evidence:
+    """What the trials say of each unit: a column, or a block."""
 
-    decisions: Ints
-    history: Floats  # trials x columns, NaN once dropped
+    votes: Ints  # the rule's own. Beside `p_values`, they only tell tentative from rejected
+    history: Floats  # trials x units, NaN once dropped
     thresholds: Floats
     figures: dict[str, NDArray[Any]]  # `p_value` and the method's other columns of `results_`
     stop_reason: str
     warnings: list[str] = field(default_factory=list)
-    settled: Ints | None = None  # the decisions if the tentative columns had to be settled now
-    screening: "Screening | None" = None  # the decisions above are the model's own
+    p_values: Floats | None = None  # true ones, where the method states a rate
+    # The figures that come last, given the p-value that the trials had to reach.
+    levels: Callable[[float], dict[str, Floats]] = lambda _: {}
     reasons: NDArray[np.str_] | None = None
-    lifetimes: Ints | None = None  # ranks the columns before their importance does
+    lifetimes: Ints | None = None  # in an elimination; they rank the units before importance does
     path: list[Step] | None = None
-    levels: dict[str, Floats] = field(default_factory=dict)  # more figures, which come last
-
-
-@dataclass(frozen=True)
-class Screening:
-    """What the screens found before the first trial."""
-
-    p_values: Floats  # allowing for all columns and all screens
-    found_by: NDArray[np.str_]  # the first screen that selected the column, or ""
-
-    @classmethod
-    def within(cls, budget: float, by_screen: dict[str, Floats]) -> "Screening":
-        p_values = np.array(list(by_screen.values()))
-        passed = p_values <= budget
-        first = np.array(list(by_screen))[passed.argmax(axis=0)]
-        return cls(p_values.min(axis=0), np.where(passed.any(axis=0), first, ""))
-
-    @property
-    def found(self) -> Mask:
-        return self.found_by != ""
 
 
 class Rule(Protocol):
@@ -96,8 +78,8 @@ class Rule(Protocol):
     def progress(self) -> tuple[Ints, int]:
         """The decisions so far, and the most trials that are in sight."""
 
-    def verdict(self) -> Verdict:
-        """The result so far; a rule that still has a plan was stopped by `max_duration`."""
+    def evidence(self) -> Evidence:
+        """So far; a rule that still has a plan was stopped by `max_duration`."""
 
 
 class Purpose(IntEnum):

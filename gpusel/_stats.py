@@ -1,5 +1,7 @@
 """The statistics behind the decisions: plain functions over SciPy."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special, stats
@@ -7,16 +9,12 @@ from scipy import special, stats
 from gpusel._types import Floats, Ints, Mask
 
 _MOST_TRIALS = 2**40
+_FEWEST_IN_TAIL, _MOST_IN_TAIL = 8, 30
 
 
 def binomial_tails(hits: Ints, n_trials: Ints | int) -> tuple[Floats, Floats]:
     """P(B >= hits) and P(B <= hits) for a fair coin tossed `n_trials` times."""
     return stats.binom.sf(hits - 1, n_trials, 0.5), stats.binom.cdf(hits, n_trials, 0.5)
-
-
-def chance_of_rate(hits: Ints, n_trials: int, rate: float) -> Floats:
-    """The chance, from a flat prior, that the true hit rate is above `rate`."""
-    return special.betainc(n_trials - hits + 1, hits + 1, 1 - rate)
 
 
 def chance_of_count(hits: int, n_trials: int, needed: int, of_trials: int) -> float:
@@ -47,6 +45,75 @@ def q_values(p_values: Floats) -> Floats:
 
 def benjamini_hochberg(p_values: Floats, alpha: float) -> Mask:
     return q_values(p_values) <= alpha
+
+
+def medians(history: Floats, lower: bool = False) -> Floats:
+    """Of each column, over the trials that it was in; NaN if there were none."""
+    rising = np.sort(np.vstack([history, np.full(history.shape[1], np.nan)]), axis=0)
+    counts, columns = np.isfinite(history).sum(axis=0), np.arange(history.shape[1])
+    low, high = rising[(counts - 1) // 2, columns], rising[counts // 2, columns]
+    return low if lower else (low + high) / 2
+
+
+def holm(p_values: Floats) -> Floats:
+    """The smallest chance of any false selection at which each p-value passes."""
+    order, adjusted = np.argsort(p_values), np.empty(len(p_values))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)
+
+
+class ErrorLevel(NamedTuple):
+    """What a user accepts: a chance of any noise, or a share of false selections."""
+
+    level: float
+    is_share: bool
+    trials_share: float  # of the level; the screens get the rest
+
+    def adjusted(self, p_values: Floats) -> Floats:
+        return q_values(p_values) if self.is_share and len(p_values) else holm(p_values)
+
+    def cutoff(self, p_values: Floats) -> float:
+        """A p-value that parts those which pass from the others."""
+        n_passing = int((self.adjusted(p_values) <= self.level).sum())
+        if self.is_share:
+            return self.level * max(n_passing, 1) / max(len(p_values), 1)
+        return self.level / max(len(p_values) - n_passing, 1)
+
+
+class ShadowTail:
+    """The chance that a shadow reaches an importance, from those of all trials.
+
+    Among the highest, and past them, it follows a power law, the heaviest of the usual tails, and
+    allows for how little they tell of its exponent. Only `n_alike` of them stand a fair chance.
+    With `counted_as`, there is no such tail: those are only counted, as if there were so many.
+    """
+
+    def __init__(self, shadows: Floats, n_alike: int, counted_as: int = 0) -> None:
+        self._rising, self._n_alike = np.sort(shadows, axis=None), counted_as or n_alike
+        self._weight, n_used = self._n_alike / n_alike, 1 if counted_as else (shadows > 0).sum()
+        self._n_top = min(n_used - 1, max(n_used // 4, _FEWEST_IN_TAIL), _MOST_IN_TAIL)
+        top = self._rising[-self._n_top - 1 :]
+        self._base, self._share = top[0], (self._n_top + 1) / (n_alike + 1)
+        self._excess = np.log(top / top[0]).sum() if self._n_top >= _FEWEST_IN_TAIL else 0
+
+    def p_values(self, importances: Floats) -> Floats:
+        beaten_by = len(self._rising) - np.searchsorted(self._rising, importances)
+        found = (self._weight * beaten_by + 1) / (self._n_alike + 1)
+        if self._excess:
+            lead = np.log(np.maximum(importances / self._base, 1))
+            smooth = self._share * (1 + lead / self._excess) ** -self._n_top
+            found = np.where(lead > 0, np.maximum(smooth, found * (beaten_by > 0)), found)
+        return np.minimum(found, 1)
+
+    def importance_for(self, p_value: float) -> float:
+        """What must be exceeded for this p-value; NaN if too few shadows allow none."""
+        in_tail = bool(self._excess) and p_value < self._share
+        allowed = max(int((p_value * (self._n_alike + 1) - 1 + 1e-9) // self._weight), in_tail - 1)
+        counted = self._rising[-min(allowed + 1, len(self._rising))] if allowed >= 0 else np.nan
+        if not in_tail:
+            return float(counted)
+        lead = self._excess * ((self._share / p_value) ** (1 / self._n_top) - 1)
+        return float(max(counted, self._base * np.exp(min(lead, 100))))
 
 
 def percentile_p_values(impacts: Floats, probe_mean: Floats) -> Floats:

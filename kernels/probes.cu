@@ -32,27 +32,17 @@ __device__ u32 permuted(u32 row, u32 n_rows, int low_bits, u32 n_high, const u32
   return row;
 }
 
-// `rows` may be null, meaning every row in order.
+// `rows` may be null, meaning every row in order, and `keys`, meaning no shuffle.
 template <typename Cell>
 __device__ void gather_columns(Cell* design, i64 n_design_rows, const Cell* table, i64 n_rows,
                                const int* slots, const int* sources, i64 n_columns,
-                               const int* rows) {
-  const i64 at = (i64)blockIdx.x * blockDim.x + threadIdx.x;
-  if (at >= n_design_rows) return;
-  const i64 row = rows ? rows[at] : at;
-  for (i64 column = blockIdx.y; column < n_columns; column += gridDim.y)
-    design[slots[column] * n_design_rows + at] = table[sources[column] * n_rows + row];
-}
-
-template <typename Cell>
-__device__ void shuffle_columns(Cell* design, i64 n_design_rows, const Cell* table, i64 n_rows,
-                                const int* slots, const int* sources, i64 n_columns,
-                                const int* rows, const u32* keys, i64 low_bits, i64 n_high) {
+                               const int* rows, const u32* keys, i64 low_bits, i64 n_high) {
   const i64 at = (i64)blockIdx.x * blockDim.x + threadIdx.x;
   if (at >= n_design_rows) return;
   const u32 row = rows ? rows[at] : at;
   for (i64 column = blockIdx.y; column < n_columns; column += gridDim.y) {
-    const u32 from = permuted(row, n_rows, low_bits, n_high, keys + column * 2 * ROUND_PAIRS);
+    const u32 from =
+        keys ? permuted(row, n_rows, low_bits, n_high, keys + column * 2 * ROUND_PAIRS) : row;
     design[slots[column] * n_design_rows + at] = table[sources[column] * n_rows + from];
   }
 }
@@ -77,15 +67,10 @@ __device__ void uniform_column(Cell* column, i64 n_design_rows, const int* rows,
 #define EXPORT(NAME, Cell)                                                                       \
   extern "C" __global__ void gather_columns_##NAME(                                              \
       Cell* design, i64 n_design_rows, const Cell* table, i64 n_rows, const int* slots,          \
-      const int* sources, i64 n_columns, const int* rows) {                                      \
-    gather_columns(design, n_design_rows, table, n_rows, slots, sources, n_columns, rows);       \
-  }                                                                                              \
-  extern "C" __global__ void shuffle_columns_##NAME(                                             \
-      Cell* design, i64 n_design_rows, const Cell* table, i64 n_rows, const int* slots,          \
       const int* sources, i64 n_columns, const int* rows, const u32* keys, i64 low_bits,         \
       i64 n_high) {                                                                              \
-    shuffle_columns(design, n_design_rows, table, n_rows, slots, sources, n_columns, rows, keys, \
-                    low_bits, n_high);                                                           \
+    gather_columns(design, n_design_rows, table, n_rows, slots, sources, n_columns, rows, keys,  \
+                   low_bits, n_high);                                                            \
   }                                                                                              \
   extern "C" __global__ void uniform_column_##NAME(Cell* column, i64 n_design_rows,              \
                                                    const int* rows, const u32* keys,             \

@@ -24,5 +24,5 @@ def run_script(rule, real, probes, max_duration=None):
     return run_rule(rule, trial, RunLog(lambda: None), max_duration), plans
 
 
-def letters(verdict):
-    return "".join("CTR"[decision] for decision in verdict.decisions)
+def letters(evidence):
+    return "".join("CTR"[decision] for decision in evidence.votes)

@@ -49,7 +49,7 @@ def test_imports_go_one_way_and_only_the_backend_knows_the_device():
             if library == "gpusel" and inside and inside[0] in HEIGHT.keys() - {part}:
                 assert HEIGHT[inside[0]] < HEIGHT[part], f"{path} imports {inside[0]}"
             assert library not in ("cupy", "cudf") or part == "_backend", path
-            assert library != "numba" or path.name == "jit.py", path
+            assert library != "numba" or path.name == "host.py", path
             if library == "sklearn":
                 assert not any(name.startswith("_") for name in inside), path
 

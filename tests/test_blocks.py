@@ -6,13 +6,13 @@ import pytest
 
 from gpusel import BorutaShap, MinimalSet
 from gpusel._backend.containers import to_host
-from gpusel._methods.blocks import unit_flexibilities
+from gpusel._methods.base import unit_flexibilities
 from gpusel._plan import Plan
 from gpusel._probes.design import lay_out
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
 from gpusel._run.spec import FitData
-from gpusel._table.rows import RowSet
+from gpusel._table.row_data import RowSet
 from tests.tables import SELECTORS, make_frame, quick
 
 EVERY = [*SELECTORS, MinimalSet]

@@ -1,17 +1,27 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 from gpusel import _stats
-from gpusel._methods.boruta import BorutaMethod, BorutaRule, passes
+from gpusel._methods.boruta import BorutaMethod
+from gpusel._methods.published_boruta import passes
 from gpusel._methods.shadow_pool import ShadowPool
-from gpusel._plan import Plan, Screening, Seeds
+from gpusel._plan import DECISION_NAMES, Plan, Seeds
+from gpusel._run.decide import settle
 from tests.scripted import GOLDEN, letters, run_script
 
 
 def rule_for(n_columns, flexibilities=None, **settings):
     flexibilities = np.zeros(n_columns, int) if flexibilities is None else np.array(flexibilities)
-    return BorutaRule(flexibilities, BorutaMethod(**settings), Seeds(0))
+    return BorutaMethod(**settings).rule(flexibilities, Seeds(0), None)
+
+
+def letters_after_rough_fix(evidence):
+    results = pd.DataFrame(evidence.figures).assign(reason="")
+    results["decision"] = np.take(DECISION_NAMES, evidence.votes)
+    settled = settle(results, evidence.history, True, None)["decision"]
+    return "".join(settled.map({"selected": "C", "rejected": "R"}))
 
 
 def run_patterns(patterns, max_duration=None, **settings):
@@ -32,17 +42,16 @@ def test_decides_as_the_references_do(case, reference):
         "correction": "bonferroni" if reference == "r" else reference,
         "alpha": golden["alpha"],
     }
-    verdict, plans = run_patterns(patterns, **settings)
-    assert letters(verdict) == golden["decisions"]
-    np.testing.assert_equal(verdict.figures["decided_at"], np.array(golden["decided_at"], float))
+    evidence, plans = run_patterns(patterns, **settings)
+    assert letters(evidence) == golden["decisions"]
+    np.testing.assert_equal(evidence.figures["decided_at"], np.array(golden["decided_at"], float))
     undecided = "T" in golden["decisions"]
-    assert verdict.stop_reason == ("n_trials" if undecided else "decided")
+    assert evidence.stop_reason == ("n_trials" if undecided else "decided")
     assert len(plans) == (len(patterns[0]) if undecided else max(golden["decided_at"]))
     if "hits" in golden:
-        assert verdict.figures["hits"].tolist() == golden["hits"]
+        assert evidence.figures["hits"].tolist() == golden["hits"]
     if "rough_fix_selects" in golden:
-        fixed, _ = run_patterns(patterns, rough_fix=True, **settings)
-        assert letters(fixed) == "".join(
+        assert letters_after_rough_fix(evidence) == "".join(
             "RC"[weak] if letter == "T" else letter
             for letter, weak in zip(golden["decisions"], golden["rough_fix_selects"], strict=True)
         )
@@ -76,18 +85,18 @@ def test_trial_of_the_first_rejection(golden):
 
 
 def test_no_correction_decides_after_five_trials():
-    verdict, plans = run_patterns(["1" * 9, "0" * 9], correction="none")
-    assert (letters(verdict), len(plans)) == ("CR", 5)
+    evidence, plans = run_patterns(["1" * 9, "0" * 9], correction="none")
+    assert (letters(evidence), len(plans)) == ("CR", 5)
 
 
 def test_rough_fix_uses_real_trials_only():
     golden = GOLDEN["rough_fix"]
-    verdict, _ = run_script(
-        rule_for(3, n_trials=5, rough_fix=True),
+    evidence, _ = run_script(
+        rule_for(3, n_trials=5),
         golden["importance_by_trial"].__getitem__,
         lambda plan: golden["shadow_max"][plan.index],
     )
-    assert letters(verdict) == "".join("RC"[weak] for weak in golden["selects"])
+    assert letters_after_rough_fix(evidence) == "".join("RC"[weak] for weak in golden["selects"])
 
 
 @pytest.mark.parametrize(("percentile", "golden"), GOLDEN["percentile"]["by_percentile"].items())
@@ -101,25 +110,25 @@ def test_percentile_threshold(percentile, golden):
 
 @pytest.mark.parametrize("test", ["binomial", "t"])
 def test_a_tie_is_no_hit(test):
-    verdict, _ = run_script(rule_for(2, test=test), lambda _: [0, 0], lambda _: 0)
-    assert letters(verdict) == "RR"
+    evidence, _ = run_script(rule_for(2, test=test), lambda _: [0, 0], lambda _: 0)
+    assert letters(evidence) == "RR"
 
 
 def test_t_test_is_paired_and_two_sided(rng):
     bars = rng.uniform(1, 50, 30)
     real = bars[:, None] + [80, -1, 0] + np.resize([0.3, -0.25], 30)[:, None]
-    verdict, _ = run_script(
+    evidence, _ = run_script(
         rule_for(3, test="t", n_trials=30), real.__getitem__, lambda plan: bars[plan.index]
     )
-    assert letters(verdict) == "CRT"
-    assert verdict.figures["p_value"][2] == pytest.approx(stats.ttest_rel(real[:, 2], bars).pvalue)
+    assert letters(evidence) == "CRT"
+    assert evidence.figures["p_value"][2] == pytest.approx(stats.ttest_rel(real[:, 2], bars).pvalue)
 
 
 def test_rejected_columns_leave_and_their_history_is_nan():
-    verdict, plans = run_patterns(["0" * 12, "1" * 12, "10" * 6])
+    evidence, plans = run_patterns(["0" * 12, "1" * 12, "10" * 6])
     assert [plans[7].columns, plans[8].columns] == [(0, 1, 2), (1, 2)]
-    assert np.isnan(verdict.history[:, 0]).tolist() == [False] * 8 + [True] * 4
-    assert verdict.thresholds.tolist() == [1.0] * 12
+    assert np.isnan(evidence.history[:, 0]).tolist() == [False] * 8 + [True] * 4
+    assert evidence.thresholds.tolist() == [1.0] * 12
 
 
 @pytest.mark.parametrize(("pool", "n_shadows"), [("all", 200), ("sampled", 64), ("active", 6)])
@@ -140,12 +149,12 @@ def test_a_sampled_pool_estimates_the_whole_pools_threshold(rng, percentile):
 
 
 def test_a_drifting_shadow_does_not_lift_the_bar_for_a_plain_column():
-    verdict, _ = run_script(
+    evidence, _ = run_script(
         rule_for(3, flexibilities=[0, 7, 7]),
         lambda _: [2, 2, 20],
         lambda plan: [1 if source == 0 else 10 for source in plan.probes],
     )
-    assert letters(verdict) == "CRC"
+    assert letters(evidence) == "CRC"
 
 
 def test_null_guard_holds_back_a_column_that_only_just_wins():
@@ -158,48 +167,25 @@ def test_null_guard_holds_back_a_column_that_only_just_wins():
 
 
 def test_early_rejection_spares_columns_that_came_close():
-    rule = rule_for(3, early_rejection=True)
-    verdict, _ = run_script(rule, lambda _: [0.1, 0.9, 2], lambda _: 1)
-    assert (letters(verdict), verdict.figures["decided_at"].tolist()) == ("RRC", [3, 8, 8])
+    rule = rule_for(3, early_rejection=True, by_margin=True)
+    evidence, _ = run_script(rule, lambda _: [0.1, 0.9, 2], lambda _: 1)
+    assert (letters(evidence), evidence.figures["decided_at"].tolist()) == ("RRC", [2, 8, 8])
 
 
 def test_early_stopping_ends_only_a_run_that_cannot_confirm():
-    verdict, plans = run_patterns(["1" * 100, "10" * 50], early_stopping=True)
-    assert (letters(verdict), verdict.stop_reason) == ("CT", "undecidable")
+    evidence, plans = run_patterns(["1" * 100, "10" * 50], early_stopping=True)
+    assert (letters(evidence), evidence.stop_reason) == ("CT", "undecidable")
     assert len(plans) < 50
-    verdict, _ = run_patterns(["1" * 100, "0111" * 25], early_stopping=True)
-    assert letters(verdict) == "CC"
+    evidence, _ = run_patterns(["1" * 100, "0111" * 25], early_stopping=True)
+    assert letters(evidence) == "CC"
 
 
 def test_max_duration_runs_one_trial_and_decides_nothing():
-    verdict, plans = run_patterns(["1" * 9, "0" * 9], max_duration=0)
-    assert (letters(verdict), len(plans), verdict.stop_reason) == ("TT", 1, "max_duration")
-
-
-def test_after_screens_each_other_column_must_stand_clear_of_the_thresholds():
-    """A clear column, one that always just wins, and two that a screen found."""
-    screening = Screening.within(0.03, {"association": np.array([1, 1, 0.01, 0.01])})
-    rule = BorutaRule(np.zeros(4, int), BorutaMethod(), Seeds(0), screening)
-    verdict, plans = run_script(rule, lambda _: [9, 2.5, 2.5, 0], lambda plan: 1 + plan.index % 2)
-    assert (letters(verdict), verdict.stop_reason, len(plans)) == ("CRCR", "decided", 24)
-    assert plans[-1].columns == (0, 1, 2, 3)
-
-
-@pytest.mark.parametrize(("margin", "letter", "n_trials"), [(3.2, "T", 8), (6, "C", 8)])
-def test_a_column_on_the_guards_edge_does_not_keep_a_large_run_going(margin, letter, n_trials):
-    screening = Screening(np.ones(1), np.array([""]))
-    rule = BorutaRule(np.zeros(1, int), BorutaMethod(early_stopping=True), Seeds(0), screening)
-    verdict, plans = run_script(rule, lambda _: [1 + margin], lambda plan: 2.0 * (plan.index % 2))
-    assert (letters(verdict), len(plans)) == (letter, n_trials)
+    evidence, plans = run_patterns(["1" * 9, "0" * 9], max_duration=0)
+    assert (letters(evidence), len(plans), evidence.stop_reason) == ("TT", 1, "max_duration")
 
 
 BY_MARGIN = {"early_rejection": True, "early_stopping": True, "by_margin": True}
-
-
-def screened_rule(*p_values, **settings):
-    screening = Screening.within(0.03, {"association": np.array(p_values)})
-    method = BorutaMethod(**BY_MARGIN | settings)
-    return BorutaRule(np.zeros(len(p_values), int), method, Seeds(0), screening)
 
 
 def wobbling(plan):
@@ -208,38 +194,63 @@ def wobbling(plan):
 
 @pytest.mark.parametrize(
     ("importances", "expected", "decided_at"),
-    [([0.1, 0.9, 3], "RRC", [2, 4, 4]), ([0.1, 1.45, 3], "RCC", [2, 8, 8])],
+    [([0.1, 0.7, 3], "RRC", [2, 4, 4]), ([0.1, 1.45, 3], "RCC", [2, 8, 8])],
 )
 def test_by_margin_a_run_ends_early_only_if_every_column_is_far_from_the_threshold(
     importances, expected, decided_at
 ):
-    verdict, _ = run_script(rule_for(3, **BY_MARGIN), lambda _: importances, wobbling)
-    assert (letters(verdict), verdict.figures["decided_at"].tolist()) == (expected, decided_at)
+    evidence, _ = run_script(rule_for(3, **BY_MARGIN), lambda _: importances, wobbling)
+    assert (letters(evidence), evidence.figures["decided_at"].tolist()) == (expected, decided_at)
 
 
 def test_a_model_that_uses_no_shadow_gives_no_margin():
     assert len(run_script(rule_for(1, **BY_MARGIN), lambda _: [1e-9], lambda _: 0)[1]) == 8
 
 
+def after_screens(needed, real, **settings):
+    """The shadows of each trial lie evenly between 0.5 and 1."""
+    rule = BorutaMethod(**settings).rule(np.zeros(len(needed), int), Seeds(0), np.array(needed))
+    return run_script(
+        rule, real, lambda plan: np.linspace(0.5, 1, len(plan.probes)) - plan.index / 1e3
+    )
+
+
+def test_after_screens_each_other_column_must_stand_clear_of_the_shadows():
+    """A clear column, one that always just wins, and two that a screen found."""
+    evidence, plans = after_screens([1e-9, 1e-9, 1, 1], lambda _: [90, 1.1, 1.1, 0])
+    assert (letters(evidence), evidence.stop_reason) == ("CRCC", "decided")
+    assert plans[-1].columns == (0, 1, 2, 3)
+    assert evidence.p_values[0] < 1e-9 < evidence.p_values[1]
+    guards = evidence.levels(1e-9)["guard"]
+    assert 1.1 < guards[0] < 90
+    assert np.isnan(guards[2:]).all()
+
+
+def test_a_column_leaves_sooner_the_further_it_is_below_what_it_needs():
+    evidence, _ = after_screens([1e-9] * 4, lambda _: [0.9, 1.1, 2, 90])
+    assert letters(evidence) == "RRRC"
+    assert 8 == evidence.figures["decided_at"][0] < evidence.figures["decided_at"][1]
+    assert evidence.figures["decided_at"][1] < evidence.figures["decided_at"][2]
+
+
+def test_a_column_on_the_edge_does_not_keep_a_large_run_going():
+    """It is far above the shadows in one trial of two."""
+    evidence, plans = after_screens([1e-4], lambda trial: [50 * (trial % 2)], early_stopping=True)
+    assert (letters(evidence), len(plans), evidence.stop_reason) == ("T", 8, "undecidable")
+
+
 @pytest.mark.parametrize(
-    ("screened", "settings", "n_trials"),
-    [
-        (3, {}, 2),
-        (1.05, {}, 4),
-        (3, {"by_margin": False}, 8),
-        (3, {"early_stopping": False}, 8),
-        (3, {"early_rejection": False}, 8),
-    ],
+    ("settings", "n_trials"),
+    [({}, 2), *(({name: False}, 8) for name in BY_MARGIN)],
 )
-def test_after_screens_two_trials_can_do(screened, settings, n_trials):
-    rule = screened_rule(0.01, 1, **settings)
-    verdict, plans = run_script(rule, lambda _: [screened, 0.9], wobbling)
-    assert (letters(verdict)[1], len(plans), verdict.stop_reason) == ("R", n_trials, "decided")
+def test_after_screens_two_trials_can_do(settings, n_trials):
+    evidence, plans = after_screens([1, 1e-3], lambda _: [3, 0.9], **BY_MARGIN | settings)
+    assert (letters(evidence), len(plans), evidence.stop_reason) == ("CR", n_trials, "decided")
 
 
 def test_a_column_that_only_the_trees_find_in_one_trial_of_two_is_not_rejected_early():
-    verdict, _ = run_script(screened_rule(1), lambda trial: [9 * (trial > 0)], wobbling)
-    assert letters(verdict) == "C"
+    evidence, _ = after_screens([1e-3], lambda trial: [9 * (trial > 0)], **BY_MARGIN)
+    assert letters(evidence) == "C"
 
 
 def test_by_margin_every_guess_at_an_early_trial_holds(rng):

@@ -15,7 +15,7 @@ from gpusel._plan import Outcome
 from gpusel._trial.trials import Trials
 from gpusel.compat import Boruta, BorutaPy, BorutaShap, PowerShap, _row_sample, load_data
 from gpusel.compat._boruta_py import automatic_trees
-from gpusel.compat._kxy import decide
+from gpusel.compat._kxy import kxy_votes
 from tests.scripted import GOLDEN
 from tests.tables import make_frame
 
@@ -78,7 +78,7 @@ def test_each_class_decides_as_its_original(scripted, case):
 
 def test_the_originals_tables_of_numbers():
     for row in GOLDEN["kxy_thresholds"]:
-        decisions = decide(np.arange(row["trials"] + 1), row["trials"], row["pval"])
+        decisions = kxy_votes(np.arange(row["trials"] + 1), row["trials"], row["pval"])
         assert "".join("CTR"[each] for each in decisions) == row["decision_for_hits_0_to_T"]
     for row in GOLDEN["auto_trees"]:
         assert automatic_trees(row["active"], row["max_depth"]) == row["trees"]

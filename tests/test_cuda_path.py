@@ -26,7 +26,7 @@ from tests.tables import SELECTORS, assert_finds_signals, make_frame, make_table
 @pytest.mark.parametrize("kind", SELECTORS)
 @pytest.mark.parametrize("container", ["cupy", "cudf", "cudf.pandas"])
 def test_a_device_table_never_comes_to_the_host(double, kind, container):
-    X, y = make_frame(n_rows=1000)
+    X, y = make_frame(n_rows=3000)
     table = {
         "cupy": double.asarray(X.to_numpy()),
         "cudf": cudf.from_pandas(X),
@@ -34,7 +34,7 @@ def test_a_device_table_never_comes_to_the_host(double, kind, container):
     }[container]
     selector = quick(kind).fit(table, y)
     reduced = selector.transform(table)
-    assert max(double.downloads) <= 8 * 2 * X.shape[1]  # one score for each column and shadow
+    assert max(double.downloads) <= 8 * 256 < len(X)  # a histogram, and less than one column
     assert (selector.device_, type(reduced)) == ("cuda:0", type(table))
     np.testing.assert_array_equal(to_host(reduced), X.loc[:, selector.support_])
     assert_finds_signals(selector)

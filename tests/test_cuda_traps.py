@@ -162,10 +162,10 @@ def test_the_fused_kernel_is_the_default_and_is_checked_once(cuda, monkeypatch):
     [(lambda sums: 1.01 * sums, "differs"), (lambda sums: np.nan * sums, "differs"), (int, "run")],
 )
 def test_a_fused_kernel_that_fails_its_check_is_not_used(double, monkeypatch, broken, message):
-    (X, y), shap_sums = make_table(), CudaBackend.shap_sums
+    (X, y), working = make_table(), CudaBackend.shap_sums
     expected = quick(n_trials=2, explainer="xgboost").fit(X, y).history_
     monkeypatch.setattr(shap_sums, "_faults", {"cpu": None})
-    monkeypatch.setattr(CudaBackend, "shap_sums", lambda *given: broken(shap_sums(*given)))
+    monkeypatch.setattr(CudaBackend, "shap_sums", lambda *given: broken(working(*given)))
     with pytest.warns(SelectionWarning, match=f"fused SHAP kernel .*{message}"):
         selector = quick(n_trials=2, device="cuda").fit(X, y)
     assert (selector.explainer_, selector.history_.equals(expected)) == ("xgboost", True)

@@ -9,8 +9,7 @@ import pytest
 pytest.importorskip("python_calamine")
 
 from gpusel._cli.main import build_parser
-from gpusel._cli.reading import open_file
-from gpusel._cli.select import _load
+from gpusel._cli.select import _load, open_file
 from gpusel._files import grid
 from gpusel._files.compression import open_bytes
 from gpusel._files.write import write_table

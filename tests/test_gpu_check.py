@@ -22,16 +22,15 @@ def wrong_shap(patch):
 
 
 def unshuffled_shadows(patch):
-    patch.setattr(
-        CudaBackend, "shuffle_columns", lambda self, *arguments: self.gather_columns(*arguments[:5])
-    )
+    right = CudaBackend.gather_columns
+    patch.setattr(CudaBackend, "gather_columns", lambda *arguments: right(*arguments[:6]))
 
 
 def scrambled_columns(patch):
     right = CudaBackend.gather_columns
 
-    def gather(self, design, slots, table, sources, rows):
-        right(self, design, slots, table, sources[::-1], rows)
+    def gather(self, design, slots, table, sources, rows, keys=None):
+        right(self, design, slots, table, sources[::-1], rows, keys)
 
     patch.setattr(CudaBackend, "gather_columns", gather)
 

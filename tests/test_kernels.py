@@ -6,7 +6,6 @@ import xgboost
 from scipy import stats
 
 from gpusel._backend import cuda as cuda_module
-from gpusel._backend import cuda_kernels
 from gpusel._backend.base import MAX_BINS, MISSING_CODE, MISSING_KEY, UniformValues, draw_keys
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
@@ -28,7 +27,7 @@ def permutations(backend, n_rows, keys, rows=None):
     table = backend.asarray(np.arange(n_rows, dtype=np.int32)[None])
     design = backend.xp.empty((len(keys), n_rows if rows is None else len(rows)), np.int32)
     rows = None if rows is None else backend.asarray(rows, np.int32)
-    backend.shuffle_columns(
+    backend.gather_columns(
         design, np.arange(len(keys)), table, np.zeros(len(keys), int), rows, keys
     )
     return to_host(design)
@@ -130,13 +129,13 @@ def test_shadows_keep_no_trace_of_position_or_neighbours(rng, n_rows):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
 def test_columns_land_in_their_slots_and_nowhere_else(device, rng, dtype, monkeypatch):
-    monkeypatch.setattr(cuda_kernels, "_MOST_BLOCKS_ACROSS", 2)
+    monkeypatch.setattr(cuda_module, "_MOST_BLOCKS_ACROSS", 2)
     backend, table = device.backend, rng.integers(1, 200, (4, 300)).astype(dtype)
     rows, keys = np.arange(299, 0, -2, dtype=np.int32), draw_keys(rng, 3)
     design = backend.xp.zeros((7, len(rows)), dtype)
     on_device = backend.asarray(table), np.array([3, 0, 3]), backend.asarray(rows)
     backend.gather_columns(design, np.array([6, 1, 2]), *on_device)
-    backend.shuffle_columns(design, np.array([0, 5, 3]), *on_device, keys)
+    backend.gather_columns(design, np.array([0, 5, 3]), *on_device, keys)
     design = to_host(design)
     np.testing.assert_array_equal(design[[6, 1, 2]], table[[3, 0, 3]][:, rows])
     shuffled = np.take_along_axis(table[[3, 0, 3]], permutations(CPU, 300, keys, rows), axis=1)
@@ -204,7 +203,10 @@ def test_launchers_refuse_what_would_corrupt_memory(cuda):
 @pytest.mark.parametrize("n_rows", [1, 700, 5000])
 def test_bin_sums_are_weighted_counts_with_the_missing_last(device, rng, n_rows):
     codes = rng.choice(np.array([0, 1, 4, MISSING_CODE], np.uint8), (3, n_rows))
-    values = rng.normal(size=(n_rows, 2)).astype(np.float32)
-    found = device.backend.bin_sums(device.put(codes), device.put(values), 6)
-    expected = [[np.bincount(np.minimum(own, 5), each, 6) for each in values.T] for own in codes]
-    np.testing.assert_allclose(to_host(found), np.transpose(expected, (0, 2, 1)), atol=1e-9)
+    values, sources = rng.normal(size=(2, n_rows)).astype(np.float32), np.array([2, 0, 1, 1, 2])
+    maps = rng.integers(n_rows, size=(3, n_rows), dtype=np.int32)
+    for given, rows in ((None, [np.arange(n_rows)]), (device.put(maps), maps)):
+        found = device.backend.bin_sums(device.put(codes), sources, given, device.put(values), 6)
+        read = np.minimum(codes[sources], 5)[:, rows].swapaxes(0, 1)
+        expected = [[[np.bincount(own, v, 6) for v in values] for own in each] for each in read]
+        np.testing.assert_allclose(found, expected, atol=1e-9)

@@ -14,13 +14,13 @@ ORIGINAL_LIMITS = {"max_trials": None, "max_extra_batches": 3}
 def run_cycled(impacts, max_duration=None, **settings):
     columns = np.array([values for name, values in impacts.items() if name != PROBE]).T
     rule = PowerShapRule(np.zeros(columns.shape[1], int), PowerShapMethod(**settings))
-    verdict, _ = run_script(
+    evidence, _ = run_script(
         rule,
         lambda trial: columns[trial % len(columns)],
         lambda plan: impacts[PROBE][plan.index % len(columns)],
         max_duration,
     )
-    return verdict, rule
+    return evidence, rule
 
 
 def cycled(name):
@@ -67,16 +67,16 @@ def test_required_trials_where_the_original_fails():
 @pytest.mark.parametrize("name", LOOPS)
 def test_automatic_mode_runs_the_originals_batches(name, limits):
     golden = LOOPS[name]
-    verdict, rule = run_cycled(cycled(name), **limits)
+    evidence, rule = run_cycled(cycled(name), **limits)
     assert [list(batch) for batch in rule.batches] == golden["batches_start_count"]
-    assert len(verdict.history) == golden["total_iterations"]
-    assert letters(verdict) == "".join("RC"[kept] for kept in golden["support"])
+    assert len(evidence.history) == golden["total_iterations"]
+    assert letters(evidence) == "".join("RC"[kept] for kept in golden["support"])
     for column in range(2):
-        found = [verdict.figures[key][column] for key in ("impact", "p_value")]
+        found = [evidence.figures[key][column] for key in ("impact", "p_value")]
         assert found == pytest.approx(golden["final_rows"][str(column)][:2])
     capped = name == "capped_at_40"
-    assert verdict.stop_reason == ("max_trials" if capped else "decided")
-    assert any("short of the required power" in text for text in verdict.warnings) == capped
+    assert evidence.stop_reason == ("max_trials" if capped else "decided")
+    assert any("short of the required power" in text for text in evidence.warnings) == capped
 
 
 @pytest.mark.parametrize(
@@ -98,9 +98,9 @@ def test_an_unused_probe_is_reported_and_lets_no_negligible_column_in():
     (golden,) = (
         table for table in GOLDEN["powershap_tables"] if table["name"] == "probe_never_used"
     )
-    verdict, _ = run_cycled({**golden["impacts_float64"], "real": [1, 1.1, 1, 1.1]}, n_trials=4)
-    assert letters(verdict) == "TRRC"
-    assert "never used the random column" in verdict.warnings[0]
+    evidence, _ = run_cycled({**golden["impacts_float64"], "real": [1, 1.1, 1, 1.1]}, n_trials=4)
+    assert letters(evidence) == "TRRC"
+    assert "never used the random column" in evidence.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -111,28 +111,28 @@ def test_forced_convergence_uncovers_masked_columns(max_rounds, expected, reason
     rule = PowerShapRule(
         np.zeros(4, int), PowerShapMethod(force_convergence=True, max_rounds=max_rounds)
     )
-    verdict, plans = run_script(
+    evidence, plans = run_script(
         rule,
         lambda trial: 5.0 * (np.arange(4) == min(trial // 10, 2)),
         lambda plan: 1 + plan.index % 2,
     )
-    assert (letters(verdict), verdict.stop_reason, len(plans)) == (expected, reason, n_trials)
+    assert (letters(evidence), evidence.stop_reason, len(plans)) == (expected, reason, n_trials)
     assert plans[-1].columns == tuple(range(n_trials // 10 - 1, 4))
     assert [plan.index for plan in plans] == list(range(n_trials))
-    assert verdict.figures["impact"][0] == 5
+    assert evidence.figures["impact"][0] == 5
 
 
 def test_forced_convergence_never_trains_on_the_probe_alone():
-    verdict, _ = run_cycled({"a": [5, 6], PROBE: [1, 2]}, force_convergence=True)
-    assert (letters(verdict), len(verdict.history)) == ("C", 10)
+    evidence, _ = run_cycled({"a": [5, 6], PROBE: [1, 2]}, force_convergence=True)
+    assert (letters(evidence), len(evidence.history)) == ("C", 10)
 
 
 def test_a_round_cut_short_by_time_selects_nothing():
-    verdict, _ = run_cycled({"a": [5, 6], "b": [0, 0], PROBE: [1, 2]}, max_duration=0)
-    assert (letters(verdict), verdict.stop_reason) == ("TR", "max_duration")
+    evidence, _ = run_cycled({"a": [5, 6], "b": [0, 0], PROBE: [1, 2]}, max_duration=0)
+    assert (letters(evidence), evidence.stop_reason) == ("TR", "max_duration")
 
 
 def test_a_drifting_column_must_also_beat_its_own_shadow():
     rule = PowerShapRule(np.array([0, 6, 6]), PowerShapMethod())
-    verdict, plans = run_script(rule, lambda _: [3, 3, 9], lambda _: [1, 5, 5])
-    assert (plans[0].probes, letters(verdict)) == ((UNIFORM, 1, 2), "CRC")
+    evidence, plans = run_script(rule, lambda _: [3, 3, 9], lambda _: [1, 5, 5])
+    assert (plans[0].probes, letters(evidence)) == ((UNIFORM, 1, 2), "CRC")

@@ -36,7 +36,7 @@ MODELS = {
 
 @pytest.fixture
 def fused_only(monkeypatch):
-    for name in ("library_values", "contribs_sums"):
+    for name in ("chunked_sums", "contribs_sums"):
         monkeypatch.setattr(public, name, pytest.fail)
 
 

@@ -30,7 +30,7 @@ def cheap(kind):
     """Two trials that still select something, so that no check passes on an empty table."""
     if kind is MinimalSet:
         return quick(kind, screen=None, n_features=2, cv=2)
-    lenient = {PowerShap: {"alpha": 0.99}, ShadowFDR: {"fdr": 0.9}}.get(
+    lenient = {PowerShap: {"alpha": 0.99}, ShadowFDR: {"fdr": 0.9, "screens": False}}.get(
         kind, {"rough_fix": True, "percentile": 0}
     )
     return quick(kind, n_trials=2, **lenient)

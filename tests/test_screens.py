@@ -11,12 +11,13 @@ from xgboost import XGBRegressor
 from benchmarks import generated, kinds
 from gpusel import BorutaShap, SelectionWarning, ShadowFDR, compat
 from gpusel._backend.containers import to_host
-from gpusel._backend.cpu import CpuBackend
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
 from gpusel._run.spec import FitData
-from gpusel._screens.histograms import Response, statistics
+from gpusel._screens.histograms import ColumnTests
 from gpusel._screens.stages import screen
+from gpusel._stats import holm
+from gpusel._table.row_data import RowSet, target_scores
 from tests.tables import SELECTORS, make_table, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
@@ -35,7 +36,8 @@ def set_up(X, y, weights=None, groups=None, **options):
 
 def screened(*data, **options):
     setup = set_up(*data, **options)
-    return np.min(list(screen(setup.table, setup.structure, setup.seeds).values()), axis=0)
+    found = screen(setup.table, setup.structure, setup.seeds)
+    return holm(np.min(list(found.values()), axis=0))
 
 
 @pytest.mark.parametrize(
@@ -85,11 +87,62 @@ def test_correlated_real_columns_are_kept(load, least):
 def test_the_statistic_of_bins_is_close_to_the_likelihood_ratio(rng):
     codes = rng.integers(6, size=(1, 3000), dtype=np.uint8)
     y = rng.random(3000) < 0.03 + 0.04 * (codes[0] == 2)
-    backend = CpuBackend(1)
-    found, freedom = statistics(codes, Response.of(1.0 * y[:, None], None, backend), 7, backend)
+    found, freedom = shuffled_statistics(codes[0], y, np.arange(3000)[None])
     expected = stats.chi2_contingency(pd.crosstab(codes[0], y), lambda_="log-likelihood")
-    assert freedom.tolist() == [[1, expected.dof]]
-    assert found[0, 1] == pytest.approx(expected.statistic, rel=0.05)
+    assert freedom.tolist() == [[[1, expected.dof]]]
+    assert found[0, 0, 1] == pytest.approx(expected.statistic, rel=0.02)
+
+
+def shuffled_statistics(column, y, maps):
+    table = set_up(1.0 * column[:, None], y).table
+    tests = ColumnTests(table, RowSet(None, None))
+    response = tests.response(target_scores(table.rows, None, 32, table.backend))
+    return tests.statistics(np.array([0]), response, maps.astype(np.int32))
+
+
+@pytest.mark.parametrize(("n_set", "n_events"), [(5, 20), (40, 20), (12, 1000), (300, 10)])
+def test_a_flags_tail_is_close_to_the_exact_one_however_far_out(n_set, n_events):
+    rows, overlaps = np.arange(2000), np.arange(1, min(n_set, n_events) + 1)
+    maps = (rows + n_set - overlaps[:, None]) % 2000
+    found = shuffled_statistics(rows < n_set, rows < n_events, maps).tails()[:, 0]
+    exact = stats.hypergeom.sf(overlaps - 1, 2000, n_events, n_set)
+    far = (exact < 1e-2) & (exact > 1e-12)
+    assert far.sum() >= 2
+    assert (found[far].min(axis=1) > exact[far] / 2).all()
+    assert (found[far, 0] < exact[far] ** 0.7).all()
+
+
+ROWS = np.arange(300)
+FEW_ROWS_CARRY = {
+    "spikes": (ROWS < 4, (ROWS < 12) * np.exp(ROWS % 12)),
+    "rare classes": (ROWS < 5, np.minimum(ROWS // 6, 4)),
+    "ten classes": (ROWS < 6, ROWS % 10),
+    "rare labels that go together": (ROWS < 4, ROWS[:, None] < [6, 9, 12]),
+    "sparse levels": (ROWS % 16, ROWS < 20),
+}
+
+
+@pytest.mark.parametrize("case", FEW_ROWS_CARRY)
+def test_p_values_are_true_under_shuffling_where_few_rows_carry_them(case, rng):
+    maps = rng.permuted(np.tile(ROWS, (10_000, 1)), axis=1)
+    found = shuffled_statistics(*FEW_ROWS_CARRY[case], maps).tails()[:, 0]
+    for level in (1e-2, 1e-3, 1e-4):
+        assert (found <= level).sum(axis=0).max() <= stats.poisson.ppf(0.999, 10_000 * level)
+
+
+def test_a_pair_of_rare_columns_without_an_event_is_nothing_special(rng):
+    """Their 50 rows have no event in one table of 13."""
+    is_set, y = np.arange(8000) < 50, np.arange(8000) % 20 == 0
+    X = np.column_stack([is_set, is_set * rng.lognormal(size=8000), rng.normal(size=(8000, 3))])
+    assert screened(X, y & ~is_set)[:2].min() > 0.2
+
+
+def test_noise_that_overlaps_a_rare_signal_by_luck_is_no_pair(rng):
+    """The signal's rows have 10% events, and the 30 that they share have none."""
+    rows = np.arange(20_000)
+    X = np.column_stack([rows < 600, (rows < 30) | (rows >= 19_030)])
+    y = np.where(X[:, 0], rows % 10 == 0, rows % 200 == 0) & (rows >= 30)
+    assert (screened(X, y) < 0.05).tolist() == [True, False]
 
 
 def rare_flags(rng):
@@ -153,7 +206,7 @@ def test_screens_download_nothing_that_grows_with_the_rows(double):
         double.downloads.clear()
         screen(setup.table, setup.structure, setup.seeds)
         sizes.append(max(double.downloads))
-    assert sizes[0] == sizes[1] < 1000
+    assert sizes[0] == sizes[1] <= 7 * 256 * 8  # histograms
 
 
 @pytest.mark.parametrize("model", [XGBRegressor(n_estimators=5), LinearRegression()])

@@ -1,45 +1,56 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from gpusel._methods.shadow_fdr import ShadowFdrRule
+from gpusel._methods.shadow_fdr import ShadowFdrMethod, ShadowFdrRule
+from gpusel._run.decide import spend
 from tests.scripted import letters, run_script
 
 
 def run(real, shadows, fdr=0.1, n_trials=None, max_duration=None):
     rule = ShadowFdrRule(np.zeros(len(real), int), fdr, n_trials)
-    return run_script(rule, lambda _: real, lambda _: shadows, max_duration)[0]
+    return decided(run_script(rule, lambda _: real, lambda _: shadows, max_duration)[0], fdr)
+
+
+def decided(evidence, fdr):
+    votes, _, figures, _ = spend(ShadowFdrMethod(fdr=fdr).error_level(False), evidence, {})
+    return replace(evidence, votes=votes, figures=figures)
 
 
 def test_p_values_rank_each_column_in_the_pooled_shadows():
-    verdict = run([9, 4.5, 4, 1.5, 0], [1, 2, 3, 4, 5], n_trials=10)
-    assert verdict.figures["p_value"] == pytest.approx(np.array([1, 11, 21, 41, 51]) / 51)
-    assert verdict.figures["q_value"] == pytest.approx([5 / 51, 27.5 / 51, 35 / 51, 1, 1])
-    assert letters(verdict) == "CRRRR"
+    evidence = run([9, 4.5, 4, 1.5, 0], [1, 2, 3, 4, 5], n_trials=10)
+    assert evidence.figures["p_value"] == pytest.approx(np.array([1, 11, 21, 41, 51]) / 51)
+    assert evidence.figures["q_value"] == pytest.approx([5 / 51, 27.5 / 51, 35 / 51, 1, 1])
+    assert letters(evidence) == "CRRRR"
 
 
 @pytest.mark.parametrize("fdr", [0.2, 0.1, 0.05, 0.03, 0.01])
 @pytest.mark.parametrize("n_columns", [1, 3, 500])
 def test_automatic_trials_suffice_for_a_lone_signal(fdr, n_columns):
-    verdict = run([9] + [0] * (n_columns - 1), [1], fdr)
-    assert letters(verdict) == "C" + "R" * (n_columns - 1)
-    assert (verdict.stop_reason, verdict.warnings) == ("decided", [])
+    evidence = run([9] + [0] * (n_columns - 1), [1], fdr)
+    assert letters(evidence) == "C" + "R" * (n_columns - 1)
+    assert (evidence.stop_reason, evidence.warnings) == ("decided", [])
 
 
 @pytest.mark.parametrize(
     ("limit", "reason"), [({"n_trials": 9}, "n_trials"), ({"max_duration": 0}, "max_duration")]
 )
 def test_a_run_too_short_for_a_lone_signal_says_so(limit, reason):
-    verdict = run([9] + [0] * 49, [1], **limit)
-    assert "C" not in letters(verdict)
-    assert verdict.stop_reason == reason
-    assert "lone signal" in verdict.warnings[0]
+    evidence = run([9] + [0] * 49, [1], **limit)
+    assert "C" not in letters(evidence)
+    assert evidence.stop_reason == reason
+    assert "lone signal" in evidence.warnings[0]
 
 
-def test_sparse_importances_do_not_pass_for_signal(rng):
+@pytest.mark.parametrize("after_screens", [False, True])
+def test_sparse_importances_do_not_pass_for_signal(rng, after_screens):
     """On a very wide table each trial uses few columns, and different ones."""
 
     def sparse(_):
         return rng.exponential(size=2000) * (rng.random(2000) < 0.02)
 
-    verdict, _ = run_script(ShadowFdrRule(np.zeros(2000, int), 0.2, 20), sparse, sparse)
-    assert "C" not in letters(verdict)
+    evidence, _ = run_script(
+        ShadowFdrRule(np.zeros(2000, int), 0.2, 20, after_screens), sparse, sparse
+    )
+    assert "C" not in letters(decided(evidence, 0.2))

@@ -141,7 +141,7 @@ def test_the_report_opens_with_the_answer_and_groups_duplicates(tmp_path):
     page = unescape((tmp_path / "r.html").read_text())
     marks = ["<h1>4 of 8 columns", "what it costs", "Warnings", "Selected columns", "Settings"]
     assert sorted(marks, key=page.index) == marks
-    assert re.search(r"<b>(b|twin)</b>[^<]*<details open>.*?<li><b>(b|twin)</b>", page)
+    assert re.search(r"<b>(b|twin)</b>([^<]|< )*<details open>.*?<li><b>(b|twin)</b>", page)
     assert selector.explain("a").partition(": ")[2] in page
 
 

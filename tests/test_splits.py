@@ -12,10 +12,9 @@ from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._plan import Seeds
 from gpusel._probes.draws import Draws
-from gpusel._table.rows import RowSet
+from gpusel._table.row_data import RowSet
 from gpusel._table.targets.reading import read_rows
-from gpusel._trial.samples import RowSampler
-from gpusel._trial.splits import Splitter
+from gpusel._trial.rows import RowSampler, Splitter
 
 CPU = CpuBackend(1)
 Y = np.repeat([0, 1, 2], [189, 10, 1])

@@ -8,8 +8,7 @@ import tempfile
 
 import pytest
 
-from gpusel._backend.host import free_host_bytes
-from gpusel._backend.jit import compiled
+from gpusel._backend.host import compiled, free_host_bytes
 from gpusel._display.output import replacing
 
 FORKS = """

@@ -14,8 +14,8 @@ import gpusel
 from benchmarks import targets
 from gpusel import BorutaShap, MinimalSet, SelectionWarning
 from gpusel._cli.main import main
+from gpusel._table.row_data import HeldOut
 from gpusel._table.targets import target_kind
-from gpusel._table.targets.base import HeldOut
 from gpusel._table.targets.reading import read_rows
 from gpusel._table.targets.survival import concordance, expected_events
 from tests.tables import SELECTORS, quick

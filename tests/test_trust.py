@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from benchmarks import generated, promises, public, trust
 from gpusel import BorutaShap, SelectionWarning
 from gpusel._backend.containers import to_host
-from gpusel._probes.draws import Draws
-from gpusel._probes.row_maps import RowMaps
+from gpusel._probes.draws import Draws, RowMaps
 from gpusel._probes.structure import Shuffle, measure_structure
 from gpusel._table.source import Source
 from gpusel._table.table import Encoding, build_table
@@ -39,12 +39,21 @@ def assert_kept(made):
 
 @pytest.mark.parametrize(
     ("name", "least_found", "most_false"),
-    [("madelon", 19, 1), ("ozone", 8, 0), ("srx", 5, 0), ("gametes_binary", 2, 1)],
+    [("madelon", 19, 1), ("srx", 5, 0), ("gametes_binary", 2, 1)],
 )
 def test_public_data(name, least_found, most_false):
     counts = trust.select(lambda _: public_data(name), "BorutaShap", 0)
     assert counts["found"] >= least_found
     assert counts["false"] <= most_false
+
+
+def test_ozone_gets_r_borutas_columns_and_no_day_of_the_month_or_week():
+    """R Boruta also rejects the wind, V6, though a classical test ties it to the target."""
+    problem = public_data("ozone")
+    selector = BorutaShap(random_state=0).fit(problem.X, problem.y)
+    assert selector.support_[problem.relevant].all()
+    assert not {"V2", "V3"} & set(selector.selected_)
+    assert stats.kruskal(*(each for _, each in problem.y.groupby(problem.X["V6"]))).pvalue < 1e-3
 
 
 def test_powershap_keeps_the_copy_that_its_rounds_would_leave_without_a_partner():

@@ -1,8 +1,7 @@
 """Repeats a whole selection inside each outer fold, and scores it on the rows left out."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -23,8 +22,7 @@ from gpusel._run.result import Comparison
 from gpusel._run.spec import FitData, RunSpec
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
-from gpusel._trial.folds import FoldTrials
-from gpusel._trial.scoring import NO_FOLD_SCORED, score_name
+from gpusel._trial.folds import NO_FOLD_SCORED, FoldTrials, score_name
 from gpusel._types import Ints, Mask
 
 if TYPE_CHECKING:
@@ -100,15 +98,23 @@ def evaluate(
     params.check_folds(cv)
     scored = {"model": model, "cv": cv, "method": MinimalMethod(scoring=scoring)}
     data = FitData(X, y, sample_weight, groups, exposure, offset)
-    outer = OuterFolds.of(replace(selector._spec(), **scored | _ONLY_SCORES), data)
-    table, records = outer.trials.table, []
+    trials, records = _outer_trials(replace(selector._spec(), **scored | _ONLY_SCORES), data), []
+    table, log = trials.table, RunLog(trials.table.backend.synchronize)
+
+    def training_rows(fold: int) -> Ints:
+        with table.backend.activated():
+            return table.rows.in_source(to_host(trials.splitter.split(fold)[0].indices))
+
+    def score(fold: int, support: Mask) -> float:
+        plan = Plan(fold, tuple(np.flatnonzero(support[table.usable]).tolist()), ())
+        with table.backend.activated():
+            return despite_a_fork(trials.score, plan, log)
+
     # A fold's own rows could make "auto" come to another task.
-    settled = clone(selector).set_params(random_state=outer.seed, task=table.rows.task)
-    for fold, fitted in enumerate(refits(settled, data, outer.training_rows(), "fold")):
-        scores = (
-            outer.score(fold, np.ones_like(fitted.support_)),
-            outer.score(fold, fitted.support_),
-        )
+    settled = clone(selector).set_params(random_state=trials.seeds.entropy, task=table.rows.task)
+    parts = map(training_rows, range(trials.splitter.n_splits))
+    for fold, fitted in enumerate(refits(settled, data, parts, "fold")):
+        scores = score(fold, np.ones_like(fitted.support_)), score(fold, fitted.support_)
         records.append((*scores, scores[1] - scores[0], len(fitted.selected_), fitted.selected_))
     folds = pd.DataFrame(
         records,
@@ -120,33 +126,10 @@ def evaluate(
     return Evaluation(to_host(folds), score_name(scoring, table.rows.task), len(table.names))
 
 
-@dataclass(frozen=True)
-class OuterFolds:
-    trials: FoldTrials
-    seed: int
-
-    @classmethod
-    def of(cls, spec: RunSpec, data: FitData) -> "OuterFolds":
-        """The table is not repaired: that would look at the target of held-out rows."""
-        if spec.time_ordered and data.groups is None and isinstance(spec.cv, int | np.integer):
-            spec = replace(spec, cv=TimeSeriesSplit(spec.cv))
-        executor = Executor(spec, data)
-        with executor.backend.activated():
-            setup = prepare(spec, executor, repairs=False)
-            trials = setup.trials()
-        assert isinstance(trials, FoldTrials)
-        return cls(trials, setup.seeds.entropy)
-
-    def training_rows(self) -> Iterator[Ints]:
-        """Numbered as in the caller's table."""
-        table, splitter = self.trials.table, self.trials.splitter
-        for fold in range(splitter.n_splits):
-            with table.backend.activated():
-                rows = to_host(splitter.split(fold)[0].indices)
-            yield table.rows.in_source(rows)
-
-    def score(self, fold: int, support: Mask) -> float:
-        table = self.trials.table
-        plan = Plan(fold, tuple(np.flatnonzero(support[table.usable]).tolist()), ())
-        with table.backend.activated():
-            return despite_a_fork(self.trials.score, plan, RunLog(table.backend.synchronize))
+def _outer_trials(spec: RunSpec, data: FitData) -> FoldTrials:
+    """The table is not repaired: that would look at the target of held-out rows."""
+    if spec.time_ordered and data.groups is None and isinstance(spec.cv, int | np.integer):
+        spec = replace(spec, cv=TimeSeriesSplit(spec.cv))
+    executor = Executor(spec, data)
+    with executor.backend.activated():
+        return cast(FoldTrials, prepare(spec, executor, repairs=False).trials())

@@ -30,7 +30,8 @@ def refits(
     for rows in parts:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SelectionWarning)
-            fitted = clone(selector).fit(**vars(data.take(rows)))
+            *usual, exposure, offset = vars(data.take(rows)).values()
+            fitted = clone(selector).fit(*usual, None, exposure, offset)
         for message in () if has_warned else fitted.warnings_:
             warn(f"In a {name}: {message}")
             has_warned = True

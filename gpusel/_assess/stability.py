@@ -13,14 +13,15 @@ from gpusel._backend.containers import to_host
 from gpusel._distributed.executors import open_executor
 from gpusel._log import RunLog
 from gpusel._plan import Purpose, Seeds
-from gpusel._run.pipeline import run_method
+from gpusel._run.decide import decide
+from gpusel._run.pipeline import run_screens, run_trials
 from gpusel._run.prepare import prepare
+from gpusel._run.result import column_index
 from gpusel._run.setup import Setup
 from gpusel._run.spec import FitData
-from gpusel._run.tabulate import column_index, tabulate
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
-from gpusel._trial.splits import Splitter
+from gpusel._trial.rows import Splitter
 from gpusel._types import Ints, Mask
 from gpusel._warnings import warn
 
@@ -118,6 +119,6 @@ def _repeat(fraction: float, whole: Setup, repeat: int) -> tuple[Mask, list[str]
     spec, table = whole.spec, whole.table
     kept = table.subset(_rows_of(fraction, whole, repeat))
     part = Setup.of(spec, whole.training, Seeds(whole.seeds.integer(repeat, Purpose.REPEAT)), kept)
-    verdict = run_method(part, RunLog(table.backend.synchronize), table.backend.name)
-    results = tabulate(verdict, part)[0]
-    return results["decision"].to_numpy() == "selected", verdict.warnings
+    screens = run_screens(part)
+    evidence = run_trials(part, screens, RunLog(table.backend.synchronize))
+    return decide(evidence, screens, part)["decision"].to_numpy() == "selected", evidence.warnings

@@ -81,20 +81,17 @@ class Backend(Device, Protocol):
         """Write the codes of rows x columns `values` to ``codes[positions, first_row:]``."""
 
     def gather_columns(
-        self, design: Array, slots: Ints, table: Array, sources: Ints, rows: Array | None
-    ) -> None:
-        """``design[slots] = table[sources][:, rows]``."""
-
-    def shuffle_columns(
         self,
         design: Array,
         slots: Ints,
         table: Array,
         sources: Ints,
         rows: Array | None,
-        keys: Ints,
+        keys: Ints | None = None,
     ) -> None:
-        """The same, after permuting all rows of each source by its own row of `keys`."""
+        """``design[slots] = table[sources][:, rows]``; with `keys`, after permuting all rows of
+        each source by its own row of them.
+        """
 
     def distinct_numbers(self, count: int, below: int, keys: Ints) -> Array:
         """The first `count` numbers, as int32, of the permutation that `keys` make."""
@@ -104,10 +101,12 @@ class Backend(Device, Protocol):
     ) -> None:
         """Fill `column` with draws that depend only on the two `keys` and the row's number."""
 
-    def bin_sums(self, codes: Array, values: Array, n_slots: int) -> Array:
-        """Sums of rows x k float32 `values` by the codes of each column: columns x `n_slots` x k.
+    def bin_sums(
+        self, table: Array, sources: Ints, maps: Array | None, values: Array, n_slots: int
+    ) -> Floats:
+        """Sums of k x rows float32 `values` by the codes of `sources`, read through each map.
 
-        Missing codes count in the last slot.
+        They come to the host, as maps x sources x k x `n_slots`. Missing codes count in the last.
         """
 
     def shap_sums(

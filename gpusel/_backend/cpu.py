@@ -25,6 +25,7 @@ from gpusel._types import Array, Floats, Ints
 _Result = TypeVar("_Result")
 _WORK_PER_PIECE = 2**20  # cells or steps: about a millisecond, against a thread's start
 _MOST_PIECES = 256
+_NONE = np.empty((1, 0), np.int32)
 
 
 class CpuBackend:
@@ -79,22 +80,22 @@ class CpuBackend:
         )
 
     def gather_columns(
-        self, design: Array, slots: Ints, table: Array, sources: Ints, rows: Array | None
-    ) -> None:
-        self._write_columns(cpu_probes.gather_columns, design, slots, table, sources, rows)
-
-    def shuffle_columns(
         self,
         design: Array,
         slots: Ints,
         table: Array,
         sources: Ints,
         rows: Array | None,
-        keys: Ints,
+        keys: Ints | None = None,
     ) -> None:
+        # Empty arrays in place of None spare Numba a variant for each.
+        columns = design, slots.astype(np.int32), table, sources.astype(np.int32)
+        order = _NONE[0] if rows is None else rows, _NONE.view("u4") if keys is None else keys
         grid = permutation_grid(table.shape[1])
-        self._write_columns(
-            cpu_probes.shuffle_columns, design, slots, table, sources, rows, keys, *grid
+        self._in_pieces(
+            lambda *span: cpu_probes.gather_columns(*span, *columns, *order, *grid),
+            len(slots),
+            len(slots) * design.shape[1],
         )
 
     def distinct_numbers(self, count: int, below: int, keys: Ints) -> Array:
@@ -107,12 +108,15 @@ class CpuBackend:
     ) -> None:
         cpu_probes.uniform_column(column, rows, keys, *values)
 
-    def bin_sums(self, codes: Array, values: Array, n_slots: int) -> Array:
-        sums = np.zeros((len(codes), n_slots, values.shape[1]))
+    def bin_sums(
+        self, table: Array, sources: Ints, maps: Array | None, values: Array, n_slots: int
+    ) -> Floats:
+        maps = _NONE if maps is None else maps
+        sums, of = np.zeros((len(maps), len(sources), len(values), n_slots)), sources.astype("i4")
         self._in_pieces(
-            lambda *span: cpu_binning.bin_sums(*span, codes, values, sums),
-            len(codes),
-            codes.size * values.shape[1],
+            lambda *span: cpu_binning.bin_sums(*span, table, of, maps, values, sums),
+            -(-len(sources) // cpu_binning.SIDE_BY_SIDE),
+            len(maps) * len(sources) * values.size // 4,
         )
         return sums
 
@@ -128,19 +132,11 @@ class CpuBackend:
         row_weights = np.ones(n_rows, np.float32) if weights is None else weights.astype(np.float32)
 
         def explain(first_tile: int, end_tile: int) -> Floats:
-            return cpu_shap.shap_sums(
-                table,
-                first_tile * tile,
-                min(end_tile * tile, n_rows),
-                row_weights,
+            own, marker = (
+                row_weights[first_tile * tile : end_tile * tile],
                 float(np.float32(missing)),
-                program.features,
-                program.steps,
-                program.sides,
-                program.output_starts,
-                program.depth,
-                row_max,
             )
+            return cpu_shap.shap_sums(table, first_tile * tile, own, marker, program, row_max)
 
         pieces = self._in_pieces(explain, -(-n_rows // tile), n_rows * len(program.steps))
         return np.sum(pieces, axis=0)
@@ -148,32 +144,15 @@ class CpuBackend:
     def shap_values(self, program: ShapProgram, table: Array, missing: float) -> Array:
         n_rows, tile = table.shape[1], cpu_shap.TILE
         found = np.empty((program.n_outputs, len(program.features), n_rows), np.float32)
-        trees = program.features, program.steps, program.sides, program.output_starts, program.depth
         marker = float(np.float32(missing))
         self._in_pieces(
             lambda first, end: cpu_shap.shap_values(
-                table, first * tile, min(end * tile, n_rows), marker, *trees, found
+                table, first * tile, min(end * tile, n_rows), marker, program, found
             ),
             -(-n_rows // tile),
             n_rows * len(program.steps),
         )
         return found
-
-    def _write_columns(
-        self,
-        kernel: Callable[..., None],
-        design: Array,
-        slots: Ints,
-        table: Array,
-        sources: Ints,
-        *more: Any,
-    ) -> None:
-        to, of = slots.astype(np.int32), sources.astype(np.int32)
-        self._in_pieces(
-            lambda *span: kernel(*span, design, to, table, of, *more),
-            len(slots),
-            len(slots) * design.shape[1],
-        )
 
     def _in_pieces(
         self, task: Callable[[int, int], _Result], n_items: int, work: int

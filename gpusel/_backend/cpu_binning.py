@@ -3,11 +3,14 @@
 import numpy as np
 
 from gpusel._backend.base import MISSING_CODE, MISSING_KEY
-from gpusel._backend.jit import compiled
+from gpusel._backend.host import compiled
 from gpusel._types import Array, Floats, Ints
 
 _LARGEST_KEY = 2**63 - 1
 _FLOAT32_INFINITY = 0x7F800000
+SIDE_BY_SIDE = 4  # columns, so that no addition waits for the one before it
+_HISTOGRAM_TILE = 2048
+_PADDED_CODES = 296  # or the columns' histograms would compete for the same cache lines
 _TILE = 256  # rows; a tile of a C-ordered block stays cached while its columns take turns
 
 
@@ -97,12 +100,39 @@ def apply_cuts(
 
 
 @compiled()
-def bin_sums(start: int, stop: int, codes: Ints, values: Array, sums: Floats) -> None:
-    """The twin of kernels/bin_sums.cu."""
-    last = np.uint8(sums.shape[1] - 1)
-    for column in range(start, stop):
-        own, out = codes[column], sums[column]
-        for row in range(len(own)):
-            slot = min(own[row], last)
-            for value in range(values.shape[1]):
-                out[slot, value] += values[row, value]
+def bin_sums(
+    start: int, stop: int, table: Ints, sources: Ints, maps: Ints, values: Array, sums: Floats
+) -> None:
+    """The twin of kernels/bin_sums.cu. A map of no rows stands for all rows in order."""
+    n_values, n_rows = values.shape
+    codes = np.zeros((SIDE_BY_SIDE, _HISTOGRAM_TILE), np.uint8)
+    found = np.zeros((n_values, SIDE_BY_SIDE, _PADDED_CODES))
+    last = sums.shape[3] - 1
+    for at in range(len(maps) * (stop - start)):
+        turn, first_column = at % len(maps), (start + at // len(maps)) * SIDE_BY_SIDE
+        width = min(SIDE_BY_SIDE, len(sources) - first_column)
+        for first in range(0, n_rows, _HISTOGRAM_TILE):
+            size, rows = min(_HISTOGRAM_TILE, n_rows - first), maps[turn, first:]
+            for column in range(width):
+                own, tile = table[sources[first_column + column]], codes[column]
+                if len(rows):
+                    for row in range(size):
+                        tile[row] = own[np.uint32(rows[row])]
+                else:
+                    own = own[first:]
+                    for row in range(size):
+                        tile[row] = own[row]
+            for value in range(n_values):
+                added, out = values[value, first:], found[value]
+                for row in range(size):
+                    term = np.float64(added[row])
+                    for column in range(SIDE_BY_SIDE):
+                        out[column, codes[column, row]] += term
+        for value in range(n_values):
+            for column in range(SIDE_BY_SIDE):
+                out = found[value, column]
+                if column < width:
+                    for code in range(MISSING_CODE + 1):
+                        sums[turn, first_column + column, value, min(code, last)] += out[code]
+                for code in range(MISSING_CODE + 1):
+                    out[code] = 0

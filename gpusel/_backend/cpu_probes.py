@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpusel._backend.base import PERMUTATION_KEYS
-from gpusel._backend.jit import compiled
+from gpusel._backend.host import compiled
 from gpusel._types import Array, Ints
 
 _TILE = 1024
@@ -51,23 +51,7 @@ def gather_columns(
     slots: Ints,
     table: Array,
     sources: Ints,
-    rows: Ints | None,
-) -> None:
-    for column in range(start, stop):
-        out, source = design[slots[column]], table[sources[column]]
-        for at in range(len(out)):
-            out[at] = source[at] if rows is None else source[_u32(rows[at])]
-
-
-@compiled()
-def shuffle_columns(
-    start: int,
-    stop: int,
-    design: Array,
-    slots: Ints,
-    table: Array,
-    sources: Ints,
-    rows: Ints | None,
+    rows: Ints,
     keys: Ints,
     low_bits: int,
     n_high: int,
@@ -75,13 +59,14 @@ def shuffle_columns(
     n_rows = table.shape[1]
     tile = np.empty(_TILE, np.uint32)
     for column in range(start, stop):
-        source, column_keys = table[sources[column]], keys[column]
+        source = table[sources[column]]
         for first in range(0, design.shape[1], _TILE):
             out = design[slots[column], first : first + _TILE]
             cells = tile[: len(out)]
             for at in range(len(out)):
-                cells[at] = first + at if rows is None else rows[first + at]
-            _permute(cells, n_rows, column_keys, low_bits, n_high)
+                cells[at] = rows[first + at] if len(rows) else first + at
+            if keys.size:
+                _permute(cells, n_rows, keys[column], low_bits, n_high)
             for at in range(len(out)):
                 out[at] = source[cells[at]]
 

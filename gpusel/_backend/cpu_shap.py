@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gpusel._backend.jit import compiled
-from gpusel._backend.shap_program import BOTTOM, DOWN, POINTS, ROOT
+from gpusel._backend.host import compiled
+from gpusel._backend.shap_program import BOTTOM, DOWN, POINTS, ROOT, ShapProgram
 from gpusel._types import Array, Floats, Ints
 
 TILE = 128  # rows; the stack of a depth-6 tree then fits the L1 cache
@@ -101,11 +101,13 @@ def _bottom(step: Any, values: Floats, source: Any, stack: Floats, phi: Floats) 
 
 
 @compiled(fastmath={"contract"})
-def _explain_tile(steps: Any, sides: Any, values: Floats, flat_stack: Floats, phi: Floats) -> None:
+def _explain_tile(
+    program: ShapProgram, output: int, values: Floats, flat_stack: Floats, phi: Floats
+) -> None:
     # A constant row length lets LLVM see that a slot's tiles do not overlap.
     stack = flat_stack.reshape(len(flat_stack) // _SLOT, _SLOT)
-    for index in range(len(steps)):
-        step = steps[index]
+    for index in range(program.output_starts[output], program.output_starts[output + 1]):
+        step, sides = program.steps[index], program.sides
         if step["kind"] == BOTTOM:
             _bottom(step, values, _source(step, values, sides), stack, phi)
         elif step["kind"] == DOWN:
@@ -152,64 +154,44 @@ def _read_tile(
 
 @compiled()
 def shap_values(
-    table: Array,
-    start: int,
-    stop: int,
-    missing: float,
-    features: Ints,
-    steps: Any,
-    sides: Any,
-    output_starts: Ints,
-    depth: int,
-    found: Floats,
+    table: Array, start: int, stop: int, missing: float, program: ShapProgram, found: Floats
 ) -> None:
     """Write rows ``start:stop`` of `found`, which is outputs x features x rows."""
-    values = np.zeros((len(features) + 1, TILE), np.float32)
-    phi = np.zeros((len(features), TILE), np.float32)
-    stack = np.zeros((2 * depth + 2) * _SLOT, np.float32)
+    values, phi, stack = _scratch(program)
     for first in range(start, stop, TILE):
         n_rows = min(TILE, stop - first)
-        _read_tile(table, features, first, n_rows, missing, values)
-        for output in range(len(output_starts) - 1):
-            phi[:] = 0
-            _explain_tile(
-                steps[output_starts[output] : output_starts[output + 1]], sides, values, stack, phi
-            )
-            for feature in range(len(features)):
-                for row in range(n_rows):
-                    found[output, feature, first + row] = phi[feature, row]
+        _read_tile(table, program.features, first, n_rows, missing, values)
+        for output in range(len(found)):
+            _explain_tile(program, output, values, stack, phi)
+            for feature in range(len(phi)):
+                for row in range(TILE):
+                    if row < n_rows:
+                        found[output, feature, first + row] = phi[feature, row]
+                    phi[feature, row] = _ZERO
 
 
 @compiled()
 def shap_sums(
-    table: Array,
-    start: int,
-    stop: int,
-    weights: Floats,
-    missing: float,
-    features: Ints,
-    steps: Any,
-    sides: Any,
-    output_starts: Ints,
-    depth: int,
-    row_max: bool,
+    table: Array, start: int, weights: Floats, missing: float, program: ShapProgram, row_max: bool
 ) -> Floats:
-    """Weighted sums of absolute SHAP values over rows ``start:stop``; `table` is columns x rows."""
-    values = np.zeros((len(features) + 1, TILE), np.float32)
-    phi = np.zeros((len(features), TILE), np.float32)
-    largest = np.zeros((len(features) if row_max else 0, TILE), np.float32)
-    stack = np.zeros((2 * depth + 2) * _SLOT, np.float32)
-    tile_weights = np.zeros(TILE, np.float32)
-    sums = np.zeros(len(features))
-    for first in range(start, stop, TILE):
-        n_rows = min(TILE, stop - first)
+    """Sums of absolute SHAP values over the rows from `start` that `weights` are given for."""
+    values, phi, stack = _scratch(program)
+    largest = np.zeros((len(phi) if row_max else 0, TILE), np.float32)
+    tile_weights, sums = np.zeros(TILE, np.float32), np.zeros(len(phi))
+    for first in range(0, len(weights), TILE):
+        n_rows = min(TILE, len(weights) - first)
         for row in range(TILE):
             tile_weights[row] = weights[first + row] if row < n_rows else 0
-        _read_tile(table, features, first, n_rows, missing, values)
+        _read_tile(table, program.features, start + first, n_rows, missing, values)
         largest[:] = 0
-        for output in range(len(output_starts) - 1):
-            _explain_tile(
-                steps[output_starts[output] : output_starts[output + 1]], sides, values, stack, phi
-            )
+        for output in range(len(program.output_starts) - 1):
+            _explain_tile(program, output, values, stack, phi)
             _fold_output(phi, tile_weights, largest, row_max, sums)
     return sums
+
+
+@_inlined
+def _scratch(program: ShapProgram) -> tuple[Floats, Floats, Floats]:
+    values = np.zeros((len(program.features) + 1, TILE), np.float32)
+    phi = np.zeros((len(program.features), TILE), np.float32)
+    return values, phi, np.zeros((2 * program.depth + 2) * _SLOT, np.float32)

@@ -1,9 +1,12 @@
 """The CUDA backend: CuPy arrays, and one checked launcher for each kernel."""
 
 import json
+import math
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +20,6 @@ from gpusel._backend.base import (
     infinity_bits,
     permutation_grid,
 )
-from gpusel._backend.cuda_kernels import check, element_strides, launch
 from gpusel._backend.shap_program import STEP, ShapProgram
 from gpusel._types import Array, Floats, Ints
 
@@ -26,8 +28,10 @@ _CELL_TYPES = (np.uint8, np.int32, np.float32, np.float64)
 _STACK_DEPTHS = (12, 64)
 _LANES = 256
 _HISTOGRAM_THREADS = 2**17
-_FEWEST_CHUNK_ROWS = 256
+_FEWEST_LANE_ROWS = 256
 _SHAP_TILE_CELLS = 2**26  # 256 MiB of float32
+_THREADS = 128
+_MOST_BLOCKS_ACROSS = 65535
 
 
 class CudaUnavailableError(RuntimeError):
@@ -100,22 +104,28 @@ class CudaBackend:
         )
 
     def gather_columns(
-        self, design: Array, slots: Ints, table: Array, sources: Ints, rows: Array | None
-    ) -> None:
-        self._write_columns("gather_columns", design, slots, table, sources, rows)
-
-    def shuffle_columns(
         self,
         design: Array,
         slots: Ints,
         table: Array,
         sources: Ints,
         rows: Array | None,
-        keys: Ints,
+        keys: Ints | None = None,
     ) -> None:
-        keys = check(self.asarray(keys), np.uint32, shape=(len(slots), PERMUTATION_KEYS))
-        grid = permutation_grid(table.shape[1])
-        self._write_columns("shuffle_columns", design, slots, table, sources, rows, keys, *grid)
+        n_rows = table.shape[1] if rows is None else len(check(rows, np.int32))
+        if keys is not None:
+            keys = check(self.asarray(keys), np.uint32, shape=(len(slots), PERMUTATION_KEYS))
+        launch(
+            self.xp,
+            f"probes.gather_columns_{table.dtype.name}",
+            n_rows,
+            *(check(design, table.dtype, shape=(len(design), n_rows)), n_rows),
+            *(check(table, *_CELL_TYPES), table.shape[1]),
+            self._indices(slots, len(slots), len(design)),
+            self._indices(sources, len(slots), len(table)),
+            *(len(slots), rows, keys, *permutation_grid(table.shape[1])),
+            across=len(slots),
+        )
 
     def distinct_numbers(self, count: int, below: int, keys: Ints) -> Array:
         if count > below:
@@ -140,19 +150,27 @@ class CudaBackend:
             *(values.n_values, np.float64(values.first), np.float64(values.step)),
         )
 
-    def bin_sums(self, codes: Array, values: Array, n_slots: int) -> Array:
-        (n_columns, n_rows), n_values = check(codes, np.uint8).shape, values.shape[1]
-        wanted = min(_HISTOGRAM_THREADS // (n_columns * n_values), n_rows // _FEWEST_CHUNK_ROWS)
-        n_chunks = max(1, wanted)
-        sums = self.xp.zeros((n_columns, n_chunks, n_slots, n_values), np.float64)
+    def bin_sums(
+        self, table: Array, sources: Ints, maps: Array | None, values: Array, n_slots: int
+    ) -> Floats:
+        n_values, n_rows = check(values, np.float32).shape
+        shape = 1 if maps is None else len(maps), len(sources), n_values
+        if (table if maps is None else check(maps, np.int32)).shape[1] != n_rows:
+            raise ValueError(f"a kernel got values for {n_rows} rows, and codes for others")
+        n_histograms = math.prod(shape)
+        n_lanes = max(
+            1, min(_HISTOGRAM_THREADS // (n_histograms or 1), n_rows // _FEWEST_LANE_ROWS)
+        )
+        sums = self.xp.zeros((*shape, n_slots, n_lanes), np.float64)
         launch(
             self.xp,
             "bin_sums.bin_sums",
-            n_columns * n_chunks * n_values,
-            *(codes, n_columns, n_rows, check(values, np.float32, shape=(n_rows, n_values))),
-            *(n_values, n_slots, n_chunks, sums),
+            n_histograms * n_lanes,
+            *(check(table, np.uint8), table.shape[1]),
+            *(self._indices(sources, len(sources), len(table)), len(sources), maps, shape[0]),
+            *(values, n_values, n_rows, n_slots, n_lanes, sums),
         )
-        return sums.sum(axis=1)
+        return sums.sum(axis=4).get()
 
     def shap_sums(
         self,
@@ -227,31 +245,51 @@ class CudaBackend:
             across=n_columns,
         )
 
-    def _write_columns(
-        self,
-        kernel: str,
-        design: Array,
-        slots: Ints,
-        table: Array,
-        sources: Ints,
-        rows: Array | None,
-        *more: Any,
-    ) -> None:
-        n_rows = table.shape[1] if rows is None else len(check(rows, np.int32))
-        launch(
-            self.xp,
-            f"probes.{kernel}_{table.dtype.name}",
-            n_rows,
-            *(check(design, table.dtype, shape=(len(design), n_rows)), n_rows),
-            *(check(table, *_CELL_TYPES), table.shape[1]),
-            self._indices(slots, len(slots), len(design)),
-            self._indices(sources, len(slots), len(table)),
-            *(len(slots), rows, *more),
-            across=len(slots),
-        )
-
     def _indices(self, indices: Ints, count: int, bound: int) -> Array:
         """Upload host indices once they are known to be in range."""
         if len(indices) != count or (count and not 0 <= indices.min() <= indices.max() < bound):
             raise ValueError(f"a kernel needs {count} indices below {bound}")
         return self.asarray(np.ascontiguousarray(indices, np.int32))
+
+
+def kernel_folder() -> Path:
+    """Inside the package once installed; beside it in a source tree or an editable install."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "kernels" if (package / "kernels").is_dir() else package.parent / "kernels"
+
+
+@cache
+def _module(cupy: Any, file: str) -> Any:
+    source = (kernel_folder() / f"{file}.cu").read_text(encoding="utf-8")
+    return cupy.RawModule(code=source, options=("--std=c++17",))
+
+
+def launch(cupy: Any, kernel: str, n_threads: int, *arguments: Any, across: int = 1) -> None:
+    """Run ``file.function`` on `n_threads` threads, in a grid that is `across` columns high.
+
+    Python integers go as 64-bit ones, and None as a null pointer.
+    """
+    if n_threads == 0 or across == 0:
+        return
+    file, function = kernel.split(".")
+    grid = (-(-n_threads // _THREADS), min(across, _MOST_BLOCKS_ACROSS))
+    typed = tuple(
+        np.int64(value or 0) if value is None or isinstance(value, int) else value
+        for value in arguments
+    )
+    _module(cupy, file).get_function(function)(grid, (_THREADS,), typed)
+
+
+def check(array: Array, *dtypes: Any, shape: tuple[int, ...] = (), strided: bool = False) -> Array:
+    """Return `array` if a kernel may read it through a bare pointer."""
+    if array.dtype not in dtypes:
+        raise TypeError(f"a kernel got {array.dtype}, not {[np.dtype(d).name for d in dtypes]}")
+    if shape and array.shape != shape:
+        raise ValueError(f"a kernel got shape {array.shape}, not {shape}")
+    if not (strided or array.flags.c_contiguous):
+        raise ValueError("a kernel got an array that is not C-contiguous")
+    return array
+
+
+def element_strides(array: Array) -> tuple[int, ...]:
+    return tuple(stride // array.itemsize for stride in array.strides)

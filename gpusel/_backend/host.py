@@ -1,4 +1,4 @@
-"""What the host process must allow for: the memory that it can take, and being a fork."""
+"""What the host process must allow for: its memory, being a fork, and an unwritable cache."""
 
 import multiprocessing
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
+from numba import njit
 
 # For cgroup versions 2 and 1: the mount, the limit, the usage, and the prefix of cached files.
 _CGROUPS = {
@@ -49,3 +50,13 @@ def despite_a_fork(work: Callable[..., _Result], *arguments: Any) -> _Result:
         return work(*arguments)
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(copy_context().run, work, *arguments).result()
+
+
+def compiled(**options: Any) -> Callable[[Any], Any]:
+    def decorate(function: Any) -> Any:
+        try:
+            return njit(cache=True, nogil=True, **options)(function)
+        except RuntimeError:  # no folder is writable, as in many containers
+            return njit(nogil=True, **options)(function)
+
+    return decorate

@@ -17,14 +17,13 @@ an earlier split on that feature. From there on it is a split on that number.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusel._backend.jit import compiled
+from gpusel._backend.host import compiled
 from gpusel._types import Floats, Ints
 
 POINTS = 3
@@ -81,8 +80,7 @@ class Levels(NamedTuple):
         return cls(starts, counts, goes_left)
 
 
-@dataclass(frozen=True)
-class ShapProgram:
+class ShapProgram(NamedTuple):
     """The steps of every tree, grouped by output."""
 
     steps: NDArray[np.void]

@@ -6,7 +6,7 @@ from argparse import Namespace
 import pandas as pd
 
 import gpusel
-from gpusel._cli.reading import conventions, open_file
+from gpusel._cli.select import conventions, open_file
 from gpusel._files.names import find_column, find_columns, folded
 from gpusel._files.write import check_destinations, check_table_suffix, copies_text, write_columns
 

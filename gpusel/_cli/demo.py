@@ -10,7 +10,7 @@ import pandas as pd
 
 import gpusel
 from gpusel._display.summary import listing, run_line
-from gpusel._selectors.showing import result_of
+from gpusel._selectors.base import result_of
 
 _ROWS, _NOISE_COLUMNS, _FOLDS = 5_000, 94, 3
 

@@ -40,6 +40,8 @@ def build_parser() -> argparse.ArgumentParser:
     add = select.add_argument
     block: dict[str, Any] = _NAMES | {"metavar": "NAME=COLUMN,COLUMN"}
     add("--task", choices=("auto", *TASKS), default="auto")
+    add("--alpha", type=float, help="the accepted chance of selecting any noise; 0.05 for Boruta")
+    add("--fdr", type=float, help="with --method shadow-fdr: the accepted share of noise; 0.1")
     add("--time-ordered", action="store_true", help="the rows are in time order")
     add("--no-screens", action="store_true", help="keep only what the model itself confirms")
     add("--drop", **_NAMES, help="columns to leave out, such as IDs")

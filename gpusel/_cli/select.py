@@ -10,17 +10,23 @@ from typing import Any
 import pandas as pd
 
 import gpusel
-from gpusel._cli.reading import conventions, open_file
 from gpusel._display.summary import listing, run_line
-from gpusel._files.extra_rows import without_extra_rows
+from gpusel._files.columns import Conventions
 from gpusel._files.grid import RowError
 from gpusel._files.names import find_column, find_columns
-from gpusel._files.read import TableFile, TextFile, blaming_short_rows
+from gpusel._files.read import (
+    FileOptions,
+    TableFile,
+    TextFile,
+    blaming_short_rows,
+    open_table,
+    without_extra_rows,
+)
 from gpusel._files.write import check_destinations, check_table_suffix, write_columns, write_table
 from gpusel._plan import DECISION_NAMES
 from gpusel._run.result import Comparison
 from gpusel._selectors import params
-from gpusel._selectors.showing import result_of
+from gpusel._selectors.base import result_of
 from gpusel._warnings import recording_warnings, warn
 
 _PER_ROW = {
@@ -29,6 +35,7 @@ _PER_ROW = {
     "exposure": "exposure",
     "offset": "offset",
 }
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 def run(options: Namespace) -> None:
@@ -39,6 +46,10 @@ def run(options: Namespace) -> None:
     params.check_count("--repeats", options.repeats, None, least=2)
     if options.n_features is not None and options.method != "minimal":
         raise ValueError("--n-features needs --method minimal. The others take --max-features.")
+    level, other = ("fdr", "alpha") if options.method == "shadow-fdr" else ("alpha", "fdr")
+    if getattr(options, other) is not None:
+        raise ValueError(f"--method {options.method} takes --{level}, not --{other}.")
+    params.check_range(f"--{level}", getattr(options, level), 0, 1, None)
     options.task = "survival" if options.event and options.task == "auto" else options.task
     if (options.task == "survival") != bool(options.event):
         raise ValueError("--task survival and --event go together, with the time as --target.")
@@ -96,7 +107,8 @@ def run(options: Namespace) -> None:
 
 def _selector(options: Namespace, candidates: list[Hashable]) -> Any:
     screens = False if options.no_screens else "auto"
-    own: dict[str, Any] = {} if options.trials is None else {"n_trials": options.trials}
+    given = {"n_trials": options.trials, "alpha": options.alpha, "fdr": options.fdr}
+    own: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if options.method == "minimal":
         screen = gpusel.BorutaShap(screens=screens, **own) if own else "auto"
         own = {"screen": screen, "n_features": options.n_features}
@@ -177,3 +189,18 @@ def _with_targets(table: pd.DataFrame, roles: dict[str, Hashable], drop: bool) -
         raise RowError(first, f"{fact}. Pass --drop-missing-target to leave them out.")
     warn(f"{fact}. They are left out.")
     return table[~gaps]
+
+
+def open_file(options: Namespace, named: str, flag: str) -> TableFile:
+    separator = _SEPARATORS.get(options.separator, options.separator)
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise ValueError(f"--separator takes one character, tab or space, not {separator!r}.")
+    quotes, has_header = not options.no_quotes, not options.no_header
+    reading = FileOptions(options.encoding, separator, quotes, has_header, options.sheet)
+    return open_table(options.file, named, flag, reading)
+
+
+def conventions(options: Namespace, file: TableFile, as_text: list[Hashable]) -> Conventions:
+    levels = find_columns(options.categorical, file.names, "--categorical")
+    levels += as_text if isinstance(file, TextFile) else []
+    return Conventions(options.decimal, options.date_order, tuple(options.missing), tuple(levels))

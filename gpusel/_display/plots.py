@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import NullLocator
 
-from gpusel._display.style import COLOURS, ECHO, category_of, p_text, printable
+from gpusel._display.prose import COLOURS, ECHO, category_of, p_text, p_value_of, printable
 from gpusel._run.result import Comparison, Result
 
 _HATCHES = {"selected": "", ECHO: "..", "tentative": "////", "rejected": ""}
@@ -54,7 +54,7 @@ def plot_boxes(result: Result, ax: Axes | None, max_columns: int) -> Axes:
             printable(name, _NAME_LENGTH),
             category_of(row),
             history[:, row["position"]],
-            _evidence(row),
+            _evidence(result, row),
         )
         for name, row in ranked.iloc[:count].iterrows()
     ]
@@ -100,7 +100,7 @@ def _draw_own_thresholds(ax: Axes, result: Result, shown: pd.DataFrame) -> list[
     rows, handles = np.arange(1, len(shown) + 1), []
     for levels, colour, line, label in (
         (thresholds, _THRESHOLD_COLOUR, "-", "the threshold it had to beat"),
-        (guards, "black", ":", "the level its mean had to clear"),
+        (guards, "black", ":", "the level its median had to clear"),
     ):
         if (known := np.isfinite(levels)).any():
             at, style = rows[known], dict[str, Any](color=colour, ls=line)
@@ -123,7 +123,7 @@ def plot_history(result: Result, ax: Axes | None) -> Axes:
         for name in dict.fromkeys(_categories(shown))
     ]
     differ = "hits" in shown and shown["threshold"].max() > 2 * shown["threshold"].min()
-    label = f"{'highest ' * bool(differ)}{result.threshold_name}"
+    label = f"{'highest ' * bool(differ)}{result.wording.threshold_name}"
     handles += ax.plot(trials, result.threshold_history, c="black", lw=2, label=label)
     _label_lines(ax, result, shown.iloc[:_MOST_LABELLED_LINES])
     if "decided_at" in shown:
@@ -185,14 +185,12 @@ def _labels(names: Iterable[object]) -> list[str]:
     return [printable(name, _NAME_LENGTH) for name in names]
 
 
-def _evidence(row: "pd.Series[Any]") -> str:
+def _evidence(result: Result, row: Any) -> str:
     if row["reason"]:
         return str(row["reason"])
     if category_of(row) == ECHO:
-        return f"{row['found_by']}, {p_text(row['screen_p_value'])}"
-    if "hits" in row:
-        return f"{row['hits']}/{row['trials']} hits"
-    return f"q = {row['q_value']:.2g}" if "q_value" in row else f"p = {row['p_value']:.2g}"
+        return f"{row['found_by']}, {p_text(p_value_of(row))}"
+    return result.wording.label(row)
 
 
 def _spread_small_values(set_scale: Any, result: Result) -> None:

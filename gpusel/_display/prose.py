@@ -1,5 +1,8 @@
-"""The report's words, for a reader who does not know the methods."""
+"""Words and names, as a reader who does not know the methods gets them."""
 
+from typing import Any
+
+from gpusel._plan import KEEP, MODEL
 from gpusel._run.result import Result, spare_duplicates
 
 LARGER_IS_BETTER = "A larger score is better."
@@ -18,28 +21,19 @@ FOLDS = "The score with all columns and with the selected ones, on each part of 
 HISTORY = "How much the model relied on each column in each trial. The strongest are named."
 
 _NOTHING = "Nothing was selected: any links are too faint to show in these rows."
-_SHUFFLED = (
+SHUFFLED = (
     "A model was trained to predict the target several times; each time is a trial. Beside the "
     "real columns it got shuffled copies, or shadows, which cannot tell it anything. A column's "
     "importance is how much the model relied on it."
-)
-_RULES = {
-    "hits": f"{_SHUFFLED} A column is selected if it beats the shadows again and again.",
-    "q_value": f"{_SHUFFLED} A column is selected if shadows seldom do as well. The false "
-    "discovery rate is the share of the selected columns that are expected to be there by chance.",
-    "impact": "A model was trained to predict the target several times; each time is a trial. "
-    "Beside the real columns it got one of random numbers. A column is selected if its impact on "
-    "the predictions nearly always exceeds that one's. A few may be there by chance.",
-}
-_ELIMINATION = (
-    "Columns with no link to the target may have been screened out first. Then the least useful "
-    "ones were removed step by step, and each smaller set was scored on rows that its model had "
-    "not been trained on, which is called cross-validation."
 )
 _DIRECT_TESTS = (
     "A model passes over a column if others tell it the same. So each column was also tested "
     "directly against the target. A small p means that chance would seldom give so strong a link."
 )
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = {"selected": "#0072b2", "tentative": "#e69f00", "rejected": "#999999"}
+ECHO = "selected by a screen"  # relevant, though the model does without it
+COLOURS[ECHO] = "#a6d8f5"
 
 
 def answer(result: Result) -> str:
@@ -71,7 +65,26 @@ def about_the_answer(result: Result) -> list[str]:
 
 
 def how_it_was_decided(result: Result) -> list[str]:
-    if result.path is not None:
-        return [_ELIMINATION]
-    rules = [rule for figure, rule in _RULES.items() if figure in result.results]
-    return rules + [_DIRECT_TESTS] * ("screen_p_value" in result.results)
+    return [result.wording.how] + [_DIRECT_TESTS] * result.has_screens
+
+
+def category_of(row: Any) -> str:
+    """A key of COLOURS for a row of the results."""
+    return str(row["decision"]) if row["found_by"] in ("", MODEL, KEEP) else ECHO
+
+
+def printable(name: object, most: int | None = None) -> str:
+    """Control characters in a name must not drive a terminal. A long name keeps both its ends."""
+    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(name))
+    if most is None or len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\u2026{text[-(most // 2 - 1) :]}"
+
+
+def p_text(value: float) -> str:
+    return "p < 1e-15" if value < 1e-15 else f"p = {value:.2g}"
+
+
+def p_value_of(row: Any) -> float:
+    """Of all the evidence. Older results kept that of the screens apart."""
+    return float(row["p_value" if "adjusted_p_value" in row else "screen_p_value"])

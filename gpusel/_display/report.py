@@ -18,8 +18,8 @@ from matplotlib.figure import Figure
 from gpusel import __version__
 from gpusel._display import plots, prose
 from gpusel._display.output import replacing
+from gpusel._display.prose import printable
 from gpusel._display.reasons import reasons
-from gpusel._display.style import printable
 from gpusel._display.summary import path_lines, run_line, summarise_comparison
 from gpusel._run.result import Comparison, Result
 

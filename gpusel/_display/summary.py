@@ -5,7 +5,7 @@ import html
 import numpy as np
 from scipy import stats
 
-from gpusel._display.style import ECHO, category_of, printable
+from gpusel._display.prose import ECHO, category_of, printable
 from gpusel._run.result import Comparison, Result, spare_duplicates
 
 _MOST_NAMES = 20
@@ -69,8 +69,7 @@ def advice(result: Result) -> list[str]:
             f"them, {step}; subset(X, tentative=True) or apply --tentative includes them."
         )
     elif "selected" not in counts:
-        is_fdr = "q_value" in result.results
-        other = "a larger fdr" if is_fdr else "ShadowFDR, which finds weaker signals"
+        other = result.wording.if_nothing
         lines.append(
             f"Nothing was selected. Check the target and the task, bring more rows, or try {other}."
         )

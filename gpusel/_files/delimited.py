@@ -32,13 +32,13 @@ class Delimited:
         """The separator under which a row holds the column `name`, and most rows agree."""
         lines = list(islice(self._lines(), _ROWS_TO_COMPARE))
 
-        def lifetimes(candidate: Self) -> tuple[bool, int]:
+        def fitness(candidate: Self) -> tuple[bool, int]:
             wide = [row for row in candidate._reader(lines) if len(row) > 1]
             named = not name.isdigit() and any(holds(row, name) for row in wide)
             return named, max(Counter(map(len, wide)).values(), default=0)
 
-        best = max((replace(self, separator=each) for each in _SEPARATORS), key=lifetimes)
-        return best if lifetimes(best)[1] else self
+        best = max((replace(self, separator=each) for each in _SEPARATORS), key=fitness)
+        return best if fitness(best)[1] else self
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         return ((number, cells) for number, cells, _ in self._records())

@@ -1,18 +1,22 @@
-"""What a run asks of a method."""
+"""What a run asks of a method, and how any rule decides on blocks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
-from gpusel._methods.blocks import BlockRule, unit_flexibilities
-from gpusel._plan import Plan, Rule, Screening, Seeds
+import numpy as np
+
+from gpusel._plan import UNIFORM, Evidence, Outcome, Plan, Rule, Seeds
 from gpusel._probes.structure import Structure
-from gpusel._screens.stages import screen
+from gpusel._stats import ErrorLevel
 from gpusel._table.table import Table
 from gpusel._table.units import Units
 from gpusel._trial.trials import Trials
-from gpusel._types import Ints
+from gpusel._types import Floats, Ints
+
+_APART = 2  # flexibilities that are not compared
 
 
 class Inputs(NamedTuple):
@@ -22,8 +26,9 @@ class Inputs(NamedTuple):
     structure: Structure
     units: Units
     seeds: Seeds
-    screens: bool
     n_splits: Callable[[], int]
+    # After screens: the p-value that each tested unit needs from the trials; 1 if it needs none.
+    needed: Floats | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,16 +38,15 @@ class Method(ABC):
     shadows: str = "joint"
     stratify: bool | None = None
 
-    threshold_name: ClassVar = "shadow threshold"
     explains_held_out_rows: ClassVar = False
     takes_row_max: ClassVar = False  # of several outputs, and not their sum
     shadows_every_column: ClassVar = False
     trials_side_by_side: ClassVar = 10  # the most that are worth starting at once
     checkpoint_format: ClassVar = 1  # the oldest that can hold its trials
+    takes_older_plans: ClassVar = True  # its rule can observe those that an older one made
 
     @abstractmethod
-    def start(self, inputs: Inputs) -> tuple[Rule, Screening | None]:
-        """The rule, and what was found before its first trial."""
+    def start(self, inputs: Inputs) -> Rule: ...
 
     @abstractmethod
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
@@ -51,6 +55,10 @@ class Method(ABC):
     def automatic(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         """What "auto" means in its own fields, on a table of this shape."""
         return {}
+
+    def error_level(self, with_screens: bool) -> ErrorLevel | None:
+        """What p-values are held to. Without one, the rule's votes stand, and no screens run."""
+        return None
 
     def needs_real_values(self) -> bool:
         return False
@@ -65,23 +73,71 @@ class Method(ABC):
 
 
 class RelevanceMethod(Method):
-    """Finds all relevant columns, by screens and then by trials against probes."""
+    """Finds all relevant columns, by trials against probes."""
 
     @abstractmethod
-    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
         """The rule for as many columns as there are `flexibilities`."""
 
-    def screening_budget(self) -> float:
-        """The chance that the screens may take of selecting any noise."""
-        return 0.03
+    def start(self, inputs: Inputs) -> Rule:
+        units = inputs.units
+        flexibilities = unit_flexibilities(units, inputs.structure.flexibilities[units.usable])
+        rule = self.rule(flexibilities, inputs.seeds, inputs.needed)
+        return rule if units.are_columns else BlockRule(rule, units)
 
-    def start(self, inputs: Inputs) -> tuple[Rule, Screening | None]:
-        table, structure, units, seeds, *_ = inputs
-        screening = None
-        if inputs.screens:
-            found = screen(table, structure, seeds).items()
-            by_unit = {name: units.reduced(p_values, min) for name, p_values in found}
-            screening = Screening.within(self.screening_budget(), by_unit)
-        flexibilities = unit_flexibilities(units, structure.flexibilities[table.usable])
-        rule = self.rule(flexibilities, seeds, screening)
-        return rule if units.are_columns else BlockRule(rule, units), screening
+
+def unit_flexibilities(units: Units, per_usable: Ints) -> Ints:
+    """A wider block fits more noise, so each width is a kind of its own, with its own shadows."""
+    if units.are_columns:
+        return per_usable
+    kinds = [
+        (max(flexibility, 0) if len(members) > 1 else flexibility, len(members))
+        for flexibility, members in zip(units.reduced(per_usable, max), units.members, strict=False)
+    ]
+    numbers, (below, was_width), number = {}, (0, 1), 0
+    for flexibility, width in sorted(kind for kind in set(kinds) if kind > (0, 1)):
+        number += max(flexibility - below, _APART * (width > 1 or was_width > 1))
+        numbers[flexibility, width], below, was_width = number, flexibility, width
+    return np.array([numbers.get(kind, kind[0]) for kind in kinds], int)
+
+
+class BlockRule:
+    """A block's importance is the sum of its columns', and so is that of its shadow."""
+
+    def __init__(self, rule: Rule, units: Units) -> None:
+        self._rule, self._members = rule, dict(enumerate(units.members)) | {UNIFORM: [UNIFORM]}
+        self._led_by = {members[0]: unit for unit, members in self._members.items()}
+        self._kept = tuple(range(units.n_tested, len(units)))
+        self._kept_history: list[Floats] = []
+
+    def next_plan(self, ahead: int = 0) -> Plan | None:
+        plan = self._rule.next_plan(ahead)
+        return plan and Plan(
+            plan.index, self._columns(plan.columns + self._kept), self._columns(plan.probes)
+        )
+
+    def observe(self, plan: Plan, outcome: Outcome) -> None:
+        tested = tuple(unit for unit in self._units(plan.columns) if unit not in self._kept)
+        own = Plan(plan.index, tested, self._units(plan.probes))
+        real = self._sums(own.columns + self._kept, outcome.real)
+        of_tested, kept = np.split(real, [len(own.columns)])
+        self._kept_history.append(kept)
+        self._rule.observe(own, Outcome(of_tested, self._sums(own.probes, outcome.probes)))
+
+    def progress(self) -> tuple[Ints, int]:
+        return self._rule.progress()
+
+    def evidence(self) -> Evidence:
+        evidence = self._rule.evidence()
+        kept = np.reshape(self._kept_history, (len(evidence.history), len(self._kept)))
+        return replace(evidence, history=np.hstack([evidence.history, kept]))
+
+    def _columns(self, units: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(chain.from_iterable(self._members[unit] for unit in units))
+
+    def _units(self, columns: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(self._led_by[column] for column in columns if column in self._led_by)
+
+    def _sums(self, units: tuple[int, ...], per_column: Floats) -> Floats:
+        widths = [len(self._members[unit]) for unit in units]
+        return np.bincount(np.repeat(np.arange(len(units)), widths), per_column).astype(float)

@@ -7,11 +7,10 @@ import numpy as np
 
 from gpusel._methods.base import Inputs, Method
 from gpusel._methods.redundancy import Redundancy
-from gpusel._models.default import predictive_boosting
-from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Outcome, Plan, Rule, Step, Verdict, spread
+from gpusel._models.training import predictive_boosting
+from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Evidence, Outcome, Plan, Rule, Step, spread
 from gpusel._table.units import NO_UNIT
-from gpusel._trial.folds import FoldTrials
-from gpusel._trial.scoring import NO_FOLD_SCORED
+from gpusel._trial.folds import NO_FOLD_SCORED, FoldTrials
 from gpusel._trial.trials import Trials
 from gpusel._types import Floats, Ints
 
@@ -25,12 +24,11 @@ class MinimalMethod(Method):
     tolerance: float | str = "1se"
     scoring: Any = None
 
-    threshold_name = "no change in loss"
     trials_side_by_side = 5
     checkpoint_format = 2
 
-    def start(self, inputs: Inputs) -> tuple[Rule, None]:
-        return EliminationRule(inputs, self), None
+    def start(self, inputs: Inputs) -> Rule:
+        return EliminationRule(inputs, self)
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         return predictive_boosting(n_rows)
@@ -82,8 +80,11 @@ class EliminationRule:
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         stage, units = self._stages[-1], self._units
-        rises = np.zeros(len(units))
-        np.add.at(rises, units.of_column[units.usable[list(plan.columns)]], outcome.real)
+        planned, rises = units.of_column[units.usable[list(plan.columns)]], np.zeros(len(units))
+        if not np.array_equal(np.unique(planned), stage.active):  # by an older release
+            before = np.union1d(stage.active, stage.removed).astype(int)
+            stage.active, stage.removed = np.unique(planned), np.setdiff1d(before, planned).tolist()
+        np.add.at(rises, planned, outcome.real)
         self._history.append(spread(rises[stage.active], tuple(stage.active), len(units)))
         stage.scores.append(outcome.score)
         if len(stage.scores) == self._n_folds:
@@ -96,15 +97,13 @@ class EliminationRule:
     def progress(self) -> tuple[Ints, int]:
         decisions, n_stages = np.full(len(self._units), REJECTED), len(self._stages)
         if self._stages:
-            decisions[self._stages[-1].active], size = (
-                TENTATIVE,
-                self._size(self._stages[-1].active),
-            )
+            decisions[self._stages[-1].active] = TENTATIVE
+            size = self._size(self._stages[-1].active)
             while size > max(self._fewest, 1):
                 size, n_stages = next_size(size), n_stages + 1
         return decisions, n_stages * self._n_folds
 
-    def verdict(self) -> Verdict:
+    def evidence(self) -> Evidence:
         units, settings = self._units, self._settings
         history = np.reshape(self._history, (len(self._history), len(units)))
         decisions, lifetimes = np.full(len(units), REJECTED), np.full(len(units), len(units) + 1)
@@ -121,7 +120,7 @@ class EliminationRule:
                 warnings.append(f"The best block alone has more than {limit} columns.")
         if not self._finished:
             warnings.append("max_duration cut the elimination short: a smaller set may do as well.")
-        return Verdict(
+        return Evidence(
             decisions,
             history,
             np.zeros(len(history)),

@@ -12,14 +12,14 @@ from gpusel._plan import (
     SELECTED,
     TENTATIVE,
     UNIFORM,
+    Evidence,
     Outcome,
     Plan,
     Rule,
-    Screening,
     Seeds,
-    Verdict,
     spread,
 )
+from gpusel._stats import ErrorLevel
 from gpusel._types import Floats, Ints
 
 FIRST_BATCH = 10
@@ -40,11 +40,15 @@ class PowerShapMethod(RelevanceMethod):
     batch_size: int = 10
     max_extra_batches: int | None = None
 
-    threshold_name = "random column"
+    takes_older_plans = False
     explains_held_out_rows = takes_row_max = True
 
-    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
-        return PowerShapRule(flexibilities, self, after_screens=screening is not None)
+    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
+        return PowerShapRule(flexibilities, self, after_screens=needed is not None)
+
+    def error_level(self, with_screens: bool) -> ErrorLevel | None:
+        """Its trials state no rate, so the level is that of the screens alone."""
+        return ErrorLevel(self.alpha, False, 0) if with_screens else None
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         # Without early stopping, a random target's luckiest columns pass every trial.
@@ -111,20 +115,20 @@ class PowerShapRule:
         in_this_round = self._decisions == REJECTED
         return np.where(in_this_round, TENTATIVE, self._decisions), max(most, sum(self.batches[-1]))
 
-    def verdict(self) -> Verdict:
+    def evidence(self) -> Evidence:
         if not self._stop_reason:
             if self._done:
                 self._judge_round()
             self._stop_reason = "max_duration"
         history = np.reshape(self._history, (len(self._history), len(self._decisions)))
-        return Verdict(
+        return Evidence(
             self._decisions,
             history,
             np.array(self._probe),
             {name: self._figures[name] for name in _FIGURES},
             self._stop_reason,
             self._warnings,
-            levels={"threshold": self._figures["threshold"]},
+            levels=lambda _: {"threshold": self._figures["threshold"]},
         )
 
     @property

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpusel._table.duplicates import NEARLY_THE_SAME, squared_correlations
+from gpusel._table.copies import NEARLY_THE_SAME, squared_correlations
 from gpusel._table.table import Table
 from gpusel._table.units import Units
 from gpusel._types import Floats, Ints
@@ -62,9 +62,6 @@ class Redundancy:
             explained = np.add.reduceat(np.maximum.reduceat(pairs, starts, axis=1), starts)
             explained /= widths[:, None]
             explained[explained < NEARLY_THE_SAME**2] = 0  # trees gain from looser proxies
-            self._known = (
-                active,
-                np.minimum(explained, 1) * (1 - np.eye(len(active))),
-            )
+            self._known = (active, np.minimum(explained, 1) * (1 - np.eye(len(active))))
         places = np.searchsorted(self._known[0], active)
         return self._known[1][np.ix_(places, places)]

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from gpusel._plan import Plan, Purpose, Seeds
+from gpusel._plan import Outcome, Plan, Purpose, Seeds
+from gpusel._stats import ShadowTail, medians
 from gpusel._types import Floats, Ints, Mask
 
 SHADOW_POOLS = ("sampled", "all", "active")
@@ -49,17 +50,12 @@ class ShadowPool:
 
     def sources(self, index: int, active: Ints) -> tuple[int, ...]:
         if self.kind != "sampled":
-            return topped_up(
-                active if self.kind == "active" else np.arange(len(self.flexibilities)),
-                self.flexibilities,
-            )
+            every = np.arange(len(self.flexibilities))
+            return topped_up(active if self.kind == "active" else every, self.flexibilities)
         rng, drawn = self.seeds.rng(index, Purpose.SHADOW_SOURCES), []
         for flexibility in np.unique(self.flexibilities):
             columns = np.flatnonzero(self.flexibilities == flexibility)
-            size = max(
-                FEWEST_SAMPLED,
-                (self.flexibilities[active] == flexibility).sum() // _ACTIVE_COLUMNS_PER_SHADOW,
-            )
+            size = max(FEWEST_SAMPLED, np.isin(active, columns).sum() // _ACTIVE_COLUMNS_PER_SHADOW)
             drawn.append(rng.choice(columns, min(size, len(columns)), replace=False))
         return topped_up(np.sort(np.concatenate(drawn)), self.flexibilities)
 
@@ -92,3 +88,40 @@ def _percentile(shadows: Floats, percentile: float, whole_pool: int) -> float:
     mean_excess = falling[:_TAIL_SHADOWS].mean() - falling[_TAIL_SHADOWS]
     e_folds = -math.log(share) - (special.digamma(rank_in_pool) - special.digamma(1))
     return float(falling[0] + mean_excess * e_folds)
+
+
+class PooledShadows:
+    """The shadows of all trials, as what chance can do for columns of each flexibility."""
+
+    def __init__(self, flexibilities: Ints, follows_tail: bool = True) -> None:
+        self._of_columns, self._follows_tail = flexibilities, follows_tail
+        self._importances, self._of_shadows = np.empty(0), np.empty(0, int)
+
+    def add(self, plan: Plan, outcome: Outcome) -> None:
+        self._importances = np.append(self._importances, outcome.probes)
+        self._of_shadows = np.append(self._of_shadows, self._of_columns[list(plan.probes)])
+
+    def _nulls(self) -> Iterator[tuple[Mask, ShadowTail]]:
+        counted_as = 0 if self._follows_tail else len(self._importances)
+        for columns, compared in comparisons(self._of_columns, self._of_shadows):
+            if n_alike := int((np.abs(self._of_shadows - self._of_columns[columns][0]) <= 1).sum()):
+                yield columns, ShadowTail(self._importances[compared], n_alike, counted_as)
+
+    def p_values(self, history: Floats) -> Floats:
+        """Of each column's median, which is no likelier to be high than one shadow is.
+
+        A mean would not do: where most importances are 0, one lucky trial would lift a noise
+        column above nearly every shadow.
+        """
+        p_values, typical = np.ones(len(self._of_columns)), medians(history, self._follows_tail)
+        for columns, null in self._nulls():
+            at = columns & np.isfinite(typical)
+            p_values[at] = null.p_values(typical[at])
+        return p_values
+
+    def importances_for(self, p_value: float) -> Floats:
+        """NaN if too few shadows allow no such p-value."""
+        found = np.full(len(self._of_columns), np.nan)
+        for columns, null in self._nulls():
+            found[columns] = null.importance_for(p_value)
+        return found

@@ -14,7 +14,7 @@ from gpusel._models.column_settings import XGBOOST_SETTINGS, ColumnSettings
 from gpusel._models.learner import BoosterView, best_rounds, training_weights
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._plan import Layout
-from gpusel._table.rows import RowData
+from gpusel._table.row_data import RowData
 from gpusel._table.table import Design, Table
 from gpusel._types import Array, Floats, Ints
 

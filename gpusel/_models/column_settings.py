@@ -14,7 +14,7 @@ import xgboost
 from gpusel._plan import UNIFORM, Layout
 from gpusel._table.columns import Kind
 from gpusel._table.table import Table
-from gpusel._types import Ints, Mask
+from gpusel._types import Mask
 
 XGBOOST_SETTINGS = (
     "monotone_constraints",
@@ -35,61 +35,42 @@ _NO_COLUMNS = ("auto", "from_dtype", "pairwise", "no_interactions", "")
 
 
 class ColumnSettings:
+    """Of XGBoost."""
+
     def __init__(self, model: xgboost.XGBModel, table: Table) -> None:
-        self._names = table.names
-        self._monotone = self._read_monotone(_parsed(model.monotone_constraints))
-        self._groups = [
-            [position_of(column, self._names, "interaction_constraints") for column in group]
-            for group in _parsed(model.interaction_constraints) or []
-        ]
-        self._weights = self._one_per_column(model.feature_weights, "feature_weights")
-        types = self._one_per_column(model.feature_types, "feature_types")
-        if types is not None:
-            self.categorical = types == "c"
-        else:
-            self.categorical = (table.kinds == Kind.CATEGORY) & bool(model.enable_categorical)
+        self._weights, types = (
+            _one_per_column(getattr(model, name), name, len(table.names))
+            for name in ("feature_weights", "feature_types")
+        )
+        declared = (table.kinds == Kind.CATEGORY) & bool(model.enable_categorical)
+        self.categorical = declared if types is None else types == "c"
+        given = {name: _parsed(getattr(model, name)) for name in XGBOOST_SETTINGS[:2]}
+        self._constraints = OtherSettings(given, table.names)
 
     def for_layout(self, layout: Layout) -> dict[str, Any]:
         """A value, or None, for each of XGBOOST_SETTINGS."""
         settings: dict[str, Any] = dict.fromkeys(XGBOOST_SETTINGS)
-        if self._monotone is not None:
-            settings["monotone_constraints"] = tuple(layout.by_slot(self._monotone, 0).tolist())
-        if self._groups:
-            slots = (np.isin(layout.sources, [*group, UNIFORM]) for group in self._groups)
-            groups = [np.flatnonzero(members).tolist() for members in slots if members.any()]
-            # An empty list would lift the constraints, where each column should stand alone.
-            settings["interaction_constraints"] = str(groups or [[0]])
+        for name, moved in self._constraints.for_layout(layout).items():
+            settings[name] = str(moved) if name in _GROUPS else tuple(moved)
         if self._weights is not None:
             settings["feature_weights"] = layout.by_slot(self._weights, self._weights.mean())
-        categorical = layout.by_slot(self.categorical, False)
-        if categorical.any():
+        if (categorical := layout.by_slot(self.categorical, False)).any():
             settings["feature_types"] = np.where(categorical, "c", "q").tolist()
         return settings
 
-    def _read_monotone(self, constraints: Any) -> Ints | None:
-        if constraints is None:
-            return None
-        directions = np.zeros(len(self._names), int)
-        if not isinstance(constraints, Mapping):
-            constraints = dict(enumerate(np.atleast_1d(constraints).tolist()))
-        for column, direction in constraints.items():
-            directions[position_of(column, self._names, "monotone_constraints")] = direction
-        return directions
 
-    def _one_per_column(self, values: Any, setting: str) -> Any:
-        if values is None:
-            return None
-        if isinstance(values, str):
-            values = [values] * len(self._names)
-        if len(values) != len(self._names):
-            raise ValueError(
-                f"The model has {len(values)} {setting}, but X has {len(self._names)} columns."
-            )
-        return np.asarray(values)
+def _one_per_column(values: Any, setting: str, n_columns: int) -> Any:
+    values = [values] * n_columns if isinstance(values, str) else values
+    if values is not None and len(values) != n_columns:
+        raise ValueError(f"The model has {len(values)} {setting}, but X has {n_columns} columns.")
+    return None if values is None else np.asarray(values)
 
 
 def _parsed(setting: Any) -> Any:
-    return ast.literal_eval(setting or "None") if isinstance(setting, str) else setting
+    parsed = ast.literal_eval(setting or "None") if isinstance(setting, str) else setting
+    return (
+        [parsed] if np.isscalar(parsed) else None if parsed is None or not len(parsed) else parsed
+    )
 
 
 def settings_among(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,7 +84,7 @@ def settings_among(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class OtherSettings:
-    """Of LightGBM, CatBoost and scikit-learn."""
+    """Of any library."""
 
     def __init__(self, given: Mapping[str, Any], names: list[Hashable]) -> None:
         self._names = names
@@ -154,6 +135,7 @@ def _moved(setting: str, value: Any, layout: Layout) -> Any:
         return np.flatnonzero(layout.by_slot(value, False)).tolist()
     groups = (layout.by_slot(members, False) for members in value)
     drawn = layout.sources == UNIFORM
+    # An empty list would lift the constraints, where each column should stand alone.
     return [np.flatnonzero(each | drawn).tolist() for each in groups if each.any()] or [[0]]
 
 

@@ -29,7 +29,7 @@ from gpusel._models.libraries.base import Library
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.preprocessor import Preprocessor
 from gpusel._plan import Layout
-from gpusel._table.rows import RowData, RowSet
+from gpusel._table.row_data import RowData, RowSet
 from gpusel._table.table import Design, Table
 from gpusel._table.targets import RANKING
 from gpusel._types import Array, Floats

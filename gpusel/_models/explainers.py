@@ -8,6 +8,7 @@ import numpy as np
 
 from gpusel._backend.base import Backend
 from gpusel._backend.containers import array_module, to_host
+from gpusel._backend.shap_program import Levels, compile_trees
 from gpusel._models.estimator import FittedEstimator
 from gpusel._models.learner import Fitted
 from gpusel._models.libraries import final_step, has_reader, library_of
@@ -16,17 +17,19 @@ from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.shap_sums import (
     Explain,
     ShapSums,
+    TreeModel,
     chunked_sums,
     contribs_values,
+    of_booster,
 )
-from gpusel._models.tree_models import PROBED_ROWS, TreeModel, of_booster, of_model
-from gpusel._table.rows import RowData
+from gpusel._table.row_data import RowData
 from gpusel._table.table import Design
-from gpusel._types import Array
+from gpusel._types import Array, Floats
 from gpusel._warnings import warn
 
 EXPLAINERS = ("auto", "fused", "xgboost", "cuml", "shap")
 _Reduced = TypeVar("_Reduced")
+PROBED_ROWS = 2048
 
 
 def choose_explainer(explainer: str, model: Any) -> str:
@@ -86,7 +89,7 @@ def reduced(
     if trees := _tree_model(
         explainer, fitted, _last_step_input(fitted, fitted.train.cells.T[:PROBED_ROWS])
     ):
-        return by_slot(trees.values(backend)), explainer
+        return by_slot(partial(trees.values, backend=backend)), explainer
     return _by_library(explainer, fitted, by_slot)
 
 
@@ -162,3 +165,41 @@ def _linear_values(fitted: FittedEstimator) -> Callable[[Array], Array]:
     mean = np.average(inputs, axis=0, weights=to_host(fitted.train.rows.weights))
     coefficients = fitted.coefficients().T
     return lambda chunk: (to_host(chunk) - mean)[:, :, None] * coefficients
+
+
+def of_model(model: Any, X: Any) -> TreeModel | None:
+    """Columns of `X` that float32 would send down another branch go in as ranks of thresholds."""
+    read = library_of(model).read(final_step(model)) if has_reader(model) else None
+    if read is None:
+        return None
+    trees, step = read.trees, -(-X.shape[0] // PROBED_ROWS)
+    on_numbers = trees.left >= 0
+    on_numbers[list(read.left_levels)] = False
+    thresholds, ranked = trees.threshold.copy(), dict[int, Floats]()
+    sample = np.empty(0) if read.in_float32 else read.numbers_of(getattr(X, "iloc", X)[::step])
+    if not read.in_float32 and sample.dtype != np.float32:
+        sample = to_host(sample)
+        for column in np.unique(trees.feature[on_numbers]).tolist():
+            nodes, values = on_numbers & (trees.feature == column), sample[:, column]
+            cuts = np.unique(thresholds[nodes])
+            if (cuts.searchsorted(values) != cuts.searchsorted(_float32(values))).any():
+                ranked[column], thresholds[nodes] = cuts, cuts.searchsorted(thresholds[nodes])
+    narrow: Array = _float32(thresholds)  # the kernels test for less than the next float32 above
+    narrow = np.where(on_numbers & (narrow <= thresholds), np.nextafter(narrow, np.inf), narrow)
+    trees = trees._replace(threshold=narrow, cover=trees.cover.astype(np.float32))
+    program = compile_trees(trees, Levels.of(trees, read.left_levels, True))
+
+    def cells_of(X: Any) -> Array:
+        values = read.numbers_of(X)
+        xp, cells = array_module(values), _float32(values)
+        for column, cuts in ranked.items():
+            own = values[:, column].astype(np.float64)
+            cells[:, column] = xp.where(own != own, np.nan, xp.searchsorted(xp.asarray(cuts), own))
+        return cells
+
+    return None if program is None else TreeModel(program, cells_of, n_mirrors=read.n_mirrors)
+
+
+def _float32(values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32, copy=False)

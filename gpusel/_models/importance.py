@@ -98,7 +98,7 @@ def permutation_importances(
     saved = xp.empty((1, cells.shape[1]), cells.dtype)
     for slot in slots:
         saved[0] = cells[slot]
-        backend.shuffle_columns(cells, first + slot, saved, first, None, keys[slot : slot + 1])
+        backend.gather_columns(cells, first + slot, saved, first, None, keys[slot : slot + 1])
         scores[slot] = loss() - base
         cells[slot] = saved[0]
     return scores

@@ -8,7 +8,7 @@ import xgboost
 
 from gpusel._log import RunLog
 from gpusel._plan import Layout
-from gpusel._table.rows import RowSet
+from gpusel._table.row_data import RowSet
 from gpusel._table.table import Design, Table
 from gpusel._types import Array, Floats
 

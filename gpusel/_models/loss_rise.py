@@ -9,7 +9,7 @@ import numpy as np
 from gpusel._backend.containers import array_module, to_host
 from gpusel._models.libraries import final_step, library_of, task_of
 from gpusel._models.shap_sums import Explain, in_chunks
-from gpusel._table.rows import RowData
+from gpusel._table.row_data import RowData
 from gpusel._table.targets import RANKING
 from gpusel._types import Array, Floats, Ints
 

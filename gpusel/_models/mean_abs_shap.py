@@ -14,11 +14,17 @@ from sklearn.pipeline import Pipeline
 from gpusel._backend.containers import is_cudf, on_device, to_host
 from gpusel._backend.devices import choose_backend
 from gpusel._backend.host import despite_a_fork
-from gpusel._models.explainers import by_output
+from gpusel._models.explainers import by_output, of_model
 from gpusel._models.learner import BoosterView, best_rounds
 from gpusel._models.libraries import has_reader, library_of
-from gpusel._models.shap_sums import chunked_sums, contribs_sums, fused_fault, warn_of
-from gpusel._models.tree_models import TreeModel, of_booster, of_model
+from gpusel._models.shap_sums import (
+    TreeModel,
+    chunked_sums,
+    contribs_sums,
+    fused_fault,
+    of_booster,
+    warn_of,
+)
 from gpusel._table.source import Source, read_weights
 
 _BLOCK_CELLS = 2**25

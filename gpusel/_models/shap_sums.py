@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from gpusel._backend.base import MISSING_CODE, Backend
 from gpusel._backend.containers import array_module, to_host
 from gpusel._backend.shap_program import ShapProgram, compile_trees
 from gpusel._models.learner import BoosterView
-from gpusel._models.libraries.xgboost import read_trees
+from gpusel._models.libraries.base import as_array, with_level_numbers
+from gpusel._models.libraries.xgboost import read_trees, training_levels
 from gpusel._types import Array, Floats
 from gpusel._warnings import warn
 
@@ -33,43 +35,47 @@ class ShapSums(NamedTuple):
         return self.sums / self.weight
 
 
-def program_of(booster: xgboost.Booster) -> ShapProgram | None:
-    """The booster as the fused kernels run it, or None if they cannot take it."""
-    trees = read_trees(booster)
-    return None if trees is None else compile_trees(*trees)
+@dataclass(frozen=True)
+class TreeModel:
+    """Fitted trees of any library, as the fused kernels take them."""
+
+    program: ShapProgram
+    cells_of: Callable[[Any], Array]
+    missing: float = np.nan
+    n_mirrors: int = 1
+
+    def sums_of_cells(
+        self, cells: Array, weights: Array | None, row_max: bool, backend: Backend
+    ) -> ShapSums:
+        table, sums = _by_column(cells, backend), np.zeros(cells.shape[1])
+        found = backend.shap_sums(self.program, table, weights, self.missing, row_max)
+        sums[self.program.features] = found * (1 if row_max else self.n_mirrors)
+        return ShapSums(sums, len(cells) if weights is None else float(weights.sum()))
+
+    def values(self, chunk: Any, backend: Backend) -> Array:
+        program, table = self.program, _by_column(self.cells_of(chunk), backend)
+        values = backend.xp.zeros((program.n_outputs, *table.shape), np.float32)
+        found = backend.shap_values(program, table, self.missing)
+        values[:, backend.asarray(program.features)] = found
+        return values.transpose(2, 0, 1)
+
+
+def _by_column(cells: Array, backend: Backend) -> Array:
+    return backend.asarray(cells, None if cells.dtype == np.uint8 else np.float32).T
 
 
 def fused_sums(
     view: BoosterView, matrix: Array, weights: Array | None, row_max: bool, backend: Backend
 ) -> ShapSums:
-    program = program_of(view.booster)
-    if program is None:
-        return contribs_sums(view, matrix, weights, row_max)
-    return program_sums(program, matrix, weights, view.missing, row_max, backend)
+    if trees := of_booster(view):
+        return trees.sums_of_cells(matrix, weights, row_max, backend)
+    return contribs_sums(view, matrix, weights, row_max)
 
 
-def program_sums(
-    program: ShapProgram,
-    matrix: Array,
-    weights: Array | None,
-    missing: float,
-    row_max: bool,
-    backend: Backend,
-) -> ShapSums:
-    cells = backend.asarray(matrix, None if matrix.dtype == np.uint8 else np.float32).T
-    sums = np.zeros(len(cells))
-    sums[program.features] = backend.shap_sums(program, cells, weights, missing, row_max)
-    return ShapSums(sums, len(matrix) if weights is None else float(weights.sum()))
-
-
-def program_values(program: ShapProgram, missing: float, backend: Backend) -> Explain:
-    def explain(chunk: Array) -> Array:
-        cells = backend.asarray(chunk, None if chunk.dtype == np.uint8 else np.float32).T
-        values = backend.xp.zeros((program.n_outputs, *cells.shape), np.float32)
-        values[:, backend.asarray(program.features)] = backend.shap_values(program, cells, missing)
-        return values.transpose(2, 0, 1)
-
-    return explain
+def program_of(booster: xgboost.Booster) -> ShapProgram | None:
+    """The booster as the fused kernels run it, or None if they cannot take it."""
+    trees = read_trees(booster)
+    return None if trees is None else compile_trees(*trees)
 
 
 def contribs_sums(view: BoosterView, matrix: Any, weights: Array | None, row_max: bool) -> ShapSums:
@@ -161,3 +167,15 @@ def _largest_error(backend: Backend) -> float:
         found = fused_sums(view, codes.astype(dtype), weights, row_max, backend).sums
         errors.append(np.abs(found - expected).max() / expected.max())
     return float(np.max(errors))
+
+
+def of_booster(view: BoosterView) -> TreeModel | None:
+    program = program_of(view.booster)
+
+    def cells_of(X: Any) -> Array:
+        known = None
+        if hasattr(X, "iloc") and "c" in (view.booster.feature_types or ()):
+            known = training_levels(view.booster)
+        return as_array(with_level_numbers(X, known))
+
+    return None if program is None else TreeModel(program, cells_of, view.missing)

@@ -1,6 +1,6 @@
-"""Decides how a model is trained: on which device, and on byte codes or on real values."""
+"""How a model is trained: gpusel's own or a user's, on which device, on codes or on real values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,15 @@ from gpusel._models.estimator import EstimatorLearner
 from gpusel._models.learner import Learner
 from gpusel._models.libraries import final_step, library_of, preprocessor_of
 from gpusel._models.libraries.xgboost import XGBOOST
-from gpusel._table.rows import RowData
+from gpusel._table.row_data import RowData
 from gpusel._table.source import Source
 from gpusel._table.table import Encoding, Table
+from gpusel._table.targets import CLASSIFICATION, REGRESSION, target_kind
 from gpusel._warnings import warn
+
+AUTO_TRAIN_ROWS = 250_000
+_ROWS_FOR_FINE_BINS = 10_000
+_ROWS_FOR_DEEP_TREES = 1_000
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,17 @@ class Training:
         if self.encoding.bins:
             return BinnedLearner(self.model, table, self.encoding.bins)
         return EstimatorLearner(self.model, table, n_jobs)
+
+
+def own_training(
+    task: str, settings: dict[str, Any], needs_real_values: bool, clips: bool
+) -> Training:
+    kind = xgboost.XGBClassifier if task == CLASSIFICATION else xgboost.XGBRegressor
+    if task == REGRESSION and "min_child_weight" in settings:
+        # A row weighs 1 here, and at most a quarter in log loss.
+        settings = settings | {"min_child_weight": 4 * settings["min_child_weight"]}
+    model = kind(objective=target_kind(task).objective, **settings)
+    return replace(plan_training(model, needs_real_values), is_own=True, clips=clips)
 
 
 def plan_training(model: Any, needs_real_values: bool) -> Training:
@@ -125,3 +141,21 @@ def _xgboost_device(model: xgboost.XGBModel, device: str) -> str:
         message = f'device="{device}" overrides the model\'s own device="{model.device}".'
         warn(message)
     return own if device == "auto" or (device == "cuda" and own.startswith("cuda")) else device
+
+
+def default_settings(n_rows: int, boosting: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "max_depth": 6,
+        "max_bin": 32 if n_rows >= _ROWS_FOR_FINE_BINS else 16,
+        "importance_type": "total_gain",
+        "enable_categorical": False,
+        **boosting,
+    }
+
+
+def predictive_boosting(n_rows: int) -> dict[str, Any]:
+    """For a model whose score counts, and not only its ranking of the columns."""
+    bins = 128 if n_rows >= _ROWS_FOR_FINE_BINS else 32
+    depth, rounds, rate = (6, 20, 0.35) if n_rows >= _ROWS_FOR_DEEP_TREES else (3, 30, 0.15)
+    reach = {"n_estimators": rounds, "learning_rate": rate, "max_depth": depth}
+    return reach | {"max_bin": bins, "min_child_weight": 3}

@@ -4,10 +4,9 @@ import numpy as np
 
 from gpusel._backend.base import Backend, UniformValues, draw_keys
 from gpusel._plan import UNIFORM, Layout, Plan, Purpose, Seeds
-from gpusel._probes.draws import Draws, draws_for
-from gpusel._probes.row_maps import RowMaps
+from gpusel._probes.draws import Draws, RowMaps, draws_for
 from gpusel._probes.structure import Shuffle, Structure
-from gpusel._table.rows import RowSet
+from gpusel._table.row_data import RowSet
 from gpusel._table.table import Design, Table
 from gpusel._types import Array, Ints
 
@@ -62,22 +61,13 @@ class DesignWriter:
         return Design(design, row_set)
 
     def _write_shadows(
-        self,
-        design: Array,
-        slots: Ints,
-        sources: Ints,
-        rows: Array | None,
-        draws: Draws,
+        self, design: Array, slots: Ints, sources: Ints, rows: Array | None, draws: Draws
     ) -> None:
         backend, cells = self._backend, self._table.cells
         leaders = self.leaders[sources]  # the columns of a block move together
-        shuffles, flexibilities = (
-            self._structure.shuffles[leaders],
-            self._structure.flexibilities[leaders],
-        )
-        flexibilities = np.where(
-            shuffles >= Shuffle.RUNS, flexibilities, 0
-        )  # only runs have a length
+        shuffles = self._structure.shuffles[leaders]
+        # Only runs have a length.
+        flexibilities = self._structure.flexibilities[leaders] * (shuffles >= Shuffle.RUNS)
         # A second shadow of the same column needs another map, or it would be a copy.
         turns, mapped = _copy_numbers(sources), np.ones(len(slots), bool)
         if self._shadows == "independent":
@@ -85,7 +75,7 @@ class DesignWriter:
             copies = (turns * len(cells) + leaders)[~mapped]
             _, firsts, alike = np.unique(copies, return_index=True, return_inverse=True)
             keys = draw_keys(draws.rng, len(copies))[firsts[alike]]
-            backend.shuffle_columns(design, slots[~mapped], cells, sources[~mapped], rows, keys)
+            backend.gather_columns(design, slots[~mapped], cells, sources[~mapped], rows, keys)
             turns = turns * _MAPS_PER_KIND + leaders % _MAPS_PER_KIND
         kinds = np.column_stack([shuffles, flexibilities, turns])
         for shuffle, flexibility, turn in np.unique(kinds[mapped], axis=0).tolist():

@@ -12,15 +12,13 @@ from enum import IntEnum
 import numpy as np
 
 from gpusel._backend.containers import to_host
-from gpusel._table.dependence import design_effect, periodic_and_monotone
-from gpusel._table.table import Table, centred
+from gpusel._table.dependence import GroupOrder, group_spans, periodic_and_monotone, run_spans
+from gpusel._table.row_data import design_effect
+from gpusel._table.table import Table
 from gpusel._types import Floats, Ints, Mask
 
 FEW_GROUPS = 20
-_PAIRS = 2**15  # pairs of rows behind each correlation
 _BLOCK_COLUMNS = 256
-_LAG_GROWTH = 1.4
-_FAINTEST_CORRELATION = 0.03
 _CLEAR_OF_CHANCE = 4  # standard errors
 _RARE_SHARES = (0.1, 0.01)
 _FLEXIBILITY_STEP = 2  # neighbouring flexibilities are compared
@@ -49,20 +47,6 @@ class Structure:
     monotone: Mask  # it only rises or only falls with time
 
 
-@dataclass(frozen=True)
-class GroupOrder:
-    """The rows sorted by group, and by time within it."""
-
-    rows: Ints
-    starts: Ints
-    sizes: Ints
-
-    @classmethod
-    def of(cls, groups: Ints) -> "GroupOrder":
-        sizes = np.bincount(groups)
-        return cls(np.argsort(groups, kind="stable"), np.cumsum(sizes) - sizes, sizes)
-
-
 def measure_structure(
     table: Table, time_ordered: bool, usual_bins: int | None, with_screens: bool = True
 ) -> Structure:
@@ -72,16 +56,16 @@ def measure_structure(
     spans = np.zeros((len(Shuffle), n_columns))
     spans[Shuffle.ROWS] = 1
     if time_ordered:
-        spans[Shuffle.RUNS] = _run_spans(table, np.arange(n_rows), rng)
+        spans[Shuffle.RUNS] = run_spans(table, np.arange(n_rows), rng)
     if groups is not None:
         order = GroupOrder.of(groups)
-        spans[Shuffle.GROUPS] = _group_spans(table, groups, order, rng)
+        spans[Shuffle.GROUPS] = group_spans(table, groups, order, rng)
         if with_screens:
-            by_rows = max((order.sizes**2.0).sum() / n_rows - 1, 1e-9)
-            weight = max((design_effect(table.rows, groups) - 1) / by_rows, 1)
+            by_rows = max(design_effect(groups) - 1, 1e-9)
+            weight = max((design_effect(groups, table.rows) - 1) / by_rows, 1)
             spans[Shuffle.GROUPS] = 1 + (spans[Shuffle.GROUPS] - 1) * weight
         if time_ordered:
-            spans[Shuffle.RUNS_WITHIN_GROUPS] = _run_spans(table, order.rows, rng)
+            spans[Shuffle.RUNS_WITHIN_GROUPS] = run_spans(table, order.rows, rng)
     # A column that is constant within groups has runs of that length too, but runs would be cut
     # across the groups' borders.
     preference = np.array([1, 2, 1, 1])[:, None]
@@ -111,58 +95,3 @@ def _unusual_shares(table: Table, rng: np.random.Generator) -> Floats:
         few = xp.sort(cells[:, :_MEDIAN_ROWS], axis=1)
         shares.append(to_host((cells != few[:, few.shape[1] // 2, None]).mean(axis=1)))
     return np.concatenate(shares)
-
-
-def _group_spans(table: Table, groups: Ints, order: GroupOrder, rng: np.random.Generator) -> Floats:
-    """The design effect: 1 + (rows per group - 1) x the correlation within groups."""
-    n_pairs = (order.sizes * (order.sizes - 1.0)).sum()
-    if not n_pairs:
-        return np.ones(len(table.cells))
-    group = rng.choice(len(order.sizes), _PAIRS, p=order.sizes * (order.sizes - 1.0) / n_pairs)
-    size, start = order.sizes[group], order.starts[group]
-    first = rng.integers(size)
-    second = (first + rng.integers(1, size)) % size
-    pairs = order.rows[start + first], order.rows[start + second]
-    within = _correlations(table, np.arange(len(table.cells)), *pairs)
-    clear = within > _chance_level(min(_PAIRS, n_pairs / 2))
-    return 1 + n_pairs / len(groups) * np.where(clear, within, 0)
-
-
-def _run_spans(table: Table, order: Ints, rng: np.random.Generator) -> Floats:
-    """Integrated autocorrelation up to its first fall to chance.
-
-    Stopping there gives a periodic column, such as the hour, a span below its period. Runs much
-    longer than the period would make its shadow a mere relabelling, which predicts as well as it.
-    """
-    n_rows = len(order)
-    spans = np.zeros(len(table.cells))
-    previous: Floats = spans + 1
-    lag, last_lag = 1, 0
-    while lag <= n_rows // 2 and previous.any():
-        first = (
-            np.arange(n_rows - lag) if n_rows <= _PAIRS else rng.integers(n_rows - lag, size=_PAIRS)
-        )
-        correlation, still = np.zeros(len(spans)), np.flatnonzero(previous)
-        correlation[still] = _correlations(table, still, order[first], order[first + lag])
-        correlation *= correlation > _chance_level(len(first))
-        spans += (previous + correlation) * (lag - last_lag)
-        previous, last_lag, lag = correlation, lag, max(lag + 1, int(lag * _LAG_GROWTH))
-    return spans
-
-
-def _chance_level(n_pairs: float) -> float:
-    return max(_FAINTEST_CORRELATION, _CLEAR_OF_CHANCE / np.sqrt(n_pairs))
-
-
-def _correlations(table: Table, columns: Ints, first: Ints, second: Ints) -> Floats:
-    """For each column, the correlation between the two rows of a pair."""
-    xp, rows = table.backend.xp, table.backend.asarray(np.concatenate([first, second]), np.int32)
-    found = []
-    for start in range(0, len(columns), _BLOCK_COLUMNS):
-        block = columns[start : start + _BLOCK_COLUMNS]
-        cells = xp.empty((len(block), len(rows)), table.cells.dtype)
-        table.backend.gather_columns(cells, np.arange(len(block)), table.cells, block, rows)
-        values = centred(cells)
-        shared = (values[:, : len(first)] * values[:, len(first) :]).mean(axis=1)
-        found.append(to_host(shared / xp.maximum((values * values).mean(axis=1), 1e-300)))
-    return np.concatenate(found)

@@ -23,7 +23,6 @@ from gpusel._trial.trials import reported_trial
 from gpusel._types import Ints
 
 RunTrial = Callable[[Plan], Outcome]
-Runner = Callable[[Setup, Rule, RunLog], AbstractContextManager[RunTrial]]
 _BYTES_PER_ROW = 32  # XGBoost's labels, gradients, predictions and row positions
 _MOST_CELLS = 2**23  # past this, XGBoost fills the cores by itself
 _HISTOGRAM_ROWS = 2048  # a column's histograms take as much memory as so many of its cells

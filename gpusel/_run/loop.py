@@ -12,7 +12,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from gpusel._log import RunLog
-from gpusel._plan import DECISION_NAMES, Outcome, Plan, Rule, Verdict
+from gpusel._plan import DECISION_NAMES, Evidence, Outcome, Plan, Rule
 from gpusel._run.checkpoint import Checkpoint
 
 _FORMAT = "{desc} |{bar:10}| trial {n} of at most {total}{postfix}"
@@ -25,7 +25,7 @@ def run_rule(
     max_duration: float | None = None,
     checkpoint: Checkpoint | None = None,
     after_trial: Callable[[Plan], None] = lambda _: None,
-) -> Verdict:
+) -> Evidence:
     """Run the rule's plans until it has none left or time is up. One new trial always runs."""
     plan = rule.next_plan()
     while plan is not None:
@@ -42,7 +42,7 @@ def run_rule(
         if stored is None and max_duration is not None and log.elapsed > max_duration:
             break
     with log.stage("decide"):
-        return rule.verdict()
+        return rule.evidence()
 
 
 @contextmanager

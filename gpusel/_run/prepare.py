@@ -6,18 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from gpusel._models.default import AUTO_TRAIN_ROWS, default_model, default_settings
 from gpusel._models.explainers import check_explainer, choose_explainer
 from gpusel._models.importance import auto_explain_rows
 from gpusel._models.libraries import suited_to
 from gpusel._models.shap_sums import warn_of
-from gpusel._models.training import Training, plan_training
+from gpusel._models.training import (
+    AUTO_TRAIN_ROWS,
+    Training,
+    default_settings,
+    own_training,
+    plan_training,
+)
 from gpusel._plan import GENERATOR_VERSION, Seeds
-from gpusel._run.checkpoint import Checkpoint
+from gpusel._run.checkpoint import Checkpoint, settled_choices
 from gpusel._run.executor import Executor
-from gpusel._run.resume import settled_choices
 from gpusel._run.setup import Setup
-from gpusel._run.spec import Earlier, RunSpec
+from gpusel._run.spec import RunSpec
 from gpusel._table.levels import with_levels_encoded
 from gpusel._table.table import Table
 from gpusel._table.targets import REGRESSION
@@ -27,33 +31,30 @@ from gpusel._warnings import warn
 
 
 def prepare(
-    spec: RunSpec,
-    executor: Executor,
-    checkpoint: Checkpoint | None = None,
-    earlier: Earlier | None = None,
-    repairs: bool = True,
+    spec: RunSpec, executor: Executor, checkpoint: Checkpoint | None = None, repairs: bool = True
 ) -> Setup:
     kept, blocks, _ = named_columns(executor.source.names, spec.keep, spec.blocks)
     for limit in ("max_features", "n_features"):
         if (most := spec.value_of(limit)) and kept.sum() > most:
             raise ValueError(f"keep holds {kept.sum()} columns, more than {limit}={most}.")
-    choices, own_model = _choices(spec, executor), spec.model is None
+    choices = _choices(spec, executor)
     if checkpoint is not None:
         data, device = executor.fingerprint(), executor.device.name
         choices = settled_choices(spec, choices, data, device, checkpoint)
     spec = spec.with_values(choices)
     spec = replace(spec, cv=list(spec.cv)) if isinstance(spec.cv, Iterable) else spec
 
-    model = (
-        default_model(executor.rows.task, choices["learner"])
-        if own_model
-        else suited_to(spec.model, executor.rows)
-    )
-    needs_real_values = callable(spec.importance) or spec.method.needs_real_values()
-    training = replace(plan_training(model, needs_real_values), is_own=own_model)
-    training = replace(training, clips=own_model and bool(spec.screens))
-    if earlier is None or earlier.reasons is None:
+    real = callable(spec.importance) or spec.method.needs_real_values()
+    if spec.model is None:
+        training = own_training(executor.rows.task, choices["learner"], real, bool(spec.screens))
+    else:
+        training = plan_training(suited_to(spec.model, executor.rows), real)
+    if (earlier := spec.earlier) is None or earlier.reasons is None:
         table = executor.table(spec, training)
+    elif checkpoint and checkpoint.is_of_older_rule:  # its first run may have passed others
+        table, passed = executor.table(spec, training), earlier.passed.copy()
+        passed[table.usable[list(checkpoint.trials[0][0].columns)]] = True
+        spec = replace(spec, earlier=earlier._replace(passed=passed))
     else:
         wanted = kept | np.isin(blocks, blocks[earlier.passed])
         table = executor.table(spec, training, np.flatnonzero(wanted))
@@ -65,7 +66,7 @@ def prepare(
     if fused and (not training.grows_plain_trees() or warn_of(executor.fused_fault())):
         spec = replace(spec, explainer="xgboost")
     seeds = Seeds(choices["entropy"], choices.get("generator", GENERATOR_VERSION))
-    return Setup.of(spec, training, seeds, table, earlier)
+    return Setup.of(spec, training, seeds, table)
 
 
 def _choices(spec: RunSpec, executor: Executor) -> dict[str, Any]:
@@ -76,8 +77,7 @@ def _choices(spec: RunSpec, executor: Executor) -> dict[str, Any]:
         check_explainer(explainer, spec.model, executor.rows)
     choices = {"entropy": _entropy(spec.random_state), "explainer": explainer}
     if spec.model is None:
-        boosting = spec.method.boosting(*shape)
-        choices["learner"] = default_settings(shape[0], boosting)
+        choices["learner"] = default_settings(shape[0], spec.method.boosting(*shape))
     automatic = {
         "explain_rows": auto_explain_rows(spec.importance, explainer, spec.model),
         "train_rows": AUTO_TRAIN_ROWS if spec.model is None else None,

@@ -1,21 +1,34 @@
 """What a run found: all that a selector keeps, and that display needs. It is all on the host."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gpusel._plan import KEEP, MODEL
-from gpusel._trial.scoring import score_name
-from gpusel._types import Mask
+from gpusel._trial.folds import score_name
+from gpusel._types import Floats, Mask
+
+Row = Mapping[Any, Any]  # of `Result.ranked`
+
+
+class Wording(NamedTuple):
+    """A method's own sentences."""
+
+    how: str  # it decides, for a reader who does not know it
+    reason: Callable[["Result", Row, Floats], str]  # what the trials say, given the importances
+    label: Callable[[Row], str]  # the same in a few characters
+    threshold_name: str
+    level_name: str = "alpha"
+    if_nothing: str = "ShadowFDR, which finds weaker signals"
 
 
 @dataclass(frozen=True)
 class Result:
     method: str
-    threshold_name: str
+    wording: Wording
     settings: dict[str, Any]
     names: list[Hashable]
     results: pd.DataFrame
@@ -38,13 +51,17 @@ class Result:
         return score_name(self.settings.get("scoring"), self.task)
 
     @property
+    def has_screens(self) -> bool:
+        return "screen_p_value" in self.results
+
+    @property
     def ranked(self) -> pd.DataFrame:
         """The results, best first, with each column's `position` in the input."""
-        more = {"position": np.arange(len(self.results)), "found_by": evidence(self.results)}
+        more = {"position": np.arange(len(self.results)), "found_by": found_by_of(self.results)}
         return self.results.assign(**more).sort_values("rank")
 
 
-def evidence(results: pd.DataFrame) -> "pd.Series[str]":
+def found_by_of(results: pd.DataFrame) -> "pd.Series[str]":
     """`found_by`, also for the results of release 0.1.0, which had only the model."""
     if "found_by" in results:
         return results["found_by"]
@@ -83,3 +100,7 @@ class Comparison:
     @property
     def difference_se(self) -> float:
         return float(self.folds["difference"].std() / self.folds["difference"].count() ** 0.5)
+
+
+def column_index(names: list[Hashable]) -> "pd.Index[Any]":
+    return pd.Index(names, name="column", tupleize_cols=False)

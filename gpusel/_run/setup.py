@@ -10,14 +10,13 @@ from gpusel._models.training import Training
 from gpusel._plan import Seeds
 from gpusel._probes.design import DesignWriter
 from gpusel._probes.structure import Structure, measure_structure
-from gpusel._run.spec import Earlier, RunSpec
+from gpusel._run.spec import RunSpec
 from gpusel._screens.nuisance import only_nuisance
 from gpusel._table.table import Table
 from gpusel._table.units import Units
-from gpusel._trial.samples import RowSampler
-from gpusel._trial.splits import HELD_OUT_SHARE, Splitter
+from gpusel._trial.rows import HELD_OUT_SHARE, RowSampler, Splitter
 from gpusel._trial.trials import Trials
-from gpusel._types import Mask
+from gpusel._types import Floats, Mask
 
 
 @dataclass(frozen=True)
@@ -31,29 +30,22 @@ class Setup:
     set_aside: Mask  # columns that drive only a nuisance, such as the censoring
 
     @classmethod
-    def of(
-        cls,
-        spec: RunSpec,
-        training: Training,
-        seeds: Seeds,
-        table: Table,
-        earlier: Earlier | None = None,
-    ) -> "Setup":
+    def of(cls, spec: RunSpec, training: Training, seeds: Seeds, table: Table) -> "Setup":
         bins, screens = training.encoding.bins, bool(spec.screens)
         structure = measure_structure(table, spec.time_ordered, bins, screens)
-        reasons = earlier.reasons if earlier else None
+        earlier, reasons = spec.earlier, spec.earlier_reasons
         set_aside = only_nuisance(table, seeds) if reasons is None else reasons == "nuisance"
         units = Units.of(table, spec.keep, spec.blocks, earlier.passed if earlier else ~set_aside)
         return cls(spec, training, seeds, table, structure, units, set_aside)
 
     def on(self, backend: Backend) -> "Setup":
         """For another process, which shows no progress and keeps no checkpoint."""
-        spec = replace(self.spec, given={}, progress=False)
+        spec = replace(self.spec, given={}, progress=False, checkpoint=None)
         return replace(self, spec=spec, table=self.table.on(backend))
 
-    def inputs(self) -> Inputs:
+    def inputs(self, needed: Floats | None) -> Inputs:
         parts = self.table, self.structure, self.units, self.seeds
-        return Inputs(*parts, bool(self.spec.screens), lambda: self.splitter().n_splits)
+        return Inputs(*parts, lambda: self.splitter().n_splits, needed)
 
     def splitter(self) -> Splitter:
         spec, table, cv = self.spec, self.table, self.spec.cv

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from gpusel._methods.base import Method
 from gpusel._models.libraries import task_of
+from gpusel._run.result import Wording
 from gpusel._table.copies import copy_groups
 from gpusel._table.fingerprint import fingerprint
-from gpusel._table.rows import RowData
+from gpusel._table.row_data import RowData
 from gpusel._table.source import Source, take_rows
 from gpusel._table.table import Table
 from gpusel._table.targets.reading import read_rows
@@ -22,12 +23,20 @@ from gpusel._types import Ints, Mask
 CheckpointPath = str | PathLike[str] | None
 
 
+class Earlier(NamedTuple):
+    """What a selector that ran first leaves to a minimal set, for each column."""
+
+    passed: Mask
+    reasons: NDArray[np.str_] | None = None  # if it was one of gpusel's
+
+
 @dataclass(frozen=True)
 class RunSpec:
     """`prepare` replaces each "auto" by what it comes to."""
 
     name: str
     method: Method
+    wording: Wording
     given: Mapping[str, Any]  # every parameter as the user gave it, for a checkpoint and a report
     defaults: Mapping[str, Any]
     model: Any  # an estimator of any library, or None
@@ -47,6 +56,8 @@ class RunSpec:
     n_jobs: int | None
     max_duration: float | None
     progress: bool | None
+    checkpoint: CheckpointPath = None
+    earlier: Earlier | None = None
 
     @property
     def n_threads(self) -> int | None:
@@ -58,6 +69,10 @@ class RunSpec:
         assert not isinstance(self.train_rows, str)
         assert not isinstance(self.explain_rows, str)
         return self.train_rows, self.explain_rows
+
+    @property
+    def earlier_reasons(self) -> NDArray[np.str_] | None:
+        return self.earlier.reasons if self.earlier else None
 
     def value_of(self, name: str) -> Any:
         return getattr(self, name, getattr(self.method, name, None))
@@ -117,10 +132,3 @@ class ReadData:
         """The first run's table serves later ones, which bin only some columns."""
         self._copy_groups = self._copy_groups or [copy_groups(self.source, table)]
         return self._copy_groups[0]
-
-
-class Earlier(NamedTuple):
-    """What a selector that ran first leaves to a minimal set, for each column."""
-
-    passed: Mask
-    reasons: NDArray[np.str_] | None = None  # if it was one of gpusel's

@@ -1,99 +1,78 @@
-"""A verdict as the tables that users read, over all of the input's columns."""
+"""Decisions and evidence as the result that users read, with what they should know before they
+trust it.
+"""
 
-from collections.abc import Hashable
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gpusel._backend.base import Backend
 from gpusel._backend.containers import to_host
-from gpusel._plan import DECISION_NAMES, KEEP, MODEL, REJECTED, SELECTED, TENTATIVE, Verdict
+from gpusel._log import RunLog
+from gpusel._plan import Evidence
+from gpusel._probes.structure import FEW_GROUPS
+from gpusel._run.decide import settle
+from gpusel._run.executor import Executor
 from gpusel._run.result import Result
 from gpusel._run.setup import Setup
-from gpusel._table.duplicates import group_leaders
-from gpusel._table.units import NO_UNIT
-from gpusel._types import Floats, Ints, Mask
+from gpusel._table.copies import group_leaders
+from gpusel._table.dependence import drifting_with_target
+from gpusel._table.row_data import RowData
+from gpusel._table.source import Source
+from gpusel._table.table import Table
+from gpusel._types import Ints, Mask
+
+_LEAK_CANDIDATES = 5  # a leak is always among the most important columns
+_SAMPLE_ROWS = 20_000
+_FEWEST_ROWS = 50
+_LEAKING_SHARE = 0.95  # of the target's variance
 
 
 def tabulate(
-    verdict: Verdict, setup: Setup
-) -> tuple[pd.DataFrame, pd.DataFrame, "pd.Series[float]"]:
-    """The results, the history and the thresholds."""
-    table, units, n_columns = setup.table, setup.units, len(setup.table.names)
-
-    def widened(per_unit: Any, filler: Any) -> Any:
-        full = np.full((*per_unit.shape[:-1], n_columns), filler, per_unit.dtype)
-        covered = (units.of_column != NO_UNIT) & (units.of_column < per_unit.shape[-1])
-        full[..., covered] = per_unit[..., units.of_column[covered]]
-        return full
-
-    def figure(name: str, per_unit: Any) -> Any:
-        if name.endswith("_value"):
-            return np.where(units.kept, np.nan, widened(per_unit, 1))
-        return widened(per_unit, np.nan if per_unit.dtype.kind == "f" else 0)
-
-    history, screening = widened(verdict.history, np.nan), verdict.screening
-    found_by = np.select(
-        [units.kept, widened(verdict.decisions, REJECTED) == SELECTED],
-        [KEEP, MODEL],
-        widened(screening.found_by, "") if screening else "",
-    )
-    decisions = np.where(found_by == "", widened(verdict.decisions, REJECTED), SELECTED)
-    reasons = "" if verdict.reasons is None else widened(verdict.reasons, "")
-    columns = {
-        **ranking(
-            history, decisions, None if verdict.lifetimes is None else widened(verdict.lifetimes, 0)
-        ),
-        **{name: figure(name, values) for name, values in verdict.figures.items()},
-        "reason": np.select(
-            [
-                units.kept,
-                table.empty,
-                table.constant,
-                setup.set_aside & (units.of_column == NO_UNIT),
-            ],
-            [KEEP, "empty", "constant", "nuisance"],
-            reasons,
-        ),
-    }
-    names = column_index(table.names)
-    blocks = to_host(pd.Series(units.blocks, names, object))
-    results = to_host(pd.DataFrame(columns, index=names)).assign(block=blocks)
-    results = capped(results, history, setup.spec.max_features).drop(columns="block")
-    selected = np.flatnonzero(results["decision"] == "selected")
-    leaders = np.full(n_columns, None)
-    for member, leader in group_leaders(
-        table, selected[np.argsort(results["rank"].to_numpy()[selected])]
-    ).items():
-        leaders[member] = table.names[leader]
-    results["duplicate_of"] = to_host(pd.Series(leaders, names, object))
-    results["found_by"] = np.where(results["decision"] == "selected", found_by, "")
-    if screening:
-        results["screen_p_value"] = figure("p_value", screening.p_values)
-    results["block"] = blocks
-    results = results.assign(**{name: figure(name, at) for name, at in verdict.levels.items()})
-    trials = pd.RangeIndex(1, len(verdict.history) + 1, name="trial")
+    results: pd.DataFrame, evidence: Evidence, setup: Setup, executor: Executor, log: RunLog
+) -> Result:
+    spec, table, names = setup.spec, setup.table, results.index
+    trials = pd.RangeIndex(1, len(evidence.history) + 1, name="trial")
+    importances, once_settled = setup.units.widened(evidence.history, np.nan), None
+    if spec.value_of("rough_fix") is False and (results["decision"] == "tentative").any():
+        # For a later rough fix, when the table is no longer at hand.
+        once_settled = _duplicate_of(settle(results, importances, True, spec.max_features), table)
+    results = results.assign(duplicate_of=_duplicate_of(results, table))
     # Under cudf.pandas these would be proxies, which unpickle only where cuDF is installed.
-    return (
-        results,
-        to_host(pd.DataFrame(history, index=trials, columns=names)),
-        to_host(pd.Series(verdict.thresholds, index=trials, name="threshold", dtype=float)),
+    history = to_host(pd.DataFrame(importances, index=trials, columns=names))
+    thresholds = to_host(pd.Series(evidence.thresholds, trials, float, "threshold"))
+    explainer = min(log.explainers - {spec.explainer}, default=spec.explainer)
+    return Result(
+        *(spec.name, spec.wording, dict(spec.given), table.names, results, history, thresholds),
+        stop_reason=evidence.stop_reason,
+        task=table.rows.task,
+        device=executor.device.name,
+        n_workers=executor.n_workers,
+        explainer=explainer if spec.importance == "shap" else None,
+        seed=setup.seeds.entropy,
+        timings=log.seconds,
+        warnings=list(cautions(evidence, results, history, setup, executor.source)),
+        duplicates_once_settled=once_settled,
+        path=path_table(evidence, setup),
+        duration=log.elapsed,
     )
 
 
-def duplicates_once_settled(verdict: Verdict, setup: Setup) -> Any:
-    """`duplicate_of` for after a rough fix, when the table is no longer at hand."""
-    if verdict.settled is None or TENTATIVE not in verdict.decisions:
-        return None
-    settled = replace(verdict, decisions=verdict.settled)
-    return tabulate(settled, setup)[0]["duplicate_of"]
+def _duplicate_of(results: pd.DataFrame, table: Table) -> "pd.Series[Any]":
+    leaders = np.full(len(results), None)
+    best_first = np.argsort(results["rank"].to_numpy())[: (results["decision"] == "selected").sum()]
+    for member, leader in group_leaders(table, best_first).items():
+        leaders[member] = table.names[leader]
+    return to_host(pd.Series(leaders, results.index, object, "duplicate_of"))
 
 
-def path_table(verdict: Verdict, setup: Setup) -> pd.DataFrame | None:
-    if verdict.path is None:
+def path_table(evidence: Evidence, setup: Setup) -> pd.DataFrame | None:
+    if evidence.path is None:
         return None
-    names, steps = setup.table.names, verdict.path
+    names, steps = setup.table.names, evidence.path
     removed = [
         [names[at] for at in np.flatnonzero(np.isin(setup.units.of_column, step.removed))]
         for step in steps
@@ -107,71 +86,81 @@ def path_table(verdict: Verdict, setup: Setup) -> pd.DataFrame | None:
     return to_host(pd.DataFrame(columns))
 
 
-def column_index(names: list[Hashable]) -> "pd.Index[Any]":
-    return pd.Index(names, name="column", tupleize_cols=False)
-
-
-def capped(results: pd.DataFrame, history: Floats, max_features: int | None) -> pd.DataFrame:
-    """Reject the selected columns past `max_features`, but no kept one and no part of a block."""
-    decisions, ranks = decision_numbers(results), results["rank"].to_numpy()
-    if max_features is None or (decisions == SELECTED).sum() <= max_features:
-        return results
-    cut = (decisions == SELECTED) & (results["reason"] != KEEP).to_numpy()
-    room = max_features - ((decisions == SELECTED) & ~cut).sum()
-    blocks = results["block"].factorize()[0] if "block" in results else np.full(len(cut), -1)
-    for column in np.flatnonzero(cut)[np.argsort(ranks[cut])]:
-        unit = [column] if blocks[column] < 0 else np.flatnonzero(blocks == blocks[column])
-        if cut[column] and len(unit) <= room:
-            cut[unit], room = False, room - len(unit)
-    reason = np.where(cut, "max_features", results["reason"])
-    return results.assign(**ranking(history, np.where(cut, REJECTED, decisions)), reason=reason)
-
-
-def decision_numbers(results: pd.DataFrame) -> Ints:
-    return results["decision"].map(DECISION_NAMES.index).to_numpy(int)
-
-
-def ranking(history: Floats, decisions: Ints, lifetimes: Ints | None = None) -> dict[str, Any]:
-    """The `decision`, `importance` and `rank` of each column. Those in no trial come last.
-
-    Importances grow as others are dropped, so a mean over a longer life would be flattered: each
-    is taken over the trials that all columns with the same decision took part in.
-    """
-    importance, took_part = np.zeros(len(decisions)), np.isfinite(history).any(axis=0)
-    for decision in np.unique(decisions[took_part]):
-        alike = took_part & (decisions == decision)
-        importance[alike] = history[np.ix_(np.isfinite(history[:, alike]).all(axis=1), alike)].mean(
-            axis=0
-        )
-    rank = np.empty(len(decisions), np.int64)
-    best_first = np.lexsort(
-        (-importance, ~took_part if lifetimes is None else -lifetimes, decisions)
-    )
-    rank[best_first] = np.arange(1, len(decisions) + 1)
-    return {"decision": np.array(DECISION_NAMES)[decisions], "importance": importance, "rank": rank}
-
-
 def after_first_run(result: Result, passed: Mask, first: Result | None) -> Result:
     """Joins a minimal set's result to that of the selector that ran before it."""
     results = result.results
-    left_out = (
-        ~passed & (results["reason"] == "").to_numpy() & result.history.isna().all().to_numpy()
-    )
+    left_out = ~passed & (results["reason"] == "").to_numpy() & result.history.isna().all().values
     results = results.assign(reason=results["reason"].mask(left_out, "screen"))
     if first is None:
         return replace(result, results=results)
     ranks = results["rank"].to_numpy().copy()
     by_first_rank = np.flatnonzero(left_out)[np.argsort(first.results["rank"].to_numpy()[left_out])]
     ranks[by_first_rank] = np.sort(ranks[left_out])
-    return replace(
-        result,
-        results=results.assign(rank=ranks, p_value=first.results["p_value"]),
-        timings=_summed(first, result),
-        warnings=list(dict.fromkeys(first.warnings + result.warnings)),
-    )
-
-
-def _summed(first: Result, result: Result) -> dict[str, float]:
-    """The second run's clock started with the first, so its `prepare` holds all of that one."""
+    # The second run's clock started with the first, so its `prepare` holds all of that one.
     timings = {stage: first.timings[stage] + spent for stage, spent in result.timings.items()}
-    return timings | {"prepare": timings["prepare"] - first.duration}
+    timings["prepare"] -= first.duration
+    results = results.assign(rank=ranks, p_value=first.results["p_value"])
+    warnings = list(dict.fromkeys(first.warnings + result.warnings))
+    return replace(result, results=results, timings=timings, warnings=warnings)
+
+
+def cautions(
+    evidence: Evidence, results: pd.DataFrame, history: pd.DataFrame, setup: Setup, source: Source
+) -> Iterator[str]:
+    table, selected = setup.table, np.flatnonzero(results["decision"] == "selected")
+    yield from dict.fromkeys(evidence.warnings)
+    if not len(evidence.history):
+        if not len(table.usable):
+            yield "Every column is constant or empty, so there was nothing to select."
+        return
+    if not np.nansum(np.abs(evidence.history)) and not evidence.thresholds.any():
+        yield (
+            "The model made no split in any trial: every importance is 0. There may be too few "
+            "rows, or too much regularisation."
+        )
+    if table.rows.groups is not None and (n_groups := table.rows.groups.max() + 1) < FEW_GROUPS:
+        yield (
+            f"There are only {n_groups} groups. With fewer than {FEW_GROUPS}, a column that "
+            "varies mostly between groups can hardly be told from chance."
+        )
+    independent = table.rows.groups is None and not setup.spec.time_ordered
+    if independent and len(drifting := drifting_with_target(table, selected)):
+        yield (
+            f"The rows look dependent: neighbours are alike in the target and in {len(drifting)} "
+            f"selected column(s), such as {table.names[drifting[0]]!r}, so chance may have tied "
+            "them. Pass time_ordered=True if the rows are in time order, or groups if several "
+            "belong together."
+        )
+    strongest = table.usable[np.argsort(-history.to_numpy()[0, table.usable])[:_LEAK_CANDIDATES]]
+    for position in leaking(source, table.rows, strongest, table.backend):
+        yield (
+            f"Column {table.names[position]!r} alone nearly determines the target: a possible "
+            "leak, such as an ID in a sorted file. It can hide every other signal."
+        )
+
+
+def leaking(source: Source, rows: RowData, candidates: Ints, backend: Backend) -> list[int]:
+    """In such a column's order, neighbouring rows have nearly the same target."""
+    if len(rows) < _FEWEST_ROWS:
+        return []
+    # Shuffled, so that the order of a sorted file cannot show through a column's ties.
+    picked = np.random.default_rng(0).choice(len(rows), min(len(rows), _SAMPLE_ROWS), replace=False)
+    in_source = backend.asarray(rows.in_source(picked))
+    found = []
+    for position in candidates.tolist():
+        values = backend.asarray(source.column(position))[in_source]
+        order = backend.xp.argsort(values, kind="stable")
+        for target in rows.target[picked].T:
+            ordered = backend.asarray(target)[order]
+            if rows.classes:
+                by_chance = 1 - ((np.bincount(target) / len(target)) ** 2).sum()
+                between_neighbours = float((ordered[1:] != ordered[:-1]).mean())
+            else:
+                ordered = ordered / np.abs(target).max()
+                by_chance = 2 * (target / np.abs(target).max()).var()
+                steps = ordered[1:] - ordered[:-1]
+                between_neighbours = float((steps * steps).mean())
+            if between_neighbours < (1 - _LEAKING_SHARE) * by_chance:
+                found.append(position)
+                break
+    return found

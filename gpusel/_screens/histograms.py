@@ -1,39 +1,41 @@
-"""Chi-squared statistics of a column's bins against a response."""
+"""The engine of every screen: sums of a response over each column's bins, and their statistics."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from gpusel._backend.base import MISSING_CODE, Backend
-from gpusel._backend.containers import array_module, to_host
+from gpusel._backend.containers import to_host
+from gpusel._screens.tails import TINY, Distribution, over_outputs
+from gpusel._table.row_data import RowSet
 from gpusel._table.source import Source
 from gpusel._table.table import Encoding, Table, build_table
-from gpusel._types import Array, Floats
+from gpusel._types import Array, Floats, Ints
 
-TINY = 1e-12
 _MOST_BINS = 48
+_BLOCK_SUMS = 2**21
+_LEVELS = 127  # on each side of 0, of the values whose distribution is taken
+_DEGENERATE = 1e-9  # of an output's variance, left once the others are taken out
 
 
-@dataclass(frozen=True)
-class Response:
+class Response(NamedTuple):
     """What columns are tested against. The terms are uncorrelated, of mean 0 and variance 1."""
 
-    terms: Array  # rows x outputs, weighted
-    summed: Array  # for `bin_sums`: 1, the weight, the terms, and their squares
-    is_weighted: bool
+    terms: Array  # outputs x rows, weighted
+    distributions: list[Distribution]
 
-    @classmethod
-    def of(cls, scores: Array, weights: Array | None, backend: Backend) -> "Response":
-        xp, n_rows = backend.xp, len(scores)
-        ones = xp.ones((n_rows, 1), np.float64)
-        column = ones if weights is None else weights[:, None] / weights.mean()
-        terms = column * (scores - (column * scores).mean(axis=0))
-        variances, axes = np.linalg.eigh(to_host(terms.T @ terms) / n_rows)
-        kept = np.flatnonzero(variances > TINY)[::-1]
-        terms = (terms @ backend.asarray(axes[:, kept] / np.sqrt(variances[kept]))).astype("f4")
-        parts = ones.astype("f4"), column.astype("f4"), terms, terms * terms
-        return cls(terms, xp.ascontiguousarray(xp.concatenate(parts, axis=1)), weights is not None)
+
+class Statistics(NamedTuple):
+    """Each is maps x columns x 2: for a trend, and for any difference between bins."""
+
+    found: Floats
+    freedom: Floats
+
+    def tails(self, inflation: Floats | float = 1) -> Floats:
+        return special.chdtrc(self.freedom, self.found / inflation)
 
 
 def coarse(table: Table) -> Table:
@@ -46,48 +48,108 @@ def coarse(table: Table) -> Table:
     return replace(table, cells=binned.cells, n_bins=binned.n_bins)
 
 
-def variance_of_sum(n_rows: Array, squares: Array, cautious: bool) -> Array:
-    """Of `n_rows` terms, whose `squares` are summed.
+def histograms_of(values: Array, backend: Backend) -> tuple[Floats, Floats]:
+    """Each row of `values` as a few levels and their counts, with its own mean and variance."""
+    xp, n_rows = backend.xp, values.shape[1]
+    sizes = xp.abs(values)
+    roots = (sizes / (sizes.max(axis=1, keepdims=True) + TINY)) ** 0.5  # finer near 0
+    codes = (xp.where(values < 0, 0 - roots, roots) * _LEVELS + (_LEVELS + 0.5)).astype(np.uint8)
+    steps, ones = np.arange(-_LEVELS, _LEVELS + 1.0), xp.ones((1, n_rows), np.float32)
+    counts = backend.bin_sums(codes, np.arange(len(codes)), None, ones, len(steps))[0, :, 0]
+    levels = steps * np.abs(steps) - counts @ (steps * np.abs(steps))[:, None] / n_rows
+    means, squares = (to_host(v.sum(axis=1, dtype=np.float64)) / n_rows for v in (values, sizes**2))
+    scales = np.maximum(squares - means**2, 0) / ((counts * levels**2).sum(axis=1) / n_rows + TINY)
+    return levels * scales[:, None] ** 0.5 + means[:, None], counts
 
-    The mixture is close to a likelihood ratio's, and keeps the tail honest where a rare value meets
-    a rare class. The squares alone also hold where the terms' spread depends on the column.
-    """
-    mixed = (2 * n_rows + squares) / 3
-    return array_module(squares).maximum(mixed, squares if cautious else TINY)
 
-
-def bin_ranks(weights: Array) -> Array:
+def bin_ranks(weights: Floats) -> Floats:
     """Centred ranks of each column's bins, given their weights. Missing values rank 0."""
-    xp, present = array_module(weights), weights[:, :-1]
-    total = xp.maximum(present.sum(axis=1, keepdims=True), TINY)
-    ranks = xp.zeros(weights.shape, np.float64)
-    ranks[:, :-1] = (xp.cumsum(present, axis=1) - present / 2) / total - 0.5
+    present, ranks = weights[..., :-1], np.zeros(weights.shape)
+    total = np.maximum(present.sum(axis=-1, keepdims=True), TINY)
+    ranks[..., :-1] = (np.cumsum(present, axis=-1) - present / 2) / total - 0.5
     return ranks
 
 
-def statistics(
-    codes: Array, response: Response, n_slots: int, backend: Backend
-) -> tuple[Floats, Floats]:
-    """Columns x 2, with their degrees of freedom: for a trend, and for any difference of bins."""
-    n_outputs = response.terms.shape[1]
-    histograms = backend.bin_sums(codes, response.summed, n_slots)
-    counts, weights = histograms[:, :, :1], histograms[:, :, 1:2]
-    sums, squares = histograms[:, :, 2 : 2 + n_outputs], histograms[:, :, 2 + n_outputs :]
-    variances = variance_of_sum(counts, squares, response.is_weighted) + TINY
+class ColumnTests:
+    """Tests a table's columns on some of its rows.
 
-    def explained(direction: Array) -> Array:
-        along = (direction * sums).sum(axis=1)
-        return along * along / ((direction * direction * variances).sum(axis=1) + TINY)
+    Where rows' terms differ in their `variances` for a reason that may follow a column, such as
+    weights or exposures, a bin counts for as many rows as its variances come to.
+    """
 
-    trend = explained(bin_ranks(weights[:, :, 0])[:, :, None]).sum(axis=1)
-    bins = ((sums * sums / variances).sum(axis=1) - explained(weights / variances)).sum(axis=1)
-    trend, bins, filled = map(to_host, (trend, bins, (counts[:, :, 0] > 0).sum(axis=1)))
-    freedom = np.column_stack([np.ones(len(codes)), np.maximum(filled - 1, 1)])
-    return np.column_stack([trend, np.maximum(bins, 0)]), freedom * n_outputs
+    def __init__(self, table: Table, rows: RowSet, variances: Array | None = None) -> None:
+        self.table, self.rows, self.backend = coarse(table), rows, table.backend
+        assert self.table.n_bins is not None
+        self.n_slots, xp = int(self.table.n_bins.max()) + 1, table.backend.xp
+        self._map = None if rows.indices is None else rows.indices[None]
+        ones = xp.ones(len(table.rows if rows.indices is None else rows.indices), np.float32)
+        self.weights, variances = (
+            ones if each is None else (each / each.mean()).astype(np.float32)
+            for each in (rows.weights, variances)
+        )
+        alike = self.weights is ones and variances is ones
+        self._per_row = ones[None] if alike else xp.stack([ones, self.weights, variances])
+        self._sizes = np.full((len(table.cells), len(self._per_row), self.n_slots), np.nan, "f4")
 
+    def response(self, scores: Array) -> Response:
+        """Of outputs x rows. The last, which is the rarest class, is least mixed with others."""
+        weights = self.weights
+        terms = weights * (scores - (weights * scores).mean(axis=1, keepdims=True))
+        products, axes = to_host(terms @ terms.T) / len(weights), np.empty((0, len(terms)))
+        for output in range(len(terms))[::-1]:
+            axis = np.eye(len(terms))[output] - axes.T @ axes @ products[output]
+            if (left := axis @ products @ axis) > _DEGENERATE * products[output, output] + TINY:
+                axes = np.vstack([axes, axis / left**0.5])
+        terms = (self.backend.asarray(axes) @ terms).astype(np.float32)
+        levels = zip(*histograms_of(terms, self.backend), strict=True) if len(axes) else ()
+        return Response(terms, [Distribution(*each) for each in levels])
 
-def tail_among_shadows(real: Floats, shadows: Floats) -> Floats:
-    """The chance that one more shadow would be so large. Cube roots are near normal."""
-    n_shadows, roots = len(shadows), np.cbrt(shadows)
-    spread = roots.std(axis=0, ddof=1) * np.sqrt(1 + 1 / n_shadows)
-    return special.stdtr(n_shadows - 1, (roots.mean(axis=0) - np.cbrt(real)) / (spread + TINY))
+    def sums(self, columns: Ints, values: Array, maps: Array | None = None) -> Floats:
+        """Maps x columns x values x slots."""
+        maps = self._map if maps is None else maps
+        return self.backend.bin_sums(self.table.cells, columns, maps, values, self.n_slots)
+
+    def sizes(self, columns: Ints, maps: Array | None = None) -> tuple[Floats, Floats]:
+        """Each bin's weight, and the rows that it counts for: maps x columns x slots."""
+        if maps is None and len(new := columns[np.isnan(self._sizes[columns, 0, 0])]):
+            self._sizes[new] = self.sums(new, self._per_row)[0]
+        found = (
+            self._sizes[None, columns] if maps is None else self.sums(columns, self._per_row, maps)
+        )
+        return found[:, :, len(self._per_row) // 2].astype(float), found[:, :, ::2].max(axis=2)
+
+    def codes(self, columns: Ints, rows: Array | None) -> Array:
+        """With the missing ones in the last slot."""
+        return self.backend.xp.minimum(self.table.gather(columns, rows), np.uint8(self.n_slots - 1))
+
+    def statistics(
+        self, columns: Ints, response: Response, maps: Array | None = None
+    ) -> Statistics:
+        """`maps` of rows make shadows of the columns."""
+        width = (1 if maps is None else len(maps)) * len(response.terms) * self.n_slots
+        step = max(1, _BLOCK_SUMS // max(width, 1))
+        blocks = (columns[first : first + step] for first in range(0, len(columns), step))
+        found = [self._statistics(block, response, maps) for block in blocks]
+        return Statistics(*np.concatenate(found, axis=2))
+
+    def _statistics(self, columns: Ints, response: Response, maps: Array | None) -> Statistics:
+        weights, counts = (each.reshape(-1, self.n_slots) for each in self.sizes(columns, maps))
+        ranks, found, laws = bin_ranks(weights), np.zeros((len(counts), 2)), response.distributions
+        n_filled = (counts > 0).sum(axis=1)
+        is_flag = n_filled == 2  # missing or not, too; its trend says all, and has the truer tail
+        ranks[is_flag] = bin_ranks(np.pad(weights[is_flag], ((0, 0), (0, 1))))[:, :-1]
+        if laws:
+            sums = self.sums(columns, response.terms, maps).reshape(len(counts), len(laws), -1)
+            sums = sums.swapaxes(0, 1)
+            trends = [partial(each.statistics, scores=ranks, counts=counts) for each in laws]
+            found[:, 0] = over_outputs(trends, (ranks * sums).sum(axis=2))
+            # Where the weights are not the counts, the bins' common mean is not quite 0.
+            pulls = weights / (counts + TINY)
+            sums -= (
+                weights * ((pulls * sums).sum(axis=2) / (pulls * weights).sum(axis=1))[..., None]
+            )
+            bins = [partial(each.deviances, counts=counts) for each in laws]
+            found[:, 1] = np.where(is_flag, found[:, 0], over_outputs(bins, sums).sum(axis=1))
+        freedom = np.column_stack([np.ones(len(counts)), np.maximum(n_filled - 1, 1)])
+        freedom *= max(len(laws), 1)
+        return Statistics(*np.reshape([found, freedom], (2, -1, len(columns), 2)))

@@ -7,21 +7,20 @@ marginal tests pick it. Once the signals are fitted, its residuals are flat.
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
 from gpusel._backend.containers import to_host
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import draws_for
-from gpusel._screens.histograms import Response, coarse, statistics
-from gpusel._table.rows import RowSet
+from gpusel._screens.histograms import ColumnTests, Statistics, coarse
+from gpusel._screens.tails import TINY
+from gpusel._table.row_data import RowSet
 from gpusel._table.table import Table
-from gpusel._trial.samples import RowSampler
+from gpusel._trial.rows import RowSampler
 from gpusel._types import Floats, Ints, Mask
 
 _MOST_ROWS = 2**17
 _MOST_STEPS = 48
 _MOST_FITTED = 256
-_BLOCK_CELLS = 2**24
 _DRIVES, _MATTERS, _PROXIES = 0.01, 0.01, 0.001  # the levels of the three tests
 _PRIOR_CURVATURE = 2.0
 
@@ -53,15 +52,11 @@ class _Tests:
             sample = RowSampler(rows, backend).sample(every, _MOST_ROWS, draws)
             table, weights = table.subset(to_host(sample.indices)), to_host(sample.weights)
             rows = replace(table.rows, weights=weights)
-        table = coarse(table)
-        assert table.n_bins is not None
-        self.rows, self._backend, self._cells = rows, backend, table.cells
-        self._n_slots = int(table.n_bins.max()) + 1
-        self._weights = None if rows.weights is None else backend.asarray(rows.weights)
+        self.rows, self._table = rows, coarse(table)
+        self._every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))
 
     def p_values(self, columns: Ints, values: Floats, span: float = 1) -> Floats:
-        found, freedom = self._statistics(columns, values)
-        return 2 * special.chdtrc(freedom, found / span).min(axis=1)
+        return 2 * self._statistics(columns, values).tails(span)[0].min(axis=1)
 
     def fit_signals(self, usable: Ints, suspects: Ints) -> tuple[Floats, list[int]]:
         """An additive model, a step for each bin, of the strongest column left in turn."""
@@ -70,13 +65,13 @@ class _Tests:
         weights = 1 if rows.weights is None else rows.weights[:, None]
         for step in range(_MOST_STEPS):
             descent, curvature = kind.residuals(rows, margin)
-            found, freedom = self._statistics(columns, descent)
-            p_values = 2 * special.chdtrc(freedom, found).min(axis=1)
-            strength = np.where(p_values * len(usable) < _MATTERS, (found - freedom).max(axis=1), 0)
+            found = self._statistics(columns, descent)
+            p_values, excess = 2 * found.tails()[0].min(axis=1), (found.found - found.freedom)[0]
+            strength = np.where(p_values * len(usable) < _MATTERS, excess.max(axis=1), 0)
             if not strength.any():
                 break
             fitted.append(columns[strength.argmax()])
-            codes = to_host(self._cells[fitted[-1]])
+            codes = to_host(self._table.cells[fitted[-1]])
             for at, pair in enumerate(
                 zip((weights * descent).T, (weights * curvature).T, strict=True)
             ):
@@ -86,13 +81,10 @@ class _Tests:
                 columns = np.union1d(columns[np.argsort(p_values)[:_MOST_FITTED]], suspects)
         return margin, fitted
 
-    def _statistics(self, columns: Ints, values: Floats) -> Floats:
-        """With their degrees of freedom: 2 x columns x 2."""
-        backend, step = self._backend, max(1, _BLOCK_CELLS // len(values))
-        response = Response.of(backend.asarray(values), self._weights, backend)
-        if not response.terms.shape[1]:
-            return np.zeros((1, len(columns), 2)) + np.arange(2)[:, None, None]
-        response = replace(response, is_weighted=True)  # their spread may follow a column
-        blocks = (backend.asarray(columns[at : at + step]) for at in range(0, len(columns), step))
-        found = [statistics(self._cells[each], response, self._n_slots, backend) for each in blocks]
-        return np.concatenate(found, axis=1)
+    def _statistics(self, columns: Ints, values: Floats) -> Statistics:
+        """The values' spread may follow a column."""
+        weights = 1 if self.rows.weights is None else self.rows.weights[:, None]
+        squares = ((weights * (values - np.average(values, 0, self.rows.weights))) ** 2).sum(axis=1)
+        on_device = self._table.backend.asarray
+        tests = ColumnTests(self._table, self._every, on_device(squares + TINY))
+        return tests.statistics(columns, tests.response(on_device(values).T))

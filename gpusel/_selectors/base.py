@@ -6,8 +6,10 @@ import os
 import time
 import warnings
 from abc import abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -16,39 +18,64 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from gpusel._display.reasons import explain
+from gpusel._display.summary import Summary, summarise
 from gpusel._distributed.client import address_of
 from gpusel._distributed.executors import open_executor
+from gpusel._methods.base import Method
 from gpusel._models.libraries import copy_of
 from gpusel._run.pipeline import select
-from gpusel._run.result import Result, spare_duplicates
-from gpusel._run.spec import CheckpointPath, Earlier, FitData, RunSpec, fields_in
+from gpusel._run.result import Comparison, Result, Wording, spare_duplicates
+from gpusel._run.spec import CheckpointPath, FitData, RunSpec, fields_in
 from gpusel._selectors import params
-from gpusel._selectors.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
+from gpusel._selectors.docstrings import filled
 from gpusel._selectors.plain import packed, unpacked
 from gpusel._selectors.saving import read_selection, write_selection
-from gpusel._selectors.showing import ShowingMixin
 from gpusel._selectors.transform import columns_of, take_columns, take_named
 from gpusel._table.source import Source
 from gpusel._types import Mask
 from gpusel._warnings import SelectionWarning, recording_warnings
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
-    model: Any
-    client: Any
+_PUBLIC = "results history threshold_history stop_reason task device n_workers explainer seed"
+FITTED = {field: f"{field}_" for field in [*_PUBLIC.split(), "timings", "duration", "warnings"]}
+FITTED |= {"names": "_names", "duplicates_once_settled": "_duplicates_once_settled"}
+"""The attribute in which a selector keeps each field of its result."""
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Selector(SelectorMixin, BaseEstimator):
+    model: Any = field(default=None, kw_only=False)
+    task: str = "auto"
+    importance: str | Callable[..., Any] = "shap"
+    explainer: str = "auto"
+    explain_rows: int | str | None = "auto"
+    train_rows: int | str | None = "auto"
+    cv: Any = None
+    time_ordered: bool = False
+    screens: bool | str = "auto"
+    keep: Any = None
+    blocks: Mapping[Any, Any] | None = None
+    max_features: int | None = None
+    device: str = "auto"
+    random_state: Any = None
+    n_jobs: int | None = None
+    max_duration: float | None = None
+    client: Any = None
+    progress: bool | None = None
+
+    _method: ClassVar[type[Method]]
+    _wording: ClassVar[Wording]
+    _fitted: ClassVar = FITTED
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.__module__.startswith("gpusel._selectors") and not cls.__name__.startswith("_"):
             cls.__module__ = "gpusel"  # the name that pickles store, and that skops must trust
         if cls.__doc__:
-            shared = cls.__doc__.replace("{parameters}", SHARED_PARAMETERS)
-            cls.__doc__ = shared.replace("{attributes}", SHARED_ATTRIBUTES)
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments untouched, as scikit-learn requires."""
-        for name in arguments.keys() - {"self"}:
-            setattr(self, name, arguments[name])
+            cls.__doc__ = filled(cls.__doc__)
 
     @abstractmethod
     def _check_method(self) -> None:
@@ -64,7 +91,7 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         given, defaults = self.get_params(deep=False), self._defaults()
         method = self._method(**fields_in(vars(self), self._method))
         own = {"name": type(self).__name__, "method": method, "given": given, "defaults": defaults}
-        return RunSpec(**fields_in(vars(self), RunSpec) | own)
+        return RunSpec(wording=self._wording, **fields_in(vars(self), RunSpec) | own)
 
     def fit(
         self,
@@ -97,7 +124,7 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
             A prediction on the link scale to start from, such as another model's log odds.
         """
         data = FitData(X, y, sample_weight, groups, exposure, offset)
-        return self._fit(self._spec(), data, checkpoint)
+        return self._fit(replace(self._spec(), checkpoint=checkpoint), data)
 
     def transform(self, X: Any) -> Any:
         """Return the selected columns of `X`: its own values, in its own kind of container."""
@@ -132,6 +159,39 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         check_is_fitted(self)
         write_selection(self, Path(path))
 
+    def summary(self) -> str:
+        """What was selected, why the run stopped, and where and how long it ran."""
+        return summarise(result_of(self))
+
+    def explain(self, column: Hashable) -> str:
+        """One sentence, with the numbers, on why the column (or position) got its decision."""
+        return Summary(explain(result_of(self), column))
+
+    def plot(self, *, ax: "Axes | None" = None, max_columns: int = 50) -> "Axes":
+        """A box of importances for each column, best first, against its own threshold.
+
+        Columns past `max_columns`, or past the ten best rejected ones, share a box by decision.
+        """
+        from gpusel._display.plots import plot_boxes
+
+        params.check_count("max_columns", max_columns)
+        return plot_boxes(result_of(self), ax, max_columns)
+
+    def plot_history(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Each column's importance over the trials, with a mark where it was decided."""
+        from gpusel._display.plots import plot_history
+
+        return plot_history(result_of(self), ax)
+
+    def report(self, path: str | os.PathLike[str], *, evaluation: Comparison | None = None) -> None:
+        """Write one self-contained HTML page, for a reader who does not know the methods.
+
+        It includes an `evaluation`, which is what `gpusel.evaluate` returns.
+        """
+        from gpusel._display.report import write_report
+
+        write_report(result_of(self), Path(path), evaluation)
+
     def __getstate__(self) -> dict[str, Any]:
         """Plain data, so that it outlives changes to gpusel and pandas, and skops can hold it."""
         state = super().__getstate__() | {"client": address_of(self.client)}
@@ -162,28 +222,21 @@ class Selector(ShowingMixin, SelectorMixin, BaseEstimator):
         check_is_fitted(self)
         return self.support_
 
-    def _fit(self, spec: RunSpec, data: FitData, path: CheckpointPath) -> Self:
+    def _fit(self, spec: RunSpec, data: FitData) -> Self:
         with recording_warnings() as so_far:
-            result, source = self._select(spec, data, path, time.perf_counter())
+            result, source = self._select(spec, data, time.perf_counter())
         self._check_columns(source, reset=True)
-        for field, attribute in self._fitted.items():
-            setattr(self, attribute, getattr(result, field))
+        for name, attribute in self._fitted.items():
+            setattr(self, attribute, getattr(result, name))
         self.n_trials_, self.warnings_ = len(result.history), so_far + result.warnings
         self._adopt(result.results)
         for message in result.warnings:
             warnings.warn(message, SelectionWarning, stacklevel=3)
         return self
 
-    def _select(
-        self,
-        spec: RunSpec,
-        data: FitData,
-        path: CheckpointPath,
-        started: float,
-        earlier: Earlier | None = None,
-    ) -> tuple[Result, Source]:
+    def _select(self, spec: RunSpec, data: FitData, started: float) -> tuple[Result, Source]:
         with open_executor(spec, self.client, data) as executor:
-            return select(spec, executor, path, started, earlier), executor.source
+            return select(spec, executor, started), executor.source
 
     def _adopt(self, results: pd.DataFrame) -> None:
         self.results_, decisions = results, results["decision"].to_numpy()
@@ -211,3 +264,12 @@ def load(path: str | os.PathLike[str]) -> Selector:
     A damaged file, or one of a later version, raises ValueError.
     """
     return read_selection(Path(path))
+
+
+def result_of(selector: Any) -> Result:
+    check_is_fitted(selector)
+    kept: dict[str, Any] = {
+        field: vars(selector).get(name) for field, name in selector._fitted.items()
+    }
+    settings = selector.get_params(deep=False)
+    return Result(type(selector).__name__, selector._wording, settings, **kept)

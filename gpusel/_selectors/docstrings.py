@@ -1,4 +1,4 @@
-"""The parts of their docstrings that all selectors share."""
+"""The parts of their docstrings that selectors share."""
 
 SHARED_PARAMETERS = """model : estimator, optional
         None is gpusel's own XGBoost learner. Any other is cloned, and seeded afresh in each trial.
@@ -22,7 +22,7 @@ SHARED_PARAMETERS = """model : estimator, optional
         The rows are in time order: shadows and splits keep runs of neighbouring rows together.
     screens : bool or "auto", default="auto"
         Also test each column, and each pair, without trees, so that those which the model can do
-        without are found too, and hold the chance of selecting any noise to a budget. False gives
+        without are found too, and hold all the evidence to `alpha` or `fdr`. False gives
         the model's own verdict. "auto" is True for gpusel's own learner, and False for others.
     keep : list of names, optional
         Columns (positions, for an array) that never leave the model, and are always selected.
@@ -47,8 +47,8 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
     support_ : ndarray of shape (n_columns,)
         Mask of `selected_`.
     results_ : DataFrame of n_columns rows
-        ``decision``, ``importance``, ``rank``, ``p_value``, ``found_by`` and the method's other
-        figures.
+        ``decision``, ``importance``, ``rank``, ``p_value``, ``adjusted_p_value``, ``found_by`` and
+        the method's other figures.
     history_ : DataFrame of shape (n_trials_, n_columns)
         Importances; NaN once a column is dropped.
     threshold_history_ : Series of length n_trials_
@@ -69,3 +69,38 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
         Seconds from the start of `fit` to its end.
     n_workers_ : int
         The Dask workers that the fit began with; 0 without a cluster."""
+BORUTA_PARAMETERS = """n_trials : int, default=100
+        Most trials; the run ends sooner once every column is decided.
+    alpha : float, default=0.05
+        With `screens`, the chance that any noise column is selected. Without them, the level of
+        the test on hits, which is no error rate, as trials share their rows.
+    percentile : float, default=100
+        The percentile of the shadows' importances that a column must beat for a hit.
+    rough_fix : bool, default=False
+        Settle tentative columns by their median importance against the median threshold.
+    test : {"binomial", "t"}, default="binomial"
+        Without `screens`: test the hits, or run a paired t-test of importances against thresholds.
+    correction : {"two-step", "bonferroni", "bonferroni-active", "none"}, default="two-step"
+        How that test allows for many columns.
+    shadows : {"independent", "joint"}, default="independent"
+        Shuffle each column alone, or all with one permutation.
+    shadow_pool : {"sampled", "all", "active"}, default="sampled"
+        "all" shadows every column in every trial. "sampled" does so up to 64 columns, and beyond
+        that estimates the same threshold from a sample. "active" is the classic rule, under which
+        the threshold sinks as columns are rejected, and lucky noise gets in.
+    null_guard : bool, default=True
+        Without `screens`: confirm nothing until some column's mean importance is far above its
+        thresholds, which keeps a target without signal from selecting its luckiest column.
+    early_rejection : bool or "auto", default="auto"
+        Reject a column once its mean importance is below a rising bar. "auto" does so on tables
+        of more than 64 columns or 20,000 rows.
+    early_stopping : bool or "auto", default="auto"
+        Stop once no tentative column is likely to be confirmed in the trials left.
+        "auto" does so on the same tables.
+    by_margin : bool, default=True
+        Let those two act from the second trial, and not only from the eighth."""
+
+
+def filled(text: str) -> str:
+    text = text.replace("{parameters}", SHARED_PARAMETERS).replace("{boruta}", BORUTA_PARAMETERS)
+    return text.replace("{attributes}", SHARED_ATTRIBUTES)

@@ -1,21 +1,20 @@
 """MinimalSet."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import clone
 
 from gpusel._methods.minimal import MinimalMethod
-from gpusel._run.result import Result
-from gpusel._run.spec import CheckpointPath, Earlier, FitData, RunSpec
+from gpusel._run.result import Result, Row, Wording
+from gpusel._run.spec import Earlier, FitData, RunSpec
 from gpusel._run.tabulate import after_first_run
 from gpusel._selectors import params
-from gpusel._selectors.base import Selector
+from gpusel._selectors.base import FITTED, Selector, result_of
 from gpusel._selectors.boruta import BorutaShap
-from gpusel._selectors.showing import FITTED, result_of
 from gpusel._table.source import Source
+from gpusel._types import Floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,6 +26,27 @@ _PASSED_ON = (
 _PASSED_ON_TO_OWN = ("model", "importance", "explainer", "explain_rows", "train_rows", "screens")
 
 
+def _on_the_path(result: Result, row: Row, _: Floats) -> str:
+    path, name = result.path, result.names[row["position"]]
+    assert path is not None
+    size, scores = (result.results["decision"] == "selected").sum(), path["score"]
+    score = f"the cross-validated {result.score_name}"
+    for step, removed in enumerate(path["removed"]):
+        if step and name in removed:
+            before, after = path.index[step - 1], path.index[step]
+            change = (
+                f"going from {before} to {after} column(s) removed it, and took {score} from "
+                f"{scores[before]:.4g} to {scores[after]:.4g}"
+            )
+            if row["decision"] == "selected":
+                return f"it is among the last {size}; {change}"
+            return f"{change}, while {size} were found to be enough"
+    if row["decision"] == "selected" and size in scores.index:
+        return f"it was never removed, and with the {size} selected {score} is {scores[size]:.4g}"
+    return f"it ranks {row['rank']}, and the best {size} are selected"
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
 class MinimalSet(Selector):
     """Keep the fewest columns that predict as well as all relevant ones.
 
@@ -56,36 +76,22 @@ class MinimalSet(Selector):
         from the best, and the columns ``removed`` to get there.
     """
 
-    _method = MinimalMethod
-    _fitted = FITTED | {"path": "path_"}
+    screen: Any = "auto"
+    n_features: int | None = None
+    tolerance: float | str = "1se"
+    scoring: Any = None
+    cv: Any = 5
 
-    def __init__(
-        self,
-        model: Any = None,
-        *,
-        screen: Any = "auto",
-        n_features: int | None = None,
-        tolerance: float | str = "1se",
-        scoring: Any = None,
-        task: str = "auto",
-        importance: str | Callable[..., Any] = "shap",
-        explainer: str = "auto",
-        explain_rows: int | str | None = "auto",
-        train_rows: int | str | None = "auto",
-        cv: Any = 5,
-        time_ordered: bool = False,
-        screens: bool | str = "auto",
-        keep: Any = None,
-        blocks: Mapping[Any, Any] | None = None,
-        max_features: int | None = None,
-        device: str = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_duration: float | None = None,
-        client: Any = None,
-        progress: bool | None = None,
-    ) -> None:
-        self._keep(locals())
+    _method = MinimalMethod
+    _wording = Wording(
+        "Columns with no link to the target may have been screened out first. Then the least "
+        "useful ones were removed step by step, and each smaller set was scored on rows that its "
+        "model had not been trained on, which is called cross-validation.",
+        _on_the_path,
+        lambda row: f"rank {row['rank']}",
+        "no change in loss",
+    )
+    _fitted = FITTED | {"path": "path_"}
 
     def plot(self, *, ax: "Axes | None" = None, max_columns: int = 50) -> "Axes":
         """The score against the number of columns, with its standard error and the chosen size."""
@@ -103,29 +109,24 @@ class MinimalSet(Selector):
         params.check_scoring(self.scoring)
         params.check_folds(self.cv)
 
-    def _select(
-        self,
-        spec: RunSpec,
-        data: FitData,
-        path: CheckpointPath,
-        started: float,
-        earlier: Earlier | None = None,
-    ) -> tuple[Result, Source]:
+    def _select(self, spec: RunSpec, data: FitData, started: float) -> tuple[Result, Source]:
         if self.screen is None:
-            return super()._select(spec, data, path, started)
+            return super()._select(spec, data, started)
         first = None
         if isinstance(self.screen, Selector | str):
             selector = self._first_selector()
-            first = selector._select(selector._spec(), data, path, started)[0]
+            first = selector._select(
+                replace(selector._spec(), checkpoint=spec.checkpoint), data, started
+            )[0]
             decisions, reasons = first.results[["decision", "reason"]].to_numpy(str).T
             earlier = Earlier(decisions != "rejected", reasons)
             if selector.random_state is self.random_state:
                 spec = replace(spec, random_state=first.seed)
-            # A run that time cut short must be able to go on, so nothing is stored after it.
-            path = None if first.stop_reason == "max_duration" else path
+            if first.stop_reason == "max_duration":  # it must go on, so nothing is stored after it
+                spec = replace(spec, checkpoint=None)
         else:
             earlier = Earlier(clone(self.screen).fit(data.X, data.y).get_support())
-        result, source = super()._select(spec, data, path, started, earlier)
+        result, source = super()._select(replace(spec, earlier=earlier), data, started)
         return after_first_run(result, earlier.passed, first), source
 
     def _first_selector(self) -> Selector:

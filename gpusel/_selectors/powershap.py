@@ -1,13 +1,25 @@
 """PowerShap."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import dataclass
 
 from gpusel._methods.powershap import PowerShapMethod
+from gpusel._run.result import Result, Row, Wording
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
+from gpusel._types import Floats
 
 
+def _by_share(result: Result, row: Row, _: Floats) -> str:
+    level = f" of {row['threshold']:.3g}" if "threshold" in row else ""
+    text = (
+        f"its impact, {row['impact']:.3g} on average, fell below a random column's mean{level} in "
+        f"{row.get('trial_p_value', row['p_value']):.0%} of the trials (the limit is "
+        f"{100 * result.settings['alpha']:g}%)"
+    )
+    return text + ", but a warning tells why that is not enough" * (row["decision"] == "tentative")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
 class PowerShap(Selector):
     """Keep the columns whose SHAP impact on held-out rows beats a random column's mean.
 
@@ -19,7 +31,8 @@ class PowerShap(Selector):
     {parameters}
     alpha : float, default=0.01
         A column is selected if it lies below the random column's mean in less than this share
-        of the trials. It is also the level of the power calculation, and not an error rate.
+        of the trials. It is also the level of the power calculation, and the chance that the
+        screens select any noise. The trials state no such rate.
     power : float, default=0.99
         The t-test power that automatic mode aims for.
     n_trials : int or "auto", default="auto"
@@ -38,38 +51,23 @@ class PowerShap(Selector):
     {attributes}
     """
 
-    _method = PowerShapMethod
+    alpha: float = 0.01
+    power: float = 0.99
+    n_trials: int | str = "auto"
+    max_trials: int = 40
+    stratify: bool | None = None
+    force_convergence: bool = False
+    max_rounds: int | None = None
 
-    def __init__(
-        self,
-        model: Any = None,
-        *,
-        task: str = "auto",
-        importance: str | Callable[..., Any] = "shap",
-        explainer: str = "auto",
-        explain_rows: int | str | None = "auto",
-        train_rows: int | str | None = "auto",
-        cv: Any = None,
-        time_ordered: bool = False,
-        screens: bool | str = "auto",
-        alpha: float = 0.01,
-        power: float = 0.99,
-        n_trials: int | str = "auto",
-        max_trials: int = 40,
-        stratify: bool | None = None,
-        force_convergence: bool = False,
-        max_rounds: int | None = None,
-        keep: Any = None,
-        blocks: Mapping[Any, Any] | None = None,
-        max_features: int | None = None,
-        device: str = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_duration: float | None = None,
-        client: Any = None,
-        progress: bool | None = None,
-    ) -> None:
-        self._keep(locals())
+    _method = PowerShapMethod
+    _wording = Wording(
+        "A model was trained to predict the target several times; each time is a trial. Beside the "
+        "real columns it got one of random numbers. A column is selected if its impact on the "
+        "predictions nearly always exceeds that one's. A few may be there by chance.",
+        _by_share,
+        lambda row: f"p = {row['p_value']:.2g}",
+        "random column",
+    )
 
     def _check_method(self) -> None:
         params.check_range("alpha", self.alpha, 0, 1)

@@ -12,7 +12,7 @@ import gpusel
 from gpusel import __version__
 from gpusel._backend.containers import to_host
 from gpusel._display.output import replacing
-from gpusel._run.tabulate import column_index
+from gpusel._run.result import column_index
 from gpusel._selectors.plain import Unsaved, from_json, to_json
 
 FORMAT, FORMAT_VERSION = "gpusel-selection", 1

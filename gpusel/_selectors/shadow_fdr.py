@@ -1,13 +1,29 @@
 """ShadowFDR."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import dataclass
 
+import numpy as np
+import pandas as pd
+
+from gpusel._display.prose import ECHO, SHUFFLED, category_of
 from gpusel._methods.shadow_fdr import ShadowFdrMethod
+from gpusel._run.result import Result, Row, Wording
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
+from gpusel._types import Floats
 
 
+def _by_rate(result: Result, row: Row, scores: Floats) -> str:
+    text = f"its median importance was {np.median(scores):.3g}"
+    if pd.notna(row.get("threshold")):
+        text += f", against the {row['threshold']:.3g} that shuffled columns seldom reach"
+    if "trial_p_value" in row or category_of(row) == ECHO:
+        return text
+    rates = f"{row['q_value']:.2g} (the limit is {result.settings['fdr']:g})"
+    return f"{text}, and all its evidence gives a false discovery rate of {rates}"
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
 class ShadowFDR(Selector):
     """Select columns at a stated false discovery rate.
 
@@ -22,40 +38,26 @@ class ShadowFDR(Selector):
     fdr : float, default=0.1
         The share of false selections that is accepted on average.
     n_trials : int or "auto", default="auto"
-        "auto" pools enough shadows for a lone signal to be selected: ``1 / fdr``, and at least 10.
+        "auto" is 10; without `screens`, at least the ``1 / fdr`` that a lone signal needs.
 
     Attributes
     ----------
     {attributes}
     """
 
-    _method = ShadowFdrMethod
+    fdr: float = 0.1
+    n_trials: int | str = "auto"
 
-    def __init__(
-        self,
-        model: Any = None,
-        *,
-        task: str = "auto",
-        importance: str | Callable[..., Any] = "shap",
-        explainer: str = "auto",
-        explain_rows: int | str | None = "auto",
-        train_rows: int | str | None = "auto",
-        cv: Any = None,
-        time_ordered: bool = False,
-        screens: bool | str = "auto",
-        fdr: float = 0.1,
-        n_trials: int | str = "auto",
-        keep: Any = None,
-        blocks: Mapping[Any, Any] | None = None,
-        max_features: int | None = None,
-        device: str = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_duration: float | None = None,
-        client: Any = None,
-        progress: bool | None = None,
-    ) -> None:
-        self._keep(locals())
+    _method = ShadowFdrMethod
+    _wording = Wording(
+        f"{SHUFFLED} A column is selected if shadows seldom do as well. The false discovery rate "
+        "is the share of the selected columns that are expected to be there by chance.",
+        _by_rate,
+        lambda row: f"q = {row['q_value']:.2g}",
+        "best shadow",
+        "fdr",
+        "a larger fdr",
+    )
 
     def _check_method(self) -> None:
         params.check_range("fdr", self.fdr, 0, 1)

@@ -1,20 +1,25 @@
-"""Finds rows that are copies of others, as oversampling or a faulty join leaves them."""
+"""Finds what a table holds twice: rows that are copies, as oversampling or a faulty join leaves
+them, and columns that say nearly the same.
+"""
 
 import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import array_module, own_device, to_host
-from gpusel._table.dependence import design_effect
 from gpusel._table.fingerprint import scrambled
-from gpusel._table.rows import RowData
+from gpusel._table.row_data import RowData, design_effect
 from gpusel._table.source import Source
-from gpusel._table.table import Table
-from gpusel._types import Array, Ints
+from gpusel._table.table import Table, centred
+from gpusel._types import Array, Floats, Ints
 
 _HARMFUL_DESIGN_EFFECT = 1.1
 _TIMES_CHANCE = 100
 _MOST_DISAGREEMENT = 0.1  # in the target, against that of any two rows
-_SAMPLE_ROWS = 1024
+_MATCHED_ROWS = 1024
+NEARLY_THE_SAME = 0.95  # absolute correlation; between byte codes, that of the ranks
+_SAMPLE_ROWS = 4096
+_SAMPLE_CELLS = 2**22
+_BLOCK_COLUMNS = 512
 
 
 def copy_groups(source: Source, table: Table) -> Ints | None:
@@ -37,7 +42,7 @@ def copy_groups(source: Source, table: Table) -> Ints | None:
     numbers = np.arange(len(rows))
     numbers[twinned] = len(rows) + pd.factorize(whole)[0]
     groups = pd.factorize(numbers)[0]
-    return groups if design_effect(rows, groups) > _HARMFUL_DESIGN_EFFECT else None
+    return groups if design_effect(groups, rows) > _HARMFUL_DESIGN_EFFECT else None
 
 
 def _twinned(source: Source, rows: RowData) -> tuple[Ints, Ints]:
@@ -75,7 +80,38 @@ def _pairs(keys: Array) -> float:
 
 def _chance_of_a_match(table: Table) -> float:
     """Of two rows, if the columns were independent."""
-    rows = np.random.default_rng(0).integers(len(table.rows), size=(2, _SAMPLE_ROWS))
-    one, other = (table.cells[:, table.backend.asarray(each)] for each in rows)
+    rows = np.random.default_rng(0).integers(len(table.rows), size=(2, _MATCHED_ROWS))
+    one, other = (table.gather(np.arange(len(table.cells)), each) for each in rows)
     same = (one == other) | ((one != one) & (other != other))
-    return float(np.prod(np.maximum(to_host(same.mean(axis=1)), 1 / _SAMPLE_ROWS)))
+    return float(np.prod(np.maximum(to_host(same.mean(axis=1)), 1 / _MATCHED_ROWS)))
+
+
+def squared_correlations(table: Table, columns: Ints) -> Floats:
+    values = _unit_vectors(table, columns, max(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)))
+    return to_host(values @ values.T) ** 2
+
+
+def _unit_vectors(table: Table, columns: Ints, most_rows: int) -> Array:
+    backend, n_rows = table.backend, len(table.rows)
+    rows = np.random.default_rng(0).choice(n_rows, min(n_rows, most_rows), replace=False)
+    values = centred(table.gather(columns, rows))
+    return values / backend.xp.maximum((values * values).sum(axis=1, keepdims=True) ** 0.5, 1e-300)
+
+
+def group_leaders(table: Table, best_first: Ints) -> dict[int, int]:
+    """For each member of a group of near-duplicates, the position of the group's best column."""
+    if len(best_first) < 2:
+        return {}
+    backend, values = table.backend, _unit_vectors(table, best_first, _SAMPLE_ROWS)
+    leaders = np.full(len(best_first), -1)
+    for start in range(0, len(values), _BLOCK_COLUMNS):
+        alike = to_host(
+            backend.xp.abs(values[start : start + _BLOCK_COLUMNS] @ values.T) >= NEARLY_THE_SAME
+        )
+        for column, row in enumerate(alike, start):
+            members = row & (leaders < 0)
+            if leaders[column] < 0 and members.sum() > 1:
+                leaders[members] = column
+    return {
+        int(best_first[at]): int(best_first[leaders[at]]) for at in np.flatnonzero(leaders >= 0)
+    }

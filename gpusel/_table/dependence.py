@@ -1,19 +1,37 @@
-"""Notices rows that are not independent, from their order."""
+"""How alike rows are: within groups, along time, or as neighbours in a file."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpusel._backend.containers import to_host
-from gpusel._table.rows import RowData, target_scores
+from gpusel._table.row_data import target_scores
 from gpusel._table.table import Table, centred
 from gpusel._types import Array, Floats, Ints, Mask
 
-_PAIRS = 2048
-_MOST_COLUMNS = 256
-_HARMFUL = 0.2  # the product of two autocorrelations, which here adds half to a variance
+_PAIRS = 2**15  # pairs of rows behind each correlation
+_FAINTEST_CORRELATION = 0.03
 _CLEAR_OF_CHANCE = 4  # standard errors
-_ROWS = 4096
-_BLOCK_COLUMNS = 256
+_LAG_GROWTH = 1.4
+_HARMFUL = 0.2  # the product of two autocorrelations, which here adds half to a variance
 _RECURRING = 0.95
+_ROWS, _BLOCK_COLUMNS = 4096, 256
+
+
+def likeness(values: Array, n_pairs: float | None = None) -> Floats:
+    """The correlation between the two rows of a pair; 0 unless it is clear of chance.
+
+    Each row of centred `values` holds the pairs' firsts, then their seconds.
+    """
+    half = values.shape[1] // 2
+    shared = (values[:, :half] * values[:, half:]).mean(axis=1)
+    found = to_host(shared / ((values * values).mean(axis=1) + 1e-300))
+    return found * (found > max(_FAINTEST_CORRELATION, _CLEAR_OF_CHANCE / (n_pairs or half) ** 0.5))
+
+
+def _of_columns(table: Table, columns: Ints, rows: Ints, n_pairs: float | None = None) -> Floats:
+    blocks = np.array_split(columns, -(-len(columns) // _BLOCK_COLUMNS))
+    return np.concatenate([likeness(centred(table.gather(each, rows)), n_pairs) for each in blocks])
 
 
 def drifting_with_target(table: Table, columns: Ints) -> Ints:
@@ -21,26 +39,21 @@ def drifting_with_target(table: Table, columns: Ints) -> Ints:
 
     A file that is merely sorted by the target, or by a column, has none.
     """
-    backend, n_rows, columns = table.backend, len(table.rows), columns[:_MOST_COLUMNS]
-    first = np.random.default_rng(0).choice(n_rows - 1, min(n_rows - 1, _PAIRS), replace=False)
+    backend, n_rows, columns = table.backend, len(table.rows), columns[:_BLOCK_COLUMNS]
+    first = np.random.default_rng(0).choice(n_rows - 1, min(n_rows - 1, _ROWS // 2), replace=False)
     steps, classes = np.diff(table.rows.target[:, 0]), table.rows.classes
     one_way = steps.min() >= 0 or steps.max() <= 0
     if not len(columns) or one_way or (classes and np.count_nonzero(steps) < len(classes[0])):
         return columns[:0]
     rows = backend.asarray(np.concatenate([first, first + 1]))
-    values = centred(table.cells[backend.asarray(columns)[:, None], rows])
-    scores = centred(target_scores(table.rows, rows, 1, backend).T)
-    own, of_target = _autocorrelation(values, scores), _autocorrelation(scores, values)
-    clear = np.minimum(own, of_target) > _CLEAR_OF_CHANCE / np.sqrt(len(first))
-    return columns[clear & (own * of_target > _HARMFUL)]
-
-
-def _autocorrelation(values: Array, beyond: Array) -> Floats:
-    """Of what a line through `beyond` leaves. Each row holds the pairs' firsts, then seconds."""
-    slopes = (values * beyond).sum(axis=1) / ((beyond * beyond).sum(axis=1) + 1e-300)
-    left, half = values - slopes[:, None] * beyond, values.shape[1] // 2
-    shared = (left[:, :half] * left[:, half:]).sum(axis=1)
-    return to_host(2 * shared / ((left * left).sum(axis=1) + 1e-300))
+    values = centred(table.gather(columns, rows))
+    scores = centred(target_scores(table.rows, rows, 1, backend))
+    shared = (values * scores).sum(axis=1, keepdims=True)
+    own, of_target = (
+        likeness(one - other * shared / ((other * other).sum(axis=1, keepdims=True) + 1e-300))
+        for one, other in ((values, scores), (scores, values))
+    )
+    return columns[own * of_target > _HARMFUL]
 
 
 def periodic_and_monotone(table: Table, columns: Ints) -> tuple[Mask, Mask]:
@@ -48,15 +61,15 @@ def periodic_and_monotone(table: Table, columns: Ints) -> tuple[Mask, Mask]:
     step, (periodic, monotone) = -(-len(table.rows) // _ROWS), np.zeros((2, len(columns)), bool)
     for start in range(0, len(columns), _BLOCK_COLUMNS):
         span = slice(start, start + _BLOCK_COLUMNS)
-        values = to_host(centred(table.cells[:, ::step][table.backend.asarray(columns[span])]))
-        likeness, steps = _likeness(values), np.diff(values)
-        has_turned = np.minimum.accumulate(likeness, axis=1) < 0
-        periodic[span] = (has_turned & (likeness > _RECURRING)).any(axis=1)
+        values = to_host(centred(table.gather(columns[span], np.arange(0, len(table.rows), step))))
+        again, steps = _recurrence(values), np.diff(values)
+        has_turned = np.minimum.accumulate(again, axis=1) < 0
+        periodic[span] = (has_turned & (again > _RECURRING)).any(axis=1)
         monotone[span] = (steps >= 0).all(axis=1) | (steps <= 0).all(axis=1)
     return periodic, monotone
 
 
-def _likeness(values: Floats) -> Floats:
+def _recurrence(values: Floats) -> Floats:
     """For each lag up to two thirds of the rows: 1 where the values are the same again."""
     n_rows = values.shape[1]
     lags = np.arange(2 * n_rows // 3)
@@ -65,8 +78,49 @@ def _likeness(values: Floats) -> Floats:
     return 2 * products / np.maximum(squares[:, n_rows - 1 - lags], 1e-300)
 
 
-def design_effect(rows: RowData, groups: Ints) -> float:
-    """How many rows count as one, if a group's rows are all alike. Unusual targets weigh most."""
-    sizes: Floats = np.bincount(rows.strata)[rows.strata] ** -1.0
-    sizes = sizes if rows.weights is None else sizes * rows.weights
-    return float((np.bincount(groups, sizes) ** 2).sum() / (sizes**2).sum())
+@dataclass(frozen=True)
+class GroupOrder:
+    """The rows sorted by group, and by time within it."""
+
+    rows: Ints
+    starts: Ints
+    sizes: Ints
+
+    @classmethod
+    def of(cls, groups: Ints) -> "GroupOrder":
+        sizes = np.bincount(groups)
+        return cls(np.argsort(groups, kind="stable"), np.cumsum(sizes) - sizes, sizes)
+
+
+def group_spans(table: Table, groups: Ints, order: GroupOrder, rng: np.random.Generator) -> Floats:
+    """The design effect: 1 + (rows per group - 1) x the correlation within groups."""
+    n_pairs = (order.sizes * (order.sizes - 1.0)).sum()
+    if not n_pairs:
+        return np.ones(len(table.cells))
+    group = rng.choice(len(order.sizes), _PAIRS, p=order.sizes * (order.sizes - 1.0) / n_pairs)
+    size, start = order.sizes[group], order.starts[group]
+    first = rng.integers(size)
+    second = (first + rng.integers(1, size)) % size
+    rows = order.rows[np.concatenate([start + first, start + second])]
+    within = _of_columns(table, np.arange(len(table.cells)), rows, min(_PAIRS, n_pairs / 2))
+    return 1 + n_pairs / len(groups) * within
+
+
+def run_spans(table: Table, order: Ints, rng: np.random.Generator) -> Floats:
+    """Integrated autocorrelation up to its first fall to chance.
+
+    Stopping there gives a periodic column, such as the hour, a span below its period. Runs much
+    longer than the period would make its shadow a mere relabelling, which predicts as well as it.
+    """
+    n_rows = len(order)
+    spans = np.zeros(len(table.cells))
+    previous: Floats = spans + 1
+    lag, last_lag = 1, 0
+    while lag <= n_rows // 2 and previous.any():
+        below = n_rows - lag
+        first = np.arange(below) if n_rows <= _PAIRS else rng.integers(below, size=_PAIRS)
+        correlation, still = np.zeros(len(spans)), np.flatnonzero(previous)
+        correlation[still] = _of_columns(table, still, order[np.concatenate([first, first + lag])])
+        spans += (previous + correlation) * (lag - last_lag)
+        previous, last_lag, lag = correlation, lag, max(lag + 1, int(lag * _LAG_GROWTH))
+    return spans

@@ -6,7 +6,7 @@ import json
 import numpy as np
 
 from gpusel._backend.containers import array_module, own_device, to_host, widened
-from gpusel._table.rows import RowData
+from gpusel._table.row_data import RowData
 from gpusel._table.source import Source
 from gpusel._types import Array, Ints
 

@@ -12,7 +12,7 @@ import numpy as np
 from gpusel._backend.containers import array_module
 from gpusel._table.columns import Kind
 from gpusel._table.fingerprint import scrambled
-from gpusel._table.rows import target_scores
+from gpusel._table.row_data import target_scores
 from gpusel._table.source import Source
 from gpusel._table.table import CUT_SAMPLE_ROWS, Encoding, Table
 from gpusel._types import Array
@@ -51,7 +51,7 @@ class _Encoder:
 
     def __init__(self, table: Table, in_time: bool) -> None:
         backend, rows = table.backend, table.rows
-        scores = target_scores(rows, None, _OUTPUTS_TRIED, backend)
+        scores = target_scores(rows, None, _OUTPUTS_TRIED, backend).T
         self._scores = (scores * _STEPS).astype(np.int64)
         units = np.arange(len(rows)) if rows.groups is None else rows.groups
         if in_time and rows.groups is None:

@@ -10,7 +10,7 @@ import pandas as pd
 from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Backend, Cuts
 from gpusel._backend.containers import array_module, to_host, widened
 from gpusel._table.columns import Kind
-from gpusel._table.rows import RowData, RowSet
+from gpusel._table.row_data import RowData, RowSet
 from gpusel._table.source import Block, Source
 from gpusel._types import Array, Floats, Ints, Mask
 
@@ -68,12 +68,18 @@ class Table:
 
     def subset(self, indices: Ints) -> "Table":
         """Some of the rows, under the same cuts."""
-        every = np.arange(len(self.cells))
-        cells = self.backend.xp.empty((len(every), len(indices)), self.cells.dtype)
-        self.backend.gather_columns(
-            cells, every, self.cells, every, self.backend.asarray(indices, np.int32)
-        )
+        cells = self.gather(np.arange(len(self.cells)), indices)
         return replace(self, cells=cells, rows=self.rows.subset(indices))
+
+    def gather(self, columns: Ints, rows: Array | None) -> Array:
+        """A copy of those cells. `rows` may be on either device; None is all."""
+        backend, cells = self.backend, self.cells
+        rows = None if rows is None else backend.asarray(rows, np.int32)
+        found = backend.xp.empty(
+            (len(columns), len(self.rows if rows is None else rows)), cells.dtype
+        )
+        backend.gather_columns(found, np.arange(len(columns)), cells, columns, rows)
+        return found
 
 
 def centred(cells: Array) -> Array:

@@ -53,6 +53,17 @@ class Units:
                 members[unit].append(column)
         return members
 
+    @property
+    def take_part(self) -> Mask:
+        return self.of_column != NO_UNIT
+
+    def widened(self, per_unit: Any, filler: Any) -> Any:
+        """One value for each column, along the last axis."""
+        full = np.full((*per_unit.shape[:-1], len(self.of_column)), filler, per_unit.dtype)
+        covered = self.take_part & (self.of_column < per_unit.shape[-1])
+        full[..., covered] = per_unit[..., self.of_column[covered]]
+        return full
+
     def reduced(self, per_usable: Floats | Ints, how: Any) -> Any:
         """One value for each tested unit."""
         tested = self.members[: self.n_tested]

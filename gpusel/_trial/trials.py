@@ -12,10 +12,9 @@ from gpusel._models.learner import Learner
 from gpusel._plan import Outcome, Plan, Purpose, Seeds
 from gpusel._probes.design import DesignWriter, lay_out
 from gpusel._probes.draws import draws_for
-from gpusel._table.rows import RowSet
+from gpusel._table.row_data import RowSet
 from gpusel._table.table import Table
-from gpusel._trial.samples import RowSampler
-from gpusel._trial.splits import Splitter
+from gpusel._trial.rows import RowSampler, Splitter
 from gpusel._warnings import recording_warnings
 
 

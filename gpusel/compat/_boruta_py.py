@@ -1,7 +1,7 @@
 """The BorutaPy class of the boruta package."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +10,16 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from gpusel._methods.boruta import BorutaMethod
+from gpusel._methods.published_boruta import PublishedRule
 from gpusel._models.training import plan_training
-from gpusel._plan import Outcome, Plan, Rule, Screening, Seeds, Verdict
+from gpusel._plan import Plan, Rule, Seeds
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
 from gpusel._table.source import Source
 from gpusel._trial.trials import Trials
 from gpusel._types import Floats, Ints, Mask
-from gpusel.compat._classic import CLASSIC, ClassicBoruta, ClassicMethod, copy_input_names, fit_with
+from gpusel.compat._classic import CLASSIC, ClassicBoruta, copy_input_names, fit_with
 
 _DEPTH_IF_UNLIMITED = 10
 
@@ -37,34 +39,25 @@ def ranking(support: Mask, weak: Mask, history: Floats) -> Ints:
     return ranks
 
 
-class _Impatient:
-    """Ends a rule once its decisions have stood still for `patience` trials."""
+class _ImpatientRule(PublishedRule):
+    """Ends once its decisions have stood still for `patience` trials."""
 
-    def __init__(self, rule: Rule, patience: int) -> None:
-        self._rule, self._patience, self._unchanged = rule, patience, 0
-        self.progress = rule.progress
+    patience: int
 
-    def next_plan(self, ahead: int = 0) -> Plan | None:
-        return None if self._unchanged >= self._patience else self._rule.next_plan(ahead)
-
-    def observe(self, plan: Plan, outcome: Outcome) -> None:
-        before = self.progress()[0].copy()
-        self._rule.observe(plan, outcome)
-        still = plan.index > 0 and (self.progress()[0] == before).all()
-        self._unchanged = self._unchanged + 1 if still else 0
-
-    def verdict(self) -> Verdict:
-        return self._rule.verdict()
+    def stop_reason(self) -> str | None:
+        unchanged = len(self.history) - np.fmax.reduce(self.decided_at, initial=1)
+        return super().stop_reason() or ("undecidable" if unchanged >= self.patience else None)
 
 
 @dataclass(frozen=True, kw_only=True)
-class _BorutaPyMethod(ClassicMethod):
+class _BorutaPyMethod(BorutaMethod):
     forest: tuple[Any, int | str]  # the estimator, and its number of trees
     patience: int | None
 
-    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
-        rule = super().rule(flexibilities, seeds, screening)
-        return rule if self.patience is None else _Impatient(rule, self.patience)
+    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
+        rule = _ImpatientRule(np.zeros_like(flexibilities), self, seeds)
+        rule.patience = self.n_trials if self.patience is None else self.patience
+        return rule
 
     def adjusted(self, trials: Trials, plan: Plan) -> Trials:
         estimator, trees = self.forest
@@ -74,35 +67,21 @@ class _BorutaPyMethod(ClassicMethod):
         return replace(trials, learner=training.learner(trials.table, None))
 
 
+@dataclass(repr=False, eq=False)
 class BorutaPy(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Boruta on an estimator's `feature_importances_`, with BorutaPy's two-step correction."""
 
-    def __init__(
-        self,
-        estimator: Any,
-        n_estimators: int | str = 1000,
-        perc: float = 100,
-        alpha: float = 0.05,
-        two_step: bool = True,
-        max_iter: int = 100,
-        random_state: Any = None,
-        verbose: int = 0,
-        early_stopping: bool = False,
-        n_iter_no_change: int = 20,
-        *,
-        device: str = "auto",
-    ) -> None:
-        self.estimator = estimator
-        self.n_estimators = n_estimators
-        self.perc = perc
-        self.alpha = alpha
-        self.two_step = two_step
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.verbose = verbose
-        self.early_stopping = early_stopping
-        self.n_iter_no_change = n_iter_no_change
-        self.device = device
+    estimator: Any
+    n_estimators: int | str = 1000
+    perc: float = 100
+    alpha: float = 0.05
+    two_step: bool = True
+    max_iter: int = 100
+    random_state: Any = None
+    verbose: int = 0
+    early_stopping: bool = False
+    n_iter_no_change: int = 20
+    device: str = field(default="auto", kw_only=True)
 
     def fit(self, X: Any, y: Any) -> Self:
         params.check_count("n_estimators", self.n_estimators, "auto")

@@ -1,7 +1,7 @@
 """The BorutaShap class of the BorutaShap package."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,14 @@ from sklearn.utils.validation import check_is_fitted
 from gpusel._backend.containers import to_host
 from gpusel._backend.devices import choose_backend
 from gpusel._display.output import replacing, write_delimited
-from gpusel._methods.boruta import BorutaMethod, BorutaRule
-from gpusel._plan import Outcome, Plan, Purpose, Rule, Screening, Seeds
+from gpusel._methods.boruta import BorutaMethod
+from gpusel._methods.published_boruta import PublishedRule
+from gpusel._plan import Outcome, Plan, Purpose, Rule, Seeds
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
 from gpusel._table.source import Source
 from gpusel._trial.trials import Trials
-from gpusel._types import Ints
+from gpusel._types import Floats, Ints
 from gpusel.compat._classic import CLASSIC, ClassicBoruta, LabelledSplits, fit_with
 from gpusel.compat._row_sample import RepresentativeRows
 
@@ -47,11 +48,11 @@ def load_data(data_type: str = "classification") -> tuple[pd.DataFrame, "pd.Seri
     return load(return_X_y=True, as_frame=True)
 
 
-class _RecordingRule(BorutaRule):
-    past: list[tuple[Plan, Outcome]]
+class _RecordingRule(PublishedRule):
+    record: list[tuple[Plan, Outcome]]
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
-        self.past.append((plan, outcome))
+        self.record.append((plan, outcome))
         super().observe(plan, outcome)
 
 
@@ -60,9 +61,9 @@ class _BorutaShapMethod(BorutaMethod):
     sampler: RepresentativeRows | None
     past: list[tuple[Plan, Outcome]]
 
-    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
+    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
         rule = _RecordingRule(np.zeros_like(flexibilities), self, seeds)
-        rule.past = self.past
+        rule.record = self.past
         return rule
 
     def adjusted(self, trials: Trials, plan: Plan) -> Trials:
@@ -71,25 +72,16 @@ class _BorutaShapMethod(BorutaMethod):
         return replace(trials, pick_explained=pick)
 
 
+@dataclass(repr=False, eq=False)
 class BorutaShap(BaseEstimator):
     """Boruta with SHAP, gini or permutation importance, and Bonferroni over the active columns."""
 
-    def __init__(
-        self,
-        model: Any = None,
-        importance_measure: str = "Shap",
-        classification: bool = True,
-        percentile: float = 100,
-        pvalue: float = 0.05,
-        *,
-        device: str = "auto",
-    ) -> None:
-        self.model = model
-        self.importance_measure = importance_measure
-        self.classification = classification
-        self.percentile = percentile
-        self.pvalue = pvalue
-        self.device = device
+    model: Any = None
+    importance_measure: str = "Shap"
+    classification: bool = True
+    percentile: float = 100
+    pvalue: float = 0.05
+    device: str = field(default="auto", kw_only=True)
 
     def fit(
         self,
@@ -161,14 +153,9 @@ class BorutaShap(BaseEstimator):
     def TentativeRoughFix(self) -> None:
         """Accept each tentative column whose median is above that of the largest shadow."""
         check_is_fitted(self)
-        results, medians = (
-            self._selector.results_.copy(),
-            self.history_x.iloc[1:].median().to_numpy(),
-        )
-        wins, undecided = (
-            medians[: len(results)] > medians[len(results)],
-            results["decision"] == "tentative",
-        )
+        results, medians = self._selector.results_.copy(), self.history_x[1:].median().to_numpy()
+        wins = medians[: len(results)] > medians[len(results)]
+        undecided = results["decision"] == "tentative"
         results.loc[undecided, "decision"] = np.where(wins, "selected", "rejected")[undecided]
         self._selector._adopt(results)
         self._record_decisions()
@@ -267,19 +254,14 @@ class BorutaShap(BaseEstimator):
 
     def _record_decisions(self) -> None:
         selector = self._selector
-        self.accepted, self.tentative, self.rejected = (
-            selector.selected_,
-            selector.tentative_,
-            selector.rejected_,
-        )
+        self.accepted, self.rejected = selector.selected_, selector.rejected_
+        self.tentative = selector.tentative_
 
     def _table(self) -> pd.DataFrame:
         """Indexed by position in `history_x`."""
         check_is_fitted(self)
-        history, decisions = (
-            self.history_x.iloc[1:],
-            self._selector.results_["decision"].map(_DECISIONS),
-        )
+        history = self.history_x.iloc[1:]
+        decisions = self._selector.results_["decision"].map(_DECISIONS)
         table = {
             "Features": history.columns,
             "Average Feature Importance": history.mean().to_numpy(),

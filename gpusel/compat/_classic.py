@@ -1,13 +1,13 @@
-"""gpusel's selectors with their own improvements switched off, as the originals decide."""
+"""gpusel's selectors as the originals decide: without its own improvements, and with every column
+compared with every shadow.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpusel._methods.boruta import BorutaMethod
-from gpusel._plan import Rule, Screening, Seeds
 from gpusel._run.spec import FitData
 from gpusel._selectors.base import Selector
 from gpusel._selectors.boruta import BorutaShap
@@ -23,13 +23,6 @@ CLASSIC: dict[str, Any] = {
     "train_rows": None,
     "explain_rows": None,
 }
-
-
-@dataclass(frozen=True)
-class ClassicMethod(BorutaMethod):
-    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
-        """In the originals, every column is compared with every shadow."""
-        return super().rule(np.zeros_like(flexibilities), seeds, screening)
 
 
 class ClassicBoruta(BorutaShap):
@@ -48,7 +41,7 @@ def fit_with(
     """Fit by `kind`, a subclass of the selector's own method with `more` fields."""
     spec = selector._spec()
     spec = replace(spec, method=kind(**vars(spec.method) | more))
-    selector._fit(spec, FitData(X, y, weights, groups), None)
+    selector._fit(spec, FitData(X, y, weights, groups))
 
 
 def copy_input_names(selector: Any, stand_in: Any) -> None:

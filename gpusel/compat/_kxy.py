@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,27 +11,19 @@ import xgboost
 
 from gpusel import _stats
 from gpusel._backend.containers import to_host
+from gpusel._methods.boruta import BorutaMethod
+from gpusel._methods.published_boruta import PublishedRule
 from gpusel._models.libraries import library_of
-from gpusel._plan import (
-    REJECTED,
-    SELECTED,
-    TENTATIVE,
-    Outcome,
-    Plan,
-    Rule,
-    Screening,
-    Seeds,
-    Verdict,
-)
+from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Evidence, Plan, Rule, Seeds
 from gpusel._selectors import params
 from gpusel._table.source import Source
 from gpusel._types import Floats, Ints
-from gpusel.compat._classic import CLASSIC, ClassicBoruta, ClassicMethod, fit_with
+from gpusel.compat._classic import CLASSIC, ClassicBoruta, fit_with
 
 _LOG = logging.getLogger("gpusel.compat")
 
 
-def decide(hits: Ints, n_trials: int, confidence: float) -> Ints:
+def kxy_votes(hits: Ints, n_trials: int, confidence: float) -> Ints:
     """The original's rule, whose upper tail is off by one: it tests P(B > hits)."""
     _, at_most = _stats.binomial_tails(hits, n_trials)
     return np.select(
@@ -39,50 +31,24 @@ def decide(hits: Ints, n_trials: int, confidence: float) -> Ints:
     )
 
 
-class KxyRule:
+class KxyRule(PublishedRule):
     """A fixed number of trials on all columns, and one test at the end."""
 
-    def __init__(self, n_columns: int, n_trials: int, confidence: float) -> None:
-        self._columns, self._n_trials, self._confidence = (
-            tuple(range(n_columns)),
-            n_trials,
-            confidence,
-        )
-        self._history: list[Floats] = []
-        self._thresholds: list[float] = []
-
     def next_plan(self, ahead: int = 0) -> Plan | None:
-        index = len(self._history) + ahead
-        more = self._columns and index < self._n_trials
-        return Plan(index, self._columns, self._columns) if more else None
+        plan = super().next_plan(ahead)
+        return plan and replace(plan, probes=plan.columns)
 
-    def observe(self, plan: Plan, outcome: Outcome) -> None:
-        self._history.append(outcome.real)
-        self._thresholds.append(float(outcome.probes.max()))
+    def judge(self, active: Ints) -> None:
+        """No column leaves on the way."""
 
-    def progress(self) -> tuple[Ints, int]:
-        return np.full(len(self._columns), TENTATIVE), self._n_trials
-
-    def verdict(self) -> Verdict:
-        history = np.reshape(self._history, (len(self._history), len(self._columns)))
-        thresholds = np.array(self._thresholds)
-        hits = (history > thresholds[:, None]).sum(axis=0)
-        reason = "max_duration" if self.next_plan() else "n_trials"
-        return Verdict(
-            decide(hits, len(history), self._confidence),
-            history,
-            thresholds,
-            {"hits": hits},
-            reason,
-        )
+    def evidence(self) -> Evidence:
+        votes = kxy_votes(self.hits, len(self.history), self.settings.alpha)
+        return replace(super().evidence(), votes=votes)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _KxyMethod(ClassicMethod):
-    confidence: float
-
-    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
-        return KxyRule(len(flexibilities), self.n_trials, self.confidence)
+class _KxyMethod(BorutaMethod):
+    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
+        return KxyRule(np.zeros_like(flexibilities), self, seeds)
 
 
 class _FromFactory:
@@ -140,7 +106,7 @@ class Boruta:
             max_duration=max_duration or None,
             **CLASSIC,
         ).set_params(shadows="joint")
-        fit_with(selector, _KxyMethod, x_df, y_df, n_trials=n_evaluations, confidence=pval)
+        fit_with(selector, _KxyMethod, x_df, y_df, n_trials=n_evaluations, alpha=pval)
 
         self.hits = dict(zip(source.names, selector.results_["hits"].tolist(), strict=True))
         by_hits = sorted(

@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 from gpusel._backend.containers import to_host
 from gpusel._methods.powershap import PowerShapMethod, round_figures
 from gpusel._models.estimator import EstimatorLearner
-from gpusel._plan import Plan, Rule, Screening, Seeds
+from gpusel._plan import Plan, Rule, Seeds
 from gpusel._selectors import params, powershap
 from gpusel._trial.trials import Trials
-from gpusel._types import Ints, Mask
+from gpusel._types import Floats, Ints, Mask
 from gpusel.compat._classic import LabelledSplits, copy_input_names, fit_with
 
 PROBE_NAME = "random_uniform_feature"
@@ -31,8 +31,8 @@ class _ClassicPowerShap(powershap.PowerShap):
 class _OriginalMethod(PowerShapMethod):
     keywords: dict[str, Any]
 
-    def rule(self, flexibilities: Ints, seeds: Seeds, screening: Screening | None) -> Rule:
-        return super().rule(np.zeros_like(flexibilities), seeds, screening)
+    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
+        return super().rule(np.zeros_like(flexibilities), seeds, needed)
 
     def needs_real_values(self) -> bool:
         return bool(self.keywords)
@@ -69,25 +69,7 @@ class PowerShap(SelectorMixin, BaseEstimator):
         random_state: Any = 0,
         **fit_kwargs: Any,
     ) -> None:
-        self.model = model
-        self.power_iterations = power_iterations
-        self.power_alpha = power_alpha
-        self.val_size = val_size
-        self.power_req_iterations = power_req_iterations
-        self.include_all = include_all
-        self.automatic = automatic
-        self.force_convergence = force_convergence
-        self.limit_convergence_its = limit_convergence_its
-        self.limit_automatic = limit_automatic
-        self.limit_incremental_iterations = limit_incremental_iterations
-        self.limit_recursive_automatic = limit_recursive_automatic
-        self.stratify = stratify
-        self.cv = cv
-        self.show_progress = show_progress
-        self.verbose = verbose
-        self.device = device
-        self.random_state = random_state
-        self.fit_kwargs = fit_kwargs
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With the fit keywords, so that a clone keeps them."""

@@ -5,7 +5,7 @@ from scipy import stats
 from sklearn.ensemble import IsolationForest
 
 from gpusel._backend.containers import to_host
-from gpusel._table.rows import RowSet
+from gpusel._table.row_data import RowSet
 from gpusel._table.table import Table
 from gpusel._types import Floats, Ints
 

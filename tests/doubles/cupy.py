@@ -150,7 +150,7 @@ def _add_functions(names, computes):
 for _name in ("shape", "dtype", "ndim", "size", "itemsize", "strides", "flags", "nbytes"):
     setattr(ndarray, _name, property(operator.attrgetter(f"memory.{_name}")))
 _add_methods("view reshape transpose copy sort", computes=False)
-_add_methods("astype sum mean min max all any", computes=True)
+_add_methods("astype sum mean min max argmax all any", computes=True)
 _add_methods("__eq__ __ne__ __lt__ __le__ __gt__ __ge__ __invert__", computes=True)
 _ARITHMETIC = "add sub mul truediv floordiv mod and or xor rshift pow matmul"
 for _name in _ARITHMETIC.split():

@@ -153,3 +153,11 @@ def _tree_outputs(model: bytes, n_trees: int) -> NDArray[np.int64]:
         outputs[tree] = int.from_bytes(model[at + 1 : at + 1 + size])
         at += 1 + size
     return outputs
+
+
+def training_levels(booster: Any) -> list[Any] | None:
+    """XGBoost has stored them since 3.1."""
+    if not hasattr(booster, "get_categories"):
+        return None
+    stored = booster.get_categories(export_to_arrow=True)
+    return None if stored.empty() else [each.to_pylist() for _, each in stored.to_arrow() if each]

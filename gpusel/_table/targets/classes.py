@@ -8,9 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpusel._backend.containers import array_module
-from gpusel._table.rows import RowData
+from gpusel._table.row_data import Given, HeldOut, RowData, Target
 from gpusel._table.targets import CLASSIFICATION
-from gpusel._table.targets.base import Given, HeldOut, Target
 from gpusel._types import Array, Floats, Ints
 
 MAX_CLASSES = 1000

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import array_module
-from gpusel._table.rows import RowData
+from gpusel._table.row_data import Given, HeldOut, RowData, Target, design_effect
 from gpusel._table.source import quantities
 from gpusel._table.targets import RANKING
-from gpusel._table.targets.base import Given, HeldOut, Target
 from gpusel._types import Array, Floats, Ints
 
 _OFFSET_POWERS = 7
@@ -80,7 +79,7 @@ class Ranking(Target):
 
     def nuisance_span(self, rows: RowData) -> float:
         assert rows.groups is not None
-        return float(np.bincount(rows.groups)[rows.groups].mean())
+        return design_effect(rows.groups)
 
 
 def _within(values: Floats, groups: Ints) -> Floats:

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import array_module
-from gpusel._table.rows import RowData
+from gpusel._table.row_data import Given, HeldOut, RowData, Target
 from gpusel._table.source import quantities
 from gpusel._table.targets import SURVIVAL
-from gpusel._table.targets.base import Given, HeldOut, Target
 from gpusel._table.targets.counts import rates
 from gpusel._types import Array, Floats, Ints
 

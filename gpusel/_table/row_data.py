@@ -1,8 +1,9 @@
-"""What is known of each row: its target, weight and group. All of it lives on the host."""
+"""What is known of each row, on the host, and what a kind of target must say about itself."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -36,8 +37,7 @@ class RowData:
         return len(self.target)
 
     @property
-    def kind(self) -> Any:
-        """The `Target` that read them."""
+    def kind(self) -> "Target":
         return target_kind(self.task)
 
     def in_source(self, indices: Any) -> Any:
@@ -88,14 +88,14 @@ class RowData:
 
 
 def target_scores(rows: RowData, indices: Array | None, most: int, backend: Backend) -> Array:
-    """Rows x at most `most` outputs, from 0 to 1: ranks, or indicators of classes.
+    """At most `most` outputs x rows, from 0 to 1: ranks, or indicators of classes.
 
     Each output's commonest class is implied by the others. Outputs past `most` are added on to
     earlier ones.
     """
     xp, n_rows = backend.xp, len(rows) if indices is None else len(indices)
     n_scores = sum(len(known) - 1 for known in rows.classes) or rows.target.shape[1]
-    scores, first = xp.zeros((n_rows, min(n_scores, most)), np.float64), 0
+    scores, first = xp.zeros((min(n_scores, most), n_rows), np.float64), 0
     for position, output in enumerate(rows.target.T):
         values = backend.asarray(np.ascontiguousarray(output))
         values = values if indices is None else values[indices]
@@ -103,14 +103,14 @@ def target_scores(rows: RowData, indices: Array | None, most: int, backend: Back
             order = xp.argsort(values)
             rising, ranks = values[order], xp.zeros(n_rows, np.int64)
             ranks[order] = sum(xp.searchsorted(rising, rising, side=at) for at in ("left", "right"))
-            scores[:, first % most] += ranks / (2 * n_rows)
+            scores[first % most] += ranks / (2 * n_rows)
             first += 1
             continue
         sizes = np.bincount(output, minlength=len(rows.classes[position]))
         others = np.argsort(-sizes, kind="stable")[1:]
-        indicators = np.zeros((len(others) + 1, scores.shape[1]))
-        indicators[others, (first + np.arange(len(others))) % most] = 1
-        scores += backend.asarray(indicators)[values]
+        indicators = np.zeros((len(scores), len(others) + 1))
+        indicators[(first + np.arange(len(others))) % most, others] = 1
+        scores += backend.asarray(indicators)[:, values]
         first += len(others)
     return scores
 
@@ -127,3 +127,109 @@ class RowSet:
         if self.indices is None:
             return values
         return values[self.indices if is_device_array(values) else to_host(self.indices)]
+
+
+def design_effect(groups: Ints, rows: RowData | None = None) -> float:
+    """How many rows count as one, if a group's rows are all alike.
+
+    With `rows`, they count by their weights, and unusual targets weigh most.
+    """
+    sizes = np.ones(len(groups)) if rows is None else 1 / np.bincount(rows.strata)[rows.strata]
+    sizes = sizes if rows is None or rows.weights is None else sizes * rows.weights
+    return float((np.bincount(groups, sizes) ** 2).sum() / (sizes**2).sum())
+
+
+@dataclass(frozen=True)
+class Given:
+    """The rows of positive weight, as the caller gave them."""
+
+    y: pd.DataFrame
+    numbers: Ints  # of these rows in the caller's table
+    weights: Floats | None
+    groups: Ints | None
+    exposure: Floats | None
+    offset: Floats | None
+    is_ranker: bool
+
+    def refuse(self, faulty: Any, fault: str, values: Any, remedy: str = "") -> None:
+        if not faulty.any():
+            return
+        at = int(faulty.argmax())
+        number, label = self.numbers[at], self.y.index[at]
+        labelled = "" if label == number else f"; the table labels it {label}"
+        raise ValueError(
+            f"{fault} in {faulty.sum()} row(s), first in row {number} (counting from 0{labelled}), "
+            f"which has {np.asarray(values)[at : at + 1].tolist()[0]!r}.{remedy}"
+        )
+
+    def one_column(self, task: str) -> "pd.Series[Any]":
+        if self.y.shape[1] != 1:
+            raise ValueError(f'task="{task}" takes one target column, not {self.y.shape[1]}.')
+        return self.y.iloc[:, 0]
+
+    def offset_for(self, n_outputs: int) -> Floats | None:
+        if self.offset is not None and self.offset.shape[1] != n_outputs:
+            raise ValueError(
+                f"offset must have {n_outputs} column(s) here, not {self.offset.shape[1]}."
+            )
+        return self.offset
+
+
+class HeldOut(NamedTuple):
+    """The rows that are scored, all on one device. See `RowData`."""
+
+    expected: Array
+    weights: Array
+    observed: Array | None
+    exposure: Array | None
+    removed: Array | None
+    groups: Array | None
+    scaling: tuple[Any, Any]
+
+
+class Target(ABC):
+    """Splits and samples are stratified by the classes or events of the rows that it reads."""
+
+    task: ClassVar[str]
+    score_name: ClassVar[str]
+    objective: ClassVar[str]  # XGBoost computes each on the GPU
+    takes_exposure: ClassVar = False
+    suits_spread_rows: ClassVar = False  # a row's target needs no other row
+
+    @abstractmethod
+    def read(self, given: Given) -> RowData: ...
+
+    @abstractmethod
+    def score(self, predicted: Array, held_out: HeldOut) -> list[float | None]:
+        """For each output; None where the rows leave it undefined."""
+
+    @abstractmethod
+    def in_callers_terms(self, predicted: Array, held_out: HeldOut) -> tuple[Array, Array]:
+        """The truth and the predictions, as a scorer takes them."""
+
+    def arranged(self, rows: RowData) -> RowData:
+        """The rows that selection uses, in its order."""
+        return rows
+
+    def is_plain(self, rows: RowData) -> bool:
+        """Whether the target's ranks or classes alone say what a column must explain."""
+        return rows.exposure is None and rows.offset is None
+
+    def residuals(self, rows: RowData, margin: Floats) -> tuple[Floats, Floats]:
+        """The loss's descent and curvature at a prediction on the link scale."""
+        return rows.target - margin, np.ones_like(margin)
+
+    def nuisance(self, rows: RowData) -> Floats | None:
+        """Rows x k: what shapes the target's record without being signal."""
+        return rows.offset
+
+    def nuisance_span(self, rows: RowData) -> float:
+        """How many rows count as one in it."""
+        return 1
+
+    def standardised(self, rows: RowData, like: RowData, clips: bool) -> RowData:
+        """For gpusel's own learner, on the scale of the rows `like`."""
+        return rows
+
+    def shifted(self, predicted: Array, offset: Array) -> Array:
+        return predicted + offset

@@ -1,0 +1,160 @@
+"""The one place that decides, on many scripted p-values, and the level in whole fits."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+from benchmarks import kinds
+from gpusel import Boruta, BorutaShap, MinimalSet, PowerShap, SelectionWarning, ShadowFDR
+from gpusel._cli.main import main
+from gpusel._methods.boruta import BorutaMethod
+from gpusel._methods.shadow_fdr import ShadowFdrMethod
+from gpusel._plan import REJECTED, SELECTED, Evidence
+from gpusel._run.decide import needed_p_values, spend
+from gpusel._screens.stages import SCREENS
+from gpusel._stats import ShadowTail
+from tests.tables import make_frame, quick
+
+N_RUNS, N_COLUMNS, N_SIGNALS = 1500, 30, 5
+
+
+def scripted(rng, correlation):
+    """Trials' and screens' p-values. Those of noise are exactly uniform."""
+    shared = rng.normal(size=(1 + len(SCREENS), 1)) * correlation**0.5
+    z = shared + rng.normal(size=(len(shared), N_COLUMNS)) * (1 - correlation) ** 0.5
+    z[rng.integers(len(z), size=N_SIGNALS), np.arange(N_SIGNALS)] += 6
+    trials, *others = special.ndtr(-z)
+    screens = {
+        name: p / each.share for (name, each), p in zip(SCREENS.items(), others, strict=True)
+    }
+    votes = np.full(N_COLUMNS, REJECTED)
+    return Evidence(votes, np.empty(0), np.empty(0), {}, "decided", p_values=trials), screens
+
+
+@pytest.mark.parametrize("correlation", [0, 0.6])
+@pytest.mark.parametrize("level", [0.01, 0.05, 0.2])
+@pytest.mark.parametrize("method", [BorutaMethod, ShadowFdrMethod])
+def test_the_level_is_spent_and_not_passed(method, level, correlation, rng):
+    is_share = method is ShadowFdrMethod
+    spent = method(**{"fdr" if is_share else "alpha": level}).error_level(True)
+    runs = [spend(spent, *scripted(rng, correlation)) for _ in range(N_RUNS)]
+    selected = np.array([votes == SELECTED for votes, *_ in runs])
+    adjusted = np.array([later["adjusted_p_value"] for *_, later in runs])
+    np.testing.assert_array_equal(selected, adjusted <= level)
+    false = selected[:, N_SIGNALS:].sum(axis=1)
+    errors = false / selected.sum(axis=1).clip(1) if is_share else false > 0
+    assert errors.mean() <= level + 2.5 * errors.std() / N_RUNS**0.5
+    assert correlation or errors.mean() > level / 2
+    assert selected[:, :N_SIGNALS].mean() > 0.9
+
+
+def test_what_a_column_needs_from_the_trials_selects_it(rng):
+    level = BorutaMethod().error_level(True)
+    for _ in range(50):
+        evidence, screens = scripted(rng, 0)
+        enough = evidence.p_values <= needed_p_values(level, screens)
+        assert (spend(level, evidence, screens)[0][enough] == SELECTED).all()
+
+
+SHADOW_LAWS = {
+    "normal": stats.foldnorm(3),
+    "chi-squared": stats.chi2(1),
+    "log-normal": stats.lognorm(1.5),
+    "a power law": stats.pareto(1.5),
+}
+
+
+@pytest.mark.parametrize("law", SHADOW_LAWS)
+@pytest.mark.parametrize("n_shadows", [40, 500])
+def test_the_shadows_tail_is_true_far_past_the_highest_of_them(law, n_shadows, rng):
+    draws = SHADOW_LAWS[law].rvs(size=(1500, n_shadows), random_state=rng)
+    for level in (0.1, 1e-3, 1e-5):
+        bars = [ShadowTail(each, n_shadows).importance_for(level) for each in draws]
+        chances = SHADOW_LAWS[law].sf(bars)
+        assert chances.mean() <= level + 3 * stats.sem(chances)
+    tail = ShadowTail(draws[0], n_shadows)
+    assert tail.p_values(np.array([tail.importance_for(1e-5)])) == pytest.approx(1e-5)
+
+
+def test_shadows_that_the_model_never_used_give_no_tail():
+    tail = ShadowTail(np.zeros(99), 99)
+    assert tail.p_values(np.array([0, 1e-9, 5])).tolist() == [1, 0.01, 0.01]
+    assert np.isnan(tail.importance_for(1e-3))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [(Boruta, "alpha"), (BorutaShap, "alpha"), (ShadowFDR, "fdr")]
+)
+def test_a_column_is_selected_exactly_when_its_adjusted_value_is_within_the_level(kind, name):
+    problem, found = kinds.ladder(0), []
+    for level in (1e-4, 1e-2, 0.3):
+        selector = quick(kind, **{name: level}).fit(problem.X, problem.y)
+        results = selector.results_
+        np.testing.assert_array_equal(selector.support_, results["adjusted_p_value"] <= level)
+        assert (results["p_value"] <= results["adjusted_p_value"]).all()
+        assert selector.n_trials_ <= 12
+        found.append(selector.support_.sum())
+    assert 0 < found[0] < found[1] < found[2]
+    assert f"p = {results['p_value'][12]:.2g};" in selector.explain(12)
+
+
+def test_a_very_small_level_still_gets_the_later_screens():
+    problem = kinds.dominant(0)
+    X, y = problem.X, problem.y + 5 * problem.X[:, 1]
+    results = quick(alpha=1e-7, n_trials=1).fit(X, y).results_
+    assert results["decision"][:5].eq("selected").all()
+
+
+def test_powershaps_alpha_governs_its_screens_and_it_states_no_rate():
+    problem = kinds.ladder(0)
+    for alpha in (1e-8, 0.01):
+        results = quick(PowerShap, alpha=alpha, n_trials=3).fit(problem.X, problem.y).results_
+        passed = (results["screen_p_value"] <= alpha) | (results["trial_p_value"] < alpha)
+        assert results["decision"].eq("selected").equals(passed)
+        assert results["adjusted_p_value"].isna().all()
+        assert (results["p_value"][passed] <= 2 * alpha).all()
+
+
+@pytest.mark.parametrize("kind", [BorutaShap, ShadowFDR, MinimalSet])
+def test_without_screens_only_shadow_fdr_states_a_rate(kind):
+    results = quick(kind, screens=False, keep=["g"]).fit(*make_frame()).results_
+    expected = results["q_value"] if kind is ShadowFDR else results["p_value"] * np.nan
+    pd.testing.assert_series_equal(results["adjusted_p_value"], expected, check_names=False)
+
+
+def test_settings_of_the_test_on_hits_are_not_ignored_in_silence():
+    with pytest.warns(SelectionWarning, match="percentile and test will not"):
+        assert quick(percentile=90, test="t").fit(*make_frame()).warnings_
+    assert not quick(percentile=90, test="t", screens=False).fit(*make_frame()).warnings_
+
+
+@pytest.mark.parametrize(
+    ("method", "flag", "other"),
+    [
+        ("boruta", "--alpha", "--fdr"),
+        ("minimal", "--alpha", "--fdr"),
+        ("shadow-fdr", "--fdr", "--alpha"),
+    ],
+)
+def test_the_command_line_sets_the_level(method, flag, other, tmp_path, capsys):
+    problem = kinds.ladder(0)
+    pd.DataFrame(problem.X).rename(columns=str).assign(y=problem.y).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    arguments = [
+        "select",
+        str(tmp_path / "t.parquet"),
+        "--target",
+        "y",
+        "--method",
+        method,
+        "--json",
+    ]
+    assert main([*arguments, "--seed", "0", flag, "1e-25"]) == 0
+    assert json.loads(capsys.readouterr().out)["selected"] == []
+    for wrong, message in (([other, "0.1"], f"takes {flag}"), ([flag, "5"], f"{flag} must be")):
+        assert main([*arguments, *wrong]) == 2
+        assert message in capsys.readouterr().err
