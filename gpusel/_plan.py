@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusel._types import Floats, Ints
+from gpusel._types import Floats, Ints, Mask
 
 UNIFORM = -1
 """The source of a probe that is drawn, not shuffled from a column."""
@@ -64,6 +64,13 @@ class Evidence:
     reasons: NDArray[np.str_] | None = None
     lifetimes: Ints | None = None  # in an elimination; they rank the units before importance does
     path: list[Step] | None = None
+
+
+class AfterScreens(NamedTuple):
+    """What the screens leave to the trials, for each tested unit."""
+
+    needed: Floats  # the p-value that would select it; 1 if it needs none
+    listed: Mask  # whether the trials hold it
 
 
 class Rule(Protocol):

@@ -227,7 +227,7 @@ def test_after_screens_each_other_column_must_stand_clear_of_the_shadows():
 
 
 def test_a_column_leaves_sooner_the_further_it_is_below_what_it_needs():
-    evidence, _ = after_screens([1e-9] * 4, lambda _: [0.9, 1.1, 2, 90])
+    evidence, _ = after_screens([1e-4] * 4, lambda _: [0.9, 1.1, 1.6, 90])
     assert letters(evidence) == "RRRC"
     assert 8 == evidence.figures["decided_at"][0] < evidence.figures["decided_at"][1]
     assert evidence.figures["decided_at"][1] < evidence.figures["decided_at"][2]

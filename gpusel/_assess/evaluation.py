@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 _ONLY_SCORES: dict[str, Any] = {"importance": "model", "explainer": "auto", "screens": False}
-_ONLY_SCORES |= {"keep": None, "blocks": None, "max_features": None}
+_ONLY_SCORES |= {"keep": None, "blocks": None, "max_features": None, "shortlist": False}
 
 
 class Evaluation(Comparison):

@@ -119,6 +119,6 @@ def _repeat(fraction: float, whole: Setup, repeat: int) -> tuple[Mask, list[str]
     spec, table = whole.spec, whole.table
     kept = table.subset(_rows_of(fraction, whole, repeat))
     part = Setup.of(spec, whole.training, Seeds(whole.seeds.integer(repeat, Purpose.REPEAT)), kept)
-    screens = run_screens(part)
-    evidence = run_trials(part, screens, RunLog(table.backend.synchronize))
+    screens, part = run_screens(part)
+    evidence = run_trials(part, RunLog(table.backend.synchronize))
     return decide(evidence, screens, part)["decision"].to_numpy() == "selected", evidence.warnings

@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 import xgboost
 
-from gpusel._backend import cpu_binning, cpu_probes, cpu_shap
+from gpusel._backend import cpu_binning, cpu_histograms, cpu_probes, cpu_shap
 from gpusel._backend.base import (
     CUTS_PER_COLUMN,
+    MISSING_CODE,
     Cuts,
     UniformValues,
     infinity_bits,
@@ -25,7 +27,7 @@ from gpusel._types import Array, Floats, Ints
 _Result = TypeVar("_Result")
 _WORK_PER_PIECE = 2**20  # cells or steps: about a millisecond, against a thread's start
 _MOST_PIECES = 256
-_NONE = np.empty((1, 0), np.int32)
+_CACHED_ROWS = 512  # of a C-ordered table, while they are turned into columns
 
 
 class CpuBackend:
@@ -54,30 +56,41 @@ class CpuBackend:
         """XGBoost never leaves the CPU unasked."""
 
     def find_cuts(self, sample: Array, max_bins: Ints, open_ended: bool) -> Cuts:
-        sample = np.array(sample.T, order="C")
-        sample.sort(axis=1)
-        cuts = Cuts(np.zeros((len(sample), CUTS_PER_COLUMN), np.int64), np.zeros(len(sample), "i4"))
-        bits, infinity, bins = _bits(sample), infinity_bits(sample.dtype), max_bins.astype(np.int32)
-        self._in_pieces(
-            lambda start, stop: cpu_binning.find_cuts(
-                start, stop, bits, infinity, bins, open_ended, *cuts
-            ),
-            len(sample),
-            sample.size,
-        )
+        n_rows, n_columns = sample.shape
+        cuts = Cuts(np.zeros((n_columns, CUTS_PER_COLUMN), np.int64), np.zeros(n_columns, np.int32))
+        infinity, bins = infinity_bits(sample.dtype), max_bins.astype(np.int32)
+
+        def cut(span: slice) -> None:
+            rising = np.empty((span.stop - span.start, n_rows), sample.dtype)
+            for first in range(0, n_rows, _CACHED_ROWS):
+                rising[:, first : first + _CACHED_ROWS] = sample[
+                    first : first + _CACHED_ROWS, span
+                ].T
+            rising.sort(axis=1)
+            own, scratch = (
+                Cuts(cuts.edges[span], cuts.counts[span]),
+                np.empty((2, n_rows), np.int64),
+            )
+            cpu_binning.find_cuts(_bits(rising), infinity, bins[span], open_ended, own, scratch)
+
+        self._in_pieces(cut, n_columns, sample.size)
         return cuts
 
     def apply_cuts(
         self, values: Array, cuts: Cuts, codes: Array, positions: Ints, first_row: int = 0
     ) -> None:
         bits, infinity, at = _bits(values), infinity_bits(values.dtype), positions.astype(np.int32)
-        self._in_pieces(
-            lambda start, stop: cpu_binning.apply_cuts(
-                start, stop, bits, infinity, *cuts, at, codes, first_row
-            ),
-            len(values),
-            values.size,
-        )
+        is_edge = np.arange(CUTS_PER_COLUMN) < cuts.counts[:, None]
+        edges = np.where(is_edge, cuts.edges.astype(bits.dtype), np.iinfo(bits.dtype).max)
+        cuts = Cuts(edges, cuts.counts)
+
+        def code(span: slice) -> None:
+            tile = np.zeros((cpu_binning.TILE_COLUMNS + 1, cpu_binning.TILE_ROWS), bits.dtype)
+            cpu_binning.apply_cuts(
+                bits[span], infinity, cuts, at, codes, first_row + span.start, tile
+            )
+
+        self._in_pieces(code, len(values), values.size)
 
     def gather_columns(
         self,
@@ -89,18 +102,25 @@ class CpuBackend:
         keys: Ints | None = None,
     ) -> None:
         # Empty arrays in place of None spare Numba a variant for each.
-        columns = design, slots.astype(np.int32), table, sources.astype(np.int32)
-        order = _NONE[0] if rows is None else rows, _NONE.view("u4") if keys is None else keys
-        grid = permutation_grid(table.shape[1])
-        self._in_pieces(
-            lambda *span: cpu_probes.gather_columns(*span, *columns, *order, *grid),
-            len(slots),
-            len(slots) * design.shape[1],
+        to, of, grid = (
+            slots.astype(np.int32),
+            sources.astype(np.int32),
+            permutation_grid(table.shape[1]),
         )
+        rows = np.empty(0, np.int32) if rows is None else rows
+        keys = np.empty((len(slots), 0), np.uint32) if keys is None else keys
+
+        def write(span: slice) -> None:
+            tile = np.empty(cpu_probes.TILE, np.uint32)
+            cpu_probes.gather_columns(
+                design, to[span], table, of[span], rows, keys[span], grid, tile
+            )
+
+        self._in_pieces(write, len(slots), len(slots) * design.shape[1])
 
     def distinct_numbers(self, count: int, below: int, keys: Ints) -> Array:
         numbers = np.arange(count, dtype=np.uint32)
-        cpu_probes.distinct_numbers(numbers, below, keys, *permutation_grid(below))
+        cpu_probes.permute(numbers, below, keys, permutation_grid(below))
         return numbers.view(np.int32)
 
     def uniform_column(
@@ -111,14 +131,39 @@ class CpuBackend:
     def bin_sums(
         self, table: Array, sources: Ints, maps: Array | None, values: Array, n_slots: int
     ) -> Floats:
-        maps = _NONE if maps is None else maps
-        sums, of = np.zeros((len(maps), len(sources), len(values), n_slots)), sources.astype("i4")
-        self._in_pieces(
-            lambda *span: cpu_binning.bin_sums(*span, table, of, maps, values, sums),
-            -(-len(sources) // cpu_binning.SIDE_BY_SIDE),
-            len(maps) * len(sources) * values.size // 4,
-        )
-        return sums
+        width, found = cpu_histograms.SIDE_BY_SIDE, []
+        shape = -(-len(sources) // width), len(values), width, cpu_histograms.PADDED_CODES
+        fours = np.resize(sources.astype(np.int32), (shape[0], width))
+
+        def add_up(rows: Ints | None, span: slice) -> Floats:
+            codes, of = table, fours[span].ravel()
+            if rows is not None:
+                codes, places = (
+                    np.empty((len(of), len(rows)), np.uint8),
+                    np.arange(len(of), dtype="i4"),
+                )
+                CpuBackend(1).gather_columns(codes, places, table, of, rows)
+                of = places
+            sums = np.zeros((span.stop - span.start, *shape[1:]))
+            cpu_histograms.bin_sums(codes, of, values, sums)
+            sums[..., n_slots - 1] += sums[..., MISSING_CODE] * (n_slots <= MISSING_CODE)
+            return sums[..., :n_slots].swapaxes(1, 2).reshape(len(of), len(values), n_slots)
+
+        work = len(sources) * len(values) * (values.shape[1] + shape[3]) // 2
+        for rows in [None] if maps is None else maps:
+            found.append(np.concatenate(self._in_pieces(partial(add_up, rows), shape[0], work)))
+        return np.array(found)[:, : len(sources)]
+
+    def look_up(self, table: Array, sources: Ints, rows: Array, by_slot: Floats) -> Array:
+        found, of = np.empty((len(sources), len(rows)), np.float32), sources.astype(np.int32)
+        slots = np.minimum(np.arange(MISSING_CODE + 1), by_slot.shape[1] - 1)
+
+        def read(span: slice) -> None:
+            by_code = by_slot[span].astype(np.float32).take(slots, axis=1)
+            cpu_histograms.look_up(table, of[span], rows, by_code, found[span])
+
+        self._in_pieces(read, len(sources), found.size // 2)
+        return found
 
     def shap_sums(
         self,
@@ -128,42 +173,45 @@ class CpuBackend:
         missing: float,
         row_max: bool,
     ) -> Floats:
+        nothing = np.empty((0, 0, 0), np.float32)
+        return self._explained(program, table, weights, missing, row_max, nothing)
+
+    def shap_values(self, program: ShapProgram, table: Array, missing: float) -> Array:
+        found = np.empty((program.n_outputs, len(program.features), table.shape[1]), np.float32)
+        self._explained(program, table, None, missing, False, found)
+        return found
+
+    def _explained(
+        self,
+        program: ShapProgram,
+        table: Array,
+        weights: Array | None,
+        missing: float,
+        row_max: bool,
+        found: Array,
+    ) -> Floats:
         n_rows, tile = table.shape[1], cpu_shap.TILE
         row_weights = np.ones(n_rows, np.float32) if weights is None else weights.astype(np.float32)
 
-        def explain(first_tile: int, end_tile: int) -> Floats:
-            own, marker = (
-                row_weights[first_tile * tile : end_tile * tile],
-                float(np.float32(missing)),
-            )
-            return cpu_shap.shap_sums(table, first_tile * tile, own, marker, program, row_max)
+        def explain(tiles: slice) -> Floats:
+            own, first = row_weights[tiles.start * tile : tiles.stop * tile], tiles.start * tile
+            scratch = cpu_shap.Scratch.of(program, row_max, found)
+            cpu_shap.explain(table, first, own, np.float32(missing), program, scratch)
+            return scratch.sums
 
-        pieces = self._in_pieces(explain, -(-n_rows // tile), n_rows * len(program.steps))
-        return np.sum(pieces, axis=0)
-
-    def shap_values(self, program: ShapProgram, table: Array, missing: float) -> Array:
-        n_rows, tile = table.shape[1], cpu_shap.TILE
-        found = np.empty((program.n_outputs, len(program.features), n_rows), np.float32)
-        marker = float(np.float32(missing))
-        self._in_pieces(
-            lambda first, end: cpu_shap.shap_values(
-                table, first * tile, min(end * tile, n_rows), marker, program, found
-            ),
-            -(-n_rows // tile),
-            n_rows * len(program.steps),
-        )
-        return found
+        return np.sum(self._in_pieces(explain, -(-n_rows // tile), n_rows * len(program.steps)), 0)
 
     def _in_pieces(
-        self, task: Callable[[int, int], _Result], n_items: int, work: int
+        self, task: Callable[[slice], _Result], n_items: int, work: int
     ) -> list[_Result]:
         """Run `task` over spans of items. The spans ignore the thread count, so sums repeat."""
         n_pieces = max(1, min(n_items, work // _WORK_PER_PIECE, _MOST_PIECES))
-        spans = list(pairwise(n_items * piece // n_pieces for piece in range(n_pieces + 1)))
+        ends = pairwise(n_items * piece // n_pieces for piece in range(n_pieces + 1))
+        spans = [slice(*span) for span in ends]
         if n_pieces == 1 or self.n_threads == 1:
-            return [task(*span) for span in spans]
+            return list(map(task, spans))
         with ThreadPoolExecutor(self.n_threads) as pool:
-            return list(pool.map(lambda span: task(*span), spans))
+            return list(pool.map(task, spans))
 
 
 def _bits(values: Array) -> Array:

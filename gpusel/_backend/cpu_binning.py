@@ -2,19 +2,17 @@
 
 import numpy as np
 
-from gpusel._backend.base import MISSING_CODE, MISSING_KEY
-from gpusel._backend.host import compiled
-from gpusel._types import Array, Floats, Ints
+from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Cuts
+from gpusel._backend.host import compiled, inner
+from gpusel._types import Ints
 
+TILE_ROWS, TILE_COLUMNS = 256, 16  # a cache line of each row of a C-ordered table
 _LARGEST_KEY = 2**63 - 1
 _FLOAT32_INFINITY = 0x7F800000
-SIDE_BY_SIDE = 4  # columns, so that no addition waits for the one before it
-_HISTOGRAM_TILE = 2048
-_PADDED_CODES = 296  # or the columns' histograms would compete for the same cache lines
-_TILE = 256  # rows; a tile of a C-ordered block stays cached while its columns take turns
+_MOST_CUTS_COUNTED = 64  # up to here, comparing with all in SIMD beats a binary search
 
 
-@compiled(inline="always")
+@inner
 def _order_key(bits: int, infinity: int) -> int:
     if infinity == 0:
         return bits
@@ -25,20 +23,13 @@ def _order_key(bits: int, infinity: int) -> int:
 
 @compiled()
 def find_cuts(
-    start: int,
-    stop: int,
-    sample: Ints,
-    infinity: int,
-    max_bins: Ints,
-    open_ended: bool,
-    edges: Ints,
-    counts: Ints,
+    sample: Ints, infinity: int, max_bins: Ints, open_ended: bool, cuts: Cuts, scratch: Ints
 ) -> None:
-    n_rows = sample.shape[1]
-    values, ties = np.empty(n_rows, np.int64), np.empty(n_rows, np.int64)
-    for column in range(start, stop):
+    """Of sorted columns x rows. `scratch` is 2 x rows."""
+    values, ties = scratch[0], scratch[1]
+    for column in range(len(sample)):
         present = distinct = 0
-        for row in range(n_rows):
+        for row in range(sample.shape[1]):
             key = _order_key(sample[column, row], infinity)
             if key == MISSING_KEY:
                 continue
@@ -48,7 +39,7 @@ def find_cuts(
             ties[distinct - 1] += 1
             present += 1
 
-        bins = max_bins[column]
+        bins, edges = max_bins[column], cuts.edges[column]
         edge_bins = open_ended and 0 < distinct <= bins - 2
         bin_width = 4 * present * distinct
         count = below = bin_end = 0
@@ -56,83 +47,58 @@ def find_cuts(
             position = ((2 * below + ties[rank]) * distinct + (2 * rank + 1) * present) * bins
             if distinct <= bins or position >= bin_end:
                 if rank > 0 or edge_bins:
-                    edges[column, count] = values[rank]
+                    edges[count] = values[rank]
                     count += 1
                 bin_end = (position // bin_width + 1) * bin_width
             below += ties[rank]
         if edge_bins and values[distinct - 1] < _LARGEST_KEY:
-            edges[column, count] = values[distinct - 1] + 1
+            edges[count] = values[distinct - 1] + 1
             count += 1
-        counts[column] = count
+        cuts.counts[column] = count
 
 
 @compiled()
 def apply_cuts(
-    start: int,
-    stop: int,
     values: Ints,
     infinity: int,
-    edges: Ints,
-    counts: Ints,
+    cuts: Cuts,
     positions: Ints,
     codes: Ints,
     first_row: int,
+    tile: Ints,
 ) -> None:
-    keys, found = np.empty(_TILE, np.int64), np.empty(_TILE, np.uint64)
-    for first in range(start, stop, _TILE):
-        n_rows = min(_TILE, stop - first)
-        for column in range(values.shape[1]):
-            for row in range(n_rows):
-                keys[row] = _order_key(values[first + row, column], infinity)
-                found[row] = 0
-            # All rows take each step of the binary search together, so none waits on a branch.
-            cuts, span = edges[column], np.uint64(counts[column] + 1)
-            while span > 1:
-                half = span >> np.uint64(1)
-                for row in range(n_rows):
-                    found[row] += half * np.uint64(
-                        cuts[found[row] + half - np.uint64(1)] <= keys[row]
-                    )
-                span -= half
-            out = codes[positions[column], first_row + first :]
-            for row in range(n_rows):
-                out[row] = np.uint64(MISSING_CODE) if keys[row] == MISSING_KEY else found[row]
-
-
-@compiled()
-def bin_sums(
-    start: int, stop: int, table: Ints, sources: Ints, maps: Ints, values: Array, sums: Floats
-) -> None:
-    """The twin of kernels/bin_sums.cu. A map of no rows stands for all rows in order."""
-    n_values, n_rows = values.shape
-    codes = np.zeros((SIDE_BY_SIDE, _HISTOGRAM_TILE), np.uint8)
-    found = np.zeros((n_values, SIDE_BY_SIDE, _PADDED_CODES))
-    last = sums.shape[3] - 1
-    for at in range(len(maps) * (stop - start)):
-        turn, first_column = at % len(maps), (start + at // len(maps)) * SIDE_BY_SIDE
-        width = min(SIDE_BY_SIDE, len(sources) - first_column)
-        for first in range(0, n_rows, _HISTOGRAM_TILE):
-            size, rows = min(_HISTOGRAM_TILE, n_rows - first), maps[turn, first:]
-            for column in range(width):
-                own, tile = table[sources[first_column + column]], codes[column]
-                if len(rows):
-                    for row in range(size):
-                        tile[row] = own[np.uint32(rows[row])]
-                else:
-                    own = own[first:]
-                    for row in range(size):
-                        tile[row] = own[row]
-            for value in range(n_values):
-                added, out = values[value, first:], found[value]
+    """`tile` and the edges have the values' type, and the edges past the last are its largest."""
+    n_rows, n_columns = values.shape
+    sign, found = 8 * values.itemsize - 1, tile[TILE_COLUMNS]
+    magnitudes, missing = (1 << sign) - 1, -1 << sign
+    for first in range(0, n_rows, TILE_ROWS):
+        size = min(TILE_ROWS, n_rows - first)
+        for left in range(0, n_columns, TILE_COLUMNS):
+            width = min(TILE_COLUMNS, n_columns - left)
+            for row in range(size):
+                for column in range(width):
+                    tile[np.uint64(column), np.uint64(row)] = values[
+                        np.uint64(first + row), np.uint64(left + column)
+                    ]
+            for column in range(left, left + width):
+                keys, edges, count = tile[column - left], cuts.edges[column], cuts.counts[column]
+                for row in range(TILE_ROWS):
+                    bits, found[row] = keys[row], 0
+                    if infinity:
+                        key = -(bits & magnitudes) if bits < 0 else bits
+                        keys[row] = missing if bits & magnitudes > infinity else key
+                span = count + 1 if count > _MOST_CUTS_COUNTED else 1
+                for cut in range(0, count if span == 1 else 0, 4):
+                    a, b, c, d = edges[cut], edges[cut + 1], edges[cut + 2], edges[cut + 3]
+                    for row in range(TILE_ROWS):
+                        key = keys[row]
+                        found[row] += (a <= key) + (b <= key) + (c <= key) + (d <= key)
+                # All rows take each step of the binary search together, so none waits on a branch.
+                while span > 1:
+                    half = span >> 1
+                    for row in range(TILE_ROWS):
+                        found[row] += half * (edges[np.uint64(found[row] + half - 1)] <= keys[row])
+                    span -= half
+                out = codes[positions[column], first_row + first :]
                 for row in range(size):
-                    term = np.float64(added[row])
-                    for column in range(SIDE_BY_SIDE):
-                        out[column, codes[column, row]] += term
-        for value in range(n_values):
-            for column in range(SIDE_BY_SIDE):
-                out = found[value, column]
-                if column < width:
-                    for code in range(MISSING_CODE + 1):
-                        sums[turn, first_column + column, value, min(code, last)] += out[code]
-                for code in range(MISSING_CODE + 1):
-                    out[code] = 0
+                    out[row] = MISSING_CODE if keys[row] == missing else min(found[row], count)

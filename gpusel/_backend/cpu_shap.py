@@ -3,12 +3,12 @@
 Each step loops over a tile of rows without branches or look-ups, which LLVM turns into SIMD.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpusel._backend.host import compiled
-from gpusel._backend.shap_program import BOTTOM, DOWN, POINTS, ROOT, ShapProgram
+from gpusel._backend.host import compiled, inner
+from gpusel._backend.shap_program import BOTTOM, POINTS, ROOT, UP, ShapProgram
 from gpusel._types import Array, Floats, Ints
 
 TILE = 128  # rows; the stack of a depth-6 tree then fits the L1 cache
@@ -19,7 +19,26 @@ _ZERO, _ONE = np.float32(0), np.float32(1)
 _inlined = compiled(inline="always")
 
 
-@_inlined
+class Scratch(NamedTuple):
+    """Of one thread."""
+
+    values: Floats
+    phi: Floats
+    stack: Floats
+    largest: Floats  # of one row, unless each row counts with its largest output
+    sums: Floats
+    found: Floats  # outputs x features x rows; empty unless the values themselves are wanted
+
+    @classmethod
+    def of(cls, program: ShapProgram, row_max: bool, found: Floats) -> "Scratch":
+        n_features = len(program.features)
+        heights = n_features + 1, n_features, n_features * row_max + 1
+        values, phi, largest = (np.zeros((height, TILE), np.float32) for height in heights)
+        stack = np.zeros((2 * program.depth + 2) * _SLOT, np.float32)
+        return cls(values, phi, stack, largest, np.zeros(n_features), found)
+
+
+@inner
 def _lean(value: float, split: tuple[float, ...]) -> Any:
     low, threshold, high, left_share, missing_lean = split
     lean = (_ONE if value < threshold else _ZERO) - left_share
@@ -100,45 +119,15 @@ def _bottom(step: Any, values: Floats, source: Any, stack: Floats, phi: Floats) 
         phi[feature, row] += lean * effect
 
 
-@compiled(fastmath={"contract"})
-def _explain_tile(
-    program: ShapProgram, output: int, values: Floats, flat_stack: Floats, phi: Floats
-) -> None:
-    # A constant row length lets LLVM see that a slot's tiles do not overlap.
-    stack = flat_stack.reshape(len(flat_stack) // _SLOT, _SLOT)
-    for index in range(program.output_starts[output], program.output_starts[output + 1]):
-        step, sides = program.steps[index], program.sides
-        if step["kind"] == BOTTOM:
-            _bottom(step, values, _source(step, values, sides), stack, phi)
-        elif step["kind"] == DOWN:
-            _down(step, values, _source(step, values, sides), stack)
-        elif step["kind"] == ROOT:
-            for q in range(POINTS):
-                weight = step["known"][q]
-                for row in range(TILE):
-                    stack[0, q * TILE + row] = weight
-        else:
-            _up(step, stack, phi)
-
-
-@compiled(fastmath={"reassoc", "nnan"})
-def _fold_output(
-    phi: Floats, weights: Floats, largest: Floats, row_max: bool, sums: Floats
-) -> None:
-    """Add one output's magnitudes to the sums (for row maxima, only the excess), and clear it."""
-    for feature in range(len(phi)):
-        total = _ZERO
-        if row_max:
-            for row in range(TILE):
-                excess = max(abs(phi[feature, row]) - largest[feature, row], _ZERO)
-                largest[feature, row] += excess
-                total += excess * weights[row]
-        else:
-            for row in range(TILE):
-                total += abs(phi[feature, row]) * weights[row]
-        sums[feature] += total
-        for row in range(TILE):
-            phi[feature, row] = _ZERO
+@compiled(fastmath={"reassoc", "nnan"}, no_cpython_wrapper=True)
+def _excess(phi: Floats, largest: Floats, weights: Floats, carried: Any) -> Any:
+    """Weighted magnitudes, beyond each row's largest so far if that is `carried`. Clears `phi`."""
+    total = _ZERO
+    for row in range(len(weights)):
+        before, size = carried * largest[row], abs(phi[row])
+        largest[row], phi[row] = size if size > before else before, _ZERO
+        total += (largest[row] - before) * weights[row]
+    return total
 
 
 @_inlined
@@ -152,46 +141,36 @@ def _read_tile(
             values[feature, row] = np.float32(np.nan) if value == missing else value
 
 
-@compiled()
-def shap_values(
-    table: Array, start: int, stop: int, missing: float, program: ShapProgram, found: Floats
+@compiled(fastmath={"contract"})
+def explain(
+    table: Array, start: int, weights: Floats, missing: Any, program: ShapProgram, scratch: Scratch
 ) -> None:
-    """Write rows ``start:stop`` of `found`, which is outputs x features x rows."""
-    values, phi, stack = _scratch(program)
-    for first in range(start, stop, TILE):
-        n_rows = min(TILE, stop - first)
-        _read_tile(table, program.features, first, n_rows, missing, values)
-        for output in range(len(found)):
-            _explain_tile(program, output, values, stack, phi)
-            for feature in range(len(phi)):
-                for row in range(TILE):
-                    if row < n_rows:
-                        found[output, feature, first + row] = phi[feature, row]
-                    phi[feature, row] = _ZERO
-
-
-@compiled()
-def shap_sums(
-    table: Array, start: int, weights: Floats, missing: float, program: ShapProgram, row_max: bool
-) -> Floats:
-    """Sums of absolute SHAP values over the rows from `start` that `weights` are given for."""
-    values, phi, stack = _scratch(program)
-    largest = np.zeros((len(phi) if row_max else 0, TILE), np.float32)
-    tile_weights, sums = np.zeros(TILE, np.float32), np.zeros(len(phi))
+    """The rows from `start` that `weights` are given for. One function, so it is optimised once."""
+    values, phi, flat_stack, largest, sums, found = scratch
+    # A constant row length lets LLVM see that a slot's tiles do not overlap.
+    stack = flat_stack.reshape(len(flat_stack) // _SLOT, _SLOT)
     for first in range(0, len(weights), TILE):
-        n_rows = min(TILE, len(weights) - first)
-        for row in range(TILE):
-            tile_weights[row] = weights[first + row] if row < n_rows else 0
-        _read_tile(table, program.features, start + first, n_rows, missing, values)
-        largest[:] = 0
+        own = weights[first : first + TILE]
+        _read_tile(table, program.features, start + first, len(own), missing, values)
         for output in range(len(program.output_starts) - 1):
-            _explain_tile(program, output, values, stack, phi)
-            _fold_output(phi, tile_weights, largest, row_max, sums)
-    return sums
-
-
-@_inlined
-def _scratch(program: ShapProgram) -> tuple[Floats, Floats, Floats]:
-    values = np.zeros((len(program.features) + 1, TILE), np.float32)
-    phi = np.zeros((len(program.features), TILE), np.float32)
-    return values, phi, np.zeros((2 * program.depth + 2) * _SLOT, np.float32)
+            for index in range(program.output_starts[output], program.output_starts[output + 1]):
+                step = program.steps[index]
+                if step["kind"] == UP:
+                    _up(step, stack, phi)
+                elif step["kind"] == ROOT:
+                    for q in range(POINTS):
+                        weight = step["known"][q]
+                        for row in range(TILE):
+                            stack[0, q * TILE + row] = weight
+                else:
+                    source = _source(step, values, program.sides)
+                    if step["kind"] == BOTTOM:
+                        _bottom(step, values, source, stack, phi)
+                    else:
+                        _down(step, values, source, stack)
+            carried = _ONE if output and len(largest) > 1 else _ZERO
+            for feature in range(len(phi)):
+                for row in range(len(own) if len(found) else 0):
+                    found[output, feature, start + first + row] = phi[feature, row]
+                at = feature if len(largest) > 1 else 0
+                sums[feature] += _excess(phi[feature], largest[at], own, carried)

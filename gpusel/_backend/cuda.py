@@ -164,13 +164,26 @@ class CudaBackend:
         sums = self.xp.zeros((*shape, n_slots, n_lanes), np.float64)
         launch(
             self.xp,
-            "bin_sums.bin_sums",
+            "histograms.bin_sums",
             n_histograms * n_lanes,
             *(check(table, np.uint8), table.shape[1]),
             *(self._indices(sources, len(sources), len(table)), len(sources), maps, shape[0]),
             *(values, n_values, n_rows, n_slots, n_lanes, sums),
         )
         return sums.sum(axis=4).get()
+
+    def look_up(self, table: Array, sources: Ints, rows: Array, by_slot: Floats) -> Array:
+        found = self.xp.empty((len(sources), len(rows)), np.float32)
+        launch(
+            self.xp,
+            "histograms.look_up",
+            len(rows),
+            *(check(table, np.uint8), table.shape[1], check(rows, np.int32), len(rows)),
+            *(self._indices(sources, len(by_slot), len(table)), len(sources)),
+            *(self.asarray(np.ascontiguousarray(by_slot, np.float32)), by_slot.shape[1], found),
+            across=len(sources),
+        )
+        return found
 
     def shap_sums(
         self,

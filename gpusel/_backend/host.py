@@ -1,5 +1,6 @@
 """What the host process must allow for: its memory, being a fork, and an unwritable cache."""
 
+import logging
 import multiprocessing
 import os
 import threading
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 
 import psutil
 from numba import njit
+from numba.core import event
 
 # For cgroup versions 2 and 1: the mount, the limit, the usage, and the prefix of cached files.
 _CGROUPS = {
@@ -53,10 +55,34 @@ def despite_a_fork(work: Callable[..., _Result], *arguments: Any) -> _Result:
 
 
 def compiled(**options: Any) -> Callable[[Any], Any]:
+    """The loops allocate nothing, and compile much faster without Numba's reference counting."""
+    options.update(nogil=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
+
     def decorate(function: Any) -> Any:
         try:
-            return njit(cache=True, nogil=True, **options)(function)
+            return njit(cache=True, **options)(function)
         except RuntimeError:  # no folder is writable, as in many containers
-            return njit(nogil=True, **options)(function)
+            return njit(**options)(function)
 
     return decorate
+
+
+inner = compiled(no_cpython_wrapper=True)
+"""For a loop that only other loops call."""
+
+
+class _FirstCompilation(event.Listener):
+    said = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("gpusel."):
+            self.said = True
+            logging.getLogger("gpusel").warning(
+                "gpusel: compiling its CPU kernels, for a few seconds. Later runs find them cached."
+            )
+
+    def on_end(self, ended: event.Event) -> None:
+        """Once is enough."""
+
+
+event.register("numba:compile", _FirstCompilation())

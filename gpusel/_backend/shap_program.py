@@ -18,13 +18,13 @@ an earlier split on that feature. From there on it is a split on that number.
 
 from collections.abc import Mapping
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusel._backend.host import compiled
-from gpusel._types import Floats, Ints
+from gpusel._types import Floats, Ints, Mask
 
 POINTS = 3
 MAX_DEPTH = 64
@@ -40,6 +40,7 @@ STEP = np.dtype(
     + [(name, np.float32) for name in ("left_is_split", "right_is_split")]
     + [(name, np.float32, (POINTS,)) for name in ("known", "slope")]
 )
+_RECORD = f"V{STEP.itemsize}"
 
 
 class Trees(NamedTuple):
@@ -94,24 +95,66 @@ class ShapProgram(NamedTuple):
         return len(self.output_starts) - 1
 
 
+class _Splits(NamedTuple):
+    """The splits of all trees, level by level. They refer to one another by their places here."""
+
+    node: Ints
+    tree: Ints
+    depth: Ints
+    parent: Ints  # -1 at a root
+    is_left: Mask
+    borders: Ints  # where each level begins, and the last one ends
+
+    @classmethod
+    def of(cls, trees: Trees) -> "_Splits":
+        node, tree = trees.roots, np.arange(len(trees.roots))
+        parent, is_left, levels, count = 0 * tree - 1, tree < 0, list[Any](), 0
+        while len(node) and len(levels) <= MAX_DEPTH + 1:
+            kept = trees.left[node] >= 0
+            node, tree = node[kept], tree[kept]
+            levels.append((node, tree, 0 * tree + len(levels), parent[kept], is_left[kept]))
+            parent, count = np.repeat(np.arange(count, count + len(node)), 2), count + len(node)
+            node = _children(trees, node, tree).T.ravel()
+            tree, is_left = np.repeat(tree, 2), np.arange(len(node)) % 2 == 0
+        borders = np.cumsum([0, *(len(level[0]) for level in levels)])
+        return cls._make([*map(np.concatenate, zip(*levels, strict=True)), borders])
+
+    def below_the_roots(self) -> list[Ints]:
+        return [np.arange(*level) for level in pairwise(self.borders[1:])]
+
+
 def compile_trees(trees: Trees, levels: Levels) -> ShapProgram | None:
     """Return the trees' program, or None if they are too deep for the kernels, or too large."""
-    depths, n_steps = _measure(trees)
-    depth = int(depths.max(initial=0))
-    if depth > MAX_DEPTH:
-        return None
+    splits, depths = _Splits.of(trees), np.zeros(len(trees.roots), int)
+    np.maximum.at(depths, splits.tree, splits.depth + 1)
     features = np.unique(trees.feature[trees.left >= 0]).astype(np.int32)
+    places, sizes = _places(splits)
+    n_steps = 1 + np.bincount(splits.tree, sizes * (splits.parent < 0), len(depths)).astype(int)
     # Neither the depth nor the number of features can be exceeded by a path's distinct features.
     passes = -(-np.minimum(depths, len(features)) // (2 * POINTS))
     order = np.argsort(trees.outputs, kind="stable")
     starts = np.concatenate([[0], np.cumsum((passes * n_steps)[order])])
-    if starts[-1] > _MOST_STEPS or len(levels.goes_left) >= 2**31:
+    if depths.max() > MAX_DEPTH or starts[-1] > _MOST_STEPS or len(levels.goes_left) >= 2**31:
         return None
-    steps, sides = np.zeros(starts[-1], STEP), np.zeros(len(levels.goes_left) + 1, np.uint8)
-    compact = trees._replace(feature=np.searchsorted(features, trees.feature).astype(np.int32))
-    _write_trees(compact, levels, order, passes, starts, _quadrature(), steps, sides)
+
+    described, earlier_shares, sides = _described(trees, levels, splits)
+    described["feature"] = np.searchsorted(features, trees.feature[splits.node])
+    steps, firsts = np.zeros(starts[-1], STEP), starts[np.argsort(order)]
+    for turn in range(passes.max()):
+        roots, own = np.flatnonzero(passes > turn), np.flatnonzero(passes[splits.tree] > turn)
+        steps["known"][(firsts + turn * n_steps)[roots]] = _quadrature()[passes[roots], 1, turn]
+        tree, shares, down = splits.tree[own], earlier_shares[own, None], described[own]
+        points, at = _quadrature()[passes[tree], 0, turn], (firsts + turn * n_steps)[tree]
+        arrival = shares * (1 - points) + points
+        down["known"], down["slope"] = points / arrival, shares / arrival**2
+        up, at = down.copy(), at + places[own]
+        up["kind"] = UP
+        # Whole records move faster as bytes. A split above two leaves has one step for both ways.
+        steps.view(_RECORD)[at + sizes[own] - 1] = up.view(_RECORD)
+        steps.view(_RECORD)[at] = down.view(_RECORD)
     first_trees = np.unique(trees.outputs[order], return_index=True)[1]
-    return ShapProgram(steps, np.append(starts[first_trees], starts[-1]), features, depth, sides)
+    output_starts = np.append(starts[first_trees], starts[-1])
+    return ShapProgram(steps, output_starts, features, int(depths.max()), sides)
 
 
 @cache
@@ -125,123 +168,72 @@ def _quadrature() -> Floats:
     return rules
 
 
-@compiled()
-def _measure(trees: Trees) -> tuple[Ints, Ints]:
-    """Each tree's depth, and its steps per pass."""
-    depths = np.zeros(len(trees.roots), np.int64)
-    n_steps = np.ones(len(trees.roots), np.int64)
-    for tree, root in enumerate(trees.roots):
-        pending = [(np.int64(root), 0)]
-        while pending:
-            node, depth = pending.pop()
-            depths[tree] = max(depths[tree], depth)
-            if trees.left[node] >= 0:
-                left, right = root + trees.left[node], root + trees.right[node]
-                n_steps[tree] += 1 if trees.left[left] < 0 and trees.left[right] < 0 else 2
-                pending.append((np.int64(left), depth + 1))
-                pending.append((np.int64(right), depth + 1))
-    return depths, n_steps
+def _children(trees: Trees, node: Ints, tree: Ints) -> Ints:
+    return np.add(trees.roots[tree], [trees.left[node], trees.right[node]])
 
 
-@compiled()
-def _write_trees(
-    trees: Trees,
-    levels: Levels,
-    order: Ints,
-    passes: Ints,
-    starts: Ints,
-    quadrature: Floats,
-    steps: Any,
-    sides: Any,
-) -> None:
-    path = np.empty(MAX_DEPTH + 1, np.int64)
-    down_step = np.empty(MAX_DEPTH + 1, np.int64)
-    for index, tree in enumerate(order):
-        root, at = trees.roots[tree], starts[index]
-        for turn in range(passes[tree]):
-            points = quadrature[passes[tree], 0, turn]
-            steps[at]["kind"] = ROOT
-            for q in range(POINTS):
-                steps[at]["known"][q] = quadrature[passes[tree], 1, turn, q]
-            at += 1
-            # A negative node means: all below the split at this depth is done.
-            pending = [(np.int64(root), 0, 0)]
-            while pending:
-                node, depth, slot = pending.pop()
-                if node < 0:
-                    steps[at] = steps[down_step[depth]]
-                    steps[at]["kind"] = UP
-                elif trees.left[node] < 0:
-                    continue
-                else:
-                    path[depth], down_step[depth] = node, at
-                    _describe_split(steps[at], trees, root, path, depth, points)
-                    if levels.counts[node]:
-                        _describe_levels(steps[at], trees, levels, root, path, depth, sides)
-                    steps[at]["slot"], steps[at]["children"] = slot, 2 * depth + 2
-                    if steps[at]["kind"] == DOWN:
-                        pending.append((np.int64(-1), depth, slot))
-                        pending.append((root + trees.right[node], depth + 1, 2 * depth + 3))
-                        pending.append((root + trees.left[node], depth + 1, 2 * depth + 2))
-                at += 1
+def _places(splits: _Splits) -> tuple[Ints, Ints]:
+    """Of each split's first step in a pass over its tree, and the steps up to its last."""
+    parent, is_left = splits.parent, splits.is_left
+    sizes, on_the_left, places = np.ones((3, len(parent)), int)
+    sizes[parent[parent >= 0]] = 2
+    for level in reversed(splits.below_the_roots()):
+        np.add.at(sizes, parent[level], sizes[level])
+        on_the_left[parent[level[is_left[level]]]] += sizes[level[is_left[level]]]
+    for level in splits.below_the_roots():
+        places[level] = places[parent[level]] + np.where(
+            is_left[level], 1, on_the_left[parent[level]]
+        )
+    return places, sizes
 
 
-@compiled(inline="always")
-def _left_share(trees: Trees, root: int, node: int) -> float:
-    left = float(trees.cover[root + trees.left[node]])
-    total = left + trees.cover[root + trees.right[node]]
-    return left / total if total > 0 else 0.5
+def _last_turns(splits: _Splits, features: Ints) -> Ints:
+    """The child by which each split's path left the last one on the same feature, or -1."""
+    found, own = np.full(len(features), -1), np.flatnonzero(splits.parent >= 0)
+    child = own
+    while len(own):
+        above = splits.parent[child]
+        same = features[above] == features[own]
+        found[own[same]], further = child[same], ~same & (splits.parent[above] >= 0)
+        own, child = own[further], above[further]
+    return found
 
 
-@compiled(inline="always")
-def _describe_split(
-    step: Any, trees: Trees, root: int, path: Ints, depth: int, points: Floats
-) -> None:
-    node = path[depth]
+def _described(trees: Trees, levels: Levels, splits: _Splits) -> tuple[Any, Any, Any]:
+    """Each split's step; the share of rows that pass its feature's earlier splits; the sides."""
+    node, steps = splits.node, np.zeros(len(splits.node), STEP)
+    children = _children(trees, node, splits.tree)
+    covers, goes_on = trees.cover[children].astype(float), trees.left[children] >= 0
+    share = np.divide(covers[0], covers.sum(0), np.full(len(node), 0.5), where=covers.sum(0) > 0)
+    threshold, missing_goes_left = trees.threshold[node], trees.missing_goes_left[node] != 0
     # NaN bounds exclude nothing, not even an infinite value.
-    low, high, earlier_share, missing_arrives = np.nan, np.nan, 1.0, True
-    for level in range(depth):
-        above = path[level]
-        if trees.feature[above] != trees.feature[node]:
-            continue
-        went_left = path[level + 1] == root + trees.left[above]
-        missing_arrives &= went_left == (trees.missing_goes_left[above] != 0)
-        if went_left:
-            high = np.fmin(high, trees.threshold[above])
-            earlier_share *= _left_share(trees, root, above)
-        else:
-            low = np.fmax(low, trees.threshold[above])
-            earlier_share *= 1 - _left_share(trees, root, above)
+    low, high = np.full((2, len(node)), np.nan, np.float32)
+    earlier_share, missing_arrives = np.ones(len(node)), np.ones(len(node), bool)
+    turns = _last_turns(splits, trees.feature[node])
+    for level in splits.below_the_roots():
+        at = level[turns[level] >= 0]
+        above, went_left = splits.parent[turns[at]], splits.is_left[turns[at]]
+        low[at] = np.fmax(low[above], np.where(went_left, np.nan, threshold[above]))
+        high[at] = np.fmin(high[above], np.where(went_left, threshold[above], np.nan))
+        earlier_share[at] = earlier_share[above] * np.where(
+            went_left, share[above], 1 - share[above]
+        )
+        missing_arrives[at] = missing_arrives[above] & (went_left == missing_goes_left[above])
 
-    share = _left_share(trees, root, node)
-    left, right = root + trees.left[node], root + trees.right[node]
-    left_splits, right_splits = trees.left[left] >= 0, trees.left[right] >= 0
-    step["kind"] = DOWN if left_splits or right_splits else BOTTOM
-    step["feature"], step["left_share"] = trees.feature[node], share
-    step["low"], step["threshold"], step["high"] = low, trees.threshold[node], high
-    step["missing_lean"] = trees.missing_goes_left[node] - share if missing_arrives else 0.0
-    step["left_is_split"], step["right_is_split"] = left_splits, right_splits
-    step["left_value"] = 0.0 if left_splits else trees.threshold[left]
-    step["right_value"] = 0.0 if right_splits else trees.threshold[right]
-    for q in range(POINTS):
-        arrival = earlier_share * (1 - points[q]) + points[q]
-        step["known"][q] = points[q] / arrival
-        step["slope"][q] = earlier_share / arrival**2
+    firsts, counts = levels.starts[node], levels.counts[node]
+    sides = np.append(1 - levels.goes_left, 0).astype(np.uint8)
+    for split in np.flatnonzero((counts > 0) & (turns >= 0)):
+        pair = split, splits.parent[turns[split]]
+        own, earlier = (sides[firsts[each] :][: counts[split] + 1] for each in pair)
+        own[earlier != 1 - splits.is_left[turns[split]]] = 2
+    bounds = np.where(counts > 0, [[np.nan], [0.5], [1.5]], [low, threshold, high])
 
-
-@compiled()
-def _describe_levels(
-    step: Any, trees: Trees, levels: Levels, root: int, path: Ints, depth: int, sides: Any
-) -> None:
-    node = path[depth]
-    first, count = levels.starts[node], levels.counts[node]
-    step["first_side"], step["n_levels"] = first, count
-    step["low"], step["threshold"], step["high"] = np.nan, 0.5, 1.5
-    for level in range(count + 1):
-        sides[first + level] = 1 - levels.goes_left[first + level]
-    for above in range(depth):
-        if trees.feature[path[above]] == trees.feature[node]:
-            went_left = path[above + 1] == root + trees.left[path[above]]
-            for level in range(count + 1):
-                if (levels.goes_left[levels.starts[path[above]] + level] != 0) != went_left:
-                    sides[first + level] = 2
+    steps["kind"], steps["left_share"] = np.where(goes_on.any(axis=0), DOWN, BOTTOM), share
+    steps["slot"], steps["children"] = 2 * splits.depth + ~splits.is_left, 2 * splits.depth + 2
+    steps["slot"][splits.parent < 0] = 0
+    steps["first_side"], steps["n_levels"] = firsts, counts
+    steps["low"], steps["threshold"], steps["high"] = bounds
+    steps["missing_lean"] = (missing_goes_left - share) * missing_arrives
+    steps["left_is_split"], steps["right_is_split"] = goes_on
+    steps["left_value"], steps["right_value"] = np.where(goes_on, 0, trees.threshold[children])
+    return steps, earlier_share, sides

@@ -190,7 +190,8 @@ def _evidence(result: Result, row: Any) -> str:
         return str(row["reason"])
     if category_of(row) == ECHO:
         return f"{row['found_by']}, {p_text(p_value_of(row))}"
-    return result.wording.label(row)
+    in_trials = result.history.iloc[:, row["position"]].notna().any()
+    return result.wording.label(row) if in_trials else f"not listed, {p_text(row['p_value'])}"
 
 
 def _spread_small_values(set_scale: Any, result: Result) -> None:

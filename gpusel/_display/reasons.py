@@ -52,6 +52,8 @@ def _reason(result: Result, row: Row, scores: Floats) -> str:
     if row["reason"] == "screen" or (result.path is not None and not len(scores)):
         p_value = "" if pd.isna(row["p_value"]) else f" ({p_text(row['p_value'])})"
         return f"the screen for relevant columns did not pass it{p_value}"
+    if not len(scores):
+        return f"the direct tests left it off the trials' shortlist, with {_p_values(result, row)}"
     trials = result.wording.reason(result, row, scores)
     if category_of(row) == ECHO:
         finding = SCREENS[row["found_by"]].finding

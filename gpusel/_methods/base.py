@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gpusel._plan import UNIFORM, Evidence, Outcome, Plan, Rule, Seeds
+from gpusel._plan import UNIFORM, AfterScreens, Evidence, Outcome, Plan, Rule, Seeds
 from gpusel._probes.structure import Structure
 from gpusel._stats import ErrorLevel
 from gpusel._table.table import Table
@@ -27,8 +27,7 @@ class Inputs(NamedTuple):
     units: Units
     seeds: Seeds
     n_splits: Callable[[], int]
-    # After screens: the p-value that each tested unit needs from the trials; 1 if it needs none.
-    needed: Floats | None
+    screened: AfterScreens | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,13 +75,13 @@ class RelevanceMethod(Method):
     """Finds all relevant columns, by trials against probes."""
 
     @abstractmethod
-    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
+    def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
         """The rule for as many columns as there are `flexibilities`."""
 
     def start(self, inputs: Inputs) -> Rule:
         units = inputs.units
         flexibilities = unit_flexibilities(units, inputs.structure.flexibilities[units.usable])
-        rule = self.rule(flexibilities, inputs.seeds, inputs.needed)
+        rule = self.rule(flexibilities, inputs.seeds, inputs.screened)
         return rule if units.are_columns else BlockRule(rule, units)
 
 

@@ -14,7 +14,17 @@ from gpusel import _stats
 from gpusel._methods.base import RelevanceMethod
 from gpusel._methods.published_boruta import PublishedRule, PublishedSettings
 from gpusel._methods.shadow_pool import FEWEST_SAMPLED, PooledShadows
-from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Evidence, Outcome, Plan, Rule, Seeds
+from gpusel._plan import (
+    REJECTED,
+    SELECTED,
+    TENTATIVE,
+    AfterScreens,
+    Evidence,
+    Outcome,
+    Plan,
+    Rule,
+    Seeds,
+)
 from gpusel._stats import ErrorLevel
 from gpusel._types import Floats, Ints
 from gpusel._warnings import warn
@@ -22,7 +32,7 @@ from gpusel._warnings import warn
 _ROUNDS = 30
 _ROW_SHARE = 0.63  # the distinct rows of a bootstrap sample
 _MOST_ROWS_WITHOUT_SHORTCUTS = 20_000
-_TRIALS_SHARE = 0.3  # of `alpha`, after screens
+_TRIALS_SHARE = 0.2  # of `alpha`, after screens
 _LOOKS = 2, 4, 8  # no column leaves between these trials, so that they can run side by side
 _GUARD_DEVIATIONS = 2.5
 _HOPELESS_CHANCE = 0.02
@@ -40,8 +50,8 @@ class BorutaMethod(RelevanceMethod, PublishedSettings):
 
     trials_side_by_side = 2
 
-    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
-        if needed is None:
+    def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
+        if screened is None:
             return BorutaRule(flexibilities, self, seeds)
         if unused := [
             n for n in _OF_THE_TEST_ON_HITS if getattr(self, n) != getattr(BorutaMethod, n)
@@ -50,7 +60,7 @@ class BorutaMethod(RelevanceMethod, PublishedSettings):
                 f"With screens, alpha alone sets what is selected, and {' and '.join(unused)} will "
                 "not. Pass screens=False for the test on hits."
             )
-        return RuleAfterScreens(flexibilities, self, seeds, needed)
+        return RuleAfterScreens(flexibilities, self, seeds, screened)
 
     def error_level(self, with_screens: bool) -> ErrorLevel | None:
         return ErrorLevel(self.alpha, False, _TRIALS_SHARE) if with_screens else None
@@ -138,10 +148,12 @@ class RuleAfterScreens(_MarginRule):
     """The trials give p-values. A column's vote only says whether it needs more of them."""
 
     def __init__(
-        self, flexibilities: Ints, settings: BorutaMethod, seeds: Seeds, needed: Floats
+        self, flexibilities: Ints, settings: BorutaMethod, seeds: Seeds, screened: AfterScreens
     ) -> None:
         super().__init__(flexibilities, settings, seeds)
-        self._needed, self._shadows = needed, PooledShadows(flexibilities)
+        self._needed, self._shadows = screened.needed, PooledShadows(flexibilities)
+        self.votes[~screened.listed] = REJECTED
+        self.pool = replace(self.pool, shortlisted=not screened.listed.all())
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         self._shadows.add(plan, outcome)

@@ -12,6 +12,7 @@ from gpusel._plan import (
     SELECTED,
     TENTATIVE,
     UNIFORM,
+    AfterScreens,
     Evidence,
     Outcome,
     Plan,
@@ -43,8 +44,8 @@ class PowerShapMethod(RelevanceMethod):
     takes_older_plans = False
     explains_held_out_rows = takes_row_max = True
 
-    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
-        return PowerShapRule(flexibilities, self, after_screens=needed is not None)
+    def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
+        return PowerShapRule(flexibilities, self, screened)
 
     def error_level(self, with_screens: bool) -> ErrorLevel | None:
         """Its trials state no rate, so the level is that of the screens alone."""
@@ -69,15 +70,17 @@ def round_figures(impacts: Floats, probe: Floats, alpha: float, power: float) ->
 
 class PowerShapRule:
     def __init__(
-        self, flexibilities: Ints, settings: PowerShapMethod, after_screens: bool = False
+        self, flexibilities: Ints, settings: PowerShapMethod, screened: AfterScreens | None = None
     ) -> None:
         n_columns = len(flexibilities)
-        self._after_screens = after_screens
+        self._after_screens = screened is not None
+        self._listed = screened.listed if screened else np.ones(n_columns, bool)
         self._flexibilities = flexibilities
         self._settings = settings
         self._n_trials = 0 if isinstance(settings.n_trials, str) else settings.n_trials
         self._decisions = np.full(n_columns, REJECTED)
         self._figures = {name: np.full(n_columns, np.nan) for name in (*_FIGURES, "threshold")}
+        self._figures["p_value"][:] = 1
         self._history: list[Floats] = []
         self._probe: list[float] = []
         self._own_shadows: list[Floats] = []
@@ -140,7 +143,7 @@ class PowerShapRule:
         settings = self._settings
         self._round += 1
         self._round_start, self._extra_batches = len(self._history), 0
-        self._columns = np.flatnonzero(self._decisions == REJECTED)
+        self._columns = np.flatnonzero((self._decisions == REJECTED) & self._listed)
         self._first_batch = self._n_trials or min(FIRST_BATCH, settings.max_trials or FIRST_BATCH)
         self.batches.append((self._round_start, self._first_batch))
 
@@ -172,7 +175,7 @@ class PowerShapRule:
     def _end_round(self) -> None:
         settings = self._settings
         short_of_power = self._required_trials() > self._done
-        found = self._judge_round() and (self._decisions == REJECTED).any()
+        found = self._judge_round() and (self._decisions[self._columns] == REJECTED).any()
         if found and settings.force_convergence and self._round != settings.max_rounds:
             self._start_round()
         elif found and self._round > 1:

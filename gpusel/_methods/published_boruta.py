@@ -36,7 +36,7 @@ def passes(p_values: Floats, correction: str, alpha: float, trial: int, n_column
 class PublishedRule:
     def __init__(self, flexibilities: Ints, settings: PublishedSettings, seeds: Seeds) -> None:
         self.settings, self.n_columns = settings, len(flexibilities)
-        self._pool = ShadowPool(settings.shadow_pool, flexibilities, seeds)
+        self.pool = ShadowPool(settings.shadow_pool, flexibilities, seeds)
         self.votes = np.full(self.n_columns, TENTATIVE)
         self.decided_at = np.full(self.n_columns, np.nan)
         self.hits, self.trials = np.zeros((2, self.n_columns), np.int64)
@@ -47,11 +47,11 @@ class PublishedRule:
         index, active = len(self.history) + ahead, np.flatnonzero(self.votes != REJECTED)
         if index >= self.settings.n_trials or self.stop_reason():
             return None
-        return Plan(index, tuple(active.tolist()), self._pool.sources(index, active))
+        return Plan(index, tuple(active.tolist()), self.pool.sources(index, active))
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         active = np.array(plan.columns, int)
-        threshold = self._pool.thresholds(plan, outcome.probes, self.settings.percentile)
+        threshold = self.pool.thresholds(plan, outcome.probes, self.settings.percentile)
         self.vote(np.setdiff1d(np.arange(self.n_columns), active), REJECTED)  # by an older rule
         self.history.append(spread(outcome.real, plan.columns, self.n_columns))
         self.thresholds.append(spread(threshold, plan.columns, self.n_columns))

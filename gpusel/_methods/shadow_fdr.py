@@ -8,7 +8,17 @@ import numpy as np
 
 from gpusel._methods.base import RelevanceMethod
 from gpusel._methods.shadow_pool import PooledShadows, topped_up
-from gpusel._plan import REJECTED, TENTATIVE, Evidence, Outcome, Plan, Rule, Seeds
+from gpusel._plan import (
+    REJECTED,
+    TENTATIVE,
+    AfterScreens,
+    Evidence,
+    Outcome,
+    Plan,
+    Rule,
+    Seeds,
+    spread,
+)
 from gpusel._stats import ErrorLevel
 from gpusel._types import Floats, Ints
 
@@ -28,9 +38,9 @@ class ShadowFdrMethod(RelevanceMethod):
 
     shadows_every_column = True
 
-    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
+    def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
         n_trials = None if isinstance(self.n_trials, str) else self.n_trials
-        return ShadowFdrRule(flexibilities, self.fdr, n_trials, needed is not None)
+        return ShadowFdrRule(flexibilities, self.fdr, n_trials, screened)
 
     def error_level(self, with_screens: bool) -> ErrorLevel:
         return ErrorLevel(self.fdr, True, _TRIALS_SHARE if with_screens else 1)
@@ -43,33 +53,41 @@ class ShadowFdrRule:
     """After screens, p-values follow the shadows' tail; without, they only count shadows."""
 
     def __init__(
-        self, flexibilities: Ints, fdr: float, n_trials: int | None, after_screens: bool = False
+        self,
+        flexibilities: Ints,
+        fdr: float,
+        n_trials: int | None,
+        screened: AfterScreens | None = None,
     ) -> None:
-        self._n_columns, self._fdr = len(flexibilities), fdr
+        self._n_columns, self._fdr, after_screens = len(flexibilities), fdr, screened is not None
+        held = np.flatnonzero(screened.listed) if screened else np.arange(self._n_columns)
         self._fewest = 1 if after_screens else trials_for_lone_signal(fdr, self._n_columns)
         self._automatic = n_trials is None
         self._n_trials = n_trials or max(self._fewest, _FEWEST_AUTO_TRIALS)
-        self._probes = (
-            topped_up(np.arange(self._n_columns), flexibilities) if self._n_columns else ()
+        self._held, self._probes = (
+            tuple(held.tolist()),
+            topped_up(held, flexibilities) if len(held) else (),
         )
-        self._shadows, self._outcomes = PooledShadows(flexibilities, after_screens), list[Outcome]()
+        self._shadows = PooledShadows(flexibilities, after_screens)
+        self._history, self._highest = list[Floats](), list[float]()
 
     def next_plan(self, ahead: int = 0) -> Plan | None:
-        index = len(self._outcomes) + ahead
+        index = len(self._history) + ahead
         if index >= self._n_trials or not self._n_columns:
             return None
-        return Plan(index, tuple(range(self._n_columns)), self._probes)
+        return Plan(index, self._held, self._probes)
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
-        self._outcomes.append(outcome)
+        self._history.append(spread(outcome.real, plan.columns, self._n_columns))
+        self._highest.append(outcome.probes.max())
         self._shadows.add(plan, outcome)
 
     def progress(self) -> tuple[Ints, int]:
         return np.full(self._n_columns, TENTATIVE), self._n_trials
 
     def evidence(self) -> Evidence:
-        n_trials, warnings = len(self._outcomes), []
-        history = np.reshape([trial.real for trial in self._outcomes], (n_trials, self._n_columns))
+        n_trials, warnings = len(self._history), []
+        history = np.reshape(self._history, (n_trials, self._n_columns))
         p_values = self._shadows.p_values(history)
         if 0 < n_trials < self._fewest:
             warnings.append(
@@ -80,7 +98,7 @@ class ShadowFdrRule:
         return Evidence(
             np.full(self._n_columns, REJECTED),
             history,
-            np.array([trial.probes.max() for trial in self._outcomes]),
+            np.array(self._highest),
             {"p_value": p_values, "q_value": p_values},  # `decide` adjusts the second
             "max_duration" if self.next_plan() else finished,
             warnings,

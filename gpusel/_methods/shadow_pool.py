@@ -17,6 +17,7 @@ from gpusel._types import Floats, Ints, Mask
 
 SHADOW_POOLS = ("sampled", "all", "active")
 FEWEST_SAMPLED = 64
+_FEWEST_ON_A_SHORTLIST = 12
 _FEWEST_SHADOWS = 5
 _ACTIVE_COLUMNS_PER_SHADOW = 4
 _TAIL_SHADOWS = 10
@@ -47,15 +48,17 @@ class ShadowPool:
     kind: str
     flexibilities: Ints  # of every column
     seeds: Seeds
+    shortlisted: bool = False  # then the screens decide, and fewer shadows will do
 
     def sources(self, index: int, active: Ints) -> tuple[int, ...]:
         if self.kind != "sampled":
             every = np.arange(len(self.flexibilities))
             return topped_up(active if self.kind == "active" else every, self.flexibilities)
         rng, drawn = self.seeds.rng(index, Purpose.SHADOW_SOURCES), []
-        for flexibility in np.unique(self.flexibilities):
+        fewest = _FEWEST_ON_A_SHORTLIST if self.shortlisted else FEWEST_SAMPLED
+        for flexibility in np.unique(self.flexibilities[active if self.shortlisted else ...]):
             columns = np.flatnonzero(self.flexibilities == flexibility)
-            size = max(FEWEST_SAMPLED, np.isin(active, columns).sum() // _ACTIVE_COLUMNS_PER_SHADOW)
+            size = max(fewest, np.isin(active, columns).sum() // _ACTIVE_COLUMNS_PER_SHADOW)
             drawn.append(rng.choice(columns, min(size, len(columns)), replace=False))
         return topped_up(np.sort(np.concatenate(drawn)), self.flexibilities)
 

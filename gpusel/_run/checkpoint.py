@@ -26,7 +26,7 @@ _MAGIC = b'{"format":"gpusel-checkpoint",'
 _FREE = {"n_trials", "max_trials", "max_rounds", "max_duration", "rough_fix", "early_stopping"}
 _FREE |= {"n_jobs", "progress", "client", "device", "random_state", "max_features", "tolerance"}
 _FREE |= {"screen"}  # its own run is checked, and so are the columns that it leaves
-_ADDED = {"screens": False, "keep": None, "blocks": None, "by_margin": False}
+_ADDED = {"screens": False, "shortlist": False, "keep": None, "blocks": None, "by_margin": False}
 _FREE_IN_A_MODEL = {"n_jobs", "nthread", "thread_count", "verbose", "verbosity", "device"}
 
 

@@ -111,7 +111,8 @@ def settle(
     cut = (decisions == SELECTED) & ~kept
     room = len(results) if max_features is None else max_features - kept.sum()
     blocks = results["block"].factorize()[0] if "block" in results else np.full(len(cut), -1)
-    ranks = _ranking(history, decisions, lifetimes)["rank"]
+    p_values = results["p_value"].to_numpy()
+    ranks = _ranking(history, decisions, lifetimes, p_values)["rank"]
     for column in np.flatnonzero(cut)[np.argsort(ranks[cut])]:
         unit = [column] if blocks[column] < 0 else np.flatnonzero(blocks == blocks[column])
         if cut[column] and len(unit) <= room:
@@ -121,11 +122,13 @@ def settle(
     found_by = np.select([kept, decisions != SELECTED, found_by == ""], [KEEP, "", MODEL], found_by)
     reasons = np.select([cut, was_cut], ["max_features", ""], reasons)
     words = {"reason": reasons.astype(str), "found_by": found_by.astype(str)}
-    return results.assign(**_ranking(history, decisions, lifetimes), **words)
+    return results.assign(**_ranking(history, decisions, lifetimes, p_values), **words)
 
 
-def _ranking(history: Floats, decisions: Ints, lifetimes: Ints | None) -> dict[str, Any]:
-    """The `decision`, `importance` and `rank` of each column. Those in no trial come last.
+def _ranking(
+    history: Floats, decisions: Ints, lifetimes: Ints | None, p_values: Floats
+) -> dict[str, Any]:
+    """Each column's `decision`, `importance` and `rank`. Those in no trial come last, by p-value.
 
     Importances grow as others are dropped, so a mean over a longer life would be flattered: each
     is taken over the trials that all columns with the same decision took part in.
@@ -138,7 +141,7 @@ def _ranking(history: Floats, decisions: Ints, lifetimes: Ints | None) -> dict[s
         )
     rank = np.empty(len(decisions), np.int64)
     best_first = np.lexsort(
-        (-importance, ~took_part if lifetimes is None else -lifetimes, decisions)
+        (p_values, -importance, ~took_part if lifetimes is None else -lifetimes, decisions)
     )
     rank[best_first] = np.arange(1, len(decisions) + 1)
     return {"decision": np.array(DECISION_NAMES)[decisions], "importance": importance, "rank": rank}

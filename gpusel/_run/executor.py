@@ -6,6 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
+
 from gpusel._backend.base import Backend, Device
 from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.devices import choose_backend
@@ -20,7 +22,7 @@ from gpusel._run.setup import Setup
 from gpusel._run.spec import FitData, RunSpec
 from gpusel._table.table import Encoding, Table, build_table
 from gpusel._trial.trials import reported_trial
-from gpusel._types import Ints
+from gpusel._types import Floats, Ints
 
 RunTrial = Callable[[Plan], Outcome]
 _BYTES_PER_ROW = 32  # XGBoost's labels, gradients, predictions and row positions
@@ -57,6 +59,9 @@ class Executor:
         rows = training.rescaled(self.rows)
         return build_table(self.source, rows, training.encoding, self.backend, columns=columns)
 
+    def screen(self, setup: Setup) -> tuple[dict[str, Floats], bool]:
+        return setup.screen()
+
     def runner(self, setup: Setup, rule: Rule, log: RunLog) -> AbstractContextManager[RunTrial]:
         return run_here(setup, rule, log)
 
@@ -79,6 +84,7 @@ def check_memory(shape: tuple[int, int], spec: RunSpec, encoding: Encoding, devi
     n_rows, n_columns = shape
     trained = min(n_rows, spec.row_limits[0] or n_rows)
     width = n_columns + (n_columns if spec.method.shadows_every_column else 1)
+    width = 1 if spec.screens and spec.shortlist else width
     cell = 1 if encoding.bins else 4
     table = n_rows * n_columns * cell
     # The design matrix, and the model's own copy of it, which a GPU packs into half the bits.
@@ -98,8 +104,12 @@ def check_memory(shape: tuple[int, int], spec: RunSpec, encoding: Encoding, devi
 
 def suits_threads(setup: Setup) -> bool:
     """Only with gpusel's own learner: a user's own code need not be safe in threads."""
-    table, n_columns = setup.table, int((setup.units.of_column >= 0).sum())
-    is_small = max(len(table.rows), _HISTOGRAM_ROWS) * n_columns <= _MOST_CELLS
+    table, n_columns = setup.table, int(setup.units.take_part.sum())
+    n_columns -= 0 if setup.screened is None else int((~setup.screened.listed).sum())
+    is_small = (
+        max(min(len(table.rows), setup.spec.row_limits[0] or np.inf), _HISTOGRAM_ROWS) * n_columns
+        <= _MOST_CELLS
+    )
     has_cores = table.backend.name == "cpu" and table.backend.n_threads > 1
     return is_small and has_cores and setup.training.is_own and not callable(setup.spec.importance)
 

@@ -1,9 +1,12 @@
 """A whole run."""
 
 from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
 
 from gpusel._log import RunLog
-from gpusel._plan import Evidence
+from gpusel._plan import AfterScreens, Evidence
 from gpusel._run.checkpoint import Checkpoint, open_checkpoint
 from gpusel._run.decide import decide, needed_p_values
 from gpusel._run.executor import Executor, run_here
@@ -13,8 +16,10 @@ from gpusel._run.result import Result
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
 from gpusel._run.tabulate import tabulate
-from gpusel._screens.stages import screen
+from gpusel._screens.stages import listed
 from gpusel._types import Floats
+
+_SHORTLIST_ROWS = 2**16  # in a trial: the screens decide, and the trials only rank
 
 
 def select(spec: RunSpec, executor: Executor, started: float) -> Result:
@@ -22,36 +27,46 @@ def select(spec: RunSpec, executor: Executor, started: float) -> Result:
     earlier_runs = int(spec.earlier_reasons is not None)
     with nullcontext() if path is None else open_checkpoint(path, earlier_runs) as checkpoint:
         setup = prepare(spec, executor, checkpoint)
-        screens = run_screens(setup)
-        evidence = run_trials(setup, screens, log, executor, checkpoint)
+        screens, setup = run_screens(setup, executor)
+        evidence = run_trials(setup, log, executor, checkpoint)
     with log.stage("decide"):
         results = decide(evidence, screens, setup)
     return tabulate(results, evidence, setup, executor, log)
 
 
-def run_screens(setup: Setup) -> dict[str, Floats]:
-    """Each screen's p-values of the tested units. A block's allows for its width."""
-    if not (setup.spec.screens and setup.spec.method.error_level(True)):
-        return {}
-    return {
+def run_screens(setup: Setup, executor: Executor | None = None) -> tuple[dict[str, Floats], Setup]:
+    """Each screen's p-values of the tested units, and what that leaves to the trials."""
+    spec, level = setup.spec, setup.spec.method.error_level(True)
+    if not (spec.screens and level):
+        return {}, setup
+    by_column, shortlisted = executor.screen(setup) if executor else setup.screen()
+    screens = {  # a block's p-value allows for its width
         name: setup.units.reduced(found, lambda members: min(members.min() * len(members), 1))
-        for name, found in screen(setup.table, setup.structure, setup.seeds).items()
+        for name, found in by_column.items()
     }
+    needed = needed_p_values(level, screens)
+    held = np.ones(len(needed), bool)
+    if shortlisted and len(needed):
+        held = listed(np.min(list(screens.values()), axis=0)) | (needed == 1)
+        if spec.given.get("train_rows") == "auto" and spec.model is None:
+            spec = replace(spec, train_rows=_SHORTLIST_ROWS)
+    return screens, replace(setup, spec=spec, screened=AfterScreens(needed, held))
 
 
 def run_trials(
     setup: Setup,
-    screens: dict[str, Floats],
     log: RunLog,
     executor: Executor | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Evidence:
     """Without an `executor`, in this process."""
-    spec, backend, level = setup.spec, setup.table.backend, setup.spec.method.error_level(True)
-    rule = spec.method.start(
-        setup.inputs(needed_p_values(level, screens) if level and screens else None)
-    )
-    if checkpoint and checkpoint.is_of_older_rule and spec.method.takes_older_plans:
+    spec, backend, rule = setup.spec, setup.table.backend, setup.spec.method.start(setup.inputs())
+    # The screens' last digits may differ on another number of workers, and the plans with them.
+    if (
+        checkpoint
+        and spec.method.takes_older_plans
+        and (checkpoint.is_of_older_rule or setup.screened)
+    ):
         most = spec.value_of("n_trials")
         for plan, outcome in checkpoint.trials[: None if isinstance(most, str) else most]:
             rule.observe(plan, outcome)

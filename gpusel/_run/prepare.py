@@ -29,6 +29,9 @@ from gpusel._table.targets.quantities import range_without_outliers
 from gpusel._table.units import named_columns
 from gpusel._warnings import warn
 
+# Among few columns the trees find what no screen does, and a small table gains nothing.
+_MOST_COLUMNS_WITHOUT_LIST, _MOST_CELLS_WITHOUT_LIST = 32, 2**18
+
 
 def prepare(
     spec: RunSpec, executor: Executor, checkpoint: Checkpoint | None = None, repairs: bool = True
@@ -42,6 +45,8 @@ def prepare(
         data, device = executor.fingerprint(), executor.device.name
         choices = settled_choices(spec, choices, data, device, checkpoint)
     spec = spec.with_values(choices)
+    if spec.shortlist is True and not spec.screens and spec.method.error_level(True):
+        raise ValueError("shortlist=True needs screens=True: the screens make the list.")
     spec = replace(spec, cv=list(spec.cv)) if isinstance(spec.cv, Iterable) else spec
 
     real = callable(spec.importance) or spec.method.needs_real_values()
@@ -78,10 +83,14 @@ def _choices(spec: RunSpec, executor: Executor) -> dict[str, Any]:
     choices = {"entropy": _entropy(spec.random_state), "explainer": explainer}
     if spec.model is None:
         choices["learner"] = default_settings(shape[0], spec.method.boosting(*shape))
+    is_large = (
+        shape[1] > _MOST_COLUMNS_WITHOUT_LIST and shape[0] * shape[1] > _MOST_CELLS_WITHOUT_LIST
+    )
     automatic = {
         "explain_rows": auto_explain_rows(spec.importance, explainer, spec.model),
         "train_rows": AUTO_TRAIN_ROWS if spec.model is None else None,
         "screens": spec.model is None,
+        "shortlist": "auto" if spec.model is None and is_large else False,
         **spec.method.automatic(*shape),
     }
     return choices | {name: automatic[name] for name in automatic if spec.value_of(name) == "auto"}

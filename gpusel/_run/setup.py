@@ -7,11 +7,12 @@ from gpusel._methods.base import Inputs
 from gpusel._models.importance import Importance
 from gpusel._models.libraries import stops_early
 from gpusel._models.training import Training
-from gpusel._plan import Seeds
+from gpusel._plan import AfterScreens, Seeds
 from gpusel._probes.design import DesignWriter
 from gpusel._probes.structure import Structure, measure_structure
 from gpusel._run.spec import RunSpec
 from gpusel._screens.nuisance import only_nuisance
+from gpusel._screens.stages import screen
 from gpusel._table.table import Table
 from gpusel._table.units import Units
 from gpusel._trial.rows import HELD_OUT_SHARE, RowSampler, Splitter
@@ -28,6 +29,7 @@ class Setup:
     structure: Structure
     units: Units
     set_aside: Mask  # columns that drive only a nuisance, such as the censoring
+    screened: AfterScreens | None = None
 
     @classmethod
     def of(cls, spec: RunSpec, training: Training, seeds: Seeds, table: Table) -> "Setup":
@@ -40,12 +42,20 @@ class Setup:
 
     def on(self, backend: Backend) -> "Setup":
         """For another process, which shows no progress and keeps no checkpoint."""
-        spec = replace(self.spec, given={}, progress=False, checkpoint=None)
+        spec = replace(
+            self.spec,
+            given={"train_rows": self.spec.given.get("train_rows")},
+            progress=False,
+            checkpoint=None,
+        )
         return replace(self, spec=spec, table=self.table.on(backend))
 
-    def inputs(self, needed: Floats | None) -> Inputs:
+    def screen(self) -> tuple[dict[str, Floats], bool]:
+        return screen(self.table, self.structure, self.seeds, self.spec.shortlist)
+
+    def inputs(self) -> Inputs:
         parts = self.table, self.structure, self.units, self.seeds
-        return Inputs(*parts, lambda: self.splitter().n_splits, needed)
+        return Inputs(*parts, lambda: self.splitter().n_splits, self.screened)
 
     def splitter(self) -> Splitter:
         spec, table, cv = self.spec, self.table, self.spec.cv

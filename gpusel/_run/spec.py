@@ -48,6 +48,7 @@ class RunSpec:
     cv: Any  # a number, a splitter, or its splits
     time_ordered: bool
     screens: bool | str
+    shortlist: bool | str  # "auto" stays where it may pay; the screens then tell
     keep: Iterable[Hashable] | Hashable
     blocks: Mapping[Hashable, Iterable[Hashable]] | None
     max_features: int | None

@@ -18,7 +18,7 @@ from gpusel._types import Array, Floats, Ints
 _MOST_BINS = 48
 _BLOCK_SUMS = 2**21
 _LEVELS = 127  # on each side of 0, of the values whose distribution is taken
-_DEGENERATE = 1e-9  # of an output's variance, left once the others are taken out
+_DEGENERATE = 1e-4  # of an output's variance, left once the others are taken out
 
 
 class Response(NamedTuple):
@@ -83,6 +83,9 @@ class ColumnTests:
         self.n_slots, xp = int(self.table.n_bins.max()) + 1, table.backend.xp
         self._map = None if rows.indices is None else rows.indices[None]
         ones = xp.ones(len(table.rows if rows.indices is None else rows.indices), np.float32)
+        self.indices: Array = (
+            xp.arange(len(ones), dtype=np.int32) if self._map is None else rows.indices
+        )
         self.weights, variances = (
             ones if each is None else (each / each.mean()).astype(np.float32)
             for each in (rows.weights, variances)
@@ -94,13 +97,15 @@ class ColumnTests:
     def response(self, scores: Array) -> Response:
         """Of outputs x rows. The last, which is the rarest class, is least mixed with others."""
         weights = self.weights
+        scores = scores.astype(np.float32, copy=False)
         terms = weights * (scores - (weights * scores).mean(axis=1, keepdims=True))
-        products, axes = to_host(terms @ terms.T) / len(weights), np.empty((0, len(terms)))
+        products = to_host(terms @ terms.T).astype(float) / len(weights)
+        axes = np.empty((0, len(terms)))
         for output in range(len(terms))[::-1]:
             axis = np.eye(len(terms))[output] - axes.T @ axes @ products[output]
             if (left := axis @ products @ axis) > _DEGENERATE * products[output, output] + TINY:
                 axes = np.vstack([axes, axis / left**0.5])
-        terms = (self.backend.asarray(axes) @ terms).astype(np.float32)
+        terms = self.backend.asarray(axes, np.float32) @ terms
         levels = zip(*histograms_of(terms, self.backend), strict=True) if len(axes) else ()
         return Response(terms, [Distribution(*each) for each in levels])
 
@@ -118,9 +123,9 @@ class ColumnTests:
         )
         return found[:, :, len(self._per_row) // 2].astype(float), found[:, :, ::2].max(axis=2)
 
-    def codes(self, columns: Ints, rows: Array | None) -> Array:
-        """With the missing ones in the last slot."""
-        return self.backend.xp.minimum(self.table.gather(columns, rows), np.uint8(self.n_slots - 1))
+    def look_up(self, columns: Ints, by_slot: Floats, rows: Array | None = None) -> Array:
+        rows = self.indices if rows is None else rows
+        return self.backend.look_up(self.table.cells, columns, rows, by_slot)
 
     def statistics(
         self, columns: Ints, response: Response, maps: Array | None = None

@@ -1,29 +1,35 @@
 """The screens: each gives p-values, for the columns on which it might have more to say."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from gpusel._backend.host import despite_a_fork
 from gpusel._models.learner import training_weights
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import RowMaps, draws_for, flexibility_for
 from gpusel._probes.structure import Shuffle, Structure
-from gpusel._screens import pairs
-from gpusel._screens.histograms import ColumnTests, Statistics
+from gpusel._screens.boosted import boosted_residual
+from gpusel._screens.histograms import ColumnTests, Response, Statistics
+from gpusel._screens.products import CURVE, HIGH, LINE, LOW, Search, Shapes, product_p_values
 from gpusel._screens.tails import TINY, tail_among_shadows
+from gpusel._stats import q_values
 from gpusel._table.row_data import RowSet, target_scores
 from gpusel._table.table import Table
 from gpusel._table.targets import REGRESSION
 from gpusel._trial.rows import RowSampler
-from gpusel._types import Array, Floats, Ints
+from gpusel._types import Array, Floats, Ints, Mask
 
 _TREND_AND_BINS = np.array([0.6, 0.4])
 _BEYOND_DOUBT = 1e-30  # no level is so small, so the column needs no further screen
-_WORTH_CHECKING = 0.05
-_MOST_FITTED = 32
+_STRONG = 0.05  # a p-value, times the columns, at which others are tested beside the column
+_MOST_TELLING = 0.01  # a product's p-value that is worth its exact tail
+_MOST_FITTED, _MOST_BOOSTED, _MOST_PAIRED = 32, 256, 24
+_MOST_ROUNDS = 4
 _MOST_OUTPUTS = 32
 _MOST_VALUES = 2**22
 _MOST_ROWS_WITH_SHADOWS = 2**16
@@ -31,17 +37,36 @@ _SHADOWS = 64
 _TREND_RUNS = 32
 _MOST_MAP_CELLS = 2**24
 
+# What the searches for products may spend: cells of shapes, and multiplications.
+_PAIR_CELLS, _PRODUCTS, _WIDE_PRODUCTS_PER_CELL = 2**23, 2**31, 4000
+_MOST_COLUMNS_WITH_CURVES, _MOST_COLUMNS_ALWAYS_PAIRED = 1024, 8192
+_FEWEST_PAIR_ROWS, _FEWEST_TRIPLE_ROWS = 300, 1000
+
+_LISTED_SHARE, _LISTED_NOISE, _FEWEST_LISTED = 0.3, 4, 4
+
+
+def listed(p_values: Floats) -> Mask:
+    """The shortlist: far more than any usual level selects, and the best few in any case."""
+    is_best = np.isin(np.arange(len(p_values)), np.argsort(p_values)[:_FEWEST_LISTED])
+    return (
+        is_best
+        | (p_values * len(p_values) <= _LISTED_NOISE)
+        | (q_values(p_values) <= _LISTED_SHARE)
+    )
+
 
 class Screening:
     """A table on its way through the screens. P-values are those of its usable columns."""
 
-    def __init__(self, table: Table, structure: Structure, seeds: Seeds) -> None:
+    def __init__(
+        self, table: Table, structure: Structure, seeds: Seeds, shortlist: bool | str
+    ) -> None:
         backend, rows = table.backend, table.rows
         self.structure, self._maps = structure, RowMaps(table)
         self._draws = draws_for(backend, seeds, 0, Purpose.SCREENS)
         self._kept_maps: dict[tuple[int, int], Array] = {}
-        self.strength = np.zeros(len(table.usable))  # in the last test
-        self.strongest = table.usable[:0]
+        self.shortlist, self.best = shortlist, np.ones(len(table.usable))  # p-values so far
+        self._strength = np.zeros(len(table.usable))  # for ties among those that are 0
 
         most = _MOST_VALUES // (2 + 2 * min(int(rows.strata.max()) or 1, _MOST_OUTPUTS))
         most = min(most, _MOST_ROWS_WITH_SHADOWS) if structure.shuffles.any() else most
@@ -61,6 +86,28 @@ class Screening:
             variances = training_weights(replace(sample, weights=variances), curvature)
             sample = replace(sample, weights=training_weights(sample, curvature))
         self.tests = ColumnTests(table, sample, variances)
+        self.scores = backend.xp.ascontiguousarray(self.scores.astype(np.float32))
+        self._last: tuple[Array, Response] | None = None
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        return Shapes(self.tests)
+
+    def strongest(self, most: int, p_values: Floats | None = None) -> Ints:
+        """Numbered among the usable columns."""
+        p_values = self.best if p_values is None else p_values
+        order = np.lexsort((-self._strength, p_values))[:most]
+        return order[p_values[order] * len(p_values) <= _STRONG]
+
+    def response(self, scores: Array) -> Response:
+        if self._last is None or self._last[0] is not scores:
+            self._last = scores, self.tests.response(scores)
+        return self._last[1]
+
+    def in_products(self, search: Search, below: Floats) -> Floats:
+        spans = self.structure.spans[self.tests.table.usable]
+        bounds = np.where(below > _BEYOND_DOUBT, below.clip(max=_MOST_TELLING), 0)
+        return product_p_values(self.shapes, search, self.response(self.scores), spans, bounds)
 
     def alone(self, scores: Array, below: Floats) -> Floats:
         """A grouped or drifting column must also stand out among shadows of its own."""
@@ -68,9 +115,10 @@ class Screening:
         p_values, at = np.ones(len(usable)), np.flatnonzero(below > _BEYOND_DOUBT)
         if not len(at):
             return p_values
-        columns, response = usable[at], tests.response(scores)
+        columns, response = usable[at], self.response(scores)
         real = tests.statistics(columns, response)
-        tails, self.strength[at] = real.tails()[0], (real.found - real.freedom)[0].max(axis=1)
+        tails, excess = real.tails()[0], (real.found - real.freedom)[0].max(axis=1)
+        self._strength[at] = np.maximum(self._strength[at], excess)
 
         kinds = np.column_stack([structure.shuffles, structure.flexibilities])[columns]
         # A few long pieces of a trend are still a trend. Short ones are a fair test of its slope.
@@ -103,18 +151,15 @@ class Screening:
 
         It needs no cross-fitting: a noise column is independent of any function of these.
         """
-        tests, weights = self.tests, self.tests.weights
+        tests, weights, columns = self.tests, self.tests.weights, self.tests.table.usable[columns]
         scores = self.scores - (weights * self.scores).mean(axis=1, keepdims=True)
+        left = float((weights * scores * scores).sum())
         for column, sizes in zip(columns[:, None], tests.sizes(columns)[0][0], strict=True):
-            weighted = weights * scores
-            sums = tests.sums(column, tests.backend.xp.ascontiguousarray(weighted.astype("f4")))[
-                0, 0
-            ]
+            sums = tests.sums(column, weights * scores)[0, 0]
             means = sums / (sizes + TINY)
-            by_chance = (sizes > 0).sum() * float((weighted * scores).sum()) / len(weights)
-            if (means * sums).sum() > 2 * by_chance:
-                codes = tests.codes(column, tests.rows.indices)[0]
-                scores = scores - tests.backend.asarray(means)[:, codes]
+            if (explained := (means * sums).sum()) > 2 * (sizes > 0).sum() * left / len(weights):
+                scores -= tests.look_up(column.repeat(len(means)), means)
+                left -= explained
         self.scores = scores
 
     def _shadow_maps(self, shuffle: int, flexibility: int) -> Array:
@@ -130,11 +175,7 @@ class Screening:
 
 
 def association(state: Screening, below: Floats) -> Floats:
-    p_values = state.alone(state.scores, below)
-    related = np.flatnonzero(p_values * len(p_values) <= _WORTH_CHECKING / 2)
-    related = related[np.argsort(-state.strength[related], kind="stable")]
-    state.strongest = state.tests.table.usable[related[:_MOST_FITTED]]
-    return p_values
+    return state.alone(state.scores, below)
 
 
 def spread_of_target(state: Screening, below: Floats) -> Floats:
@@ -147,7 +188,7 @@ def spread_of_target(state: Screening, below: Floats) -> Floats:
 def residual(state: Screening, below: Floats) -> Floats:
     """What one column leaves uncovers suppressors, and what all leave, faint signals."""
     p_values = np.ones(len(below))
-    for fitted in filter(len, np.split(state.strongest, [1])):
+    for fitted in filter(len, np.split(state.strongest(_MOST_FITTED), [1])):
         state.take_off(fitted)
         found = state.alone(state.scores, np.minimum(below, p_values) / 2)
         p_values = np.minimum(p_values, 2 * found)
@@ -155,12 +196,78 @@ def residual(state: Screening, below: Floats) -> Floats:
 
 
 def pair(state: Screening, below: Floats) -> Floats:
-    usable, p_values = state.tests.table.usable, np.ones(len(below))
-    at, response = np.flatnonzero(below > _BEYOND_DOUBT), state.tests.response(state.scores)
-    if len(at) and response.distributions and 1 < len(usable) <= pairs.MOST_COLUMNS:
-        spans, bounds = state.structure.spans[usable[at]], below[at].clip(max=_WORTH_CHECKING / 5)
-        p_values[at] = pairs.pair_p_values(state.tests, at, spans, response, bounds)
+    every, n_rows = np.arange(len(below)), len(state.tests.indices)
+    is_wide = len(every) > _MOST_COLUMNS_WITH_CURVES
+    kinds = (LINE,) if is_wide else (LINE, CURVE)
+    most_rows = max(_PAIR_CELLS // (len(kinds) * len(every)), 2 * _FEWEST_PAIR_ROWS)
+    if len(every) > _MOST_COLUMNS_ALWAYS_PAIRED:
+        most_rows = min(most_rows, 2 * _WIDE_PRODUCTS_PER_CELL * n_rows // len(every))
+        if most_rows < _FEWEST_PAIR_ROWS:
+            return np.ones(len(below))
+    partners = _by_themselves(state.shapes.numbers(kinds, every))
+    return state.in_products(Search(kinds, partners, most_rows, is_wide), below)
+
+
+def triple(state: Screening, below: Floats) -> Floats:
+    """Rarely set columns hardly ever meet in threes."""
+    common = np.flatnonzero(state.structure.flexibilities[state.tests.table.usable] >= 0)
+    most_rows = 2 * _PRODUCTS // (len(below) * max(len(common), 1) ** 2)
+    if most_rows < _FEWEST_TRIPLE_ROWS:
+        return np.ones(len(below))
+    return state.in_products(_by_pairs(state, common, below), below)
+
+
+def region(state: Screening, below: Floats) -> Floats:
+    """Where only a shortlist will meet the trees, this stands in for them.
+
+    Each column is tested against what trees of the strongest leave, and within the regions of
+    those. That repeats while others join them.
+    """
+    p_values, fitted = np.ones(len(below)), np.empty(0, int)
+    if state.shortlist == "auto":
+        state.shortlist = bool(listed(state.best).mean() <= 0.5)
+    for turn in range(_MOST_ROUNDS if state.shortlist else 0):
+        strong = state.strongest(
+            _MOST_BOOSTED, np.minimum(state.best, p_values / SCREENS["region"].share)
+        )
+        if np.isin(strong, fitted).all():
+            break
+        fitted, share = strong, 1 / 2 ** (turn + 1)
+        bounds = np.minimum(below, p_values) * share / 4
+        found = np.min(list(_beside(state, strong, bounds)), axis=0)
+        p_values = np.minimum(p_values, 4 * found / share)
     return p_values
+
+
+def _beside(state: Screening, strong: Ints, below: Floats) -> Iterator[Floats]:
+    """Up to four tests."""
+    tests, shapes, columns = state.tests, state.shapes, state.tests.table.usable[strong]
+    left = despite_a_fork(boosted_residual, tests, columns, state.scores)
+    if left is not None:
+        state.scores = tests.backend.xp.ascontiguousarray(left)
+        yield state.alone(state.scores, below)
+    regions = shapes.numbers((CURVE, LOW, HIGH), strong[: _MOST_FITTED // 4])
+    partners = _by_themselves(np.append(shapes.numbers((LINE,), strong[:_MOST_FITTED]), regions))
+    yield state.in_products(Search((LINE,), partners, len(tests.indices)), below)
+    yield state.in_products(_by_pairs(state, strong[:_MOST_PAIRED], below), below)
+    # Levels and curves have no slope, so they are tested bin by bin, beside the strongest column.
+    side = shapes.values(strong[:1], tests.indices)
+    yield state.alone(
+        side * (state.scores - state.scores.mean(axis=1, keepdims=True)),
+        below * (np.arange(len(below)) != strong[0]),
+    )
+
+
+def _by_themselves(shapes: Ints) -> Ints:
+    return np.column_stack([shapes, np.full(len(shapes), -1)])
+
+
+def _by_pairs(state: Screening, columns: Ints, below: Floats) -> Search:
+    lines = state.shapes.numbers((LINE,), columns)
+    pairs = lines[np.transpose(np.triu_indices(len(lines), 1))]
+    return Search(
+        (LINE,), pairs, max(_PRODUCTS // (len(below) * max(len(pairs), 1)), _FEWEST_TRIPLE_ROWS)
+    )
 
 
 class Screen(NamedTuple):
@@ -170,23 +277,28 @@ class Screen(NamedTuple):
 
 
 SCREENS = {
-    "association": Screen(association, 0.45, "it is related to the target by itself"),
-    "spread": Screen(spread_of_target, 0.05, "it is related to how widely the target varies"),
+    "association": Screen(association, 0.4, "it is related to the target by itself"),
+    "spread": Screen(spread_of_target, 0.04, "it is related to how widely the target varies"),
     "residual": Screen(
-        residual, 0.3, "it is related to what the strongest columns leave unexplained"
+        residual, 0.26, "it is related to what the strongest columns leave unexplained"
     ),
-    "pair": Screen(pair, 0.2, "it is related to the target together with another column"),
+    "pair": Screen(pair, 0.17, "it is related to the target together with another column"),
+    "triple": Screen(triple, 0.03, "it is related to the target together with two other columns"),
+    "region": Screen(region, 0.1, "it is related to the target where the strongest columns allow"),
 }
 
 
-def screen(table: Table, structure: Structure, seeds: Seeds) -> dict[str, Floats]:
-    """For each screen and usable column, a p-value that allows for the other screens."""
-    best = np.ones(len(table.usable))
-    if not len(best):
-        return dict.fromkeys(SCREENS, best)
-    state, found = Screening(table, structure, seeds), {}
+def screen(
+    table: Table, structure: Structure, seeds: Seeds, shortlist: bool | str = False
+) -> tuple[dict[str, Floats], bool]:
+    """For each screen and usable column, a p-value that allows for the other screens; and whether
+    the trials may hold only a shortlist. "auto" says so if that is at most half the columns.
+    """
+    if not len(table.usable):
+        return dict.fromkeys(SCREENS, np.ones(0)), False
+    state, found = Screening(table, structure, seeds, shortlist), {}
     with threadpool_limits(table.backend.n_threads, "blas"):
         for name, (test, share, _) in SCREENS.items():
-            found[name] = np.minimum(test(state, best * share) / share, 1)
-            best = np.minimum(best, found[name])
-    return found
+            found[name] = np.minimum(test(state, state.best * share) / share, 1)
+            state.best = np.minimum(state.best, found[name])
+    return found, bool(state.shortlist)

@@ -56,6 +56,7 @@ class Selector(SelectorMixin, BaseEstimator):
     cv: Any = None
     time_ordered: bool = False
     screens: bool | str = "auto"
+    shortlist: bool | str = "auto"
     keep: Any = None
     blocks: Mapping[Any, Any] | None = None
     max_features: int | None = None

@@ -24,6 +24,9 @@ SHARED_PARAMETERS = """model : estimator, optional
         Also test each column, and each pair, without trees, so that those which the model can do
         without are found too, and hold all the evidence to `alpha` or `fdr`. False gives
         the model's own verdict. "auto" is True for gpusel's own learner, and False for others.
+    shortlist : bool or "auto", default="auto"
+        Trials hold only the columns with some evidence from the screens, and the others are tested
+        against a model's residuals. "auto" does so with gpusel's own learner, where it pays.
     keep : list of names, optional
         Columns (positions, for an array) that never leave the model, and are always selected.
     blocks : mapping, optional

@@ -23,7 +23,8 @@ _PASSED_ON = (
     *("task", "time_ordered", "keep", "blocks"),
     *("device", "random_state", "n_jobs", "max_duration", "client", "progress"),
 )
-_PASSED_ON_TO_OWN = ("model", "importance", "explainer", "explain_rows", "train_rows", "screens")
+_PASSED_ON_TO_OWN = ("model", "importance", "explainer", "explain_rows", "train_rows")
+_OF_ITS_SCREENS = ("screens", "shortlist")
 
 
 def _on_the_path(result: Result, row: Row, _: Floats) -> str:
@@ -135,7 +136,7 @@ class MinimalSet(Selector):
         own = BorutaShap(early_rejection=True, early_stopping=True)
         screen = own if is_own else clone(self.screen)
         defaults = screen._defaults()
-        for name in _PASSED_ON + _PASSED_ON_TO_OWN * is_own:
+        for name in _PASSED_ON + (_PASSED_ON_TO_OWN + _OF_ITS_SCREENS) * is_own:
             given = getattr(screen, name)
             if given is defaults[name] or (isinstance(given, str) and given == defaults[name]):
                 setattr(screen, name, getattr(self, name))

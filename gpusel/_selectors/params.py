@@ -100,6 +100,7 @@ def check_shared(selector: Any) -> None:
     check_cv(selector.cv)
     check_flag("time_ordered", selector.time_ordered)
     check_flag("screens", selector.screens, "auto")
+    check_flag("shortlist", selector.shortlist, "auto")
     if selector.blocks is not None and not isinstance(selector.blocks, Mapping):
         raise _refuse("blocks", selector.blocks, "a mapping from names to lists of columns", [None])
     for given in (selector.keep, *(selector.blocks or {}).values()):

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
 from gpusel._models.training import plan_training
-from gpusel._plan import Plan, Rule, Seeds
+from gpusel._plan import AfterScreens, Plan, Rule, Seeds
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
 from gpusel._table.source import Source
@@ -54,7 +54,7 @@ class _BorutaPyMethod(BorutaMethod):
     forest: tuple[Any, int | str]  # the estimator, and its number of trees
     patience: int | None
 
-    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
+    def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
         rule = _ImpatientRule(np.zeros_like(flexibilities), self, seeds)
         rule.patience = self.n_trials if self.patience is None else self.patience
         return rule

@@ -20,12 +20,12 @@ from gpusel._backend.devices import choose_backend
 from gpusel._display.output import replacing, write_delimited
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
-from gpusel._plan import Outcome, Plan, Purpose, Rule, Seeds
+from gpusel._plan import AfterScreens, Outcome, Plan, Purpose, Rule, Seeds
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
 from gpusel._table.source import Source
 from gpusel._trial.trials import Trials
-from gpusel._types import Floats, Ints
+from gpusel._types import Ints
 from gpusel.compat._classic import CLASSIC, ClassicBoruta, LabelledSplits, fit_with
 from gpusel.compat._row_sample import RepresentativeRows
 
@@ -61,7 +61,7 @@ class _BorutaShapMethod(BorutaMethod):
     sampler: RepresentativeRows | None
     past: list[tuple[Plan, Outcome]]
 
-    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
+    def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
         rule = _RecordingRule(np.zeros_like(flexibilities), self, seeds)
         rule.record = self.past
         return rule

@@ -14,10 +14,10 @@ from gpusel._backend.containers import to_host
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
 from gpusel._models.libraries import library_of
-from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Evidence, Plan, Rule, Seeds
+from gpusel._plan import REJECTED, SELECTED, TENTATIVE, AfterScreens, Evidence, Plan, Rule, Seeds
 from gpusel._selectors import params
 from gpusel._table.source import Source
-from gpusel._types import Floats, Ints
+from gpusel._types import Ints
 from gpusel.compat._classic import CLASSIC, ClassicBoruta, fit_with
 
 _LOG = logging.getLogger("gpusel.compat")
@@ -47,7 +47,7 @@ class KxyRule(PublishedRule):
 
 
 class _KxyMethod(BorutaMethod):
-    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
+    def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
         return KxyRule(np.zeros_like(flexibilities), self, seeds)
 
 

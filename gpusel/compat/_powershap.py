@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 from gpusel._backend.containers import to_host
 from gpusel._methods.powershap import PowerShapMethod, round_figures
 from gpusel._models.estimator import EstimatorLearner
-from gpusel._plan import Plan, Rule, Seeds
+from gpusel._plan import AfterScreens, Plan, Rule, Seeds
 from gpusel._selectors import params, powershap
 from gpusel._trial.trials import Trials
-from gpusel._types import Floats, Ints, Mask
+from gpusel._types import Ints, Mask
 from gpusel.compat._classic import LabelledSplits, copy_input_names, fit_with
 
 PROBE_NAME = "random_uniform_feature"
@@ -31,8 +31,8 @@ class _ClassicPowerShap(powershap.PowerShap):
 class _OriginalMethod(PowerShapMethod):
     keywords: dict[str, Any]
 
-    def rule(self, flexibilities: Ints, seeds: Seeds, needed: Floats | None) -> Rule:
-        return super().rule(np.zeros_like(flexibilities), seeds, needed)
+    def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
+        return super().rule(np.zeros_like(flexibilities), seeds, screened)
 
     def needs_real_values(self) -> bool:
         return bool(self.keywords)

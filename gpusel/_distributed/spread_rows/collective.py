@@ -31,15 +31,16 @@ class WorkerLostError(RuntimeError):
         )
 
 
-def gather(client: Any, futures: dict[str, Any]) -> list[Any]:
+def gather(client: Any, futures: dict[str, Any], inputs: dict[str, Any] | None = None) -> list[Any]:
     """Each worker's result, or the first error, without waiting for a worker that has gone."""
+    inputs = inputs or {}
     try:
         while True:
             pending = [future for future in futures.values() if not future.done()]
             failed = [each for each in futures.values() if each.status in ("error", "cancelled")]
             if failed:
                 time.sleep(_NOTICE_SECONDS)
-            if not futures.keys() <= client.nthreads().keys():
+            if not futures.keys() | inputs.keys() <= client.nthreads().keys():
                 raise WorkerLostError
             for future in failed:
                 future.result()
@@ -49,7 +50,7 @@ def gather(client: Any, futures: dict[str, Any]) -> list[Any]:
     except CancelledError as error:
         raise WorkerLostError from error
     finally:
-        client.cancel(list(futures.values()))
+        client.cancel([*futures.values(), *inputs.values()])
 
 
 def on_each(client: Any, function: Any, shards: dict[str, Any], *arguments: Any) -> dict[str, Any]:

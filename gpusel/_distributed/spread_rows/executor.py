@@ -14,8 +14,14 @@ from gpusel._backend.base import MAX_ROWS, MISSING_CODE
 from gpusel._distributed.spread_rows.aligned import AlignedSource, forms_of
 from gpusel._distributed.spread_rows.collective import gather, on_each, training_together
 from gpusel._distributed.spread_rows.partitions import Partitions
-from gpusel._distributed.spread_rows.shards import Piece, Sharder, deal_out, extent
-from gpusel._distributed.workers import ClusterExecutor, Payload, portable, trials_on_worker
+from gpusel._distributed.spread_rows.shards import Piece, Sharder, deal_out, extent, joined, thinned
+from gpusel._distributed.workers import (
+    ClusterExecutor,
+    Payload,
+    on_worker,
+    portable,
+    trials_on_worker,
+)
 from gpusel._log import RunLog
 from gpusel._models.libraries import library_of, task_of
 from gpusel._models.libraries.xgboost import XGBOOST
@@ -27,9 +33,10 @@ from gpusel._run.spec import FitData, RunSpec
 from gpusel._table.source import Source
 from gpusel._table.table import Table, build_table, cuts_of
 from gpusel._table.targets import TASKS, target_kind
-from gpusel._types import Ints
+from gpusel._types import Floats, Ints
 
 _FEWEST_SHARD_ROWS = 200
+_SCREENED_ROWS, _SCREENED_CELLS = 2**20, 2**30
 
 
 class SpreadRows(ClusterExecutor):
@@ -82,10 +89,22 @@ class SpreadRows(ClusterExecutor):
         table = build_table(source, training.rescaled(self.rows), encoding, self.backend, cuts)
         return replace(table, empty=low == MISSING_CODE, constant=low == high)
 
+    def screen(self, setup: Setup) -> tuple[dict[str, Floats], bool]:
+        """On the first worker, with as many rows of all shards as one process would use."""
+        most = min(_SCREENED_ROWS, _SCREENED_CELLS // self.source.n_columns)
+        if len(self.rows) >= min(most, self.n_rows):
+            return setup.screen()
+        pieces = on_each(self._client, thinned, self._shards, -(-self.n_rows // most))
+        first, shared = next(iter(pieces)), _without_rows(setup)
+        task = on_each(
+            self._client, _screened, {first: [*pieces.values()]}, shared, self.device.name
+        )
+        return gather(self._client, task, pieces)[0]
+
     @contextmanager
     def runner(self, setup: Setup, rule: Rule, log: RunLog) -> Iterator[RunTrial]:
-        spec, one_row = self._for_a_shard(setup.spec), setup.table.subset(np.arange(1))
-        shared, payloads = portable(replace(setup, spec=spec, table=one_row)), dict[str, Any]()
+        shared = _without_rows(replace(setup, spec=self._for_a_shard(setup.spec)))
+        payloads: dict[str, Any] = {}
         for rank, shard in enumerate(self._shards.items()):
             arguments = shared, rank, self.device.name
             payloads |= on_each(self._client, _shard_payload, dict([shard]), *arguments)
@@ -124,10 +143,22 @@ def refuse_what_needs_whole_rows(spec: RunSpec, data: FitData) -> None:
         )
 
 
+def _without_rows(setup: Setup) -> Setup:
+    return portable(replace(setup, table=setup.table.subset(np.arange(1))))
+
+
+def _with_rows(setup: Setup, piece: Piece) -> Setup:
+    rows = replace(setup.table.rows, target=piece.target, weights=piece.weights)
+    rows = replace(rows, kept=None, unfiltered=None)
+    return replace(setup, table=replace(setup.table, cells=piece.cells, rows=rows))
+
+
+def _screened(
+    pieces: list[Piece | None], setup: Setup, device: str
+) -> tuple[dict[str, Floats], bool]:
+    return on_worker(_with_rows(setup, joined(pieces)), device).screen()
+
+
 def _shard_payload(shard: Piece, setup: Setup, rank: int, device: str) -> Payload:
-    rows = replace(
-        setup.table.rows, target=shard.target, weights=shard.weights, kept=None, unfiltered=None
-    )
-    table = replace(setup.table, cells=shard.cells, rows=rows)
-    own = replace(setup, table=table, seeds=replace(setup.seeds, shard=rank))
+    own = replace(_with_rows(setup, shard), seeds=replace(setup.seeds, shard=rank))
     return Payload(partial(trials_on_worker, own, device))

@@ -82,6 +82,11 @@ def joined(pieces: list[Piece | None]) -> Piece:
     )
 
 
+def thinned(shard: Piece, step: int) -> Piece:
+    weights = None if shard.weights is None else shard.weights[::step]
+    return Piece(shard.cells[:, ::step], shard.target[::step], weights)
+
+
 def extent(shard: Piece) -> tuple[Ints, Ints, float]:
     """Each column's lowest and highest code, and the weight of all rows."""
     weight = len(shard.target) if shard.weights is None else shard.weights.sum()

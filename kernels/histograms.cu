@@ -1,10 +1,10 @@
-// Sums of values over each bin of each column. The CPU twin is gpusel/_backend/cpu_binning.py.
-//
-// A thread owns one histogram over every so many rows, so no atomics are needed and the order of
-// every sum is fixed. Neighbouring threads read neighbouring rows.
+// From codes to sums and to values. The CPU twin is gpusel/_backend/cpu_histograms.py.
 
 typedef long long i64;
 
+// A thread owns one histogram over every so many rows, so no atomics are needed and the order of
+// every sum is fixed. Neighbouring threads read neighbouring rows.
+//
 // `values` is n_values x n_rows. `maps` is n_maps x n_rows, or null for the table's rows in order.
 // `sums` is maps x columns x values x slots x lanes, and zero. Codes past the last slot count in it.
 extern "C" __global__ void bin_sums(const unsigned char* table, i64 n_table_rows,
@@ -21,5 +21,17 @@ extern "C" __global__ void bin_sums(const unsigned char* table, i64 n_table_rows
   for (i64 row = lane; row < n_rows; row += n_lanes) {
     const i64 code = codes[rows ? rows[row] : row];
     own[(code < n_slots ? code : n_slots - 1) * n_lanes] += added[row];
+  }
+}
+
+// `by_slot` is columns x slots, and `found` columns x rows.
+extern "C" __global__ void look_up(const unsigned char* table, i64 n_table_rows, const int* rows,
+                                   i64 n_rows, const int* sources, i64 n_columns,
+                                   const float* by_slot, i64 n_slots, float* found) {
+  const i64 at = (i64)blockIdx.x * blockDim.x + threadIdx.x;
+  if (at >= n_rows) return;
+  for (i64 column = blockIdx.y; column < n_columns; column += gridDim.y) {
+    const i64 code = table[sources[column] * n_table_rows + rows[at]];
+    found[column * n_rows + at] = by_slot[column * n_slots + (code < n_slots ? code : n_slots - 1)];
   }
 }
