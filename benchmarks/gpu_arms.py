@@ -54,7 +54,9 @@ def padded_bins(bench: Bench) -> Figures:
     gpusel.BorutaShap(n_trials=1).fit(X, y)
     for name, most in (("a reference for each trial", binned.MOST_PADDING), ("padded", np.inf)):
         with mock.patch.object(binned, "MOST_PADDING", most):
-            yield from report(name, gpusel.BorutaShap(n_trials=3, random_state=0).fit(X, y))
+            yield from report(
+                name, gpusel.BorutaShap(n_trials=3, shortlist=False, random_state=0).fit(X, y)
+            )
 
 
 def training_options(bench: Bench) -> Figures:
@@ -82,5 +84,5 @@ def crossover(bench: Bench) -> Figures:
         fits = [gpusel.BorutaShap(n_trials=3, device=name).fit(X, y) for name in ("cpu", "cuda")]
         if turn:  # the first one compiles
             yield {f"{shape[0]} x {shape[1]}": {fit.device_: fit.duration_ for fit in fits}}
-        agreement = np.corrcoef([fit.history_.mean() for fit in fits])[0, 1]
+        agreement = np.corrcoef([fit.history_.mean().fillna(0) for fit in fits])[0, 1]
         expect(agreement > 0.5, "the CPU's and the GPU's importances have little in common")

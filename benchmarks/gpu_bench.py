@@ -118,5 +118,5 @@ def report(name: str, selector: Any) -> Figures:
     expect(selector.device_.startswith("cuda"), f"{name} ran on {selector.device_}")
     fell_back = selector.explainer == "auto" and selector.explainer_ == "xgboost"
     expect(not fell_back, f"{name} could not use the fused kernel")
-    mean = selector.history_.mean().to_numpy()
+    mean = selector.history_.mean().fillna(0).to_numpy()
     expect(mean[:count].min() > mean[count:].max(), f"{name} puts noise above a signal")

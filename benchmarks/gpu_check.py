@@ -26,10 +26,11 @@ _SECONDS_TO_SHOW_STACKS = 1
 # Each step with the seconds that it may take.
 STAGES = {
     "kernels": {"environment": 40, "kernel_tests": 60, "reference_cuts": 25, "repeatable": 25},
-    "fits": {"one_fit_each": 60},
+    "fits": {"first_fit": 60, "one_fit_each": 60},
     "headline": {"selectors": 90, "shap_speed": 40, "usual_way": 60, "shadow_bandwidth": 25},
     "rest": {
         "screens": 30,
+        "shortlist": 40,
         "minimal_set": 90,
         "evaluation": 30,
         **{f"{kind}_target": 30 for kind in ("survival", "count", "ranking", "offset")},

@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,8 +19,13 @@ from gpusel._backend.base import MISSING_CODE, draw_keys
 from gpusel._backend.containers import to_host
 from gpusel._models.learner import BoosterView
 from gpusel._models.shap_sums import contribs_sums, fused_fault, fused_sums
+from gpusel._run.executor import Executor
+from gpusel._run.prepare import prepare
+from gpusel._run.spec import FitData
+from gpusel._screens.stages import SCREENS, Screen, Screening
 
 GIB = 2**30
+_WARM_ROWS = 100_000
 
 
 def environment(bench: Bench) -> Figures:
@@ -66,29 +72,64 @@ def selectors(bench: Bench) -> Figures:
     return _whole_fits(bench, 1_000_000, 500, "BorutaShap", "ShadowFDR", "PowerShap")
 
 
+def _warm_up(X: Any, y: Any) -> None:
+    """On enough rows to be sampled, so that every kernel of the timed fit is compiled."""
+    gpusel.BorutaShap(n_trials=1).fit(X[:_WARM_ROWS], y[:_WARM_ROWS])
+
+
 def _whole_fits(bench: Bench, n_rows: int, n_columns: int, *names: str) -> Figures:
     X, y = bench.table(n_rows, n_columns)
-    gpusel.BorutaShap(n_trials=1).fit(X[:5000], y[:5000])  # loads the kernels
+    _warm_up(X, y)
     for name in names:
         selector = getattr(gpusel, name)(random_state=0).fit(X, y)
         yield from report(name, selector)
         expect(selector.support_[: n_signals(X.shape[1])].all(), f"{name} misses a signal")
 
 
+def first_fit(bench: Bench) -> Figures:
+    """The difference is CuPy's compiling, unless its cache on disk already has the kernels."""
+    X, y = bench.table(_WARM_ROWS, 100)
+    first, second = (gpusel.BorutaShap(random_state=0).fit(X, y) for _ in range(2))
+    yield {"first s": first.duration_, "second s": second.duration_}
+    yield from report("fit", second)
+
+
 def screens(bench: Bench) -> Figures:
-    """They are part of `prepare`, so the difference is theirs."""
+    """Every stage before the first trial, by itself."""
     X, y = bench.table(1_000_000, 500)
-    gpusel.Boruta(n_trials=1).fit(X[:5000], y[:5000])  # loads the kernels
-    without, selector = (
-        gpusel.Boruta(n_trials=1, screens=on, random_state=0).fit(X, y) for on in (False, True)
-    )
-    yield {"seconds of the screens": selector.timings_["prepare"] - without.timings_["prepare"]}
-    expect(selector.support_[: n_signals(X.shape[1])].all(), "the screens miss a signal")
+    _warm_up(X, y)
+    spec = gpusel.BorutaShap(random_state=0)._spec()
+    yield {"reading the target s": bench.best(lambda: FitData(X, y).read(spec), 1)}
+    setup = prepare(spec, executor := Executor(spec, FitData(X, y)))
+    yield {"binning s": bench.best(lambda: executor.table(setup.spec, setup.training), 1)}
+    state = Screening(setup.table, setup.structure, setup.seeds, True)
+
+    def run(screen: Screen) -> None:
+        state.best = np.minimum(
+            state.best, screen.test(state, state.best * screen.share) / screen.share
+        )
+
+    yield {
+        "seconds of the screens": {
+            name: bench.best(partial(run, each), 1) for name, each in SCREENS.items()
+        }
+    }
+    expect((state.best[: n_signals(X.shape[1])] < 1e-3).all(), "the screens miss a signal")
+
+
+def shortlist(bench: Bench) -> Figures:
+    X, y = bench.table(1_000_000, 500)
+    _warm_up(X, y)
+    for on in (True, False):
+        yield from report(
+            f"shortlist={on}", gpusel.BorutaShap(shortlist=on, random_state=0).fit(X, y)
+        )
 
 
 def minimal_set(bench: Bench) -> Figures:
     X, y = bench.table(1_000_000, 500)
-    gpusel.MinimalSet(screen=None, n_features=2, cv=2).fit(X[:5000, :2], y[:5000])  # loads kernels
+    _warm_up(X, y)
+    gpusel.MinimalSet(screen=None, n_features=2, cv=2).fit(X[:5000, :2], y[:5000])
     selector = gpusel.MinimalSet(random_state=0).fit(X, y)
     yield {"seconds": selector.duration_, "stages": selector.timings_, "fits": selector.n_trials_}
     found = selector.support_[: n_signals(X.shape[1])].sum()
@@ -171,8 +212,9 @@ def shadow_bandwidth(bench: Bench) -> Figures:
 
 def tall_memory(bench: Bench) -> Figures:
     X, y = bench.table(10_000_000, 500)
+    _warm_up(X, y)
     with bench.peak_memory() as peak:
-        selector = gpusel.BorutaShap(n_trials=2, random_state=0).fit(X, y)
+        selector = gpusel.BorutaShap(random_state=0).fit(X, y)
     yield {"peak, table included, over the table": max(peak) / X.nbytes}
     yield from report("fit", selector)
 

@@ -9,6 +9,17 @@ constexpr i64 MISSING_KEY = -0x7fffffffffffffffLL - 1;
 constexpr int MISSING_CODE = 255;
 constexpr int CUTS_PER_COLUMN = 256;
 
+// A thread takes neighbouring columns of its row, so that it uses the whole cache line that it
+// fetches from a C-ordered table. Neighbouring threads write neighbouring rows.
+constexpr i64 COLUMNS_PER_THREAD = 32;
+
+__device__ i64 first_column() { return blockIdx.y * COLUMNS_PER_THREAD; }
+
+__device__ i64 next_column(i64 column) {
+  const bool ends_a_run = (column + 1) % COLUMNS_PER_THREAD == 0;
+  return column + 1 + ends_a_run * (gridDim.y - 1) * COLUMNS_PER_THREAD;
+}
+
 // `infinity` is the bit pattern of +inf, or 0 for integers.
 template <typename Bits>
 __device__ i64 order_key(Bits bits, i64 infinity) {
@@ -24,7 +35,7 @@ __device__ void order_keys(const Bits* values, i64 n_columns, i64 n_rows, i64 ro
                            i64 column_stride, i64 infinity, i64* keys) {
   const i64 row = (i64)blockIdx.x * blockDim.x + threadIdx.x;
   if (row >= n_rows) return;
-  for (i64 column = blockIdx.y; column < n_columns; column += gridDim.y)
+  for (i64 column = first_column(); column < n_columns; column = next_column(column))
     keys[column * n_rows + row] =
         order_key(values[row * row_stride + column * column_stride], infinity);
 }
@@ -99,7 +110,7 @@ __device__ void apply_cuts(const Bits* values, i64 n_columns, i64 n_rows, i64 ro
                            i64 n_table_rows) {
   const i64 row = (i64)blockIdx.x * blockDim.x + threadIdx.x;
   if (row >= n_rows) return;
-  for (i64 column = blockIdx.y; column < n_columns; column += gridDim.y) {
+  for (i64 column = first_column(); column < n_columns; column = next_column(column)) {
     const i64 key = order_key(values[row * row_stride + column * column_stride], infinity);
     const i64* cuts = all_cuts + column * CUTS_PER_COLUMN;
     int low = 0, high = n_cuts[column];

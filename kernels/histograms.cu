@@ -35,3 +35,12 @@ extern "C" __global__ void look_up(const unsigned char* table, i64 n_table_rows,
     found[column * n_rows + at] = by_slot[column * n_slots + (code < n_slots ? code : n_slots - 1)];
   }
 }
+
+// `largest` has one size for each run of `n_rows` values.
+extern "C" __global__ void signed_roots(const float* values, i64 n_values, i64 n_rows,
+                                        const float* largest, unsigned char* codes) {
+  const i64 at = (i64)blockIdx.x * blockDim.x + threadIdx.x;
+  if (at >= n_values) return;
+  const float share = values[at] / largest[at / n_rows];
+  codes[at] = (unsigned char)((share < 0 ? -sqrtf(-share) : sqrtf(share)) * 127 + 127.5f);
+}

@@ -7,7 +7,7 @@ from gpusel import _stats
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import passes
 from gpusel._methods.shadow_pool import ShadowPool
-from gpusel._plan import DECISION_NAMES, Plan, Seeds
+from gpusel._plan import DECISION_NAMES, AfterScreens, Plan, Seeds
 from gpusel._run.decide import settle
 from tests.scripted import GOLDEN, letters, run_script
 
@@ -209,7 +209,11 @@ def test_a_model_that_uses_no_shadow_gives_no_margin():
 
 def after_screens(needed, real, **settings):
     """The shadows of each trial lie evenly between 0.5 and 1."""
-    rule = BorutaMethod(**settings).rule(np.zeros(len(needed), int), Seeds(0), np.array(needed))
+    rule = BorutaMethod(**settings).rule(
+        np.zeros(len(needed), int),
+        Seeds(0),
+        AfterScreens(np.array(needed), np.ones(len(needed), bool)),
+    )
     return run_script(
         rule, real, lambda plan: np.linspace(0.5, 1, len(plan.probes)) - plan.index / 1e3
     )

@@ -78,6 +78,8 @@ STEPS = {  # a figure that each must give, and a fault that it must notice
     "usual_way": ("ratio, fused", scrambled_columns),
     "shadow_bandwidth": ("share of copy bandwidth", unshuffled_shadows),
     "screens": ("seconds of the screens", empty_histograms),
+    "first_fit": ("second s", scrambled_columns),
+    "shortlist": ("shortlist=True", scrambled_columns),
     "minimal_set": ("fits", scrambled_columns),
     "evaluation": ("seconds", unlearnt_labels),
     **{step: ("stages", scrambled_columns) for step in gpu_check.STEPS if step.endswith("_target")},

@@ -210,3 +210,32 @@ def test_bin_sums_are_weighted_counts_with_the_missing_last(device, rng, n_rows)
         read = np.minimum(codes[sources], 5)[:, rows].swapaxes(0, 1)
         expected = [[[np.bincount(own, v, 6) for v in values] for own in each] for each in read]
         np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+def test_look_up_gives_each_code_its_columns_value(device, rng):
+    codes = rng.choice(np.array([0, 1, 4, MISSING_CODE], np.uint8), (3, 500))
+    rows, sources = rng.integers(500, size=300, dtype=np.int32), np.array([2, 0, 2])
+    by_slot = rng.normal(size=(3, 6)).astype(np.float32)
+    found = device.backend.look_up(device.put(codes), sources, device.put(rows), by_slot)
+    slots = np.minimum(codes[sources][:, rows], 5)
+    np.testing.assert_array_equal(to_host(found), np.take_along_axis(by_slot, slots, 1))
+
+
+def test_signed_roots_are_finer_near_zero(device):
+    values = np.array([[-4, -1, 0, 1e-3, 4], [0, 0, 9, 36, -9]], np.float32)
+    found = device.backend.signed_roots(device.put(values), np.array([4, 36]))
+    assert to_host(found).tolist() == [[0, 64, 127, 129, 254], [127, 127, 191, 254, 64]]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+@pytest.mark.parametrize("n_bins", [2, 33, 66, MAX_BINS])
+def test_a_wide_block_gets_the_codes_of_a_search_among_its_cuts(device, rng, dtype, n_bins):
+    values = (rng.normal(size=(600, 70)) * 1000).astype(dtype)
+    values[0] = np.iinfo(dtype).max if dtype is np.int64 else np.inf
+    backend, codes = device.backend, device.put(np.zeros((70, 600), np.uint8))
+    cuts = backend.find_cuts(device.put(values), np.full(70, n_bins), False)
+    backend.apply_cuts(device.put(values), cuts, codes, np.arange(70))
+    ranked = np.take_along_axis(to_host(codes).astype(int), values.T.argsort(axis=1), 1)
+    assert np.isin(np.diff(ranked), (0, 1)).all()
+    assert (ranked[:, 0] == 0).all()
+    np.testing.assert_array_equal(ranked[:, -1], to_host(cuts.counts))

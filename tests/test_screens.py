@@ -36,7 +36,7 @@ def set_up(X, y, weights=None, groups=None, **options):
 
 def screened(*data, **options):
     setup = set_up(*data, **options)
-    found = screen(setup.table, setup.structure, setup.seeds)
+    found = setup.screen()[0]
     return holm(np.min(list(found.values()), axis=0))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpusel._methods.shadow_fdr import ShadowFdrMethod, ShadowFdrRule
+from gpusel._plan import AfterScreens
 from gpusel._run.decide import spend
 from tests.scripted import letters, run_script
 
@@ -47,10 +48,10 @@ def test_a_run_too_short_for_a_lone_signal_says_so(limit, reason):
 def test_sparse_importances_do_not_pass_for_signal(rng, after_screens):
     """On a very wide table each trial uses few columns, and different ones."""
 
+    screened = AfterScreens(np.zeros(2000), np.ones(2000, bool)) if after_screens else None
+
     def sparse(_):
         return rng.exponential(size=2000) * (rng.random(2000) < 0.02)
 
-    evidence, _ = run_script(
-        ShadowFdrRule(np.zeros(2000, int), 0.2, 20, after_screens), sparse, sparse
-    )
+    evidence, _ = run_script(ShadowFdrRule(np.zeros(2000, int), 0.2, 20, screened), sparse, sparse)
     assert "C" not in letters(decided(evidence, 0.2))

@@ -291,8 +291,9 @@ def test_an_id_in_a_sorted_file_is_a_possible_leak(device, task):
 
 def test_work_that_cannot_fit_is_refused_before_it_starts(device):
     X = sparse.csr_array((1_000_000, 1_000_000), dtype=np.float32)
-    with pytest.raises(MemoryError, match=r"needs at least 1,280\.\d GiB .* fewer rows"):
-        quick(device=device.name).fit(X, np.arange(1_000_000) % 2)
+    for shortlist, needed in ((False, "1,280"), ("auto", "931")):
+        with pytest.raises(MemoryError, match=rf"needs at least {needed}\.\d GiB .* fewer rows"):
+            quick(device=device.name, shortlist=shortlist).fit(X, np.arange(1_000_000) % 2)
 
 
 def test_input_past_the_limits_is_refused():

@@ -109,6 +109,9 @@ class Backend(Device, Protocol):
         They come to the host, as maps x sources x k x `n_slots`. Missing codes count in the last.
         """
 
+    def signed_roots(self, values: Array, largest: Floats) -> Array:
+        """Of k x rows float32 `values`: ``127 (1 + sign x sqrt(size / largest))``, as bytes."""
+
     def look_up(self, table: Array, sources: Ints, rows: Array, by_slot: Floats) -> Array:
         """Sources x rows float32: each code as its source's value for that slot."""
 

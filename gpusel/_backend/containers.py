@@ -85,3 +85,8 @@ def widened(values: Array) -> Array:
     xp, bits = array_module(values), values.view(np.int32)
     denormal = (bits & 0x7FFFFF) * xp.where(bits < 0, -(2.0**-149), 2.0**-149)
     return xp.where(bits & 0x7F800000 == 0, denormal, wide)
+
+
+def row_means(values: Array) -> Array:
+    """CuPy compiles a kernel for each operation and type, so a default fit keeps to a few."""
+    return values.sum(axis=1, keepdims=True) * (1 / values.shape[1])

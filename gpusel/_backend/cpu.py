@@ -154,6 +154,10 @@ class CpuBackend:
             found.append(np.concatenate(self._in_pieces(partial(add_up, rows), shape[0], work)))
         return np.array(found)[:, : len(sources)]
 
+    def signed_roots(self, values: Array, largest: Floats) -> Array:
+        roots = np.sqrt(np.abs(values) / largest.astype(np.float32)[:, None])
+        return (np.copysign(roots, values) * 127 + 127.5).astype(np.uint8)
+
     def look_up(self, table: Array, sources: Ints, rows: Array, by_slot: Floats) -> Array:
         found, of = np.empty((len(sources), len(rows)), np.float32), sources.astype(np.int32)
         slots = np.minimum(np.arange(MISSING_CODE + 1), by_slot.shape[1] - 1)

@@ -26,6 +26,7 @@ from gpusel._types import Array, Floats, Ints
 _VALUE_TYPES = (np.float32, np.float64, np.int64)
 _CELL_TYPES = (np.uint8, np.int32, np.float32, np.float64)
 _STACK_DEPTHS = (12, 64)
+_COLUMNS_PER_THREAD = 32  # as in kernels/binning.cu
 _LANES = 256
 _HISTOGRAM_THREADS = 2**17
 _FEWEST_LANE_ROWS = 256
@@ -172,6 +173,13 @@ class CudaBackend:
         )
         return sums.sum(axis=4).get()
 
+    def signed_roots(self, values: Array, largest: Floats) -> Array:
+        codes, n_rows = self.xp.empty(values.shape, np.uint8), values.shape[1]
+        sizes = check(self.asarray(largest.astype(np.float32)), np.float32, shape=(len(values),))
+        given = check(values, np.float32), values.size, n_rows, sizes
+        launch(self.xp, "histograms.signed_roots", values.size, *given, codes)
+        return codes
+
     def look_up(self, table: Array, sources: Ints, rows: Array, by_slot: Floats) -> Array:
         found = self.xp.empty((len(sources), len(rows)), np.float32)
         launch(
@@ -255,7 +263,7 @@ class CudaBackend:
             n_rows,
             *(values, n_columns, n_rows, *element_strides(values), infinity_bits(values.dtype)),
             *more,
-            across=n_columns,
+            across=-(-n_columns // _COLUMNS_PER_THREAD),
         )
 
     def _indices(self, indices: Ints, count: int, bound: int) -> Array:

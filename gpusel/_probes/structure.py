@@ -18,7 +18,7 @@ from gpusel._table.table import Table
 from gpusel._types import Floats, Ints, Mask
 
 FEW_GROUPS = 20
-_BLOCK_COLUMNS = 256
+_BLOCK_COLUMNS = 2048
 _CLEAR_OF_CHANCE = 4  # standard errors
 _RARE_SHARES = (0.1, 0.01)
 _FLEXIBILITY_STEP = 2  # neighbouring flexibilities are compared
@@ -87,11 +87,22 @@ def measure_structure(
 def _unusual_shares(table: Table, rng: np.random.Generator) -> Floats:
     """The share of rows that differ from a column's median: small only for a rarely set column."""
     xp, n_rows = table.backend.xp, len(table.rows)
-    rows = table.backend.asarray(rng.choice(n_rows, min(n_rows, _SHARE_ROWS), replace=False))
-    shares = []
-    for start in range(0, len(table.cells), _BLOCK_COLUMNS):
-        cells = table.cells[start : start + _BLOCK_COLUMNS][:, rows]
-        cells = cells if cells.dtype == np.uint8 else xp.where(xp.isnan(cells), np.inf, cells)
+    rows, shares = rng.choice(n_rows, min(n_rows, _SHARE_ROWS), replace=False), []
+    for block in np.array_split(
+        np.arange(len(table.cells)), -(-len(table.cells) // _BLOCK_COLUMNS)
+    ):
+        if table.n_bins is not None:
+            few = table.counts(block, rows[:_MEDIAN_ROWS]).cumsum(axis=1)
+            middles = (few > few[:, -1:] // 2).argmax(axis=1)
+            shares.append(
+                (len(rows) - table.counts(block, rows)[block - block[0], middles]) / len(rows)
+            )
+            continue
+        cells = table.gather(block, rows)
+        cells = xp.where(xp.isnan(cells), np.inf, cells)
         few = xp.sort(cells[:, :_MEDIAN_ROWS], axis=1)
-        shares.append(to_host((cells != few[:, few.shape[1] // 2, None]).mean(axis=1)))
+        shares.append(
+            to_host((cells != few[:, few.shape[1] // 2, None]).astype("f4").sum(axis=1))
+            / np.float64(len(rows))
+        )
     return np.concatenate(shares)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.base import Backend
-from gpusel._backend.containers import to_host
+from gpusel._backend.containers import row_means, to_host
 from gpusel._log import RunLog
 from gpusel._plan import Evidence
 from gpusel._probes.structure import FEW_GROUPS
@@ -151,16 +151,16 @@ def leaking(source: Source, rows: RowData, candidates: Ints, backend: Backend) -
         values = backend.asarray(source.column(position))[in_source]
         order = backend.xp.argsort(values, kind="stable")
         for target in rows.target[picked].T:
-            ordered = backend.asarray(target)[order]
             if rows.classes:
                 by_chance = 1 - ((np.bincount(target) / len(target)) ** 2).sum()
-                between_neighbours = float((ordered[1:] != ordered[:-1]).mean())
             else:
-                ordered = ordered / np.abs(target).max()
-                by_chance = 2 * (target / np.abs(target).max()).var()
-                steps = ordered[1:] - ordered[:-1]
-                between_neighbours = float((steps * steps).mean())
-            if between_neighbours < (1 - _LEAKING_SHARE) * by_chance:
+                scaled = target / np.abs(target).max()
+                target = (scaled - scaled.min()) / (np.ptp(scaled) or 1)
+                by_chance = 2 * target.var()
+            ordered = backend.asarray(target.astype(np.float32))[order]
+            steps = (ordered[1:] - ordered[:-1])[None]
+            steps = backend.xp.minimum(steps * steps, 1)  # any two classes are one step apart
+            if to_host(row_means(steps)).item() < (1 - _LEAKING_SHARE) * by_chance:
                 found.append(position)
                 break
     return found

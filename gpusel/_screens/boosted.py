@@ -6,6 +6,7 @@ import numpy as np
 import xgboost
 
 from gpusel._backend.base import MISSING_CODE
+from gpusel._backend.containers import row_means, to_host
 from gpusel._models.learner import best_rounds
 from gpusel._screens.histograms import ColumnTests
 from gpusel._screens.tails import TINY
@@ -26,11 +27,14 @@ def boosted_residual(tests: ColumnTests, columns: Ints, scores: Array) -> Array 
     is_held_out = np.arange(len(places)) % _HELD_OUT == 0
     if not len(columns) or is_held_out.all():
         return None
-    scale = float((scores * scores).mean()) ** 0.5 + TINY
+    scale = to_host(row_means(scores * scores)).mean().item() ** 0.5 + TINY
 
     def matrix(some: Ints) -> xgboost.DMatrix:
-        at = backend.asarray(some)
-        codes, labels = tests.table.gather(columns, tests.indices[at]).T, scores[:, at].T / scale
+        at = backend.asarray(some.astype(np.int32))
+        codes, labels = (
+            tests.table.gather(columns, tests.indices[at]).T,
+            scores[:, at].T * (1 / scale),
+        )
         options = {"missing": MISSING_CODE, "nthread": backend.n_threads}
         return xgboost.DMatrix(codes, labels, weight=tests.weights[at], **options)
 

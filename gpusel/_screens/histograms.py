@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from gpusel._backend.base import MISSING_CODE, Backend
-from gpusel._backend.containers import to_host
+from gpusel._backend.containers import row_means, to_host
 from gpusel._screens.tails import TINY, Distribution, over_outputs
 from gpusel._table.row_data import RowSet
 from gpusel._table.source import Source
@@ -17,7 +17,7 @@ from gpusel._types import Array, Floats, Ints
 
 _MOST_BINS = 48
 _BLOCK_SUMS = 2**21
-_LEVELS = 127  # on each side of 0, of the values whose distribution is taken
+_LEVELS = 127  # on each side of 0, of the values whose distribution is taken: `signed_roots`
 _DEGENERATE = 1e-4  # of an output's variance, left once the others are taken out
 
 
@@ -50,14 +50,12 @@ def coarse(table: Table) -> Table:
 
 def histograms_of(values: Array, backend: Backend) -> tuple[Floats, Floats]:
     """Each row of `values` as a few levels and their counts, with its own mean and variance."""
-    xp, n_rows = backend.xp, values.shape[1]
-    sizes = xp.abs(values)
-    roots = (sizes / (sizes.max(axis=1, keepdims=True) + TINY)) ** 0.5  # finer near 0
-    codes = (xp.where(values < 0, 0 - roots, roots) * _LEVELS + (_LEVELS + 0.5)).astype(np.uint8)
+    xp, n_rows, squared = backend.xp, values.shape[1], values * values
+    codes = backend.signed_roots(values, to_host(squared.max(axis=1)) ** 0.5 + TINY)
     steps, ones = np.arange(-_LEVELS, _LEVELS + 1.0), xp.ones((1, n_rows), np.float32)
     counts = backend.bin_sums(codes, np.arange(len(codes)), None, ones, len(steps))[0, :, 0]
     levels = steps * np.abs(steps) - counts @ (steps * np.abs(steps))[:, None] / n_rows
-    means, squares = (to_host(v.sum(axis=1, dtype=np.float64)) / n_rows for v in (values, sizes**2))
+    means, squares = (to_host(v.sum(axis=1)).astype(float) / n_rows for v in (values, squared))
     scales = np.maximum(squares - means**2, 0) / ((counts * levels**2).sum(axis=1) / n_rows + TINY)
     return levels * scales[:, None] ** 0.5 + means[:, None], counts
 
@@ -98,7 +96,7 @@ class ColumnTests:
         """Of outputs x rows. The last, which is the rarest class, is least mixed with others."""
         weights = self.weights
         scores = scores.astype(np.float32, copy=False)
-        terms = weights * (scores - (weights * scores).mean(axis=1, keepdims=True))
+        terms = weights * (scores - row_means(weights * scores))
         products = to_host(terms @ terms.T).astype(float) / len(weights)
         axes = np.empty((0, len(terms)))
         for output in range(len(terms))[::-1]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from gpusel._backend.containers import array_module, to_host
+from gpusel._backend.containers import array_module, row_means, to_host
 from gpusel._screens.histograms import ColumnTests, Response, bin_ranks, histograms_of
 from gpusel._screens.tails import TINY, Distribution
 from gpusel._types import Array, Floats, Ints
@@ -130,16 +130,16 @@ def _every_so_many(tests: ColumnTests, terms: Array, most: int) -> tuple[Array, 
 
 def _variances(n_rows: int, squares: Array) -> Array:
     """The terms' own squares also hold where their spread follows a column."""
-    return array_module(squares).maximum((2 * n_rows + squares) / 3, squares)
+    return array_module(squares).maximum((2 * n_rows + squares) * (1 / 3), squares)
 
 
 def _centred_products(own: Array, second: Array, third: Array) -> tuple[Array, Array]:
     """Of all three, and of the last two. Two that are correlated must not stand for the other."""
     partner = second * third
-    partner -= partner.mean(axis=1, keepdims=True)
+    partner -= row_means(partner)
     product = own * partner
     for one, other in ((second, third), (third, second)):
-        product -= (own * one).mean(axis=1, keepdims=True) * other
+        product -= row_means(own * one) * other
     return product, partner
 
 
@@ -179,8 +179,7 @@ def _best_partners(
         near = np.isin(holders[1], columns) & (holders[0] >= later)
         places, held = np.nonzero(columns[:, None] == holders[1][near])
         sums[backend.asarray(places), backend.asarray(holders[0][near][held] - later)] = 0
-        at = sums.argmax(axis=1)
-        largest[output, span] = to_host(sums[backend.xp.arange(len(at)), at])
-        best[output, span] = to_host(at) + later
+        largest[output, span] = to_host(sums.max(axis=1))
+        best[output, span] = to_host(sums.argmax(axis=1)) + later
     outputs = largest.argmax(axis=0)
     return largest.max(axis=0), best[outputs, np.arange(len(own))], outputs

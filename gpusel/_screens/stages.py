@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from gpusel._backend.containers import row_means, to_host
 from gpusel._backend.host import despite_a_fork
 from gpusel._models.learner import training_weights
 from gpusel._plan import Purpose, Seeds
@@ -76,7 +77,7 @@ class Screening:
             usual = np.bincount(rows.strata, rows.weights) / np.bincount(rows.strata).clip(1)
             variances = sample.take(backend.asarray((rows.weights / usual[rows.strata]) ** 2))
         if rows.kind.is_plain(rows):
-            self.scores = target_scores(rows, sample.indices, _MOST_OUTPUTS, backend)
+            self.scores = target_scores(rows, sample.indices, _MOST_OUTPUTS, backend, np.float32)
         else:  # one step of weighted least squares, as in a generalised linear model
             descent, curvature = rows.kind.residuals(rows, np.zeros(rows.expected.shape))
             curvature = backend.asarray(curvature.mean(axis=1))
@@ -86,7 +87,7 @@ class Screening:
             variances = training_weights(replace(sample, weights=variances), curvature)
             sample = replace(sample, weights=training_weights(sample, curvature))
         self.tests = ColumnTests(table, sample, variances)
-        self.scores = backend.xp.ascontiguousarray(self.scores.astype(np.float32))
+        self.scores = backend.xp.ascontiguousarray(self.scores.astype(np.float32, copy=False))
         self._last: tuple[Array, Response] | None = None
 
     @cached_property
@@ -152,8 +153,8 @@ class Screening:
         It needs no cross-fitting: a noise column is independent of any function of these.
         """
         tests, weights, columns = self.tests, self.tests.weights, self.tests.table.usable[columns]
-        scores = self.scores - (weights * self.scores).mean(axis=1, keepdims=True)
-        left = float((weights * scores * scores).sum())
+        scores = self.scores - row_means(weights * self.scores)
+        left = to_host((weights * scores * scores).sum(axis=1)).sum()
         for column, sizes in zip(columns[:, None], tests.sizes(columns)[0][0], strict=True):
             sums = tests.sums(column, weights * scores)[0, 0]
             means = sums / (sizes + TINY)
@@ -181,7 +182,7 @@ def association(state: Screening, below: Floats) -> Floats:
 def spread_of_target(state: Screening, below: Floats) -> Floats:
     if state.tests.table.rows.task != REGRESSION:
         return np.ones(len(below))
-    gaps = state.scores - state.scores.mean(axis=1, keepdims=True)
+    gaps = state.scores - row_means(state.scores)
     return state.alone(state.tests.backend.xp.abs(gaps), below)
 
 
@@ -253,7 +254,7 @@ def _beside(state: Screening, strong: Ints, below: Floats) -> Iterator[Floats]:
     # Levels and curves have no slope, so they are tested bin by bin, beside the strongest column.
     side = shapes.values(strong[:1], tests.indices)
     yield state.alone(
-        side * (state.scores - state.scores.mean(axis=1, keepdims=True)),
+        side * (state.scores - row_means(state.scores)),
         below * (np.arange(len(below)) != strong[0]),
     )
 

@@ -9,13 +9,14 @@ from gpusel._backend.containers import array_module, own_device, to_host
 from gpusel._table.fingerprint import scrambled
 from gpusel._table.row_data import RowData, design_effect
 from gpusel._table.source import Source
-from gpusel._table.table import Table, centred
+from gpusel._table.table import Table
 from gpusel._types import Array, Floats, Ints
 
 _HARMFUL_DESIGN_EFFECT = 1.1
 _TIMES_CHANCE = 100
 _MOST_DISAGREEMENT = 0.1  # in the target, against that of any two rows
 _MATCHED_ROWS = 1024
+_EXACT_BITS = 53  # of a float64
 NEARLY_THE_SAME = 0.95  # absolute correlation; between byte codes, that of the ranks
 _SAMPLE_ROWS = 4096
 _SAMPLE_CELLS = 2**22
@@ -28,6 +29,8 @@ def copy_groups(source: Source, table: Table) -> Ints | None:
     Few discrete columns repeat by chance. Such rows are told from copies by being about as many as
     chance would make, or by differing in the target.
     """
+    if _codes_differ(table):
+        return None
     rows = table.rows
     twinned, keys = _twinned(source, rows)
     if not len(twinned):
@@ -43,6 +46,23 @@ def copy_groups(source: Source, table: Table) -> Ints | None:
     numbers[twinned] = len(rows) + pd.factorize(whole)[0]
     groups = pd.factorize(numbers)[0]
     return groups if design_effect(groups, rows) > _HARMFUL_DESIGN_EFFECT else None
+
+
+def _codes_differ(table: Table) -> bool:
+    """Whether a few columns' codes already tell all rows apart, as they do in most tables."""
+    if table.n_bins is None:
+        return False
+    backend, finest = table.backend, np.argsort(-table.n_bins, kind="stable")
+    bits = np.ceil(np.log2(table.n_bins[finest]))
+    rows = backend.xp.arange(len(table.rows), dtype=np.int32)
+    keys = backend.xp.zeros(len(rows), float)
+    for column, end, width in zip(finest, bits.cumsum(), bits, strict=True):
+        if end > _EXACT_BITS or not width:
+            break
+        digits = np.arange(table.n_bins[column] + 1.0) % 2**width * 2 ** (end - width)
+        keys += backend.look_up(table.cells, column[None], rows, digits[None])[0]
+    keys.sort()
+    return bool(to_host((keys[1:] - keys[:-1]).min()))
 
 
 def _twinned(source: Source, rows: RowData) -> tuple[Ints, Ints]:
@@ -87,27 +107,24 @@ def _chance_of_a_match(table: Table) -> float:
 
 
 def squared_correlations(table: Table, columns: Ints) -> Floats:
-    values = _unit_vectors(table, columns, max(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)))
+    values = _unit_vectors(table, columns, max(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)), True)
     return to_host(values @ values.T) ** 2
 
 
-def _unit_vectors(table: Table, columns: Ints, most_rows: int) -> Array:
-    backend, n_rows = table.backend, len(table.rows)
+def _unit_vectors(table: Table, columns: Ints, most_rows: int, exact: bool = False) -> Array:
+    n_rows = len(table.rows)
     rows = np.random.default_rng(0).choice(n_rows, min(n_rows, most_rows), replace=False)
-    values = centred(table.gather(columns, rows))
-    return values / backend.xp.maximum((values * values).sum(axis=1, keepdims=True) ** 0.5, 1e-300)
+    return table.unit_vectors(columns, rows, exact)
 
 
 def group_leaders(table: Table, best_first: Ints) -> dict[int, int]:
     """For each member of a group of near-duplicates, the position of the group's best column."""
     if len(best_first) < 2:
         return {}
-    backend, values = table.backend, _unit_vectors(table, best_first, _SAMPLE_ROWS)
+    values = _unit_vectors(table, best_first, _SAMPLE_ROWS)
     leaders = np.full(len(best_first), -1)
     for start in range(0, len(values), _BLOCK_COLUMNS):
-        alike = to_host(
-            backend.xp.abs(values[start : start + _BLOCK_COLUMNS] @ values.T) >= NEARLY_THE_SAME
-        )
+        alike = abs(to_host(values[start : start + _BLOCK_COLUMNS] @ values.T)) >= NEARLY_THE_SAME
         for column, row in enumerate(alike, start):
             members = row & (leaders < 0)
             if leaders[column] < 0 and members.sum() > 1:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpusel._backend.containers import to_host
+from gpusel._backend.containers import row_means, to_host
 from gpusel._table.row_data import target_scores
 from gpusel._table.table import Table, centred
 from gpusel._types import Array, Floats, Ints, Mask
@@ -24,8 +24,9 @@ def likeness(values: Array, n_pairs: float | None = None) -> Floats:
     Each row of centred `values` holds the pairs' firsts, then their seconds.
     """
     half = values.shape[1] // 2
-    shared = (values[:, :half] * values[:, half:]).mean(axis=1)
-    found = to_host(shared / ((values * values).mean(axis=1) + 1e-300))
+    products = values[:, :half] * values[:, half:], values * values
+    shared, squares = (to_host(each.sum(axis=1)).astype(float) for each in products)
+    found = 2 * shared / (squares + 1e-300)
     return found * (found > max(_FAINTEST_CORRELATION, _CLEAR_OF_CHANCE / (n_pairs or half) ** 0.5))
 
 
@@ -45,14 +46,13 @@ def drifting_with_target(table: Table, columns: Ints) -> Ints:
     one_way = steps.min() >= 0 or steps.max() <= 0
     if not len(columns) or one_way or (classes and np.count_nonzero(steps) < len(classes[0])):
         return columns[:0]
-    rows = backend.asarray(np.concatenate([first, first + 1]))
-    values = centred(table.gather(columns, rows))
-    scores = centred(target_scores(table.rows, rows, 1, backend))
+    rows = np.concatenate([first, first + 1])
+    values = table.unit_vectors(columns, rows)
+    scores = target_scores(table.rows, backend.asarray(rows), 1, backend, np.float32)
+    scores = scores - row_means(scores)
+    scores = scores * (1 / (to_host((scores * scores).sum(axis=1)).item() ** 0.5 + 1e-30))
     shared = (values * scores).sum(axis=1, keepdims=True)
-    own, of_target = (
-        likeness(one - other * shared / ((other * other).sum(axis=1, keepdims=True) + 1e-300))
-        for one, other in ((values, scores), (scores, values))
-    )
+    own, of_target = likeness(values - scores * shared), likeness(scores - values * shared)
     return columns[own * of_target > _HARMFUL]
 
 

@@ -87,7 +87,9 @@ class RowData:
         return np.hstack(indicators)
 
 
-def target_scores(rows: RowData, indices: Array | None, most: int, backend: Backend) -> Array:
+def target_scores(
+    rows: RowData, indices: Array | None, most: int, backend: Backend, dtype: type = np.float64
+) -> Array:
     """At most `most` outputs x rows, from 0 to 1: ranks, or indicators of classes.
 
     Each output's commonest class is implied by the others. Outputs past `most` are added on to
@@ -95,7 +97,7 @@ def target_scores(rows: RowData, indices: Array | None, most: int, backend: Back
     """
     xp, n_rows = backend.xp, len(rows) if indices is None else len(indices)
     n_scores = sum(len(known) - 1 for known in rows.classes) or rows.target.shape[1]
-    scores, first = xp.zeros((min(n_scores, most), n_rows), np.float64), 0
+    scores, first = xp.zeros((min(n_scores, most), n_rows), dtype), 0
     for position, output in enumerate(rows.target.T):
         values = backend.asarray(np.ascontiguousarray(output))
         values = values if indices is None else values[indices]
@@ -110,7 +112,7 @@ def target_scores(rows: RowData, indices: Array | None, most: int, backend: Back
         others = np.argsort(-sizes, kind="stable")[1:]
         indicators = np.zeros((len(scores), len(others) + 1))
         indicators[(first + np.arange(len(others))) % most, others] = 1
-        scores += backend.asarray(indicators)[:, values]
+        scores += backend.asarray(indicators.astype(dtype))[:, values]
         first += len(others)
     return scores
 

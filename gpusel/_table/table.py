@@ -71,10 +71,30 @@ class Table:
         cells = self.gather(np.arange(len(self.cells)), indices)
         return replace(self, cells=cells, rows=self.rows.subset(indices))
 
+    def counts(self, columns: Ints, rows: Ints) -> Floats:
+        """Of each code in those rows, with the missing ones last."""
+        assert self.n_bins is not None
+        maps = self.backend.asarray(rows[None].astype(np.int32))
+        ones = self.backend.asarray(np.ones(maps.shape, np.float32))
+        n_slots = int(self.n_bins.max()) + 1
+        return self.backend.bin_sums(self.cells, columns, maps, ones, n_slots)[0, :, 0]
+
+    def unit_vectors(self, columns: Ints, rows: Ints, exact: bool = False) -> Array:
+        """Those cells, centred and of length 1. Codes become float32, unless `exact`."""
+        if exact or self.n_bins is None:
+            values = centred(self.gather(columns, rows))
+            return values / ((values * values).sum(axis=1, keepdims=True) ** 0.5 + 1e-300)
+        counts, codes = self.counts(columns, rows), np.arange(self.n_bins.max() + 1.0)
+        by_code = np.minimum(codes, ((counts > 0) * codes)[:, :-1].max(axis=1, keepdims=True) + 1)
+        by_code -= (counts * by_code).sum(axis=1, keepdims=True) / len(rows)
+        by_code /= (counts * by_code**2).sum(axis=1, keepdims=True) ** 0.5 + 1e-30
+        on_device = self.backend.asarray(rows.astype(np.int32))
+        return self.backend.look_up(self.cells, columns, on_device, by_code * (counts > 0))
+
     def gather(self, columns: Ints, rows: Array | None) -> Array:
         """A copy of those cells. `rows` may be on either device; None is all."""
         backend, cells = self.backend, self.cells
-        rows = None if rows is None else backend.asarray(rows, np.int32)
+        rows = None if rows is None else backend.asarray(rows.astype(np.int32, copy=False))
         found = backend.xp.empty(
             (len(columns), len(self.rows if rows is None else rows)), cells.dtype
         )
@@ -127,9 +147,9 @@ def build_table(
             backend.apply_cuts(values, own, cells, at[block.positions], span.start)
             kinds[at[block.span]], counts[block.span] = block.kinds, own.counts
 
-    low, high = to_host(cells.min(axis=1)), to_host(cells.max(axis=1))
     n_bins = np.ones(len(cells), np.int32)
     n_bins[at] += to_host(counts)
+    low, high = to_host(cells.min(axis=1)), to_host(cells.max(axis=1))
     return Table(backend, names, kinds, cells, n_bins, low == MISSING_CODE, low == high, rows)
 
 

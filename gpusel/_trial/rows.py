@@ -210,20 +210,24 @@ class RowSampler:
         floor = np.minimum(sizes, max(1, int(_RARE_CLASS_SHARE * most / len(sizes))))
         spare = max(most - floor.sum(), 0) * (sizes - floor) // max((sizes - floor).sum(), 1)
         quotas = floor + spare
-        places = [
-            draws.distinct(quota, size) + start
+        by_class = [
+            members[start:][draws.distinct(quota, size)]
             for quota, size, start in np.column_stack([quotas, sizes, starts]).tolist()
         ]
-        picked = xp.sort(members[xp.concatenate(places)])
+        picked = xp.sort(xp.concatenate(by_class))
 
         # Rare rows keep their weight: a few lighter ones would be too light to make a leaf.
         stand_for = np.zeros(len(borders))
         stand_for[present] = sizes / quotas / (sizes / quotas).min()
+        if rows.weights is None and np.ptp(stand_for[present]) == 0:
+            return RowSet(picked, None)
         weights = self._backend.asarray(stand_for)[self._strata[picked]]
-        if rows.weights is not None:
-            within = picked if rows.indices is None else xp.searchsorted(rows.indices, picked)
-            weights *= rows.weights[within]
-        return RowSet(picked, None if (weights == weights[0]).all() else weights)
+        if rows.weights is None:
+            return RowSet(picked, weights)
+        weights *= rows.weights[
+            picked if rows.indices is None else xp.searchsorted(rows.indices, picked)
+        ]
+        return RowSet(picked, None if float(weights.min()) == float(weights.max()) else weights)
 
     @cached_property
     def _strata(self) -> Array:
@@ -236,10 +240,12 @@ class RowSampler:
 
     @cached_property
     def _all_rows(self) -> tuple[Array, Ints]:
-        return self._by_class(self._backend.xp.arange(len(self._rows), dtype=np.int32))
+        strata = self._rows.strata.astype(np.uint16)
+        members = self._backend.asarray(np.argsort(strata, kind="stable").astype(np.int32))
+        return members, np.append(0, np.bincount(strata).cumsum())
 
     def _by_class(self, indices: Array) -> tuple[Array, Ints]:
         """The rows, class after class, and where each class begins and the last one ends."""
         xp, strata = self._backend.xp, self._strata[indices]
         order = xp.argsort(strata, kind="stable")
-        return indices[order], to_host(xp.searchsorted(strata[order], self._numbers))
+        return indices[order], to_host(xp.searchsorted(xp.sort(strata), self._numbers))

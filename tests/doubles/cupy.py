@@ -5,6 +5,7 @@ float32 denormals for zero wherever it computes. Each call is checked against th
 """
 
 import operator
+import re
 import threading
 from types import SimpleNamespace
 
@@ -17,6 +18,8 @@ downloads = []  # the bytes of each copy to the host
 uploads = []
 strided_uploads = []
 launches = []  # each kernel's name, and its threads
+compiled = set()  # what CuPy would compile: an operation, for its operands' types and layouts
+_NOT_COMPILED = re.compile(r"zeros|view|reshape|transpose|sort$|matmul|ascontiguousarray")
 
 
 class _Current(threading.local):
@@ -89,6 +92,27 @@ def _index(key):
     return _operand(key) if isinstance(key, ndarray) else key
 
 
+def _note(name, operands, options=()):
+    """Only an estimate: CuPy shares kernels among some calls, and needs several for others."""
+
+    def form(value):
+        if isinstance(value, list | tuple):
+            return tuple(dict.fromkeys(map(form, value))) if name != "ones" else ""
+        if not isinstance(value, np.ndarray):
+            return getattr(value, "__name__", "")
+        return f"{value.dtype}{' strided' * (not value.flags.c_contiguous)}"
+
+    if not _NOT_COMPILED.search(name):
+        operation = re.sub(r"ndarray\.|__[ri]?(?=[a-z]{3,}__)|__", "", name)
+        compiled.add((operation, tuple(map(form, operands)), "axis" in options))
+
+
+def _is_plain_copy(target, source):
+    """CuPy needs no kernel for it."""
+    alike = all(getattr(source, each, 0) == getattr(target, each) for each in ("shape", "strides"))
+    return alike and source.dtype == target.dtype and target.flags.c_contiguous
+
+
 def _on_device(name, function, computes):
     def call(*arguments, **options):
         check_use(name, len(arguments), tuple(options))
@@ -96,6 +120,8 @@ def _on_device(name, function, computes):
         if computes and (name != "ndarray.astype" or operands[0].dtype != operands[1]):
             operands = list(map(_flushed, operands))
         result = function(*operands, **{key: _operand(value) for key, value in options.items()})
+        if name != "ndarray.astype" or result is not operands[0]:
+            _note(name, operands, options)
         return None if result is None else ndarray(result)
 
     return call
@@ -127,9 +153,13 @@ class ndarray:
         taken = self.memory[_index(key)]
         if taken.size and taken.ndim and not np.may_share_memory(taken, self.memory):
             _operand(self)  # a view can be made from any GPU, but a copy cannot
+            _note("take", [self.memory, _index(key)])
         return ndarray(taken, self.device)
 
     def __setitem__(self, key, value):
+        source = _operand(value)
+        if not (isinstance(key, slice) and _is_plain_copy(self.memory[key], source)):
+            _note("put", [self.memory, _index(key), source])
         _operand(self)[_index(key)] = _operand(value)
 
     @property

@@ -23,7 +23,7 @@ def install_libraries(monkeypatch, rapids=True):
 
 
 def clear_logs():
-    for log in (cupy.downloads, cupy.uploads, cupy.strided_uploads, cupy.launches):
+    for log in (cupy.downloads, cupy.uploads, cupy.strided_uploads, cupy.launches, cupy.compiled):
         log.clear()
     cudf.column_steps.clear()
 

@@ -1,5 +1,6 @@
 // Runs a CUDA kernel on the host, one thread after another. That is faithful for gpusel's kernels,
 // which use no shared memory, barriers or atomics.
+#include <cmath>
 #include <cstddef>
 #include <type_traits>
 #include <utility>
