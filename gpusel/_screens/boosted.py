@@ -53,9 +53,9 @@ def boosted_residual(tests: ColumnTests, columns: Ints, scores: Array) -> Array 
     if min(losses["held_out"]["rmse"]) ** 2 > _WORTH_TAKING_OFF * before:
         return None
     booster, step = best_rounds(booster), max(1, _BLOCK_CELLS // len(columns))
-    blocks = (tests.indices[first : first + step] for first in range(0, len(tests.indices), step))
-    predicted = [
-        booster.inplace_predict(tests.table.gather(columns, rows).T, missing=MISSING_CODE)
-        for rows in blocks
-    ]
-    return scores - scale * xp.concatenate(predicted).reshape(len(tests.indices), -1).T
+    predicted = xp.empty(scores.shape[::-1], np.float32)
+    for first in range(0, len(predicted), step):
+        codes = tests.table.gather(columns, tests.indices[first : first + step]).T
+        block = booster.inplace_predict(codes, missing=MISSING_CODE)
+        predicted[first : first + step] = block.reshape(len(codes), -1)
+    return scores - scale * predicted.T
