@@ -14,7 +14,7 @@ from gpusel._backend.cpu import CpuBackend
 from gpusel._models.binned import BinnedLearner
 from gpusel._table import source
 from gpusel._table.fingerprint import fingerprint
-from gpusel._table.table import Encoding, build_table
+from gpusel._table.fit_table import Encoding, build_table
 from gpusel._table.targets.reading import read_rows
 from gpusel._trial.trials import Trials
 from tests.conftest import why_no_gpu

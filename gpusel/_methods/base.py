@@ -11,7 +11,7 @@ import numpy as np
 from gpusel._plan import UNIFORM, AfterScreens, Evidence, Outcome, Plan, Rule, Seeds
 from gpusel._probes.structure import Structure
 from gpusel._stats import ErrorLevel
-from gpusel._table.table import Table
+from gpusel._table.fit_table import FitTable
 from gpusel._table.units import Units
 from gpusel._trial.trials import Trials
 from gpusel._types import Floats, Ints
@@ -22,7 +22,7 @@ _APART = 2  # flexibilities that are not compared
 class Inputs(NamedTuple):
     """What a rule may be made from."""
 
-    table: Table
+    table: FitTable
     structure: Structure
     units: Units
     seeds: Seeds

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpusel._table.copies import NEARLY_THE_SAME, squared_correlations
-from gpusel._table.table import Table
+from gpusel._table.fit_table import FitTable
 from gpusel._table.units import Units
 from gpusel._types import Floats, Ints
 
@@ -18,7 +18,7 @@ _EXACT = 1 - 1e-9
 
 
 class Redundancy:
-    def __init__(self, table: Table, units: Units) -> None:
+    def __init__(self, table: FitTable, units: Units) -> None:
         self._table, self._units = table, units
         self._known: tuple[Ints, Floats] | None = None
 

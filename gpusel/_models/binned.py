@@ -14,8 +14,8 @@ from gpusel._models.column_settings import XGBOOST_SETTINGS, ColumnSettings
 from gpusel._models.learner import BoosterView, best_rounds, training_weights
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._plan import Layout
+from gpusel._table.fit_table import Design, FitTable
 from gpusel._table.row_data import RowData
-from gpusel._table.table import Design, Table
 from gpusel._types import Array, Floats, Ints
 
 # The same training, with probabilities as predictions.
@@ -59,7 +59,7 @@ class FittedBooster:
 
 
 class BinnedLearner:
-    def __init__(self, model: xgboost.XGBModel, table: Table, uniform_bins: int) -> None:
+    def __init__(self, model: xgboost.XGBModel, table: FitTable, uniform_bins: int) -> None:
         assert table.n_bins is not None
         self.model, self._backend = model, table.backend
         self._n_bins, self._uniform_bins = table.n_bins, uniform_bins

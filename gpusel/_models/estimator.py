@@ -29,8 +29,8 @@ from gpusel._models.libraries.base import Library
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.preprocessor import Preprocessor
 from gpusel._plan import Layout
+from gpusel._table.fit_table import Design, FitTable
 from gpusel._table.row_data import RowData, RowSet
-from gpusel._table.table import Design, Table
 from gpusel._table.targets import RANKING
 from gpusel._types import Array, Floats
 
@@ -123,7 +123,7 @@ class FittedEstimator:
 
 
 class EstimatorLearner:
-    def __init__(self, model: Any, table: Table, n_jobs: int | None) -> None:
+    def __init__(self, model: Any, table: FitTable, n_jobs: int | None) -> None:
         self.model, self._table, self._n_jobs = model, table, n_jobs
         self._library = library_of(model)
         last = final_step(model)

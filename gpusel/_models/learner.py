@@ -8,8 +8,8 @@ import xgboost
 
 from gpusel._log import RunLog
 from gpusel._plan import Layout
+from gpusel._table.fit_table import Design, FitTable
 from gpusel._table.row_data import RowSet
-from gpusel._table.table import Design, Table
 from gpusel._types import Array, Floats
 
 
@@ -56,7 +56,7 @@ def best_rounds(booster: xgboost.Booster) -> xgboost.Booster:
     return booster[: int(best) + 1]
 
 
-def with_offset(predicted: Array, table: Table, rows: RowSet) -> Array:
+def with_offset(predicted: Array, table: FitTable, rows: RowSet) -> Array:
     """A model that started from an offset predicts without it."""
     if table.rows.offset is None:
         return predicted

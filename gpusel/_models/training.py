@@ -12,9 +12,9 @@ from gpusel._models.estimator import EstimatorLearner
 from gpusel._models.learner import Learner
 from gpusel._models.libraries import final_step, library_of, preprocessor_of
 from gpusel._models.libraries.xgboost import XGBOOST
+from gpusel._table.fit_table import Encoding, FitTable
 from gpusel._table.row_data import RowData
 from gpusel._table.source import Source
-from gpusel._table.table import Encoding, Table
 from gpusel._table.targets import CLASSIFICATION, REGRESSION, target_kind
 from gpusel._warnings import warn
 
@@ -38,7 +38,7 @@ class Training:
         """No linear booster of XGBoost's, and no dropout."""
         return getattr(final_step(self.model), "booster", None) not in ("gblinear", "dart")
 
-    def learner(self, table: Table, n_jobs: int | None) -> Learner:
+    def learner(self, table: FitTable, n_jobs: int | None) -> Learner:
         if self.encoding.bins:
             return BinnedLearner(self.model, table, self.encoding.bins)
         return EstimatorLearner(self.model, table, n_jobs)

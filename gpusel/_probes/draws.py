@@ -10,7 +10,7 @@ from gpusel._backend.base import Backend, UniformValues, draw_keys
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.structure import Shuffle
 from gpusel._table.dependence import GroupOrder
-from gpusel._table.table import Table
+from gpusel._table.fit_table import FitTable
 from gpusel._types import Array
 
 _SPANS_PER_RUN = 6
@@ -61,7 +61,7 @@ def flexibility_for(n_runs: int, n_rows: int) -> int:
 
 
 class RowMaps:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: FitTable) -> None:
         self._backend, self._groups = table.backend, table.rows.groups
         self._n_rows = len(table.rows)
 

@@ -20,7 +20,7 @@ from gpusel._models.training import Training, device_for
 from gpusel._plan import Outcome, Plan, Rule
 from gpusel._run.setup import Setup
 from gpusel._run.spec import FitData, RunSpec
-from gpusel._table.table import Encoding, Table, build_table
+from gpusel._table.fit_table import Encoding, FitTable, build_table
 from gpusel._trial.trials import reported_trial
 from gpusel._types import Floats, Ints
 
@@ -53,7 +53,7 @@ class Executor:
     def fused_fault(self) -> str | None:
         return fused_fault(self.backend)
 
-    def table(self, spec: RunSpec, training: Training, columns: Ints | None = None) -> Table:
+    def table(self, spec: RunSpec, training: Training, columns: Ints | None = None) -> FitTable:
         """Only `columns` will be read from it, if they are given."""
         check_memory((self.n_rows, self.source.n_columns), spec, training.encoding, self.device)
         rows = training.rescaled(self.rows)

@@ -22,8 +22,8 @@ from gpusel._run.checkpoint import Checkpoint, settled_choices
 from gpusel._run.executor import Executor
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
+from gpusel._table.fit_table import FitTable
 from gpusel._table.levels import with_levels_encoded
-from gpusel._table.table import Table
 from gpusel._table.targets import REGRESSION
 from gpusel._table.targets.quantities import range_without_outliers
 from gpusel._table.units import named_columns
@@ -102,7 +102,7 @@ def _entropy(random_state: Any) -> int:
     return int.from_bytes(source.bytes(16)) if hasattr(source, "bytes") else int(source)
 
 
-def repaired(table: Table, spec: RunSpec, training: Training, executor: Executor) -> Table:
+def repaired(table: FitTable, spec: RunSpec, training: Training, executor: Executor) -> FitTable:
     if table.rows.task == REGRESSION:
         _warn_of_outliers(executor, training.clips)
     repairs = spec.screens and executor.sampled_rows is None

@@ -13,7 +13,7 @@ from gpusel._probes.structure import Structure, measure_structure
 from gpusel._run.spec import RunSpec
 from gpusel._screens.nuisance import only_nuisance
 from gpusel._screens.stages import screen
-from gpusel._table.table import Table
+from gpusel._table.fit_table import FitTable
 from gpusel._table.units import Units
 from gpusel._trial.rows import HELD_OUT_SHARE, RowSampler, Splitter
 from gpusel._trial.trials import Trials
@@ -25,14 +25,14 @@ class Setup:
     spec: RunSpec  # with each "auto" replaced by what it came to
     training: Training
     seeds: Seeds
-    table: Table
+    table: FitTable
     structure: Structure
     units: Units
     set_aside: Mask  # columns that drive only a nuisance, such as the censoring
     screened: AfterScreens | None = None
 
     @classmethod
-    def of(cls, spec: RunSpec, training: Training, seeds: Seeds, table: Table) -> "Setup":
+    def of(cls, spec: RunSpec, training: Training, seeds: Seeds, table: FitTable) -> "Setup":
         bins, screens = training.encoding.bins, bool(spec.screens)
         structure = measure_structure(table, spec.time_ordered, bins, screens)
         earlier, reasons = spec.earlier, spec.earlier_reasons

@@ -14,9 +14,9 @@ from gpusel._models.libraries import task_of
 from gpusel._run.result import Wording
 from gpusel._table.copies import copy_groups
 from gpusel._table.fingerprint import fingerprint
+from gpusel._table.fit_table import FitTable
 from gpusel._table.row_data import RowData
 from gpusel._table.source import Source, take_rows
-from gpusel._table.table import Table
 from gpusel._table.targets.reading import read_rows
 from gpusel._types import Ints, Mask
 
@@ -129,7 +129,7 @@ class ReadData:
     def fingerprint(self) -> dict[str, str]:
         return fingerprint(self.source, self.rows)
 
-    def copy_groups(self, table: Table) -> Ints | None:
+    def copy_groups(self, table: FitTable) -> Ints | None:
         """The first run's table serves later ones, which bin only some columns."""
         self._copy_groups = self._copy_groups or [copy_groups(self.source, table)]
         return self._copy_groups[0]

@@ -20,9 +20,9 @@ from gpusel._run.result import Result
 from gpusel._run.setup import Setup
 from gpusel._table.copies import group_leaders
 from gpusel._table.dependence import drifting_with_target
+from gpusel._table.fit_table import FitTable
 from gpusel._table.row_data import RowData
 from gpusel._table.source import Source
-from gpusel._table.table import Table
 from gpusel._types import Ints, Mask
 
 _LEAK_CANDIDATES = 5  # a leak is always among the most important columns
@@ -61,7 +61,7 @@ def tabulate(
     )
 
 
-def _duplicate_of(results: pd.DataFrame, table: Table) -> "pd.Series[Any]":
+def _duplicate_of(results: pd.DataFrame, table: FitTable) -> "pd.Series[Any]":
     leaders = np.full(len(results), None)
     best_first = np.argsort(results["rank"].to_numpy())[: (results["decision"] == "selected").sum()]
     for member, leader in group_leaders(table, best_first).items():

@@ -10,9 +10,9 @@ from scipy import special
 from gpusel._backend.base import MISSING_CODE, Backend
 from gpusel._backend.containers import row_means, to_host
 from gpusel._screens.tails import TINY, Distribution, over_outputs
+from gpusel._table.fit_table import Encoding, FitTable, build_table
 from gpusel._table.row_data import RowSet
 from gpusel._table.source import Source
-from gpusel._table.table import Encoding, Table, build_table
 from gpusel._types import Array, Floats, Ints
 
 _MOST_BINS = 48
@@ -38,7 +38,7 @@ class Statistics(NamedTuple):
         return special.chdtrc(self.freedom, self.found / inflation)
 
 
-def coarse(table: Table) -> Table:
+def coarse(table: FitTable) -> FitTable:
     """As byte codes of few enough bins."""
     if table.n_bins is not None and table.n_bins.max() <= _MOST_BINS:
         return table
@@ -75,7 +75,7 @@ class ColumnTests:
     weights or exposures, a bin counts for as many rows as its variances come to.
     """
 
-    def __init__(self, table: Table, rows: RowSet, variances: Array | None = None) -> None:
+    def __init__(self, table: FitTable, rows: RowSet, variances: Array | None = None) -> None:
         self.table, self.rows, self.backend = coarse(table), rows, table.backend
         assert self.table.n_bins is not None
         self.n_slots, xp = int(self.table.n_bins.max()) + 1, table.backend.xp

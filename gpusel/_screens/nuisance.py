@@ -13,8 +13,8 @@ from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import draws_for
 from gpusel._screens.histograms import ColumnTests, Statistics, coarse
 from gpusel._screens.tails import TINY
+from gpusel._table.fit_table import FitTable
 from gpusel._table.row_data import RowSet
-from gpusel._table.table import Table
 from gpusel._trial.rows import RowSampler
 from gpusel._types import Floats, Ints, Mask
 
@@ -25,7 +25,7 @@ _DRIVES, _MATTERS, _PROXIES = 0.01, 0.01, 0.001  # the levels of the three tests
 _PRIOR_CURVATURE = 2.0
 
 
-def only_nuisance(table: Table, seeds: Seeds) -> Mask:
+def only_nuisance(table: FitTable, seeds: Seeds) -> Mask:
     """Columns related to the nuisance, but neither to the fitted signals nor to what they leave."""
     kind, found = table.rows.kind, np.zeros(len(table.names), bool)
     if not len(table.usable) or kind.nuisance(table.rows) is None:
@@ -44,7 +44,7 @@ def only_nuisance(table: Table, seeds: Seeds) -> Mask:
 
 
 class _Tests:
-    def __init__(self, table: Table, seeds: Seeds) -> None:
+    def __init__(self, table: FitTable, seeds: Seeds) -> None:
         backend, rows = table.backend, table.rows
         if len(rows) > _MOST_ROWS:
             every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))

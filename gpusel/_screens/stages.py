@@ -19,8 +19,8 @@ from gpusel._screens.histograms import ColumnTests, Response, Statistics
 from gpusel._screens.products import CURVE, HIGH, LINE, LOW, Search, Shapes, product_p_values
 from gpusel._screens.tails import TINY, tail_among_shadows
 from gpusel._stats import q_values
+from gpusel._table.fit_table import FitTable
 from gpusel._table.row_data import RowSet, target_scores
-from gpusel._table.table import Table
 from gpusel._table.targets import REGRESSION
 from gpusel._trial.rows import RowSampler
 from gpusel._types import Array, Floats, Ints, Mask
@@ -60,7 +60,7 @@ class Screening:
     """A table on its way through the screens. P-values are those of its usable columns."""
 
     def __init__(
-        self, table: Table, structure: Structure, seeds: Seeds, shortlist: bool | str
+        self, table: FitTable, structure: Structure, seeds: Seeds, shortlist: bool | str
     ) -> None:
         backend, rows = table.backend, table.rows
         self.structure, self._maps = structure, RowMaps(table)
@@ -290,7 +290,7 @@ SCREENS = {
 
 
 def screen(
-    table: Table, structure: Structure, seeds: Seeds, shortlist: bool | str = False
+    table: FitTable, structure: Structure, seeds: Seeds, shortlist: bool | str = False
 ) -> tuple[dict[str, Floats], bool]:
     """For each screen and usable column, a p-value that allows for the other screens; and whether
     the trials may hold only a shortlist. "auto" says so if that is at most half the columns.

@@ -7,9 +7,9 @@ import pandas as pd
 
 from gpusel._backend.containers import array_module, own_device, to_host
 from gpusel._table.fingerprint import scrambled
+from gpusel._table.fit_table import FitTable
 from gpusel._table.row_data import RowData, design_effect
 from gpusel._table.source import Source
-from gpusel._table.table import Table
 from gpusel._types import Array, Floats, Ints
 
 _HARMFUL_DESIGN_EFFECT = 1.1
@@ -23,7 +23,7 @@ _SAMPLE_CELLS = 2**22
 _BLOCK_COLUMNS = 512
 
 
-def copy_groups(source: Source, table: Table) -> Ints | None:
+def copy_groups(source: Source, table: FitTable) -> Ints | None:
     """Number the rows so that copies share a number; None unless there are enough to matter.
 
     Few discrete columns repeat by chance. Such rows are told from copies by being about as many as
@@ -48,7 +48,7 @@ def copy_groups(source: Source, table: Table) -> Ints | None:
     return groups if design_effect(groups, rows) > _HARMFUL_DESIGN_EFFECT else None
 
 
-def _codes_differ(table: Table) -> bool:
+def _codes_differ(table: FitTable) -> bool:
     """Whether a few columns' codes already tell all rows apart, as they do in most tables."""
     if table.n_bins is None:
         return False
@@ -98,7 +98,7 @@ def _pairs(keys: Array) -> float:
     return float((counts * (counts - 1.0)).sum() / 2)
 
 
-def _chance_of_a_match(table: Table) -> float:
+def _chance_of_a_match(table: FitTable) -> float:
     """Of two rows, if the columns were independent."""
     rows = np.random.default_rng(0).integers(len(table.rows), size=(2, _MATCHED_ROWS))
     one, other = (table.gather(np.arange(len(table.cells)), each) for each in rows)
@@ -106,18 +106,18 @@ def _chance_of_a_match(table: Table) -> float:
     return float(np.prod(np.maximum(to_host(same.mean(axis=1)), 1 / _MATCHED_ROWS)))
 
 
-def squared_correlations(table: Table, columns: Ints) -> Floats:
+def squared_correlations(table: FitTable, columns: Ints) -> Floats:
     values = _unit_vectors(table, columns, max(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)), True)
     return to_host(values @ values.T) ** 2
 
 
-def _unit_vectors(table: Table, columns: Ints, most_rows: int, exact: bool = False) -> Array:
+def _unit_vectors(table: FitTable, columns: Ints, most_rows: int, exact: bool = False) -> Array:
     n_rows = len(table.rows)
     rows = np.random.default_rng(0).choice(n_rows, min(n_rows, most_rows), replace=False)
     return table.unit_vectors(columns, rows, exact)
 
 
-def group_leaders(table: Table, best_first: Ints) -> dict[int, int]:
+def group_leaders(table: FitTable, best_first: Ints) -> dict[int, int]:
     """For each member of a group of near-duplicates, the position of the group's best column."""
     if len(best_first) < 2:
         return {}

@@ -12,9 +12,9 @@ import numpy as np
 from gpusel._backend.containers import array_module
 from gpusel._table.columns import Kind
 from gpusel._table.fingerprint import scrambled
+from gpusel._table.fit_table import CUT_SAMPLE_ROWS, Encoding, FitTable
 from gpusel._table.row_data import target_scores
 from gpusel._table.source import Source
-from gpusel._table.table import CUT_SAMPLE_ROWS, Encoding, Table
 from gpusel._types import Array
 
 _OUTPUTS_TRIED = 4
@@ -25,7 +25,9 @@ _CLUSTERED = 2  # times as many pairs share a level and a unit as by chance
 _STEPS = 2**12  # whole numbers add up alike on both backends
 
 
-def with_levels_encoded(table: Table, source: Source, encoding: Encoding, in_time: bool) -> Table:
+def with_levels_encoded(
+    table: FitTable, source: Source, encoding: Encoding, in_time: bool
+) -> FitTable:
     """Overwrites those columns' cells."""
     assert table.n_bins is not None
     backend, rows, n_bins = table.backend, table.rows, table.n_bins.copy()
@@ -49,7 +51,7 @@ def with_levels_encoded(table: Table, source: Source, encoding: Encoding, in_tim
 class _Encoder:
     """A row is not told of its own unit: its group, or its stretch of time."""
 
-    def __init__(self, table: Table, in_time: bool) -> None:
+    def __init__(self, table: FitTable, in_time: bool) -> None:
         backend, rows = table.backend, table.rows
         scores = target_scores(rows, None, _OUTPUTS_TRIED, backend).T
         self._scores = (scores * _STEPS).astype(np.int64)

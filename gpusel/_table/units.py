@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusel._table.table import Table
+from gpusel._table.fit_table import FitTable
 from gpusel._types import Floats, Ints, Mask
 
 NO_UNIT = -1
@@ -25,7 +25,7 @@ class Units:
     blocks: list[Hashable]  # each column's, or None
 
     @classmethod
-    def of(cls, table: Table, keep: Any, blocks: Any, candidates: Mask | None = None) -> "Units":
+    def of(cls, table: FitTable, keep: Any, blocks: Any, candidates: Mask | None = None) -> "Units":
         """Only `candidates` are tested, if they are given."""
         kept, firsts, block_names = named_columns(table.names, keep, blocks)
         varies = np.isin(firsts, firsts[table.usable])

@@ -19,8 +19,8 @@ from gpusel._models.shap_sums import Explain
 from gpusel._plan import Layout, Outcome, Plan, Purpose
 from gpusel._probes.design import lay_out
 from gpusel._probes.draws import draws_for
+from gpusel._table.fit_table import Design, FitTable
 from gpusel._table.row_data import HeldOut, RowSet
-from gpusel._table.table import Design, Table
 from gpusel._table.targets import target_kind
 from gpusel._trial.trials import Trials
 from gpusel._types import Array, Floats
@@ -33,7 +33,7 @@ NO_FOLD_SCORED = (
 
 @dataclass(frozen=True)
 class Scorer:
-    table: Table
+    table: FitTable
     scoring: Any
 
     def part(self, rows: RowSet) -> HeldOut:

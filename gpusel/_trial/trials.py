@@ -12,8 +12,8 @@ from gpusel._models.learner import Learner
 from gpusel._plan import Outcome, Plan, Purpose, Seeds
 from gpusel._probes.design import DesignWriter, lay_out
 from gpusel._probes.draws import draws_for
+from gpusel._table.fit_table import FitTable
 from gpusel._table.row_data import RowSet
-from gpusel._table.table import Table
 from gpusel._trial.rows import RowSampler, Splitter
 from gpusel._warnings import recording_warnings
 
@@ -22,7 +22,7 @@ from gpusel._warnings import recording_warnings
 class Trials:
     """Runs plans. An outcome depends on the table and the plan alone, never on earlier trials."""
 
-    table: Table
+    table: FitTable
     learner: Learner
     importance: Importance
     splitter: Splitter

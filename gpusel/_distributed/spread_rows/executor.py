@@ -30,8 +30,8 @@ from gpusel._plan import Rule
 from gpusel._run.executor import RunTrial, check_memory
 from gpusel._run.setup import Setup
 from gpusel._run.spec import FitData, RunSpec
+from gpusel._table.fit_table import FitTable, build_table, cuts_of
 from gpusel._table.source import Source
-from gpusel._table.table import Table, build_table, cuts_of
 from gpusel._table.targets import TASKS, target_kind
 from gpusel._types import Floats, Ints
 
@@ -65,7 +65,7 @@ class SpreadRows(ClusterExecutor):
             for name, values in sums.items()
         }
 
-    def table(self, spec: RunSpec, training: Training, columns: Ints | None = None) -> Table:
+    def table(self, spec: RunSpec, training: Training, columns: Ints | None = None) -> FitTable:
         source, encoding = self.source, training.encoding
         if (n_rows := -(-self.n_rows // self.n_workers)) > MAX_ROWS:
             raise ValueError(f"Each worker would hold {n_rows:,} rows; the limit is {MAX_ROWS:,}.")

@@ -47,7 +47,7 @@ class Originals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class FitTable:
     backend: Backend
     names: list[Hashable]
     kinds: Ints
@@ -63,10 +63,10 @@ class Table:
         """The positions of the columns that take part in trials."""
         return np.flatnonzero(~self.constant)
 
-    def on(self, backend: Backend) -> "Table":
+    def on(self, backend: Backend) -> "FitTable":
         return replace(self, backend=backend, cells=backend.asarray(self.cells))
 
-    def subset(self, indices: Ints) -> "Table":
+    def subset(self, indices: Ints) -> "FitTable":
         """Some of the rows, under the same cuts."""
         cells = self.gather(np.arange(len(self.cells)), indices)
         return replace(self, cells=cells, rows=self.rows.subset(indices))
@@ -118,7 +118,7 @@ def build_table(
     backend: Backend,
     cuts: Cuts | None = None,
     columns: Ints | None = None,
-) -> Table:
+) -> FitTable:
     """`cuts` are those of all columns, on the host; without them, the table finds its own.
 
     With `columns`, the codes of all others are left at 0.
@@ -150,7 +150,7 @@ def build_table(
     n_bins = np.ones(len(cells), np.int32)
     n_bins[at] += to_host(counts)
     low, high = to_host(cells.min(axis=1)), to_host(cells.max(axis=1))
-    return Table(backend, names, kinds, cells, n_bins, low == MISSING_CODE, low == high, rows)
+    return FitTable(backend, names, kinds, cells, n_bins, low == MISSING_CODE, low == high, rows)
 
 
 def cuts_of(sample: Source, encoding: Encoding, backend: Backend) -> Cuts:
@@ -158,7 +158,9 @@ def cuts_of(sample: Source, encoding: Encoding, backend: Backend) -> Cuts:
     return Cuts(*map(to_host, _joined_cuts(sample.blocks(), encoding, True, backend)))
 
 
-def _table_of_values(source: Source, rows: RowData, encoding: Encoding, backend: Backend) -> Table:
+def _table_of_values(
+    source: Source, rows: RowData, encoding: Encoding, backend: Backend
+) -> FitTable:
     xp, kinds = backend.xp, np.zeros(source.n_columns, np.int32)
     cells = xp.zeros((source.n_columns, len(rows)), np.float32)
     empty, constant = xp.zeros(len(cells), bool), xp.zeros(len(cells), bool)
@@ -169,7 +171,7 @@ def _table_of_values(source: Source, rows: RowData, encoding: Encoding, backend:
         kinds[span], cells[span] = block.kinds, _as_floats(values).T
         empty[span] = xp.isnan(cells[span]).all(axis=1)
         constant[span] = empty[span] | (cells[span] == cells[span, :1]).all(axis=1)
-    table = Table(
+    table = FitTable(
         backend, source.names, kinds, cells, None, to_host(empty), to_host(constant), rows
     )
     if not encoding.keeps_originals:
