@@ -1,5 +1,6 @@
 """Where a run's time goes, and which explainers did its work."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,3 +45,8 @@ class RunLog:
         yield
         self._synchronize()
         self.seconds[name] += time.perf_counter() - start
+
+
+def is_watched() -> bool:
+    """Whether a progress bar would be seen: in a terminal or a notebook."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

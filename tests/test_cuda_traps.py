@@ -15,8 +15,9 @@ from gpusel._backend.containers import to_host, widened
 from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.cuda import CudaBackend
 from gpusel._models import shap_sums
+from gpusel._table.binning import Encoding
 from gpusel._table.fingerprint import fingerprint
-from gpusel._table.fit_table import Encoding, build_table
+from gpusel._table.fit_table import build_table
 from gpusel._table.source import Source
 from gpusel._table.targets.reading import read_rows
 from tests.doubles import cudf, cuml, install, real_cupy

@@ -4,13 +4,17 @@ from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+
+from gpusel._files.numbers import Cell, read_numbers
+from gpusel._table.source import LazySource
 
 pytest.importorskip("python_calamine")
 
 from gpusel._cli.main import build_parser
 from gpusel._cli.select import _load, open_file
-from gpusel._files import grid
+from gpusel._files import delimited, grid
 from gpusel._files.compression import open_bytes
 from gpusel._files.write import write_table
 
@@ -43,7 +47,10 @@ def read(tmp_path):
             with open_bytes(path, "wb") as file:
                 file.write(content.encode() if isinstance(content, str) else content)
         options = build_parser().parse_args(["select", str(path), "--target", target, *flags])
-        return _load(options, open_file(options, target, "--target"))[0]
+        X, table, _, names = _load(options, open_file(options, target, "--target"))
+        if isinstance(X, LazySource):
+            return X.container().set_axis(table.index).join(table)[names]
+        return table
 
     return read
 
@@ -262,9 +269,59 @@ def test_a_folder_of_parquet_files_is_read_in_order_with_its_partitions(read, tm
         pd.DataFrame({"label": [part], **more}).to_parquet(folder / "part.parquet")
     for other in ("_SUCCESS", "README.txt"):
         (tmp_path / "parts" / other).write_text("no table")
-    table = read(None, name="parts")
+    with pytest.warns(UserWarning, match=r"month=1/part.parquet lacks .*'late'.* as missing"):
+        table = read(None, name="parts")
     assert list(table["label"]) == list(table["month"]) == [1, 2, 10]
     assert list(table["late"].isna()) == [True, True, False]
+
+
+ODD_LINES = [
+    "",
+    ",,",
+    "a,b,label",
+    ' "x,y",2,1',
+    '"x\ny",2,1',
+    "1,2",
+    '"5"" disk",1,0',
+    "\ufeff1,2,1",
+]
+
+
+@pytest.mark.parametrize("odd", ["1,2,1", *ODD_LINES])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
+def test_arrow_reads_what_the_csv_module_does_with_the_same_row_numbers(
+    read, monkeypatch, odd, end
+):
+    lines = [f'{"w" * (row % 3)}, {row / 8},"{row % 2}"' for row in range(40)]
+    text = end.join(["a title", "", "a,b,label", *lines, odd, *lines, ""])
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS_PER_COLUMN", 1)
+    by_rows, starts = grid.Grid._row_by_row, []
+    monkeypatch.setattr(
+        grid.Grid, "_row_by_row", lambda *given: starts.append(given[2]) or by_rows(*given)
+    )
+    quick = read(text, "--drop-missing-target")
+    assert min(starts, default=44) > 30
+    assert not (starts and odd in ("1,2,1", "", ",,", '"5"" disk",1,0'))
+    monkeypatch.setattr(delimited.Delimited, "_parsed", lambda *_: None)
+    pd.testing.assert_frame_equal(quick, read(text, "--drop-missing-target"))
+
+
+def test_plain_numbers_are_read_as_all_others_are(rng):
+    pieces = ["-", "0", "7", "12", "345", "9007199254", ".", ",", "e-0", "e+", "5", "000"]
+    texts = ["".join(rng.choice(pieces, rng.integers(1, 7))) for _ in range(20_000)]
+    texts += [
+        repr(value) for value in (rng.normal(size=500) * 10.0 ** rng.integers(-9, 9, 500)).tolist()
+    ]
+    (values, flags), (spaced, all_flags) = (
+        read_numbers(pa.array([text + end for text in texts], pa.large_string()), ())
+        for end in ("", " ")
+    )
+    np.testing.assert_array_equal(values, spaced)
+    deciding = ~np.uint8(Cell.MEASURED | Cell.FRACTION)
+    np.testing.assert_array_equal(flags & deciding, all_flags & deciding)
+    assert (flags[values < 0] & Cell.MEASURED).all()
 
 
 def test_values_that_only_look_like_something_else_are_kept(read):

@@ -97,7 +97,7 @@ def evaluate(
     params.check_scoring(scoring)
     params.check_folds(cv)
     scored = {"model": model, "cv": cv, "method": MinimalMethod(scoring=scoring)}
-    data = FitData(X, y, sample_weight, groups, exposure, offset)
+    data = FitData(X, y, sample_weight, groups, exposure, offset).held(selector._spec())
     trials, records = _outer_trials(replace(selector._spec(), **scored | _ONLY_SCORES), data), []
     table, log = trials.table, RunLog(trials.table.backend.synchronize)
 

@@ -92,14 +92,16 @@ def stability(
     params.check_count("n_repeats", n_repeats, least=2)
     params.check_range("fraction", fraction, 0, 1)
     spec, data = selector._spec(), FitData(X, y, sample_weight, groups, exposure, offset)
+    has_two_runs = getattr(selector, "screen", None) is not None
+    data = data.held(spec) if has_two_runs else data
     with open_executor(spec, selector.client, data) as executor:
         whole = prepare(spec, executor)
-        if getattr(selector, "screen", None) is None:
+        if not has_two_runs:
             done = executor.repeats(whole, partial(_repeat, fraction), n_repeats)
             selections, cautions = zip(*done, strict=True)
             for message in next(filter(None, cautions), ()):
                 warn(f"In a repeat: {message}")
-        else:  # its two runs have a table each
+        else:
             parts = (_rows_of(fraction, whole, repeat) for repeat in range(n_repeats))
             fits = refits(selector, data, map(whole.table.rows.in_source, parts), "repeat")
             selections = tuple(fitted.support_ for fitted in fits)

@@ -80,6 +80,11 @@ class Backend(Device, Protocol):
     ) -> None:
         """Write the codes of rows x columns `values` to ``codes[positions, first_row:]``."""
 
+    def recode(
+        self, codes: Array, slots: Ints, table: Array, sources: Ints, rows: Array | None, new: Ints
+    ) -> None:
+        """``codes[slots] = table[sources][:, rows]``, each through its source's row of `new`."""
+
     def gather_columns(
         self,
         design: Array,

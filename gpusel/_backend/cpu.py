@@ -92,6 +92,17 @@ class CpuBackend:
 
         self._in_pieces(code, len(values), values.size)
 
+    def recode(
+        self, codes: Array, slots: Ints, table: Array, sources: Ints, rows: Array | None, new: Ints
+    ) -> None:
+        to, of = slots.astype(np.int32), sources.astype(np.int32)
+        rows = np.empty(0, np.int32) if rows is None else rows
+
+        def write(span: slice) -> None:
+            cpu_binning.recode(codes, to[span], table, of[span], rows, new[span])
+
+        self._in_pieces(write, len(slots), len(slots) * codes.shape[1] // 2)
+
     def gather_columns(
         self,
         design: Array,

@@ -102,3 +102,14 @@ def apply_cuts(
                 out = codes[positions[column], first_row + first :]
                 for row in range(size):
                     out[row] = MISSING_CODE if keys[row] == missing else min(found[row], count)
+
+
+@compiled()
+def recode(codes: Ints, slots: Ints, table: Ints, sources: Ints, rows: Ints, new: Ints) -> None:
+    """No `rows` stands for all."""
+    for column in range(len(slots)):
+        out, old, own = codes[slots[column]], table[sources[column]], new[column]
+        for row in range(0 if len(rows) else len(out)):
+            out[row] = own[old[row]]
+        for row in range(len(rows)):
+            out[row] = own[old[np.uint32(rows[row])]]

@@ -104,6 +104,22 @@ class CudaBackend:
             codes.shape[1],
         )
 
+    def recode(
+        self, codes: Array, slots: Ints, table: Array, sources: Ints, rows: Array | None, new: Ints
+    ) -> None:
+        n_rows = table.shape[1] if rows is None else len(check(rows, np.int32))
+        launch(
+            self.xp,
+            "binning.recode",
+            n_rows,
+            *(check(codes, np.uint8, shape=(len(codes), n_rows)), n_rows),
+            *(check(table, np.uint8), table.shape[1]),
+            self._indices(slots, len(slots), len(codes)),
+            self._indices(sources, len(slots), len(table)),
+            *(len(slots), rows, check(self.asarray(new), np.uint8, shape=(len(slots), 256))),
+            across=len(slots),
+        )
+
     def gather_columns(
         self,
         design: Array,

@@ -4,13 +4,15 @@ import logging
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from pathlib import Path
 from typing import Any, TypeVar
 
+import joblib
 import psutil
 from numba import njit
 from numba.core import event
@@ -86,3 +88,14 @@ class _FirstCompilation(event.Listener):
 
 
 event.register("numba:compile", _FirstCompilation())
+
+
+def in_threads(work: Callable[[Any], _Result], items: Iterable[Any]) -> Iterator[_Result]:
+    """`map`, which unlike a pool's own takes only a few items ahead."""
+    n_threads, pending = joblib.cpu_count(), deque[Future[_Result]]()
+    with ThreadPoolExecutor(n_threads) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > n_threads:
+                yield pending.popleft().result()
+        yield from (each.result() for each in pending)

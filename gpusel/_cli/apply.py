@@ -8,6 +8,7 @@ import pandas as pd
 import gpusel
 from gpusel._cli.select import conventions, open_file
 from gpusel._files.names import find_column, find_columns, folded
+from gpusel._files.read import TypedFile
 from gpusel._files.write import check_destinations, check_table_suffix, copies_text, write_columns
 
 
@@ -34,7 +35,9 @@ def run(options: Namespace) -> None:
     carried = find_columns(options.carry, names, "--carry")
     kept = {*carried, *(find_column(name, names, "The selected") for name in wanted)}
     in_order = [name for name in names if name in kept]
-    if not copies_text(file, options.subset):
+    if isinstance(file, TypedFile):
+        file.warn_of_absent_columns(in_order)
+    elif not copies_text(file, options.subset):
         file.read(in_order, conventions(options, file, carried))
     write_columns(file, in_order, options.subset)
     print(f"Wrote {len(kept)} of {len(names)} columns to {options.subset}.", file=sys.stderr)

@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -27,6 +27,8 @@ from gpusel._plan import DECISION_NAMES
 from gpusel._run.result import Comparison
 from gpusel._selectors import params
 from gpusel._selectors.base import result_of
+from gpusel._table.source import LazySource
+from gpusel._table.table import source_of
 from gpusel._warnings import recording_warnings, warn
 
 _PER_ROW = {
@@ -36,6 +38,13 @@ _PER_ROW = {
     "offset": "offset",
 }
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+class Loaded(NamedTuple):
+    X: pd.DataFrame | LazySource  # the columns to test
+    table: pd.DataFrame  # those read so far, which include the ones that have roles
+    roles: dict[str, Hashable]
+    names: list[Hashable]  # of all but the dropped ones
 
 
 def run(options: Namespace) -> None:
@@ -57,13 +66,12 @@ def run(options: Namespace) -> None:
         raise ValueError("--task ranking needs --group: the query of each row.")
     with recording_warnings() as of_the_file:
         file = open_file(options, options.target, "--target")
-        table, roles, carried = _load(options, file)
+        X, table, roles, names = _load(options, file)
 
-    X = table.drop(columns=[*roles.values(), *carried])
     y: Any = table[roles["target"]]
     if options.event is not None:
         y = table[[roles["target"], roles["event"]]]
-    selector = _selector(options, list(X.columns))
+    selector = _selector(options, source_of(X).names)
     per_row: dict[str, Any] = {
         argument: table[roles[role]] if role in roles else None
         for argument, role in _PER_ROW.items()
@@ -96,9 +104,9 @@ def run(options: Namespace) -> None:
         results["duplicate_of"] = results["duplicate_of"].map(str, na_action="ignore")
         write_table(results, options.output)
     if options.subset:
-        kept = {*selector.selected_, *roles.values(), *carried}
+        left_out = {*selector.rejected_, *selector.tentative_}
         with recording_warnings(of_the_file):
-            write_columns(file, [name for name in table.columns if name in kept], options.subset)
+            write_columns(file, [name for name in names if name not in left_out], options.subset)
     if options.report:
         from gpusel._display.report import write_report
 
@@ -147,10 +155,7 @@ def _as_json(evaluation: Comparison) -> dict[str, Any]:
     }
 
 
-def _load(
-    options: Namespace, file: TableFile
-) -> tuple[pd.DataFrame, dict[str, Hashable], list[Hashable]]:
-    """The table less its dropped columns; then the roles and carried ones, which go untested."""
+def _load(options: Namespace, file: TableFile) -> Loaded:
     names = file.names
     roles = {
         role: find_column(getattr(options, role), names, f"--{role}")
@@ -168,15 +173,25 @@ def _load(
     as_text = [name for name in carried if name not in roles.values()]
     grouping = [roles["group"]] if "group" in roles else []
     wanted = [name for name in names if name not in dropped]
-    table = file.read(wanted, conventions(options, file, as_text + grouping))
-    table = without_extra_rows(table) if isinstance(file, TextFile) else table
+    how = conventions(options, file, as_text + grouping)
+    if isinstance(file, TextFile):
+        table = without_extra_rows(file.read(wanted, how))
+        wanted = list(table.columns)
+    else:
+        table = file.read(list(roles.values()), how)
     if table.empty:
         raise ValueError(f"{options.file} has no rows.")
     with blaming_short_rows(file):
         table = _with_targets(table, roles, options.drop_missing_target)
+    untested = {*roles.values(), *as_text}
+    tested = [name for name in wanted if name not in untested]
     if isinstance(file, TextFile):
         file.warn_of_short_rows()
-    return table, roles, as_text
+        return Loaded(table[tested], table, roles, wanted)
+    file.warn_of_absent_columns(wanted)
+    rows: Any = slice(None) if len(table) == file.parts.n_rows else table.index - 1
+    X = LazySource(tested, len(table), lambda some: file.read(some, how).iloc[rows])
+    return Loaded(X, table, roles, wanted)
 
 
 def _with_targets(table: pd.DataFrame, roles: dict[str, Hashable], drop: bool) -> pd.DataFrame:

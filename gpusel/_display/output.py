@@ -32,9 +32,11 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
 
 
-def write_delimited(table: pd.DataFrame, file: Any, separator: str = ",") -> None:
+def write_delimited(
+    table: pd.DataFrame, file: Any, separator: str = ",", header: bool = True
+) -> None:
     inert = table.apply(lambda part: part if part.dtype.kind in "biufmM" else part.map(as_text))
-    inert.rename(columns=as_text).to_csv(file, sep=separator, index=False)
+    inert.rename(columns=as_text).to_csv(file, sep=separator, index=False, header=header)
 
 
 def as_text(value: Any) -> Any:

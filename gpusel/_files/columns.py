@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpusel._backend.host import in_threads
 from gpusel._files.grid import Grid, RowError
 from gpusel._files.numbers import (
     ALWAYS_MISSING,
@@ -178,20 +179,23 @@ class Scan:
         self, grid: Grid, positions: Sequence[int], as_text: Mask, missing: tuple[str, ...]
     ) -> None:
         self._grid, self._positions, width = grid, np.array(positions), len(positions)
-        rows, values, flags = list[int](), bytearray(), bytearray()  # these grow in place
-        parts, early = list[Any](), np.flatnonzero(as_text)
-        for numbers, cells in grid.batches(positions):
-            found, bits = read_numbers(cells, missing)
-            if not rows:
-                early = np.flatnonzero(as_text | needs_text(_union(bits.reshape(-1, width))))
-            parts.append(cells.take((width * np.arange(len(numbers))[:, None] + early).ravel()))
-            rows += numbers
-            values += found.data
-            flags += bits.data
-        self.index = pd.Index(rows, dtype=np.int64)
-        self.values = np.frombuffer(values, np.float64).reshape(-1, width)
-        self.flags = np.frombuffer(flags, np.uint8).reshape(-1, width)
-        self.kinds = _union(self.flags)
+        early, values, flags, parts = None, [], [], []
+        rows: list[Any] = [np.empty(0, np.int64)]
+        read = in_threads(
+            lambda batch: (*batch, *read_numbers(batch[1], missing)), grid.batches(positions)
+        )
+        for numbers, cells, found, bits in read:
+            rows.append(numbers)
+            values.append(found.reshape(width, -1))
+            flags.append(bits.reshape(width, -1))
+            if early is None:
+                early = np.flatnonzero(as_text | needs_text(_union(flags[0].T)))
+            at = len(numbers) * early[:, None] + np.arange(len(numbers))
+            parts.append(cells.take(at.ravel()))
+        self.index = pd.Index(np.concatenate(rows))
+        self.values = _joined(values, (width, len(self.index)), np.float64).T
+        self.flags = _joined(flags, (width, len(self.index)), np.uint8).T
+        self.kinds, early = _union(self.flags), np.arange(width) if early is None else early
         self._texts = _by_column(parts, early)
         self._late = np.setdiff1d(np.flatnonzero(needs_text(self.kinds)), early)
 
@@ -212,9 +216,21 @@ def _union(flags: Any) -> Any:
     return np.bitwise_or.reduce(flags, axis=0)
 
 
+def _joined(batches: list[Any], shape: tuple[int, int], dtype: type) -> Any:
+    """Each batch is let go once it is copied, so that the table is held once."""
+    whole: Any = np.empty(shape, dtype)
+    end = shape[1]
+    while batches:
+        start = end - batches[-1].shape[1]
+        whole[:, start:end], end = batches.pop(), start
+    return whole
+
+
 def _by_column(parts: list[Any], columns: Ints) -> dict[int, Any]:
-    cells = trimmed(pa.concat_arrays(parts))
-    return {
-        column: cells.take(np.arange(at, len(cells), len(columns)))
-        for at, column in enumerate(columns.tolist())
-    }
+    if not len(columns):
+        return {}
+    cells = trimmed(pa.chunked_array(parts, pa.large_string()).combine_chunks())
+    sizes = np.array([len(part) // len(columns) for part in parts], np.int64)
+    firsts = np.arange(sizes.sum()) + ((sizes.cumsum() - sizes) * (len(columns) - 1)).repeat(sizes)
+    steps = sizes.repeat(sizes)
+    return {column: cells.take(firsts + at * steps) for at, column in enumerate(columns.tolist())}

@@ -1,4 +1,4 @@
-"""Delimited text: its rows by Python's csv module, and a copy of some of its columns."""
+"""Delimited text: ordinary lines by Arrow, any row by Python's csv, and a copy of columns."""
 
 import csv
 import io
@@ -6,10 +6,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, Self
 
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from gpusel._backend.host import in_threads
 from gpusel._display.output import as_text
 from gpusel._files.compression import DAMAGE, open_bytes
 from gpusel._files.names import holds
@@ -19,6 +25,8 @@ _SEPARATORS = "\t;|,"  # a tie goes to the first: commas are also in numbers and
 _ROWS_TO_COMPARE = 100
 _BYTE_ORDER_MARK = "\ufeff"
 _LONGEST_CELL = 2**31 - 1
+_BLOCK_CHARACTERS, _BLOCK_CHARACTERS_PER_COLUMN = 2**21, 2**11
+_ODD_QUOTE = r'[\r\n]|^ +"'  # it takes in a line's end, or follows a space
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,45 @@ class Delimited:
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         return ((number, cells) for number, cells, _ in self._records())
+
+    def ordinary_blocks(self, first: int, width: int) -> Iterator[Any | None]:
+        """The lines from `first` on, by Arrow: a block's cells, column after column.
+
+        None stands for a block that is odd in any way, and must be left to `rows`.
+        """
+        try:
+            with (
+                open_bytes(self.path, "rb") as file,
+                io.TextIOWrapper(file, self.encoding, newline="") as text,
+            ):
+                for _ in range(first - 1):
+                    text.readline()
+                size = max(_BLOCK_CHARACTERS, _BLOCK_CHARACTERS_PER_COLUMN * width)
+                blocks = iter(lambda: text.read(size) + text.readline(), "")
+                yield from in_threads(partial(self._parsed, width), blocks)
+        except (pa.ArrowException, UnicodeError, *DAMAGE):
+            yield None
+
+    def _parsed(self, width: int, block: str) -> Any | None:
+        if self.separator == " " or not self.separator.isascii() or _BYTE_ORDER_MARK in block:
+            return None
+        content, names = block.encode(), list(map(str, range(width)))
+        table = pa.csv.read_csv(
+            pa.BufferReader(content),
+            pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+            pa.csv.ParseOptions(
+                delimiter=self.separator, quote_char=self.quotes and '"', ignore_empty_lines=False
+            ),
+            pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+        cells = pa.concat_arrays([chunk for column in table.columns for chunk in column.chunks])
+        if (
+            self.quotes
+            and '"' in block
+            and pc.any(pc.match_substring_regex(cells, _ODD_QUOTE)).as_py()
+        ):
+            return None
+        return pc.ascii_ltrim(cells, " ") if " " in block else cells
 
     def copy_columns(
         self, positions: Sequence[int], first: int, path: Path, separator: str

@@ -6,12 +6,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gpusel._files.names import check_unique, find_column, holds
+from gpusel._files.names import find_column, holds
+from gpusel._table.parquet import check_unique
+from gpusel._types import Ints
 from gpusel._warnings import warn
 
 Rows = Callable[[], Iterator[tuple[int, list[str]]]]
+Blocks = Callable[[int, int], Iterator[Any | None]]
 ROWS_SEARCHED = 51  # 50 titles, and the header
 _BATCH_CELLS = 2**18
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
@@ -25,8 +30,17 @@ class RowError(ValueError):
 
 
 class Grid:
-    def __init__(self, path: Path, rows: Rows, named: str, flag: str, has_header: bool) -> None:
-        """`named` is a column that the user typed with `flag`."""
+    def __init__(
+        self,
+        path: Path,
+        rows: Rows,
+        named: str,
+        flag: str,
+        has_header: bool,
+        blocks: Blocks | None = None,
+    ) -> None:
+        """`named` is a column that the user typed with `flag`. `blocks` are quicker than `rows`."""
+        self._blocks = blocks
         self.path, self._rows, self.short_rows = path, rows, dict[int, int]()
         filled = ((number, cells) for number, cells in rows() if "".join(cells).strip())
         top = dict(islice(filled, ROWS_SEARCHED))
@@ -49,22 +63,49 @@ class Grid:
         if has_header:
             self._check_names(named, flag)
 
-    def batches(self, positions: Sequence[int]) -> Iterator[tuple[list[int], Any]]:
-        """The rows' numbers, and their cells at `positions`, row after row."""
-        numbers, flat, width = list[int](), list[str](), self.width
-        takes_all, first = len(positions) == width, self.first + (self._header is not None)
+    def batches(self, positions: Sequence[int]) -> Iterator[tuple[Ints, Any]]:
+        """The rows' numbers, and their cells at `positions`, column after column."""
+        first, header = self.first + (self._header is not None), self._header or []
         repeated = None if all(map(_NUMBER.fullmatch, self.names)) else self._header
+        is_one_line = not any("\n" in cell or "\r" in cell for cell in header)
+        for cells in self._blocks(first, self.width) if self._blocks and is_one_line else [None]:
+            if cells is None or (repeated and self._may_hold(repeated, cells)):
+                yield from self._row_by_row(positions, first, repeated)
+                return
+            lengths = np.asarray(pc.binary_length(cells)).reshape(self.width, -1)
+            filled, n_rows = np.flatnonzero(lengths.any(axis=0)), lengths.shape[1]
+            if len(filled) * len(positions) < len(cells):
+                cells = cells.take((n_rows * np.array(positions)[:, None] + filled).ravel())
+            yield first + filled, cells
+            first += n_rows
+
+    def _may_hold(self, row: list[str], cells: Any) -> bool:
+        n_rows = len(cells) // self.width
+        return all(
+            pc.index(cells.slice(at * n_rows, n_rows), cell.lstrip(" ")).as_py() >= 0
+            for at, cell in enumerate(row[: self.width])
+        )
+
+    def _row_by_row(
+        self, positions: Sequence[int], first: int, repeated: list[str] | None
+    ) -> Iterator[tuple[Ints, Any]]:
+        numbers, flat, width = list[int](), list[str](), self.width
+
+        def batch() -> tuple[Ints, Any]:
+            by_column = np.arange(len(flat)).reshape(-1, len(positions)).T.ravel()
+            return np.array(numbers, np.int64), pa.array(flat, pa.large_string()).take(by_column)
+
         for number, cells in self._rows():
             if number < first or cells == repeated or not any(cells):
                 continue
             if len(cells) != width:
                 cells = self._fitted(number, cells)
             numbers.append(number)
-            flat += cells if takes_all else [cells[at] for at in positions]
+            flat += cells if len(positions) == width else [cells[at] for at in positions]
             if len(flat) >= _BATCH_CELLS:
-                yield numbers, pa.array(flat, pa.large_string())
+                yield batch()
                 numbers, flat = [], []
-        yield numbers, pa.array(flat, pa.large_string())
+        yield batch()
 
     def shortfall(self, row: int) -> str:
         return f"Row {row} of {self.path} has only {self.short_rows[row]} of {self.width} cells"

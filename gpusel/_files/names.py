@@ -2,18 +2,11 @@
 
 import difflib
 import unicodedata
-from collections import Counter
 from collections.abc import Hashable, Sequence
-from pathlib import Path
 
 
 def folded(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
-
-
-def check_unique(names: Sequence[Hashable], path: Path) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"{path} has duplicate column names: {repeated[:10]}.")
 
 
 def holds(cells: list[str], name: str) -> bool:

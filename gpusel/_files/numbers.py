@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpusel._types import Floats, Mask
+from gpusel._backend.host import compiled, inner
+from gpusel._types import Floats, Ints, Mask
 
 Flags = NDArray[np.uint8]
 
@@ -36,7 +37,9 @@ ALWAYS_MISSING += ["#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"]
 # In a column of text these may be levels: "NA" is Namibia, and "none" an answer.
 MISSING_AMONG_VALUES = ["na", "n.a.", "none", "nil", "missing", "-", "--", "\u2013", "\u2014"]
 MISSING_AMONG_VALUES += ["?", "."]
-_PLAIN = r"^-?(0|[1-9]\d{0,14})([.,]\d+|\.\d\d+e[-+]\d+)?$"
+_ZERO, _MINUS, _PLUS, _POINT, _COMMA, _E = b"0-+.,e"
+_EXACT_DIGITS = 15
+_POWERS_OF_TEN = (10 ** np.arange(_EXACT_DIGITS)).astype(float)
 _UNDECORATED = (
     ("\u202f", " "),
     ("\u2212", "-"),
@@ -57,8 +60,15 @@ def is_among(cells: Any, texts: Any) -> Mask:
 def read_numbers(cells: Any, missing: tuple[str, ...]) -> tuple[Floats, Flags]:
     """Where both marks fit a cell, such as 1,234, its value is that with a decimal."""
     values, flags = np.empty(len(cells)), np.empty(len(cells), np.uint8)
-    plain = _matches(cells, _PLAIN)
-    values[plain], flags[plain] = _plain(cells if plain.all() else cells.filter(plain))
+    offsets, text = (memoryview(each or b"").toreadonly() for each in cells.buffers()[1:])
+    ends = np.frombuffer(offsets, np.int64)[cells.offset :]
+    _read_plain(np.frombuffer(text, np.uint8), ends, _POWERS_OF_TEN, values, flags)
+    plain = flags > 0
+    if (long := plain & np.isnan(values)).any():
+        digits = cells if long.all() else cells.filter(long)
+        has_comma = (flags[long] & Cell.COMMA).any()
+        values[long] = (pc.replace_substring(digits, ",", ".") if has_comma else digits).cast("f8")
+        flags[long & (values == 0)] &= ~np.uint8(Cell.MEASURED)
     if not plain.all():
         rest = cells.filter(~plain).dictionary_encode()
         distinct, at = trimmed(rest.dictionary), np.asarray(rest.indices)
@@ -72,22 +82,45 @@ def read_numbers(cells: Any, missing: tuple[str, ...]) -> tuple[Floats, Flags]:
     return values, flags
 
 
-def _plain(cells: Any) -> tuple[Floats, Flags]:
-    """The same as `_decorated`, several times as fast."""
-    point, comma = (np.asarray(pc.find_substring(cells, mark)) for mark in ".,")
-    has_point, has_comma = point >= 0, comma >= 0
-    pointed = pc.replace_substring(cells, ",", ".") if has_comma.any() else cells
-    values, after = np.asarray(pointed.cast(pa.float64())), np.asarray(pc.binary_length(cells))
-    size = np.abs(values)
-    clear = (after - np.maximum(point, comma) != 4) | (size < 1) | (size >= 1000)
-    return values, _flags(
-        PRESENT=np.ones(len(cells), bool),
-        POINT=has_point,
-        COMMA=has_comma,
-        NO_DECIMAL_COMMA=has_point & clear,
-        NO_DECIMAL_POINT=has_comma & clear,
-        MEASURED=values < 0,
-    )
+@inner
+def _after_digits(text: Any, at: int, end: int) -> int:
+    while at < end and _ZERO <= text[at] <= _ZERO + 9:
+        at += 1
+    return at
+
+
+@compiled()
+def _read_plain(text: Any, ends: Ints, powers: Floats, values: Floats, flags: Flags) -> None:
+    """What `_decorated` makes of cells such as -12.5, 0,25 and 1.25e-08. Others get no flag.
+
+    A value is left NaN where one division would not round it rightly.
+    """
+    for cell in range(len(flags)):
+        first, end, flags[cell] = ends[cell], ends[cell + 1], 0
+        is_negative = first < end and text[first] == _MINUS
+        first += is_negative
+        mark = _after_digits(text, first, end)
+        if not 0 < mark - first <= (1 if first < end and text[first] == _ZERO else _EXACT_DIGITS):
+            continue
+        last, bits = end, Cell.PRESENT.value
+        if mark < end:
+            last, is_point = _after_digits(text, mark + 1, end), text[mark] == _POINT
+            has_exponent = is_point and mark + 2 < last < end - 2 and text[last] == _E
+            has_exponent = has_exponent and (text[last + 1] == _MINUS or text[last + 1] == _PLUS)
+            whole = _after_digits(text, last + 2, end) if has_exponent else last
+            if whole < end or last == mark + 1 or not (is_point or text[mark] == _COMMA):
+                continue
+            bits |= Cell.POINT.value if is_point else Cell.COMMA.value
+            if end - mark != 4 or mark - first > 3 or text[first] == _ZERO:  # no thousands
+                bits |= Cell.NO_DECIMAL_COMMA.value if is_point else Cell.NO_DECIMAL_POINT.value
+        size = np.nan
+        if last == end and end - first - (mark < end) <= _EXACT_DIGITS:
+            digits = 0
+            for at in range(first, end):
+                digits = digits if at == mark else 10 * digits + text[at] - _ZERO
+            size = digits / powers[max(end - mark - 1, 0)]
+        values[cell] = -size if is_negative else size
+        flags[cell] = bits | (Cell.MEASURED.value if is_negative and size != 0 else 0)
 
 
 def _decorated(cells: Any) -> tuple[Floats, Flags]:

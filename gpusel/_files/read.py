@@ -1,6 +1,5 @@
 """Opens a table in any format: its names first, and then the columns that are wanted."""
 
-import re
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,18 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.dataset
-import pyarrow.feather
 import python_calamine
 
 from gpusel._files.columns import Columns, Conventions
 from gpusel._files.delimited import Delimited
 from gpusel._files.grid import ROWS_SEARCHED, Grid, RowError
-from gpusel._files.names import check_unique, holds
+from gpusel._files.names import holds
+from gpusel._table.parquet import PARQUET, Parts
 from gpusel._warnings import warn
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_PARQUET, _FEATHER = (".parquet", ".pq"), (".feather", ".arrow")
+_FEATHER = (".feather", ".arrow")
 _FEWEST_TERMS = 3  # fewer add up to the next row by chance
 _ROUNDING = 1e-3
 _FEWEST_SIGNS = 2
@@ -42,26 +40,23 @@ class FileOptions:
 class TypedFile:
     """Parquet or Feather, whose columns carry their own types."""
 
-    def __init__(self, table: Any, path: Path) -> None:
-        self._table, index = table, (table.schema.pandas_metadata or {}).get("index_columns", [])
-        self.names: list[Hashable] = list(table.slice(0, 0).to_pandas().columns)
-        check_unique(self.names, path)
-        places = [at for at, name in enumerate(table.column_names) if name not in index]
-        self._places = dict(zip(self.names, places, strict=True))
+    def __init__(self, parts: Parts) -> None:
+        self.parts, self.names = parts, parts.names
 
     def read(self, names: list[Hashable], conventions: Conventions) -> pd.DataFrame:
-        frame = self.as_written(names).reset_index(drop=True).rename(index=lambda row: row + 1)
+        frame = self.as_written(names).set_axis(pd.RangeIndex(1, self.parts.n_rows + 1))
         if texts := list(conventions.missing):
             numbers = pd.to_numeric(pd.Series(texts), errors="coerce").dropna().tolist()
             frame = frame.mask(frame.isin(texts + numbers))
-        return frame.astype({name: "category" for name in conventions.categorical if name in frame})
+        levels = {name: "category" for name in conventions.categorical if name in frame}
+        return frame.astype(levels) if levels else frame
 
     def as_written(self, names: list[Hashable]) -> pd.DataFrame:
-        # Integers with gaps would otherwise become floats, and lose digits past 2**53.
-        return self.columns(names).to_pandas(integer_object_nulls=True, date_as_object=False)
+        return self.parts.frame(names)
 
-    def columns(self, names: list[Hashable]) -> Any:
-        return self._table.select([self._places[name] for name in names])
+    def warn_of_absent_columns(self, names: list[Hashable]) -> None:
+        if fault := self.parts.lacking(names):
+            warn(f"{fault} They are taken as missing there.")
 
 
 class TextFile:
@@ -115,10 +110,10 @@ def open_table(path: Path, named: str, flag: str, options: FileOptions) -> Table
         raise ValueError(f"{path} is empty.")
     suffix = path.suffix.lower()
     try:
-        if path.is_dir() or suffix in _PARQUET:
-            return TypedFile(_parquet(path), path)
+        if path.is_dir() or suffix in PARQUET:
+            return TypedFile(Parts.of_parquet(path))
         if suffix in _FEATHER:
-            return TypedFile(pa.feather.read_table(path), path)
+            return TypedFile(Parts.of_feather(path))
         if suffix in _SPREADSHEETS:
             cells = _sheet(path, named if options.has_header else None, options.sheet)
             rows = list(enumerate(_texts(cells), 1))
@@ -127,21 +122,9 @@ def open_table(path: Path, named: str, flag: str, options: FileOptions) -> Table
         raise ValueError(f"Cannot read {path}: {' '.join(str(error).split())[:400]}") from error
     text = Delimited(path, options.encoding, options.separator or ",", options.quotes)
     text = text if options.separator else text.with_separator_found(named)
-    return TextFile(Grid(path, text.rows, named, flag, options.has_header), text)
-
-
-def _parquet(path: Path) -> Any:
-    """A folder's files come in the order of their numbers, with every column that any has."""
-    found = pa.dataset.dataset(path, exclude_invalid_files=False, schema=pa.schema([])).files
-    files = [file for file in found if file.lower().endswith(_PARQUET)] or found
-    if not files:
-        raise ValueError(f"The folder {path} holds no Parquet file.")
-    files.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file))
-    options = {"partitioning": "hive", "partition_base_dir": str(path)} if path.is_dir() else {}
-    parts = pa.dataset.dataset(files, **options)
-    schemas = [parts.schema, *(part.physical_schema for part in parts.get_fragments())]
-    schema = pa.unify_schemas(schemas, promote_options="permissive")
-    return pa.dataset.dataset(files, schema, **options).to_table()
+    return TextFile(
+        Grid(path, text.rows, named, flag, options.has_header, text.ordinary_blocks), text
+    )
 
 
 def _sheet(path: Path, named: str | None, sheet: str | None) -> Any:

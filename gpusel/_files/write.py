@@ -1,23 +1,27 @@
 """Writes a table whole or not at all, in the format that its suffix names."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow.feather
+import pyarrow.ipc
 import pyarrow.parquet
 
 from gpusel._display.output import replacing, write_delimited
 from gpusel._files.compression import inner_suffix, open_bytes
 from gpusel._files.read import TableFile, TextFile, TypedFile
+from gpusel._table.parquet import as_written
 
 _DELIMITED = (".csv", ".tsv", ".txt", ".dat", ".data")
 _ARROW_WRITERS = {
-    ".parquet": pyarrow.parquet.write_table,
-    ".feather": pyarrow.feather.write_feather,
+    ".parquet": pyarrow.parquet.ParquetWriter,
+    ".feather": partial(
+        pyarrow.ipc.new_file, options=pyarrow.ipc.IpcWriteOptions(compression="lz4")
+    ),
 }
 _EXCEL_DIGITS = 15
 
@@ -61,8 +65,12 @@ def write_columns(file: TableFile, names: list[Hashable], path: Path) -> None:
             positions = [places[name] for name in names]
             text.copy_columns(positions, file.grid.first, draft, _separator(path, separator))
     elif isinstance(file, TypedFile) and suffix in _ARROW_WRITERS:
-        with replacing(path) as draft:
-            _ARROW_WRITERS[suffix](file.columns(names), draft)
+        schema, batches = file.parts.schema(names), file.parts.batches(names)
+        if suffix == ".feather":  # which holds one dictionary for a column, so it takes them whole
+            batches = _with_one_dictionary(schema, batches)
+        _write_arrow(schema, batches, path)
+    elif isinstance(file, TypedFile) and suffix in _DELIMITED:
+        _write_text(list(names), map(as_written, file.parts.batches(names)), path)
     else:
         write_table(file.as_written(names), path)
 
@@ -70,18 +78,42 @@ def write_columns(file: TableFile, names: list[Hashable], path: Path) -> None:
 def write_table(table: pd.DataFrame, path: Path) -> None:
     suffix = inner_suffix(path)
     table = table.rename(columns=str).reset_index(drop=True)
-    with replacing(path) as draft:
-        if suffix in _ARROW_WRITERS:
-            _ARROW_WRITERS[suffix](pyarrow.Table.from_pandas(table, preserve_index=False), draft)
-        elif suffix == ".xlsx":
-            options = {"strings_to_formulas": False, "strings_to_urls": False}
-            beyond = [name for name, column in table.items() if _is_beyond_excel(column)]
+    if suffix in _ARROW_WRITERS:
+        whole = pyarrow.Table.from_pandas(table, preserve_index=False)
+        _write_arrow(whole.schema, [whole], path)
+    elif suffix == ".xlsx":
+        options = {"strings_to_formulas": False, "strings_to_urls": False}
+        beyond = [name for name, column in table.items() if _is_beyond_excel(column)]
+        with replacing(path) as draft:
             table.astype(dict.fromkeys(beyond, "string")).to_excel(
                 draft, index=False, engine="xlsxwriter", engine_kwargs={"options": options}
             )
-        else:
-            with open_bytes(draft, "wb") as file, TextIOWrapper(file, "utf-8", newline="") as text:
-                write_delimited(table, text, _separator(path, ","))
+    else:
+        _write_text(list(table.columns), [table], path)
+
+
+def _write_arrow(schema: Any, batches: Iterable[Any], path: Path) -> None:
+    with replacing(path) as draft, _ARROW_WRITERS[inner_suffix(path)](draft, schema) as writer:
+        for batch in batches:
+            writer.write_table(batch)
+
+
+def _with_one_dictionary(schema: Any, batches: Iterator[Any]) -> Iterator[Any]:
+    if not any(map(pyarrow.types.is_dictionary, schema.types)):
+        return batches
+    return iter([pyarrow.concat_tables([schema.empty_table(), *batches]).combine_chunks()])
+
+
+def _write_text(names: list[Hashable], batches: Iterable[pd.DataFrame], path: Path) -> None:
+    separator = _separator(path, ",")
+    with (
+        replacing(path) as draft,
+        open_bytes(draft, "wb") as file,
+        TextIOWrapper(file, "utf-8", newline="") as text,
+    ):
+        write_delimited(pd.DataFrame(columns=list(map(str, names))), text, separator)
+        for batch in batches:
+            write_delimited(batch, text, separator, header=False)
 
 
 def _separator(path: Path, otherwise: str) -> str:

@@ -20,7 +20,8 @@ from gpusel._models.training import Training, device_for
 from gpusel._plan import Outcome, Plan, Rule
 from gpusel._run.setup import Setup
 from gpusel._run.spec import FitData, RunSpec
-from gpusel._table.fit_table import Encoding, FitTable, build_table
+from gpusel._table.binning import Encoding
+from gpusel._table.fit_table import FitTable, build_table
 from gpusel._trial.trials import reported_trial
 from gpusel._types import Floats, Ints
 

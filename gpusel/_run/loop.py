@@ -1,7 +1,6 @@
 """The one loop over trials, with its progress bar and its patience with Ctrl-C."""
 
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from gpusel._log import RunLog
+from gpusel._log import RunLog, is_watched
 from gpusel._plan import DECISION_NAMES, Evidence, Outcome, Plan, Rule
 from gpusel._run.checkpoint import Checkpoint
 
@@ -75,8 +74,7 @@ def progress_bar(
     wanted: bool | None, title: str, rule: Rule, seconds_allowed: float | None
 ) -> Iterator[Callable[[Plan], None]]:
     """A bar on standard error. Unless told, it shows only in a terminal or a notebook."""
-    if wanted is None:
-        wanted = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    wanted = is_watched() if wanted is None else wanted
     started = time.perf_counter()
     with tqdm(
         desc=title, total=rule.progress()[1], disable=not wanted, leave=False, bar_format=_FORMAT

@@ -17,6 +17,7 @@ from gpusel._table.fingerprint import fingerprint
 from gpusel._table.fit_table import FitTable
 from gpusel._table.row_data import RowData
 from gpusel._table.source import Source, take_rows
+from gpusel._table.table import Table, source_of
 from gpusel._table.targets.reading import read_rows
 from gpusel._types import Ints, Mask
 
@@ -101,7 +102,7 @@ class FitData:
 
     @cached_property
     def source(self) -> Source:
-        return self.X if isinstance(self.X, Source) else Source(self.X)
+        return source_of(self.X)
 
     def read(self, spec: RunSpec) -> "ReadData":
         tasks = spec.task, None if spec.model is None else task_of(spec.model)
@@ -113,7 +114,16 @@ class FitData:
         return self._read[tasks]
 
     def take(self, rows: Ints) -> "FitData":
-        return FitData(*(take_rows(getattr(self, each.name), rows) for each in fields(self)))
+        X = self.X.take(rows) if isinstance(self.X, Table) else take_rows(self.X, rows)
+        per_row = self.y, self.sample_weight, self.groups, self.exposure, self.offset
+        return FitData(X, *(take_rows(each, rows) for each in per_row))
+
+    def held(self, spec: RunSpec) -> "FitData":
+        """With X as a `Table`, where that spares refits on parts of the rows their binning."""
+        if isinstance(self.X, Table) or not (spec.model is None or isinstance(self.X, Source)):
+            return self
+        device = spec.device if spec.given.get("client") is None else "auto"
+        return replace(self, X=Table(self.X, device=device, n_jobs=spec.n_jobs))
 
     @cached_property
     def _read(self) -> dict[tuple[str, str | None], "ReadData"]:

@@ -10,7 +10,8 @@ from scipy import special
 from gpusel._backend.base import MISSING_CODE, Backend
 from gpusel._backend.containers import row_means, to_host
 from gpusel._screens.tails import TINY, Distribution, over_outputs
-from gpusel._table.fit_table import Encoding, FitTable, build_table
+from gpusel._table.binning import Encoding
+from gpusel._table.fit_table import FitTable, build_table
 from gpusel._table.row_data import RowSet
 from gpusel._table.source import Source
 from gpusel._types import Array, Floats, Ints
@@ -43,7 +44,7 @@ def coarse(table: FitTable) -> FitTable:
     if table.n_bins is not None and table.n_bins.max() <= _MOST_BINS:
         return table
     encoding = Encoding(_MOST_BINS, np.nan if table.n_bins is None else MISSING_CODE)
-    whole = replace(table.rows, kept=None)
+    whole = replace(table.rows, kept=None, weighed=None)
     binned = build_table(Source(table.cells.T), whole, encoding, table.backend)
     return replace(table, cells=binned.cells, n_bins=binned.n_bins)
 

@@ -108,7 +108,7 @@ class Selector(SelectorMixin, BaseEstimator):
 
         Parameters
         ----------
-        X : array or frame of shape (n_rows, n_columns)
+        X : array, frame or Table of shape (n_rows, n_columns)
             On the host or the GPU; a Dask collection's rows stay spread. It is never changed.
         y : array of shape (n_rows,) or (n_rows, n_outputs)
             For survival, a scikit-survival array, or two columns: time, then event.

@@ -14,6 +14,7 @@ from gpusel._selectors import params
 from gpusel._selectors.base import FITTED, Selector, result_of
 from gpusel._selectors.boruta import BorutaShap
 from gpusel._table.source import Source
+from gpusel._table.table import Table
 from gpusel._types import Floats
 
 if TYPE_CHECKING:
@@ -126,7 +127,8 @@ class MinimalSet(Selector):
             if first.stop_reason == "max_duration":  # it must go on, so nothing is stored after it
                 spec = replace(spec, checkpoint=None)
         else:
-            earlier = Earlier(clone(self.screen).fit(data.X, data.y).get_support())
+            X = data.source.container() if isinstance(data.X, Table | Source) else data.X
+            earlier = Earlier(clone(self.screen).fit(X, data.y).get_support())
         result, source = super()._select(replace(spec, earlier=earlier), data, started)
         return after_first_run(result, earlier.passed, first), source
 

@@ -12,13 +12,14 @@ from scipy import sparse
 from gpusel._backend.containers import own_device
 from gpusel._distributed.client import is_dask
 from gpusel._table.source import Source
+from gpusel._table.table import Table, source_of
 from gpusel._types import Ints
 
 
 def columns_of(X: Any) -> Source:
     """Of a Dask collection, a stand-in without rows, so that nothing is computed."""
     if not is_dask(X):
-        return Source(X)
+        return source_of(X)
     return Source(
         pd.DataFrame(columns=X.columns) if hasattr(X, "iloc") else np.empty((0, *X.shape[1:]))
     )
@@ -26,6 +27,8 @@ def columns_of(X: Any) -> Source:
 
 def take_columns(X: Any, source: Source, positions: Ints) -> Any:
     data = source.data
+    if isinstance(X, Table):
+        return X.select([source.names[at] for at in positions])
     if is_dask(X) and not source.is_frame:
         return X[:, positions]
     if isinstance(data, nw.DataFrame):
@@ -42,9 +45,13 @@ def take_columns(X: Any, source: Source, positions: Ints) -> Any:
 
 def take_named(X: Any, names: list[Hashable], wanted: Ints, fitted_on_frame: bool) -> Any:
     """The `wanted` ones of `names`. Where either side has no names, positions count."""
+    if isinstance(X, Table) and fitted_on_frame and X._source.is_frame:
+        return take_columns(
+            X, X._source, np.array(_positions([names[at] for at in wanted], X.columns), int)
+        )
     frame = nw.from_native(X, pass_through=True) if not hasattr(X, "iloc") else X
     is_wrapped = isinstance(frame, nw.DataFrame | nw.LazyFrame)
-    if fitted_on_frame and (is_wrapped or hasattr(frame, "columns")):
+    if fitted_on_frame and (is_wrapped or hasattr(frame, "iloc")):
         present = frame.collect_schema().names() if is_wrapped else list(frame.columns)
         chosen = [names[at] for at in wanted]
         positions = _positions(chosen, present)

@@ -11,6 +11,10 @@ from gpusel._backend.base import MISSING_KEY
 from gpusel._backend.containers import array_module, frame_values
 from gpusel._types import Array
 
+# Levels have no order that a bin could exploit, so each should have its own. But the shadows of
+# columns with very many bins fit noise well, and lift the threshold for all.
+LEVEL_BINS = 48
+_MOSTLY_UNIQUE = 0.9  # levels per row, at which a level has no earlier rows to learn from
 _NUMBER_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
@@ -104,3 +108,10 @@ def _level_numbers(series: Any) -> Array:
     """Number the levels in sorted order: the order of appearance would leak a sorted target."""
     codes, _ = series.factorize(sort=True)
     return array_module(codes).where(codes < 0, np.nan, codes.astype(np.float64))
+
+
+def many_levels(numbers: Array) -> Array | None:
+    """Of text or categories: levels from 1, and 0 for missing, if bins cannot keep them apart."""
+    xp = array_module(numbers)
+    levels = xp.where(xp.isnan(numbers), 0, numbers + 1).astype(np.int32)
+    return levels if LEVEL_BINS < float(levels.max()) < _MOSTLY_UNIQUE * len(levels) else None

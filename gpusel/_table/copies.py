@@ -5,10 +5,10 @@ them, and columns that say nearly the same.
 import numpy as np
 import pandas as pd
 
+from gpusel._backend.checksums import scrambled
 from gpusel._backend.containers import array_module, own_device, to_host
-from gpusel._table.fingerprint import scrambled
 from gpusel._table.fit_table import FitTable
-from gpusel._table.row_data import RowData, design_effect
+from gpusel._table.row_data import design_effect
 from gpusel._table.source import Source
 from gpusel._types import Array, Floats, Ints
 
@@ -31,16 +31,19 @@ def copy_groups(source: Source, table: FitTable) -> Ints | None:
     """
     if _codes_differ(table):
         return None
-    rows = table.rows
-    twinned, keys = _twinned(source, rows)
-    if not len(twinned):
+    rows, codes = table.rows, Source(table.cells.T)
+    all_pairs = len(rows) * (len(rows) - 1) / 2
+    fewest = max(_TIMES_CHANCE * all_pairs * _chance_of_a_match(table), 1)
+    # Copies have the same codes, and those are at hand.
+    if table.n_bins is not None and _pairs(_twinned(codes, None, len(rows))[1]) < fewest:
+        return None
+    twinned, keys = _twinned(source, rows.kept, len(rows))
+    if (n_pairs := _pairs(keys)) < fewest:
         return None
     outcomes = pd.util.hash_pandas_object(pd.DataFrame(rows.target), index=False).to_numpy()
     whole = keys + outcomes[twinned]
-    n_pairs, all_pairs = _pairs(keys), len(rows) * (len(rows) - 1) / 2
     disagreement = (1 - _pairs(whole) / n_pairs) / (1 - _pairs(outcomes) / all_pairs)
-    by_chance = all_pairs * _chance_of_a_match(table)
-    if disagreement > _MOST_DISAGREEMENT or n_pairs < _TIMES_CHANCE * by_chance:
+    if disagreement > _MOST_DISAGREEMENT:
         return None
     numbers = np.arange(len(rows))
     numbers[twinned] = len(rows) + pd.factorize(whole)[0]
@@ -65,14 +68,14 @@ def _codes_differ(table: FitTable) -> bool:
     return bool(to_host((keys[1:] - keys[:-1]).min()))
 
 
-def _twinned(source: Source, rows: RowData) -> tuple[Ints, Ints]:
+def _twinned(source: Source, rows: Ints | None, n_rows: int) -> tuple[Ints, Ints]:
     """The rows that equal another, and their digests. Most tables have none after one block."""
     twinned: Array = None
     keys: Array = np.uint64(0)
-    for block in source.blocks(slice(None) if rows.kept is None else rows.kept):
+    for block in source.blocks(slice(None) if rows is None else rows):
         with own_device(block.values):
             xp, first, width = array_module(block.values), 0, 2
-            twinned = xp.arange(len(rows)) if twinned is None else twinned
+            twinned = xp.arange(n_rows) if twinned is None else twinned
             while first < len(block.positions) and len(twinned):
                 span = slice(first, first + width)
                 salts = xp.asarray(block.positions[span], np.uint64)

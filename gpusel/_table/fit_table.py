@@ -1,6 +1,6 @@
-"""The table that every trial draws on: byte codes for XGBoost, real values for other models."""
+"""The table that a fit's trials draw on: byte codes for XGBoost, real values for other models."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,25 +9,13 @@ import pandas as pd
 
 from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Backend, Cuts
 from gpusel._backend.containers import array_module, to_host, widened
-from gpusel._table.columns import Kind
+from gpusel._table.binning import Encoding, binned_blocks, values_on
+from gpusel._table.held import HeldSource
 from gpusel._table.row_data import RowData, RowSet
-from gpusel._table.source import Block, Source
+from gpusel._table.source import Source
 from gpusel._types import Array, Floats, Ints, Mask
 
-CUT_SAMPLE_ROWS = 2**16
-# Levels have no order that a bin could exploit, so each should have its own. But the shadows of
-# columns with very many bins fit noise well, and lift the threshold for all.
-_LEVEL_BINS = 48
 _LEAST_RELATIVE_EXTENT = 2.0**-14  # below it, float32 has under a thousand values for the column
-
-
-class Encoding(NamedTuple):
-    """How a learner wants its columns."""
-
-    bins: int | None  # None asks for real values
-    missing: float = np.nan  # a number that stands for a missing value
-    level_bins: int = _LEVEL_BINS
-    keeps_originals: bool = False
 
 
 class Originals(NamedTuple):
@@ -128,34 +116,16 @@ def build_table(
     names, cells = source.names, backend.xp.zeros((source.n_columns, len(rows)), np.uint8)
     at = np.arange(len(cells)) if columns is None else columns
     source = source if columns is None else source.only(columns)
-    kinds, counts = np.zeros(len(cells), np.int32), backend.xp.zeros(len(at), np.int32)
-    sample, spans = _cut_sample(len(rows)), source.row_spans(len(rows))
-    if cuts is None and len(spans) > 1 and len(at):
-        sampled = source.blocks(rows.in_source(slice(None) if sample is None else sample))
-        cuts = _joined_cuts(sampled, encoding, sample is not None, backend)
-    known = cuts and Cuts(*map(backend.asarray, cuts))
-    picked = slice(None) if sample is None or known else backend.asarray(sample)
-
-    for span in spans:
-        for block in source.blocks(rows.in_source(span)):
-            values = _values(block, encoding, backend)
-            if known:
-                own = Cuts(*(field[block.span] for field in known))
-            else:
-                bins = _max_bins(block, encoding)
-                own = backend.find_cuts(values[picked], bins, sample is not None)
-            backend.apply_cuts(values, own, cells, at[block.positions], span.start)
-            kinds[at[block.span]], counts[block.span] = block.kinds, own.counts
-
-    n_bins = np.ones(len(cells), np.int32)
-    n_bins[at] += to_host(counts)
+    kinds, n_bins = np.zeros(len(cells), np.int32), np.ones(len(cells), np.int32)
+    if isinstance(source, HeldSource) and source.serves(encoding) and rows.weighed is None:
+        kinds[at], n_bins[at] = source.write_codes(cells, at, rows.kept, encoding, backend)
+    else:
+        counts = backend.xp.zeros(len(at), np.int32)
+        for block, _, own in binned_blocks(source, rows, [encoding], backend, cells, at, cuts):
+            kinds[at[block.span]], counts[block.span] = block.kinds, own[0].counts
+        n_bins[at] += to_host(counts)
     low, high = to_host(cells.min(axis=1)), to_host(cells.max(axis=1))
     return FitTable(backend, names, kinds, cells, n_bins, low == MISSING_CODE, low == high, rows)
-
-
-def cuts_of(sample: Source, encoding: Encoding, backend: Backend) -> Cuts:
-    """Cuts, on the host, for a table of which `sample` holds some rows."""
-    return Cuts(*map(to_host, _joined_cuts(sample.blocks(), encoding, True, backend)))
 
 
 def _table_of_values(
@@ -165,7 +135,7 @@ def _table_of_values(
     cells = xp.zeros((source.n_columns, len(rows)), np.float32)
     empty, constant = xp.zeros(len(cells), bool), xp.zeros(len(cells), bool)
     for block in source.blocks(rows.in_source(slice(None))):
-        span, values = block.span, _values(block, encoding, backend)
+        span, values = block.span, values_on(backend, block, encoding)
         if values.dtype != np.float32:
             cells = cells.astype(np.float64, copy=False)
         kinds[span], cells[span] = block.kinds, _as_floats(values).T
@@ -180,41 +150,6 @@ def _table_of_values(
     return replace(
         table, originals=[Originals.of(source, *each, taken) for each in enumerate(cells)]
     )
-
-
-def _joined_cuts(
-    blocks: Iterable[Block], encoding: Encoding, open_ended: bool, backend: Backend
-) -> Cuts:
-    found = [
-        backend.find_cuts(_values(block, encoding, backend), _max_bins(block, encoding), open_ended)
-        for block in blocks
-    ]
-    return Cuts(*map(backend.xp.concatenate, zip(*found, strict=True)))
-
-
-def _max_bins(block: Block, encoding: Encoding) -> Ints:
-    return np.where(np.equal(block.kinds, Kind.NUMBER), encoding.bins or 0, encoding.level_bins)
-
-
-def _cut_sample(n_rows: int) -> Ints | None:
-    """Random rows, as evenly spaced ones could keep step with a period. The seed is fixed."""
-    if n_rows <= CUT_SAMPLE_ROWS:
-        return None
-    return np.sort(np.random.default_rng(0).choice(n_rows, CUT_SAMPLE_ROWS, replace=False))
-
-
-def _values(block: Block, encoding: Encoding, backend: Backend) -> Array:
-    """The block on the device, with the model's marker of missing numbers blanked."""
-    values = backend.asarray(block.values)
-    if np.isnan(encoding.missing):
-        return values
-    if values.dtype.kind == "i":
-        marked, blank = values == encoding.missing, values.dtype.type(MISSING_KEY)
-    else:
-        marker, blank = values.dtype.type(encoding.missing), values.dtype.type(np.nan)
-        marked = widened(values) == float(marker)
-    is_number = backend.asarray(np.equal(block.kinds, Kind.NUMBER))
-    return backend.xp.where(marked & is_number, blank, values)
 
 
 def _as_floats(values: Array) -> Array:

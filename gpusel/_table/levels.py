@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpusel._backend.checksums import scrambled
 from gpusel._backend.containers import array_module
+from gpusel._table.binning import CUT_SAMPLE_ROWS, Encoding
 from gpusel._table.columns import Kind
-from gpusel._table.fingerprint import scrambled
-from gpusel._table.fit_table import CUT_SAMPLE_ROWS, Encoding, FitTable
+from gpusel._table.fit_table import FitTable
 from gpusel._table.row_data import target_scores
 from gpusel._table.source import Source
 from gpusel._types import Array
@@ -20,7 +21,6 @@ from gpusel._types import Array
 _OUTPUTS_TRIED = 4
 _STRETCHES_OF_TIME = 16
 _PRIOR_ROWS = 20, 4  # shrink a bin of neighbouring levels to 0, and a level to its bin
-_MOSTLY_UNIQUE = 0.9  # levels per row, at which a level has no earlier rows to learn from
 _CLUSTERED = 2  # times as many pairs share a level and a unit as by chance
 _STEPS = 2**12  # whole numbers add up alike on both backends
 
@@ -30,15 +30,13 @@ def with_levels_encoded(
 ) -> FitTable:
     """Overwrites those columns' cells."""
     assert table.n_bins is not None
-    backend, rows, n_bins = table.backend, table.rows, table.n_bins.copy()
-    xp, encoder = backend.xp, None
+    backend, rows, n_bins, encoder = table.backend, table.rows, table.n_bins.copy(), None
     full = (table.kinds != Kind.NUMBER) & (2 * n_bins >= encoding.level_bins)
     for position in np.flatnonzero(full).tolist():
-        levels = backend.asarray(source.column(position))
-        levels = xp.where(xp.isnan(levels), 0, levels + 1).astype(np.int64)
-        levels = levels if rows.kept is None else levels[backend.asarray(rows.kept)]
-        if not encoding.level_bins < float(levels.max()) < _MOSTLY_UNIQUE * source.n_rows:
+        if (found := source.many_levels(position)) is None:
             continue
+        levels = backend.asarray(found).astype(np.int64)
+        levels = levels if rows.kept is None else levels[backend.asarray(rows.kept)]
         encoder = encoder or _Encoder(table, in_time)
         means = encoder.means(levels, table.cells[position].astype(np.int64))[:, None]
         sample = means[:: -(-len(means) // CUT_SAMPLE_ROWS)]

@@ -25,6 +25,7 @@ class RowData:
     weights: Floats | None  # positive, with mean 1
     groups: Ints | None  # numbered from 0
     kept: Ints | None = None  # which of the caller's rows these are, unless all in their order
+    weighed: Ints | None = None  # the caller's rows whose weight is not 0, unless that is all
     unfiltered: Self | None = None
     scaling: tuple[Any, Any] = (0.0, 1.0)  # the centre and scale that undo a standard target
     observed: Floats | None = None  # what a target of rates or standings was made from

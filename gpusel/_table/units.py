@@ -86,7 +86,7 @@ def named_columns(
     positions = {name: position for position, name in enumerate(names)}
     firsts, block_names = np.arange(len(names)), list[Hashable]([None] * len(names))
     for block, columns in (blocks or {}).items():
-        members = _positions(columns, positions, f"blocks[{block!r}]")
+        members = sorted(positions_named(columns, positions, f"blocks[{block!r}]"))
         if not members:
             raise ValueError(f"blocks[{block!r}] has no columns.")
         for member in members:
@@ -97,11 +97,11 @@ def named_columns(
                 )
             block_names[member] = block
         firsts[members] = members[0]
-    kept = [] if keep is None else _positions(keep, positions, "keep")
+    kept = [] if keep is None else positions_named(keep, positions, "keep")
     return np.isin(firsts, firsts[kept]), firsts, block_names
 
 
-def _positions(given: Any, positions: dict[Hashable, int], what: str) -> list[int]:
+def positions_named(given: Any, positions: dict[Hashable, int], what: str) -> list[int]:
     """Of one name, or of several."""
     is_one = isinstance(given, str) or not isinstance(given, Iterable)
     is_one = is_one or (isinstance(given, tuple) and given in positions)
@@ -111,4 +111,4 @@ def _positions(given: Any, positions: dict[Hashable, int], what: str) -> list[in
             near = difflib.get_close_matches(str(name), map(str, positions), 1)
             hint = f" Did you mean {near[0]!r}?" if near and near[0] != str(name) else ""
             raise ValueError(f"{what} names {name!r}, which is no column of X.{hint}")
-    return sorted({positions[name] for name in listed})
+    return list(dict.fromkeys(positions[name] for name in listed))

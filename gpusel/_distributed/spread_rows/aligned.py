@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpusel._backend.checksums import column_sums
 from gpusel._backend.containers import array_module, own_device, to_host
 from gpusel._table.columns import Kind
-from gpusel._table.fingerprint import column_sums
 from gpusel._table.source import Source
 from gpusel._types import Array, Ints
 

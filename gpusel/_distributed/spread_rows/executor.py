@@ -30,7 +30,8 @@ from gpusel._plan import Rule
 from gpusel._run.executor import RunTrial, check_memory
 from gpusel._run.setup import Setup
 from gpusel._run.spec import FitData, RunSpec
-from gpusel._table.fit_table import FitTable, build_table, cuts_of
+from gpusel._table.binning import cuts_of
+from gpusel._table.fit_table import FitTable, build_table
 from gpusel._table.source import Source
 from gpusel._table.targets import TASKS, target_kind
 from gpusel._types import Floats, Ints
