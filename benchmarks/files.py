@@ -1,10 +1,17 @@
-"""Reads CSV files beside pandas: `python -m benchmarks.files`. Each read has its own process."""
+"""Reads CSV beside pandas, and Parquet beside pyarrow: `python -m benchmarks.files`.
 
+Each read has its own process.
+"""
+
+import argparse
+import io
 import resource
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -12,39 +19,64 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 import pyarrow
 import pyarrow.csv
+import pyarrow.parquet
 
 from benchmarks.markdown import to_markdown
 from benchmarks.speed import table_of, take_turns
+from gpusel import Table
+from gpusel._cli.main import main as command_line
 from gpusel._files.columns import Conventions
 from gpusel._files.read import FileOptions, open_table, without_extra_rows
 
-SHAPES = {(200, 20_000): 3, (1_000_000, 100): 1}  # and the turns
+SHAPES = {
+    "csv": [(200, 20_000), (1_000_000, 100)],
+    "parquet": [(400_000, 200), (4_000_000, 200)],
+}
+_GROUP_ROWS = 500_000
 
 
 def write(path: Path, shape: tuple[int, int]) -> None:
-    cells = np.random.default_rng(0).normal(size=shape[::-1]).round(4)
-    names = [f"x{at}" for at in range(len(cells))]
-    pyarrow.csv.write_csv(pyarrow.table(list(cells), names), path)
+    """Normal numbers: in text with four decimals. The first column depends on the next twenty."""
+    rng, names = np.random.default_rng(0), [f"x{at}" for at in range(shape[1])]
+    kind = pyarrow.float64() if path.suffix == ".csv" else pyarrow.float32()
+    opened = pyarrow.csv.CSVWriter if path.suffix == ".csv" else pyarrow.parquet.ParquetWriter
+    with opened(path, schema := pyarrow.schema(dict.fromkeys(names, kind))) as file:
+        for first in range(0, shape[0], _GROUP_ROWS):
+            cells = rng.normal(size=(shape[1], min(_GROUP_ROWS, shape[0] - first)))
+            cells[0] = cells[:21].sum(axis=0) > 0
+            cells = cells.round(4) if path.suffix == ".csv" else cells
+            file.write_table(pyarrow.table(list(cells), names).cast(schema))
+
+
+def _read_text(path: Path) -> None:
+    file = open_table(path, "x0", "--target", FileOptions())
+    without_extra_rows(file.read(file.names, Conventions()))
+
+
+def _select(path: Path) -> None:
+    with redirect_stdout(io.StringIO()):
+        command_line(["select", str(path), "--target", "x0", "--seed", "0"])
+
+
+READERS: dict[str, dict[str, Callable[[Path], Any]]] = {
+    "csv": {"pandas": pd.read_csv, "gpusel": _read_text},
+    "parquet": {"read_table": pyarrow.parquet.read_table, "Table": Table, "gpusel select": _select},
+}
 
 
 def read(reader: str, path: Path) -> dict[str, Any]:
-    before, started = psutil.Process().memory_info().rss, time.perf_counter()
-    if reader == "pandas":
-        pd.read_csv(path)
-    else:
-        file = open_table(path, "x0", "--target", FileOptions())
-        without_extra_rows(file.read(file.names, Conventions()))
-    seconds = time.perf_counter() - started
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1024 if sys.platform == "linux" else 1
+    """A small file comes first, to load the libraries and kernels. The peak includes those."""
+    work = READERS[path.suffix[1:]][reader]
+    work(path.with_stem("small"))
+    started = time.perf_counter()
+    work(path)
+    seconds, peak = (
+        time.perf_counter() - started,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
     )
-    return {
-        "seconds": seconds,
-        "memory over the file's size": (peak - before) / path.stat().st_size,
-    }
+    return {"seconds": seconds, "peak GB": peak * (1024 if sys.platform == "linux" else 1) / 1e9}
 
 
 def in_own_process(work: Any, *_: Any) -> Any:
@@ -53,13 +85,18 @@ def in_own_process(work: Any, *_: Any) -> Any:
 
 
 def main() -> None:
-    for shape, turns in SHAPES.items():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--repeats", type=int, default=2)
+    options = parser.parse_args()
+    for kind, shape in [(part, shape) for part in options.parts for shape in SHAPES[part]]:
         with tempfile.TemporaryDirectory() as folder:
-            in_own_process(partial(write, path := Path(folder, "table.csv"), shape))
-            readers = {name: partial(read, name, path) for name in ("pandas", "gpusel")}
-            runs = take_turns(
-                {name: partial(in_own_process, work) for name, work in readers.items()}, turns
-            )
+            write(Path(folder, f"small.{kind}"), (10_000, 40))
+            in_own_process(partial(write, path := Path(folder, f"table.{kind}"), shape))
+            works = {
+                name: partial(in_own_process, partial(read, name, path)) for name in READERS[kind]
+            }
+            runs = take_turns(dict(works), options.repeats)
             print(f"\n{shape}, {path.stat().st_size / 1e6:.0f} MB\n\n{to_markdown(table_of(runs))}")
 
 

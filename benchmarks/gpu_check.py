@@ -31,6 +31,7 @@ STAGES = {
     "rest": {
         "screens": 30,
         "shortlist": 40,
+        "held_table": 40,
         "minimal_set": 90,
         "evaluation": 30,
         **{f"{kind}_target": 30 for kind in ("survival", "count", "ranking", "offset")},

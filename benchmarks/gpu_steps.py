@@ -126,6 +126,24 @@ def shortlist(bench: Bench) -> Figures:
         )
 
 
+def held_table(bench: Bench) -> Figures:
+    """One `Table`, and two selections from it."""
+    X, y = bench.table(1_000_000, 500)
+    _warm_up(X, y)
+    _warm_up(gpusel.Table(X[:_WARM_ROWS]), y)
+    tables: list[gpusel.Table] = []
+    yield {"Table s": bench.best(lambda: tables.append(gpusel.Table(X)), 1)}
+    whole, half = tables[0], np.arange(0, len(X), 2)
+    expect(whole.device == bench.backend.name, "the codes have left the device")
+    fits = [gpusel.BorutaShap(random_state=0).fit(each, y) for each in (whole, X)]
+    yield from report("on the Table", fits[0])
+    yield from report("on the array", fits[1])
+    expect(fits[0].history_.equals(fits[1].history_), "a Table gives another result")
+    yield from report(
+        "half its rows", gpusel.BorutaShap(random_state=0).fit(whole.take(half), y[::2])
+    )
+
+
 def minimal_set(bench: Bench) -> Figures:
     X, y = bench.table(1_000_000, 500)
     _warm_up(X, y)

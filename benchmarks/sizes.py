@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+import xgboost
 
 import gpusel
 from benchmarks import generated, public
@@ -46,20 +47,16 @@ PROBLEMS: dict[str, Callable[[int], Problem]] = {
     "100,000 x 1,000": lambda _: tall(100_000, 1000),
     "1,000,000 x 100": lambda _: tall(1_000_000, 100),
     "1,000,000 x 100, a gap in every row": lambda _: tall(1_000_000, 100, gaps=True),
+    "1,000,000 x 500": lambda _: tall(1_000_000, 500),
     "200 x 20,000": generated.very_wide,
     "LightGBM on 20,000 x 100": with_lightgbm,
     "defaults": rare_and_weak,
-    "all rows": partial(rare_and_weak, train_rows=None, explain_rows=None),
-    "by hits": partial(rare_and_weak, by_margin=False),
+    "all rows": partial(rare_and_weak, shortlist=False, train_rows=None, explain_rows=None),
+    "no shortlist": partial(rare_and_weak, shortlist=False),
 }
 
 
-def measure(name: str, seed: int, folder: Path) -> dict[str, Any]:
-    problem = PROBLEMS[name](seed) if name in PROBLEMS else public.load(folder, name)
-    options: dict[str, Any] = problem.options | {"time_ordered": name in public.IN_TIME_ORDER}
-    warm = tall(70_000, 20)  # these two load the kernels
-    gpusel.BorutaShap(n_trials=1, train_rows=1000).fit(warm.X, warm.y)
-    gpusel.BorutaShap(n_trials=1, **options).fit(problem.X[:2000], problem.y[:2000])
+def watched(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     process, done = psutil.Process(), threading.Event()
     resident = [process.memory_info().rss]
 
@@ -69,20 +66,54 @@ def measure(name: str, seed: int, folder: Path) -> dict[str, Any]:
 
     threading.Thread(target=poll, daemon=True).start()
     started = time.perf_counter()
-    selector = gpusel.BorutaShap(random_state=seed, **options).fit(problem.X, problem.y)
+    made = work()
     seconds = time.perf_counter() - started
     done.set()
+    return made, {"seconds": seconds, "peak MB": (max(resident) - resident[0]) / 1e6}
+
+
+def measure(name: str, seed: int, folder: Path, method: str) -> dict[str, Any]:
+    problem = PROBLEMS[name](seed) if name in PROBLEMS else public.load(folder, name)
+    if method == "QuantileDMatrix":
+        return watched(lambda: xgboost.QuantileDMatrix(problem.X, problem.y))[1]
+    options: dict[str, Any] = problem.options | {"time_ordered": name in public.IN_TIME_ORDER}
+    warm = tall(70_000, 40)  # these two load the kernels
+    gpusel.BorutaShap(n_trials=1, train_rows=1000).fit(warm.X, warm.y)
+    gpusel.BorutaShap(n_trials=1, **options).fit(problem.X[:2000], problem.y[:2000])
+    selector = getattr(gpusel, method)(random_state=seed, **options)
+    cost = watched(lambda: selector.fit(problem.X, problem.y))[1]
     known = {"found": problem.relevant, "false": problem.noise} if problem.relevant.any() else {}
-    return {
-        "seconds": seconds,
+    return cost | {
         "trials": selector.n_trials_,
         "selected": len(selector.selected_),
         **{count: int(selector.support_[mask].sum()) for count, mask in known.items()},
-        "peak MB": (max(resident) - resident[0]) / 1e6,
         "stages": selector.timings_,
     }
 
 
+def twenty_targets(seed: int, held: bool) -> dict[str, Any]:
+    """On 200,000 x 300, each with ten columns of its own."""
+    rng, warm = np.random.default_rng(seed), tall(70_000, 40)
+    X = rng.standard_normal((200_000, 300), np.float32)
+    ys = [
+        generated.labels(X[:, first : first + 10].sum(axis=1), rng) for first in range(0, 200, 10)
+    ]
+    opened: Any = gpusel.Table if held else np.asarray
+    gpusel.BorutaShap(n_trials=1).fit(opened(warm.X), warm.y)
+
+    def select() -> list[Any]:
+        table = opened(X)
+        return [gpusel.BorutaShap(random_state=seed).fit(table, y).support_ for y in ys]
+
+    supports, cost = watched(select)
+    found = sum(each[10 * at :][:10].sum() for at, each in enumerate(supports))
+    return cost | {"found": int(found), "false": int(np.sum(supports) - found)}
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", gpusel.SelectionWarning)
-    print(json.dumps(measure(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))))
+    name, seed, folder, method = sys.argv[1:]
+    if name == "twenty targets":
+        print(json.dumps(twenty_targets(int(seed), method == "Table")))
+    else:
+        print(json.dumps(measure(name, int(seed), Path(folder), method)))

@@ -24,6 +24,7 @@ import gpusel
 from benchmarks import generated, public
 from benchmarks.contenders import CONTENDERS, as_numbers, boruta_shap_modern, quietly
 from benchmarks.markdown import to_markdown
+from benchmarks.sizes import watched
 from benchmarks.store import Store
 from benchmarks.trust import counts
 
@@ -65,32 +66,23 @@ def powershap(options: argparse.Namespace) -> Runs:
 
 
 def same_model(options: argparse.Namespace) -> Runs:
-    """One trial at 50,000 x 200 with `XGBClassifier()`, all rows trained on and explained."""
-    problem = generated.independent(0, 50_000, 200, 20)
+    """The published rule, with `XGBClassifier()` in both: three trials at 20,000 x 100."""
+    problem = generated.independent(0, 20_000, 100, 20)
     X, y = as_numbers(problem.X, problem.y)
+    published: dict[str, Any] = {"shadow_pool": "active", "null_guard": False, "explain_rows": None}
+    published |= {"early_rejection": False, "early_stopping": False, "by_margin": False}
 
     def own(seed: int) -> dict[str, Any]:
-        selector = gpusel.BorutaShap(
-            xgboost.XGBClassifier(),
-            n_trials=1,
-            explain_rows=None,
-            shadow_pool="all",
-            random_state=seed,
+        model = xgboost.XGBClassifier()
+        stages = (
+            gpusel.BorutaShap(model, n_trials=3, random_state=seed, **published).fit(X, y).timings_
         )
-        stages = selector.fit(X, y).timings_
-        inside = (stages["matrix"] + stages["train"]) / (sum(stages.values()) - stages["prepare"])
+        inside = (stages["matrix"] + stages["train"]) / sum(stages.values())
         return {"% outside XGBoost": 100 * (1 - inside), "stages": stages}
 
     def peer(seed: int) -> dict[str, Any]:
-        quietly(
-            boruta_shap_modern,
-            X,
-            y,
-            seed,
-            xgboost.XGBClassifier(),
-            n_trials=1,
-            train_or_test="train",
-        )
+        model = xgboost.XGBClassifier()
+        quietly(boruta_shap_modern, X, y, seed, model, n_trials=3, train_or_test="train")
         return {}
 
     return take_turns({"gpusel BorutaShap": own, "borutashap-modern": peer}, options.repeats)
@@ -160,13 +152,17 @@ def catboost_shap(options: argparse.Namespace) -> Runs:
 
 
 def _in_own_process(
-    options: argparse.Namespace, problem: str, seed: int, release: Path | None = None
+    options: argparse.Namespace,
+    problem: str,
+    seed: int,
+    release: Path | None = None,
+    method: str = "BorutaShap",
 ) -> dict[str, Any]:
     """An earlier release lends only its gpusel, and not its benchmarks."""
     lend = f"sys.path.insert(0, {str(release)!r}); import gpusel; del sys.path[0]; "
     run = "runpy.run_module('benchmarks.sizes', run_name='__main__')"
     script = f"import runpy, sys; {lend if release else ''}{run}"
-    arguments = [sys.executable, "-c", script, problem, str(seed), str(options.data)]
+    arguments = [sys.executable, "-c", script, problem, str(seed), str(options.data), method]
     return json.loads(subprocess.check_output(arguments, text=True))
 
 
@@ -177,40 +173,60 @@ def _each_in_own_process(options: argparse.Namespace, repeats: int, *names: str)
 def shapes(options: argparse.Namespace) -> Runs:
     """`BorutaShap()` on ten times the rows, or the columns."""
     names = "100,000 x 1,000", "1,000,000 x 100", "1,000,000 x 100, a gap in every row"
-    return _each_in_own_process(options, 1, "100,000 x 100", *names)
+    return _each_in_own_process(options, options.repeats, "100,000 x 100", *names)
+
+
+def one_matrix(options: argparse.Namespace) -> Runs:
+    """On 1,000,000 x 500: XGBoost builds one default matrix, and gpusel makes a whole selection."""
+    work = partial(_in_own_process, options, "1,000,000 x 500")
+    names = "QuantileDMatrix", "BorutaShap"
+    return take_turns({name: partial(work, method=name) for name in names}, options.repeats)
+
+
+def twenty_targets(options: argparse.Namespace) -> Runs:
+    """`BorutaShap()` for twenty targets on 200,000 x 300, with the making of the `Table`."""
+    work = partial(_in_own_process, options, "twenty targets")
+    contenders: dict[str, Work] = {name: partial(work, method=name) for name in ("Table", "array")}
+    if options.release:
+        contenders["release"] = partial(work, release=options.release.resolve())
+    return take_turns(contenders, options.repeats)
+
+
+def held(options: argparse.Namespace) -> Runs:
+    """Making a `Table`, adding to one, and a fit on one."""
+    problem = generated.independent(0, 1_000_000, 110, 20)
+    X, more, y = np.array(problem.X[:, :100]), np.array(problem.X[:, 100:]), problem.y
+    table, short = gpusel.Table(X), gpusel.Table(X[:100_000])
+    gpusel.BorutaShap(n_trials=1).fit(short, y[:100_000])
+    works: dict[str, Callable[[], Any]] = {
+        "Table of 1,000,000 x 100": lambda: gpusel.Table(X),
+        "with_columns of 10": lambda: table.with_columns(more),
+        "a fit on it": lambda: gpusel.BorutaShap().fit(table, y),
+        "Table of 100,000 x 100": lambda: gpusel.Table(X[:100_000]),
+        "a fit on that": lambda: gpusel.BorutaShap().fit(short, y[:100_000]),
+    }
+
+    def timed(name: str, _: int) -> dict[str, Any]:
+        return {"seconds": watched(works[name])[1]["seconds"]}
+
+    return take_turns({name: partial(timed, name) for name in works}, options.repeats)
 
 
 def shortcuts(options: argparse.Namespace) -> Runs:
     """1,000,000 x 60 with 0.5% positives, 19 weak signals and a flag set in 0.1% of rows."""
-    return _each_in_own_process(options, options.repeats, "defaults", "by hits", "all rows")
+    return _each_in_own_process(options, options.repeats, "defaults", "no shortlist", "all rows")
 
 
-def _beside_release(problem: str) -> Callable[[argparse.Namespace], Runs]:
+def _beside_release(
+    problem: str, method: str = "BorutaShap"
+) -> Callable[[argparse.Namespace], Runs]:
     def part(options: argparse.Namespace) -> Runs:
-        now = partial(_in_own_process, options, problem)
+        now = partial(_in_own_process, options, problem, method=method)
         contenders = {"now": now, "release": partial(now, release=options.release.resolve())}
         return take_turns(dict(contenders), options.repeats)
 
-    part.__doc__ = f"`BorutaShap()` beside an earlier release: {problem}."
+    part.__doc__ = f"`{method}()` beside an earlier release: {problem}."
     return part
-
-
-def repeats(options: argparse.Namespace) -> Runs:
-    """One repeat of `stability`, beside a fresh fit on as many rows: 80% of 100,000 x 100."""
-    problem, n_repeats = generated.independent(0, 100_000, 100, 20), 3
-    X, y = as_numbers(problem.X, problem.y)
-
-    def repeat(seed: int) -> dict[str, Any]:
-        started = time.perf_counter()
-        gpusel.stability(gpusel.BorutaShap(random_state=seed), X, y, n_repeats)
-        return {"seconds": (time.perf_counter() - started) / n_repeats}
-
-    def fresh(seed: int) -> dict[str, Any]:
-        kept = X.sample(frac=0.8, random_state=seed)
-        selector = gpusel.BorutaShap(random_state=seed).fit(kept, y[kept.index])
-        return {"seconds to bin": selector.timings_["prepare"]}
-
-    return take_turns({"a repeat": repeat, "a fresh fit": fresh}, options.repeats)
 
 
 def start_up(options: argparse.Namespace) -> Runs:
@@ -234,7 +250,7 @@ PARTS: dict[str, Callable[[argparse.Namespace], Runs]] = {
     part.__name__: part
     for part in (
         *(boruta, powershap, same_model, shap, lightgbm_shap, catboost_shap),
-        *(shapes, shortcuts, repeats, start_up),
+        *(shapes, one_matrix, shortcuts, twenty_targets, held, start_up),
     )
 }
 BESIDE_RELEASE = {
@@ -242,6 +258,10 @@ BESIDE_RELEASE = {
     **{"tall": "1,000,000 x 100", "wide": "200 x 20,000", "lightgbm": "LightGBM on 20,000 x 100"},
 }
 PARTS |= {f"release_{name}": _beside_release(table) for name, table in BESIDE_RELEASE.items()}
+PARTS |= {
+    f"release_{method}": _beside_release("100,000 x 1,000", method)
+    for method in ("BorutaShap", "ShadowFDR", "MinimalSet")
+}
 
 
 def _span(values: "pd.Series[Any]") -> str:

@@ -79,6 +79,7 @@ STEPS = {  # a figure that each must give, and a fault that it must notice
     "shadow_bandwidth": ("share of copy bandwidth", unshuffled_shadows),
     "screens": ("seconds of the screens", empty_histograms),
     "first_fit": ("second s", scrambled_columns),
+    "held_table": ("half its rows", scrambled_columns),
     "shortlist": ("shortlist=True", scrambled_columns),
     "minimal_set": ("fits", scrambled_columns),
     "evaluation": ("seconds", unlearnt_labels),

@@ -315,7 +315,7 @@ class TestParquet:
         flags = ["--target", "t.ied", "--keep", "colour,place,late", "--trials", "2", "--seed", "0"]
         out = path.with_name(f"out.{suffix}")
         assert main(["select", str(path), *flags, "--subset", str(out), "--evaluate"]) == 0
-        assert max(widths) == 3
+        assert max(widths) == 2
         written = getattr(pd, f"read_{suffix}")(out)
         for name in ("colour", "place"):
             assert list(written[name]) == list(X[name])

@@ -69,7 +69,7 @@ class Columns:
             if any(
                 mark == ","
                 or scan.kinds[at] & Cell.MEASURED
-                or len(np.unique(scan.values[:1000, at])) > _MOST_VERSIONS
+                or len(np.unique(scan.values[at][:1000])) > _MOST_VERSIONS
                 for at in np.flatnonzero(only)
             ):
                 shown.add(mark)
@@ -88,15 +88,15 @@ class Columns:
 
     def _mark_in_doubt(self, at: int) -> str:
         """Both marks fit every cell."""
-        flags, held = self._scan.flags[:, at], int(self._scan.kinds[at]) & (Cell.POINT | Cell.COMMA)
+        flags, held = self._scan.flags[at], int(self._scan.kinds[at]) & (Cell.POINT | Cell.COMMA)
         if self._file_mark or not held:
             return self._file_mark or "."
         marked = flags & held == held
-        if (marked | (flags == 0) | (self._scan.values[:, at] == 0)).all():  # the order is the same
+        if (marked | (flags == 0) | (self._scan.values[at] == 0)).all():  # the order is the same
             self._guessed += [self._names[at]] * (held == Cell.COMMA)
             return "," if held == Cell.COMMA else "."
         place = int(np.argmax(flags & held > 0))
-        row, value = self._scan.index[place], self._scan.values[place, at]
+        row, value = self._scan.index[place], self._scan.values[at][place]
         raise RowError(
             row,
             f"Column {self._names[at]!r}, row {row}: {self._scan.text(at)[place].as_py()!r} could "
@@ -104,7 +104,7 @@ class Columns:
         )
 
     def _numbers(self, at: int, mark: str) -> Any:
-        values, flags = self._scan.values[:, at], self._scan.flags[:, at]
+        values, flags = self._scan.values[at], self._scan.flags[at]
         kind, grouping = int(self._scan.kinds[at]), HOLDS[OTHER_MARK[mark]]
         if kind & grouping:
             in_thousands = flags & (grouping | NO_NUMBER) == grouping
@@ -131,7 +131,7 @@ class Columns:
     def _other_than_numbers(self, at: int) -> Any:
         scan, name = self._scan, self._names[at]
         self._refuse_nearly_all_numbers(at)
-        cells = scan.text(at).filter(scan.flags[:, at] > 0)
+        cells = scan.text(at).filter(scan.flags[at] > 0)
         words = set(pc.utf8_lower(cells.unique()[:99]).to_pylist())
         for spelling in _BOOLEANS:
             if words <= spelling.keys():
@@ -146,7 +146,7 @@ class Columns:
         return self._in_all_rows(times)
 
     def _refuse_nearly_all_numbers(self, at: int) -> None:
-        flags = self._scan.flags[:, at]
+        flags = self._scan.flags[at]
         misfits = [flags & MISFIT[mark] > 0 for mark in self._conventions.decimal or ".,"]
         n_present = np.count_nonzero(flags)
         if n_present - np.all(misfits, axis=0).sum() >= NEARLY_ALL * n_present:
@@ -166,36 +166,41 @@ class Columns:
         return _TEXT.__from_arrow__(pc.if_else(blank, None, cells))
 
     def _present(self, at: int) -> "pd.Series[Any]":
-        return pd.Series(self._text(at), self._scan.index)[self._scan.flags[:, at] > 0]
+        return pd.Series(self._text(at), self._scan.index)[self._scan.flags[at] > 0]
 
     def _in_all_rows(self, values: "pd.Series[Any]") -> "pd.Series[Any]":
         return values.reindex(self._scan.index).reset_index(drop=True)
 
 
 class Scan:
-    """`values` and `flags` are rows x columns, and `kinds` the union of each column's flags."""
+    """For each column: an array of `values`, one of `flags`, and their union in `kinds`."""
 
     def __init__(
         self, grid: Grid, positions: Sequence[int], as_text: Mask, missing: tuple[str, ...]
     ) -> None:
         self._grid, self._positions, width = grid, np.array(positions), len(positions)
-        early, values, flags, parts = None, [], [], []
+        values, flags = ([bytearray() for _ in positions] for _ in range(2))  # these grow in place
+        early, parts, self.kinds = None, [], np.zeros(width, np.uint8)
         rows: list[Any] = [np.empty(0, np.int64)]
-        read = in_threads(
-            lambda batch: (*batch, *read_numbers(batch[1], missing)), grid.batches(positions)
-        )
-        for numbers, cells, found, bits in read:
+        batches = grid.batches(positions)
+        for numbers, cells, *read in in_threads(
+            lambda each: (*each, *read_numbers(each[1], missing)), batches
+        ):
+            found, bits = (each.reshape(width, -1) for each in read)
+            for column, more in zip(values + flags, [*found, *bits], strict=True):
+                column += more.data
+            self.kinds |= np.bitwise_or.reduce(bits, axis=1)
+            early = np.flatnonzero(as_text | needs_text(self.kinds)) if early is None else early
+            parts.append(
+                cells.take((len(numbers) * early[:, None] + np.arange(len(numbers))).ravel())
+            )
             rows.append(numbers)
-            values.append(found.reshape(width, -1))
-            flags.append(bits.reshape(width, -1))
-            if early is None:
-                early = np.flatnonzero(as_text | needs_text(_union(flags[0].T)))
-            at = len(numbers) * early[:, None] + np.arange(len(numbers))
-            parts.append(cells.take(at.ravel()))
-        self.index = pd.Index(np.concatenate(rows))
-        self.values = _joined(values, (width, len(self.index)), np.float64).T
-        self.flags = _joined(flags, (width, len(self.index)), np.uint8).T
-        self.kinds, early = _union(self.flags), np.arange(width) if early is None else early
+        self.index, early = (
+            pd.Index(np.concatenate(rows)),
+            np.arange(width) if early is None else early,
+        )
+        self.values = [np.frombuffer(column, np.float64) for column in values]
+        self.flags = [np.frombuffer(column, np.uint8) for column in flags]
         self._texts = _by_column(parts, early)
         self._late = np.setdiff1d(np.flatnonzero(needs_text(self.kinds)), early)
 
@@ -210,20 +215,6 @@ class Scan:
 
 def needs_text(kinds: Any) -> Mask:
     return (kinds == 0) | (kinds & NO_NUMBER == NO_NUMBER) | (kinds & Cell.CODE > 0)
-
-
-def _union(flags: Any) -> Any:
-    return np.bitwise_or.reduce(flags, axis=0)
-
-
-def _joined(batches: list[Any], shape: tuple[int, int], dtype: type) -> Any:
-    """Each batch is let go once it is copied, so that the table is held once."""
-    whole: Any = np.empty(shape, dtype)
-    end = shape[1]
-    while batches:
-        start = end - batches[-1].shape[1]
-        whole[:, start:end], end = batches.pop(), start
-    return whole
 
 
 def _by_column(parts: list[Any], columns: Ints) -> dict[int, Any]:

@@ -26,6 +26,7 @@ _ROWS_TO_COMPARE = 100
 _BYTE_ORDER_MARK = "\ufeff"
 _LONGEST_CELL = 2**31 - 1
 _BLOCK_CHARACTERS, _BLOCK_CHARACTERS_PER_COLUMN = 2**21, 2**11
+_NO_WORDS = dict.fromkeys(("null_values", "true_values", "false_values"), ())
 _ODD_QUOTE = r'[\r\n]|^ +"'  # it takes in a line's end, or follows a space
 
 
@@ -73,13 +74,14 @@ class Delimited:
         if self.separator == " " or not self.separator.isascii() or _BYTE_ORDER_MARK in block:
             return None
         content, names = block.encode(), list(map(str, range(width)))
+        types = dict.fromkeys(names, pa.large_string())
         table = pa.csv.read_csv(
             pa.BufferReader(content),
             pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
             pa.csv.ParseOptions(
                 delimiter=self.separator, quote_char=self.quotes and '"', ignore_empty_lines=False
             ),
-            pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+            pa.csv.ConvertOptions(column_types=types, check_utf8=False, **_NO_WORDS),
         )
         cells = pa.concat_arrays([chunk for column in table.columns for chunk in column.chunks])
         if (

@@ -37,7 +37,7 @@ ALWAYS_MISSING += ["#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"]
 # In a column of text these may be levels: "NA" is Namibia, and "none" an answer.
 MISSING_AMONG_VALUES = ["na", "n.a.", "none", "nil", "missing", "-", "--", "\u2013", "\u2014"]
 MISSING_AMONG_VALUES += ["?", "."]
-_ZERO, _MINUS, _PLUS, _POINT, _COMMA, _E = b"0-+.,e"
+_ZERO, _NINE, _MINUS, _PLUS, _POINT, _COMMA, _E = b"09-+.,e"
 _EXACT_DIGITS = 15
 _POWERS_OF_TEN = (10 ** np.arange(_EXACT_DIGITS)).astype(float)
 _UNDECORATED = (
@@ -82,13 +82,6 @@ def read_numbers(cells: Any, missing: tuple[str, ...]) -> tuple[Floats, Flags]:
     return values, flags
 
 
-@inner
-def _after_digits(text: Any, at: int, end: int) -> int:
-    while at < end and _ZERO <= text[at] <= _ZERO + 9:
-        at += 1
-    return at
-
-
 @compiled()
 def _read_plain(text: Any, ends: Ints, powers: Floats, values: Floats, flags: Flags) -> None:
     """What `_decorated` makes of cells such as -12.5, 0,25 and 1.25e-08. Others get no flag.
@@ -96,31 +89,45 @@ def _read_plain(text: Any, ends: Ints, powers: Floats, values: Floats, flags: Fl
     A value is left NaN where one division would not round it rightly.
     """
     for cell in range(len(flags)):
-        first, end, flags[cell] = ends[cell], ends[cell + 1], 0
-        is_negative = first < end and text[first] == _MINUS
-        first += is_negative
-        mark = _after_digits(text, first, end)
-        if not 0 < mark - first <= (1 if first < end and text[first] == _ZERO else _EXACT_DIGITS):
+        start, end, flags[cell] = ends[cell], ends[cell + 1], 0
+        if start == end:
             continue
-        last, bits = end, Cell.PRESENT.value
+        minus = 1 * (text[np.uint64(start)] == _MINUS)
+        at = first = start + minus
+        digits = 0
+        while at < end and _ZERO <= text[np.uint64(at)] <= _NINE:
+            digits, at = 10 * digits + text[np.uint64(at)] - _ZERO, at + 1
+        mark, at = at, min(at + 1, end)
+        while at < end and _ZERO <= text[np.uint64(at)] <= _NINE:
+            digits, at = 10 * digits + text[np.uint64(at)] - _ZERO, at + 1
+        last, n_whole, bits = at, mark - first, Cell.PRESENT.value
+        if not 0 < n_whole <= _EXACT_DIGITS:
+            continue
+        is_small = text[np.uint64(first)] == _ZERO
+        if n_whole * is_small > 1:
+            continue
         if mark < end:
-            last, is_point = _after_digits(text, mark + 1, end), text[mark] == _POINT
-            has_exponent = is_point and mark + 2 < last < end - 2 and text[last] == _E
-            has_exponent = has_exponent and (text[last + 1] == _MINUS or text[last + 1] == _PLUS)
-            whole = _after_digits(text, last + 2, end) if has_exponent else last
-            if whole < end or last == mark + 1 or not (is_point or text[mark] == _COMMA):
+            is_point = text[np.uint64(mark)] == _POINT
+            if last == mark + 1 or not (is_point or text[np.uint64(mark)] == _COMMA):
                 continue
+            if last < end and not (is_point and last > mark + 2 and _is_exponent(text[last:end])):
+                continue
+            misfit = Cell.NO_DECIMAL_COMMA.value if is_point else Cell.NO_DECIMAL_POINT.value
             bits |= Cell.POINT.value if is_point else Cell.COMMA.value
-            if end - mark != 4 or mark - first > 3 or text[first] == _ZERO:  # no thousands
-                bits |= Cell.NO_DECIMAL_COMMA.value if is_point else Cell.NO_DECIMAL_POINT.value
-        size = np.nan
-        if last == end and end - first - (mark < end) <= _EXACT_DIGITS:
-            digits = 0
-            for at in range(first, end):
-                digits = digits if at == mark else 10 * digits + text[at] - _ZERO
-            size = digits / powers[max(end - mark - 1, 0)]
-        values[cell] = -size if is_negative else size
-        flags[cell] = bits | (Cell.MEASURED.value if is_negative and size != 0 else 0)
+            bits |= misfit * ((end - mark != 4) | (n_whole > 3) | is_small)  # no thousands
+        n_decimals = max(end - mark - 1, 0)
+        is_exact = last == end and n_whole + n_decimals <= _EXACT_DIGITS
+        size = digits / powers[np.uint64(n_decimals)] if is_exact else np.nan
+        values[cell] = size * (1 - 2 * minus)
+        flags[cell] = bits | minus * (size != 0) * Cell.MEASURED.value
+
+
+@inner
+def _is_exponent(text: Any) -> bool:
+    fits: bool = len(text) > 2 and text[0] == _E and (text[1] == _MINUS or text[1] == _PLUS)
+    for at in range(2, len(text)):
+        fits = fits and _ZERO <= text[at] <= _NINE
+    return fits
 
 
 def _decorated(cells: Any) -> tuple[Floats, Flags]:

@@ -65,8 +65,10 @@ class RowData:
         if not self.classes:
             return np.zeros(len(self), np.intp) + (self.is_event is not None and self.is_event)
         numbered = self.target + np.cumsum([0, *map(len, self.classes[:-1])])
-        rarest = np.bincount(numbered.ravel())[numbered].argmin(axis=1)
-        return np.unique(numbered[np.arange(len(self)), rarest], return_inverse=True)[1]
+        counts, rarest = np.bincount(numbered.ravel()), numbered[:, 0]
+        for other in numbered.T[1:]:
+            rarest = np.where(counts[other] < counts[rarest], other, rarest)
+        return (np.cumsum(np.bincount(rarest) > 0) - 1)[rarest]
 
     @cached_property
     def labels(self) -> NDArray[Any]:

@@ -34,7 +34,8 @@ from gpusel._types import Array, Floats, Ints
 
 MAX_COLUMNS = 5_000_000
 _BLOCK_CELLS = 2**23
-_BATCH_CELLS = 2**24  # of a file
+_ROWS_WORTH_A_BLOCK = 2**21  # such a column is not copied to join others
+_BATCH_CELLS = 2**23  # of a file
 _FEWEST_ARRAY_COLUMNS = 16  # a cache line of each row of a C-ordered float32 array
 _MOST_ROWS_IN_STRIPS = 2**16  # up to here a block of all rows is 128 columns wide, or more
 
@@ -153,7 +154,8 @@ class Source:
         """All columns of `rows`."""
         n_rows = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
         if self._by_column:
-            blocks = self._column_blocks(rows, max(1, _BLOCK_CELLS // self.n_rows))
+            width = _BLOCK_CELLS // self.n_rows if self.n_rows < _ROWS_WORTH_A_BLOCK else 1
+            blocks = self._column_blocks(rows, max(1, width))
         else:
             n_read = self.n_rows if sparse.issparse(self.data) else n_rows
             blocks = self._array_blocks(rows, max(_BLOCK_CELLS // n_read, _FEWEST_ARRAY_COLUMNS))
@@ -220,7 +222,7 @@ class LazySource(Source):
     def _read_columns(self) -> Iterator[tuple[Array, Kind]]:
         names, width = (
             [self.names[at] for at in self.positions],
-            _BATCH_CELLS // (self.n_rows + 1) + 1,
+            max(1, _BATCH_CELLS // (self.n_rows + 1)),
         )
         hidden = not is_watched() or len(names) <= width
         with tqdm(
