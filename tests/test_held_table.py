@@ -264,7 +264,9 @@ class TestParquet:
 
     def test_a_folder_gives_the_codes_and_results_of_the_frame(self, folder, device):
         path, X = folder
-        table = Table(path, device=device.name)
+        with pytest.warns(UserWarning, match="order of their numbers"):
+            table = Table(path, device=device.name)
+        assert list(table.take([599, 120]).read("a")) == list(X["a"][[599, 120]])
         assert table.columns == list(X)
         np.testing.assert_array_equal(codes_of(table)[0], codes_of(X)[0])
         table, y = Table(str(path), columns=["t.ied", "place", "a"]), X["y"]

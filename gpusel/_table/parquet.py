@@ -26,6 +26,7 @@ class Parts:
     def __init__(self, fragments: list[tuple[Path, Any]], schema: Any) -> None:
         self._fragments, self._schema, self.n_rows = fragments, schema, 0
         self._stamps = {path: _stamp(path) for path, _ in fragments}
+        self.files = list(map(str, self._stamps))
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         self.names: list[Hashable] = list(schema.empty_table().to_pandas().columns)
         fields = [field for field in schema.names if field not in index]

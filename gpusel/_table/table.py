@@ -14,6 +14,7 @@ from gpusel._backend.devices import choose_backend
 from gpusel._table.held import Held, HeldRows, HeldSource, Place
 from gpusel._table.source import LazySource, Source
 from gpusel._table.units import positions_named
+from gpusel._warnings import warn
 
 
 class Table:
@@ -127,6 +128,11 @@ class Table:
         names = more.names if more.is_frame else list(range(first, first + more.n_columns))
         return self._with([*own.names, *names], own.places + more.places)
 
+    def read(self, column: Hashable) -> Any:
+        """One column's own values in this Table's rows, from the source: a target, for example."""
+        (position,) = _positions_in(self._source.names, [column], "read")
+        return self._source.series(position).reset_index(drop=True)
+
     def __len__(self) -> int:
         return self._source.n_rows
 
@@ -164,6 +170,11 @@ def _opened(source: Any, columns: Any) -> tuple[Source, list[Hashable]]:
         names = [parts.names[at] for at in _positions_in(parts.names, columns, "columns")]
         if fault := parts.lacking(names):
             raise ValueError(f"{fault} Pass columns= to leave them out.")
+        if parts.files != sorted(parts.files):
+            warn(
+                f"The files of {source} are taken in the order of their numbers, where pandas and "
+                "pyarrow take part-10 before part-2. Get the target by the Table's read(column)."
+            )
         return LazySource(names, parts.n_rows, parts.frame), names
     if hasattr(type(source), "__dask_graph__"):
         raise TypeError("A Table is held on one device: compute X first, or pass it to fit itself.")
