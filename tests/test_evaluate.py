@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 import xgboost
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold, cross_val_score
-from sklearn.pipeline import make_pipeline
 
-from gpusel import BorutaShap, MinimalSet, evaluate
+from gpusel import BorutaShap, MinimalSet, Table, evaluate
 from gpusel._models.binned import BinnedLearner
 from tests.tables import make_frame, quick
 
@@ -18,7 +18,10 @@ def test_scores_are_those_of_a_pipeline_that_selects_in_each_fold():
     (X, y), selector, cv = make_frame("regression"), quick(max_features=2), KFold(3)
     found = evaluate(selector, X, y, model=Ridge(), cv=cv)
     everything = cross_val_score(Ridge(), X, y, cv=cv)
-    selected = cross_val_score(make_pipeline(selector, Ridge()), X, y, cv=cv)
+    table, selected = Table(X), np.zeros(3)
+    for fold, (train, test) in enumerate(cv.split(X)):
+        reduced = clone(selector).fit(table.take(train), y.iloc[train]).transform(X)
+        selected[fold] = cross_val_score(Ridge(), reduced, y, cv=[(train, test)])[0]
     np.testing.assert_allclose(found.folds["score_selected"], selected)
     assert (found.score_all, found.score_selected, found.difference, found.difference_se) == (
         pytest.approx(everything.mean()),
@@ -69,7 +72,7 @@ def seen(monkeypatch):
     monkeypatch.setattr(
         BorutaShap,
         "fit",
-        lambda own, X, *more: calls.append((X.index, more[2])) or fit(own, X, *more),
+        lambda own, X, *more: calls.append((more[0].index, more[2])) or fit(own, X, *more),
     )
     return calls
 
