@@ -72,7 +72,7 @@ def seen(monkeypatch):
     monkeypatch.setattr(
         BorutaShap,
         "fit",
-        lambda own, X, *more: calls.append((more[0].index, more[2])) or fit(own, X, *more),
+        lambda own, X, *more: calls.append((X.index, more[2])) or fit(own, X, *more),
     )
     return calls
 

@@ -165,6 +165,8 @@ def test_an_arrays_columns_keep_their_positions():
     table = Table(X).drop([0]).with_columns(X[:, 0])
     assert table.columns == list(range(1, X.shape[1] + 1))
     assert quick().fit(table, y).selected_ == [1, 2, X.shape[1]]
+    assert quick().fit(Table(X).drop([0]), y).subset(Table(X)).columns == [1, 2]
+    assert list(Table(sparse.csr_array(X)).drop([0]).read(2)) == list(X[:, 2])
 
 
 @pytest.mark.parametrize(
@@ -181,6 +183,8 @@ def test_an_arrays_columns_keep_their_positions():
         (lambda table: quick().fit(table.select([]), [0] * 600), ValueError, "no columns"),
         (lambda table: quick().fit(table, [0, 1]), ValueError, "lengths differ"),
         (lambda table: quick().fit("t.parquet", [0, 1]), TypeError, "gpusel.Table"),
+        (lambda _: Table(sparse.csr_array((10**6, 10**6))), MemoryError, "931.3 GiB"),
+        (lambda _: Table("absent.parquet"), FileNotFoundError, "no file absent"),
         (np.asarray, TypeError, "pass its source"),
     ],
 )

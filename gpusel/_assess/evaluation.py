@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.model_selection import TimeSeriesSplit
 
-from gpusel._assess.refits import check_repeatable, refits
+from gpusel._assess.refits import check_repeatable, held, refits
 from gpusel._backend.containers import to_host
 from gpusel._backend.host import despite_a_fork
 from gpusel._display.summary import summarise_comparison
@@ -97,7 +97,7 @@ def evaluate(
     params.check_scoring(scoring)
     params.check_folds(cv)
     scored = {"model": model, "cv": cv, "method": MinimalMethod(scoring=scoring)}
-    data = FitData(X, y, sample_weight, groups, exposure, offset).held(selector._spec())
+    data = held(selector, FitData(X, y, sample_weight, groups, exposure, offset))
     trials, records = _outer_trials(replace(selector._spec(), **scored | _ONLY_SCORES), data), []
     table, log = trials.table, RunLog(trials.table.backend.synchronize)
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from sklearn.base import clone
@@ -9,6 +10,7 @@ from sklearn.base import clone
 from gpusel._distributed.client import is_dask
 from gpusel._run.spec import FitData
 from gpusel._selectors.base import Selector
+from gpusel._table.table import Table
 from gpusel._types import Ints
 from gpusel._warnings import SelectionWarning, warn
 
@@ -20,6 +22,19 @@ def check_repeatable(what: str, selector: Any, X: Any) -> None:
     if is_dask(X):
         raise ValueError(f"{what} cannot be honoured with the rows spread: compute X first.")
     selector._spec()
+
+
+def held(selector: Selector, data: FitData) -> FitData:
+    """With X as a `Table`, so that refits bin nothing, unless a user's own code would meet it."""
+    screen = getattr(selector, "screen", None)
+    is_own = selector.model is None and type(selector).fit is Selector.fit
+    if not (is_own and isinstance(screen, Selector | str | None)):
+        return data
+    device = selector.device if selector.client is None else "auto"
+    is_held = isinstance(data.X, Table)
+    return (
+        data if is_held else replace(data, X=Table(data.X, device=device, n_jobs=selector.n_jobs))
+    )
 
 
 def refits(

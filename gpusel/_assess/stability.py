@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel import _stats
-from gpusel._assess.refits import check_repeatable, refits
+from gpusel._assess.refits import check_repeatable, held, refits
 from gpusel._backend.containers import to_host
 from gpusel._distributed.executors import open_executor
 from gpusel._log import RunLog
@@ -93,7 +93,7 @@ def stability(
     params.check_range("fraction", fraction, 0, 1)
     spec, data = selector._spec(), FitData(X, y, sample_weight, groups, exposure, offset)
     has_two_runs = getattr(selector, "screen", None) is not None
-    data = data.held(spec) if has_two_runs else data
+    data = held(selector, data) if has_two_runs else data
     with open_executor(spec, selector.client, data) as executor:
         whole = prepare(spec, executor)
         if not has_two_runs:

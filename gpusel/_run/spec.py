@@ -118,13 +118,6 @@ class FitData:
         per_row = self.y, self.sample_weight, self.groups, self.exposure, self.offset
         return FitData(X, *(take_rows(each, rows) for each in per_row))
 
-    def held(self, spec: RunSpec) -> "FitData":
-        """With X as a `Table`, where that spares refits on parts of the rows their binning."""
-        if isinstance(self.X, Table) or not (spec.model is None or isinstance(self.X, Source)):
-            return self
-        device = spec.device if spec.given.get("client") is None else "auto"
-        return replace(self, X=Table(self.X, device=device, n_jobs=spec.n_jobs))
-
     @cached_property
     def _read(self) -> dict[tuple[str, str | None], "ReadData"]:
         return {}

@@ -45,15 +45,17 @@ def take_columns(X: Any, source: Source, positions: Ints) -> Any:
 
 def take_named(X: Any, names: list[Hashable], wanted: Ints, fitted_on_frame: bool) -> Any:
     """The `wanted` ones of `names`. Where either side has no names, positions count."""
-    if isinstance(X, Table) and fitted_on_frame and X._source.is_frame:
-        return take_columns(
-            X, X._source, np.array(_positions([names[at] for at in wanted], X.columns), int)
-        )
+    chosen = [names[at] for at in wanted]
+    # A Table of an array has its columns' positions as names.
+    if isinstance(X, Table) and (
+        (fitted_on_frame and source_of(X).is_frame) or set(chosen) <= set(X.columns)
+    ):
+        _positions(chosen, X.columns)
+        return X.select(chosen)
     frame = nw.from_native(X, pass_through=True) if not hasattr(X, "iloc") else X
     is_wrapped = isinstance(frame, nw.DataFrame | nw.LazyFrame)
     if fitted_on_frame and (is_wrapped or hasattr(frame, "iloc")):
         present = frame.collect_schema().names() if is_wrapped else list(frame.columns)
-        chosen = [names[at] for at in wanted]
         positions = _positions(chosen, present)
         return frame.select(*chosen).to_native() if is_wrapped else X.iloc[:, positions]
     source = columns_of(X)

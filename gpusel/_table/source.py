@@ -200,7 +200,8 @@ class Source:
             return pandas_series(self.data[:, position])
         if self.is_frame:
             return self.data.iloc[:, position]
-        return pd.Series(to_host(self.data[:, position]))
+        column = self.column(position) if sparse.issparse(self.data) else self.data[:, position]
+        return pd.Series(to_host(column))
 
 
 class LazySource(Source):

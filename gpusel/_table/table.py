@@ -136,11 +136,6 @@ class Table:
     def __len__(self) -> int:
         return self._source.n_rows
 
-    def __getitem__(self, rows: Any) -> Self:
-        """As `take`, for scikit-learn's splitters."""
-        rows = rows[0] if isinstance(rows, tuple) and rows[1:] == (...,) else rows
-        return self.take(np.arange(len(self))[rows] if isinstance(rows, slice) else rows)
-
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise TypeError("A Table holds byte codes, not values: pass its source here.")
 
