@@ -130,7 +130,7 @@ def held_table(bench: Bench) -> Figures:
     """One `Table`, and two selections from it."""
     X, y = bench.table(1_000_000, 500)
     _warm_up(X, y)
-    _warm_up(gpusel.Table(X[:_WARM_ROWS]), y)
+    gpusel.BorutaShap(n_trials=1).fit(gpusel.Table(X[:_WARM_ROWS]), y[:_WARM_ROWS])
     tables: list[gpusel.Table] = []
     yield {"Table s": bench.best(lambda: tables.append(gpusel.Table(X)), 1)}
     whole, half = tables[0], np.arange(0, len(X), 2)

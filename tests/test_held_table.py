@@ -158,6 +158,7 @@ def test_it_holds_about_a_byte_for_each_cell(rng):
     table = Table(rng.normal(size=(20_000, 10)))
     assert 200_000 <= table.nbytes < 205_000
     assert table.select([1]).nbytes == table.nbytes
+    assert Table(np.ones((0, 3))).read(1).empty
 
 
 def test_an_arrays_columns_keep_their_positions():

@@ -147,7 +147,7 @@ class Source:
             self.data.strides[0]
         ) > abs(self.data.strides[1])
         tall = by_rows and n_rows > _MOST_ROWS_IN_STRIPS
-        step = max(1, _BLOCK_CELLS // max(self.n_columns, 1)) if tall else n_rows
+        step = max(1, _BLOCK_CELLS // max(self.n_columns, 1)) if tall else max(n_rows, 1)
         return [slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)]
 
     def blocks(self, rows: slice | Ints = slice(None)) -> Iterator[Block]:
