@@ -165,7 +165,7 @@ class RuleAfterScreens(_MarginRule):
         self.votes[lapsed], self.decided_at[lapsed] = TENTATIVE, np.nan
         self.vote(np.flatnonzero(enough), SELECTED)
         undecided = np.flatnonzero(self.votes == TENTATIVE)
-        goal = self._shadows.importances_for(self._needed.min())[undecided]
+        goal = self._shadows.importances_for(float(self._needed.min()))[undecided]
         self._reject_below(undecided, self.past(undecided)[1].mean(axis=0), goal)
 
     def stop_reason(self) -> str | None:

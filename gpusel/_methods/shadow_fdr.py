@@ -79,7 +79,7 @@ class ShadowFdrRule:
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         self._history.append(spread(outcome.real, plan.columns, self._n_columns))
-        self._highest.append(outcome.probes.max())
+        self._highest.append(float(outcome.probes.max()))
         self._shadows.add(plan, outcome)
 
     def progress(self) -> tuple[Ints, int]:

@@ -58,7 +58,7 @@ class ShadowPool:
         fewest = _FEWEST_ON_A_SHORTLIST if self.shortlisted else FEWEST_SAMPLED
         for flexibility in np.unique(self.flexibilities[active if self.shortlisted else ...]):
             columns = np.flatnonzero(self.flexibilities == flexibility)
-            size = max(fewest, np.isin(active, columns).sum() // _ACTIVE_COLUMNS_PER_SHADOW)
+            size = max(fewest, int(np.isin(active, columns).sum()) // _ACTIVE_COLUMNS_PER_SHADOW)
             drawn.append(rng.choice(columns, min(size, len(columns)), replace=False))
         return topped_up(np.sort(np.concatenate(drawn)), self.flexibilities)
 

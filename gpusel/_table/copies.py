@@ -33,16 +33,20 @@ def copy_groups(source: Source, table: FitTable) -> Ints | None:
         return None
     rows, codes = table.rows, Source(table.cells.T)
     all_pairs = len(rows) * (len(rows) - 1) / 2
-    fewest = max(_TIMES_CHANCE * all_pairs * _chance_of_a_match(table), 1)
+
+    def are_many(keys: Ints) -> bool:
+        n_pairs = _pairs(keys)
+        return n_pairs > 0 and n_pairs >= _TIMES_CHANCE * all_pairs * _chance_of_a_match(table)
+
     # Copies have the same codes, and those are at hand.
-    if table.n_bins is not None and _pairs(_twinned(codes, None, len(rows))[1]) < fewest:
+    if table.n_bins is not None and not are_many(_twinned(codes, None, len(rows))[1]):
         return None
     twinned, keys = _twinned(source, rows.kept, len(rows))
-    if (n_pairs := _pairs(keys)) < fewest:
+    if not are_many(keys):
         return None
     outcomes = pd.util.hash_pandas_object(pd.DataFrame(rows.target), index=False).to_numpy()
     whole = keys + outcomes[twinned]
-    disagreement = (1 - _pairs(whole) / n_pairs) / (1 - _pairs(outcomes) / all_pairs)
+    disagreement = (1 - _pairs(whole) / _pairs(keys)) / (1 - _pairs(outcomes) / all_pairs)
     if disagreement > _MOST_DISAGREEMENT:
         return None
     numbers = np.arange(len(rows))
