@@ -28,13 +28,10 @@ def held(selector: Selector, data: FitData) -> FitData:
     """With X as a `Table`, so that refits bin nothing, unless a user's own code would meet it."""
     screen = getattr(selector, "screen", None)
     is_own = selector.model is None and type(selector).fit is Selector.fit
-    if not (is_own and isinstance(screen, Selector | str | None)):
+    if isinstance(data.X, Table) or not (is_own and isinstance(screen, Selector | str | None)):
         return data
     device = selector.device if selector.client is None else "auto"
-    is_held = isinstance(data.X, Table)
-    return (
-        data if is_held else replace(data, X=Table(data.X, device=device, n_jobs=selector.n_jobs))
-    )
+    return replace(data, X=Table(data.X, device=device, n_jobs=selector.n_jobs))
 
 
 def refits(

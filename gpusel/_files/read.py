@@ -17,7 +17,7 @@ from gpusel._files.columns import Columns, Conventions
 from gpusel._files.delimited import Delimited
 from gpusel._files.grid import ROWS_SEARCHED, Grid, RowError
 from gpusel._files.names import holds
-from gpusel._table.parquet import PARQUET, Parts
+from gpusel._table.parquet import PARQUET, Parts, unreadable
 from gpusel._warnings import warn
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -119,7 +119,7 @@ def open_table(path: Path, named: str, flag: str, options: FileOptions) -> Table
             rows = list(enumerate(_texts(cells), 1))
             return TextFile(Grid(path, rows.__iter__, named, flag, options.has_header), None, cells)
     except (pa.ArrowException, python_calamine.CalamineError) as error:
-        raise ValueError(f"Cannot read {path}: {' '.join(str(error).split())[:400]}") from error
+        raise unreadable(path, error) from error
     text = Delimited(path, options.encoding, options.separator or ",", options.quotes)
     text = text if options.separator else text.with_separator_found(named)
     return TextFile(

@@ -116,7 +116,11 @@ def naming(path: Path | str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"Cannot read {path}: {' '.join(str(error).split())[:400]}") from error
+        raise unreadable(path, error) from error
+
+
+def unreadable(path: Path | str, error: Exception) -> ValueError:
+    return ValueError(f"Cannot read {path}: {' '.join(str(error).split())[:400]}")
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

@@ -114,13 +114,10 @@ class Table:
 
         Rows are paired by position. Columns without names are numbered on from the last position.
         """
-        X = (
-            X.to_frame()
-            if hasattr(type(X), "to_frame")
-            else X[:, None]
-            if getattr(X, "ndim", 2) == 1
-            else X
-        )
+        if hasattr(type(X), "to_frame"):
+            X = X.to_frame()
+        elif getattr(X, "ndim", 2) == 1:
+            X = X[:, None]
         own, more = self._source, Table(X, device=self.device, n_jobs=self._n_jobs)._source
         if more.n_rows != own.n_rows:
             raise ValueError(f"The Table has {own.n_rows} rows but X has {more.n_rows}.")
