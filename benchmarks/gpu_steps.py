@@ -162,6 +162,18 @@ def evaluation(bench: Bench) -> Figures:
     expect(found[0].score_selected > 0.6, "the selection predicts little on unseen rows")
 
 
+def conditional(bench: Bench) -> Figures:
+    X, y = bench.table(100_000, 1000)
+    n_columns, count = X.shape[1], n_signals(X.shape[1])
+    noise = list(range(max(n_columns - 30, count), n_columns))
+    for name, given in {"given some": noise, "given the others": "others"}.items():
+        selector = gpusel.ConditionalFDR(given=given, cv=2, random_state=0).fit(X, y)
+        yield from report(name, selector)
+        found = (selector.results_["adjusted_p_value"] <= selector.fdr).to_numpy()
+        expect(2 * found[:count].sum() > found.sum(), "the tests rank noise above signals")
+        expect(selector.results_["gain"].max() > 0, "the refits gain little")
+
+
 def _target(name: str, bench: Bench) -> Figures:
     case = targets.CASES[name](0, max(1500, int(500_000 * bench.scale)))
     selector = gpusel.BorutaShap(task=case.task, n_trials=8, random_state=0)

@@ -46,7 +46,7 @@ def with_shuffled_copies(folder: Any, name: str, most_rows: int, seed: int) -> P
 
     Relevant are the columns whose tenths, or levels, are plainly related to the target's fifths.
     """
-    X, y, rng = _random_rows(folder, name, most_rows, seed)
+    X, y, rng = random_rows(folder, name, most_rows, seed)
     tables = (pd.crosstab(_coarse(X[column], 10), _coarse(y, 5)) for column in X)
     related = np.array([stats.chi2_contingency(each).pvalue for each in tables]) < _PLAINLY_RELATED
     copies = {f"shuffled {column}": X[column].array.take(rng.permutation(len(X))) for column in X}
@@ -56,11 +56,11 @@ def with_shuffled_copies(folder: Any, name: str, most_rows: int, seed: int) -> P
 
 def with_shuffled_target(folder: Any, name: str, most_rows: int, seed: int) -> Problem:
     """All columns are noise, and keep their ties to one another."""
-    X, y, rng = _random_rows(folder, name, most_rows, seed)
+    X, y, rng = random_rows(folder, name, most_rows, seed)
     return first_relevant(X, y.iloc[rng.permutation(len(y))].reset_index(drop=True), 0)
 
 
-def _random_rows(folder: Any, name: str, most: int, seed: int) -> tuple[Any, Any, Any]:
+def random_rows(folder: Any, name: str, most: int, seed: int) -> tuple[Any, Any, Any]:
     if name in BUNDLED:
         X, y = BUNDLED[name](return_X_y=True, as_frame=True)
     else:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gpusel._selectors.base import load as load
     from gpusel._selectors.boruta import Boruta as Boruta
     from gpusel._selectors.boruta import BorutaShap as BorutaShap
+    from gpusel._selectors.conditional import ConditionalFDR as ConditionalFDR
     from gpusel._selectors.minimal import MinimalSet as MinimalSet
     from gpusel._selectors.powershap import PowerShap as PowerShap
     from gpusel._selectors.shadow_fdr import ShadowFDR as ShadowFDR
@@ -27,6 +28,7 @@ __version__ = "0.2.0"
 _SELECTORS = {
     "boruta": "_selectors.boruta.Boruta",
     "boruta-shap": "_selectors.boruta.BorutaShap",
+    "conditional": "_selectors.conditional.ConditionalFDR",
     "minimal": "_selectors.minimal.MinimalSet",
     "powershap": "_selectors.powershap.PowerShap",
     "shadow-fdr": "_selectors.shadow_fdr.ShadowFDR",

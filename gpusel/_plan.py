@@ -1,6 +1,6 @@
 """What passes between a rule and its trials: plans, outcomes and the evidence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
@@ -15,7 +15,8 @@ UNIFORM = -1
 
 SELECTED, TENTATIVE, REJECTED = range(3)
 DECISION_NAMES = ("selected", "tentative", "rejected")
-MODEL, KEEP = "model", "keep"  # in `found_by`; the other words are the screens' names
+MODEL, KEEP, GIVEN = "model", "keep", "given"  # in `found_by`, beside the screens' names
+FORCED = KEEP, GIVEN
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Outcome:
     real: Floats
     probes: Floats
     score: float | None = None  # on the held-out rows, where the method asks for one
+    failure: str | None = None  # why a user's model could not be fitted on so few columns
 
 
 class Step(NamedTuple):
@@ -66,11 +68,21 @@ class Evidence:
     path: list[Step] | None = None
 
 
+class Screened(NamedTuple):
+    """What the screens say of each usable column."""
+
+    p_values: dict[str, Floats]  # by screen, each allowing for the others
+    shortlisted: bool = False  # the trials may hold only the columns with some evidence
+    figures: Mapping[str, NDArray[Any]] = {}  # further columns of `results_`
+    modelled: tuple[int, ...] = ()  # the units whose model the columns were tested against
+
+
 class AfterScreens(NamedTuple):
     """What the screens leave to the trials, for each tested unit."""
 
     needed: Floats  # the p-value that would select it; 1 if it needs none
     listed: Mask  # whether the trials hold it
+    found: Screened = Screened({})
 
 
 class Rule(Protocol):

@@ -1,6 +1,6 @@
 """The statistics behind the decisions: plain functions over SciPy."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -170,3 +170,29 @@ def stability_index(selections: Mask) -> float:
     """Nogueira's index over repeats x columns; 1 also where all select everything, or nothing."""
     by_chance = selections.mean() * (1 - selections.mean())
     return float(1 - selections.var(axis=0, ddof=1).mean() / by_chance) if by_chance else 1.0
+
+
+def standard_error(by_fold: Floats) -> float:
+    return float(by_fold.std(ddof=1) / len(by_fold) ** 0.5) if len(by_fold) > 1 else np.nan
+
+
+def half_width(error: Any, n_folds: int, held_out_per_trained: float | None = None) -> Any:
+    """Of a 95% interval, from a standard error over folds that share their training rows.
+
+    The allowance for that is Nadeau and Bengio's (2003). By default the folds divide the rows.
+    """
+    overlap = 1 / max(n_folds - 1, 1) if held_out_per_trained is None else held_out_per_trained
+    return special.stdtrit(n_folds - 1, 0.975) * error * (1 + n_folds * overlap) ** 0.5
+
+
+def falls(skills: Floats) -> bool:
+    """Whether they clearly fall, steadily or at one point, and by a fifth or more."""
+    if len(skills) < 3 or skills.max() <= 0 or not np.ptp(skills):
+        return False
+    places = np.arange(len(skills))
+    levels = [(places, 0.04), *((places >= first, 0.04 / len(skills)) for first in places[1:])]
+    for pattern, level in levels:
+        line = stats.linregress(1.0 * pattern, skills, alternative="less")
+        if line.pvalue < level and -line.slope * pattern[-1] > 0.2 * line.intercept > 0:
+            return True
+    return False

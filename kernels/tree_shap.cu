@@ -16,16 +16,28 @@ struct Step {
   float known[POINTS], slope[POINTS];
 };
 
+// CuPy compiles with -ftz=true, so comparisons take denormals for 0. Their bits still tell.
+__device__ int signed_size(float value) {
+  const int bits = __float_as_int(value);
+  return bits < 0 ? -(bits & 0x7fffffff) : bits;
+}
+
+__device__ bool is_below(float a, float b) {
+  return a < b || (a == b && signed_size(a) < signed_size(b));
+}
+
 template <typename Cell>
 __device__ float lean_of(const Step& step, Cell cell, float missing, const unsigned char* sides) {
   float value = (float)cell;
-  if (value != value || value == missing) return step.missing_lean;
+  if (value != value || (value == missing && signed_size(value) == signed_size(missing)))
+    return step.missing_lean;
   if (step.n_levels) {
     const int level = value >= 0 && value < step.n_levels ? (int)value : step.n_levels;
     value = sides[step.first_side + level];
   }
-  if (value < step.low || value >= step.high) return 0.0f;
-  return (value < step.threshold ? 1.0f : 0.0f) - step.left_share;
+  const bool has_high = step.high == step.high;
+  if (is_below(value, step.low) || (has_high && !is_below(value, step.high))) return 0.0f;
+  return (is_below(value, step.threshold) ? 1.0f : 0.0f) - step.left_share;
 }
 
 // One thread adds one output's SHAP values of one row to `phi` (used features x tile rows).

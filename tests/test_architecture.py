@@ -27,7 +27,7 @@ LAYERS = [
     ["_backend"],
     ["_log"],
     ["_stats", "_plan", "_warnings"],
-    ["_types"],
+    ["_types", "_words"],
 ]
 HEIGHT = {part: -line for line, parts in enumerate(LAYERS) for part in parts}
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]

@@ -93,7 +93,7 @@ def test_a_release_with_other_defaults_goes_on_as_the_run_began(path, monkeypatc
     expected = quick(percentile=100).fit(X, Y)
     quick(n_trials=2).fit(X, Y, checkpoint=path)
     monkeypatch.setattr(prepare, "default_settings", lambda *_: {"n_estimators": 1})
-    monkeypatch.setattr(prepare, "AUTO_TRAIN_ROWS", 50)
+    monkeypatch.setattr("gpusel._methods.base.AUTO_TRAIN_ROWS", 50)
     monkeypatch.setitem(BorutaShap.__init__.__kwdefaults__, "percentile", 10)
     assert_same_run(quick().fit(X, Y, checkpoint=path), expected)
 

@@ -48,7 +48,7 @@ def test_csv_and_parquet_give_the_same_text(table, select):
     table.to_parquet("table.parquet")
     out = select()[1]
     assert out.startswith("3 selected")
-    assert select(file="table.parquet")[1] == out
+    assert select(file="table.parquet")[1] == out.replace("table.csv", "table.parquet")
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet", "feather", "xlsx"])
@@ -96,7 +96,7 @@ def test_named_columns_reach_fit_and_are_not_candidates(table, select, monkeypat
         (["--target", "lable"], None, "Did you mean 'label'?"),
         (["--drop", "zzz"], None, "--drop: there is no column 'zzz'"),
         (["--drop", "label"], None, "is the target"),
-        (["--weight", "a"], None, "sample_weight is negative"),
+        (["--weight", "a"], None, "--weight is negative"),
         (["--device", "tpu"], None, "device must be"),
         (["--device", "cuda:99"], None, "CuPy"),
         (["--task", "regression"], None, "target of numbers"),
@@ -159,7 +159,9 @@ def test_the_whole_job(table, select, capsys):
     assert {"a", "d", "e"} < set(answer["selected"])
     assert [len(each) for each in answer["evaluation"]["selected"]] == [4] * 5
     assert answer["evaluation"]["difference"] < 0
-    assert "On unseen rows" in Path("report.html").read_text()
+    page = Path("report.html").read_text("utf-8")
+    assert "On rows that the selection never saw" in page
+    assert "From 400 rows of table.csv." in page
     assert list(pd.read_csv("subset.csv")) == [*answer["selected"], "label", "id"]
 
     new = pd.read_csv("table.csv", dtype=str).drop(columns="label").iloc[:3, ::-1]
@@ -203,7 +205,7 @@ def test_repeats_a_cap_and_the_report(table, select):
     answer = json.loads(out)
     assert (status, len(answer["selected"]), sum(answer["frequency"].values())) == (0, 2, 2)
     assert pd.read_csv("results.csv")["frequency"].tolist() == list(answer["frequency"].values())
-    assert "<button>frequency</button>" in Path("report.html").read_text("utf-8")
+    assert "<button>repeats</button>" in Path("report.html").read_text("utf-8")
 
 
 def test_a_name_that_the_terminal_cannot_show_is_escaped(table, select, monkeypatch):

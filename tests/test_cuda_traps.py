@@ -14,13 +14,14 @@ from gpusel import Boruta, SelectionWarning, mean_abs_shap
 from gpusel._backend.containers import to_host, widened
 from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.cuda import CudaBackend
+from gpusel._backend.devices import choose_backend
 from gpusel._models import shap_sums
 from gpusel._table.binning import Encoding
 from gpusel._table.fingerprint import fingerprint
 from gpusel._table.fit_table import build_table
 from gpusel._table.source import Source
 from gpusel._table.targets.reading import read_rows
-from tests.doubles import cudf, cuml, install, real_cupy
+from tests.doubles import cudf, cuml, host_kernels, install, real_cupy
 from tests.tables import assert_finds_signals, make_frame, make_table, quick
 
 ROOT = Path(__file__).parents[1]
@@ -221,3 +222,28 @@ def test_the_stand_ins_have_these_traps(double):
     linear = xgboost.train({"device": "cuda", "booster": "gblinear"}, rows, 1)
     with pytest.raises(install.SegmentationFault):
         linear.predict(rows, pred_contribs=True)
+
+
+def test_a_device_without_cublas_is_passed_over(double, monkeypatch):
+    def refuse(*_):
+        raise ImportError("libcublas.so.13: cannot open shared object file")
+
+    monkeypatch.setattr(double.ndarray, "__matmul__", refuse)
+    assert choose_backend("auto", None, 10**9, 1).name == "cpu"
+    with pytest.raises(RuntimeError, match="libcublas"):
+        choose_backend("cuda", None, 0, 1)
+
+
+def test_the_check_of_the_fused_kernel_notices_flushed_thresholds(double):
+    backend, source = (
+        choose_backend("cuda", None, 0, 1),
+        (Path(__file__).parents[1] / "kernels/tree_shap.cu").read_text(),
+    )
+    assert shap_sums._error_at_zero(backend) < 1e-6
+    naive = host_kernels.build(
+        source.replace("a < b || (a == b && signed_size(a) < signed_size(b))", "a < b")
+    )
+    launch = host_kernels.launch
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(host_kernels, "launch", lambda _, *rest: launch(naive, *rest))
+        assert shap_sums._error_at_zero(backend) > 0.1

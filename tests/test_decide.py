@@ -98,7 +98,7 @@ def test_a_column_is_selected_exactly_when_its_adjusted_value_is_within_the_leve
         assert selector.n_trials_ <= 12
         found.append(selector.support_.sum())
     assert 0 < found[0] < found[1] < found[2]
-    assert f"p = {results['p_value'][12]:.2g};" in selector.explain(12)
+    assert f"p = {results['adjusted_p_value'][12]:.2g}," in selector.explain(12)
 
 
 def test_a_very_small_level_still_gets_the_later_screens():

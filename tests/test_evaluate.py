@@ -4,13 +4,21 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
 
-from gpusel import BorutaShap, MinimalSet, Table, evaluate
+from benchmarks import cautions
+from gpusel import BorutaShap, Evaluation, MinimalSet, Table, evaluate
+from gpusel._backend.containers import to_host
+from gpusel._log import RunLog
 from gpusel._models.binned import BinnedLearner
+from gpusel._plan import Plan
+from gpusel._run.executor import Executor
+from gpusel._run.prepare import prepare
+from gpusel._run.spec import FitData
 from tests.tables import make_frame, quick
 
 
@@ -113,7 +121,7 @@ def test_the_plot_and_the_report(tmp_path):
     quick().fit(X, y).report(tmp_path / "report.html", evaluation=found)
     page = (tmp_path / "report.html").read_text()
     assert found.summary().splitlines()[0] in page
-    assert page.count("<img") == 3
+    assert "Each fold&#39;s accuracy" in page
 
 
 def test_bad_input():
@@ -124,3 +132,79 @@ def test_bad_input():
         evaluate(quick(), X, y, scoring="auc")
     with pytest.raises(ValueError, match="No fold can be scored"):
         evaluate(quick(n_trials=1), X, y, cv=[(range(300), [300])])
+
+
+@pytest.mark.full_learner
+def test_the_default_model_reads_spectra_and_steps(device, rng):
+    """Only the difference of two near-copies tells, which is far below a byte code's width."""
+    level, signal = rng.normal(size=(2, 200))
+    X = np.column_stack([level, level + 1e-3 * signal, rng.normal(size=200)])
+    selector = quick(n_trials=1, device=device.name)
+    assert evaluate(selector, X, signal + 0.1 * rng.normal(size=200), cv=2).score_all > 0.97
+    assert evaluate(selector, X, (level > 0) ^ (X[:, 2] > 0), cv=2).score_all > 0.9
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_the_linear_start_is_its_columns_shap_values_and_a_constant(task, device):
+    X, y = make_frame(task)
+    X = X.assign(a=X["a"].mask(X["d"] > 1), text=list("wxyz") * 100)
+    spec = quick(MinimalSet, screen=None, device=device.name)._spec()
+    trials = prepare(spec, Executor(spec, FitData(X, y))).trials()
+    model = trials.fit(Plan(0, tuple(range(8)), ()), RunLog(lambda: None))
+    rows = model.fitted.train.rows.indices
+    values = to_host(model.start.shap_values(rows, model.layout.sources))
+    rest = to_host(model.start.margins(rows)) - values.sum(axis=2)
+    assert np.abs(rest - np.median(rest, axis=0)).mean() < 0.01
+    assert sorted(model.layout.sources[np.argsort(-np.abs(values).sum(axis=(0, 1)))[:3]]) == [
+        0,
+        1,
+        2,
+    ]
+
+
+def test_the_interval_allows_for_shared_rows_and_says_what_it_leaves_open():
+    gaps = np.array([-0.1, -0.08, -0.04, 0.0, 0.005])
+    folds = pd.DataFrame(
+        {
+            "score_all": 0.8,
+            "score_selected": 0.8 + gaps,
+            "difference": gaps,
+            "n_selected": 1,
+            "selected": "a",
+        }
+    )
+    found = Evaluation(folds, "AUC", 7, 0.25)
+    reach = stats.t.ppf(0.975, 4) * gaps.std(ddof=1) * (1 / 5 + 0.25) ** 0.5
+    assert found.difference_interval == pytest.approx((gaps.mean() - reach, gaps.mean() + reach))
+    assert "rule out neither a cost of 0.13 nor a gain of 0.044" in found.summary()
+    assert found.score_kept is None
+
+
+def test_the_interval_covers_the_truth():
+    assert sum(cautions.covers("weak signals", seed) for seed in range(8)) >= 7
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("cv", [3, KFold(3)], ids=repr)
+@pytest.mark.parametrize("model", [None, KNeighborsClassifier(1)], ids=repr)
+def test_no_fold_divides_the_copies_of_a_row(cv, model, rng):
+    rows = rng.permutation(np.repeat(np.arange(150), 4))
+    X, y = rng.normal(size=(150, 10))[rows], rng.integers(2, size=150)[rows]
+    assert evaluate(quick(n_trials=1), X, y, cv=cv, model=model).score_all < 0.65
+
+
+def test_the_kept_columns_have_a_score_of_their_own():
+    (X, y), cv = make_frame("regression"), KFold(3)
+    found = evaluate(quick(keep=["a"]), X, y, model=Ridge(), cv=cv)
+    assert found.score_kept == pytest.approx(cross_val_score(Ridge(), X[["a"]], y, cv=cv).mean())
+    assert f"alone score {found.score_kept:.4g}" in found.summary()
+
+
+def test_a_selectors_own_splits_may_be_a_generator():
+    X, y = make_frame()
+    selector = quick(MinimalSet, cv=KFold(3, shuffle=True, random_state=0).split(X))
+    assert (
+        evaluate(selector, X, y, cv=KFold(2).split(X)).folds["selected"].tolist()
+        == [["a", "b", "c"]] * 2
+    )
+    assert pickle.loads(pickle.dumps(selector.fit(X, y))).n_trials_ == 9

@@ -11,6 +11,7 @@ from benchmarks.gpu_bench import Bench
 from benchmarks.gpu_steps import step_named
 from gpusel._backend.cuda import CudaBackend
 from gpusel._models import shap_sums
+from gpusel._models.linear_start import LinearStart
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -51,6 +52,7 @@ def unlearnt_labels(patch):
         "train",
         lambda params, *rest, **more: right(params | {"gamma": 1e9}, *rest, **more),
     )
+    patch.setattr(LinearStart, "margins", lambda own, rows: 0 * rows[:, None].astype(np.float32))
 
 
 def empty_histograms(patch):
@@ -83,6 +85,7 @@ STEPS = {  # a figure that each must give, and a fault that it must notice
     "shortlist": ("shortlist=True", scrambled_columns),
     "minimal_set": ("fits", scrambled_columns),
     "evaluation": ("seconds", unlearnt_labels),
+    "conditional": ("given the others", scrambled_columns),
     **{step: ("stages", scrambled_columns) for step in gpu_check.STEPS if step.endswith("_target")},
     "column_sampling": ("colsample_bylevel", scrambled_columns),
     "complete_row": ("90% missing", unrepeatable_training),

@@ -1,4 +1,6 @@
+import itertools
 import json
+import re
 import threading
 
 import numpy as np
@@ -7,21 +9,27 @@ import pytest
 import xgboost
 from scipy import special
 from sklearn import metrics
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeRegressor
 
 import gpusel
 from gpusel import MinimalSet, PowerShap, SelectionWarning
 from gpusel._backend.containers import to_host
-from gpusel._methods.minimal import next_size, paired_errors
+from gpusel._methods.minimal import best_that_fit, next_size, paired_errors
 from gpusel._models import shap_sums
-from gpusel._models.loss_rise import Link, loss_rises
+from gpusel._models.link import Link
+from gpusel._models.loss_rise import loss_rises
 from gpusel._plan import Outcome
 from gpusel._trial.folds import FoldTrials
+from gpusel._trial.scoring import Scorer
 from tests.tables import make_frame, quick
 from tests.test_trust import public_data
 
@@ -71,6 +79,7 @@ def test_near_copies_go_before_a_weak_signal_and_so_does_a_kept_columns_twin(rng
     ]
 
 
+@pytest.mark.filterwarnings("ignore:n_features=5 selects only 3")
 def test_sizes_and_tolerances():
     X, y = make_frame()
     counts = [
@@ -213,16 +222,14 @@ def test_nothing_passes_the_screen(rng, tmp_path):
     assert selector.selected_ == selector.warnings_ == []
     assert selector.path_.empty
     selector.report(tmp_path / "report.html")
-    assert "Nothing was selected" in (tmp_path / "report.html").read_text()
+    assert "<h1>None of 7 columns" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("in_time", [False, True])
 def test_every_size_meets_the_same_folds_of_whole_groups_or_stretches(in_time, monkeypatch):
-    held_out, split = [], FoldTrials._split
+    held_out, score = [], Scorer.score
     monkeypatch.setattr(
-        FoldTrials,
-        "_split",
-        lambda *given: held_out.append(split(*given)[1].indices) or split(*given),
+        Scorer, "score", lambda *given: held_out.append(given[2].indices) or score(*given)
     )
     groups = None if in_time else np.arange(400) % 40
     minimal(time_ordered=in_time).fit(*make_frame(), groups=groups)
@@ -281,7 +288,8 @@ def test_on_dask(client):
     assert minimal(client=client, **options).fit(X, y).path_.equals(here.path_)
     spread = minimal(client=client, **options).fit(dd.from_pandas(X, 3), dd.from_pandas(y, 3))
     assert spread.selected_ == here.selected_ == ["a", "b", "c", "d", "g"]
-    assert spread.path_["score"][5] == pytest.approx(here.path_["score"][5], rel=0.2)
+    trees_alone = minimal(importance="model", **options).fit(X, y)  # as the shards have
+    assert spread.path_["score"][5] == pytest.approx(trees_alone.path_["score"][5], rel=0.2)
 
 
 def test_stability_repeats_the_screen_too():
@@ -318,3 +326,104 @@ def test_a_column_on_which_the_folds_disagree_outlasts_one_that_surely_adds_litt
     X, y = make_frame()
     selector = minimal(screen=None, cv=2, n_features=2).fit(X[["a", "b", "c"]], y)
     assert selector.selected_ == ["a", "c"]
+
+
+def four_signals(rng):
+    X = pd.DataFrame(rng.normal(size=(300, 8)), columns=list("abcdefgh"))
+    return X, X[list("abcd")] @ [3, 2, 1, 1] + 0.3 * rng.normal(size=300)
+
+
+@pytest.mark.parametrize(
+    ("block", "options", "expected", "warning"),
+    [
+        ("bgh", {"n_features": 3}, "acd", None),
+        ("bgh", {"max_features": 4}, "abgh", None),
+        ("agh", {"max_features": 2}, "b[cd]", "Block 'B' has 3 columns, but there is room for 2"),
+        ("agh", {"n_features": 2}, "b[cd]", "Block 'B' has 3 columns"),
+        ("abcdefgh", {"max_features": 2}, "", "Block 'B' has 8 columns"),
+        ("", {"n_features": 4, "max_features": 2}, "ab", None),
+        ("", {"n_features": 6}, "abcd", "n_features=6 selects only 4, .* Pass screen=None"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
+def test_under_a_limit_the_best_set_that_fits_is_chosen(block, options, expected, warning, rng):
+    selector = minimal(blocks={"B": list(block)} if block else None, **options).fit(
+        *four_signals(rng)
+    )
+    assert re.fullmatch(expected, "".join(selector.selected_))
+    assert len(selector.warnings_) == bool(warning)
+    assert re.search(warning or "", "".join(selector.warnings_))
+
+
+def test_the_knapsack_is_solved(rng):
+    for _ in range(20):
+        values, widths = rng.random(7), rng.integers(1, 4, 7)
+        choices = np.array(list(itertools.product([0, 1], repeat=7)))
+        taken = best_that_fit(values, widths, 6, False)
+        assert widths @ taken <= 6
+        assert values @ taken == pytest.approx((choices @ values)[choices @ widths <= 6].max())
+
+
+def test_kept_columns_are_no_part_of_a_step(rng):
+    X = rng.normal(size=(400, 50))
+    selector = minimal(screen=None, keep=list(range(30)), cv=2, tolerance=0.01).fit(
+        X, X[:, 25:35].sum(axis=1)
+    )
+    assert selector.path_.index[:5].tolist() == [50, 46, 43, 40, 39]
+    assert selector.selected_ == list(range(35))
+
+
+def test_the_path_ends_where_the_model_cannot_go_on(rng, tmp_path):
+    selector, (X, y) = (
+        minimal(PLSRegression(3), screen=None, importance="permutation"),
+        four_signals(rng),
+    )
+    for _ in range(2):
+        with pytest.warns(SelectionWarning, match="ends at 3 columns.* on 2: .*n_components"):
+            selector.fit(X, y, checkpoint=tmp_path / "run")
+        assert (selector.path_.index[-1], selector.selected_[:4]) == (3, list("abcd"))
+    with pytest.raises(ValueError, match="n_components"):
+        selector.fit(X[["a", "b"]], y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, cv=2),
+        GridSearchCV(xgboost.XGBRegressor(n_estimators=10), {"max_depth": [1, 2]}, cv=2),
+        make_pipeline(
+            StandardScaler(), GridSearchCV(DecisionTreeRegressor(), {"max_depth": [4]}, cv=2)
+        ),
+    ],
+    ids=["linear", "XGBoost", "in a pipeline"],
+)
+def test_a_search_is_explained_by_its_best_estimator(model, rng):
+    X, y = four_signals(rng)
+    assert minimal(model, screen=None, n_features=2, cv=2).fit(X.iloc[:, :4], y).selected_ == [
+        "a",
+        "b",
+    ]
+
+
+@pytest.mark.full_learner
+def test_faint_signals_that_add_up_pass_the_screen(rng):
+    X = rng.normal(size=(600, 24))
+    y = 2 * X[:, 0] + X[:, 1:20].sum(axis=1) * 0.15 + rng.normal(size=600)
+    candidates = MinimalSet(cv=2, random_state=0).fit(X, y).path_.index[0]
+    assert candidates > gpusel.BorutaShap(random_state=0).fit(X, y).support_.sum() + 3
+
+
+def test_a_column_that_the_others_add_up_to_is_cheap(rng):
+    X = pd.DataFrame(rng.normal(size=(500, 4)), columns=["up", "down", "cellar", "age"])
+    X["total"] = X[["up", "down", "cellar"]].sum(axis=1)
+    y = 3 * X["total"] + 0.7 * X["age"] + rng.normal(size=500)
+    assert "age" in minimal(screen=None, n_features=4).fit(X, y).selected_
+
+
+def test_a_noisy_path_gives_up_little(monkeypatch):
+    def scripted(self, plan, log):
+        size, noise = len(plan.columns), 0.05 * (-1) ** plan.index * (len(plan.columns) < 7)
+        return Outcome(np.array(plan.columns, float), np.empty(0), 0.8 + 0.003 * size + noise)
+
+    monkeypatch.setattr(FoldTrials, "run", scripted)
+    assert len(minimal(screen=None, cv=2).fit(*make_frame()).selected_) == 6

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -129,3 +130,98 @@ def test_a_selector_gets_the_same_importances_as_by_the_library(name, rng):
     )
     assert (fused.explainer_, by_library.explainer_) == ("fused", "shap")
     np.testing.assert_allclose(fused.history_, by_library.history_, atol=1e-5)
+
+
+def awkward_columns(rng, kinds):
+    draw = {
+        "zeros": lambda: rng.choice([0.0, 0, 0, 1, 2, -1], 300),
+        "tiny": lambda: rng.choice([0.0, 1e-42, -1e-42, 1e-40, 1], 300).astype("f4"),
+        "dates": lambda: (20240101 + rng.integers(30, size=300)).astype("i4"),
+        "large": lambda: 2**40 + 2**14 * rng.integers(40, size=300),
+        "infinite": lambda: rng.choice([np.inf, -np.inf, np.nan, 0, 1], 300),
+        "gaps": lambda: rng.choice([np.inf, np.nan, 3], 300),
+        "flag": lambda: rng.random(300) < 0.3,
+    }
+    X = pd.DataFrame({f"x{at}": draw[kind]() for at, kind in enumerate(kinds)})
+    y = sum(rng.normal(size=301)[X[name].factorize()[0]] for name in X)
+    return X, y
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "name", ["XGBoost", "LightGBM", "LightGBM, zero is missing", "CatBoost", "tree", "histograms"]
+)
+def test_awkward_columns_go_the_way_that_the_library_sends_them(name, device):
+    rng = np.random.default_rng(len(name))
+    for turn in range(8):
+        kinds = ["dates", "large", "zeros", "tiny", "flag"] + ["infinite", "gaps"] * (
+            name not in ("tree", "XGBoost")
+        )
+        X, y = awkward_columns(
+            rng, ["dates", "large"][turn // 2 :][:1] * 2 if turn < 4 else rng.permutation(kinds)[:4]
+        )
+        X = X.to_numpy() if turn % 2 and X.dtypes.nunique() == 1 else X
+        model = (xgboost.XGBRegressor(n_estimators=4) if name == "XGBoost" else MODELS[name]()).fit(
+            X, y
+        )
+        if name == "XGBoost":
+            expected = model.get_booster().predict(xgboost.DMatrix(X), pred_contribs=True)[:, :-1]
+        elif name.startswith("LightGBM"):
+            expected = model.predict(X, pred_contrib=True)[:, :-1]
+        else:
+            expected = library_of(model).shap_values(model)(
+                X if name == "CatBoost" else np.asarray(X, float)
+            )
+        assert_agree(mean_abs_shap(model, X, device.name), expected)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        catboost.CatBoostRegressor(loss_function="Cox", eval_metric="Cox", **CAT),
+        catboost.CatBoostRegressor(loss_function="SurvivalAft:dist=Normal", **CAT),
+        *(lightgbm.LGBMRegressor(objective=each, **LGBM) for each in ("regression", "l2", "mse")),
+    ],
+)
+def test_survival_losses_and_squared_error_learn_rates_by_poissons(model, rng):
+    X = rng.normal(size=(300, 3))
+    y = np.column_stack([rng.exponential(np.exp(-X[:, 0])), rng.random(300) < 0.8])
+    seen = set()
+
+    def importance(fitted, *_, **__):
+        seen.update(map(str, fitted.get_params().values()))
+        return fitted.feature_importances_
+
+    selector = quick(model=model, task="survival", importance=importance, n_trials=2).fit(X, y)
+    assert seen & {"poisson", "Poisson"}
+    assert selector.results_["rank"][0] == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "scale", "message"),
+    [
+        (lightgbm.LGBMRanker(**LGBM), 0.5, "whole numbers from 0 to 30, but one is 0.5"),
+        (lightgbm.LGBMRanker(**LGBM), 20, "but one is 40.* a longer label_gain"),
+        (xgboost.XGBRanker(n_estimators=2), 20, "from 0 to 31.*ndcg_exp_gain=False"),
+        (xgboost.XGBRanker(n_estimators=2, objective="rank:map"), 1, "from 0 to 1, but one is 2"),
+        (xgboost.XGBRanker(n_estimators=2, ndcg_exp_gain=False), 20.25, None),
+        (catboost.CatBoostRanker(**CAT), 20.25, None),
+    ],
+)
+def test_a_ranker_says_which_labels_it_takes_and_is_quiet(model, scale, message, rng, capfd):
+    X, selector = rng.normal(size=(300, 3)), quick(model=model, n_trials=2)
+    with pytest.raises(ValueError, match=message) if message else nullcontext():
+        selector.fit(
+            X, scale * np.digitize(X[:, 0], [0, 1]), 1 + np.arange(300) // 150, np.arange(300) // 10
+        )
+    assert capfd.readouterr() == ("", "")
+
+
+def test_vector_leaves_without_their_rows_counts_are_refused(rng, monkeypatch):
+    X, save = rng.normal(size=(50, 2)), xgboost.Booster.save_raw
+    model = xgboost.XGBRegressor(n_estimators=1, multi_strategy="multi_output_tree").fit(X, X)
+    monkeypatch.setattr(
+        xgboost.Booster, "save_raw", lambda *given: save(*given).replace(b"sum_hessian", b"_" * 11)
+    )
+    with pytest.raises(ValueError, match=r"Before 3\.2, XGBoost does not record"):
+        mean_abs_shap(model, X)

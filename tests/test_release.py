@@ -108,7 +108,7 @@ def test_a_generator_gives_the_same_cuts_layouts_probes_splits_and_samples(
 def test_a_pickled_selector_transforms_summarises_plots_reports_and_fits(name, tmp_path):
     selector, (X, y), expected = stored(name), cases.table(), EXPECTED["selectors"][name]
     pd.testing.assert_frame_equal(selector.transform(X), X[expected["selected"]])
-    facts, _, advice = selector.summary().partition("\n2 column(s) are undecided")
+    facts, _, advice = selector.summary().partition("\n2 columns are undecided")
     assert (facts, bool(advice)) == (expected["summary"], bool(selector.tentative_))
     figure = pytest.importorskip("matplotlib.figure").Figure()
     labels = [label.get_text() for label in selector.plot(ax=figure.subplots()).get_yticklabels()]

@@ -212,3 +212,30 @@ def test_a_pipeline_saves_with_mlflow(form, tmp_path, monkeypatch):
     mlflow.save_model(pipeline, tmp_path / "model", serialization_format=form, **options)
     loaded = mlflow.load_model(str(tmp_path / "model"))
     np.testing.assert_array_equal(loaded.predict_proba(X), pipeline.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        None,
+        np.nan,
+        pd.NA,
+        np.datetime64("2024-01-31", "ns"),
+        np.datetime64("2024-01-31"),
+        ("a", None),
+    ],
+    ids=repr,
+)
+def test_an_unusual_name_is_found_again(name, tmp_path):
+    X, y = make_frame()
+    X.columns = pd.Index([name, *X.columns[1:]], object, tupleize_cols=False)
+    loaded = reloaded(quick().fit(X, y), tmp_path)
+    np.testing.assert_array_equal(loaded.subset(X.iloc[:, ::-1]), X.iloc[:, :3])
+    np.testing.assert_array_equal(loaded.transform(X), X.iloc[:, :3])
+
+
+def test_an_error_in_writing_names_the_users_path(tmp_path):
+    selector = quick().fit(*make_frame())
+    for path in (tmp_path / "absent" / "selection.json", tmp_path):
+        with pytest.raises(OSError, match=f"'{path}'$"):
+            selector.save(path)

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 from xgboost import XGBClassifier
 
-from gpusel import BorutaShap, MinimalSet, PowerShap, ShadowFDR
+from gpusel import BorutaShap, ConditionalFDR, MinimalSet, PowerShap, ShadowFDR
 from tests.tables import SELECTORS, make_frame, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -22,7 +22,7 @@ DEPARTURES = dict.fromkeys(
         "check_sample_weight_equivalence_on_dense_data",
         "check_sample_weight_equivalence_on_sparse_data",
     ],
-    "a repeated row gets a shadow value for each copy, and a weighted row gets one",
+    "each copy of a row gets its own shadow value, and its own place in a split",
 )
 
 
@@ -30,6 +30,8 @@ def cheap(kind):
     """Two trials that still select something, so that no check passes on an empty table."""
     if kind is MinimalSet:
         return quick(kind, screen=None, n_features=2, cv=2)
+    if kind is ConditionalFDR:
+        return quick(kind, given=[0], cv=2)
     lenient = {PowerShap: {"alpha": 0.99}, ShadowFDR: {"fdr": 0.9, "screens": False}}.get(
         kind, {"rough_fix": True, "percentile": 0}
     )
@@ -37,8 +39,10 @@ def cheap(kind):
 
 
 @estimator_checks.parametrize_with_checks(
-    [cheap(kind) for kind in (*SELECTORS, MinimalSet)],
-    expected_failed_checks=lambda selector: {} if isinstance(selector, MinimalSet) else DEPARTURES,
+    [cheap(kind) for kind in (*SELECTORS, MinimalSet, ConditionalFDR)],
+    expected_failed_checks=lambda selector: (
+        {} if isinstance(selector, ConditionalFDR) else DEPARTURES
+    ),
 )
 def test_standard_checks(estimator, check):
     check(estimator)

@@ -238,7 +238,7 @@ def test_summary_plots_and_report_set_apart_what_the_model_does_without(tmp_path
         legend = plot(ax=figure.subplots()).get_legend()
         assert "selected by a screen" in [text.get_text() for text in legend.get_texts()]
     selector.report(tmp_path / "report.html")
-    assert "<td>residual</td>" in (tmp_path / "report.html").read_text()
+    assert "what the strongest columns leave unexplained" in (tmp_path / "report.html").read_text()
 
 
 def test_an_outlying_target_is_clipped_and_its_row_named():

@@ -1,6 +1,7 @@
 """Only a shortlist goes through the trials; the screens for products stand in for the trees."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -38,7 +39,7 @@ def test_a_column_in_no_trial_has_its_p_value_rank_and_sentence(kind, device, tm
     assert others["rank"].tolist() == list(range(held.sum() + 1, 61))
     assert others["p_value"].is_monotonic_increasing
     assert others["p_value"].iloc[0] < 1
-    assert "off the trials' shortlist, with p = " in selector.explain(others.index[0])
+    assert re.search(r"p = .*took no part in the trials", selector.explain(others.index[0]))
     selector.save(tmp_path / "saved.json")
     pd.testing.assert_frame_equal(load(tmp_path / "saved.json").history_, selector.history_)
 
@@ -46,7 +47,7 @@ def test_a_column_in_no_trial_has_its_p_value_rank_and_sentence(kind, device, tm
 def test_the_plots_and_the_report_take_columns_in_no_trial(tmp_path):
     selector = quick(shortlist=True).fit(*make_table(n_columns=60))
     ax = selector.plot(ax=pytest.importorskip("matplotlib.figure").Figure().subplots())
-    assert any("not listed" in each.get_text() for each in ax.child_axes[0].get_yticklabels())
+    assert ax.child_axes[0].get_yticklabels()[-2].get_text().startswith("p = ")
     selector.report(tmp_path / "report.html")
     assert "<td>59</td>" in (tmp_path / "report.html").read_text()
 

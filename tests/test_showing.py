@@ -1,20 +1,21 @@
 """The summary, the plots and the report."""
 
-import json
-import os
 import re
-import shutil
-import subprocess
 import time
-from html import unescape
 from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier
 
-from gpusel import BorutaShap, MinimalSet, PowerShap, ShadowFDR, evaluate
+from gpusel import BorutaShap, MinimalSet, PowerShap, ShadowFDR, Table, load
+from gpusel._display.names import labels_for
+from gpusel._display.reasons import p_text
 from gpusel._plan import Plan
 from gpusel._run.loop import progress_bar, seconds_left
 from tests.tables import SELECTORS, make_frame, quick
@@ -59,7 +60,9 @@ def test_plots_show_each_column_with_its_evidence_and_the_yardstick(kind):
     selector = quick(kind).fit(*make_frame())
     ax, ranked = drawn(selector.plot), selector.results_.sort_values("rank")
     assert [label.get_text() for label in ax.get_yticklabels()] == ranked.index.tolist()
-    assert re.fullmatch(r"\d+/\d+ hits|[pq] = .+", ax.child_axes[0].get_yticklabels()[0].get_text())
+    assert re.fullmatch(
+        r"p [=<] .+|100% of trials", ax.child_axes[0].get_yticklabels()[0].get_text()
+    )
     assert len({box.get_facecolor() for box in ax.patches[:7]}) == ranked["decision"].nunique()
     history = drawn(selector.plot_history)
     assert {label.get_text(): label.xy[1] for label in history.texts} == dict(
@@ -104,8 +107,11 @@ def test_every_decision_is_explained_in_one_sentence_with_its_numbers(kind):
     if kind is MinimalSet:
         assert re.search(r"AUC .*0\.\d", said["b"])
     else:
-        figure = row["impact"] if kind is PowerShap else selector.history_["b"].median()
-        assert f"{figure:.3g}" in said["b"]
+        assert (
+            "100% of the trials" if kind is PowerShap else p_text(row["adjusted_p_value"])
+        ) in said["b"]
+    assert all(len(re.findall(r"\bp [=<]", each)) <= 1 for each in said.values())
+    assert "the share of y = 1 rises with it" in said["b"]
     with pytest.raises(ValueError, match="no column 'z'"):
         selector.explain("z")
 
@@ -113,7 +119,7 @@ def test_every_decision_is_explained_in_one_sentence_with_its_numbers(kind):
 def test_a_column_that_only_a_screen_found_says_so_and_gets_no_threshold():
     X, y = make_frame()
     selector = quick(BorutaShap, XGBClassifier(n_estimators=1, max_depth=1), screens=True).fit(X, y)
-    assert re.search(r"by itself \(p [=<] .*though in the model .* 0 of", selector.explain("b"))
+    assert re.search(r"by itself \(adjusted p [=<] .*model does without it", selector.explain("b"))
     n_screened = (selector.results_["found_by"] == "association").sum()
     assert len(drawn(selector.plot).collections[0].get_segments()) == 7 - n_screened
 
@@ -121,8 +127,8 @@ def test_a_column_that_only_a_screen_found_says_so_and_gets_no_threshold():
 def test_the_summary_says_what_to_do_about_duplicates_and_undecided_columns():
     X, y = make_frame()
     summary = quick(n_trials=2).fit(X.assign(twin=-X["a"]), y).summary()
-    assert re.search(r"1 selected column\(s\) nearly duplicate.*duplicates=False", summary)
-    assert re.search(r"4 column\(s\) are undecided.*more trials.*tentative=True", summary)
+    assert re.search(r"1 selected column nearly duplicates.*duplicates=False", summary)
+    assert re.search(r"4 columns are undecided.*more trials.*tentative=True", summary)
 
 
 def test_the_time_left_respects_max_duration(capsys):
@@ -132,17 +138,6 @@ def test_the_time_left_respects_max_duration(capsys):
         time.sleep(0.11)  # the bar is not drawn more often
         show(Plan(0, (), ()))
     assert "at most 00:00 left" in capsys.readouterr().err
-
-
-def test_the_report_opens_with_the_answer_and_groups_duplicates(tmp_path):
-    X, y = make_frame()
-    selector = quick().fit(X := X.assign(twin=-X["b"]), y)
-    selector.report(tmp_path / "r.html", evaluation=evaluate(selector, X, y, cv=2))
-    page = unescape((tmp_path / "r.html").read_text())
-    marks = ["<h1>4 of 8 columns", "what it costs", "Warnings", "Selected columns", "Settings"]
-    assert sorted(marks, key=page.index) == marks
-    assert re.search(r"<b>(b|twin)</b>([^<]|< )*<details open>.*?<li><b>(b|twin)</b>", page)
-    assert selector.explain("a").partition(": ")[2] in page
 
 
 def test_five_hundred_columns_stay_readable(rng):
@@ -167,48 +162,87 @@ def test_a_run_without_trials_can_be_shown(tmp_path):
     assert "nothing to select" in (tmp_path / "report.html").read_text()
 
 
-USE_THE_PAGE = """<script>
-addEventListener("load", () => {
-  const shown = at => [...document.querySelectorAll("tbody tr")]
-    .filter(row => row.offsetHeight).map(row => row.cells[at].textContent);
-  const seen = { names: shown(0), title: document.title, text: document.body.innerText };
-  seen.pictures = [...document.images].map(image => image.naturalWidth > 500);
-  seen.fetched = performance.getEntriesByType("resource").map(entry => entry.name);
-  const importance = [...document.querySelectorAll("th button")][2];
-  importance.click(); seen.rising = shown(2);
-  importance.click(); seen.falling = shown(2);
-  const filter = document.querySelector("input");
-  filter.value = "SELECTED"; filter.dispatchEvent(new Event("input"));
-  seen.filtered = shown(1);
-  document.body.textContent = JSON.stringify(seen);
-});
-</script>"""
-
-
-def test_the_report_works_in_a_browser_and_keeps_names_as_text(odd, tmp_path):
-    browser = shutil.which("chromium") or pytest.skip("needs chromium on the PATH")
-    path = tmp_path / "report.html"
-    odd.report(path)
-    page = path.read_text("utf-8")
-    assert not re.search(r"https?:|@import|<link", page)
-    path.write_text(page.replace("</body>", f"{USE_THE_PAGE}</body>"), "utf-8")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "
-    flags += "disable-component-update disable-sync dump-dom"
-    flags += " no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
-    command = [browser, f"--user-data-dir={tmp_path / 'profile'}", path.as_uri()]
-    command += [f"--{flag}" for flag in flags.split()]
-    dumped = subprocess.run(command, capture_output=True, text=True, timeout=90, check=True).stdout
-    seen = json.loads(unescape(re.search(r"<body>(.*)</body>", dumped, re.DOTALL)[1]))
-
-    assert sorted(seen["names"][:3]) == sorted(ODD_NAMES)
-    assert (seen["title"], seen["pictures"], seen["fetched"]) == (
-        "BorutaShap selection",
-        [True] * 2,
-        [],
+def test_capped_and_forced_columns_are_counted_apart(rng):
+    X, y = make_frame()
+    assert (
+        "3 of 7 columns carry clear information about y; a limit on the size leaves 2"
+        in quick(max_features=2).fit(X, y).summary()
     )
-    rising = list(map(float, seen["rising"]))
-    assert rising == sorted(rising) == list(map(float, seen["falling"]))[::-1]
-    assert len(rising) == 7
-    assert seen["filtered"] == ["selected"] * 3
-    for words in ("3 selected", "random_state=0", "xgboost", "gpusel 0"):
-        assert words in seen["text"]
+    summary = quick(keep=["a"]).fit(X, rng.normal(size=400)).summary()
+    assert "Beside 1 kept column, none of 6 other columns carries" in summary
+
+
+def test_what_was_predicted_is_kept_with_the_result(tmp_path):
+    X, y = make_frame()
+    X.to_parquet(tmp_path / "staff.parquet")
+    quick().fit(Table(tmp_path / "staff.parquet"), y, np.arange(400) % 4).save(tmp_path / "s.json")
+    loaded = load(tmp_path / "s.json")
+    assert (loaded.target_name_, loaded.n_rows_) == ("y", 300)
+    assert "about y. From 300 rows of staff.parquet." in loaded.summary()
+    assert quick().fit(X, y.to_numpy()).target_name_ is None
+    assert quick().fit(X, X[["a", "b"]]).target_name_ == ["a", "b"]
+
+
+@pytest.mark.parametrize("model", [None, Ridge()], ids=repr)
+def test_the_correlation_is_spearmans_and_missing_without_an_order(model, device):
+    X, y = make_frame("regression")
+    X = X.assign(b=-np.exp(X["b"]), c=X["c"].mask(X["d"] > 1), text=list("wxyz") * 100)
+    X["answer"], options = (
+        np.where(X["a"] > 0, "yes", "no"),
+        {"device": device.name} if model is None else {},
+    )
+    found = (
+        quick(model=model and make_pipeline(SimpleImputer(), model), n_trials=2, **options)
+        .fit(X, y)
+        .results_["correlation"]
+    )
+    expected = X.assign(answer=X["a"] > 0, text=np.nan).corrwith(y, method="spearman")
+    np.testing.assert_allclose(found, expected, atol=0.02)
+    assert quick(n_trials=2).fit(*make_frame("multiclass")).results_["correlation"].isna().all()
+
+
+def test_effects_show_the_targets_means_at_real_values(device, rng):
+    pytest.importorskip("matplotlib").use("agg")
+    X = pd.DataFrame(
+        {
+            "income": 5e4 + 1e4 * rng.normal(size=2000),
+            "shift": rng.choice(["day", "late", "night"], 2000),
+        }
+    )
+    y = 300 - X["income"] / 1000 + 20 * (X["shift"] == "night") + rng.normal(size=2000)
+    X.loc[:199, "income"] = np.nan
+    selector = quick(device=device.name).fit(device.put_frame(X), y.rename("days"))
+    income, shift = selector.plot_effects(["income", "shift"])
+    places, means = income.lines[0].get_xydata().T
+    np.testing.assert_allclose(means, 306.7 - places / 1000, atol=4)
+    assert income.get_legend().get_texts()[0].get_text() == "(missing)"
+    assert [label.get_text() for label in shift.get_xticklabels()] == ["day", "late", "night"]
+    by_shift = y.groupby(X["shift"])
+    np.testing.assert_allclose(
+        np.array(shift.lines[0].get_ydata(), float), by_shift.mean(), rtol=1e-5
+    )
+    reaches = [np.ptp(each[:, 1]) / 2 for each in shift.collections[0].get_segments()]
+    np.testing.assert_allclose(reaches, 1.96 * by_shift.sem(), rtol=0.01)
+    assert "the mean days falls with it" in selector.explain("income")
+    assert "highest at night" in selector.explain("shift")
+    assert len(selector.plot_effects()) == 2
+
+
+def test_an_effect_that_is_not_stored_is_named(odd):
+    with pytest.raises(ValueError, match=r"No effect is stored for \['constant'\]"):
+        odd.plot_effects("constant")
+
+
+def test_long_names_that_differ_in_the_middle_get_labels_that_differ():
+    names = [
+        f"{'left_' * 9}{middle}{'_right' * 9}"
+        for middle in ("17", "18", "18" + "x" * 50 + "1", "18" + "x" * 50 + "2")
+    ]
+    labels = labels_for(names, 20)
+    assert (len(set(labels)), max(map(len, labels))) == (4, 20)
+    assert "17" in labels[0]
+
+
+def test_a_paths_history_has_one_point_for_each_size():
+    selector = quick(MinimalSet, screen=None, cv=3).fit(*make_frame())
+    assert max(len(line.get_xdata()) for line in drawn(selector.plot_history).lines) == 7

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 
 from gpusel._distributed.client import is_dask
@@ -34,6 +35,16 @@ def held(selector: Selector, data: FitData) -> FitData:
     return replace(data, X=Table(data.X, device=device, n_jobs=selector.n_jobs))
 
 
+def _for_rows(selector: Selector, rows: Ints) -> Selector:
+    """Listed splits number the whole table's rows. Those left one-sided are dropped."""
+    if isinstance(screen := getattr(selector, "screen", None), Selector):
+        _for_rows(screen, rows)
+    if isinstance(selector.cv, Iterable):
+        splits = ([np.flatnonzero(np.isin(rows, part)) for part in each] for each in selector.cv)
+        selector.cv = [each for each in splits if all(map(len, each))]
+    return selector
+
+
 def refits(
     selector: Selector, data: FitData, parts: Iterable[Ints], name: str
 ) -> Iterator[Selector]:
@@ -42,8 +53,10 @@ def refits(
     for rows in parts:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SelectionWarning)
-            *usual, exposure, offset = vars(data.take(rows)).values()
-            fitted = clone(selector).fit(*usual, None, exposure, offset)
+            X, y, weights, groups, exposure, offset = vars(data.take(rows)).values()
+            fitted = _for_rows(clone(selector), rows).fit(
+                X, y, weights, groups, None, exposure, offset
+            )
         for message in () if has_warned else fitted.warnings_:
             warn(f"In a {name}: {message}")
             has_warned = True

@@ -90,3 +90,9 @@ def widened(values: Array) -> Array:
 def row_means(values: Array) -> Array:
     """CuPy compiles a kernel for each operation and type, so a default fit keeps to a few."""
     return values.sum(axis=1, keepdims=True) * (1 / values.shape[1])
+
+
+def running_totals(values: Array) -> Array:
+    """From 0 to the sum of all. CuPy's scan has a fixed order only along an axis of a matrix."""
+    xp = array_module(values)
+    return xp.cumsum(xp.concatenate([xp.zeros(1, np.float64), values])[None], axis=1)[0]

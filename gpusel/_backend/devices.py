@@ -14,6 +14,7 @@ from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.cuda import CudaBackend, CudaUnavailableError
 from gpusel._backend.host import is_forked
 from gpusel._warnings import warn
+from gpusel._words import counted
 
 # Provisional: benchmarks.gpu_check measures where a GPU overtakes the CPU.
 AUTO_CUDA_CELLS = 2_000_000
@@ -62,17 +63,21 @@ def _working_cuda(ordinal: int | None, n_threads: int, for_xgboost: bool) -> Cud
         raise CudaUnavailableError(message) from error
     ordinal = cupy.cuda.Device().id if ordinal is None else ordinal
     if ordinal >= n_devices:
-        raise CudaUnavailableError(f"There is no cuda:{ordinal}: CuPy finds {n_devices} GPU(s).")
+        found = counted(n_devices, "GPU")
+        raise CudaUnavailableError(f"There is no cuda:{ordinal}: CuPy finds {found}.")
 
     backend = CudaBackend(cupy, ordinal, n_threads)
     with backend.activated():
         try:
             column = cupy.zeros(1, np.uint8)
             backend.uniform_column(column, None, np.zeros(2, np.uint32), UniformValues(2, 0.0, 1.0))
+            square = backend.asarray(np.ones((2, 2), np.float32))
+            _ = square @ square  # loads cuBLAS
             backend.synchronize()
         except Exception as error:  # NVRTC, the loader and the driver share no error class
             remedy = 'CUDA does not survive a fork: use "spawn".' if is_forked() else _INSTALL
-            raise CudaUnavailableError(f"CuPy cannot run a kernel ({error}). {remedy}") from error
+            message = f"CuPy cannot run a kernel or a matrix product ({error}). {remedy}"
+            raise CudaUnavailableError(message) from error
         if for_xgboost:
             _try_xgboost(backend)
     return backend

@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ import joblib
 import psutil
 from numba import njit
 from numba.core import event
+from threadpoolctl import threadpool_limits
 
 # For cgroup versions 2 and 1: the mount, the limit, the usage, and the prefix of cached files.
 _CGROUPS = {
@@ -99,3 +100,14 @@ def in_threads(work: Callable[[Any], _Result], items: Iterable[Any]) -> Iterator
             if len(pending) > n_threads:
                 yield pending.popleft().result()
         yield from (each.result() for each in pending)
+
+
+@contextmanager
+def thread_pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
+    """For work that fills the cores by itself, so that matrix products must not."""
+    pool = ThreadPoolExecutor(n_threads)
+    try:
+        with threadpool_limits(1, "blas"):
+            yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)

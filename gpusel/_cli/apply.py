@@ -40,4 +40,6 @@ def run(options: Namespace) -> None:
     elif not copies_text(file, options.subset):
         file.read(in_order, conventions(options, file, carried))
     write_columns(file, in_order, options.subset)
+    if not isinstance(file, TypedFile):
+        file.warn_of_short_rows()
     print(f"Wrote {len(kept)} of {len(names)} columns to {options.subset}.", file=sys.stderr)

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 import gpusel
-from gpusel._display.summary import listing, run_line
+from gpusel._display.answers import run_line
+from gpusel._display.summary import listing
 from gpusel._selectors.base import result_of
 
 _ROWS, _NOISE_COLUMNS, _FOLDS = 5_000, 94, 3

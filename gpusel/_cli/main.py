@@ -11,6 +11,7 @@ from typing import Any
 
 from gpusel import _METHODS as METHODS
 from gpusel import __version__
+from gpusel._cli.flags import with_flags
 from gpusel._table.targets import TASKS
 
 _NAMES: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
@@ -29,7 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     apply.add_argument("selection", type=Path, help="what `select --save` wrote")
     for command in (select, apply):
-        command.add_argument("file", type=Path, help="delimited text, Parquet, Feather or Excel")
+        command.add_argument("file", type=Path, help="CSV, Parquet, Excel, JSON, Stata, ...")
     select.add_argument("--target", required=True, metavar="COLUMN", help="the column to explain")
     for command, seed in ((demo, 0), (select, None)):
         add = command.add_argument
@@ -41,12 +42,13 @@ def build_parser() -> argparse.ArgumentParser:
     block: dict[str, Any] = _NAMES | {"metavar": "NAME=COLUMN,COLUMN"}
     add("--task", choices=("auto", *TASKS), default="auto")
     add("--alpha", type=float, help="the accepted chance of selecting any noise; 0.05 for Boruta")
-    add("--fdr", type=float, help="with --method shadow-fdr: the accepted share of noise; 0.1")
+    add("--fdr", type=float, help="for shadow-fdr and conditional: the share of noise; 0.1")
     add("--time-ordered", action="store_true", help="the rows are in time order")
     add("--no-screens", action="store_true", help="keep only what the model itself confirms")
     add("--drop", **_NAMES, help="columns to leave out, such as IDs")
     add("--drop-missing-target", action="store_true", help="leave out rows without a target")
     add("--keep", **_NAMES, help="columns that are always selected")
+    add("--given", **_NAMES, help="with --method conditional: the columns known; all by default")
     add("--block", **block, help="columns that get one decision, such as a variable's dummies")
     add("--n-features", type=int, metavar="N", help="with --method minimal: keep exactly N")
     add("--evaluate", action="store_true", help="also score the selection on unseen rows")
@@ -102,7 +104,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             options.selector = METHODS.get(vars(options).get("method", ""))
             import_module(f"gpusel._cli.{options.command}").run(options)
     except (ValueError, TypeError, OSError, RuntimeError, MemoryError) as error:
-        print(f"gpusel: error: {error}", file=sys.stderr)
+        cause = str(error)
+        cause = f"Out of memory. {cause}" if isinstance(error, MemoryError) else cause
+        print(f"gpusel: error: {with_flags(cause)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("gpusel: interrupted", file=sys.stderr)
@@ -111,4 +115,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"gpusel: warning: {message}", file=sys.stderr)
+    print(f"gpusel: warning: {with_flags(str(message))}", file=sys.stderr)

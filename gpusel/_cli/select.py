@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import gpusel
-from gpusel._display.summary import listing, run_line
+from gpusel._cli.flags import with_flags
+from gpusel._display.answers import run_line
+from gpusel._display.summary import listing
 from gpusel._files.columns import Conventions
 from gpusel._files.grid import RowError
 from gpusel._files.names import find_column, find_columns
@@ -24,7 +26,7 @@ from gpusel._files.read import (
 )
 from gpusel._files.write import check_destinations, check_table_suffix, write_columns, write_table
 from gpusel._plan import DECISION_NAMES
-from gpusel._run.result import Comparison
+from gpusel._run.result import Comparison, with_frequencies
 from gpusel._selectors import params
 from gpusel._selectors.base import result_of
 from gpusel._table.source import LazySource
@@ -55,7 +57,13 @@ def run(options: Namespace) -> None:
     params.check_count("--repeats", options.repeats, None, least=2)
     if options.n_features is not None and options.method != "minimal":
         raise ValueError("--n-features needs --method minimal. The others take --max-features.")
-    level, other = ("fdr", "alpha") if options.method == "shadow-fdr" else ("alpha", "fdr")
+    is_conditional = options.method == "conditional"
+    if options.given and not is_conditional:
+        raise ValueError("--given needs --method conditional. The others take --keep.")
+    if is_conditional and (options.trials is not None or options.no_screens):
+        raise ValueError("--method conditional takes neither --trials nor --no-screens.")
+    has_fdr = is_conditional or options.method == "shadow-fdr"
+    level, other = ("fdr", "alpha") if has_fdr else ("alpha", "fdr")
     if getattr(options, other) is not None:
         raise ValueError(f"--method {options.method} takes --{level}, not --{other}.")
     params.check_range(f"--{level}", getattr(options, level), 0, 1, None)
@@ -76,8 +84,9 @@ def run(options: Namespace) -> None:
         argument: table[roles[role]] if role in roles else None
         for argument, role in _PER_ROW.items()
     }
-    result = result_of(selector.fit(X, y, checkpoint=options.checkpoint, **per_row))
-    result = replace(result, warnings=of_the_file + result.warnings)
+    selector.fit(X, y, checkpoint=options.checkpoint, **per_row)._file = options.file.name
+    result = result_of(selector)
+    result = replace(result, warnings=of_the_file + list(map(with_flags, result.warnings)))
     print(run_line(result), file=sys.stderr)
     answer: dict[str, Any] = {
         name: list(map(str, getattr(selector, f"{name}_"))) for name in DECISION_NAMES
@@ -92,23 +101,26 @@ def run(options: Namespace) -> None:
         paragraphs.append(evaluation.summary())
     if options.repeats:
         stable = gpusel.stability(selector, X, y, options.repeats, **per_row)
-        result = replace(
-            result, results=result.results.assign(frequency=stable.frequency.to_numpy())
-        )
+        result = with_frequencies(result, stable.frequency)
         answer |= {"stability": stable.index, "frequency": stable.frequency.rename(str).to_dict()}
         paragraphs.append(f"Stability over {options.repeats} repeats: {stable.index:.2f}")
 
-    print(json.dumps(answer) if options.json else "\n\n".join([listing(result), *paragraphs]))
+    print(
+        json.dumps(answer)
+        if options.json
+        else "\n\n".join([listing(result, with_flags), *paragraphs])
+    )
     if options.output:
         results = result.results.rename(index=str).reset_index()
-        results["duplicate_of"] = results["duplicate_of"].map(str, na_action="ignore")
+        for name in results.columns.intersection(["duplicate_of", "twin"]):
+            results[name] = results[name].map(str, na_action="ignore")
         write_table(results, options.output)
     if options.subset:
         left_out = {*selector.rejected_, *selector.tentative_}
         with recording_warnings(of_the_file):
             write_columns(file, [name for name in names if name not in left_out], options.subset)
     if options.report:
-        from gpusel._display.report import write_report
+        from gpusel._display.page import write_report
 
         write_report(result, options.report, evaluation)
 
@@ -120,6 +132,8 @@ def _selector(options: Namespace, candidates: list[Hashable]) -> Any:
     if options.method == "minimal":
         screen = gpusel.BorutaShap(screens=screens, **own) if own else "auto"
         own = {"screen": screen, "n_features": options.n_features}
+    if options.given:
+        own["given"] = find_columns(options.given, candidates, "--given")
     return getattr(gpusel, options.selector)(
         task=options.task,
         time_ordered=options.time_ordered,
@@ -146,11 +160,13 @@ def _blocks(entries: list[str], candidates: list[Hashable]) -> dict[str, list[Ha
 
 
 def _as_json(evaluation: Comparison) -> dict[str, Any]:
-    names = ("score_all", "score_selected", "difference", "difference_se")
+    names = ("score_all", "score_selected", "difference", "difference_se", "score_kept")
     figures = {name: getattr(evaluation, name) for name in names}
+    interval = evaluation.difference_interval
     return {
         "score": evaluation.score_name,
         **{name: None if pd.isna(value) else value for name, value in figures.items()},
+        "difference_interval": None if pd.isna(interval[0]) else interval,
         "selected": [list(map(str, selected)) for selected in evaluation.folds["selected"]],
     }
 

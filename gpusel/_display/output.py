@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+_DRAFTS = ".gpusel-"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _SIGNS_OR_NUMBER = re.compile(
     r"[-+]+|[-+]([$\u20ac\u00a3\u00a5\u20b9]?[\d.,:'\s]+(e[-+]?\d+)?\s?[%\u20ac$]?|inf(inity)?)",
@@ -21,8 +22,18 @@ _SIGNS_OR_NUMBER = re.compile(
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft beside `path` that takes its place once the block has succeeded."""
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gpusel-") as folder:
+    try:
+        with _draft_for(path.resolve()) as draft:
+            yield draft
+    except OSError as error:
+        if error.errno is None or (error.filename and _DRAFTS not in str(error.filename)):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+@contextmanager
+def _draft_for(path: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=_DRAFTS) as folder:
         draft = Path(folder, path.name)
         yield draft
         if path.exists():

@@ -1,6 +1,6 @@
 """The plots. Decisions differ in hatching or line style as well as in colour."""
 
-from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,36 +8,25 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import NullLocator
 
-from gpusel._display.prose import COLOURS, ECHO, category_of, p_text, p_value_of, printable
-from gpusel._run.result import Comparison, Result
+from gpusel._display.canvas import (
+    add_legend,
+    as_names,
+    height_for,
+    is_narrow,
+    name_labels,
+    new_axes,
+)
+from gpusel._display.prose import COLOURS, ECHO, category_of
+from gpusel._display.reasons import explained, p_text
+from gpusel._run.result import Result, Row
 
 _HATCHES = {"selected": "", ECHO: "..", "tentative": "////", "rejected": ""}
 _LINES = {"selected": "-", ECHO: "-.", "tentative": "--", "rejected": ":"}
-_NAME_LENGTH = 36
 _MOST_REJECTED_SHOWN = 10
 _MOST_LINES = 200
 _MOST_LABELLED_LINES = 15
 _THRESHOLD_COLOUR = "#d55e00"
-SCORES_SIZE = 8.5, 4.0
-_MOST_SIZES_ON_A_LINEAR_AXIS = 30
-_LEGEND: dict[str, Any] = {
-    "loc": "lower left",
-    "bbox_to_anchor": (0, 1),
-    "ncols": 2,
-    "frameon": False,
-}
-
-
-def size_for(n_rows: int) -> tuple[float, float]:
-    return 8.5, 1.6 + 0.24 * n_rows
-
-
-def new_axes(size: tuple[float, float]) -> Axes:
-    from matplotlib import pyplot
-
-    return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 
 def own_rows(result: Result, max_columns: int) -> int:
@@ -50,20 +39,15 @@ def plot_boxes(result: Result, ax: Axes | None, max_columns: int) -> Axes:
     ranked, history = result.ranked, result.history.to_numpy()
     count = own_rows(result, max_columns)
     boxes = [
-        (
-            printable(name, _NAME_LENGTH),
-            category_of(row),
-            history[:, row["position"]],
-            _evidence(result, row),
-        )
-        for name, row in ranked.iloc[:count].iterrows()
+        (row["name"], category_of(row), history[:, row["position"]], _evidence(row))
+        for row in explained(result, ranked.iloc[:count])
     ]
     others = ranked.iloc[count:]
     for decision, rest in others.groupby(_categories(others), sort=False):
         boxes.append((f"{len(rest)} more {decision}", decision, history[:, rest["position"]], ""))
     labels, decisions, samples, evidence = zip(*boxes, strict=True)
 
-    ax = ax or new_axes(size_for(len(boxes)))
+    ax = ax or new_axes(height_for(len(boxes)))
     drawn = ax.boxplot(
         [sample[np.isfinite(sample)] for sample in samples],
         orientation="horizontal",
@@ -75,8 +59,9 @@ def plot_boxes(result: Result, ax: Axes | None, max_columns: int) -> Axes:
     for box, decision in zip(drawn["boxes"], decisions, strict=True):
         box.set(facecolor=COLOURS[decision], hatch=_HATCHES[decision], linewidth=0.6)
     places = range(1, len(boxes) + 1)
-    ax.set_yticks(places, labels, parse_math=False)
-    ax.secondary_yaxis("right").set_yticks(places, evidence, fontsize=8)
+    ax.set_yticks(places, name_labels(ax, labels), **as_names())
+    if not is_narrow(ax):
+        ax.secondary_yaxis("right").set_yticks(places, evidence, fontsize=8)
     ax.set(ylim=(len(boxes) + 0.7, 0.3), xlabel="importance in each trial")
     handles: list[Any] = [
         Patch(facecolor=COLOURS[name], edgecolor="black", hatch=_HATCHES[name], label=name)
@@ -85,12 +70,12 @@ def plot_boxes(result: Result, ax: Axes | None, max_columns: int) -> Axes:
     handles += _draw_own_thresholds(ax, result, ranked.iloc[:count])
     if len(result.threshold_history):
         _spread_small_values(ax.set_xscale, result)
-    ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
+    add_legend(ax, handles=handles)
     return ax
 
 
 def _draw_own_thresholds(ax: Axes, result: Result, shown: pd.DataFrame) -> list[Any]:
-    """A mark in each row that a threshold decided. Release 0.1.0 stored only one for some."""
+    """A mark in each row that a threshold decided. A stored result may have one for all."""
     history = result.history.iloc[:, shown["position"]]
     is_tested = (_categories(shown) != ECHO) & (shown["reason"] == "").to_numpy()
     thresholds = np.asarray(shown.get("threshold", result.threshold_history.median()), float)
@@ -99,8 +84,8 @@ def _draw_own_thresholds(ax: Axes, result: Result, shown: pd.DataFrame) -> list[
     guards = np.where(passes, np.asarray(shown.get("guard", np.nan), float), np.nan)
     rows, handles = np.arange(1, len(shown) + 1), []
     for levels, colour, line, label in (
-        (thresholds, _THRESHOLD_COLOUR, "-", "the threshold it had to beat"),
-        (guards, "black", ":", "the level its median had to clear"),
+        (thresholds, _THRESHOLD_COLOUR, "-", "what chance reaches"),
+        (guards, "black", ":", "what the trials alone ask for"),
     ):
         if (known := np.isfinite(levels)).any():
             at, style = rows[known], dict[str, Any](color=colour, ls=line)
@@ -110,8 +95,13 @@ def _draw_own_thresholds(ax: Axes, result: Result, shown: pd.DataFrame) -> list[
 
 
 def plot_history(result: Result, ax: Axes | None) -> Axes:
-    ax = ax or new_axes((8.5, 4.5))
-    trials, shown = result.history.index, result.ranked.iloc[:_MOST_LINES]
+    ax = ax or new_axes(4.5)
+    if on_a_path := result.path is not None:
+        result = _by_size(result)
+    trials, shown = (
+        result.history.index,
+        result.ranked.iloc[: _MOST_LABELLED_LINES if on_a_path else _MOST_LINES],
+    )
     for _, row in shown[::-1].iterrows():
         values, colour = result.history.iloc[:, row["position"]], COLOURS[category_of(row)]
         ax.plot(trials, values, c=colour, ls=_LINES[category_of(row)], lw=0.9)
@@ -131,27 +121,39 @@ def plot_history(result: Result, ax: Axes | None) -> Axes:
     if len(trials):
         _spread_small_values(ax.set_yscale, result)
     some = f"the best {len(shown)} columns' " if len(shown) < len(result.results) else ""
-    ax.set(xlabel="trial", ylabel=f"{some}importance")
+    ax.xaxis.set_inverted(on_a_path)
+    ax.set(
+        xlabel="number of columns" if on_a_path else "fold" if "gain" in shown else "trial",
+        ylabel=f"{some}importance",
+    )
     ax.locator_params(axis="x", integer=True)
-    ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
+    add_legend(ax, handles=handles)
     return ax
+
+
+def _by_size(result: Result) -> Result:
+    """One point for each size of a path: the mean of its folds."""
+    sizes = result.history.notna().sum(axis=1).to_numpy()
+    history = result.history.groupby(sizes, sort=False).mean()
+    return replace(result, history=history, threshold_history=pd.Series(0.0, history.index))
 
 
 def _label_lines(ax: Axes, result: Result, shown: pd.DataFrame) -> None:
     """The names are evenly spaced beside the plot, each tied to the end of its line."""
     lines = [result.history.iloc[:, at].dropna() for at in shown["position"]]
     ends = sorted((line.iloc[-1], line.index[-1], at) for at, line in enumerate(lines) if len(line))
+    labels = name_labels(ax, shown.index)
     tie = {"arrowstyle": "-", "color": "0.6", "lw": 0.5, "relpos": (0, 0.5), "shrinkB": 0}
     for place, (value, trial, at) in enumerate(ends):
         ax.annotate(
-            printable(shown.index[at], _NAME_LENGTH),
+            labels[at],
             (trial, value),
             (1.05, (place + 0.5) / len(ends)),
             textcoords="axes fraction",
             va="center",
             fontsize=8,
             arrowprops=tie,
-            parse_math=False,
+            **as_names(),
         )
 
 
@@ -163,11 +165,11 @@ def plot_frequencies(
         .sort_values(ascending=False, kind="stable")
         .iloc[:max_columns]
     )
-    ax = ax or new_axes(size_for(len(shown)))
+    ax = ax or new_axes(height_for(len(shown)))
     ax.bar_label(
         ax.barh(range(len(shown)), shown, color=COLOURS["selected"]), fmt="{:.0%}", padding=3
     )
-    ax.set_yticks(range(len(shown)), _labels(shown.index), parse_math=False)
+    ax.set_yticks(range(len(shown)), name_labels(ax, shown.index), **as_names())
     ax.set(
         xlim=(0, 1.1),
         ylim=(max(len(shown), 1) - 0.3, -0.7),
@@ -181,17 +183,15 @@ def _categories(ranked: pd.DataFrame) -> Any:
     return np.array([category_of(row) for row in ranked.to_dict("records")])
 
 
-def _labels(names: Iterable[object]) -> list[str]:
-    return [printable(name, _NAME_LENGTH) for name in names]
-
-
-def _evidence(result: Result, row: Any) -> str:
+def _evidence(row: Row) -> str:
+    """What decided, in a few characters."""
     if row["reason"]:
         return str(row["reason"])
-    if category_of(row) == ECHO:
-        return f"{row['found_by']}, {p_text(p_value_of(row))}"
-    in_trials = result.history.iloc[:, row["position"]].notna().any()
-    return result.wording.label(row) if in_trials else f"not listed, {p_text(row['p_value'])}"
+    if "hits" in row and not row["has_rate"] and category_of(row) != ECHO:
+        return f"{row['hits']}/{row['trials']} hits"
+    if pd.isna(row["p"]):
+        return f"{1 - row.get('trial_p_value', row['p_value']):.0%} of trials"
+    return p_text(row["p"])
 
 
 def _spread_small_values(set_scale: Any, result: Result) -> None:
@@ -200,43 +200,3 @@ def _spread_small_values(set_scale: Any, result: Result) -> None:
     typical = own[own > 0].median()
     if typical > 0 and result.results["importance"].max() > 10 * typical:
         set_scale("symlog", linthresh=10 ** np.floor(np.log10(typical)), linscale=0.5)
-
-
-def plot_path(result: Result, ax: Axes | None) -> Axes:
-    path, chosen = result.path, int((result.results["decision"] == "selected").sum())
-    assert path is not None
-    ax = ax or new_axes(SCORES_SIZE)
-    ax.set(xlabel="number of columns", ylabel=f"cross-validated {result.score_name}")
-    if path.empty:
-        ax.text(0.5, 0.5, "No set of columns was scored.", ha="center", transform=ax.transAxes)
-        return ax
-    sizes, scores, errors = path.index, path["score"], path["score_se"]
-    label = "score, with the standard error of its gap to the best"
-    ax.plot(sizes, scores, "o-", c=COLOURS["selected"], ms=4, label=label)
-    ax.fill_between(
-        sizes, scores - errors, scores + errors, color=COLOURS["selected"], alpha=0.2, lw=0
-    )
-    ax.axvline(chosen, c="black", ls="--", lw=1, label=f"chosen: {chosen}")
-    if sizes.max() > _MOST_SIZES_ON_A_LINEAR_AXIS:
-        ax.set_xscale("log", base=2)
-        ax.xaxis.set(major_formatter="{x:.0f}", minor_locator=NullLocator())
-    else:
-        ax.locator_params(axis="x", integer=True)
-    ax.legend(**_LEGEND)
-    return ax
-
-
-def plot_comparison(comparison: Comparison, ax: Axes | None) -> Axes:
-    ax, folds = ax or new_axes(SCORES_SIZE), comparison.folds
-    ax.vlines(folds.index, folds["score_all"], folds["score_selected"], color="black", lw=0.6)
-    for column, mark, decision, label in (
-        ("score_all", "s", "rejected", f"all {comparison.n_columns} columns"),
-        ("score_selected", "o", "selected", "selected columns"),
-    ):
-        mean, colour = folds[column].mean(), COLOURS[decision]
-        ax.plot(folds.index, folds[column], mark, c=colour, label=f"{label}: mean {mean:.4g}")
-        ax.axhline(mean, c=colour, ls="--", lw=1)
-    ax.set_xticks(folds.index, [f"{at}\n({count})" for at, count in folds["n_selected"].items()])
-    ax.set(xlabel="fold (columns selected)", ylabel=f"{comparison.score_name} on unseen rows")
-    ax.legend(**_LEGEND)
-    return ax

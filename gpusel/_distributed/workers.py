@@ -17,6 +17,7 @@ from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
 from gpusel._trial.trials import Trials
 from gpusel._warnings import warn
+from gpusel._words import counted
 
 
 class _Worker(NamedTuple):
@@ -46,7 +47,7 @@ class Workers:
         chosen = {self.by_address[at].gpu or at: at for at in reversed(self.addresses)}.values()
         if len(chosen) < len(self.by_address):
             warn(
-                f"The {len(self.by_address)} workers share {len(chosen)} GPU(s), so only "
+                f"The {len(self.by_address)} workers share {counted(len(chosen), 'GPU')}, so only "
                 f"{len(chosen)} of them will train. dask-cuda's LocalCUDACluster gives each GPU "
                 "a worker."
             )

@@ -25,6 +25,7 @@ from gpusel._files.numbers import (
 from gpusel._files.times import NEARLY_ALL, read_times
 from gpusel._types import Ints, Mask
 from gpusel._warnings import warn
+from gpusel._words import in_words
 
 _TEXT = pd.StringDtype("pyarrow")
 _BOOLEANS = ({"false": False, "true": True}, {"no": False, "yes": True})
@@ -57,7 +58,8 @@ class Columns:
         self.frame = pd.DataFrame(columns, copy=False).set_axis(self._scan.index)
         if self._guessed:
             warn(
-                f"In column(s) {self._guessed[:5]}, every comma has three digits after it, and is "
+                f"In {in_words(list(map(repr, self._guessed)), 5)}, every comma has three digits "
+                "after it, and is "
                 "read as a decimal mark. If it marks thousands, pass --decimal ."
             )
 

@@ -18,13 +18,16 @@ import pyarrow.csv
 from gpusel._backend.host import in_threads
 from gpusel._display.output import as_text
 from gpusel._files.compression import DAMAGE, open_bytes
+from gpusel._files.grid import Grid
 from gpusel._files.names import holds
+from gpusel._table.source import MAX_COLUMNS
 from gpusel._warnings import warn
+from gpusel._words import counted
 
 _SEPARATORS = "\t;|,"  # a tie goes to the first: commas are also in numbers and prose
 _ROWS_TO_COMPARE = 100
 _BYTE_ORDER_MARK = "\ufeff"
-_LONGEST_CELL = 2**31 - 1
+LONGEST_ROW = 2**26  # characters
 _BLOCK_CHARACTERS, _BLOCK_CHARACTERS_PER_COLUMN = 2**21, 2**11
 _NO_WORDS = dict.fromkeys(("null_values", "true_values", "false_values"), ())
 _ODD_QUOTE = r'[\r\n]|^ +"'  # it takes in a line's end, or follows a space
@@ -39,7 +42,11 @@ class Delimited:
 
     def with_separator_found(self, name: str) -> Self:
         """The separator under which a row holds the column `name`, and most rows agree."""
-        lines = list(islice(self._lines(), _ROWS_TO_COMPARE))
+        lines, length = list[str](), 0
+        for line in islice(self._lines(), _ROWS_TO_COMPARE):
+            lines.append(line)
+            if (length := length + len(line)) > LONGEST_ROW // 4:
+                break
 
         def fitness(candidate: Self) -> tuple[bool, int]:
             wide = [row for row in candidate._reader(lines) if len(row) > 1]
@@ -63,11 +70,11 @@ class Delimited:
                 io.TextIOWrapper(file, self.encoding, newline="") as text,
             ):
                 for _ in range(first - 1):
-                    text.readline()
+                    self._line_of(text)
                 size = max(_BLOCK_CHARACTERS, _BLOCK_CHARACTERS_PER_COLUMN * width)
-                blocks = iter(lambda: text.read(size) + text.readline(), "")
+                blocks = iter(lambda: text.read(size) + self._line_of(text), "")
                 yield from in_threads(partial(self._parsed, width), blocks)
-        except (pa.ArrowException, UnicodeError, *DAMAGE):
+        except (pa.ArrowException, ValueError, *DAMAGE):
             yield None
 
     def _parsed(self, width: int, block: str) -> Any | None:
@@ -93,9 +100,9 @@ class Delimited:
         return pc.ascii_ltrim(cells, " ") if " " in block else cells
 
     def copy_columns(
-        self, positions: Sequence[int], first: int, path: Path, separator: str
+        self, positions: Sequence[int], grid: Grid, path: Path, separator: str
     ) -> None:
-        """The rows from `first` on, with each cell, its quotes and the line's end as they are."""
+        """The header and the rows, with each cell, its quotes and the line's end as they are."""
         has_mark = next(self._lines(), "").startswith(_BYTE_ORDER_MARK)
         with (
             open_bytes(path, "wb") as file,
@@ -103,7 +110,9 @@ class Delimited:
         ):
             text.write(_BYTE_ORDER_MARK * has_mark)
             for number, cells, written in self._records():
-                if number >= first:
+                if number >= grid.first:
+                    if len(cells) != grid.width:
+                        grid.fitted(number, cells)
                     line = written.rstrip("\r\n").removeprefix(_BYTE_ORDER_MARK)
                     cut = self._cut(cells, line, positions, separator) if cells else ""
                     text.write(cut + written[len(written.rstrip("\r\n")) :])
@@ -121,7 +130,7 @@ class Delimited:
         return separator.join(kept) or '""'
 
     def _reader(self, lines: Any, **options: Any) -> Iterator[list[str]]:
-        csv.field_size_limit(_LONGEST_CELL)
+        csv.field_size_limit(2 * LONGEST_ROW)
         quoting: Any = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
         lines = (line.removeprefix(_BYTE_ORDER_MARK) for line in lines)
         return csv.reader(
@@ -130,10 +139,16 @@ class Delimited:
 
     def _records(self) -> Iterator[tuple[int, list[str], str]]:
         """Each row's number, its cells and its text. The number is that of its first line."""
-        taken, number = list[str](), 1
+        taken, number, length = list[str](), 1, 0
 
         def lines() -> Iterator[str]:
+            nonlocal length
             for line in self._lines():
+                if (length := len(line) + length * bool(taken)) > LONGEST_ROW:
+                    raise ValueError(
+                        f"Row {number} of {self.path} opens a quote that takes in more than "
+                        f"{LONGEST_ROW:,} characters. Close it, or pass --no-quotes."
+                    )
                 taken.append(line)
                 yield line
 
@@ -147,8 +162,9 @@ class Delimited:
     def _check_quote(self, number: int, lines: list[str], width: int) -> None:
         """A cell may hold line ends, but a stray quote swallows whole rows."""
         fault = (
-            f"Row {number} of {self.path} opens a quote that takes in the next {len(lines) - 1} "
-            "line(s). Close or remove it, or pass --no-quotes if quotes are plain text here."
+            f"Row {number} of {self.path} opens a quote that takes in the next "
+            f"{counted(len(lines) - 1, 'line')}. "
+            "Close or remove it, or pass --no-quotes if quotes are plain text here."
         )
         with suppress(csv.Error):
             list(self._reader(lines, strict=True))
@@ -157,6 +173,19 @@ class Delimited:
             return
         raise ValueError(fault)
 
+    def _line_of(self, text: io.TextIOWrapper) -> str:
+        line = text.readline(LONGEST_ROW + 1)
+        if len(line) > LONGEST_ROW:
+            limit = f"{LONGEST_ROW:,} characters"
+        elif (
+            len(line) > MAX_COLUMNS
+            and max(map(line.count, {*_SEPARATORS, self.separator})) > MAX_COLUMNS
+        ):
+            limit = f"{MAX_COLUMNS:,} cells"
+        else:
+            return line
+        raise ValueError(f"A line of {self.path} has more than {limit}, which is the limit.")
+
     def _lines(self) -> Iterator[str]:
         count, advice = 0, "Pass the file's own, such as --encoding cp1252 or --encoding utf-16."
         try:
@@ -164,7 +193,7 @@ class Delimited:
                 open_bytes(self.path, "rb") as file,
                 io.TextIOWrapper(file, self.encoding, newline="") as text,
             ):
-                for count, line in enumerate(text, 1):
+                for count, line in enumerate(iter(lambda: self._line_of(text), ""), 1):
                     if count == 1 and "\0" in line:
                         raise ValueError(f"{self.path} is not {self.encoding} text. {advice}")
                     yield line

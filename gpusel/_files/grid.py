@@ -20,6 +20,7 @@ Blocks = Callable[[int, int], Iterator[Any | None]]
 ROWS_SEARCHED = 51  # 50 titles, and the header
 _BATCH_CELLS = 2**18
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
+_PLAIN_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 _NO_HEADER = "If the file has no header, pass --no-header: the columns are then 1, 2, ..."
 
 
@@ -46,7 +47,7 @@ class Grid:
         top = dict(islice(filled, ROWS_SEARCHED))
         if not top:
             raise ValueError(f"{path} is empty: it has no header and no rows.")
-        self.first = _header_number(top, named) if has_header else min(top)
+        self.first = _header_number(top, named) if has_header else _first_row_of_data(top)
         self._header = top[self.first] if has_header else None
         if self._header is None:
             given = [str(at + 1) for at in range(max(map(len, top.values())))]
@@ -62,6 +63,9 @@ class Grid:
             )
         if has_header:
             self._check_names(named, flag)
+            self._check_is_no_data(top, named, flag)
+        elif self.first > min(top):
+            warn(f"The rows of {path} before row {self.first} are taken as titles, and left out.")
 
     def batches(self, positions: Sequence[int]) -> Iterator[tuple[Ints, Any]]:
         """The rows' numbers, and their cells at `positions`, column after column."""
@@ -99,7 +103,7 @@ class Grid:
             if number < first or cells == repeated or not any(cells):
                 continue
             if len(cells) != width:
-                cells = self._fitted(number, cells)
+                cells = self.fitted(number, cells)
             numbers.append(number)
             flat += cells if len(positions) == width else [cells[at] for at in positions]
             if len(flat) >= _BATCH_CELLS:
@@ -110,7 +114,8 @@ class Grid:
     def shortfall(self, row: int) -> str:
         return f"Row {row} of {self.path} has only {self.short_rows[row]} of {self.width} cells"
 
-    def _fitted(self, number: int, cells: list[str]) -> list[str]:
+    def fitted(self, number: int, cells: list[str]) -> list[str]:
+        """With one cell for each name."""
         if "".join(cells[self.width :]).strip():
             raise ValueError(
                 f"Row {number} of {self.path} has more cells than the header has names. Name every "
@@ -120,26 +125,78 @@ class Grid:
             self.short_rows[number] = len(cells)
         return (cells + [""] * self.width)[: self.width]
 
+    @property
+    def _doubt(self) -> str:
+        return f"Row {self.first} of {self.path} is taken as the names, but holds numbers."
+
+    def _check_is_no_data(self, top: dict[int, list[str]], named: str, flag: str) -> None:
+        """The name may be one of a column's values, in a file that has no header."""
+        header = top[self.first]
+        at = next((at for at, cell in enumerate(header) if holds([cell], named)), None)
+        others = {
+            row: cells
+            for row, cells in top.items()
+            if cells != header and len(cells) == len(header)
+        }
+        if at is None or _NUMBER.fullmatch(named) or not others:
+            return
+        numbers = [
+            float(cell.replace(",", ".")) for cell in header if _PLAIN_NUMBER.fullmatch(cell)
+        ]
+        could_be_names = len(numbers) > 1 and sorted(set(numbers)) in (numbers, numbers[::-1])
+        above = [cells for row, cells in others.items() if row < self.first]
+        is_like_above = any(_n_filled(cells) >= _n_filled(header) for cells in above)
+        shares_numbers = any(
+            _NUMBER.fullmatch(own) and _NUMBER.fullmatch(other)
+            for cells in above
+            for own, other in zip(header, cells, strict=True)
+        )
+        recurs = any(holds([cells[at]], named) for cells in others.values())
+        has_data = bool(numbers) and not could_be_names
+        if (is_like_above and (recurs or shares_numbers)) or (recurs and has_data):
+            raise ValueError(
+                f"{flag}: {named!r} is a value in column {at + 1} of {self.path}, first in row "
+                f"{self.first}, and no name. {_NO_HEADER}"
+            )
+        if recurs and numbers:
+            warn(f"{self._doubt} {_NO_HEADER}")
+
     def _check_names(self, named: str, flag: str) -> None:
-        doubt = f"Row {self.first} of {self.path} is taken as the names, but holds numbers."
         try:
             check_unique(self.names, self.path)
             find_column(named, self.names, flag)
         except ValueError as error:
             if any(map(_NUMBER.fullmatch, self.names)):
-                raise ValueError(f"{error} {doubt} {_NO_HEADER}") from error
+                raise ValueError(f"{error} {self._doubt} {_NO_HEADER}") from error
         check_unique(self.names, self.path)
         counting = ([str(at + start) for at in range(self.width)] for start in (0, 1))
         if _NUMBER.fullmatch(named) and self.names not in counting:
-            warn(f"{doubt} {_NO_HEADER}")
+            warn(f"{self._doubt} {_NO_HEADER}")
 
 
 def _header_number(top: dict[int, list[str]], named: str) -> int:
-    """The first of the fullest rows, among those that hold the name: the rest are titles."""
-    counts = {number: sum(map(bool, map(str.strip, cells))) for number, cells in top.items()}
-    if not _NUMBER.fullmatch(named):  # a number may as well be a value
-        holding = {row: counts[row] for row, cells in top.items() if holds(cells, named)}
-        counts = holding or counts
-    most = max(counts.values())
-    # A saved index leaves the header one cell short of the rows below it.
-    return next(row for row, count in counts.items() if count >= max(most - 1, min(most, 2)))
+    """Among the rows that hold the name, if any does. A number may as well be a value."""
+    holding = {row: cells for row, cells in top.items() if holds(cells, named)}
+    return first_full_row(top if _NUMBER.fullmatch(named) else holding or top)
+
+
+def first_full_row(rows: dict[int, list[str]]) -> int:
+    """Those before it are titles. A saved index leaves a header one cell short of its rows."""
+    most = max(map(_n_filled, rows.values()))
+    return next(
+        row for row, cells in rows.items() if _n_filled(cells) >= max(most - 1, min(most, 2))
+    )
+
+
+def _first_row_of_data(top: dict[int, list[str]]) -> int:
+    """Data may have empty cells, so only a row that lacks several, or has one value, is a title."""
+    width = max(map(len, top.values()))
+    is_data = {
+        row: len(cells) >= width - 1 and _n_filled(cells) >= min(width - 1, 2)
+        for row, cells in top.items()
+    }
+    return max(is_data, key=is_data.__getitem__)
+
+
+def _n_filled(cells: list[str]) -> int:
+    return sum(map(bool, map(str.strip, cells)))

@@ -4,9 +4,14 @@ import difflib
 import unicodedata
 from collections.abc import Hashable, Sequence
 
+from gpusel._display.output import as_text
+
 
 def folded(name: object) -> str:
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+    """Without the apostrophe that keeps a name such as =1+1 from running in a spreadsheet."""
+    text = str(name)
+    text = text[1:] if as_text(text[1:]) == text else text
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def holds(cells: list[str], name: str) -> bool:

@@ -14,11 +14,14 @@ import pyarrow as pa
 import python_calamine
 
 from gpusel._files.columns import Columns, Conventions
+from gpusel._files.compression import inner_suffix
 from gpusel._files.delimited import Delimited
-from gpusel._files.grid import ROWS_SEARCHED, Grid, RowError
+from gpusel._files.formats import JSON, READERS, read_whole
+from gpusel._files.grid import ROWS_SEARCHED, Grid, RowError, first_full_row
 from gpusel._files.names import holds
 from gpusel._table.parquet import PARQUET, Parts, unreadable
 from gpusel._warnings import warn
+from gpusel._words import counted
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _FEATHER = (".feather", ".arrow")
@@ -38,7 +41,7 @@ class FileOptions:
 
 
 class TypedFile:
-    """Parquet or Feather, whose columns carry their own types."""
+    """Parquet, Feather or another format whose columns carry their own types."""
 
     def __init__(self, parts: Parts) -> None:
         self.parts, self.names = parts, parts.names
@@ -83,7 +86,8 @@ class TextFile:
 
     def warn_of_short_rows(self) -> None:
         if short := self.grid.short_rows:
-            more = f", and {len(short) - 1} more row(s) are short" if len(short) > 1 else ""
+            others = counted(len(short) - 1, "more row is", "more rows are")
+            more = f", and {others} short" if len(short) > 1 else ""
             warn(f"{self.grid.shortfall(min(short))}{more}. The last cells are taken as missing.")
 
 
@@ -110,6 +114,16 @@ def open_table(path: Path, named: str, flag: str, options: FileOptions) -> Table
         raise ValueError(f"{path} is empty.")
     suffix = path.suffix.lower()
     try:
+        if path.is_file() and inner_suffix(path) in READERS:
+            frame = read_whole(path, options.encoding)
+            if inner_suffix(path) not in JSON:
+                return TypedFile(
+                    Parts.of_table(pa.Table.from_pandas(frame, preserve_index=False), path)
+                )
+            # As in a sheet, each value has its own type, and numbers and dates are often text.
+            cells = frame.astype(object).where(frame.notna(), "").to_numpy()
+            rows = list(enumerate([list(frame.columns), *_texts(cells)]))
+            return TextFile(Grid(path, rows.__iter__, named, flag, True), None, cells)
         if path.is_dir() or suffix in PARQUET:
             return TypedFile(Parts.of_parquet(path))
         if suffix in _FEATHER:
@@ -134,14 +148,18 @@ def _sheet(path: Path, named: str | None, sheet: str | None) -> Any:
             options: dict[str, Any] = {"header": None, "dtype": object, "na_filter": False}
             return pd.read_excel(book, name, nrows=most, **options).to_numpy()
 
-        def has_name(cells: Any) -> bool:
-            return named is None or any(holds(row, named) for row in _texts(cells[:ROWS_SEARCHED]))
+        def fitness(cells: Any) -> int:
+            """A legend holds the name too, but in a row below its own header."""
+            top = dict(enumerate(_texts(cells[:ROWS_SEARCHED])))
+            if named is None or not any(holds(row, named) for row in top.values()):
+                return 2 * (named is None)
+            return 2 if sheet or holds(top[first_full_row(top)], named) else 1
 
         if sheet is not None and sheet not in book.sheet_names:
             raise ValueError(f"{path} has no sheet {sheet!r}, but {book.sheet_names}.")
-        cells = cells_of(sheet or 0)
-        for other in [] if has_name(cells) else book.sheet_names:
-            if has_name(cells_of(other, ROWS_SEARCHED)):
+        own = fitness(cells := cells_of(sheet or 0))
+        for other in [] if own == 2 else book.sheet_names:
+            if fitness(cells_of(other, ROWS_SEARCHED)) > own:
                 raise ValueError(f"Column {named!r} is on sheet {other!r}: pass --sheet {other!r}.")
         return cells
 
@@ -152,7 +170,7 @@ def _texts(cells: Any) -> list[list[str]]:
 
 def _cell_text(value: Any) -> str:
     """A number is written without a decimal mark, so that no convention can misread it."""
-    if isinstance(value, float):
+    if isinstance(value, float) and np.isfinite(value):
         sign, digits, exponent = Decimal(repr(value)).as_tuple()
         return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
     if isinstance(value, timedelta):

@@ -63,7 +63,7 @@ def write_columns(file: TableFile, names: list[Hashable], path: Path) -> None:
         separator = "," if (inner_suffix(text.path), suffix) == (".tsv", ".csv") else text.separator
         with replacing(path) as draft:
             positions = [places[name] for name in names]
-            text.copy_columns(positions, file.grid.first, draft, _separator(path, separator))
+            text.copy_columns(positions, file.grid, draft, _separator(path, separator))
     elif isinstance(file, TypedFile) and suffix in _ARROW_WRITERS:
         schema, batches = file.parts.schema(names), file.parts.batches(names)
         if suffix == ".feather":  # which holds one dictionary for a column, so it takes them whole

@@ -8,14 +8,17 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gpusel._plan import UNIFORM, AfterScreens, Evidence, Outcome, Plan, Rule, Seeds
+from gpusel._models.training import AUTO_TRAIN_ROWS
+from gpusel._plan import UNIFORM, AfterScreens, Evidence, Outcome, Plan, Rule, Screened, Seeds
 from gpusel._probes.structure import Structure
+from gpusel._screens.stages import screen
 from gpusel._stats import ErrorLevel
 from gpusel._table.fit_table import FitTable
 from gpusel._table.units import Units
-from gpusel._trial.trials import Trials
+from gpusel._trial.trials import MapTrials, Trials
 from gpusel._types import Floats, Ints
 
+_SHORTLIST_ROWS = 2**16  # in a trial: the screens decide, and the trials only rank
 _APART = 2  # flexibilities that are not compared
 
 
@@ -28,6 +31,9 @@ class Inputs(NamedTuple):
     seeds: Seeds
     n_splits: Callable[[], int]
     screened: AfterScreens | None
+    shortlist: bool | str
+    time_ordered: bool
+    map_trials: MapTrials
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +49,8 @@ class Method(ABC):
     trials_side_by_side: ClassVar = 10  # the most that are worth starting at once
     checkpoint_format: ClassVar = 1  # the oldest that can hold its trials
     takes_older_plans: ClassVar = True  # its rule can observe those that an older one made
+    tests_need_numbers: ClassVar = False
+    fixed: ClassVar[dict[str, Any]] = {}  # fields of the run that the user's settings do not change
 
     @abstractmethod
     def start(self, inputs: Inputs) -> Rule: ...
@@ -58,6 +66,23 @@ class Method(ABC):
     def error_level(self, with_screens: bool) -> ErrorLevel | None:
         """What p-values are held to. Without one, the rule's votes stand, and no screens run."""
         return None
+
+    def train_rows(self) -> int:
+        """The most in a trial of gpusel's own learner."""
+        return AUTO_TRAIN_ROWS
+
+    def given_columns(self) -> Any:
+        return None
+
+    def screen(self, inputs: Inputs) -> Screened:
+        return screen(inputs.table, inputs.structure, inputs.seeds, inputs.shortlist)
+
+    def rows_after_screens(self, screened: Screened, needed: Floats) -> int | None:
+        """For a trial of gpusel's own learner, if fewer than usual will do."""
+        return _SHORTLIST_ROWS if screened.shortlisted else None
+
+    def n_columns_in_trials(self, units: Units, screened: AfterScreens | None) -> int:
+        return int(units.take_part.sum() - (0 if screened is None else (~screened.listed).sum()))
 
     def needs_real_values(self) -> bool:
         return False

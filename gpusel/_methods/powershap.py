@@ -22,6 +22,7 @@ from gpusel._plan import (
 )
 from gpusel._stats import ErrorLevel
 from gpusel._types import Floats, Ints
+from gpusel._words import counted
 
 FIRST_BATCH = 10
 _FIGURES = ("p_value", "impact", "effect_size", "power", "required_trials", "round")
@@ -208,9 +209,10 @@ class PowerShapRule:
 
         required = figures["required_trials"][passing]
         if (required > self._done).any():
+            short = (required > self._done).sum()
             self._warnings.append(
                 f"PowerShap stopped short of the required power {settings.power}: after "
-                f"{self._done} trials, {(required > self._done).sum()} passing column(s) need "
+                f"{self._done} trials, {counted(short, 'column needs', 'columns need')} "
                 f"up to {required.max():.0f}. See `power` in the results, and allow more trials."
             )
         return bool(selected.any())

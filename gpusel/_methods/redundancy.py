@@ -8,12 +8,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpusel._table.copies import NEARLY_THE_SAME, squared_correlations
+from gpusel._table.copies import NEARLY_THE_SAME, correlations
 from gpusel._table.fit_table import FitTable
 from gpusel._table.units import Units
 from gpusel._types import Floats, Ints
 
 _MOST_COMPARED = 2048  # columns; among more, most are unused and go first anyway
+_MOST_REGRESSED = 64
+_BEYOND_LINES = 1.5  # a power: trees recover more of a column than a regression does
 _EXACT = 1 - 1e-9
 
 
@@ -21,6 +23,8 @@ class Redundancy:
     def __init__(self, table: FitTable, units: Units) -> None:
         self._table, self._units = table, units
         self._known: tuple[Ints, Floats] | None = None
+        self._owners: Ints = np.empty(0, int)  # of the columns whose correlations these are
+        self._correlations: Floats = np.empty((0, 0))
 
     def copies(self, active: Ints) -> list[int]:
         """The tested units that repeat a kept or an earlier one."""
@@ -31,23 +35,38 @@ class Redundancy:
             stays[at] = explained[at, stays].max() < _EXACT
         return active[~stays].tolist()
 
-    def cheapest_first(self, active: Ints, rises: Floats) -> Iterator[int]:
-        """The tested units. Each hands its part in the model on to its closest stand-in."""
+    def cheapest_first(self, active: Ints, rises: Floats) -> Iterator[tuple[int, float]]:
+        """The tested units and their costs. Each hands its part on to its closest stand-in."""
         left, explained = active < self._units.n_tested, self._explained(active)
         if explained is None:
-            yield from active[left][np.argsort(rises[left], kind="stable")].tolist()
+            order = np.flatnonzero(left)[np.argsort(rises[left], kind="stable")]
+            yield from zip(active[order].tolist(), rises[order], strict=True)
             return
         rises, closest, every = rises.copy(), explained.argmax(axis=1), np.arange(len(active))
         while left.any():
             shares = explained[every, closest]
-            costs = np.where(rises > 0, rises * (1 - shares), rises)
+            stays = left | (active >= self._units.n_tested)
+            own = 1 - shares
+            own[stays] = np.minimum(own[stays], self._unexplained(active[stays]))
+            costs = np.where(rises > 0, rises * own, rises)
             at = np.where(left, costs, np.inf).argmin()
-            yield int(active[at])
+            yield int(active[at]), costs[at]
             heir = closest[at]
             if rises[at] > 0 and rises[heir] > 0:
                 rises[heir] = (rises[heir] ** 0.5 + (shares[at] * rises[at]) ** 0.5) ** 2
             left[at], explained[:, at] = False, 0
             closest[closest == at] = explained[closest == at].argmax(axis=1)
+
+    def _unexplained(self, active: Ints) -> Floats:
+        """What all the other units together leave of each, where they are few enough to tell."""
+        places = np.flatnonzero(np.isin(self._owners, active))
+        if len(places) > _MOST_REGRESSED:
+            return np.ones(len(active))
+        ridge = np.eye(len(places)) * (1e-3 + len(places) / len(self._table.rows) / 4)
+        inverse = np.linalg.inv(self._correlations[np.ix_(places, places)] + ridge)
+        owners = active.searchsorted(self._owners[places])
+        left = np.diag(np.linalg.inv(inverse * (owners[:, None] == owners)))
+        return (np.bincount(owners, left) / np.bincount(owners)) ** _BEYOND_LINES
 
     def _explained(self, active: Ints) -> Floats | None:
         """The share of each unit's variance that each other one explains, column by column."""
@@ -58,7 +77,9 @@ class Redundancy:
             if len(columns) > _MOST_COMPARED:
                 return None
             starts = np.cumsum(widths) - widths
-            pairs = squared_correlations(self._table, self._units.usable[columns])
+            self._owners = np.repeat(active, widths)
+            self._correlations = correlations(self._table, self._units.usable[columns])
+            pairs = self._correlations**2
             explained = np.add.reduceat(np.maximum.reduceat(pairs, starts, axis=1), starts)
             explained /= widths[:, None]
             explained[explained < NEARLY_THE_SAME**2] = 0  # trees gain from looser proxies

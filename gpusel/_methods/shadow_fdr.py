@@ -21,6 +21,7 @@ from gpusel._plan import (
 )
 from gpusel._stats import ErrorLevel
 from gpusel._types import Floats, Ints
+from gpusel._words import counted
 
 _FEWEST_AUTO_TRIALS = 10
 _TRIALS_SHARE = 0.5  # of the rate, after screens
@@ -91,7 +92,8 @@ class ShadowFdrRule:
         p_values = self._shadows.p_values(history)
         if 0 < n_trials < self._fewest:
             warnings.append(
-                f"{n_trials} trial(s) pool too few shadows for a lone signal to be selected at "
+                f"{counted(n_trials, 'trial pools', 'trials pool')} too few shadows "
+                "for a lone signal to be selected at "
                 f"fdr={self._fdr}: that takes {self._fewest}."
             )
         finished = "decided" if self._automatic or not n_trials else "n_trials"

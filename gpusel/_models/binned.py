@@ -54,8 +54,9 @@ class FittedBooster:
             scores[int(name[1:])] = score
         return scores / (scores.sum() or 1)
 
-    def predict(self, matrix: Array) -> Array:
-        return self.model.inplace_predict(matrix, missing=MISSING_CODE).reshape(len(matrix), -1)
+    def predict(self, matrix: Array, start: Array | None = None) -> Array:
+        found = self.model.inplace_predict(matrix, missing=MISSING_CODE, base_margin=start)
+        return found.reshape(len(matrix), -1)
 
 
 class BinnedLearner:
@@ -122,12 +123,14 @@ class BinnedLearner:
         if weights is None and self.collective is not None:
             # All shards must take one path in XGBoost.
             weights = self._backend.xp.ones(design.cells.shape[1], np.float32)
+        starts = [design.start, None if self._offset is None else rows.take(self._offset)]
+        starts = [each for each in starts if each is not None]
         return xgboost.QuantileDMatrix(
             design.cells.T,
             design.rows.take(self._labels),
             weight=weights,
             group=sizes,
-            base_margin=None if self._offset is None else rows.take(self._offset),
+            base_margin=sum(starts) if starts else None,
             missing=MISSING_CODE,
             ref=reference,
             feature_weights=feature_weights,

@@ -22,6 +22,7 @@ from gpusel._models.libraries import (
     library_of,
     prepare_clone,
     preprocessor_of,
+    searched,
     stops_early,
     task_of,
 )
@@ -169,8 +170,8 @@ class EstimatorLearner:
                 options[name] = moved.get(name, self._for_rows(value, train))
             X, y = _with_whole(train.cells.T, levels), train.rows.take(labels)
             model.fit(preprocessor.fit(X, y) if preprocessor else X, y, **options)
-        view = None
-        if self._library is XGBOOST:
+        view, model = None, searched(model)
+        if library_of(last := final_step(model)) is XGBOOST:
             backend.check_ran_here(last.get_booster())
             view = BoosterView(best_rounds(last.get_booster()), np.nan, last.feature_types)
         return FittedEstimator(model, view, train, self._table.rows, labels, preprocessor, levels)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpusel._backend.base import Backend
-from gpusel._backend.containers import array_module, to_host
+from gpusel._backend.containers import array_module, to_host, widened
 from gpusel._backend.shap_program import Levels, compile_trees
 from gpusel._models.estimator import FittedEstimator
 from gpusel._models.learner import Fitted
@@ -168,7 +168,9 @@ def _linear_values(fitted: FittedEstimator) -> Callable[[Array], Array]:
 
 
 def of_model(model: Any, X: Any) -> TreeModel | None:
-    """Columns of `X` that float32 would send down another branch go in as ranks of thresholds."""
+    """Columns that float32 would send down another branch, or whose thresholds are beyond it, go
+    in as ranks of thresholds.
+    """
     read = library_of(model).read(final_step(model)) if has_reader(model) else None
     if read is None:
         return None
@@ -176,24 +178,28 @@ def of_model(model: Any, X: Any) -> TreeModel | None:
     on_numbers = trees.left >= 0
     on_numbers[list(read.left_levels)] = False
     thresholds, ranked = trees.threshold.copy(), dict[int, Floats]()
-    sample = np.empty(0) if read.in_float32 else read.numbers_of(getattr(X, "iloc", X)[::step])
-    if not read.in_float32 and sample.dtype != np.float32:
-        sample = to_host(sample)
-        for column in np.unique(trees.feature[on_numbers]).tolist():
-            nodes, values = on_numbers & (trees.feature == column), sample[:, column]
-            cuts = np.unique(thresholds[nodes])
-            if (cuts.searchsorted(values) != cuts.searchsorted(_float32(values))).any():
-                ranked[column], thresholds[nodes] = cuts, cuts.searchsorted(thresholds[nodes])
+    sample = to_host(read.numbers_of(getattr(X, "iloc", X)[::step]))
+    for column in np.unique(trees.feature[on_numbers]).tolist():
+        nodes, values = on_numbers & (trees.feature == column), sample[:, column]
+        cuts = np.unique(thresholds[nodes])
+        is_rounded = not read.in_float32 and values.dtype != np.float32
+        moves = (
+            is_rounded and (cuts.searchsorted(values) != cuts.searchsorted(_float32(values))).any()
+        )
+        if moves or np.abs(cuts).max() > np.finfo(np.float32).max:
+            ranked[column], thresholds[nodes] = cuts, cuts.searchsorted(thresholds[nodes])
     narrow: Array = _float32(thresholds)  # the kernels test for less than the next float32 above
-    narrow = np.where(on_numbers & (narrow <= thresholds), np.nextafter(narrow, np.inf), narrow)
+    with np.errstate(over="ignore"):
+        narrow = np.where(on_numbers & (narrow <= thresholds), np.nextafter(narrow, np.inf), narrow)
     trees = trees._replace(threshold=narrow, cover=trees.cover.astype(np.float32))
     program = compile_trees(trees, Levels.of(trees, read.left_levels, True))
 
     def cells_of(X: Any) -> Array:
         values = read.numbers_of(X)
         xp, cells = array_module(values), _float32(values)
+        cells = cells.copy() if ranked and cells is values else cells
         for column, cuts in ranked.items():
-            own = values[:, column].astype(np.float64)
+            own = widened((cells if read.in_float32 else values)[:, column])
             cells[:, column] = xp.where(own != own, np.nan, xp.searchsorted(xp.asarray(cuts), own))
         return cells
 

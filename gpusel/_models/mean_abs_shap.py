@@ -25,7 +25,8 @@ from gpusel._models.shap_sums import (
     of_booster,
     warn_of,
 )
-from gpusel._table.source import Source, read_weights
+from gpusel._table.per_row import read_weights
+from gpusel._table.source import Source
 
 _BLOCK_CELLS = 2**25
 _CUDF_BLOCK_CELLS = 2**27

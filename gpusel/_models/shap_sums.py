@@ -10,9 +10,9 @@ import xgboost
 
 from gpusel._backend.base import MISSING_CODE, Backend
 from gpusel._backend.containers import array_module, to_host
-from gpusel._backend.shap_program import ShapProgram, compile_trees
+from gpusel._backend.shap_program import Levels, ShapProgram, compile_trees
 from gpusel._models.learner import BoosterView
-from gpusel._models.libraries.base import as_array, with_level_numbers
+from gpusel._models.libraries.base import as_array, joined, with_level_numbers
 from gpusel._models.libraries.xgboost import read_trees, training_levels
 from gpusel._types import Array, Floats
 from gpusel._warnings import warn
@@ -166,7 +166,20 @@ def _largest_error(backend: Backend) -> float:
         expected = contribs_sums(view, codes, weights, row_max).sums
         found = fused_sums(view, codes.astype(dtype), weights, row_max, backend).sums
         errors.append(np.abs(found - expected).max() / expected.max())
-    return float(np.max(errors))
+    return float(np.max([*errors, _error_at_zero(backend)]))
+
+
+def _error_at_zero(backend: Backend) -> float:
+    """Other libraries' `x <= 0` is `x <` a denormal here, which a GPU may take for 0."""
+    values = np.array([[0.0], [0.0], [0.0], [1.0]], np.float32)
+    thresholds = np.array([np.nextafter(np.float32(0), 1), 0, 4], np.float32)
+    nodes = [1, -1, -1], [2, -1, -1], [0, 0, 0], thresholds, [0, 0, 0], [4, 3, 1]
+    stump = joined([0], [nodes])
+    stump = stump._replace(threshold=thresholds, cover=stump.cover.astype(np.float32))
+    program = compile_trees(stump, Levels.of(stump, {}, True))
+    assert program is not None
+    found = TreeModel(program, np.asarray).sums_of_cells(values, None, False, backend)
+    return abs(found.mean[0] - 1.5) / 1.5
 
 
 def of_booster(view: BoosterView) -> TreeModel | None:

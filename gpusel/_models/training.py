@@ -20,6 +20,8 @@ from gpusel._table.targets import CLASSIFICATION, REGRESSION, target_kind
 from gpusel._warnings import warn
 
 AUTO_TRAIN_ROWS = 250_000
+HISTOGRAM_ROWS = 2048  # a column's histograms cost as much as so many of its cells
+_MOST_THOROUGH_CELLS = 2**24
 _ROWS_FOR_FINE_BINS = 10_000
 _ROWS_FOR_DEEP_TREES = 1_000
 
@@ -30,6 +32,8 @@ class Training:
     encoding: Encoding
     is_own: bool = False
     clips: bool = False  # outliers of the target
+    linear_start: bool = False
+    n_pairs: int = 0  # of models in a committee; 0 is one model
 
     def rescaled(self, rows: RowData, like: RowData | None = None) -> RowData:
         """A user's model gets the target as it is: a Poisson model needs its counts."""
@@ -52,8 +56,10 @@ def own_training(
     if task == REGRESSION and "min_child_weight" in settings:
         # A row weighs 1 here, and at most a quarter in log loss.
         settings = settings | {"min_child_weight": 4 * settings["min_child_weight"]}
-    model = kind(objective=target_kind(task).objective, **settings)
-    return replace(plan_training(model, needs_real_values), is_own=True, clips=clips)
+    own = {name: settings[name] for name in settings.keys() & {"linear_start", "n_pairs"}}
+    of_trees = {name: value for name, value in settings.items() if name not in own}
+    model = kind(objective=target_kind(task).objective, **of_trees)
+    return replace(plan_training(model, needs_real_values), is_own=True, clips=clips, **own)
 
 
 def plan_training(model: Any, needs_real_values: bool) -> Training:
@@ -154,9 +160,34 @@ def default_settings(n_rows: int, boosting: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def predictive_boosting(n_rows: int) -> dict[str, Any]:
+def predictive_boosting(n_rows: int, depth: int) -> dict[str, Any]:
     """For a model whose score counts, and not only its ranking of the columns."""
-    bins = 128 if n_rows >= _ROWS_FOR_FINE_BINS else 32
-    depth, rounds, rate = (6, 20, 0.35) if n_rows >= _ROWS_FOR_DEEP_TREES else (3, 30, 0.15)
-    reach = {"n_estimators": rounds, "learning_rate": rate, "max_depth": depth}
-    return reach | {"max_bin": bins, "min_child_weight": 3}
+    return {
+        "linear_start": True,
+        "n_estimators": 60,
+        "early_stopping_rounds": 4,
+        "learning_rate": 0.25 if n_rows >= _ROWS_FOR_DEEP_TREES else 0.12,
+        "max_depth": depth if n_rows >= _ROWS_FOR_DEEP_TREES else 3,
+        "max_bin": 128 if n_rows >= _ROWS_FOR_FINE_BINS else 32,
+        "min_child_weight": 1.5,
+        "colsample_bynode": 0.5,
+    }
+
+
+def thorough_boosting(n_rows: int, n_columns: int) -> dict[str, Any]:
+    """For the few fits whose scores users see. On a large table, those of any fit will do."""
+    cells = max(n_rows, HISTOGRAM_ROWS) * n_columns
+    if cells > _MOST_THOROUGH_CELLS:
+        return predictive_boosting(n_rows, 6)
+    is_small = n_rows <= _ROWS_FOR_FINE_BINS and cells <= _MOST_THOROUGH_CELLS // 8
+    return predictive_boosting(n_rows, 6) | {
+        "n_pairs": 3 if is_small else 1,
+        "n_estimators": 300,
+        "early_stopping_rounds": 8,
+        "learning_rate": 0.1,
+        "max_depth": 7,
+        "max_bin": 128,
+        "min_child_weight": 0.25,
+        "subsample": 0.7,
+        "colsample_bynode": 0.3,
+    }

@@ -100,6 +100,7 @@ class Checkpoint:
             "importances": outcome.real.tolist(),
             "probe_importances": outcome.probes.tolist(),
             **({} if outcome.score is None else {"score": outcome.score}),
+            **({} if outcome.failure is None else {"failure": outcome.failure}),
         }
         self._append(
             {"index": plan.index, "columns": plan.columns, "probes": plan.probes, **scores}
@@ -112,7 +113,7 @@ class Checkpoint:
             )
         plan = Plan(index, tuple(record["columns"]), tuple(record["probes"]))
         real, probes = np.array(record["importances"]), np.array(record["probe_importances"])
-        return plan, Outcome(real, probes, record.get("score"))
+        return plan, Outcome(real, probes, record.get("score"), record.get("failure"))
 
     def _append(self, record: dict[str, Any]) -> None:
         if not self.is_last:
@@ -143,7 +144,7 @@ def settled_choices(
     checkpoint: Checkpoint,
 ) -> dict[str, Any]:
     """Start a new checkpoint with `choices`, or return those that an existing one was run with."""
-    given = {name: _described(value) for name, value in spec.given.items() if name not in _FREE}
+    given = {name: _described(value) for name, value in spec.settings.items() if name not in _FREE}
     header = {
         "version": spec.method.checkpoint_format,
         "generator": GENERATOR_VERSION,
@@ -200,7 +201,7 @@ def _mismatch(stored: dict[str, Any], now: dict[str, Any], random_state: Any) ->
 
 
 def _same(stored: Any, now: Any) -> bool:
-    """Release 0.1.0 stored `{}` in place of a collection's digest."""
+    """A checkpoint of generator 1 may hold `{}` in place of a collection's digest."""
     if isinstance(stored, dict) and isinstance(now, dict) and stored.keys() == now.keys():
         return all(_same(stored[name], now[name]) for name in stored)
     if isinstance(stored, list) and isinstance(now, list) and len(stored) == len(now):

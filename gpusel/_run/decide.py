@@ -7,7 +7,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpusel._backend.containers import to_host
-from gpusel._plan import DECISION_NAMES, KEEP, MODEL, REJECTED, SELECTED, TENTATIVE, Evidence
+from gpusel._plan import (
+    DECISION_NAMES,
+    FORCED,
+    GIVEN,
+    KEEP,
+    MODEL,
+    REJECTED,
+    SELECTED,
+    TENTATIVE,
+    Evidence,
+)
 from gpusel._run.result import column_index, found_by_of
 from gpusel._run.setup import Setup
 from gpusel._stats import ErrorLevel, medians
@@ -28,14 +38,21 @@ def decide(evidence: Evidence, screens: dict[str, Floats], setup: Setup) -> pd.D
             for name, values in per_unit.items()
         }
 
-    untested = [units.kept, table.empty, table.constant, setup.set_aside & ~units.take_part]
+    untested = [
+        units.given,
+        units.kept,
+        table.empty,
+        table.constant,
+        setup.set_aside & ~units.take_part,
+    ]
     reasons = "" if evidence.reasons is None else units.widened(evidence.reasons, "")
     names, last = column_index(table.names), by_column(later)
     columns = {
         "decision": np.array(DECISION_NAMES)[units.widened(votes, REJECTED)],
         **dict.fromkeys(("importance", "rank"), 0),
         **by_column(figures),
-        "reason": np.select(untested, [KEEP, "empty", "constant", "nuisance"], reasons),
+        **_of_screens(setup),
+        "reason": np.select(untested, [GIVEN, KEEP, "empty", "constant", "nuisance"], reasons),
         "duplicate_of": None,
         "found_by": units.widened(found_by, ""),
         **{name: last.pop(name) for name in last.keys() & {"screen_p_value"}},
@@ -49,6 +66,16 @@ def decide(evidence: Evidence, screens: dict[str, Floats], setup: Setup) -> pd.D
         spec.max_features,
         None if evidence.lifetimes is None else units.widened(evidence.lifetimes, 0),
     )
+
+
+def _of_screens(setup: Setup) -> dict[str, Any]:
+    found, usable = setup.screened.found.figures if setup.screened else {}, setup.table.usable
+    columns = {}
+    for name, values in found.items():
+        whole = np.full(len(setup.table.names), None if values.dtype == object else np.nan)
+        whole[usable] = values
+        columns[name] = to_host(pd.Series(whole, column_index(setup.table.names), whole.dtype))
+    return columns
 
 
 def needed_p_values(level: ErrorLevel, screens: dict[str, Floats]) -> Floats:
@@ -74,6 +101,9 @@ def spend(
     adjusted, cutoff = level.adjusted(p_values), level.cutoff(p_values)
     found_by = np.array(list(tests))[(np.array(list(tests.values())) <= cutoff).argmax(axis=0)]
     later = evidence.levels(cutoff * level.trials_share) | {"adjusted_p_value": adjusted}
+    if "p_value" not in figures:  # the trials only measure what the screens have found
+        decisions = np.where(adjusted <= level.level, SELECTED, REJECTED)
+        return decisions, found_by, {"p_value": p_values} | figures, later
     if screens:
         by_screens = np.min([tests[name] for name in screens], axis=0)
         later["screen_p_value"] = level.adjusted(np.minimum(by_screens, 1))
@@ -101,7 +131,7 @@ def settle(
 ) -> pd.DataFrame:
     """Apply `keep`, the rough fix and `max_features`, and rank. Settled results can come again."""
     reasons, found_by = results["reason"].to_numpy(object), found_by_of(results).to_numpy(object)
-    kept, was_cut = reasons == KEEP, reasons == "max_features"
+    kept, was_cut = np.isin(reasons, FORCED), reasons == "max_features"
     decisions = np.where(kept | was_cut, SELECTED, results["decision"].map(DECISION_NAMES.index))
     if rough_fix:
         wins, undecided = medians(history) > results["threshold"].to_numpy(), decisions == TENTATIVE
@@ -119,7 +149,9 @@ def settle(
             cut[unit], room = False, room - len(unit)
     decisions[cut] = REJECTED
 
-    found_by = np.select([kept, decisions != SELECTED, found_by == ""], [KEEP, "", MODEL], found_by)
+    found_by = np.select(
+        [kept, decisions != SELECTED, found_by == ""], [reasons, "", MODEL], found_by
+    )
     reasons = np.select([cut, was_cut], ["max_features", ""], reasons)
     words = {"reason": reasons.astype(str), "found_by": found_by.astype(str)}
     return results.assign(**_ranking(history, decisions, lifetimes, p_values), **words)

@@ -1,38 +1,32 @@
 """Where a run's table is held and its trials run. This executor is the caller's own process."""
 
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-import numpy as np
-
 from gpusel._backend.base import Backend, Device
-from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.devices import choose_backend
-from gpusel._backend.host import despite_a_fork
+from gpusel._backend.host import despite_a_fork, thread_pool
 from gpusel._log import Report, RunLog
 from gpusel._models.libraries import library_of
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.shap_sums import fused_fault
 from gpusel._models.training import Training, device_for
-from gpusel._plan import Outcome, Plan, Rule
+from gpusel._plan import Outcome, Plan, Rule, Screened
 from gpusel._run.setup import Setup
 from gpusel._run.spec import FitData, RunSpec
 from gpusel._table.binning import Encoding
 from gpusel._table.fit_table import FitTable, build_table
 from gpusel._trial.trials import reported_trial
-from gpusel._types import Floats, Ints
+from gpusel._types import Ints
 
 RunTrial = Callable[[Plan], Outcome]
 _BYTES_PER_ROW = 32  # XGBoost's labels, gradients, predictions and row positions
-_MOST_CELLS = 2**23  # past this, XGBoost fills the cores by itself
-_HISTOGRAM_ROWS = 2048  # a column's histograms take as much memory as so many of its cells
 
 
 def run_here(setup: Setup, rule: Rule, log: RunLog) -> AbstractContextManager[RunTrial]:
-    if suits_threads(setup):
+    if setup.suits_threads():
         return side_by_side(setup, rule, log)
     trials, adjusted = setup.trials(), setup.spec.method.adjusted
     return nullcontext(lambda plan: despite_a_fork(adjusted(trials, plan).run, plan, log))
@@ -60,7 +54,7 @@ class Executor:
         rows = training.rescaled(self.rows)
         return build_table(self.source, rows, training.encoding, self.backend, columns=columns)
 
-    def screen(self, setup: Setup) -> tuple[dict[str, Floats], bool]:
+    def screen(self, setup: Setup) -> Screened:
         return setup.screen()
 
     def runner(self, setup: Setup, rule: Rule, log: RunLog) -> AbstractContextManager[RunTrial]:
@@ -103,28 +97,13 @@ def check_memory(shape: tuple[int, int], spec: RunSpec, encoding: Encoding, devi
         )
 
 
-def suits_threads(setup: Setup) -> bool:
-    """Only with gpusel's own learner: a user's own code need not be safe in threads."""
-    table, n_columns = setup.table, int(setup.units.take_part.sum())
-    n_columns -= 0 if setup.screened is None else int((~setup.screened.listed).sum())
-    is_small = (
-        max(min(len(table.rows), setup.spec.row_limits[0] or np.inf), _HISTOGRAM_ROWS) * n_columns
-        <= _MOST_CELLS
-    )
-    has_cores = table.backend.name == "cpu" and table.backend.n_threads > 1
-    return is_small and has_cores and setup.training.is_own and not callable(setup.spec.importance)
-
-
 @contextmanager
 def side_by_side(setup: Setup, rule: Rule, log: RunLog) -> Iterator[Callable[[Plan], Outcome]]:
-    n_cores, own = setup.table.backend.n_threads, threading.local()
-    n_threads = min(n_cores, setup.spec.method.trials_side_by_side)
+    n_threads, own_trials = setup.threads()
     started: dict[Plan, Future[Report]] = {}
 
     def in_thread(plan: Plan) -> Report:
-        if not hasattr(own, "trials"):
-            own.trials = setup.on(CpuBackend(n_cores // n_threads)).trials()
-        return reported_trial(own.trials, plan)
+        return reported_trial(own_trials(), plan)
 
     def run(plan: Plan) -> Outcome:
         coming = list(filter(None, map(rule.next_plan, range(n_threads))))
@@ -135,8 +114,5 @@ def side_by_side(setup: Setup, rule: Rule, log: RunLog) -> Iterator[Callable[[Pl
                 started[each] = pool.submit(in_thread, each)
         return log.add(started.pop(plan).result())
 
-    pool = ThreadPoolExecutor(n_threads)
-    try:
+    with thread_pool(n_threads) as pool:
         yield run
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -19,8 +19,6 @@ from gpusel._run.tabulate import tabulate
 from gpusel._screens.stages import listed
 from gpusel._types import Floats
 
-_SHORTLIST_ROWS = 2**16  # in a trial: the screens decide, and the trials only rank
-
 
 def select(spec: RunSpec, executor: Executor, started: float) -> Result:
     log, path = RunLog(executor.backend.synchronize, started), spec.checkpoint
@@ -39,18 +37,20 @@ def run_screens(setup: Setup, executor: Executor | None = None) -> tuple[dict[st
     spec, level = setup.spec, setup.spec.method.error_level(True)
     if not (spec.screens and level):
         return {}, setup
-    by_column, shortlisted = executor.screen(setup) if executor else setup.screen()
+    screened = executor.screen(setup) if executor else setup.screen()
     screens = {  # a block's p-value allows for its width
         name: setup.units.reduced(found, lambda members: min(members.min() * len(members), 1))
-        for name, found in by_column.items()
+        for name, found in screened.p_values.items()
     }
     needed = needed_p_values(level, screens)
     held = np.ones(len(needed), bool)
-    if shortlisted and len(needed):
+    if screened.shortlisted and len(needed):
         held = listed(np.min(list(screens.values()), axis=0)) | (needed == 1)
-        if spec.given.get("train_rows") == "auto" and spec.model is None:
-            spec = replace(spec, train_rows=_SHORTLIST_ROWS)
-    return screens, replace(setup, spec=spec, screened=AfterScreens(needed, held))
+    if spec.settings.get("train_rows") == "auto" and spec.model is None:
+        spec = replace(
+            spec, train_rows=spec.method.rows_after_screens(screened, needed) or spec.train_rows
+        )
+    return screens, replace(setup, spec=spec, screened=AfterScreens(needed, held, screened))
 
 
 def run_trials(

@@ -8,10 +8,9 @@ import numpy as np
 
 from gpusel._models.explainers import check_explainer, choose_explainer
 from gpusel._models.importance import auto_explain_rows
-from gpusel._models.libraries import suited_to
+from gpusel._models.libraries import searched, suited_to
 from gpusel._models.shap_sums import warn_of
 from gpusel._models.training import (
-    AUTO_TRAIN_ROWS,
     Training,
     default_settings,
     own_training,
@@ -22,12 +21,14 @@ from gpusel._run.checkpoint import Checkpoint, settled_choices
 from gpusel._run.executor import Executor
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
-from gpusel._table.fit_table import FitTable
-from gpusel._table.levels import with_levels_encoded
+from gpusel._table.fit_table import FitTable, with_numbers
+from gpusel._table.levels import with_levels_encoded, with_many_levels
+from gpusel._table.source import SourceChangedError
 from gpusel._table.targets import REGRESSION
 from gpusel._table.targets.quantities import range_without_outliers
 from gpusel._table.units import named_columns
 from gpusel._warnings import warn
+from gpusel._words import counted
 
 # Among few columns the trees find what no screen does, and a small table gains nothing.
 _MOST_COLUMNS_WITHOUT_LIST, _MOST_CELLS_WITHOUT_LIST = 32, 2**18
@@ -36,15 +37,18 @@ _MOST_COLUMNS_WITHOUT_LIST, _MOST_CELLS_WITHOUT_LIST = 32, 2**18
 def prepare(
     spec: RunSpec, executor: Executor, checkpoint: Checkpoint | None = None, repairs: bool = True
 ) -> Setup:
-    kept, blocks, _ = named_columns(executor.source.names, spec.keep, spec.blocks)
+    kept, blocks, _ = named_columns(
+        executor.source.names, spec.keep, spec.blocks, spec.given_columns
+    )
     for limit in ("max_features", "n_features"):
         if (most := spec.value_of(limit)) and kept.sum() > most:
-            raise ValueError(f"keep holds {kept.sum()} columns, more than {limit}={most}.")
+            holders = "keep holds" if spec.given_columns is None else "given and keep hold"
+            raise ValueError(f"{holders} {kept.sum()} columns, more than {limit}={most}.")
     choices = _choices(spec, executor)
     if checkpoint is not None:
         data, device = executor.fingerprint(), executor.device.name
         choices = settled_choices(spec, choices, data, device, checkpoint)
-    spec = spec.with_values(choices)
+    spec = spec.with_values(choices | spec.method.fixed)
     if spec.shortlist is True and not spec.screens and spec.method.error_level(True):
         raise ValueError("shortlist=True needs screens=True: the screens make the list.")
     spec = replace(spec, cv=list(spec.cv)) if isinstance(spec.cv, Iterable) else spec
@@ -54,6 +58,7 @@ def prepare(
         training = own_training(executor.rows.task, choices["learner"], real, bool(spec.screens))
     else:
         training = plan_training(suited_to(spec.model, executor.rows), real)
+    wanted = np.ones(len(kept), bool)
     if (earlier := spec.earlier) is None or earlier.reasons is None:
         table = executor.table(spec, training)
     elif checkpoint and checkpoint.is_of_older_rule:  # its first run may have passed others
@@ -66,7 +71,17 @@ def prepare(
         empty = np.where(wanted, table.empty, earlier.reasons == "empty")
         constant = empty | np.where(wanted, table.constant, earlier.reasons == "constant")
         table = replace(table, empty=empty, constant=constant)
-    table = repaired(table, spec, training, executor) if repairs else table
+    table = repaired(table, spec, training, executor) if repairs else grouped(table, spec, executor)
+    if executor.sampled_rows is not None:  # each shard would fit a start of its own
+        training = replace(training, linear_start=False)
+    elif training.linear_start or spec.method.tests_need_numbers:
+        try:
+            table = with_numbers(table, executor.source, wanted)
+        except SourceChangedError:
+            warn(
+                "The Table's source has changed or gone, so the model's linear part gets ranks "
+                "in place of values. The result may differ from that of the source."
+            )
     fused = (spec.importance, spec.explainer) == ("shap", "fused")
     if fused and (not training.grows_plain_trees() or warn_of(executor.fused_fault())):
         spec = replace(spec, explainer="xgboost")
@@ -77,9 +92,10 @@ def prepare(
 def _choices(spec: RunSpec, executor: Executor) -> dict[str, Any]:
     """A checkpoint stores these, so they must be plain JSON."""
     shape = executor.n_rows, executor.source.n_columns
-    explainer = choose_explainer(spec.explainer, spec.model)
+    explained = searched(spec.model)
+    explainer = choose_explainer(spec.explainer, explained)
     if spec.importance == "shap":
-        check_explainer(explainer, spec.model, executor.rows)
+        check_explainer(explainer, explained, executor.rows)
     choices = {"entropy": _entropy(spec.random_state), "explainer": explainer}
     if spec.model is None:
         choices["learner"] = default_settings(shape[0], spec.method.boosting(*shape))
@@ -87,8 +103,8 @@ def _choices(spec: RunSpec, executor: Executor) -> dict[str, Any]:
         shape[1] > _MOST_COLUMNS_WITHOUT_LIST and shape[0] * shape[1] > _MOST_CELLS_WITHOUT_LIST
     )
     automatic = {
-        "explain_rows": auto_explain_rows(spec.importance, explainer, spec.model),
-        "train_rows": AUTO_TRAIN_ROWS if spec.model is None else None,
+        "explain_rows": auto_explain_rows(spec.importance, explainer, explained),
+        "train_rows": spec.method.train_rows() if spec.model is None else None,
         "screens": spec.model is None,
         "shortlist": "auto" if spec.model is None and is_large else False,
         **spec.method.automatic(*shape),
@@ -106,21 +122,31 @@ def repaired(table: FitTable, spec: RunSpec, training: Training, executor: Execu
     if table.rows.task == REGRESSION:
         _warn_of_outliers(executor, training.clips)
     repairs = spec.screens and executor.sampled_rows is None
-    independent = table.rows.groups is None and not spec.time_ordered
-    if independent and (groups := executor.data.copy_groups(table)) is not None:
+    if (by_copies := grouped(table, spec, executor)) is not table:
+        groups = by_copies.rows.groups
+        assert groups is not None
         remedy = (
             "Each set of copies is treated as one group."
             if repairs
-            else "They make noise look relevant: drop the copies, or pass them as groups."
+            else "They make noise look relevant: drop the copies, or mark them with groups=."
         )
         warn(
             f"{1 - (groups.max() + 1) / len(groups):.1%} of the rows are copies of other rows, as "
             f"after oversampling. {remedy}"
         )
-        table = replace(table, rows=replace(table.rows, groups=groups)) if repairs else table
-    if repairs and training.is_own and training.encoding.bins:
-        return with_levels_encoded(table, executor.source, training.encoding, spec.time_ordered)
-    return table
+        table = by_copies if repairs else table
+    encodes = repairs and training.is_own and training.encoding.bins
+    if encodes or (repairs and spec.method.tests_need_numbers):
+        table = with_many_levels(table, executor.source, training.encoding)
+    return with_levels_encoded(table, training.encoding, spec.time_ordered) if encodes else table
+
+
+def grouped(table: FitTable, spec: RunSpec, executor: Executor) -> FitTable:
+    """With copies of a row as one group, if there are enough to matter."""
+    independent = table.rows.groups is None and not spec.time_ordered
+    if not independent or (groups := executor.data.copy_groups(table)) is None:
+        return table
+    return replace(table, rows=replace(table.rows, groups=groups, are_copies=True))
 
 
 def _warn_of_outliers(executor: Executor, clips: bool) -> None:
@@ -133,5 +159,5 @@ def _warn_of_outliers(executor: Executor, clips: bool) -> None:
         warn(
             f"The target is {target[at, output]:g} in row {at if numbers is None else numbers[at]} "
             f"(counting from 0), far beyond the usual {low[output]:.4g} to {high[output]:.4g}. "
-            f"Such a value {effect}; {n_outliers} row(s) have one."
+            f"Such a value {effect}; {counted(n_outliers, 'row has', 'rows have')} one."
         )

@@ -1,14 +1,15 @@
 """What a run found: all that a selector keeps, and that display needs. It is all on the host."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from gpusel._plan import KEEP, MODEL
-from gpusel._trial.folds import score_name
+from gpusel._plan import FORCED, MODEL
+from gpusel._stats import half_width
+from gpusel._trial.scoring import score_name
 from gpusel._types import Floats, Mask
 
 Row = Mapping[Any, Any]  # of `Result.ranked`
@@ -18,11 +19,12 @@ class Wording(NamedTuple):
     """A method's own sentences."""
 
     how: str  # it decides, for a reader who does not know it
-    reason: Callable[["Result", Row, Floats], str]  # what the trials say, given the importances
-    label: Callable[[Row], str]  # the same in a few characters
+    reason: Callable[["Result", Row, Floats], str]  # what decided, given the trials' importances
     threshold_name: str
     level_name: str = "alpha"
     if_nothing: str = "ShadowFDR, which finds weaker signals"
+    claim: tuple[str, str] = ("carries clear information", "carry clear information")
+    importance: str = "How much the model relied on the column, over the trials."
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,18 @@ class Result:
     warnings: list[str]
     duplicates_once_settled: "pd.Series[Any] | None" = None
     path: pd.DataFrame | None = None
+    # Older stored results lack these.
+    target_name: Any = None
+    n_rows: int | None = None
+    file: str | None = None
+    effects: pd.DataFrame | None = None
+    output_names: list[str] | None = None
+
+    @property
+    def has_rate(self) -> bool:
+        """Whether adjusted p-values decided."""
+        adjusted = self.results.get("adjusted_p_value", pd.Series())
+        return self.path is None and bool(adjusted.notna().any())
 
     @property
     def score_name(self) -> str:
@@ -62,7 +76,7 @@ class Result:
 
 
 def found_by_of(results: pd.DataFrame) -> "pd.Series[str]":
-    """`found_by`, also for the results of release 0.1.0, which had only the model."""
+    """`found_by`, also for stored results that had only the model."""
     if "found_by" in results:
         return results["found_by"]
     return results["decision"].map(lambda decision: MODEL if decision == "selected" else "")
@@ -70,7 +84,7 @@ def found_by_of(results: pd.DataFrame) -> "pd.Series[str]":
 
 def spare_duplicates(results: pd.DataFrame) -> Mask:
     """Columns that another one stands for: a kept one or a block's, or else the group's best."""
-    fixed = (results["reason"] == KEEP).to_numpy()
+    fixed = results["reason"].isin(FORCED).to_numpy()
     if "block" in results:
         fixed = fixed | results["block"].notna().to_numpy()
     groups = results["duplicate_of"].factorize()[0]
@@ -84,6 +98,18 @@ class Comparison:
     folds: pd.DataFrame
     score_name: str
     n_columns: int
+    held_out_per_trained: float | None = None  # rows, over the folds
+    falls_with_time: bool = False
+
+    @property
+    def score_kept(self) -> float | None:
+        return float(self.folds["score_kept"].mean()) if "score_kept" in self.folds else None
+
+    @property
+    def difference_interval(self) -> tuple[float, float]:
+        n_folds = int(self.folds["difference"].count())
+        reach = float(half_width(self.difference_se, n_folds, self.held_out_per_trained))
+        return self.difference - reach, self.difference + reach
 
     @property
     def score_all(self) -> float:
@@ -104,3 +130,10 @@ class Comparison:
 
 def column_index(names: list[Hashable]) -> "pd.Index[Any]":
     return pd.Index(names, name="column", tupleize_cols=False)
+
+
+def with_frequencies(result: Result, frequency: "pd.Series[float]") -> Result:
+    """With the share of repeats that selected each column."""
+    if not frequency.index.equals(result.results.index):
+        raise ValueError("stability is of other columns than the selector was fitted on.")
+    return replace(result, results=result.results.assign(frequency=frequency.to_numpy()))

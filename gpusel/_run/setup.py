@@ -1,23 +1,31 @@
 """All that trials are made from, in a form that can travel to a worker."""
 
+import threading
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from gpusel._backend.base import Backend
+from gpusel._backend.cpu import CpuBackend
+from gpusel._backend.host import despite_a_fork, thread_pool
 from gpusel._methods.base import Inputs
 from gpusel._models.importance import Importance
 from gpusel._models.libraries import stops_early
-from gpusel._models.training import Training
-from gpusel._plan import AfterScreens, Seeds
+from gpusel._models.training import HISTOGRAM_ROWS, Training
+from gpusel._plan import AfterScreens, Screened, Seeds
 from gpusel._probes.design import DesignWriter
 from gpusel._probes.structure import Structure, measure_structure
 from gpusel._run.spec import RunSpec
 from gpusel._screens.nuisance import only_nuisance
-from gpusel._screens.stages import screen
 from gpusel._table.fit_table import FitTable
 from gpusel._table.units import Units
 from gpusel._trial.rows import HELD_OUT_SHARE, RowSampler, Splitter
 from gpusel._trial.trials import Trials
-from gpusel._types import Floats, Mask
+from gpusel._types import Mask
+
+_MOST_CELLS = 2**23  # past this, XGBoost fills the cores by itself
 
 
 @dataclass(frozen=True)
@@ -37,25 +45,58 @@ class Setup:
         structure = measure_structure(table, spec.time_ordered, bins, screens)
         earlier, reasons = spec.earlier, spec.earlier_reasons
         set_aside = only_nuisance(table, seeds) if reasons is None else reasons == "nuisance"
-        units = Units.of(table, spec.keep, spec.blocks, earlier.passed if earlier else ~set_aside)
+        candidates = earlier.passed if earlier else ~set_aside
+        units = Units.of(table, spec.keep, spec.blocks, spec.given_columns, candidates)
         return cls(spec, training, seeds, table, structure, units, set_aside)
 
     def on(self, backend: Backend) -> "Setup":
         """For another process, which shows no progress and keeps no checkpoint."""
         spec = replace(
             self.spec,
-            given={"train_rows": self.spec.given.get("train_rows")},
+            settings={"train_rows": self.spec.settings.get("train_rows")},
             progress=False,
             checkpoint=None,
         )
         return replace(self, spec=spec, table=self.table.on(backend))
 
-    def screen(self) -> tuple[dict[str, Floats], bool]:
-        return screen(self.table, self.structure, self.seeds, self.spec.shortlist)
+    def screen(self) -> Screened:
+        return self.spec.method.screen(self.inputs())
 
     def inputs(self) -> Inputs:
         parts = self.table, self.structure, self.units, self.seeds
-        return Inputs(*parts, lambda: self.splitter().n_splits, self.screened)
+        more = self.screened, self.spec.shortlist, self.spec.time_ordered, self.map_trials
+        return Inputs(*parts, lambda: self.splitter().n_splits, *more)
+
+    def suits_threads(self) -> bool:
+        """Only with gpusel's own learner: a user's own code need not be safe in threads."""
+        table, n_columns = (
+            self.table,
+            self.spec.method.n_columns_in_trials(self.units, self.screened),
+        )
+        n_rows = max(min(len(table.rows), self.spec.row_limits[0] or np.inf), HISTOGRAM_ROWS)
+        has_cores = table.backend.name == "cpu" and table.backend.n_threads > 1
+        is_own = self.training.is_own and not callable(self.spec.importance)
+        return n_rows * n_columns <= _MOST_CELLS and has_cores and is_own
+
+    def threads(self) -> tuple[int, Callable[[], Trials]]:
+        """How many run side by side, and what gives each of them trials of its own."""
+        n_cores, own = self.table.backend.n_threads, threading.local()
+        n_threads = min(n_cores, self.spec.method.trials_side_by_side)
+
+        def own_trials() -> Trials:
+            if not hasattr(own, "trials"):
+                own.trials = self.on(CpuBackend(n_cores // n_threads)).trials()
+            return own.trials
+
+        return n_threads, own_trials
+
+    def map_trials(self, work: Callable[[Any, Any], Any], items: Iterable[Any]) -> list[Any]:
+        if not self.suits_threads():
+            trials = self.trials()
+            return [despite_a_fork(work, trials, item) for item in items]
+        n_threads, own_trials = self.threads()
+        with thread_pool(n_threads) as pool:
+            return list(pool.map(lambda item: work(own_trials(), item), items))
 
     def splitter(self) -> Splitter:
         spec, table, cv = self.spec, self.table, self.spec.cv
@@ -79,5 +120,5 @@ class Setup:
             DesignWriter(table, self.structure, leaders, method.shadows, bins, seeds),
             seeds,
             *spec.row_limits,
-            stops_early(self.training.model),
+            self.training,
         )

@@ -15,8 +15,9 @@ from gpusel._run.result import Wording
 from gpusel._table.copies import copy_groups
 from gpusel._table.fingerprint import fingerprint
 from gpusel._table.fit_table import FitTable
+from gpusel._table.per_row import name_of, take_rows, warn_if_reordered
 from gpusel._table.row_data import RowData
-from gpusel._table.source import Source, take_rows
+from gpusel._table.source import Source
 from gpusel._table.table import Table, source_of
 from gpusel._table.targets.reading import read_rows
 from gpusel._types import Ints, Mask
@@ -38,7 +39,9 @@ class RunSpec:
     name: str
     method: Method
     wording: Wording
-    given: Mapping[str, Any]  # every parameter as the user gave it, for a checkpoint and a report
+    settings: Mapping[
+        str, Any
+    ]  # every parameter as the user gave it, for a checkpoint and a report
     defaults: Mapping[str, Any]
     model: Any  # an estimator of any library, or None
     task: str
@@ -76,6 +79,11 @@ class RunSpec:
     def earlier_reasons(self) -> NDArray[np.str_] | None:
         return self.earlier.reasons if self.earlier else None
 
+    @property
+    def given_columns(self) -> Any:
+        """Those that a conditional test takes as known. They are kept too."""
+        return self.method.given_columns()
+
     def value_of(self, name: str) -> Any:
         return getattr(self, name, getattr(self.method, name, None))
 
@@ -108,9 +116,11 @@ class FitData:
         tasks = spec.task, None if spec.model is None else task_of(spec.model)
         if tasks not in self._read:
             self.source.check_not_empty()
+            for name in ("y", "sample_weight", "groups", "exposure", "offset"):
+                warn_if_reordered(self.source.row_labels(), getattr(self, name), name)
             per_row = self.y, self.sample_weight, self.groups
             rows = read_rows(*per_row, self.source.n_rows, *tasks, self.exposure, self.offset)
-            self._read[tasks] = ReadData(self.source, rows)
+            self._read[tasks] = ReadData(self.source, rows, name_of(self.y))
         return self._read[tasks]
 
     def take(self, rows: Ints) -> "FitData":
@@ -124,8 +134,8 @@ class FitData:
 
 
 class ReadData:
-    def __init__(self, source: Source, rows: RowData) -> None:
-        self.source, self.rows = source, rows
+    def __init__(self, source: Source, rows: RowData, target_name: Any) -> None:
+        self.source, self.rows, self.target_name = source, rows, target_name
         self._copy_groups: list[Ints | None] = []
 
     @cached_property

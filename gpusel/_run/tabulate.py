@@ -2,33 +2,25 @@
 trust it.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpusel._backend.base import Backend
-from gpusel._backend.containers import row_means, to_host
+from gpusel._backend.containers import to_host
 from gpusel._log import RunLog
 from gpusel._plan import Evidence
-from gpusel._probes.structure import FEW_GROUPS
+from gpusel._run.cautions import cautions
 from gpusel._run.decide import settle
 from gpusel._run.executor import Executor
 from gpusel._run.result import Result
 from gpusel._run.setup import Setup
+from gpusel._screens.effects import effects_of, output_names
+from gpusel._screens.sample import Sample
 from gpusel._table.copies import group_leaders
-from gpusel._table.dependence import drifting_with_target
 from gpusel._table.fit_table import FitTable
-from gpusel._table.row_data import RowData
-from gpusel._table.source import Source
-from gpusel._types import Ints, Mask
-
-_LEAK_CANDIDATES = 5  # a leak is always among the most important columns
-_SAMPLE_ROWS = 20_000
-_FEWEST_ROWS = 50
-_LEAKING_SHARE = 0.95  # of the target's variance
+from gpusel._types import Mask
 
 
 def tabulate(
@@ -40,13 +32,19 @@ def tabulate(
     if spec.value_of("rough_fix") is False and (results["decision"] == "tentative").any():
         # For a later rough fix, when the table is no longer at hand.
         once_settled = _duplicate_of(settle(results, importances, True, spec.max_features), table)
-    results = results.assign(duplicate_of=_duplicate_of(results, table))
+    sample = Sample(table, setup.seeds)
+    results = results.assign(
+        duplicate_of=_duplicate_of(results, table), correlation=sample.correlations()
+    )
     # Under cudf.pandas these would be proxies, which unpickle only where cuDF is installed.
     history = to_host(pd.DataFrame(importances, index=trials, columns=names))
     thresholds = to_host(pd.Series(evidence.thresholds, trials, float, "threshold"))
+    name = executor.data.target_name
+    shown = np.argsort(results["rank"].to_numpy())[: (results["decision"] != "rejected").sum()]
+    shown = shown[~table.constant[shown]]
     explainer = min(log.explainers - {spec.explainer}, default=spec.explainer)
     return Result(
-        *(spec.name, spec.wording, dict(spec.given), table.names, results, history, thresholds),
+        *(spec.name, spec.wording, dict(spec.settings), table.names, results, history, thresholds),
         stop_reason=evidence.stop_reason,
         task=table.rows.task,
         device=executor.device.name,
@@ -54,9 +52,16 @@ def tabulate(
         explainer=explainer if spec.importance == "shap" else None,
         seed=setup.seeds.entropy,
         timings=log.seconds,
-        warnings=list(cautions(evidence, results, history, setup, executor.source)),
+        warnings=list(cautions(evidence, results, setup, executor.source, sample)),
         duplicates_once_settled=once_settled,
         path=path_table(evidence, setup),
+        target_name=name,
+        n_rows=executor.n_rows,
+        file=executor.source.file,
+        effects=effects_of(
+            executor.source, executor.rows, sample, shown, table.kinds, setup.structure.spans
+        ),
+        output_names=output_names(executor.rows, name),
         duration=log.elapsed,
     )
 
@@ -99,68 +104,6 @@ def after_first_run(result: Result, passed: Mask, first: Result | None) -> Resul
     # The second run's clock started with the first, so its `prepare` holds all of that one.
     timings = {stage: first.timings[stage] + spent for stage, spent in result.timings.items()}
     timings["prepare"] -= first.duration
-    results = results.assign(rank=ranks, p_value=first.results["p_value"])
+    results = results.assign(rank=ranks, **first.results[["p_value", "correlation"]])
     warnings = list(dict.fromkeys(first.warnings + result.warnings))
     return replace(result, results=results, timings=timings, warnings=warnings)
-
-
-def cautions(
-    evidence: Evidence, results: pd.DataFrame, history: pd.DataFrame, setup: Setup, source: Source
-) -> Iterator[str]:
-    table, selected = setup.table, np.flatnonzero(results["decision"] == "selected")
-    yield from dict.fromkeys(evidence.warnings)
-    if not len(evidence.history):
-        if not len(table.usable):
-            yield "Every column is constant or empty, so there was nothing to select."
-        return
-    if not np.nansum(np.abs(evidence.history)) and not evidence.thresholds.any():
-        yield (
-            "The model made no split in any trial: every importance is 0. There may be too few "
-            "rows, or too much regularisation."
-        )
-    if table.rows.groups is not None and (n_groups := table.rows.groups.max() + 1) < FEW_GROUPS:
-        yield (
-            f"There are only {n_groups} groups. With fewer than {FEW_GROUPS}, a column that "
-            "varies mostly between groups can hardly be told from chance."
-        )
-    independent = table.rows.groups is None and not setup.spec.time_ordered
-    if independent and len(drifting := drifting_with_target(table, selected)):
-        yield (
-            f"The rows look dependent: neighbours are alike in the target and in {len(drifting)} "
-            f"selected column(s), such as {table.names[drifting[0]]!r}, so chance may have tied "
-            "them. Pass time_ordered=True if the rows are in time order, or groups if several "
-            "belong together."
-        )
-    strongest = table.usable[np.argsort(-history.to_numpy()[0, table.usable])[:_LEAK_CANDIDATES]]
-    for position in leaking(source, table.rows, strongest, table.backend):
-        yield (
-            f"Column {table.names[position]!r} alone nearly determines the target: a possible "
-            "leak, such as an ID in a sorted file. It can hide every other signal."
-        )
-
-
-def leaking(source: Source, rows: RowData, candidates: Ints, backend: Backend) -> list[int]:
-    """In such a column's order, neighbouring rows have nearly the same target."""
-    if len(rows) < _FEWEST_ROWS:
-        return []
-    # Shuffled, so that the order of a sorted file cannot show through a column's ties.
-    picked = np.random.default_rng(0).choice(len(rows), min(len(rows), _SAMPLE_ROWS), replace=False)
-    in_source = backend.asarray(rows.in_source(picked))
-    found = []
-    for position in candidates.tolist():
-        values = backend.asarray(source.column(position))[in_source]
-        order = backend.xp.argsort(values, kind="stable")
-        for target in rows.target[picked].T:
-            if rows.classes:
-                by_chance = 1 - ((np.bincount(target) / len(target)) ** 2).sum()
-            else:
-                scaled = target / np.abs(target).max()
-                target = (scaled - scaled.min()) / (np.ptp(scaled) or 1)
-                by_chance = 2 * target.var()
-            ordered = backend.asarray(target.astype(np.float32))[order]
-            steps = (ordered[1:] - ordered[:-1])[None]
-            steps = backend.xp.minimum(steps * steps, 1)  # any two classes are one step apart
-            if to_host(row_means(steps)).item() < (1 - _LEAKING_SHARE) * by_chance:
-                found.append(position)
-                break
-    return found

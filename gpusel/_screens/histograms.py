@@ -39,11 +39,11 @@ class Statistics(NamedTuple):
         return special.chdtrc(self.freedom, self.found / inflation)
 
 
-def coarse(table: FitTable) -> FitTable:
+def coarse(table: FitTable, most_bins: int = _MOST_BINS) -> FitTable:
     """As byte codes of few enough bins."""
-    if table.n_bins is not None and table.n_bins.max() <= _MOST_BINS:
+    if table.n_bins is not None and table.n_bins.max() <= most_bins:
         return table
-    encoding = Encoding(_MOST_BINS, np.nan if table.n_bins is None else MISSING_CODE)
+    encoding = Encoding(most_bins, np.nan if table.n_bins is None else MISSING_CODE)
     whole = replace(table.rows, kept=None, weighed=None)
     binned = build_table(Source(table.cells.T), whole, encoding, table.backend)
     return replace(table, cells=binned.cells, n_bins=binned.n_bins)

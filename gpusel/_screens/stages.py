@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from gpusel._backend.containers import row_means, to_host
 from gpusel._backend.host import despite_a_fork
 from gpusel._models.learner import training_weights
-from gpusel._plan import Purpose, Seeds
+from gpusel._plan import Purpose, Screened, Seeds
 from gpusel._probes.draws import RowMaps, draws_for, flexibility_for
 from gpusel._probes.structure import Shuffle, Structure
 from gpusel._screens.boosted import boosted_residual
@@ -291,15 +291,13 @@ SCREENS = {
 
 def screen(
     table: FitTable, structure: Structure, seeds: Seeds, shortlist: bool | str = False
-) -> tuple[dict[str, Floats], bool]:
-    """For each screen and usable column, a p-value that allows for the other screens; and whether
-    the trials may hold only a shortlist. "auto" says so if that is at most half the columns.
-    """
+) -> Screened:
+    """A `shortlist` of "auto" is granted if it holds at most half the columns."""
     if not len(table.usable):
-        return dict.fromkeys(SCREENS, np.ones(0)), False
+        return Screened(dict.fromkeys(SCREENS, np.ones(0)))
     state, found = Screening(table, structure, seeds, shortlist), {}
     with threadpool_limits(table.backend.n_threads, "blas"):
         for name, (test, share, _) in SCREENS.items():
             found[name] = np.minimum(test(state, state.best * share) / share, 1)
             state.best = np.minimum(state.best, found[name])
-    return found, bool(state.shortlist)
+    return Screened(found, bool(state.shortlist))

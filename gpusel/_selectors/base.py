@@ -6,13 +6,14 @@ import os
 import time
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
@@ -25,11 +26,11 @@ from gpusel._distributed.executors import open_executor
 from gpusel._methods.base import Method
 from gpusel._models.libraries import copy_of
 from gpusel._run.pipeline import select
-from gpusel._run.result import Comparison, Result, Wording, spare_duplicates
+from gpusel._run.result import Comparison, Result, Wording, spare_duplicates, with_frequencies
 from gpusel._run.spec import CheckpointPath, FitData, RunSpec, fields_in
 from gpusel._selectors import params
 from gpusel._selectors.docstrings import filled
-from gpusel._selectors.plain import packed, unpacked
+from gpusel._selectors.plain import name_key, packed, unpacked
 from gpusel._selectors.saving import read_selection, write_selection
 from gpusel._selectors.transform import columns_of, take_columns, take_named
 from gpusel._table.source import Source
@@ -42,6 +43,9 @@ if TYPE_CHECKING:
 _PUBLIC = "results history threshold_history stop_reason task device n_workers explainer seed"
 FITTED = {field: f"{field}_" for field in [*_PUBLIC.split(), "timings", "duration", "warnings"]}
 FITTED |= {"names": "_names", "duplicates_once_settled": "_duplicates_once_settled"}
+DESCRIBING = {"target_name": "target_name_", "n_rows": "n_rows_", "file": "_file"}
+DESCRIBING |= {"effects": "_effects", "output_names": "_output_names"}
+FITTED |= DESCRIBING
 """The attribute in which a selector keeps each field of its result."""
 
 
@@ -86,13 +90,24 @@ class Selector(SelectorMixin, BaseEstimator):
         parameters = inspect.signature(type(self)).parameters
         return {name: each.default for name, each in parameters.items()}
 
+    def _list_splits(self) -> None:
+        """A generator can be neither copied nor used twice, so its splits take its place."""
+        if isinstance(self.cv, Iterator):
+            self.cv = list(self.cv)
+
     def _spec(self) -> RunSpec:
+        self._list_splits()
         params.check_shared(self)
         self._check_method()
-        given, defaults = self.get_params(deep=False), self._defaults()
+        settings, defaults = self.get_params(deep=False), self._defaults()
         method = self._method(**fields_in(vars(self), self._method))
-        own = {"name": type(self).__name__, "method": method, "given": given, "defaults": defaults}
-        return RunSpec(wording=self._wording, **fields_in(vars(self), RunSpec) | own)
+        own: dict[str, Any] = {
+            "name": type(self).__name__,
+            "method": method,
+            "wording": self._wording,
+        }
+        own |= {"settings": settings, "defaults": defaults, **method.fixed}
+        return RunSpec(**fields_in(vars(self), RunSpec) | own)
 
     def fit(
         self,
@@ -184,27 +199,48 @@ class Selector(SelectorMixin, BaseEstimator):
 
         return plot_history(result_of(self), ax)
 
-    def report(self, path: str | os.PathLike[str], *, evaluation: Comparison | None = None) -> None:
+    def plot_effects(self, columns: Any = None) -> "NDArray[Any]":
+        """For each selected column, the target by the column's values, with 95% intervals.
+
+        `columns` picks some, or tentative ones. The best 100 are stored. Returns an axes for each.
+        """
+        from gpusel._display.effect_plots import plot_effects
+
+        return plot_effects(result_of(self), columns)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        evaluation: Comparison | None = None,
+        stability: Any = None,
+    ) -> None:
         """Write one self-contained HTML page, for a reader who does not know the methods.
 
-        It includes an `evaluation`, which is what `gpusel.evaluate` returns.
+        It includes what `gpusel.evaluate` and `gpusel.stability` returned, if they are given.
         """
-        from gpusel._display.report import write_report
+        from gpusel._display.page import write_report
 
-        write_report(result_of(self), Path(path), evaluation)
+        result = result_of(self)
+        if stability is not None:
+            result = with_frequencies(result, stability.frequency)
+        write_report(result, Path(path), evaluation)
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data, so that it outlives changes to gpusel and pandas, and skops can hold it."""
+        self._list_splits()
         state = super().__getstate__() | {"client": address_of(self.client)}
         return {name: packed(value) for name, value in state.items()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A selector from before a parameter was added gets its default."""
         state = {name: unpacked(value) for name, value in state.items()}
-        super().__setstate__(self._defaults() | state)
+        lacking = dict.fromkeys(DESCRIBING.values() if "results_" in state else ())
+        super().__setstate__(self._defaults() | lacking | state)
 
     def __sklearn_clone__(self) -> Self:
         """A clone shares the client, which cannot be copied."""
+        self._list_splits()
         bare = copy.copy(self)
         bare.model = None
         twin = BaseEstimator.__sklearn_clone__(bare)
@@ -255,8 +291,10 @@ class Selector(SelectorMixin, BaseEstimator):
         validate_data(self, frame if named else stand_in, skip_check_array=True, reset=reset)
         if reset:
             self._fitted_on_frame = source.is_frame
-        elif source.is_frame and self._fitted_on_frame and source.names != self._names:
-            raise ValueError("X's columns differ, in name or in order, from those seen in fit.")
+        elif source.is_frame and self._fitted_on_frame:
+            now, then = (list(map(name_key, each)) for each in (source.names, self._names))
+            if now != then:
+                raise ValueError("X's columns differ, in name or in order, from those seen in fit.")
 
 
 def load(path: str | os.PathLike[str]) -> Selector:

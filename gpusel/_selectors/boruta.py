@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from gpusel._display.prose import SHUFFLED
+from gpusel._display.reasons import evidence_text
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import CORRECTIONS, TESTS
 from gpusel._methods.shadow_pool import SHADOW_POOLS
@@ -18,20 +19,22 @@ from gpusel._run.result import Result, Row, Wording
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector, result_of
 from gpusel._types import Floats
+from gpusel._words import counted, told_apart
 
 
 def _against_shadows(result: Result, row: Row, scores: Floats) -> str:
-    median, guard = np.median(scores), row.get("guard", np.nan)
-    text = (
-        f"it beat the shuffled columns in {row['hits']} of {row['trials']} trials, with a median "
-        f"importance of {median:.3g} against their {row['threshold']:.3g}"
-    )
-    passed = row.get("adjusted_p_value", np.nan) <= result.settings["alpha"]
-    if row["decision"] != "tentative" and pd.isna(row["decided_at"]) and not passed:
-        return f"{text}, which is all that the rough fix goes by"
-    if row["decision"] != "selected" and median > row["threshold"] and not np.isnan(guard):
-        return f"{text}, but it had to lie clearly above {guard:.3g}"
-    return text + ", which does not yet tell it from chance" * (row["decision"] == "tentative")
+    text = f"it beat the shuffled columns in {row['hits']} of {counted(row['trials'], 'trial')}"
+    decision, passed = row["decision"], row["has_rate"] and row["p"] <= result.settings["alpha"]
+    if decision != "tentative" and pd.isna(row["decided_at"]) and not passed:
+        own, theirs = told_apart(float(np.median(scores)), row["threshold"])
+        return (
+            f"the rough fix settled it, by a median importance of {own} against shadows' {theirs}"
+        )
+    evidence = evidence_text(result, row) * row["has_rate"]
+    if decision == "selected":
+        return f"{text}, and its link to the target is beyond chance{evidence}" if passed else text
+    yet = "yet " * (decision == "tentative")
+    return f"{text}, and the evidence does not {yet}rule out chance{evidence}"
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -53,7 +56,6 @@ class _ShadowHitSelector(Selector):
     _wording = Wording(
         f"{SHUFFLED} A column is selected if it beats the shadows again and again.",
         _against_shadows,
-        lambda row: f"{row['hits']}/{row['trials']} hits",
         "shadow threshold",
         if_nothing="a larger alpha, or ShadowFDR, which finds weaker signals",
     )
@@ -62,7 +64,7 @@ class _ShadowHitSelector(Selector):
         """Settle the tentative columns of a finished fit, as `rough_fix=True` would have."""
         check_is_fitted(self)
         results = settle(self.results_, self.history_.to_numpy(), True, self.max_features)
-        leaders = result_of(self).duplicates_once_settled  # which release 0.1.0 did not store
+        leaders = result_of(self).duplicates_once_settled  # a stored result may lack it
         leaders = results["duplicate_of"] if leaders is None else leaders
         self._adopt(results.assign(duplicate_of=leaders.where(results["found_by"] != "", None)))
         return self

@@ -29,6 +29,7 @@ SHARED_PARAMETERS = """model : estimator, optional
         against a model's residuals. "auto" does so with gpusel's own learner, where it pays.
     keep : list of names, optional
         Columns (positions, for an array) that never leave the model, and are always selected.
+        The others are not tested given these: `ConditionalFDR` does that.
     blocks : mapping, optional
         From a block's name to its columns, such as a variable's dummies. They get one decision.
     max_features : int, optional
@@ -50,12 +51,14 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
     support_ : ndarray of shape (n_columns,)
         Mask of `selected_`.
     results_ : DataFrame of n_columns rows
-        ``decision``, ``importance``, ``rank``, ``p_value``, ``adjusted_p_value``, ``found_by`` and
-        the method's other figures.
+        ``decision``, ``importance``, ``rank``, ``p_value``, ``adjusted_p_value``, ``found_by``,
+        ``correlation`` and the method's other figures.
     history_ : DataFrame of shape (n_trials_, n_columns)
         Importances; NaN once a column is dropped.
     threshold_history_ : Series of length n_trials_
         Each trial's threshold.
+    target_name_, n_rows_ : name or None, and int
+        The target's name (a list, for several columns), and the rows that were used.
     n_trials_ : int
     stop_reason_ : str
         "decided", "undecidable", "n_trials", "max_trials", "max_rounds" or "max_duration".

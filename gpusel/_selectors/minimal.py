@@ -13,9 +13,11 @@ from gpusel._run.tabulate import after_first_run
 from gpusel._selectors import params
 from gpusel._selectors.base import FITTED, Selector, result_of
 from gpusel._selectors.boruta import BorutaShap
+from gpusel._stats import benjamini_hochberg
 from gpusel._table.source import Source
 from gpusel._table.table import Table
-from gpusel._types import Floats
+from gpusel._types import Floats, Mask
+from gpusel._words import counted, told_apart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,27 +27,35 @@ _PASSED_ON = (
     *("device", "random_state", "n_jobs", "max_duration", "client", "progress"),
 )
 _PASSED_ON_TO_OWN = ("model", "importance", "explainer", "explain_rows", "train_rows")
+_NOISE_AMONG_FAINT = 0.25
 _OF_ITS_SCREENS = ("screens", "shortlist")
 
 
 def _on_the_path(result: Result, row: Row, _: Floats) -> str:
-    path, name = result.path, result.names[row["position"]]
+    """The path, read from the fewest columns up."""
+    path, is_selected = result.path, row["decision"] == "selected"
     assert path is not None
     size, scores = (result.results["decision"] == "selected").sum(), path["score"]
     score = f"the cross-validated {result.score_name}"
     for step, removed in enumerate(path["removed"]):
-        if step and name in removed:
-            before, after = path.index[step - 1], path.index[step]
-            change = (
-                f"going from {before} to {after} column(s) removed it, and took {score} from "
-                f"{scores[before]:.4g} to {scores[after]:.4g}"
-            )
-            if row["decision"] == "selected":
-                return f"it is among the last {size}; {change}"
-            return f"{change}, while {size} were found to be enough"
-    if row["decision"] == "selected" and size in scores.index:
-        return f"it was never removed, and with the {size} selected {score} is {scores[size]:.4g}"
-    return f"it ranks {row['rank']}, and the best {size} are selected"
+        if step and row["name"] in removed:
+            company = f" with {counted(len(removed) - 1, 'other')}" * (len(removed) > 1)
+            before, after = told_apart(scores.iloc[step], scores.iloc[step - 1])
+            best = "column" if path.index[step] == 1 else f"{path.index[step]} columns"
+            change = f"adding it{company} to the best {best} takes {score} from {before} to {after}"
+            return change if is_selected else f"the set of {size} does without it; {change}"
+    if is_selected and len(path):
+        alone = "alone" if path.index[-1] == 1 else f"with {counted(path.index[-1] - 1, 'other')}"
+        return f"it was never removed, and {alone} it brings {score} to {scores.iloc[-1]:.3g}"
+    return f"it ranks {row['rank']}, and the set holds {size}"
+
+
+def _likely_to_help(p_values: Floats, rejected: Mask) -> Mask:
+    """Many faint signals add up in a model, though none is sure enough to be called relevant."""
+    likely = np.zeros(len(p_values), bool)
+    if rejected.any():
+        likely[rejected] = benjamini_hochberg(p_values[rejected], _NOISE_AMONG_FAINT)
+    return likely
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -61,12 +71,13 @@ class MinimalSet(Selector):
     {parameters}
     screen : selector, "auto" or None, default="auto"
         Runs first; the columns that it does not reject are the candidates. "auto" is `BorutaShap`
-        with the same settings and its early options on, and None starts from all columns.
+        with the same settings and its early options on; it also passes columns that are faint
+        but likely to help. None starts from all columns.
     n_features : int, optional
         Exactly this many columns, or all that passed the screen if they are fewer.
     tolerance : "1se" or float, default="1se"
         The score that may be given up: one standard error of the paired difference from the best
-        size, or a number in the score's units.
+        size, but at most 0.004 (0.4% of a score past 1); or a number in the score's units.
     scoring : str or scorer, optional
         scikit-learn's. By default the task's own: AUC, R2, Poisson deviance, concordance or NDCG.
 
@@ -90,14 +101,14 @@ class MinimalSet(Selector):
         "useful ones were removed step by step, and each smaller set was scored on rows that its "
         "model had not been trained on, which is called cross-validation.",
         _on_the_path,
-        lambda row: f"rank {row['rank']}",
         "no change in loss",
+        importance="How much worse the model's predictions got without the column's part in them.",
     )
     _fitted = FITTED | {"path": "path_"}
 
     def plot(self, *, ax: "Axes | None" = None, max_columns: int = 50) -> "Axes":
         """The score against the number of columns, with its standard error and the chosen size."""
-        from gpusel._display.plots import plot_path
+        from gpusel._display.score_plots import plot_path
 
         return plot_path(result_of(self), ax)
 
@@ -121,7 +132,10 @@ class MinimalSet(Selector):
                 replace(selector._spec(), checkpoint=spec.checkpoint), data, started
             )[0]
             decisions, reasons = first.results[["decision", "reason"]].to_numpy(str).T
-            earlier = Earlier(decisions != "rejected", reasons)
+            passed = decisions != "rejected"
+            if isinstance(self.screen, str) and first.has_screens and passed.any():
+                passed |= _likely_to_help(first.results["p_value"].to_numpy(), ~passed)
+            earlier = Earlier(passed, reasons)
             if selector.random_state is self.random_state:
                 spec = replace(spec, random_state=first.seed)
             if first.stop_reason == "max_duration":  # it must go on, so nothing is stored after it

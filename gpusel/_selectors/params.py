@@ -76,6 +76,11 @@ def check_folds(cv: Any) -> None:
     check_cv(cv)
 
 
+def check_columns(name: str, value: Any) -> None:
+    if value is None or isinstance(value, Iterator):  # a second fit would find it empty
+        raise _refuse(name, value, "a list of columns")
+
+
 def check_scoring(scoring: Any) -> None:
     if not (scoring is None or callable(scoring) or _is_among(scoring, get_scorer_names())):
         wanted = "a scorer, one of sklearn.metrics.get_scorer_names()"
@@ -104,8 +109,7 @@ def check_shared(selector: Any) -> None:
     if selector.blocks is not None and not isinstance(selector.blocks, Mapping):
         raise _refuse("blocks", selector.blocks, "a mapping from names to lists of columns", [None])
     for given in (selector.keep, *(selector.blocks or {}).values()):
-        if isinstance(given, Iterator):  # a second fit would find it empty
-            raise _refuse("each of keep and blocks", given, "a list of columns")
+        check_columns("each of keep and blocks", [] if given is None else given)
     check_count("max_features", selector.max_features, None)
     check_device(selector.device)
     if not isinstance(selector.random_state, np.random.RandomState | np.random.Generator):

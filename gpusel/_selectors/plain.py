@@ -4,7 +4,7 @@ for a pickle.
 
 import datetime
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Hashable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,10 @@ class Unsaved:
 
 def to_json(value: Any) -> Any:
     """Raises TypeError for what has no form."""
+    if isinstance(value, np.datetime64 | np.timedelta64):  # `tolist` may give a mere number
+        value = pd.Series([value]).iloc[0]
+    if value is pd.NA:
+        return None
     if isinstance(value, np.ndarray | pd.Index | pd.Series | np.generic):
         value = value.tolist()
     if isinstance(value, float) and not math.isfinite(value):
@@ -102,3 +106,12 @@ def _column(values: Any) -> dict[str, Any]:
 
 def _series(column: dict[str, Any]) -> "pd.Series[Any]":
     return pd.Series(column["values"], dtype=object if column["is_object"] else None)
+
+
+def name_key(name: Hashable) -> Hashable:
+    """The same for a column's name in whatever form pandas or a saved file gives it back."""
+    if isinstance(name, tuple):
+        return tuple(map(name_key, name))
+    if pd.api.types.is_scalar(name) and pd.isna(name):
+        return None
+    return pd.Timestamp(name) if isinstance(name, np.datetime64) else name

@@ -10,11 +10,10 @@ from gpusel._types import Floats
 
 
 def _by_share(result: Result, row: Row, _: Floats) -> str:
-    level = f" of {row['threshold']:.3g}" if "threshold" in row else ""
+    share, needed = 1 - row.get("trial_p_value", row["p_value"]), 1 - result.settings["alpha"]
     text = (
-        f"its impact, {row['impact']:.3g} on average, fell below a random column's mean{level} in "
-        f"{row.get('trial_p_value', row['p_value']):.0%} of the trials (the limit is "
-        f"{100 * result.settings['alpha']:g}%)"
+        f"its impact beat a random column's mean in {share:.0%} of the trials, where it takes more "
+        f"than {100 * needed:g}%"
     )
     return text + ", but a warning tells why that is not enough" * (row["decision"] == "tentative")
 
@@ -65,7 +64,6 @@ class PowerShap(Selector):
         "real columns it got one of random numbers. A column is selected if its impact on the "
         "predictions nearly always exceeds that one's. A few may be there by chance.",
         _by_share,
-        lambda row: f"p = {row['p_value']:.2g}",
         "random column",
     )
 

@@ -13,16 +13,19 @@ from gpusel import __version__
 from gpusel._backend.containers import to_host
 from gpusel._display.output import replacing
 from gpusel._run.result import column_index
-from gpusel._selectors.plain import Unsaved, from_json, to_json
+from gpusel._selectors.plain import Unsaved, from_json, name_key, to_json
 
 FORMAT, FORMAT_VERSION = "gpusel-selection", 1
 _FACTS = "stop_reason task device n_workers explainer seed timings duration warnings"
-_OBJECT_COLUMNS = ("duplicate_of", "block", "removed")
+_OBJECT_COLUMNS = ("duplicate_of", "block", "removed", "twin", "label")
 
 
 def write_selection(selector: Any, path: Path) -> None:
     try:
         names = to_json(selector._names)
+        for name, back in zip(selector._names, from_json(names), strict=True):
+            if name_key(name) != name_key(back):
+                raise TypeError(f"{name!r} would be loaded as {back!r}")
     except TypeError as error:
         raise TypeError(f"Column name {error}. Name the columns by text or numbers.") from error
     facts = {name: to_json(getattr(selector, f"{name}_")) for name in _FACTS.split()}
@@ -40,6 +43,11 @@ def write_selection(selector: Any, path: Path) -> None:
         "results": _by_column(selector.results_),
         "path": _by_column(selector.path_.reset_index()) if hasattr(selector, "path_") else None,
         "duplicates_once_settled": to_json(settled),
+        "target_name": _parameter(("", selector.target_name_))[1],
+        "n_rows": to_json(selector.n_rows_),
+        "file": selector._file,
+        "effects": None if selector._effects is None else _by_column(selector._effects),
+        "output_names": selector._output_names,
         "thresholds": to_json(selector.threshold_history_),
         "history": [to_json(_while_in_trials(each)) for each in selector.history_.to_numpy().T],
     }
@@ -141,6 +149,11 @@ def _restored(document: dict[str, Any]) -> Any:
         "history_": pd.DataFrame(history, trials, index),
         "threshold_history_": pd.Series(thresholds, trials, float, "threshold"),
         "_names": names,
+        "target_name_": from_json(document.get("target_name")),
+        "n_rows_": document.get("n_rows"),
+        "_file": document.get("file"),
+        "_effects": document.get("effects") and _frame(document["effects"]),
+        "_output_names": document.get("output_names"),
         "_fitted_on_frame": document["named"],
         "_duplicates_once_settled": settled and pd.Series(settled, index, object, "duplicate_of"),
     }

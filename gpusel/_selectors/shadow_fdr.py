@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
-
-from gpusel._display.prose import ECHO, SHUFFLED, category_of
+from gpusel._display.prose import SHUFFLED
+from gpusel._display.reasons import evidence_text
 from gpusel._methods.shadow_fdr import ShadowFdrMethod
 from gpusel._run.result import Result, Row, Wording
 from gpusel._selectors import params
@@ -13,14 +11,9 @@ from gpusel._selectors.base import Selector
 from gpusel._types import Floats
 
 
-def _by_rate(result: Result, row: Row, scores: Floats) -> str:
-    text = f"its median importance was {np.median(scores):.3g}"
-    if pd.notna(row.get("threshold")):
-        text += f", against the {row['threshold']:.3g} that shuffled columns seldom reach"
-    if "trial_p_value" in row or category_of(row) == ECHO:
-        return text
-    rates = f"{row['q_value']:.2g} (the limit is {result.settings['fdr']:g})"
-    return f"{text}, and all its evidence gives a false discovery rate of {rates}"
+def _by_rate(result: Result, row: Row, _: Floats) -> str:
+    verdict = "stands out from" if row["decision"] == "selected" else "cannot be told from"
+    return f"it {verdict} the shuffled columns{evidence_text(result, row)}"
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -53,7 +46,6 @@ class ShadowFDR(Selector):
         f"{SHUFFLED} A column is selected if shadows seldom do as well. The false discovery rate "
         "is the share of the selected columns that are expected to be there by chance.",
         _by_rate,
-        lambda row: f"q = {row['q_value']:.2g}",
         "best shadow",
         "fdr",
         "a larger fdr",

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from gpusel._backend.containers import own_device
 from gpusel._distributed.client import is_dask
+from gpusel._selectors.plain import name_key
 from gpusel._table.source import Source
 from gpusel._table.table import Table, source_of
 from gpusel._types import Ints
@@ -50,8 +51,8 @@ def take_named(X: Any, names: list[Hashable], wanted: Ints, fitted_on_frame: boo
     if isinstance(X, Table) and (
         (fitted_on_frame and source_of(X).is_frame) or set(chosen) <= set(X.columns)
     ):
-        _positions(chosen, X.columns)
-        return X.select(chosen)
+        present = X.columns
+        return X.select([present[at] for at in _positions(chosen, present)])
     frame = nw.from_native(X, pass_through=True) if not hasattr(X, "iloc") else X
     is_wrapped = isinstance(frame, nw.DataFrame | nw.LazyFrame)
     if fitted_on_frame and (is_wrapped or hasattr(frame, "iloc")):
@@ -68,6 +69,7 @@ def take_named(X: Any, names: list[Hashable], wanted: Ints, fitted_on_frame: boo
 
 
 def _positions(chosen: list[Hashable], present: list[Hashable]) -> list[int]:
+    chosen, present = (list(map(name_key, each)) for each in (chosen, present))
     counts, positions = Counter(present), {name: at for at, name in enumerate(present)}
     if missing := [name for name in chosen if not counts[name]]:
         raise ValueError(f"X lacks {len(missing)} of the selected columns: {missing}")

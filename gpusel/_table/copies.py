@@ -113,9 +113,9 @@ def _chance_of_a_match(table: FitTable) -> float:
     return float(np.prod(np.maximum(to_host(same.mean(axis=1)), 1 / _MATCHED_ROWS)))
 
 
-def squared_correlations(table: FitTable, columns: Ints) -> Floats:
+def correlations(table: FitTable, columns: Ints) -> Floats:
     values = _unit_vectors(table, columns, max(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)), True)
-    return to_host(values @ values.T) ** 2
+    return to_host(values @ values.T)
 
 
 def _unit_vectors(table: FitTable, columns: Ints, most_rows: int, exact: bool = False) -> Array:
@@ -139,3 +139,16 @@ def group_leaders(table: FitTable, best_first: Ints) -> dict[int, int]:
     return {
         int(best_first[at]): int(best_first[leaders[at]]) for at in np.flatnonzero(leaders >= 0)
     }
+
+
+def twins(table: FitTable, columns: Ints, among: Ints, units: Ints) -> dict[int, int]:
+    """For those `columns` that have one, the nearest near-duplicate of another unit."""
+    if not (len(columns) and len(among)):
+        return {}
+    others, found = _unit_vectors(table, among, _SAMPLE_ROWS), dict[int, int]()
+    for block in np.array_split(columns, -(-len(columns) // _BLOCK_COLUMNS)):
+        alike = abs(to_host(_unit_vectors(table, block, _SAMPLE_ROWS) @ others.T))
+        alike[units[block, None] == units[among]] = 0
+        near = alike.max(axis=1) >= NEARLY_THE_SAME
+        found |= zip(block[near].tolist(), among[alike[near].argmax(axis=1)].tolist(), strict=True)
+    return found

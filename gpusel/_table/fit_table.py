@@ -1,20 +1,22 @@
 """The table that a fit's trials draw on: byte codes for XGBoost, real values for other models."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Backend, Cuts
-from gpusel._backend.containers import array_module, to_host, widened
+from gpusel._backend.containers import array_module, row_means, to_host, widened
 from gpusel._table.binning import Encoding, binned_blocks, values_on
+from gpusel._table.columns import Kind
 from gpusel._table.held import HeldSource
 from gpusel._table.row_data import RowData, RowSet
 from gpusel._table.source import Source
 from gpusel._types import Array, Floats, Ints, Mask
 
+_MOST_NUMBERS = 2**25
 _LEAST_RELATIVE_EXTENT = 2.0**-14  # below it, float32 has under a thousand values for the column
 
 
@@ -34,6 +36,13 @@ class Originals(NamedTuple):
         return self.values.iloc[self.numbers.searchsorted(cells)].reset_index(drop=True)
 
 
+class Numbers(NamedTuple):
+    """Some columns' own values, standardised, with missing ones at 0."""
+
+    columns: Ints  # rising
+    cells: Array  # columns x rows, float32
+
+
 @dataclass(frozen=True)
 class FitTable:
     backend: Backend
@@ -45,6 +54,11 @@ class FitTable:
     constant: Mask
     rows: RowData
     originals: list[Originals] | None = None
+    numbers: Numbers | None = None  # for a linear model, which codes would be too coarse for
+    levels: Mapping[int, Array] = field(
+        default_factory=dict
+    )  # of columns whose codes stand for many
+    levels_are_encoded: bool = False  # their codes then rise with the target
 
     @property
     def usable(self) -> Ints:
@@ -52,12 +66,22 @@ class FitTable:
         return np.flatnonzero(~self.constant)
 
     def on(self, backend: Backend) -> "FitTable":
-        return replace(self, backend=backend, cells=backend.asarray(self.cells))
+        numbers = self.numbers and self.numbers._replace(cells=backend.asarray(self.numbers.cells))
+        cells, levels = (
+            backend.asarray(self.cells),
+            {at: backend.asarray(each) for at, each in self.levels.items()},
+        )
+        return replace(self, backend=backend, cells=cells, numbers=numbers, levels=levels)
 
     def subset(self, indices: Ints) -> "FitTable":
         """Some of the rows, under the same cuts."""
-        cells = self.gather(np.arange(len(self.cells)), indices)
-        return replace(self, cells=cells, rows=self.rows.subset(indices))
+        cells, numbers = self.gather(np.arange(len(self.cells)), indices), self.numbers
+        if numbers is not None:
+            every = np.arange(len(numbers.columns))
+            numbers = numbers._replace(cells=self.gather(every, indices, numbers.cells))
+        levels = {at: each[self.backend.asarray(indices)] for at, each in self.levels.items()}
+        rows = self.rows.subset(indices)
+        return replace(self, cells=cells, rows=rows, numbers=numbers, levels=levels)
 
     def counts(self, columns: Ints, rows: Ints) -> Floats:
         """Of each code in those rows, with the missing ones last."""
@@ -79,9 +103,9 @@ class FitTable:
         on_device = self.backend.asarray(rows.astype(np.int32))
         return self.backend.look_up(self.cells, columns, on_device, by_code * (counts > 0))
 
-    def gather(self, columns: Ints, rows: Array | None) -> Array:
+    def gather(self, columns: Ints, rows: Array | None, cells: Array = None) -> Array:
         """A copy of those cells. `rows` may be on either device; None is all."""
-        backend, cells = self.backend, self.cells
+        backend, cells = self.backend, self.cells if cells is None else cells
         rows = None if rows is None else backend.asarray(rows.astype(np.int32, copy=False))
         found = backend.xp.empty(
             (len(columns), len(self.rows if rows is None else rows)), cells.dtype
@@ -128,6 +152,23 @@ def build_table(
     return FitTable(backend, names, kinds, cells, n_bins, low == MISSING_CODE, low == high, rows)
 
 
+def with_numbers(table: FitTable, source: Source, wanted: Mask) -> FitTable:
+    """Reads the `wanted` columns again. Past a limit, their ranks must do."""
+    backend, xp, rows = table.backend, table.backend.xp, table.rows
+    columns = np.flatnonzero(wanted & ~table.constant & (table.kinds == Kind.NUMBER))
+    if not 0 < len(columns) * len(rows) <= _MOST_NUMBERS:
+        return table
+    cells = xp.zeros((len(columns), len(rows)), np.float32)
+    for block in source.only(columns).blocks(rows.in_source(slice(None))):
+        values = xp.ascontiguousarray(widened(_as_floats(backend.asarray(block.values))).T)
+        known = xp.isfinite(values)
+        values = xp.where(known, values, 0)
+        values /= xp.abs(values).max(axis=1, keepdims=True) + 1e-300
+        values -= known * (values.sum(axis=1) / known.sum(axis=1))[:, None]
+        cells[block.span] = values / (row_means(values * values) ** 0.5 + 1e-300)
+    return replace(table, numbers=Numbers(columns, cells))
+
+
 def _table_of_values(
     source: Source, rows: RowData, encoding: Encoding, backend: Backend
 ) -> FitTable:
@@ -172,3 +213,4 @@ def _as_floats(values: Array) -> Array:
 class Design:
     cells: Array  # slots x rows
     rows: RowSet
+    start: Array | None = None  # rows x outputs: the margins that trees add to

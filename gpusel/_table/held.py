@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from gpusel._backend.base import MISSING_CODE, Backend, Cuts
 from gpusel._backend.containers import array_module, device_of, own_device, to_host
@@ -101,6 +102,7 @@ class HeldSource(Source):
         """`first` gives the rows and the device, also where there is no column."""
         self.places, self.first, self.data = places, first, first.held.codes
         self.device, self.is_frame, self._by_column = device_of(self.data), is_frame, True
+        self.file = first.held.source.file
         self._take_shape(self.data.shape[1] if first.rows is None else len(first.rows), names)
 
     def take(self, rows: Ints) -> "HeldSource":
@@ -108,6 +110,15 @@ class HeldSource(Source):
         taken = {part: HeldRows(part.held, part.among(rows).astype(np.int32)) for part in parts}
         places = [Place(taken[part], column) for part, column in self.places]
         return HeldSource(self.names, places, taken[self.first], self.is_frame)
+
+    def some_values(self, position: int, rows: Ints) -> "pd.Series[Any]":
+        part, column = self.places[position]
+        some = part.held.unchanged(np.array([column]))
+        return some.some_values(int(some.positions[0]), part.among(rows))
+
+    def row_labels(self) -> Any:
+        labels, rows = self.first.held.source.row_labels(), self.first.rows
+        return labels if labels is None or rows is None else to_host(labels)[rows]
 
     def serves(self, encoding: Encoding) -> bool:
         is_usual = np.isnan(encoding.missing) and encoding.level_bins == LEVEL_BINS

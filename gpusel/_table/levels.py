@@ -25,25 +25,30 @@ _CLUSTERED = 2  # times as many pairs share a level and a unit as by chance
 _STEPS = 2**12  # whole numbers add up alike on both backends
 
 
-def with_levels_encoded(
-    table: FitTable, source: Source, encoding: Encoding, in_time: bool
-) -> FitTable:
+def with_many_levels(table: FitTable, source: Source, encoding: Encoding) -> FitTable:
+    """Notes the levels of the columns that have more of them than bins."""
+    backend, kept, levels = table.backend, table.rows.kept, {}
+    is_full = True if table.n_bins is None else 2 * table.n_bins >= encoding.level_bins
+    for position in np.flatnonzero((table.kinds != Kind.NUMBER) & is_full).tolist():
+        if (found := source.many_levels(position)) is not None:
+            found = backend.asarray(found)
+            levels[position] = found if kept is None else found[backend.asarray(kept)]
+    return replace(table, levels=levels)
+
+
+def with_levels_encoded(table: FitTable, encoding: Encoding, in_time: bool) -> FitTable:
     """Overwrites those columns' cells."""
     assert table.n_bins is not None
-    backend, rows, n_bins, encoder = table.backend, table.rows, table.n_bins.copy(), None
-    full = (table.kinds != Kind.NUMBER) & (2 * n_bins >= encoding.level_bins)
-    for position in np.flatnonzero(full).tolist():
-        if (found := source.many_levels(position)) is None:
-            continue
-        levels = backend.asarray(found).astype(np.int64)
-        levels = levels if rows.kept is None else levels[backend.asarray(rows.kept)]
+    backend, n_bins, encoder = table.backend, table.n_bins.copy(), None
+    for position, levels in table.levels.items():
         encoder = encoder or _Encoder(table, in_time)
-        means = encoder.means(levels, table.cells[position].astype(np.int64))[:, None]
+        bins = table.cells[position].astype(np.int64)
+        means = encoder.means(levels.astype(np.int64), bins)[:, None]
         sample = means[:: -(-len(means) // CUT_SAMPLE_ROWS)]
         cuts = backend.find_cuts(sample, np.array([encoding.bins]), False)
         backend.apply_cuts(means, cuts, table.cells, np.array([position]))
         n_bins[position] = float(cuts.counts[0]) + 1
-    return replace(table, n_bins=n_bins)
+    return replace(table, n_bins=n_bins, levels_are_encoded=True)
 
 
 class _Encoder:

@@ -15,6 +15,7 @@ import pyarrow.feather
 import pyarrow.parquet
 
 from gpusel._table.source import SourceChangedError
+from gpusel._words import in_words
 
 PARQUET = (".parquet", ".pq")
 _BATCH_CELLS = 2**22
@@ -63,6 +64,10 @@ class Parts:
         """It is read whole."""
         table = pa.feather.read_table(path)
         check_unique(table.column_names, path)
+        return cls.of_table(table, path)
+
+    @classmethod
+    def of_table(cls, table: Any, path: Path) -> Self:
         return cls(
             [(path, each) for each in pa.dataset.dataset(table).get_fragments()], table.schema
         )
@@ -73,7 +78,7 @@ class Parts:
             keys = [unquote(each.partition("=")[0]) for each in path.parent.parts if "=" in each]
             present = {*fragment.physical_schema.names, *keys}
             if absent := [name for name in names if self._fields[name] not in present]:
-                return f"{path} lacks the column(s) {absent[:10]}, which other parts have."
+                return f"{path} lacks {in_words(list(map(repr, absent)))}, which other parts have."
         return None
 
     def schema(self, names: list[Hashable]) -> Any:
@@ -120,7 +125,9 @@ def naming(path: Path | str) -> Iterator[None]:
 
 
 def unreadable(path: Path | str, error: Exception) -> ValueError:
-    return ValueError(f"Cannot read {path}: {' '.join(str(error).split())[:400]}")
+    return ValueError(
+        f"Cannot read {path}: {' '.join(str(error).split())[:400] or type(error).__name__}"
+    )
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from gpusel._backend.base import Backend
 from gpusel._backend.containers import is_device_array, to_host
 from gpusel._table.targets import target_kind
 from gpusel._types import Array, Floats, Ints, Mask
+from gpusel._words import counted
 
 PER_ROW = ("target", "observed", "exposure", "offset", "removed", "is_event")
 
@@ -33,6 +34,7 @@ class RowData:
     offset: Floats | None = None  # rows x outputs, for the model to start from
     removed: Floats | None = None  # the same, where it is taken out of the target instead
     is_event: Mask | None = None
+    are_copies: bool = False  # the groups were found, so a caller's splitter does not know them
 
     def __len__(self) -> int:
         return len(self.target)
@@ -163,7 +165,8 @@ class Given:
         number, label = self.numbers[at], self.y.index[at]
         labelled = "" if label == number else f"; the table labels it {label}"
         raise ValueError(
-            f"{fault} in {faulty.sum()} row(s), first in row {number} (counting from 0{labelled}), "
+            f"{fault} in {counted(faulty.sum(), 'row')}, first in row {number} "
+            f"(counting from 0{labelled}), "
             f"which has {np.asarray(values)[at : at + 1].tolist()[0]!r}.{remedy}"
         )
 
@@ -175,7 +178,7 @@ class Given:
     def offset_for(self, n_outputs: int) -> Floats | None:
         if self.offset is not None and self.offset.shape[1] != n_outputs:
             raise ValueError(
-                f"offset must have {n_outputs} column(s) here, not {self.offset.shape[1]}."
+                f"offset must have {counted(n_outputs, 'column')} here, not {self.offset.shape[1]}."
             )
         return self.offset
 
@@ -198,6 +201,7 @@ class Target(ABC):
     task: ClassVar[str]
     score_name: ClassVar[str]
     objective: ClassVar[str]  # XGBoost computes each on the GPU
+    mean_name: ClassVar = "mean"  # of what a model learns, for a reader
     takes_exposure: ClassVar = False
     suits_spread_rows: ClassVar = False  # a row's target needs no other row
 
@@ -223,6 +227,11 @@ class Target(ABC):
     def residuals(self, rows: RowData, margin: Floats) -> tuple[Floats, Floats]:
         """The loss's descent and curvature at a prediction on the link scale."""
         return rows.target - margin, np.ones_like(margin)
+
+    def misses(self, rows: RowData, predicted: Floats) -> tuple[Floats, Floats]:
+        """`residuals`, of a model's predictions."""
+        is_rate = rows.exposure is not None
+        return self.residuals(rows, np.log(predicted.clip(1e-10)) if is_rate else predicted)
 
     def nuisance(self, rows: RowData) -> Floats | None:
         """Rows x k: what shapes the target's record without being signal."""

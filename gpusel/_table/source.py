@@ -30,7 +30,7 @@ from gpusel._backend.containers import (
 )
 from gpusel._log import is_watched
 from gpusel._table.columns import Kind, exact_dtype, many_levels, read_column
-from gpusel._types import Array, Floats, Ints
+from gpusel._types import Array, Ints
 
 MAX_COLUMNS = 5_000_000
 _BLOCK_CELLS = 2**23
@@ -67,6 +67,8 @@ class Block:
 
 class Source:
     """A two-dimensional table with unique column names."""
+
+    file: str | None = None  # its name
 
     def __init__(self, X: Any) -> None:
         self.data = _as_table(without_proxy(X))
@@ -107,6 +109,18 @@ class Source:
     def positions(self) -> Ints:
         """Of the columns that the blocks hold."""
         return np.arange(self.n_columns) if self._positions is None else self._positions
+
+    def some_values(self, position: int, rows: Ints) -> "pd.Series[Any]":
+        """On the host."""
+        with on_device(self.device):
+            if self._by_column:
+                return to_host(self.series(position).iloc[rows])
+            values = self.column(position)
+            return pd.Series(to_host(values[array_module(values).asarray(rows, np.int64)]))
+
+    def row_labels(self) -> Any:
+        """The index of a frame that has one."""
+        return self.data.index if hasattr(self.data, "iloc") and len(self.data) else None
 
     def checksums(self) -> Ints:
         sums = np.zeros(self.n_columns, np.uint64)
@@ -258,82 +272,3 @@ def _as_table(X: Any) -> Any:
         raise TypeError(f"X must be an array or a data frame, not {type(X).__name__}")
     # A list of mixed rows would otherwise become text throughout.
     return np.array(X, object) if isinstance(X, list | tuple) and array.dtype.kind == "U" else array
-
-
-def quantities(column: "pd.Series[Any]", need: str = "Regression needs a target") -> Floats:
-    if column.dtype.kind in "mM":
-        zone = getattr(column.dtype, "tz", None)
-        since = column - pd.Timestamp(0, tz=zone) if column.dtype.kind == "M" else column
-        column = since.dt.total_seconds()
-    try:
-        return column.to_numpy(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{need} of numbers: {error}") from error
-
-
-def read_weights(sample_weight: Any, n_rows: int, may_all_be_zero: bool = False) -> Floats | None:
-    if sample_weight is None:
-        return None
-    column = _one_column(sample_weight, "sample_weight", n_rows)
-    try:
-        weights = column.to_numpy(np.float64, na_value=np.nan)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"sample_weight must hold numbers: {error}") from error
-    for fault, rows in (("missing or infinite", ~np.isfinite(weights)), ("negative", weights < 0)):
-        if rows.any():
-            raise ValueError(f"sample_weight is {fault} in {rows.sum()} of {n_rows} rows.")
-    if not weights.any() and not may_all_be_zero:
-        raise ValueError("sample_weight is zero in every row.")
-    return weights
-
-
-def read_groups(groups: Any, n_rows: int) -> Ints | None:
-    if groups is None:
-        return None
-    numbers, levels = _one_column(groups, "groups", n_rows).factorize()
-    if n_missing := int((numbers < 0).sum()):
-        raise ValueError(f"groups is missing in {n_missing} of {n_rows} rows.")
-    if len(levels) < 2:
-        raise ValueError("groups puts every row in the same group.")
-    return numbers
-
-
-def _one_column(data: Any, name: str, n_rows: int) -> "pd.Series[Any]":
-    frame = as_frame(data, name, n_rows)
-    if frame.shape[1] != 1:
-        raise ValueError(f"{name} must have one value per row, but has {frame.shape[1]} columns.")
-    return frame.iloc[:, 0]
-
-
-def as_frame(data: Any, name: str, n_rows: int) -> pd.DataFrame:
-    data = to_host(data)
-    if not isinstance(data, pd.DataFrame | pd.Series | pd.Index | pd.Categorical):
-        data = nw.from_native(data, allow_series=True, pass_through=True)
-        if isinstance(data, nw.Series):
-            data = pandas_series(data)
-        elif isinstance(data, nw.DataFrame):
-            data = data.to_pandas()
-        else:
-            data = np.array(data, object) if isinstance(data, list | tuple) else np.asarray(data)
-            if data.dtype.names:
-                data = pd.DataFrame(data)
-            if data.ndim not in (1, 2):
-                raise ValueError(f"{name} must have one entry per row, but has shape {data.shape}.")
-    if len(data) != n_rows:
-        raise ValueError(f"X has {n_rows} rows but {name} has {len(data)}: their lengths differ.")
-    return to_host(pd.DataFrame(data))
-
-
-def take_rows(data: Any, rows: Ints) -> Any:
-    """Of a table, a target, weights or groups, in the same kind of container."""
-    if data is None:
-        return None
-    if hasattr(data, "iloc"):
-        return data.iloc[rows]
-    wrapped = nw.from_native(data, allow_series=True, pass_through=True)
-    if isinstance(wrapped, nw.DataFrame | nw.Series):
-        return wrapped[rows].to_native()
-    if isinstance(data, list | tuple):
-        return [data[row] for row in rows]
-    with own_device(data):
-        return (data.tocsr() if sparse.issparse(data) else data)[rows]

@@ -167,7 +167,9 @@ def _opened(source: Any, columns: Any) -> tuple[Source, list[Hashable]]:
                 f"The files of {source} are taken in the order of their numbers, where pandas and "
                 "pyarrow take part-10 before part-2. Get the target by the Table's read(column)."
             )
-        return LazySource(names, parts.n_rows, parts.frame), names
+        lazy = LazySource(names, parts.n_rows, parts.frame)
+        lazy.file = Path(source).name
+        return lazy, names
     if hasattr(type(source), "__dask_graph__"):
         raise TypeError("A Table is held on one device: compute X first, or pass it to fit itself.")
     # A shallow copy is free, and keeps its columns when the caller's frame gains or loses some.

@@ -23,19 +23,20 @@ class Units:
     n_tested: int
     kept: Mask  # of each column
     blocks: list[Hashable]  # each column's, or None
+    given: Mask  # among the kept ones
 
     @classmethod
-    def of(cls, table: FitTable, keep: Any, blocks: Any, candidates: Mask | None = None) -> "Units":
-        """Only `candidates` are tested, if they are given."""
-        kept, firsts, block_names = named_columns(table.names, keep, blocks)
+    def of(cls, table: FitTable, keep: Any, blocks: Any, given: Any, candidates: Mask) -> "Units":
+        """Only `candidates` are tested."""
+        kept, firsts, block_names = named_columns(table.names, keep, blocks, given)
+        is_given = named_columns(table.names, None, blocks, given)[0]
         varies = np.isin(firsts, firsts[table.usable])
-        tested = varies & ~kept
-        if candidates is not None:
-            tested &= np.isin(firsts, firsts[candidates & ~table.constant])
+        tested = ~kept & np.isin(firsts, firsts[candidates & ~table.constant])
         of_column, taking_part = np.full(len(kept), NO_UNIT), tested | (varies & kept)
         order = (firsts + kept * len(kept))[taking_part]
         of_column[taking_part] = np.unique(order, return_inverse=True)[1]
-        return cls(of_column, table.usable, len(np.unique(firsts[tested])), kept, block_names)
+        n_tested = len(np.unique(firsts[tested]))
+        return cls(of_column, table.usable, n_tested, kept, block_names, is_given)
 
     def __len__(self) -> int:
         return int(self.of_column.max()) + 1
@@ -56,6 +57,10 @@ class Units:
     @property
     def take_part(self) -> Mask:
         return self.of_column != NO_UNIT
+
+    def columns_of(self, units: Iterable[int]) -> tuple[int, ...]:
+        """As a plan numbers them."""
+        return tuple(column for unit in units for column in self.members[unit])
 
     def widened(self, per_unit: Any, filler: Any) -> Any:
         """One value for each column, along the last axis."""
@@ -80,7 +85,7 @@ class Units:
 
 
 def named_columns(
-    names: list[Hashable], keep: Any, blocks: Mapping[Hashable, Any] | None
+    names: list[Hashable], keep: Any, blocks: Mapping[Hashable, Any] | None, given: Any
 ) -> tuple[Mask, Ints, list[Hashable]]:
     """For each column: whether it is kept, its block's first column, and that block's name."""
     positions = {name: position for position, name in enumerate(names)}
@@ -98,6 +103,7 @@ def named_columns(
             block_names[member] = block
         firsts[members] = members[0]
     kept = [] if keep is None else positions_named(keep, positions, "keep")
+    kept += [] if given is None else positions_named(given, positions, "given")
     return np.isin(firsts, firsts[kept]), firsts, block_names
 
 

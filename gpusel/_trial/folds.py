@@ -1,67 +1,39 @@
 """Trials that train on a fold and score its held-out rows."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer
 
 from gpusel._backend.containers import to_host
 from gpusel._log import RunLog
+from gpusel._models.binned import FittedBooster
 from gpusel._models.estimator import FittedEstimator
 from gpusel._models.explainers import reduced
 from gpusel._models.learner import Fitted, with_offset
-from gpusel._models.loss_rise import link_of, loss_rises
+from gpusel._models.libraries import stops_early
+from gpusel._models.linear_start import LinearStart, fit_linear_start, most_rows
+from gpusel._models.link import Link, link_of
+from gpusel._models.loss_rise import loss_rises
 from gpusel._models.shap_sums import Explain
 from gpusel._plan import Layout, Outcome, Plan, Purpose
 from gpusel._probes.design import lay_out
 from gpusel._probes.draws import draws_for
-from gpusel._table.fit_table import Design, FitTable
+from gpusel._table.fit_table import Design
 from gpusel._table.row_data import HeldOut, RowSet
-from gpusel._table.targets import target_kind
+from gpusel._table.terms import TermMaker, together
+from gpusel._trial.scoring import Scorer
 from gpusel._trial.trials import Trials
 from gpusel._types import Array, Floats
 
-NO_FOLD_SCORED = (
-    "No fold can be scored: each has one class or value among its held-out rows. Use fewer folds, "
-    "or another scoring."
-)
 
-
-@dataclass(frozen=True)
-class Scorer:
-    table: FitTable
-    scoring: Any
-
-    def part(self, rows: RowSet) -> HeldOut:
-        expected, *others = (None if each is None else rows.take(each) for each in self._on_device)
-        assert expected is not None
-        ones = self.table.backend.xp.ones(len(expected), np.float64)
-        weights = ones if rows.weights is None else rows.weights
-        return HeldOut._make([expected, weights, *others, self.table.rows.scaling])
-
-    def score(self, predicted: Array, held_out: RowSet) -> float:
-        """NaN where the rows leave the task's own score undefined."""
-        rows, part = self.table.rows, self.part(held_out)
-        kind = rows.kind
-        if self.scoring is None:
-            defined = [each for each in kind.score(predicted, part) if each is not None]
-            return float(np.mean(defined)) if defined else np.nan
-        # A scorer wants a model and its input: it gets the predictions, and a reader of them.
-        truth, predicted = map(to_host, kind.in_callers_terms(predicted, part))
-        model = _Classifier(rows.classes) if rows.classes else _Regressor()
-        truth = _flat(held_out.take(rows.labels) if rows.classes else truth)
-        weighted = {} if held_out.weights is None else {"sample_weight": to_host(held_out.weights)}
-        return float(get_scorer(self.scoring)(model, predicted, truth, **weighted))
-
-    @cached_property
-    def _on_device(self) -> list[Array | None]:
-        rows = self.table.rows
-        columns = rows.expected, rows.observed, rows.exposure, rows.removed, rows.groups
-        return [None if each is None else self.table.backend.asarray(each) for each in columns]
+class FoldModel(NamedTuple):
+    layout: Layout
+    fitted: Fitted
+    start: LinearStart | None
+    watched: RowSet | None
 
 
 @dataclass(frozen=True)
@@ -73,34 +45,112 @@ class FoldTrials(Trials):
     def run(self, plan: Plan, log: RunLog) -> Outcome:
         """With SHAP, a column's importance is the rise in held-out loss without its value."""
         fold = plan.index % self.splitter.n_splits
-        layout, fitted, held_out = self._fit(replace(plan, index=fold), log)
+        try:
+            model, held_out = self.fit(replace(plan, index=fold), log), self.held_out(fold)
+        except Exception as error:  # a user's model may raise anything
+            has_worked = plan.index >= self.splitter.n_splits
+            if self.training.is_own or not has_worked or isinstance(error, MemoryError):
+                raise
+            return Outcome(np.zeros(len(plan.columns)), np.empty(0), failure=str(error).strip())
         with log.stage("explain"):
-            predicted = self._predicted(fitted, held_out)
-            score = self._scorer.score(predicted, held_out.rows)
+            design = self.design(model, held_out)
+            predicted = self.predicted(model, design)
+            score = self._scorer.score(predicted, held_out)
             draws = draws_for(self.table.backend, self.seeds, fold, Purpose.EXPLAIN_ROWS)
-            rows = self.sampler.sample(held_out.rows, self.explain_rows, draws)
-            if rows is not held_out.rows:
-                held_out = self.writer.write("other", fold, layout, rows)
-                predicted = self._predicted(fitted, held_out)
+            rows = self.sampler.sample(held_out, self.explain_rows, draws)
+            if rows is not held_out:
+                design = self.design(model, rows)
+                predicted = self.predicted(model, design)
             if self.importance.measure == "shap":
-                scores = self._loss_rises(fitted, layout, held_out, predicted, log)
+                scores = self._loss_rises(model, design, predicted, log)
             else:
                 rng = self.seeds.rng(fold, Purpose.PERMUTATION)
-                scores = self.importance.score(fitted, held_out, self.table, rng, log)
-        return Outcome(scores[layout.real_slots], np.empty(0), score)
+                scores = self.importance.score(model.fitted, design, self.table, rng, log)
+        return Outcome(scores[model.layout.real_slots], np.empty(0), score)
 
     def score(self, plan: Plan, log: RunLog) -> float:
-        """Without columns, that of the training rows' mean."""
-        if plan.columns:
-            _, fitted, held_out = self._fit(plan, log)
-            return self._scorer.score(self._predicted(fitted, held_out), held_out.rows)
-        train, rows = self._split(plan.index)
+        rows = self.held_out(plan.index)
+        if not plan.columns:
+            predicted = self.mean_predictions(plan.index)
+        elif self.training.n_pairs:
+            predicted = self._by_committee(plan, log)
+        else:
+            predicted = self.predict(self.fit(plan, log), rows)
+        return self._scorer.score(predicted, rows)
+
+    def held_out(self, fold: int) -> RowSet:
+        return self._split(fold)[1]
+
+    def mean_predictions(self, fold: int) -> Array:
+        """Those of a model without columns."""
+        train, rows = self._split(fold)
         known, unseen = self._scorer.part(train), self._scorer.part(rows)
         weights = _loss_weights(known)[:, None]
         mean = (weights * known.expected).sum(axis=0) / weights.sum()
         if self.table.rows.offset is not None:  # it holds the intercept
             mean = 0 * mean + 1 / max(len(mean), 2)
-        return self._scorer.score(with_offset(0 * unseen.expected + mean, self.table, rows), rows)
+        return with_offset(0 * unseen.expected + mean, self.table, rows)
+
+    def fit(self, plan: Plan, log: RunLog, member: int = 0, linear: bool = True) -> FoldModel:
+        """Each member of a committee has its own seeds, and stops on other rows."""
+        index, start = plan.index + member * self.splitter.n_splits, None
+        with log.stage("probes"):
+            layout = lay_out(replace(plan, index=index), self.table, self.seeds)
+            draws = draws_for(self.table.backend, self.seeds, index, Purpose.TRAIN_ROWS)
+            rows = whole = self._split(plan.index)[0]
+            watched = None
+            if stops_early(self.training.model):
+                rows, watched = self.splitter.for_early_stopping(rows, index)
+                most = self.train_rows and -(-self.train_rows // (4 if self.training.is_own else 1))
+                watched = self.sampler.sample(watched, most, draws)
+            rows = self.sampler.sample(rows, self.train_rows, draws)
+        with log.stage("train"):
+            if linear and self.training.linear_start:
+                maker = TermMaker(self.table, np.sort(layout.sources))
+                terms = together(maker.numbers(), maker.levels())
+                # A committee weighs its members by the watched rows, so it must not learn those.
+                seen = rows if self.training.n_pairs else whole
+                some = self.sampler.sample(seen, most_rows(len(terms.columns)), draws)
+                start = fit_linear_start(self.table, terms, some, self._link)
+        with log.stage("probes"):
+            train = self._design("train", layout, start, rows)
+            other = self._design("other", layout, start, watched) if watched else None
+        seed = self.seeds.integer(index, Purpose.MODEL)
+        return FoldModel(layout, self.learner.fit(layout, train, other, seed, log), start, watched)
+
+    def predict(self, model: FoldModel, rows: RowSet) -> Array:
+        return self.predicted(model, self.design(model, rows))
+
+    def _by_committee(self, plan: Plan, log: RunLog) -> Array:
+        """Pairs of models, with a linear start and without, mixed as their watched rows say."""
+        held_out, n_pairs = self.held_out(plan.index), self.training.n_pairs
+        plain: Array = 0
+        leads: Array = 0
+        agreement = size = 0.0
+        for member in range(n_pairs):
+            pair = [self.fit(plan, log, member, linear) for linear in (False, True)]
+            first, second = (self.predict(each, held_out) for each in pair)
+            plain, leads, watched = plain + first, leads + second - first, pair[0].watched
+            assert watched is not None
+            first, second = (self.predict(each, watched) for each in pair)
+            part = self._scorer.part(watched)
+            lead = (second - first) * _loss_weights(part)[:, None]
+            agreement += float((lead * (part.expected - first)).sum())
+            size += float((lead * (second - first)).sum())
+        return (plain + min(max(agreement / (size or 1), 0), 1) * leads) / n_pairs
+
+    def design(self, model: FoldModel, rows: RowSet) -> Design:
+        return self._design("other", model.layout, model.start, rows)
+
+    def _design(
+        self, buffer: str, layout: Layout, start: LinearStart | None, rows: RowSet
+    ) -> Design:
+        design = self.writer.write(buffer, 0, layout, rows)
+        return replace(design, start=start and start.margins(rows.indices))
+
+    @cached_property
+    def _link(self) -> Link:
+        return link_of(self.learner.model, self.table.rows)
 
     @cached_property
     def _scorer(self) -> Scorer:
@@ -111,23 +161,9 @@ class FoldTrials(Trials):
         assert held_out is not None
         return train, held_out
 
-    def _fit(self, plan: Plan, log: RunLog) -> tuple[Layout, Fitted, Design]:
-        fold, watched = plan.index, None
-        with log.stage("probes"):
-            layout = lay_out(plan, self.table, self.seeds)
-            write = partial(self.writer.write, index=fold, layout=layout)
-            rows, held_out = self._split(fold)
-            draws = draws_for(self.table.backend, self.seeds, fold, Purpose.TRAIN_ROWS)
-            if self.stops_early:
-                rows, inner = self.splitter.for_early_stopping(rows, fold)
-                watched = write("other", row_set=self.sampler.sample(inner, self.train_rows, draws))
-            train = write("train", row_set=self.sampler.sample(rows, self.train_rows, draws))
-        seed = self.seeds.integer(fold, Purpose.MODEL)
-        fitted = self.learner.fit(layout, train, watched, seed, log)
-        return layout, fitted, write("other", row_set=held_out)
-
-    def _predicted(self, fitted: Fitted, design: Design) -> Array:
+    def predicted(self, of: FoldModel, design: Design) -> Array:
         """In the shape of `RowData.expected`."""
+        fitted = of.fitted
         model, rows, matrix = fitted.model, self.table.rows, design.cells.T
         has_only_margins = hasattr(model, "decision_function") > hasattr(model, "predict_proba")
         if rows.classes and has_only_margins:
@@ -136,6 +172,8 @@ class FoldTrials(Trials):
                 len(matrix), -1
             )
             predicted = special.expit(margins.astype(float))
+        elif isinstance(fitted, FittedBooster):
+            predicted = fitted.predict(matrix, design.start)
         else:
             predicted = fitted.predict(matrix)
         predicted = with_offset(
@@ -148,18 +186,23 @@ class FoldTrials(Trials):
         return predicted.mean(axis=1, keepdims=True)  # several quantiles
 
     def _loss_rises(
-        self, fitted: Fitted, layout: Layout, design: Design, predicted: Array, log: RunLog
+        self, model: FoldModel, design: Design, predicted: Array, log: RunLog
     ) -> Floats:
-        rows, backend = self.table.rows, self.table.backend
-        part, link = self._scorer.part(design.rows), link_of(self.learner.model, rows)
+        (layout, fitted, start, _), rows, backend = model, self.table.rows, self.table.backend
+        part, link = self._scorer.part(design.rows), self._link
         truth = part.expected
         if isinstance(fitted, FittedEstimator) and len(rows.classes) == 1 < truth.shape[1]:
             known = backend.asarray(np.unique(fitted.train.rows.take(rows.target)))  # its outputs
             predicted, truth = predicted[:, known], truth[:, known]
         weights, leaders = _loss_weights(part), self.writer.leaders[layout.sources]
 
+        def linear_part(chunk: slice) -> Array:
+            assert design.rows.indices is not None
+            return start.shap_values(design.rows.indices[chunk], layout.sources) if start else 0
+
         def reduce(explain: Explain) -> Floats:
-            return loss_rises(explain, design.cells.T, predicted, truth, weights, link, leaders)
+            given = design.cells.T, predicted, truth, weights, link, leaders
+            return loss_rises(explain, *given, linear_part)
 
         rises, explainer = reduced(self.importance.explainer, fitted, backend, reduce)
         log.explainers.add(explainer)
@@ -170,39 +213,9 @@ def _loss_weights(part: HeldOut) -> Array:
     return part.weights if part.exposure is None else part.weights * part.exposure
 
 
-def score_name(scoring: Any, task: str) -> str:
-    if scoring is None:
-        return target_kind(task).score_name
-    return scoring if isinstance(scoring, str) else "score"
+class ScoreTrials(FoldTrials):
+    """They explain nothing."""
 
-
-def _flat(outputs: Any) -> Any:
-    return outputs[:, 0] if outputs.shape[1] == 1 else outputs
-
-
-class _Regressor(RegressorMixin, BaseEstimator):
-    def predict(self, predicted: Any) -> Any:
-        return _flat(predicted)
-
-
-class _Classifier(ClassifierMixin, BaseEstimator):
-    def __init__(self, classes: tuple[Any, ...]) -> None:
-        self.classes = classes
-
-    @property
-    def classes_(self) -> Any:
-        return self.classes[0] if len(self.classes) == 1 else list(self.classes)
-
-    def predict_proba(self, predicted: Any) -> Any:
-        chances = self._by_output(predicted)
-        return chances[0] if len(chances) == 1 else chances
-
-    def predict(self, predicted: Any) -> Any:
-        pairs = zip(self.classes, self._by_output(predicted), strict=True)
-        return _flat(np.column_stack([known[each.argmax(axis=1)] for known, each in pairs]))
-
-    def _by_output(self, predicted: Any) -> list[Any]:
-        ends = np.cumsum([len(known) if len(known) > 2 else 1 for known in self.classes])
-        parts = np.split(predicted, ends[:-1], axis=1)
-        parts = [np.hstack([1 - each, each]) if each.shape[1] == 1 else each for each in parts]
-        return [each / each.sum(axis=1, keepdims=True) for each in parts]
+    def run(self, plan: Plan, log: RunLog) -> Outcome:
+        fold = replace(plan, index=plan.index % self.splitter.n_splits)
+        return Outcome(np.empty(0), np.empty(0), self.score(fold, log))

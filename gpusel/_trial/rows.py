@@ -15,7 +15,7 @@ from gpusel._backend.containers import to_host
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import Draws, draws_for
 from gpusel._table.row_data import RowData, RowSet
-from gpusel._types import Array, Ints
+from gpusel._types import Array, Ints, Mask
 
 HELD_OUT_SHARE = 0.2
 _HELD_OUT_RUNS = 4
@@ -72,6 +72,8 @@ class Splitter:
     def for_early_stopping(self, train: RowSet, index: int) -> tuple[RowSet, RowSet]:
         """Split the training rows again, where the held-out ones must stay unseen."""
         rows, in_runs = self._rows.subset(to_host(train.indices)), self._in_runs
+        if len(rows) < 2 or (rows.groups is not None and not rows.groups.any()):
+            return train, train
         inner = Splitter(rows, HELD_OUT_SHARE, None, in_runs, self._seeds, self._backend)
         first, second = (
             self._row_set(part.take(train.indices)) for part in inner.split(index) if part
@@ -162,7 +164,7 @@ class Splitter:
         else:
             count = sum(1 for _ in self._pass(0))
         if not count:
-            raise ValueError("cv gives no splits")
+            raise ValueError("cv gives no splits. If it was a generator, it has been used up.")
         return int(count)
 
     def _callers_split(self, index: int) -> tuple[Ints, Ints]:
@@ -173,7 +175,12 @@ class Splitter:
             splits = self._cursor[1]
         self._cursor = index + 1, splits
         train, test = next(splits)
-        return self._among_kept(train), self._among_kept(test)
+        given, groups = [self._among_kept(train), self._among_kept(test)], self._rows.groups
+        if self._rows.are_copies and groups is not None:  # they go where their first goes
+            firsts = np.unique(groups, return_index=True)[1][groups]
+            whole = [each[firsts] for each in given]
+            given = whole if all(map(np.any, whole)) else given
+        return np.flatnonzero(given[0]), np.flatnonzero(given[1])
 
     def _pass(self, turn: int) -> Iterator[tuple[Ints, Ints]]:
         """The splitter's splits. One that shuffles is seeded afresh for each further pass."""
@@ -189,10 +196,10 @@ class Splitter:
         y = rows.strata if rows.classes or rows.is_event is not None else rows.target[:, 0]
         return np.zeros((len(rows), 1), np.uint8), y, rows.groups
 
-    def _among_kept(self, indices: Ints) -> Ints:
+    def _among_kept(self, indices: Ints) -> Mask:
         chosen = np.zeros(len(self._rows.unfiltered or self._rows), bool)
         chosen[indices] = True
-        return np.flatnonzero(chosen if self._rows.kept is None else chosen[self._rows.kept])
+        return chosen[self._rows.in_source(slice(None))]
 
 
 class RowSampler:

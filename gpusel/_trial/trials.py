@@ -1,14 +1,17 @@
 """Runs one trial."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gpusel._log import Report, RunLog
 from gpusel._models.importance import Importance
 from gpusel._models.learner import Learner
+from gpusel._models.libraries import stops_early
+from gpusel._models.training import Training
 from gpusel._plan import Outcome, Plan, Purpose, Seeds
 from gpusel._probes.design import DesignWriter, lay_out
 from gpusel._probes.draws import draws_for
@@ -31,7 +34,7 @@ class Trials:
     seeds: Seeds
     train_rows: int | None
     explain_rows: int | None
-    stops_early: bool
+    training: Training
     pick_explained: Callable[[RowSet, np.random.Generator], RowSet] | None = None
 
     def run(self, plan: Plan, log: RunLog) -> Outcome:
@@ -45,7 +48,7 @@ class Trials:
                 "train", index, layout, sample(train_rows, self.train_rows, draws)
             )
             held_out = None
-            if held_out_rows is not None and self.stops_early:
+            if held_out_rows is not None and stops_early(self.training.model):
                 held_out_rows = sample(held_out_rows, self.train_rows, draws)
                 held_out = self.writer.write("other", index, layout, held_out_rows)
 
@@ -70,3 +73,7 @@ def reported_trial(trials: Trials, plan: Plan) -> Report:
     log = RunLog(trials.table.backend.synchronize)
     with recording_warnings() as warned:
         return Report(trials.run(plan, log), log.seconds, log.explainers, warned)
+
+
+MapTrials = Callable[[Callable[[Any, Any], Any], Iterable[Any]], list[Any]]
+"""Calls a function of the trials and of each item in turn, side by side where that pays."""

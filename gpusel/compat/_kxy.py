@@ -18,6 +18,7 @@ from gpusel._plan import REJECTED, SELECTED, TENTATIVE, AfterScreens, Evidence, 
 from gpusel._selectors import params
 from gpusel._table.source import Source
 from gpusel._types import Ints
+from gpusel._words import counted
 from gpusel.compat._classic import CLASSIC, ClassicBoruta, fit_with
 
 _LOG = logging.getLogger("gpusel.compat")
@@ -114,7 +115,7 @@ class Boruta:
         )
         self.selected_variables, self.ambiguous_variables = by_hits, selector.tentative_
         if selector.stop_reason_ == "max_duration":
-            _LOG.warning("The time budget ran out after %d trial(s).", selector.n_trials_)
+            _LOG.warning("The time budget ran out after %s.", counted(selector.n_trials_, "trial"))
         if self.ambiguous_variables:
             _LOG.warning("Ambiguous variables: %s", self.ambiguous_variables)
         if not by_hits:

@@ -26,6 +26,7 @@ class _OnDevice:
     shape = property(lambda self: self._host.shape)
     ndim = property(lambda self: self._host.ndim)
     iloc = property(lambda self: _Positions(self.host))
+    index = property(lambda self: Index(self._host.index))
 
     def _columns(self):
         return [column for _, column in pd.DataFrame(self.host).items()]
@@ -87,7 +88,9 @@ class _Accessor:
 
 
 class Index(_OnDevice):
-    pass
+    def to_pandas(self):
+        """A range is held on the host."""
+        return self._host if isinstance(self._host, pd.RangeIndex) else super().to_pandas()
 
 
 class Series(_OnDevice):

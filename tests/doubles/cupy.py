@@ -188,7 +188,13 @@ for _name in _ARITHMETIC.split():
     _add_methods(f"__i{_name}__", computes=False)
 _add_functions("zeros ones arange stack concatenate ascontiguousarray", computes=False)
 _add_functions("sort argsort searchsorted flatnonzero where", computes=False)
-_add_functions("abs minimum maximum isnan isinf isfinite cumsum expm1 log1p exp log", computes=True)
+_add_functions("abs minimum maximum isnan isinf isfinite expm1 log1p exp log", computes=True)
+
+
+def cumsum(array, **options):
+    is_ordered = array.dtype.kind != "f" or (array.ndim > 1 and "axis" in options)
+    assert is_ordered, "CUB's scan adds floats in no fixed order"
+    return _on_device("cumsum", np.cumsum, computes=True)(array, **options)
 
 
 def empty(shape, dtype, /):

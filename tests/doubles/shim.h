@@ -2,11 +2,31 @@
 // which use no shared memory, barriers or atomics.
 #include <cmath>
 #include <cstddef>
+#include <cstring>
 #include <type_traits>
 #include <utility>
 
 #define __global__
 #define __device__
+
+inline int __float_as_int(float value) {
+  int bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+// Takes denormals for 0 while it lives, as CuPy's -ftz=true does.
+struct Flushing {
+#ifdef __x86_64__
+  const unsigned usual = __builtin_ia32_stmxcsr();
+  Flushing() { __builtin_ia32_ldmxcsr(usual | 0x8040); }
+  ~Flushing() { __builtin_ia32_ldmxcsr(usual); }
+#else
+  const unsigned usual = __builtin_aarch64_get_fpcr();
+  Flushing() { __builtin_aarch64_set_fpcr(usual | 1 << 24); }
+  ~Flushing() { __builtin_aarch64_set_fpcr(usual); }
+#endif
+};
 
 struct Dim { unsigned x, y; };
 static Dim threadIdx, blockIdx, blockDim, gridDim;
@@ -32,6 +52,7 @@ void run_thread(void (*kernel)(Args...), void** values, std::index_sequence<At..
 // Backwards, so that a kernel which leans on the order of its threads gives itself away.
 template <typename... Args>
 void run_grid(void (*kernel)(Args...), unsigned x, unsigned y, unsigned threads, void** values) {
+  const Flushing flushing;
   gridDim = {x, y};
   blockDim = {threads, 1};
   for (blockIdx.y = y; blockIdx.y--;)

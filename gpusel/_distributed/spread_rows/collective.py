@@ -75,7 +75,7 @@ def training_together(
             probes = mean([each.outcome.probes for each in done])
             scores = [each.outcome.score for each in done]
             score = None if None in scores else float(mean(scores))
-            return done[0]._replace(outcome=Outcome(real, probes, score))
+            return done[0]._replace(outcome=Outcome(real, probes, score, done[0].outcome.failure))
 
         yield run
 

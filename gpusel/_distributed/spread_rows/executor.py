@@ -26,7 +26,7 @@ from gpusel._log import RunLog
 from gpusel._models.libraries import library_of, task_of
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.training import Training, fast_path_obstacle
-from gpusel._plan import Rule
+from gpusel._plan import Rule, Screened
 from gpusel._run.executor import RunTrial, check_memory
 from gpusel._run.setup import Setup
 from gpusel._run.spec import FitData, RunSpec
@@ -34,7 +34,7 @@ from gpusel._table.binning import cuts_of
 from gpusel._table.fit_table import FitTable, build_table
 from gpusel._table.source import Source
 from gpusel._table.targets import TASKS, target_kind
-from gpusel._types import Floats, Ints
+from gpusel._types import Ints
 
 _FEWEST_SHARD_ROWS = 200
 _SCREENED_ROWS, _SCREENED_CELLS = 2**20, 2**30
@@ -90,7 +90,7 @@ class SpreadRows(ClusterExecutor):
         table = build_table(source, training.rescaled(self.rows), encoding, self.backend, cuts)
         return replace(table, empty=low == MISSING_CODE, constant=low == high)
 
-    def screen(self, setup: Setup) -> tuple[dict[str, Floats], bool]:
+    def screen(self, setup: Setup) -> Screened:
         """On the first worker, with as many rows of all shards as one process would use."""
         most = min(_SCREENED_ROWS, _SCREENED_CELLS // self.source.n_columns)
         if len(self.rows) >= min(most, self.n_rows):
@@ -154,9 +154,7 @@ def _with_rows(setup: Setup, piece: Piece) -> Setup:
     return replace(setup, table=replace(setup.table, cells=piece.cells, rows=rows))
 
 
-def _screened(
-    pieces: list[Piece | None], setup: Setup, device: str
-) -> tuple[dict[str, Floats], bool]:
+def _screened(pieces: list[Piece | None], setup: Setup, device: str) -> Screened:
     return on_worker(_with_rows(setup, joined(pieces)), device).screen()
 
 

@@ -13,13 +13,25 @@ from gpusel._backend.containers import frame_values, to_host
 from gpusel._backend.shap_program import Trees
 from gpusel._types import Array, Ints
 
+# As XGBoost, CatBoost and LightGBM spell them.
+SQUARED_ERROR = re.compile(
+    "reg:(squarederror|linear)|RMSE|regression(_l2)?|l2(_root)?|r?mse|(root_)?mean_squared_error"
+)
+SURVIVAL_LOSS = re.compile("survival:|Cox|SurvivalAft")
+
+
+class LabelLimits(NamedTuple):
+    """A ranker that takes only whole numbers from 0."""
+
+    highest: float
+    remedy: str  # a setting of the model
+
 
 def as_array(X: Any) -> Array:
     if not hasattr(X, "iloc"):
         return X
-    return frame_values(
-        X, np.result_type(np.float32, *(f"f{max(4, each.itemsize)}" for each in X.dtypes)), np.nan
-    )
+    is_narrow = all(each.itemsize <= (4 if each.kind == "f" else 2) for each in X.dtypes)
+    return frame_values(X, np.float32 if is_narrow else np.float64, np.nan)
 
 
 class Read(NamedTuple):
@@ -91,6 +103,10 @@ class Library:
         takes_threads = "n_jobs" in model.get_params() and "linear_model" not in model.__module__
         return {"n_jobs": n_threads} if n_threads and takes_threads else {}
 
+    def label_limits(self, given: dict[str, Any]) -> LabelLimits | None:
+        """Of a ranker with these parameters."""
+        return None
+
     def query_keywords(self, queries: Ints, weights: Array | None) -> dict[str, Any]:
         """For a ranker's `fit`. The rows of a query are neighbours."""
         return {"group": np.unique(queries, return_counts=True)[1]}
@@ -141,10 +157,11 @@ class Boosting(Library):
     early_stopping: ClassVar[tuple[str, ...]] = ("early_stopping_rounds", "early_stopping_round")
 
     def poisson_settings(self, given: dict[str, Any], name: str = "objective") -> dict[str, Any]:
-        """It takes the place of a default or a survival objective."""
-        if not re.match("None|RMSE|reg:squarederror|survival:", str(given.get(name))):
+        """It takes the place of a default, squared error or a survival objective."""
+        loss = str(given.get(name))
+        if not (loss == "None" or SQUARED_ERROR.fullmatch(loss) or SURVIVAL_LOSS.match(loss)):
             return {}
-        is_for_survival = re.search("cox|aft|interval", str(given.get("eval_metric")))
+        is_for_survival = re.search("cox|aft|interval", str(given.get("eval_metric")).lower())
         return {name: self.poisson} | ({"eval_metric": None} if is_for_survival else {})
 
     def stops_early(self, model: Any) -> bool:

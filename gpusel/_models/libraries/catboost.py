@@ -35,7 +35,12 @@ class CatBoost(Boosting):
         }
 
     def query_keywords(self, queries: Ints, weights: Array | None) -> dict[str, Any]:
-        return {"group_id": queries}
+        """It weighs a query as a whole."""
+        if weights is not None:
+            weights = (np.bincount(queries, to_host(weights)) / np.bincount(queries).clip(1))[
+                queries
+            ]
+        return {"group_id": queries, "group_weight": weights, "sample_weight": None}
 
     def watch_keywords(
         self, model: Any, X: Any, y: Any, levels: Sequence[int], about: dict[str, Any]
@@ -67,6 +72,8 @@ class CatBoost(Boosting):
         special = "cat", "text", "embedding"
         if any(getattr(model, f"get_{kind}_feature_indices")() for kind in special):
             return None
+        if not all(np.isfinite(each).all() for each in model.get_borders().values()):
+            return None  # its export has no infinity
         with tempfile.TemporaryDirectory() as folder:
             model.save_model(str(path := Path(folder, "model.json")), format="json")
             dump = json.loads(path.read_bytes())

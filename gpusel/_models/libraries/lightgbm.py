@@ -9,6 +9,7 @@ from sklearn.utils.validation import has_fit_parameter
 from gpusel._backend.containers import array_module
 from gpusel._models.libraries.base import (
     Boosting,
+    LabelLimits,
     Read,
     as_array,
     joined,
@@ -21,11 +22,17 @@ from gpusel._types import Array
 _ON_LEVELS, _DEFAULT_LEFT = 1, 2  # bits of `decision_type`; the next two say what is missing
 _NOTHING_IS_MISSING, _ZERO_IS_MISSING = 0, 1
 _ZERO = 1e-35
+_DEFAULT_GAINS = 31
 
 
 class LightGBM(Boosting):
     package, offset_keyword, poisson, cuml_explains = "lightgbm", "init_score", "poisson", True
     early_stopping = (*Boosting.early_stopping, "early_stopping", "n_iter_no_change")
+
+    def label_limits(self, given: dict[str, Any]) -> LabelLimits:
+        gains = given.get("label_gain") or range(_DEFAULT_GAINS)
+        n_gains = len(gains.split(",") if isinstance(gains, str) else gains)
+        return LabelLimits(n_gains - 1, "a longer label_gain")
 
     def trial_settings(self, model: Any, seed: int, n_threads: int | None) -> dict[str, Any]:
         quiet = {"verbose": -1} if leaves_verbosity_open(model) else {}
@@ -68,6 +75,8 @@ class LightGBM(Boosting):
 
         def numbers_of(X: Any) -> Array:
             values = as_array(with_level_numbers(X, booster.pandas_categorical))
+            if values.dtype.kind != "f":  # as it reads an array, though not a frame
+                values = values.astype(np.float32)
             if not zero_is_missing:
                 return values
             xp = array_module(values)

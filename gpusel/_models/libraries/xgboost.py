@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from gpusel._backend.containers import to_host
 from gpusel._backend.shap_program import Levels, Trees
-from gpusel._models.libraries.base import Boosting
+from gpusel._models.libraries.base import Boosting, LabelLimits
 from gpusel._types import Array, Ints
 from gpusel._warnings import warn
 
+_VECTOR_LEAVES = re.compile(rb"size_leaf_vectorSL.{8}(?![01]\D)", re.DOTALL)
 _NUMBER_TYPES = {b"d": ">f4", b"i": "i1", b"U": "u1", b"I": ">i2", b"l": ">i4", b"L": ">i8"}
 
 
@@ -31,6 +32,13 @@ class XGBoost(Boosting):
         callbacks = model.get_params().get("callbacks") or ()
         watches = any(isinstance(each, xgboost.callback.EarlyStopping) for each in callbacks)
         return watches or super().stops_early(model)
+
+    def label_limits(self, given: dict[str, Any]) -> LabelLimits | None:
+        objective = given.get("objective") or "rank:ndcg"
+        if objective == "rank:map":
+            return LabelLimits(1, 'objective="rank:ndcg"')
+        has_powers = objective == "rank:ndcg" and given.get("ndcg_exp_gain") not in (False, 0)
+        return LabelLimits(31, "ndcg_exp_gain=False") if has_powers else None
 
     def query_keywords(self, queries: Ints, weights: Array | None) -> dict[str, Any]:
         """It weighs a query as a whole."""
@@ -66,6 +74,12 @@ def read_trees(booster: xgboost.Booster) -> tuple[Trees, Levels] | None:
     model = bytes(booster.save_raw("ubj"))
     if not booster.num_boosted_rounds() or _key("weights") in model or _key("weight_drop") in model:
         return None
+    if _key("sum_hessian") not in model and _VECTOR_LEAVES.search(model):
+        raise ValueError(
+            "Before 3.2, XGBoost does not record how many rows reach the nodes of trees "
+            "with vector leaves, so they have no SHAP values. Train with XGBoost 3.2 or later, "
+            'or with multi_strategy="one_output_per_tree".'
+        )
     try:
         return _trees(model)
     except (KeyError, ValueError):

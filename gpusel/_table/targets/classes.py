@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpusel._backend.containers import array_module
+from gpusel._backend.containers import array_module, running_totals
 from gpusel._table.row_data import Given, HeldOut, RowData, Target
 from gpusel._table.targets import CLASSIFICATION
 from gpusel._types import Array, Floats, Ints
@@ -48,8 +48,10 @@ class Classes(Target):
         return held_out.expected, predicted
 
     def residuals(self, rows: RowData, margin: Floats) -> tuple[Floats, Floats]:
-        chances = _chances(margin if rows.offset is None else margin + rows.offset)
-        return rows.expected - chances, np.maximum(chances * (1 - chances), _SURE)
+        return self.misses(rows, _chances(margin if rows.offset is None else margin + rows.offset))
+
+    def misses(self, rows: RowData, predicted: Floats) -> tuple[Floats, Floats]:
+        return rows.expected - predicted, np.maximum(predicted * (1 - predicted), _SURE)
 
     def shifted(self, predicted: Array, offset: Array) -> Array:
         xp = array_module(predicted)
@@ -102,7 +104,7 @@ def _auc(predicted: Array, positive: Array, weights: Array) -> float | None:
         (weights * positive)[order],
         (weights * ~positive)[order],
     )
-    below = xp.concatenate([xp.zeros(1, np.float64), xp.cumsum(zeros)])
+    below = running_totals(zeros)
     beaten = sum(below[xp.searchsorted(rising, rising, side=side)] for side in ("left", "right"))
     pairs = float(ones.sum() * below[-1])
     return float((ones * beaten).sum()) / 2 / pairs if pairs else None

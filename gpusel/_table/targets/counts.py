@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpusel._backend.containers import array_module
+from gpusel._table.per_row import quantities
 from gpusel._table.row_data import Given, HeldOut, RowData, Target
-from gpusel._table.source import quantities
 from gpusel._table.targets import COUNT
 from gpusel._types import Array, Floats
 
@@ -13,7 +13,7 @@ _LEAST_RATE = 1e-10
 
 class Counts(Target):
     task, score_name, objective = COUNT, "negative Poisson deviance", "count:poisson"
-    takes_exposure = True
+    takes_exposure, mean_name = True, "mean count"
 
     def read(self, given: Given) -> RowData:
         counts = quantities(given.one_column(self.task), "Counts need a target")

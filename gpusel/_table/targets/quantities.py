@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import array_module
+from gpusel._table.per_row import quantities
 from gpusel._table.row_data import Given, HeldOut, RowData, Target
-from gpusel._table.source import quantities
 from gpusel._table.targets import REGRESSION
 from gpusel._types import Array, Floats
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gpusel._backend.containers import array_module
+from gpusel._backend.containers import array_module, running_totals
+from gpusel._table.per_row import quantities
 from gpusel._table.row_data import Given, HeldOut, RowData, Target, design_effect
-from gpusel._table.source import quantities
 from gpusel._table.targets import RANKING
 from gpusel._types import Array, Floats, Ints
 
@@ -16,6 +16,7 @@ _OFFSET_POWERS = 7
 
 class Ranking(Target):
     task, score_name, objective = RANKING, "NDCG", "reg:squarederror"
+    mean_name = "standing within a query"
 
     def read(self, given: Given) -> RowData:
         if given.groups is None:
@@ -91,10 +92,8 @@ def _dcg(labels: Array, scores: Array, firsts: Array, ends: Array) -> Array:
     """Of each row's query, whose rows are neighbours. Tied scores share their discounts."""
     xp, n_rows = array_module(labels), len(labels)
     keys = firsts * n_rows + xp.searchsorted(xp.sort(0 - scores), 0 - scores)
-    rising, zero = xp.sort(keys), xp.zeros(1, np.float64)
+    rising = xp.sort(keys)
     start, stop = (xp.searchsorted(rising, keys, side=side) - firsts for side in ("left", "right"))
-    discounts = xp.concatenate([zero, xp.cumsum(np.log(2).item() / xp.log(xp.arange(n_rows) + 2))])
-    gains = xp.concatenate(
-        [zero, xp.cumsum(labels * (discounts[stop] - discounts[start]) / (stop - start))]
-    )
+    discounts = running_totals(np.log(2).item() / xp.log(xp.arange(n_rows) + 2))
+    gains = running_totals(labels * (discounts[stop] - discounts[start]) / (stop - start))
     return gains[ends] - gains[firsts]

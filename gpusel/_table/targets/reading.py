@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpusel._table.per_row import as_frame, quantities, read_groups, read_weights
 from gpusel._table.row_data import Given, RowData
-from gpusel._table.source import as_frame, quantities, read_groups, read_weights
 from gpusel._table.targets import CLASSIFICATION, COUNT, RANKING, REGRESSION, SURVIVAL, target_kind
 from gpusel._table.targets.classes import MOST_NUMERIC_CLASSES, whole_values
 from gpusel._types import Floats

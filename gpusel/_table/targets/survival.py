@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpusel._backend.containers import array_module
+from gpusel._backend.containers import array_module, running_totals
+from gpusel._table.per_row import quantities
 from gpusel._table.row_data import Given, HeldOut, RowData, Target
-from gpusel._table.source import quantities
 from gpusel._table.targets import SURVIVAL
 from gpusel._table.targets.counts import rates
 from gpusel._types import Array, Floats, Ints
@@ -24,6 +24,7 @@ _TINY = 1e-12
 
 class Survival(Target):
     task, score_name, objective = SURVIVAL, "concordance", "count:poisson"
+    mean_name = "rate of events"
 
     def read(self, given: Given) -> RowData:
         if given.y.shape[1] != 2:
@@ -115,7 +116,7 @@ def concordance(times: Array, events: Array, risks: Array, weights: Array) -> fl
         keys = (xp.arange(n_rows) >> level) * n_rows + ranks
         rising = xp.argsort(keys)
         keys = keys[rising]
-        below = xp.concatenate([xp.zeros(1, np.float64), xp.cumsum(weights[rising])])
+        below = running_totals(weights[rising])
         start, takes = ((prefixes >> level) - 1) * n_rows, (prefixes >> level) & 1
         first, lower, upper, last = (
             below[xp.searchsorted(keys, start + rank)]

@@ -1,0 +1,122 @@
+"""`evaluate` and `MinimalSet` beside the models that users know: `python -m benchmarks.scores`.
+
+All meet the same five folds of at most 5,000 random rows. Each peer is scored on all columns, and
+on the set that `MinimalSet` chose in that fold.
+"""
+
+import argparse
+import time
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import lightgbm
+import numpy as np
+import pandas as pd
+from sklearn import ensemble, linear_model
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import gpusel
+from benchmarks.contenders import is_classification, quiet
+from benchmarks.markdown import to_markdown
+from benchmarks.public import random_rows
+from benchmarks.store import Store
+
+TUNED_ON = (
+    *("attrition", "meats", "ames", "telco", "appliances", "concrete", "cells", "hpc_data"),
+    *("Hitters", "Carseats", "ad_data", "mlc_churn", "Sacramento", "fgl"),
+)
+FRESH = (
+    *("credit_data", "stackoverflow", "car_prices", "College", "OJ", "Wage", "Auto", "HMDA"),
+    *("spam7", "Computers", "pd_speech", "HousePrices", "diamonds", "NMES1988", "Pima", "Boston"),
+)
+PEERS = ("LightGBM", "forest", "linear")
+_MOST_ROWS = 5000
+
+
+def problem(folder: Path, name: str) -> tuple[pd.DataFrame, Any, list[Any]]:
+    X, y, _ = random_rows(folder, name, _MOST_ROWS, 0)
+    X = X.apply(lambda each: pd.to_numeric(each) if each.dtype.kind == "M" else each)
+    X = X.apply(lambda each: each if each.dtype.kind in "iuf" else each.astype("category"))
+    splitter = (StratifiedKFold if is_classification(y) else KFold)(5)
+    y = pd.Series(y.factorize(sort=True)[0]) if is_classification(y) else y.astype(float)
+    return X.set_axis([f"x{at}" for at in range(X.shape[1])], axis=1), y, [*splitter.split(X, y)]
+
+
+def peer(name: str, classifies: bool) -> Any:
+    if name == "LightGBM":
+        return (lightgbm.LGBMClassifier if classifies else lightgbm.LGBMRegressor)(
+            verbose=-1, n_jobs=1
+        )
+    prepared = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), make_column_selector(dtype_include="category")),
+        remainder=make_pipeline(SimpleImputer(add_indicator=True), StandardScaler()),
+        sparse_threshold=0,
+    )
+    if name == "forest":
+        forest = ensemble.RandomForestClassifier if classifies else ensemble.RandomForestRegressor
+        return make_pipeline(prepared, forest(n_jobs=-1, random_state=0))
+    if classifies:
+        logistic = linear_model.LogisticRegressionCV(Cs=6, cv=3, scoring="neg_log_loss")
+        return make_pipeline(prepared, logistic)
+    return make_pipeline(prepared, linear_model.RidgeCV(np.logspace(-5, 4, 19)))
+
+
+def peer_scores(X: Any, y: Any, folds: list[Any], sets: Iterable[list[str]]) -> dict[str, float]:
+    scorer = get_scorer("roc_auc_ovr" if is_classification(y) else "r2")
+    scores: dict[str, list[float]] = {name: [] for name in PEERS}
+    for (train, test), columns in zip(folds, sets, strict=True):
+        for name, own in scores.items():
+            model = peer(name, is_classification(y)).fit(X.iloc[train][columns], y.iloc[train])
+            own.append(scorer(model, X.iloc[test][columns], y.iloc[test]))
+    return {name: float(np.mean(own)) for name, own in scores.items()}
+
+
+def on_all_columns(folder: Path, name: str) -> dict[str, Any]:
+    X, y, folds = problem(folder, name)
+    with quiet():
+        return peer_scores(X, y, folds, [list(X)] * len(folds))
+
+
+def on_minimal_sets(folder: Path, name: str) -> dict[str, Any]:
+    (X, y, folds), started = problem(folder, name), time.perf_counter()
+    with quiet():
+        found = gpusel.evaluate(gpusel.MinimalSet(random_state=0), X, y, cv=folds)
+        return {
+            "seconds": time.perf_counter() - started,
+            "score_all": found.score_all,
+            "score_selected": found.score_selected,
+            "columns": X.shape[1],
+            "selected": found.folds["n_selected"].mean(),
+            **peer_scores(X, y, folds, found.folds["selected"]),
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="folder of the public data sets")
+    parser.add_argument("--results", type=Path, default=Path("benchmark-results"))
+    parser.add_argument("--tables", nargs="+", default=FRESH)
+    options, parts = parser.parse_args(), []
+    for measure in (on_all_columns, on_minimal_sets):
+        store = Store(options.results / f"{measure.__name__}.jsonl")
+        for name in options.tables:
+            store.once({"data": name}, partial(measure, options.data, name))
+        parts.append(store.frame().set_index("data").loc[list(options.tables)])
+    whole, own = parts
+    table = own.drop(columns=list(PEERS)).assign(
+        **{"less the best peer": own["score_all"] - whole.max(axis=1)},
+        **{f"{name} on the sets": own[name] - whole[name] for name in PEERS},
+    )
+    table = pd.concat([table, table.mean().to_frame("mean").T]).rename_axis("data")
+    print(to_markdown(table.round(3).reset_index()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,303 @@
+"""ConditionalFDR."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import KFold, TimeSeriesSplit, cross_val_score
+from sklearn.neighbors import KNeighborsRegressor
+
+import gpusel
+from benchmarks import conditional, targets
+from gpusel import ConditionalFDR, SelectionWarning
+from gpusel._backend.containers import to_host
+from gpusel._cli.main import main
+from gpusel._screens.projection import Projection
+from tests.tables import make_frame, quick
+
+pytestmark = pytest.mark.full_learner
+
+
+def conditional_fdr(model=None, **options):
+    return quick(ConditionalFDR, model, **{"cv": 3, "fdr": 0.02, **options})
+
+
+def with_proxies(task="regression", **options):
+    X, y = make_frame(task, **options)
+    noise = 0.3 * np.random.default_rng(1).normal(size=(3, len(X)))
+    return X.assign(
+        copy=X["a"] + noise[0], sum=X["a"] + X["b"] + noise[1], product=X["a"] * X["b"] + noise[2]
+    ), y
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_it_selects_what_the_given_columns_do_not_tell(task, device):
+    X, y = with_proxies(task)
+    X = X.assign(c=-X["c"], text=list("wxyz") * 100, e=X["e"].mask(X["f"] > 1))
+    selector = conditional_fdr(given=["a", "b"], keep=["text"], device=device.name)
+    results = selector.fit(device.put_frame(X), y, np.arange(400) % 7).results_
+    assert selector.selected_ == ["a", "b", "c", "text"]
+    assert results["reason"][selector.selected_].tolist() == ["given", "given", "", "keep"]
+    assert results["gain"].dropna().index.tolist() == ["c"]
+    assert results["gain"]["c"] > 3 * results["gain_se"]["c"] > 0
+    assert results["p_value"].isna().equals(results["reason"] != "")
+    direction = results["partial_correlation"]["c"]
+    assert np.isnan(direction) if task == "multiclass" else direction < -0.4
+    assert ((results["adjusted_p_value"] <= 0.02) == (results.index == "c")).all()
+
+
+def test_the_gain_and_the_partial_correlation_are_a_linear_models():
+    (X, y), cv = make_frame("regression"), KFold(3)
+    results = conditional_fdr(LinearRegression(), given=["a"], cv=cv).fit(X, y).results_
+    base, more = (
+        cross_val_score(LinearRegression(), X[each], y, cv=cv) for each in (["a"], ["a", "b"])
+    )
+    assert results["gain"]["b"] == pytest.approx((more - base).mean())
+    assert results["gain_se"]["b"] == pytest.approx((more - base).std(ddof=1) / 3**0.5)
+    inverse = np.linalg.inv(np.corrcoef([X["b"], y, X["a"]]))
+    expected = -inverse[0, 1] / (inverse[0, 0] * inverse[1, 1]) ** 0.5
+    assert results["partial_correlation"]["b"] == pytest.approx(expected, abs=0.02)
+
+
+def test_curves_levels_gaps_and_effects_only_with_a_given_column(device, rng):
+    X = pd.DataFrame(
+        rng.normal(size=(1000, 6)), columns=["known", "partner", "curve", "gaps", "local", "noise"]
+    )
+    X = X.assign(
+        site=rng.choice(list("pqr"), 1000),
+        level=rng.choice(list("stuvw"), 1000),
+        gaps=X["gaps"].mask(rng.random(1000) < 0.3),
+    )
+    y = (
+        X["known"] * X["partner"]
+        + X["curve"].abs()
+        + X["gaps"].isna()
+        + X["level"].isin(["s", "v"])
+    )
+    y += X["local"] * X["site"].map({"p": 1, "q": 0, "r": -1}) + rng.normal(size=1000)
+    results = conditional_fdr(given=["known", "site"], cv=2, device=device.name).fit(X, y).results_
+    assert dict(results["found_by"].drop(["known", "site"])) == {
+        **dict.fromkeys(["partner", "local"], "interaction"),
+        **dict.fromkeys(["curve", "gaps", "level"], "shape"),
+        "noise": "",
+    }
+    assert np.isnan(results["partial_correlation"]["level"])
+
+
+def test_among_all_the_others_twins_hide_each_other_unless_they_are_a_block(device, rng):
+    X, y = make_frame("regression")
+    X = X.assign(
+        twin=X["a"] + 1e-3 * rng.normal(size=400), proxy=X["b"] + 0.5 * rng.normal(size=400)
+    )
+    selector = conditional_fdr(device=device.name).fit(X, y)
+    assert selector.selected_ == ["b", "c"]
+    assert "duplicates 'twin', and such twins hide each other, unless blocks" in selector.explain(
+        "a"
+    )
+    selector.set_params(blocks={"both": ["a", "twin"]}).fit(X, y)
+    assert selector.selected_ == ["a", "b", "c", "twin"]
+    assert selector.results_["gain"]["a"] == selector.results_["gain"]["twin"] > 0.1
+
+
+def test_more_columns_than_rows(device, rng):
+    X = rng.normal(size=(120, 200))
+    selector = conditional_fdr(device=device.name).fit(
+        X, 2 * X[:, 0] - 2 * X[:, 1] + rng.normal(size=120)
+    )
+    assert selector.selected_ == [0, 1]
+
+
+@pytest.mark.parametrize("n_terms", [6, 60])
+def test_a_projection_is_a_ridge_fit_on_the_terms_that_are_not_spared(n_terms, device, rng):
+    basis, values = rng.normal(size=(n_terms, 40)), rng.normal(size=(2, 40))
+    basis /= np.linalg.norm(basis, axis=1, keepdims=True)
+    projection, spared = Projection(device.put(basis.astype("f4"))), np.array([1, 4])
+    others = np.delete(basis, spared, axis=0)
+    hat = others.T @ np.linalg.solve(
+        others @ others.T + projection._penalty * np.eye(len(others)), others
+    )
+    found = (
+        projection.left_of(device.put(values.astype("f4")), spared),
+        projection.left_by_others([spared]),
+    )
+    for left, whole in zip(found, (values, basis[spared]), strict=True):
+        np.testing.assert_allclose(to_host(left), whole - whole @ hat, atol=1e-4)
+
+
+def p_values_of_noise(make, n_seeds, **options):
+    found = []
+    for seed in range(n_seeds):
+        X, y, groups = make(np.random.default_rng(seed))
+        selector = conditional_fdr(given=[0], cv=2, fdr=1e-6, **options).fit(X, y, groups=groups)
+        found += list(selector.results_["p_value"][1:])
+    return np.array(found)
+
+
+def by_site(rng):
+    site = rng.integers(120, size=1200)
+    X = pd.DataFrame(rng.normal(size=(120, 41))[site] + rng.normal(size=(1200, 41)))
+    X[0] = site.astype(str)
+    return X, 2 * rng.normal(size=120)[site] + rng.normal(size=1200), None
+
+
+def in_groups(rng):
+    groups = np.arange(600) // 10
+    both = rng.normal(size=(60, 42))[groups] + 0.3 * rng.normal(size=(600, 42))
+    return both[:, :-1], both[:, 0] + both[:, -1], groups
+
+
+def drifting(rng):
+    both = pd.DataFrame(rng.normal(size=(1500, 42))).ewm(alpha=0.05).mean().to_numpy()[300:]
+    return both[:, :-1], both[:, 0] + both[:, -1], None
+
+
+def rare_and_skewed(rng):
+    return (
+        (rng.random((600, 41)) < 0.02) * 1.0,
+        rng.lognormal(0, 2, 600) * (rng.random(600) < 0.1),
+        None,
+    )
+
+
+@pytest.mark.parametrize("make", [by_site, in_groups, drifting, rare_and_skewed])
+def test_noise_seldom_gets_a_small_p_value(make):
+    p_values = p_values_of_noise(make, 5, time_ordered=make is drifting)
+    assert (p_values < 0.01).sum() <= 5
+    assert p_values.min() > 1e-4
+
+
+def test_markers_are_found_nearly_as_by_the_true_regressions():
+    found, by_regressions, false = np.zeros(3)
+    for seed in range(3):
+        problem = conditional.markers(None, seed, n_markers=100)
+        own = conditional_fdr(given=problem.given, fdr=0.1, cv=2).fit(problem.X, problem.y).support_
+        found, false = found + own[:10].sum(), false + own[10:-2].sum()
+        by_regressions += conditional.regressions(problem, seed)[:10].sum()
+    assert found >= 0.9 * by_regressions
+    assert false <= 0.2 * found
+
+
+@pytest.mark.parametrize("name", list(targets.CASES)[::2])
+def test_every_kind_of_target(name, device):
+    case = targets.CASES[name](0, 1500)
+    selector = conditional_fdr(given=[0], task=case.task, cv=2, device=device.name)
+    support = selector.fit(np.asarray(case.X), case.y, **case.per_row).support_
+    assert support[1]
+    assert not support[targets.DECOY :].any()
+
+
+@pytest.mark.parametrize("given", [["a", "b"], "others"])
+@pytest.mark.parametrize("model", [RandomForestRegressor(10), KNeighborsRegressor()], ids=repr)
+def test_a_users_model_needs_no_shap(model, given):
+    assert conditional_fdr(model, given=given, fdr=0.001).fit(
+        *make_frame("regression")
+    ).selected_ == [
+        "a",
+        "b",
+        "c",
+    ]
+
+
+@pytest.mark.parametrize("cv", [0.3, TimeSeriesSplit(3)], ids=repr)
+def test_splits_that_leave_some_rows_untested(cv):
+    assert conditional_fdr(given="a", cv=cv).fit(*make_frame()).selected_ == ["a", "b", "c"]
+
+
+def test_a_table_threads_and_a_checkpoint_give_the_same_result(tmp_path):
+    (X, y), path = with_proxies(), tmp_path / "run"
+    selector = conditional_fdr(given=["a"])
+    expected = selector.fit(X, y).results_
+    pd.testing.assert_frame_equal(selector.fit(gpusel.Table(X), y).results_, expected)
+    pd.testing.assert_frame_equal(
+        conditional_fdr(given=["a"], n_jobs=2).fit(X, y).results_, expected, atol=1e-5
+    )
+    with pytest.warns(SelectionWarning, match="left some gains unmeasured"):
+        cut = conditional_fdr(given=["a"], max_duration=0).fit(X, y, checkpoint=path)
+    assert cut.selected_ == selector.selected_
+    pd.testing.assert_frame_equal(selector.fit(X, y, checkpoint=path).results_, expected)
+
+
+def test_it_is_saved_shown_evaluated_and_repeated(tmp_path):
+    X, y = with_proxies()
+    selector = conditional_fdr(given=["a", "b"]).fit(X, y)
+    selector.save(tmp_path / "s.json")
+    for loaded in (gpusel.load(tmp_path / "s.json"), pickle.loads(pickle.dumps(selector))):
+        pd.testing.assert_frame_equal(loaded.results_, selector.results_)
+        assert list(loaded.subset(X)) == ["a", "b", "c"]
+        assert (
+            "Beside 2 given columns, 1 of 8 other columns tells something new" in loaded.summary()
+        )
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    assert selector.plot(ax=figure.subplots()).lines[0].get_xdata() == [
+        selector.results_["gain"]["c"]
+    ]
+    assert selector.plot_history(ax=figure.subplots()).get_xlabel() == "fold"
+    found = gpusel.evaluate(selector, X, y, cv=2, model=LinearRegression())
+    assert found.score_selected - found.score_kept == pytest.approx(0.33, abs=0.08)
+    assert gpusel.stability(selector, X, y, 2).frequency.tolist() == [1] * 3 + [0] * 7
+
+
+def test_on_dask(client):
+    import dask.dataframe as dd
+
+    X, y = with_proxies(n_rows=1200)
+    here = conditional_fdr(given=["a", "b"]).fit(X, y)
+    assert conditional_fdr(given=["a", "b"], client=client).fit(X, y).history_.equals(here.history_)
+    spread = conditional_fdr(given=["a", "b"], client=client).fit(
+        dd.from_pandas(X, 3), dd.from_pandas(y, 3)
+    )
+    assert spread.selected_ == here.selected_ == ["a", "b", "c"]
+
+
+@pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
+@pytest.mark.parametrize(
+    ("given", "expected"), [([], "abc"), (list("abcdefg"), "abcdefg"), (["same"], "abc")]
+)
+def test_nothing_everything_or_a_constant_is_given(given, expected, tmp_path):
+    X, y = make_frame()
+    selector = conditional_fdr(given=given).fit(X.assign(same=1), y)
+    assert [name for name in selector.selected_ if name != "same"] == list(expected)
+    selector.report(tmp_path / "report.html")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"given": ["a", "bb"]}, "given names 'bb', which is no column of X. Did you mean 'b'"),
+        ({"given": "other"}, "given names 'other'"),
+        ({"given": None}, "given must be a list of columns"),
+        ({"given": ["a", "b"], "max_features": 1}, "given and keep hold 2 columns"),
+        ({"fdr": 1}, "fdr must be"),
+        ({"cv": None}, "cv must be"),
+    ],
+)
+def test_a_bad_parameter_is_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        conditional_fdr(**options).fit(*make_frame())
+
+
+def test_on_the_command_line(tmp_path, capsys):
+    X, y = with_proxies()
+    X.assign(y=y).to_csv(path := tmp_path / "table.csv", index=False)
+    command = ["select", str(path), "--target", "y", "--seed", "0", "--given", "A,b"]
+    assert (
+        main(
+            [
+                *command,
+                "--method",
+                "conditional",
+                "--fdr",
+                "0.02",
+                "--output",
+                str(tmp_path / "r.parquet"),
+            ]
+        )
+        == 0
+    )
+    assert capsys.readouterr().out.startswith("3 selected")
+    assert pd.read_parquet(tmp_path / "r.parquet")["reason"].tolist()[:3] == ["given", "given", ""]
+    assert main(command) == 2
+    assert "--given needs --method conditional" in capsys.readouterr().err
