@@ -96,7 +96,7 @@ class ConditionalMethod(Method):
     def _related(inputs: Inputs) -> list[int]:
         """The units with some link to the target. A model of the others would only learn noise."""
         found = screen(inputs.table, inputs.structure, inputs.seeds).p_values
-        p_values = inputs.units.reduced(np.min(list(found.values()), axis=0), min)
+        p_values = inputs.units.reduced(np.array([*found.values()]).min(axis=0), min)
         best = np.argsort(p_values, kind="stable")[:_MOST_MODELLED]
         return sorted(best[listed(p_values)[best]].tolist())
 

@@ -209,7 +209,7 @@ class PowerShapRule:
 
         required = figures["required_trials"][passing]
         if (required > self._done).any():
-            short = (required > self._done).sum()
+            short = int((required > self._done).sum())
             self._warnings.append(
                 f"PowerShap stopped short of the required power {settings.power}: after "
                 f"{self._done} trials, {counted(short, 'column needs', 'columns need')} "
