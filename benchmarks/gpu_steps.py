@@ -168,9 +168,9 @@ def conditional(bench: Bench) -> Figures:
     noise = list(range(max(n_columns - 30, count), n_columns))
     for name, given in {"given some": noise, "given the others": "others"}.items():
         selector = gpusel.ConditionalFDR(given=given, cv=2, random_state=0).fit(X, y)
-        yield from report(name, selector)
         found = (selector.results_["adjusted_p_value"] <= selector.fdr).to_numpy()
         expect(2 * found[:count].sum() > found.sum(), "the tests rank noise above signals")
+        yield from report(name, selector)
         expect(selector.results_["gain"].max() > 0, "the refits gain little")
 
 

@@ -19,6 +19,7 @@ EXAMPLES["rapids.ipynb"] = [
 ]
 
 
+@pytest.mark.full_learner
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_each_example_selects_something(name, tmp_path, monkeypatch, request):
     pytest.importorskip("matplotlib").use("agg")

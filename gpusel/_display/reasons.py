@@ -41,8 +41,10 @@ def explained(result: Result, ranked: pd.DataFrame) -> Iterator[dict[Any, Any]]:
     effects = {} if result.effects is None else dict(iter(result.effects.groupby("position")))
     for row in ranked.to_dict("records"):
         name, scores = result.names[row["position"]], history[:, row["position"]]
-        row |= {"name": name, "p": _deciding_p_value(row, has_rate), "has_rate": has_rate}
-        why = _reason(result, row, scores[np.isfinite(scores)])
+        scores = scores[np.isfinite(scores)]
+        p_value = _deciding_p_value(row, has_rate, bool(len(scores)))
+        row |= {"name": name, "p": p_value, "has_rate": has_rate}
+        why = _reason(result, row, scores)
         parts = [why if row.get("block") is None else f"as part of block {row['block']!r}, {why}"]
         if row["duplicate_of"] is not None and row["duplicate_of"] != name:
             parts.append(f"it nearly duplicates {row['duplicate_of']!r}")
@@ -69,12 +71,12 @@ def evidence_text(result: Result, row: Row) -> str:
     )
 
 
-def _deciding_p_value(row: Row, has_rate: bool) -> float:
+def _deciding_p_value(row: Row, has_rate: bool, took_part: bool) -> float:
     """Stored results may keep that of the screens apart."""
     if "adjusted_p_value" not in row and category_of(row) == ECHO:
         return float(row["screen_p_value"])
-    if "impact" in row and category_of(row) != ECHO:  # PowerShap's is a share of a few trials
-        return np.nan
+    if "impact" in row and took_part and category_of(row) != ECHO:
+        return np.nan  # PowerShap's is a share of a few trials
     return float(row["adjusted_p_value"] if has_rate else row.get("q_value", row["p_value"]))
 
 
