@@ -19,6 +19,8 @@ import gpusel
 from benchmarks import generated, public
 from benchmarks.generated import Problem
 
+_GIVEN = range(10, 40)  # half of a tall table's signals, and twenty columns of noise
+
 
 def tall(n_rows: int, n_columns: int, gaps: bool = False) -> Problem:
     problem = generated.independent(0, n_rows, n_columns, 20)
@@ -80,13 +82,16 @@ def measure(name: str, seed: int, folder: Path, method: str) -> dict[str, Any]:
     warm = tall(70_000, 40)  # these two load the kernels
     gpusel.BorutaShap(n_trials=1, train_rows=1000).fit(warm.X, warm.y)
     gpusel.BorutaShap(n_trials=1, **options).fit(problem.X[:2000], problem.y[:2000])
+    given = list(_GIVEN) if method == "ConditionalFDR" else []
+    options |= {"given": given} if given else {}
     selector = getattr(gpusel, method)(random_state=seed, **options)
     cost = watched(lambda: selector.fit(problem.X, problem.y))[1]
+    found = selector.support_ & ~np.isin(np.arange(len(selector.support_)), given)
     known = {"found": problem.relevant, "false": problem.noise} if problem.relevant.any() else {}
     return cost | {
         "trials": selector.n_trials_,
         "selected": len(selector.selected_),
-        **{count: int(selector.support_[mask].sum()) for count, mask in known.items()},
+        **{count: int(found[mask].sum()) for count, mask in known.items()},
         "stages": selector.timings_,
     }
 

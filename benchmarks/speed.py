@@ -176,6 +176,13 @@ def shapes(options: argparse.Namespace) -> Runs:
     return _each_in_own_process(options, options.repeats, "100,000 x 100", *names)
 
 
+def selectors(options: argparse.Namespace) -> Runs:
+    """Each selector on 100,000 x 1,000; `ConditionalFDR` is given 30 columns."""
+    work = partial(_in_own_process, options, "100,000 x 1,000")
+    names = "BorutaShap", "ShadowFDR", "ConditionalFDR", "MinimalSet"
+    return take_turns({name: partial(work, method=name) for name in names}, options.repeats)
+
+
 def one_matrix(options: argparse.Namespace) -> Runs:
     """On 1,000,000 x 500: XGBoost builds one default matrix, and gpusel makes a whole selection."""
     work = partial(_in_own_process, options, "1,000,000 x 500")
@@ -250,7 +257,7 @@ PARTS: dict[str, Callable[[argparse.Namespace], Runs]] = {
     part.__name__: part
     for part in (
         *(boruta, powershap, same_model, shap, lightgbm_shap, catboost_shap),
-        *(shapes, one_matrix, shortcuts, twenty_targets, held, start_up),
+        *(shapes, selectors, one_matrix, shortcuts, twenty_targets, held, start_up),
     )
 }
 BESIDE_RELEASE = {

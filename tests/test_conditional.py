@@ -127,6 +127,15 @@ def test_a_projection_is_a_ridge_fit_on_the_terms_that_are_not_spared(n_terms, d
         np.testing.assert_allclose(to_host(left), whole - whole @ hat, atol=1e-4)
 
 
+def test_a_rough_projection_spares_only_what_the_basis_says_nothing_of(device, rng):
+    basis, values = rng.normal(size=(2, 2, 5000)).astype("f4")
+    values[0] += 0.2 * basis[1]
+    projection = Projection(device.put(basis))
+    exact = to_host(projection.left_of(device.put(values)))
+    rough = to_host(projection.roughly_left_of(device.put(values.copy())))
+    np.testing.assert_allclose(rough, [exact[0], values[1]], atol=1e-5)
+
+
 def p_values_of_noise(make, n_seeds, **options):
     found = []
     for seed in range(n_seeds):

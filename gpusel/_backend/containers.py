@@ -92,6 +92,11 @@ def row_means(values: Array) -> Array:
     return values.sum(axis=1, keepdims=True) * (1 / values.shape[1])
 
 
+def row_squares(values: Array) -> Any:
+    """Each row's sum of squares, on the host. As a product, it needs no second matrix."""
+    return to_host(values[:, None] @ values[:, :, None])[:, 0, 0].astype(float)
+
+
 def running_totals(values: Array) -> Array:
     """From 0 to the sum of all. CuPy's scan has a fixed order only along an axis of a matrix."""
     xp = array_module(values)

@@ -22,7 +22,7 @@ from gpusel._types import Floats, Ints
 OTHERS = "others"
 _MOST_MODELLED = 128
 _TRAIN_ROWS = 2**15
-_REFIT_ROWS, _FEWEST_REFIT_ROWS = 2**17, 2**13  # in a fold's refits together, and in each
+_REFIT_CELLS, _FEWEST_REFIT_ROWS = 2**21, 2**12  # in a fold's refits together, and in each
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class ConditionalMethod(Method):
     fdr: float = 0.1
     scoring: Any = None
 
+    trials_side_by_side = 5
     checkpoint_format = 2
     takes_older_plans = False
     tests_need_numbers = True
@@ -79,7 +80,8 @@ class ConditionalMethod(Method):
         return found._replace(figures={**found.figures, "twin": names[table.usable]})
 
     def rows_after_screens(self, screened: Screened, needed: Floats) -> int:
-        return max(_REFIT_ROWS // (1 + int((needed == 1).sum())), _FEWEST_REFIT_ROWS)
+        n_columns = (1 + int((needed == 1).sum())) * (1 + len(screened.modelled))
+        return min(max(_REFIT_CELLS // n_columns, _FEWEST_REFIT_ROWS), _TRAIN_ROWS)
 
     def n_columns_in_trials(self, units: Units, screened: AfterScreens | None) -> int:
         return int(units.kept.sum()) + (

@@ -4,13 +4,14 @@ All candidates meet the held-out residuals of a model of the known columns. Thos
 promising are tested again, with more taken out of them, and with dependent rows summed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from gpusel._backend.base import MAX_BINS
-from gpusel._backend.containers import row_means, to_host
+from gpusel._backend.containers import row_means, row_squares, to_host
 from gpusel._plan import Screened, Seeds
 from gpusel._probes.structure import Structure
 from gpusel._screens.covariance import SHARES, Against, Clusters, Left, p_values, uncorrelated
@@ -85,21 +86,15 @@ class ConditionalTests:
         tested = table.usable[sorted(units.columns_of(range(units.n_tested)))]
         apart = np.isin(units.of_column[tested], list(self._without))
         step = max(_BLOCK_CELLS // len(self._indices) // 2, 1)
-        with threadpool_limits(table.backend.n_threads, "blas"):
-            against = Against(self._misses, self._sides, self._shrinkage)
-            for columns in np.split(tested[~apart], range(step, (~apart).sum(), step)):
-                if len(columns):
-                    self._test(columns, self._known.left_of(columns), against)
-            for one in tested[apart, None]:
-                misses = self._misses_of(self._without[units.of_column[one[0]]], one[0])
-                against = Against(misses, self._sides_of(one[0]), self._shrinkage)
-                self._test(one, self._known.left_of(one), against)
-
+        against = Against(self._misses, self._sides, self._shrinkage)
+        blocks = np.split(tested[~apart], range(step, (~apart).sum(), step))
+        self._for_each(
+            filter(len, blocks),
+            lambda some: self._test(some, self._known.left_of(some, roughly=True), against),
+        )
+        self._for_each(tested[apart].tolist(), self._test_modelled)
         best = self._p_values[:, tested].min(axis=0)
-        suspects = tested[listed(best) | (q_values(best) <= fdr)]
-        with threadpool_limits(table.backend.n_threads, "blas"):
-            for column in suspects.tolist():
-                self._test_again(column)
+        self._for_each(tested[listed(best) | (q_values(best) <= fdr)].tolist(), self._test_again)
 
         has_order = (table.kinds == Kind.NUMBER) | ~np.isin(
             np.arange(len(table.names)), list(table.levels)
@@ -109,6 +104,16 @@ class ConditionalTests:
         return Screened(
             by_test, False, {"partial_correlation": correlations}, tuple(self._modelled)
         )
+
+    def _for_each(self, items: Iterable[Any], test: Callable[[Any], None]) -> None:
+        """Side by side where trials are. Each item has columns of its own."""
+        with threadpool_limits(self._table.backend.n_threads, "blas"):
+            self._fits.map_trials(lambda _, item: test(item), items)
+
+    def _test_modelled(self, column: int) -> None:
+        misses = self._misses_of(self._without[self._units.of_column[column]], column)
+        against, one = Against(misses, self._sides_of(column), self._shrinkage), np.array([column])
+        self._test(one, self._known.left_of(one), against)
 
     def _test_again(self, column: int) -> None:
         predicted = self._without.get(self._units.of_column[column], self._predicted)
@@ -127,8 +132,8 @@ class ConditionalTests:
         self._p_values[:, columns] = p_values(left, against, len(columns), clusters)
         if len(misses := against.misses) == 1:
             sums = to_host(left.values @ misses.T)[:, 0]
-            sizes = to_host((left.values * left.values).sum(axis=1) * (misses * misses).sum())
-            found = (sums / (sizes.astype(float) + 1e-300) ** 0.5)[left.is_line]
+            sizes = row_squares(left.values) * row_squares(misses)
+            found = (sums / (sizes + 1e-300) ** 0.5)[left.is_line]
             self._correlations[columns[left.owners[left.is_line]]] = found
 
     def _misses_of(self, predicted: Floats, column: int | None = None) -> Array:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusel._backend.containers import array_module, row_means, to_host
+from gpusel._backend.containers import array_module, row_means, row_squares, to_host
 from gpusel._screens.covariance import Left
 from gpusel._screens.projection import Projection
 from gpusel._table.fit_table import FitTable
@@ -84,18 +84,18 @@ class Known:
         terms = terms.only(slice(min(max(most, len(lines.columns)), _MOST_SIDES)))
         return terms.columns, terms.values(self._table, self._rows)
 
-    def left_of(self, columns: Ints) -> Left:
+    def left_of(self, columns: Ints, roughly: bool = False) -> Left:
         """Of candidates, which rise."""
         at = np.flatnonzero(np.isin(self._tested.columns, columns))
         terms, kinds = self._tested.only(at), self._kinds[at]
         values = terms.values(self._table, self._rows)
         values *= self._roots
-        left = (
-            self._left_by_others(columns)
-            if self._holds_candidates
-            else self.projection.left_of(values)
-        )
-        before, after = (to_host((each * each).sum(axis=1)) for each in (values, left))
+        before, projection = row_squares(values), self.projection
+        if self._holds_candidates:
+            left = self._left_by_others(columns)
+        else:
+            left = projection.roughly_left_of(values) if roughly else projection.left_of(values)
+        after = row_squares(left)
         found = Left(
             left,
             columns.searchsorted(terms.columns),

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from gpusel._backend.containers import array_module, to_host
+from gpusel._backend.containers import array_module, row_squares, to_host
 from gpusel._types import Array, Floats, Ints
 
 _PENALTY = 0.2  # on terms of length 1, times the terms per row: it fades as rows can tell more
 _BLOCK_CELLS = 2**22
+_NEGLIGIBLE = 0.01  # of a sum of squares
 
 
 class Projection:
@@ -18,7 +19,7 @@ class Projection:
     def __init__(self, basis: Array, most_freedom: float = 0.5) -> None:
         xp, (n_terms, n_rows) = array_module(basis), basis.shape
         self._xp, is_wide = xp, n_terms > n_rows
-        self._lengths = to_host((basis * basis).sum(axis=1)).astype(float) ** 0.5 + 1e-30
+        self._lengths = row_squares(basis) ** 0.5 + 1e-30
         basis *= xp.asarray(1 / self._lengths[:, None], np.float32)
         tall = basis.T if is_wide else basis
         step = max(_BLOCK_CELLS // len(tall), 1)
@@ -52,6 +53,15 @@ class Projection:
         left = (0 - along) @ self._axes
         left += values
         return left
+
+    def roughly_left_of(self, values: Array) -> Array:
+        """In place, and only of those that the basis says something of."""
+        along = values @ self._axes.T
+        related = np.flatnonzero(row_squares(along) > _NEGLIGIBLE * row_squares(values))
+        if len(related):
+            at = self._xp.asarray(related)
+            values[at] -= along[at] @ self._axes
+        return values
 
     def left_by_others(self, sets: list[Ints]) -> Array:
         """Each set of the basis's own terms, less what all the others explain."""

@@ -1,7 +1,8 @@
 """Trials that train on a fold and score its held-out rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,7 +111,8 @@ class FoldTrials(Trials):
                 terms = together(maker.numbers(), maker.levels())
                 # A committee weighs its members by the watched rows, so it must not learn those.
                 seen = rows if self.training.n_pairs else whole
-                some = self.sampler.sample(seen, most_rows(len(terms.columns)), draws)
+                most = min(filter(None, [most_rows(len(terms.columns)), self.train_rows]))
+                some = self.sampler.sample(seen, most, draws)
                 start = fit_linear_start(self.table, terms, some, self._link)
         with log.stage("probes"):
             train = self._design("train", layout, start, rows)
@@ -157,9 +159,13 @@ class FoldTrials(Trials):
         return Scorer(self.table, self.scoring)
 
     def _split(self, fold: int) -> tuple[RowSet, RowSet]:
-        train, held_out = self.splitter.split(fold)
+        train, held_out = self._latest_split(fold)
         assert held_out is not None
         return train, held_out
+
+    @cached_property
+    def _latest_split(self) -> Callable[[int], tuple[RowSet, RowSet | None]]:
+        return lru_cache(1)(self.splitter.split)
 
     def predicted(self, of: FoldModel, design: Design) -> Array:
         """In the shape of `RowData.expected`."""
