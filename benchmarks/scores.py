@@ -31,10 +31,12 @@ from benchmarks.store import Store
 TUNED_ON = (
     *("attrition", "meats", "ames", "telco", "appliances", "concrete", "cells", "hpc_data"),
     *("Hitters", "Carseats", "ad_data", "mlc_churn", "Sacramento", "fgl"),
-)
-FRESH = (
     *("credit_data", "stackoverflow", "car_prices", "College", "OJ", "Wage", "Auto", "HMDA"),
     *("spam7", "Computers", "pd_speech", "HousePrices", "diamonds", "NMES1988", "Pima", "Boston"),
+)
+FRESH = (
+    *("CollegeDistance", "Benefits", "Kakadu", "Workinghours", "caravan", "Credit"),
+    *("deliveries", "bdims", "email", "wage2", "Schooling", "check_times"),
 )
 PEERS = ("LightGBM", "forest", "linear")
 _MOST_ROWS = 5000

@@ -133,6 +133,43 @@ def test_the_rise_is_that_of_the_loss_without_a_blocks_shap_values(link, device,
     np.testing.assert_allclose(found * [1, 2, 1, 2] * weights.sum(), expected, rtol=1e-4)
 
 
+def test_a_column_costs_what_a_refit_without_it_would_lose(device, rng):
+    """Column 1 nearly cancels column 0, and 3 is a proxy of 4, which stays."""
+    X = rng.normal(size=(4000, 5))
+    X[:, 1], X[:, 3] = X[:, 0] + X[:, 1] / 4, X[:, 4] + X[:, 3] / 2
+    y = X @ [3, -3, 0.9, 1, 0.1] + rng.normal(size=len(X))
+    slopes = np.linalg.lstsq(X, y, rcond=None)[0]
+    phi = device.put((X * slopes)[:, None])
+    given = map(device.put, (X, (X @ slopes)[:, None], y[:, None], np.ones(len(X))))
+    found = loss_rises(
+        lambda _: 0.3 * phi,
+        *given,
+        Link.IDENTITY,
+        np.arange(5),
+        lambda _: 0.7 * phi,
+        np.arange(5) == 4,
+    )
+
+    def loss(columns):
+        return np.linalg.lstsq(X[:, columns], y, rcond=None)[1][0] / len(X) / 2
+
+    sets = [[0, 1, 2, 3, 4], [0, 1, 2, 4], [1, 2, 4], [2, 4], [4]]
+    np.testing.assert_allclose(found[[3, 0, 1, 2]], np.diff(list(map(loss, sets))), atol=0.01)
+
+
+@pytest.mark.full_learner
+@pytest.mark.parametrize("classes", [False, True])
+def test_columns_that_tell_only_all_together_get_past_the_screen(classes, device, rng):
+    """As in a spectrum: each is mostly a few baselines, and a little of the signal."""
+    signal, X = rng.normal(size=200), rng.normal(size=(200, 4)) @ rng.normal(size=(4, 8))
+    X += 0.01 * signal[:, None] * rng.normal(size=8) + 1e-3 * rng.normal(size=X.shape)
+    y, options = signal > 0 if classes else signal, {"random_state": 0, "device": device.name}
+    assert not gpusel.BorutaShap(**options).fit(X, y).selected_
+    small = MinimalSet(**options).fit(X, y)
+    assert small.path_["score"][len(small.selected_)] > 0.9
+    assert not MinimalSet(**options).fit(X, rng.permutation(y)).selected_
+
+
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_the_fused_kernel_gives_xgboosts_rises(task, device):
     X, y = make_frame(task)

@@ -6,8 +6,9 @@ import numpy as np
 
 from gpusel._backend.containers import array_module, to_host
 from gpusel._models.link import Link
+from gpusel._models.reweighing import MOST_COLUMNS, Reweighing
 from gpusel._models.shap_sums import Explain, in_chunks
-from gpusel._types import Array, Floats, Ints
+from gpusel._types import Array, Floats, Ints, Mask
 
 _LARGEST_SHIFT = 30  # of a logarithm, within float32
 
@@ -21,24 +22,33 @@ def loss_rises(
     link: Link,
     leaders: Ints,
     linear_part: Callable[[slice], Array] = lambda _: 0,
+    stays: Mask | None = None,
 ) -> Floats:
-    """The columns with one leader are taken out together, and share their rise equally."""
-    _, block_of, widths = np.unique(leaders, return_inverse=True, return_counts=True)
-    sums = np.zeros(len(leaders))
+    """The columns with one leader are taken out together, and share their rise equally.
+
+    Given which column `stays` in any case, a few others may make up for one another.
+    """
+    _, firsts, block_of, widths = np.unique(leaders, True, True, True)
+    sums, reweighing = np.zeros(len(leaders)), None
+    if stays is not None and len(leaders) <= MOST_COLUMNS and link is not Link.ORDER:
+        reweighing = Reweighing(link, block_of)
     for chunk, values in in_chunks(explain, matrix):
         xp = array_module(values)
         p, y, w, added = (
             xp.asarray(to_host(each) if xp is np else each, np.float32)
             for each in (predicted[chunk], truth[chunk], weights[chunk], linear_part(chunk))
         )
-        phi = (
-            values[:, -p.shape[1] :].astype(np.float32) + added
-        )  # of a pair of classes, the second
+        phi = values[:, -p.shape[1] :].astype(np.float32)  # of a pair of classes, the second
+        if reweighing:
+            reweighing.add(xp.concatenate([phi, 0 * phi + added], axis=2), p, y, w)
+        phi = phi + added
         for block in np.flatnonzero(widths > 1):
             members = xp.asarray(np.flatnonzero(block_of == block))
             phi[:, :, members] = phi[:, :, members].sum(axis=2, keepdims=True)
         rises = _rises(phi, p[:, :, None], y[:, :, None], link)
         sums += to_host((rises * w[:, None]).sum(axis=0, dtype=np.float64))
+    if reweighing and stays is not None:
+        sums = np.where(stays, sums, reweighing.costs(stays[firsts])[block_of])
     return sums / widths[block_of] / float(weights.sum())
 
 

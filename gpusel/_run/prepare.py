@@ -19,6 +19,7 @@ from gpusel._models.training import (
 from gpusel._plan import GENERATOR_VERSION, Seeds
 from gpusel._run.checkpoint import Checkpoint, settled_choices
 from gpusel._run.executor import Executor
+from gpusel._run.second_look import is_doubtful, widened_if_better
 from gpusel._run.setup import Setup
 from gpusel._run.spec import RunSpec
 from gpusel._table.fit_table import FitTable, with_numbers
@@ -58,13 +59,15 @@ def prepare(
         training = own_training(executor.rows.task, choices["learner"], real, bool(spec.screens))
     else:
         training = plan_training(suited_to(spec.model, executor.rows), real)
-    wanted = np.ones(len(kept), bool)
+    wanted, in_doubt = np.ones(len(kept), bool), None
     if (earlier := spec.earlier) is None or earlier.reasons is None:
         table = executor.table(spec, training)
     elif checkpoint and checkpoint.is_of_older_rule:  # its first run may have passed others
         table, passed = executor.table(spec, training), earlier.passed.copy()
         passed[table.usable[list(checkpoint.trials[0][0].columns)]] = True
         spec = replace(spec, earlier=earlier._replace(passed=passed))
+    elif is_doubtful(earlier, executor.n_rows):
+        table, in_doubt = executor.table(spec, training), earlier
     else:
         wanted = kept | np.isin(blocks, blocks[earlier.passed])
         table = executor.table(spec, training, np.flatnonzero(wanted))
@@ -86,7 +89,8 @@ def prepare(
     if fused and (not training.grows_plain_trees() or warn_of(executor.fused_fault())):
         spec = replace(spec, explainer="xgboost")
     seeds = Seeds(choices["entropy"], choices.get("generator", GENERATOR_VERSION))
-    return Setup.of(spec, training, seeds, table)
+    setup = Setup.of(spec, training, seeds, table)
+    return widened_if_better(setup, in_doubt) if in_doubt and training.linear_start else setup
 
 
 def _choices(spec: RunSpec, executor: Executor) -> dict[str, Any]:

@@ -121,4 +121,5 @@ class Setup:
             seeds,
             *spec.row_limits,
             self.training,
+            self.units.kept,
         )

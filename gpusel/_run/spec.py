@@ -30,6 +30,7 @@ class Earlier(NamedTuple):
 
     passed: Mask
     reasons: NDArray[np.str_] | None = None  # if it was one of gpusel's
+    may_widen: bool = False  # the user did not choose it
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ class MinimalSet(Selector):
     screen : selector, "auto" or None, default="auto"
         Runs first; the columns that it does not reject are the candidates. "auto" is `BorutaShap`
         with the same settings and its early options on; it also passes columns that are faint
-        but likely to help. None starts from all columns.
+        but likely to help, and all where only many together tell. None starts from all columns.
     n_features : int, optional
         Exactly this many columns, or all that passed the screen if they are fewer.
     tolerance : "1se" or float, default="1se"
@@ -133,9 +133,10 @@ class MinimalSet(Selector):
             )[0]
             decisions, reasons = first.results[["decision", "reason"]].to_numpy(str).T
             passed = decisions != "rejected"
-            if isinstance(self.screen, str) and first.has_screens and passed.any():
+            is_own = isinstance(self.screen, str) and first.has_screens
+            if is_own and passed.any():
                 passed |= _likely_to_help(first.results["p_value"].to_numpy(), ~passed)
-            earlier = Earlier(passed, reasons)
+            earlier = Earlier(passed, reasons, is_own)
             if selector.random_state is self.random_state:
                 spec = replace(spec, random_state=first.seed)
             if first.stop_reason == "max_duration":  # it must go on, so nothing is stored after it

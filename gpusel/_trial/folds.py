@@ -21,13 +21,13 @@ from gpusel._models.loss_rise import loss_rises
 from gpusel._models.shap_sums import Explain
 from gpusel._plan import Layout, Outcome, Plan, Purpose
 from gpusel._probes.design import lay_out
-from gpusel._probes.draws import draws_for
+from gpusel._probes.draws import Draws, draws_for
 from gpusel._table.fit_table import Design
 from gpusel._table.row_data import HeldOut, RowSet
 from gpusel._table.terms import TermMaker, together
 from gpusel._trial.scoring import Scorer
 from gpusel._trial.trials import Trials
-from gpusel._types import Array, Floats
+from gpusel._types import Array, Floats, Ints
 
 
 class FoldModel(NamedTuple):
@@ -79,6 +79,16 @@ class FoldTrials(Trials):
             predicted = self.predict(self.fit(plan, log), rows)
         return self._scorer.score(predicted, rows)
 
+    def linear_score(self, plan: Plan) -> float:
+        """That of the ridge fit, without any tree."""
+        if not plan.columns:
+            return self._scorer.score(self.mean_predictions(plan.index), self.held_out(plan.index))
+        train, rows = self._split(plan.index)
+        draws = draws_for(self.table.backend, self.seeds, plan.index, Purpose.TRAIN_ROWS)
+        start = self._linear_start(self.table.usable[list(plan.columns)], train, draws)
+        predicted = self._link.predictions(start.margins(rows.indices).astype(np.float64))
+        return self._scorer.score(with_offset(predicted, self.table, rows), rows)
+
     def held_out(self, fold: int) -> RowSet:
         return self._split(fold)[1]
 
@@ -107,13 +117,9 @@ class FoldTrials(Trials):
             rows = self.sampler.sample(rows, self.train_rows, draws)
         with log.stage("train"):
             if linear and self.training.linear_start:
-                maker = TermMaker(self.table, np.sort(layout.sources))
-                terms = together(maker.numbers(), maker.levels())
                 # A committee weighs its members by the watched rows, so it must not learn those.
                 seen = rows if self.training.n_pairs else whole
-                most = min(filter(None, [most_rows(len(terms.columns)), self.train_rows]))
-                some = self.sampler.sample(seen, most, draws)
-                start = fit_linear_start(self.table, terms, some, self._link)
+                start = self._linear_start(layout.sources, seen, draws)
         with log.stage("probes"):
             train = self._design("train", layout, start, rows)
             other = self._design("other", layout, start, watched) if watched else None
@@ -122,6 +128,14 @@ class FoldTrials(Trials):
 
     def predict(self, model: FoldModel, rows: RowSet) -> Array:
         return self.predicted(model, self.design(model, rows))
+
+    def _linear_start(self, columns: Ints, rows: RowSet, draws: Draws) -> LinearStart:
+        maker = TermMaker(self.table, np.sort(columns))
+        terms = together(maker.numbers(), maker.levels())
+        most = min(filter(None, [most_rows(len(terms.columns)), self.train_rows]))
+        return fit_linear_start(
+            self.table, terms, self.sampler.sample(rows, most, draws), self._link
+        )
 
     def _by_committee(self, plan: Plan, log: RunLog) -> Array:
         """Pairs of models, with a linear start and without, mixed as their watched rows say."""
@@ -208,7 +222,7 @@ class FoldTrials(Trials):
 
         def reduce(explain: Explain) -> Floats:
             given = design.cells.T, predicted, truth, weights, link, leaders
-            return loss_rises(explain, *given, linear_part)
+            return loss_rises(explain, *given, linear_part, self.kept[layout.sources])
 
         rises, explainer = reduced(self.importance.explainer, fitted, backend, reduce)
         log.explainers.add(explainer)

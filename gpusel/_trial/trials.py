@@ -18,6 +18,7 @@ from gpusel._probes.draws import draws_for
 from gpusel._table.fit_table import FitTable
 from gpusel._table.row_data import RowSet
 from gpusel._trial.rows import RowSampler, Splitter
+from gpusel._types import Mask
 from gpusel._warnings import recording_warnings
 
 
@@ -35,6 +36,7 @@ class Trials:
     train_rows: int | None
     explain_rows: int | None
     training: Training
+    kept: Mask  # of the table's columns
     pick_explained: Callable[[RowSet, np.random.Generator], RowSet] | None = None
 
     def run(self, plan: Plan, log: RunLog) -> Outcome:
