@@ -32,6 +32,7 @@ _SET_PER_TRIAL = (
 _XGBOOST_BINS = 256
 NO_INTERCEPT = {"base_score": 0.5}  # a margin of 0 for a pair of classes, and alike for more
 MOST_PADDING = 1.25  # every node pays for every bin, also an empty one
+_FEW_BINS = 1024  # in all: they cost less than another matrix
 
 Collective = Callable[[Callable[[], xgboost.Booster]], xgboost.Booster]
 """Runs a training where XGBoost is connected to the other shards."""
@@ -145,7 +146,8 @@ class BinnedLearner:
         every order of them.
         """
         largest = bins if types is None else bins - (np.array(types) == "c")
-        if types is None and largest.max() <= MOST_PADDING * largest.mean():
+        most = max(MOST_PADDING * largest.sum(), _FEW_BINS)
+        if types is None and largest.max() * len(largest) <= most:
             largest = np.full_like(largest, largest.max())
         key = largest.tobytes(), types
         if self._reference is None or self._reference[0] != key:

@@ -21,7 +21,7 @@ from gpusel._warnings import warn
 
 AUTO_TRAIN_ROWS = 250_000
 HISTOGRAM_ROWS = 2048  # a column's histograms cost as much as so many of its cells
-_MOST_THOROUGH_CELLS = 2**24
+_MOST_THOROUGH_CELLS, _MOST_COMMITTEE_ROWS = 2**24, 3_000
 _ROWS_FOR_FINE_BINS = 10_000
 _ROWS_FOR_DEEP_TREES = 1_000
 
@@ -179,7 +179,7 @@ def thorough_boosting(n_rows: int, n_columns: int) -> dict[str, Any]:
     cells = max(n_rows, HISTOGRAM_ROWS) * n_columns
     if cells > _MOST_THOROUGH_CELLS:
         return predictive_boosting(n_rows, 6)
-    is_small = n_rows <= _ROWS_FOR_FINE_BINS and cells <= _MOST_THOROUGH_CELLS // 8
+    is_small = n_rows <= _MOST_COMMITTEE_ROWS and cells <= _MOST_THOROUGH_CELLS // 8
     return predictive_boosting(n_rows, 6) | {
         "n_pairs": 3 if is_small else 1,
         "n_estimators": 300,

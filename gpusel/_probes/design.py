@@ -50,6 +50,8 @@ class DesignWriter:
         )
         slots = layout.real_slots
         backend.gather_columns(design, slots, cells, layout.sources[slots], rows)
+        if not len(layout.probe_slots):
+            return Design(design, row_set)
 
         draws, slots = draws_for(backend, self._seeds, index, Purpose.PROBES), layout.probe_slots
         drawn = layout.sources[slots] == UNIFORM

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from gpusel._backend.base import Backend, Device
@@ -26,10 +26,7 @@ _BYTES_PER_ROW = 32  # XGBoost's labels, gradients, predictions and row position
 
 
 def run_here(setup: Setup, rule: Rule, log: RunLog) -> AbstractContextManager[RunTrial]:
-    if setup.suits_threads():
-        return side_by_side(setup, rule, log)
-    trials, adjusted = setup.trials(), setup.spec.method.adjusted
-    return nullcontext(lambda plan: despite_a_fork(adjusted(trials, plan).run, plan, log))
+    return side_by_side(setup, rule, log) if setup.suits_threads() else in_turn(setup, log)
 
 
 class Executor:
@@ -95,6 +92,13 @@ def check_memory(shape: tuple[int, int], spec: RunSpec, encoding: Encoding, devi
             f"{(table + trial) / 2**30:,.1f} GiB on {device.name}, but {free / 2**30:,.1f} GiB "
             f"are free. {advice}{other}."
         )
+
+
+@contextmanager
+def in_turn(setup: Setup, log: RunLog) -> Iterator[RunTrial]:
+    trials, adjusted = setup.trials(), setup.spec.method.adjusted
+    with setup.within_n_jobs():
+        yield lambda plan: despite_a_fork(adjusted(trials, plan).run, plan, log)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from gpusel._backend.base import Backend
 from gpusel._backend.cpu import CpuBackend
@@ -90,10 +91,15 @@ class Setup:
 
         return n_threads, own_trials
 
+    def within_n_jobs(self) -> Any:
+        """A context for matrix products. Without `n_jobs`, the process's own limit stands."""
+        return threadpool_limits(self.spec.n_jobs and self.table.backend.n_threads, "blas")
+
     def map_trials(self, work: Callable[[Any, Any], Any], items: Iterable[Any]) -> list[Any]:
         if not self.suits_threads():
             trials = self.trials()
-            return [despite_a_fork(work, trials, item) for item in items]
+            with self.within_n_jobs():
+                return [despite_a_fork(work, trials, item) for item in items]
         n_threads, own_trials = self.threads()
         with thread_pool(n_threads) as pool:
             return list(pool.map(lambda item: work(own_trials(), item), items))

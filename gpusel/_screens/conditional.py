@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from gpusel._backend.base import MAX_BINS
 from gpusel._backend.containers import row_means, row_squares, to_host
@@ -107,8 +106,7 @@ class ConditionalTests:
 
     def _for_each(self, items: Iterable[Any], test: Callable[[Any], None]) -> None:
         """Side by side where trials are. Each item has columns of its own."""
-        with threadpool_limits(self._table.backend.n_threads, "blas"):
-            self._fits.map_trials(lambda _, item: test(item), items)
+        self._fits.map_trials(lambda _, item: test(item), items)
 
     def _test_modelled(self, column: int) -> None:
         misses = self._misses_of(self._without[self._units.of_column[column]], column)

@@ -29,6 +29,8 @@ from gpusel._trial.scoring import Scorer
 from gpusel._trial.trials import Trials
 from gpusel._types import Array, Floats, Ints
 
+_REMEMBERED_ROWS = 2**20
+
 
 class FoldModel(NamedTuple):
     layout: Layout
@@ -110,8 +112,8 @@ class FoldTrials(Trials):
             draws = draws_for(self.table.backend, self.seeds, index, Purpose.TRAIN_ROWS)
             rows = whole = self._split(plan.index)[0]
             watched = None
-            if stops_early(self.training.model):
-                rows, watched = self.splitter.for_early_stopping(rows, index)
+            if self._stops_early:
+                rows, watched = self._inner_split(plan.index, index)
                 most = self.train_rows and -(-self.train_rows // (4 if self.training.is_own else 1))
                 watched = self.sampler.sample(watched, most, draws)
             rows = self.sampler.sample(rows, self.train_rows, draws)
@@ -173,13 +175,24 @@ class FoldTrials(Trials):
         return Scorer(self.table, self.scoring)
 
     def _split(self, fold: int) -> tuple[RowSet, RowSet]:
-        train, held_out = self._latest_split(fold)
+        train, held_out = self._outer_split(fold)
         assert held_out is not None
         return train, held_out
 
     @cached_property
-    def _latest_split(self) -> Callable[[int], tuple[RowSet, RowSet | None]]:
-        return lru_cache(1)(self.splitter.split)
+    def _stops_early(self) -> bool:
+        return stops_early(self.training.model)
+
+    @cached_property
+    def _outer_split(self) -> Callable[[int], tuple[RowSet, RowSet | None]]:
+        """Every size meets the same splits, so a small table's are all remembered."""
+        return lru_cache(max(_REMEMBERED_ROWS // len(self.table.rows), 1))(self.splitter.split)
+
+    @cached_property
+    def _inner_split(self) -> Callable[[int, int], tuple[RowSet, RowSet]]:
+        splitter, outer = self.splitter, self._outer_split
+        remembering = lru_cache(_REMEMBERED_ROWS // len(self.table.rows))
+        return remembering(lambda fold, index: splitter.for_early_stopping(outer(fold)[0], index))
 
     def predicted(self, of: FoldModel, design: Design) -> Array:
         """In the shape of `RowData.expected`."""
