@@ -143,7 +143,10 @@ def test_a_checkpoint_continues_to_the_unbroken_result(tmp_path):
     pd.testing.assert_frame_equal(resumed.results_, quick(shortlist=True).fit(X, y).results_)
 
 
-def test_a_minimal_set_passes_it_on_and_reads_the_data_once(monkeypatch):
+@pytest.mark.parametrize(("small_cells", "binned_again"), [(100, 3), (10**6, 60)])
+def test_a_minimal_set_passes_it_on_and_reads_the_data_once(small_cells, binned_again, monkeypatch):
+    """Only a small table's rejected columns get a second look."""
+    monkeypatch.setattr("gpusel._run.second_look._MOST_CELLS", small_cells)
     read, binned = [], []
     monkeypatch.setattr(spec, "read_rows", lambda *given: read.append(1) or read_rows(*given))
     cut = CpuBackend.find_cuts
@@ -151,7 +154,7 @@ def test_a_minimal_set_passes_it_on_and_reads_the_data_once(monkeypatch):
         CpuBackend, "find_cuts", lambda *given: binned.append(len(given[2])) or cut(*given)
     )
     selector = quick(MinimalSet, shortlist=True, cv=2).fit(*make_table(n_columns=60))
-    assert (selector.selected_, read, binned) == ([0, 1, 2], [1], [60, 3])
+    assert (selector.selected_, read, binned) == ([0, 1, 2], [1], [60, binned_again])
 
 
 def test_spread_trials_give_the_serial_result(client):

@@ -14,6 +14,7 @@ from gpusel._table.units import Units
 from gpusel._types import Floats, Ints
 
 _MOST_COMPARED = 2048  # columns; among more, most are unused and go first anyway
+_MOST_REGRESSED = 64
 _EXACT = 1 - 1e-9
 
 
@@ -21,6 +22,8 @@ class Redundancy:
     def __init__(self, table: FitTable, units: Units) -> None:
         self._table, self._units = table, units
         self._known: tuple[Ints, Floats] | None = None
+        self._owners: Ints = np.empty(0, int)  # of the columns whose correlations these are
+        self._correlations: Floats = np.empty((0, 0))
 
     def copies(self, active: Ints) -> list[int]:
         """The tested units that repeat a kept or an earlier one."""
@@ -41,7 +44,10 @@ class Redundancy:
         rises, closest, every = rises.copy(), explained.argmax(axis=1), np.arange(len(active))
         while left.any():
             shares = explained[every, closest]
-            costs = np.where(rises > 0, rises * (1 - shares), rises)
+            stays = left | (active >= self._units.n_tested)
+            own = 1 - shares
+            own[stays] = np.minimum(own[stays], self._unexplained(active[stays]))
+            costs = np.where(rises > 0, rises * own, rises)
             at = np.where(left, costs, np.inf).argmin()
             yield int(active[at]), costs[at]
             heir = closest[at]
@@ -49,6 +55,17 @@ class Redundancy:
                 rises[heir] = (rises[heir] ** 0.5 + (shares[at] * rises[at]) ** 0.5) ** 2
             left[at], explained[:, at] = False, 0
             closest[closest == at] = explained[closest == at].argmax(axis=1)
+
+    def _unexplained(self, active: Ints) -> Floats:
+        """What all the other units together leave of each, where they are few enough to tell."""
+        places = np.flatnonzero(np.isin(self._owners, active))
+        if len(places) > _MOST_REGRESSED:
+            return np.ones(len(active))
+        ridge = np.eye(len(places)) * (1e-3 + len(places) / len(self._table.rows) / 4)
+        inverse = np.linalg.inv(self._correlations[np.ix_(places, places)] + ridge)
+        owners = active.searchsorted(self._owners[places])
+        left = np.diag(np.linalg.inv(inverse * (owners[:, None] == owners)))
+        return np.bincount(owners, left) / np.bincount(owners)
 
     def _explained(self, active: Ints) -> Floats | None:
         """The share of each unit's variance that each other one explains, column by column."""
@@ -59,7 +76,9 @@ class Redundancy:
             if len(columns) > _MOST_COMPARED:
                 return None
             starts = np.cumsum(widths) - widths
-            pairs = correlations(self._table, self._units.usable[columns]) ** 2
+            self._owners = np.repeat(active, widths)
+            self._correlations = correlations(self._table, self._units.usable[columns])
+            pairs = self._correlations**2
             explained = np.add.reduceat(np.maximum.reduceat(pairs, starts, axis=1), starts)
             explained /= widths[:, None]
             explained[explained < NEARLY_THE_SAME**2] = 0  # trees gain from looser proxies
