@@ -180,7 +180,8 @@ def test_on_a_device_launches_and_compiled_kernels_do_not_grow_with_the_columns(
         X = rng.standard_normal((70_000, n_columns), np.float32)
         table, y = double.asarray(X), X[:, :3].sum(axis=1) > 0
         clear_logs()
-        assert BorutaShap(random_state=0).fit(table, y).selected_[:3] == [0, 1, 2]
+        selector = BorutaShap(random_state=0, explain_rows=4000)
+        assert selector.fit(table, y).selected_[:3] == [0, 1, 2]
         counts.append((len(double.launches), len(double.downloads)))
         assert len(double.compiled) < 40
     assert (np.divide(counts[1], counts[0]) < 2).all()
