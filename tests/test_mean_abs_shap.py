@@ -89,6 +89,8 @@ def test_agrees_on_any_small_model(seed, n_rows, n_columns, depth, levels):
 @pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
 def test_agrees_with_shapleys_own_formula(rng, fused_only, strategy):
     """On a full grid, a tree's cover-weighted expectation is the plain conditional mean."""
+    if strategy == "multi_output_tree":
+        pytest.importorskip("xgboost", "3.2")
     X = np.array(list(itertools.product(range(3), repeat=4)), np.float32)
     params = {"max_depth": 7, "multi_strategy": strategy}
     booster = xgboost.train(params, xgboost.DMatrix(X, rng.normal(size=(len(X), 2))), 2)

@@ -85,6 +85,7 @@ def test_splits_on_levels_which_a_new_frame_numbers_otherwise(device, rng, fused
     for given in (model, model.booster_):
         assert_agree(mean_abs_shap(given, new, device.name), expected)
     booster = xgboost.train({}, rows := xgboost.DMatrix(X, y, enable_categorical=True), 4)
+    new = new if hasattr(booster, "get_categories") else X  # XGBoost 3.0 stores no levels
     assert_agree(
         mean_abs_shap(booster, new, device.name), booster.predict(rows, pred_contribs=True)[:, :-1]
     )
