@@ -117,8 +117,9 @@ class FitData:
         tasks = spec.task, None if spec.model is None else task_of(spec.model)
         if tasks not in self._read:
             self.source.check_not_empty()
+            labels = self.source.row_labels()
             for name in ("y", "sample_weight", "groups", "exposure", "offset"):
-                warn_if_reordered(self.source.row_labels(), getattr(self, name), name)
+                warn_if_reordered(labels, getattr(self, name), name)
             per_row = self.y, self.sample_weight, self.groups
             rows = read_rows(*per_row, self.source.n_rows, *tasks, self.exposure, self.offset)
             self._read[tasks] = ReadData(self.source, rows, name_of(self.y))
