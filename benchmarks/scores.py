@@ -33,10 +33,13 @@ TUNED_ON = (
     *("Hitters", "Carseats", "ad_data", "mlc_churn", "Sacramento", "fgl"),
     *("credit_data", "stackoverflow", "car_prices", "College", "OJ", "Wage", "Auto", "HMDA"),
     *("spam7", "Computers", "pd_speech", "HousePrices", "diamonds", "NMES1988", "Pima", "Boston"),
-)
-FRESH = (
     *("CollegeDistance", "Benefits", "Kakadu", "Workinghours", "caravan", "Credit"),
     *("deliveries", "bdims", "email", "wage2", "Schooling", "check_times"),
+)
+FRESH = (
+    *("DoctorVisits", "CreditCard", "hotel_rates", "SaratogaHouses", "births14", "loanapp"),
+    *("loans_full_schema", "econmath", "gpa2", "alcohol", "HI", "nassCDS", "Males", "htv"),
+    *("catholic", "rwm1984"),
 )
 PEERS = ("LightGBM", "forest", "linear")
 _MOST_ROWS = 5000

@@ -29,6 +29,7 @@ class Plan:
     index: int
     columns: tuple[int, ...]
     probes: tuple[int, ...]  # each probe's source column, or UNIFORM
+    fold: int | None = None  # if the rule names one, it takes the index's place in all that
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,8 @@ from sklearn.tree import DecisionTreeRegressor
 import gpusel
 from gpusel import MinimalSet, PowerShap, SelectionWarning
 from gpusel._backend.containers import to_host
-from gpusel._methods.minimal import best_that_fit, next_size, paired_errors
+from gpusel._methods.minimal import best_that_fit, next_size
+from gpusel._methods.path_size import paired_errors
 from gpusel._models import shap_sums
 from gpusel._models.link import Link
 from gpusel._models.loss_rise import loss_rises

@@ -34,6 +34,7 @@ class Inputs(NamedTuple):
     shortlist: bool | str
     time_ordered: bool
     map_trials: MapTrials
+    follows_a_run: bool  # which passed only some columns on
 
 
 @dataclass(frozen=True, kw_only=True)

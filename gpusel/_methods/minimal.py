@@ -1,13 +1,15 @@
 """MinimalSet's rule: remove columns step by step, and keep the fewest that score as well."""
 
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import optimize
 
 from gpusel._methods.base import Inputs, Method
+from gpusel._methods.path_size import flattery, in_units_of, last_as_good, paired_errors
+from gpusel._methods.race import Fit, Race, Stage, most_fits
 from gpusel._methods.redundancy import Redundancy
 from gpusel._models.training import predictive_boosting
 from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Evidence, Outcome, Plan, Rule, Step, spread
@@ -17,11 +19,11 @@ from gpusel._trial.scoring import NO_FOLD_SCORED
 from gpusel._trial.trials import Trials
 from gpusel._types import Floats, Ints, Mask
 
-# On a small table, a whole standard error is a loss that users notice.
-_MOST_GIVEN_UP = 0.004
+_WORTH_A_RACE, _RACED_SIZES = 0.002, 4  # a loss, at so many sizes from `n_features` up
 _WORTH_FILLING = 0.75
 _MOST_NAMED = 3
-_SHARES_REMOVED = ((32, 0.5), (16, 0.3), (10, 0.2))  # in a step from above so many columns
+# From above so many columns, a step removes this share, and leaves at least so many.
+_STEPS = ((38, 0.5, 32), (18, 0.3, 16), (10, 0.2, 10))
 
 
 @dataclass(frozen=True)
@@ -64,29 +66,17 @@ def best_that_fit(values: Floats, widths: Ints, room: int, fills: bool) -> Mask:
 
 
 def next_size(size: int) -> int:
-    for above, share in _SHARES_REMOVED:
+    for above, share, fewest in _STEPS:
         if size > above:
-            return max(round(size * (1 - share)), above)
+            return max(round(size * (1 - share)), fewest)
     return size - 1
-
-
-def paired_errors(scores: Floats, best: int) -> Floats:
-    """Of sizes x folds: the standard error of each size's difference from the best."""
-    gaps, n_folds = scores - scores[best], scores.shape[1]
-    return gaps.std(axis=1, ddof=1) / n_folds**0.5 if n_folds > 1 else np.zeros(len(scores))
-
-
-@dataclass
-class _Stage:
-    active: Ints  # the kept units too
-    removed: list[int]  # to get here
-    scores: list[Any] = field(default_factory=list)
 
 
 class EliminationRule:
     def __init__(self, inputs: Inputs, settings: MinimalMethod) -> None:
         units = self._units = inputs.units
         self._settings, self._n_folds = settings, inputs.n_splits()
+        self._n_rows, self._follows_a_screen = len(inputs.table.rows), inputs.follows_a_run
         self._redundancy = Redundancy(inputs.table, units)
         self._widths = np.bincount(units.of_column[units.of_column != NO_UNIT])
         self._n_kept = int(units.kept.sum())
@@ -96,50 +86,56 @@ class EliminationRule:
         )
         self._fewest = self._limit if settings.n_features else 0
         self._failure: str | None = None
-        self._history: list[Floats] = []
         self._copies: list[int] = []
-        self._stages: list[_Stage] = []
-        self._finished = not len(units)
+        self._stages: list[Stage] = []
+        self._pending, self._n_fits = deque[Fit](), 0
+        self._race: Race | None = None
         if len(units):
             self._begin_stage(np.arange(len(units)), [])
 
     def next_plan(self, ahead: int = 0) -> Plan | None:
-        if self._finished or len(self._stages[-1].scores) + ahead >= self._n_folds:
+        if ahead >= len(self._pending):
             return None
-        members = (self._units.members[unit] for unit in self._stages[-1].active)
-        return Plan(len(self._history) + ahead, tuple(at for each in members for at in each), ())
+        stage, fold = self._pending[ahead]
+        members = (self._units.members[unit] for unit in stage.active)
+        return Plan(self._n_fits + ahead, tuple(at for each in members for at in each), (), fold)
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
-        if outcome.failure is not None:
+        if not self._pending:  # an older run went on to a limit that has been lifted since
+            return
+        (stage, _), units = self._pending.popleft(), self._units
+        self._n_fits += 1
+        if outcome.failure is not None and stage is self._stages[-1]:
             self._end_before_this_stage(outcome.failure)
             return
-        stage, units = self._stages[-1], self._units
         planned, rises = units.of_column[units.usable[list(plan.columns)]], np.zeros(len(units))
-        if not np.array_equal(np.unique(planned), stage.active):  # by an older release
-            before = np.union1d(stage.active, stage.removed).astype(int)
-            stage.active, stage.removed = np.unique(planned), np.setdiff1d(before, planned).tolist()
+        if plan.fold is None:
+            before, stage.is_older = np.union1d(stage.active, stage.removed).astype(int), True
+            stage.active = np.unique(planned)
+            stage.removed = [unit for unit in stage.removed if unit not in stage.active]
+            stage.removed += np.setdiff1d(before, [*planned, *stage.removed]).tolist()
         np.add.at(rises, planned, outcome.real)
-        self._history.append(spread(rises[stage.active], tuple(stage.active), len(units)))
+        stage.rises.append(spread(rises[stage.active], tuple(stage.active), len(units)))
         stage.scores.append(outcome.score)
-        if len(stage.scores) == self._n_folds:
-            size = self._next_size(self._size(stage.active))
-            removed = self._down_to(size, stage.active, self._cheapest_first())
-            self._finished = not removed
-            if removed:
-                self._begin_stage(np.setdiff1d(stage.active, removed), removed)
+        if not self._pending:
+            self._go_on()
 
     def progress(self) -> tuple[Ints, int]:
-        decisions, n_stages = np.full(len(self._units), REJECTED), len(self._stages)
+        decisions, n_fits = np.full(len(self._units), REJECTED), self._n_fits + len(self._pending)
         if self._stages:
             decisions[self._stages[-1].active] = TENTATIVE
-            size = self._size(self._stages[-1].active)
-            while size > max(self._fewest, self._n_kept, 1):
-                size, n_stages = self._next_size(size), n_stages + 1
-        return decisions, n_stages * self._n_folds
+        if self._pending:
+            sizes = [self._size(self._stages[-1].active)]
+            while sizes[-1] > max(self._fewest, self._n_kept, 1):
+                sizes.append(self._next_size(sizes[-1]))
+            n_fits += (len(sizes) - 1) * self._n_folds
+            n_fits += sum(map(self._is_raced, sizes)) * most_fits(self._n_folds)
+        return decisions, n_fits
 
     def evidence(self) -> Evidence:
         units = self._units
-        history = np.reshape(self._history, (len(self._history), len(units)))
+        rows = [rises for stage in self._stages for rises in stage.rises]
+        history = np.reshape(rows, (len(rows), len(units)))
         decisions, lifetimes = np.full(len(units), REJECTED), np.full(len(units), len(units) + 1)
         path, warnings = list[Step](), list[str]()
         if self._stages:
@@ -150,14 +146,14 @@ class EliminationRule:
             left = np.array(order, int)[np.isin(order, chosen)].tolist()
             decisions[np.setdiff1d(chosen, self._down_to(self._limit, chosen, left, 0))] = SELECTED
         warnings += self._shortfalls(self._size(np.flatnonzero(decisions == SELECTED)))
-        if not self._finished:
+        if self._pending:
             warnings.append("max_duration cut the elimination short: a smaller set may do as well.")
         return Evidence(
             decisions,
             history,
             np.zeros(len(history)),
             {"p_value": np.full(len(units), np.nan)},
-            "decided" if self._finished else "max_duration",
+            "max_duration" if self._pending else "decided",
             warnings,
             reasons=np.where(np.isin(np.arange(len(units)), self._copies), "duplicate", ""),
             lifetimes=lifetimes,
@@ -174,29 +170,63 @@ class EliminationRule:
         if not scores.size:
             raise ValueError(NO_FOLD_SCORED)
         sizes, means = np.array([self._size(stage.active) for stage in stages]), scores.mean(axis=1)
-        allowed = sizes <= max(self._settings.max_features or sizes[0], sizes[-1])
-        best = int(np.where(allowed, means, -np.inf).argmax())
-        errors, tolerance = paired_errors(scores, best), self._settings.tolerance
-        good = means >= means[best] - (errors if isinstance(tolerance, str) else tolerance)
-        if isinstance(tolerance, str):  # smoothed, so that one lucky size sets no bar
-            smooth = optimize.isotonic_regression(means[allowed], increasing=False).x
-            good[allowed] &= smooth >= smooth[0] - _MOST_GIVEN_UP * max(abs(smooth[0]), 1)
-        chosen = -1 if self._fewest else np.flatnonzero(good)[-1]
+        first = int((sizes > max(self._settings.max_features or sizes[0], sizes[-1])).sum())
+        errors = paired_errors(scores, first + int(means[first:].argmax()))
+        chosen = stages[first + self._enough(stages[first:], means[first:], errors[first:])]
         removed = [stage.removed for stage in stages]
         figures = zip(sizes.tolist(), means.tolist(), errors.tolist(), removed, strict=True)
-        return list(map(Step._make, figures)), stages[chosen].active
+        return list(map(Step._make, figures)), chosen.active
 
-    def _begin_stage(self, active: Ints, removed: list[int]) -> None:
+    def _enough(self, stages: list[Stage], means: Floats, errors: Floats) -> int:
+        if self._fewest:
+            return len(stages) - 1
+        if not isinstance(tolerance := self._settings.tolerance, str):
+            return int(np.flatnonzero(means >= means.max() - tolerance)[-1])
+        if self._follows_a_screen:
+            breadths = np.array([self._redundancy.breadth(stage.active) for stage in stages])
+            means = means - flattery(means, breadths, self._n_rows)
+        return last_as_good(means, errors)
+
+    def _go_on(self) -> None:
+        """With the last stage's race, if it is worth one, and then with the next stage."""
+        if self._race and self._is_dear():
+            self._pending += self._race.next_fits()
+            if self._pending:
+                return
+            self._stages[-1] = self._race.winner()
+        active, order, self._race = self._stages[-1].active, self._cheapest_first(), None
+        if removed := self._down_to(self._next_size(self._size(active)), active, order):
+            stage = self._begin_stage(np.setdiff1d(active, removed), removed)
+            if self._is_raced(self._size(stage.active)):
+                alike = np.isin(order, stage.active) & (
+                    self._widths[order] == self._widths[removed[-1]]
+                )
+                self._race = Race(stage, removed[-1], np.array(order)[alike].tolist())
+
+    def _is_dear(self) -> bool:
+        """Whether the last step lost much. What an older rule did stands."""
+        scores = np.array([stage.scores for stage in self._stages[-2:]])
+        if self._stages[-1].is_older or not (scored := np.isfinite(scores).all(axis=0)).any():
+            return False
+        before, now = scores[:, scored].mean(axis=1)
+        return bool(before - now > in_units_of(before, _WORTH_A_RACE))
+
+    def _is_raced(self, size: int) -> bool:
+        wanted = self._settings.n_features
+        return wanted is not None and wanted <= size < wanted + _RACED_SIZES
+
+    def _begin_stage(self, active: Ints, removed: list[int]) -> Stage:
         copies = self._redundancy.copies(active)[::-1]
         spare = self._widths[copies].cumsum() <= self._size(active) - self._fewest
         copies = copies[: spare.sum()]
         self._copies += copies
-        self._stages.append(_Stage(np.setdiff1d(active, copies), removed + copies))
+        self._stages.append(stage := Stage(np.setdiff1d(active, copies), removed + copies))
+        self._pending += [(stage, fold) for fold in range(self._n_folds)]
+        return stage
 
     def _end_before_this_stage(self, failure: str) -> None:
-        failed = self._stages.pop()
-        del self._history[len(self._history) - len(failed.scores) :]
-        self._finished, size = True, self._size(failed.active)
+        size = self._size(self._stages.pop().active)
+        self._pending.clear()
         self._failure = (
             f"The path ends at {self._size(self._stages[-1].active)} columns, as the model cannot "
             f"be fitted on {size}: {failure}"
@@ -230,7 +260,8 @@ class EliminationRule:
         With blocks, the most valuable set that fits the limit comes last.
         """
         active = self._stages[-1].active
-        by_fold = np.array(self._history[-self._n_folds :])[:, active]
+        latest = [rises for stage in self._stages[-2:] for rises in stage.rises]
+        by_fold = np.array(latest[-self._n_folds :])[:, active]
         rises = by_fold.mean(axis=0) + by_fold.std(axis=0) / max(len(by_fold) - 1, 1) ** 0.5
         costs = dict(self._redundancy.cheapest_first(active, rises))
         order = np.array(list(costs), int)

@@ -56,6 +56,12 @@ class Redundancy:
             left[at], explained[:, at] = False, 0
             closest[closest == at] = explained[closest == at].argmax(axis=1)
 
+    def breadth(self, active: Ints) -> float:
+        """How many distinct columns these come to: those that repeat one another count as one."""
+        places = np.flatnonzero(np.isin(self._owners, active))
+        repeats = (self._correlations[np.ix_(places, places)] ** 2).sum(axis=1)
+        return max(float((1 / np.maximum(repeats, 1)).sum()), 1)
+
     def _unexplained(self, active: Ints) -> Floats:
         """What all the other units together leave of each, where they are few enough to tell."""
         places = np.flatnonzero(np.isin(self._owners, active))
@@ -69,7 +75,7 @@ class Redundancy:
 
     def _explained(self, active: Ints) -> Floats | None:
         """The share of each unit's variance that each other one explains, column by column."""
-        if self._known is None:
+        if self._known is None or not np.isin(active, self._known[0]).all():
             members = [self._units.members[unit] for unit in active]
             columns: Ints = np.concatenate(members)
             widths = np.array(list(map(len, members)))

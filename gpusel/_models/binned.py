@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ _XGBOOST_BINS = 256
 NO_INTERCEPT = {"base_score": 0.5}  # a margin of 0 for a pair of classes, and alike for more
 MOST_PADDING = 1.25  # every node pays for every bin, also an empty one
 _FEW_BINS = 1024  # in all: they cost less than another matrix
+_MOST_PLAIN_CELLS = 2**20  # of watched rows: a plain matrix is quicker, but takes 8 bytes a cell
 
 Collective = Callable[[Callable[[], xgboost.Booster]], xgboost.Booster]
 """Runs a training where XGBoost is connected to the other shards."""
@@ -91,8 +93,11 @@ class BinnedLearner:
 
         def boost() -> xgboost.Booster:
             with log.stage("matrix"):
-                matrix = self._matrix(train, cuts, types, weights)
-                evals = [(self._matrix(watched, matrix, types), "validation_0")] if watched else []
+                matrix, evals = self._matrix(train, _binned_like(cuts), types, weights), []
+                if watched:
+                    is_small = watched.cells.size <= _MOST_PLAIN_CELLS
+                    make = xgboost.DMatrix if is_small else _binned_like(matrix)
+                    evals = [(self._matrix(watched, make, types), "validation_0")]
             with log.stage("train"), xgboost.config_context():
                 return xgboost.train(
                     self._params | constraints | {"seed": seed},
@@ -112,10 +117,10 @@ class BinnedLearner:
     def _matrix(
         self,
         design: Design,
-        reference: xgboost.DMatrix,
+        make: Callable[..., xgboost.DMatrix],
         types: list[str] | None,
         feature_weights: Floats | None = None,
-    ) -> xgboost.QuantileDMatrix:
+    ) -> xgboost.DMatrix:
         rows, sizes = design.rows, None
         weights = training_weights(rows, self._exposure)
         if self._ranks:
@@ -126,14 +131,13 @@ class BinnedLearner:
             weights = self._backend.xp.ones(design.cells.shape[1], np.float32)
         starts = [design.start, None if self._offset is None else rows.take(self._offset)]
         starts = [each for each in starts if each is not None]
-        return xgboost.QuantileDMatrix(
+        return make(
             design.cells.T,
             design.rows.take(self._labels),
             weight=weights,
             group=sizes,
             base_margin=sum(starts) if starts else None,
             missing=MISSING_CODE,
-            ref=reference,
             feature_weights=feature_weights,
             **self._shared_options(types),
         )
@@ -152,16 +156,19 @@ class BinnedLearner:
         key = largest.tobytes(), types
         if self._reference is None or self._reference[0] != key:
             counts = np.minimum(np.arange(largest.max() + 1)[:, None], largest).astype(np.float32)
-            self._reference = key, xgboost.QuantileDMatrix(counts, **self._shared_options(types))
+            self._reference = key, _binned_like(None)(counts, **self._shared_options(types))
         return self._reference[1]
 
     def _shared_options(self, types: list[str] | None) -> dict[str, Any]:
         return {
-            "max_bin": _XGBOOST_BINS,
             "nthread": self._backend.n_threads,
             "feature_types": types,
             "enable_categorical": types is not None,
         }
+
+
+def _binned_like(reference: xgboost.DMatrix | None) -> Callable[..., xgboost.QuantileDMatrix]:
+    return partial(xgboost.QuantileDMatrix, ref=reference, max_bin=_XGBOOST_BINS)
 
 
 def xgboost_labels(rows: RowData, ranks: bool = False) -> Any:

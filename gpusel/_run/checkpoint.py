@@ -20,7 +20,7 @@ from gpusel._run.spec import RunSpec
 
 FORMAT_VERSION = 2
 # Raise this with any change to the plans that a rule makes of the same outcomes and settings.
-RULE_VERSION = 2
+RULE_VERSION = 3
 _MAGIC = b'{"format":"gpusel-checkpoint",'
 # These change how long a run goes on, or how it is shown, but no trial's outcome.
 _FREE = {"n_trials", "max_trials", "max_rounds", "max_duration", "rough_fix", "early_stopping"}
@@ -99,6 +99,7 @@ class Checkpoint:
         scores = {
             "importances": outcome.real.tolist(),
             "probe_importances": outcome.probes.tolist(),
+            **({} if plan.fold is None else {"fold": plan.fold}),
             **({} if outcome.score is None else {"score": outcome.score}),
             **({} if outcome.failure is None else {"failure": outcome.failure}),
         }
@@ -111,7 +112,7 @@ class Checkpoint:
             raise CheckpointError(
                 self.path, f"is damaged: trial {index + 1} is missing or out of place"
             )
-        plan = Plan(index, tuple(record["columns"]), tuple(record["probes"]))
+        plan = Plan(index, tuple(record["columns"]), tuple(record["probes"]), record.get("fold"))
         real, probes = np.array(record["importances"]), np.array(record["probe_importances"])
         return plan, Outcome(real, probes, record.get("score"), record.get("failure"))
 

@@ -110,7 +110,8 @@ def side_by_side(setup: Setup, rule: Rule, log: RunLog) -> Iterator[Callable[[Pl
         return reported_trial(own_trials(), plan)
 
     def run(plan: Plan) -> Outcome:
-        coming = list(filter(None, map(rule.next_plan, range(n_threads))))
+        # One more waits its turn, for the thread that finishes before the oldest trial does.
+        coming = list(filter(None, map(rule.next_plan, range(n_threads + 1))))
         for mistaken in started.keys() - coming:
             started.pop(mistaken).cancel()
         for each in coming:

@@ -47,7 +47,7 @@ class FoldTrials(Trials):
 
     def run(self, plan: Plan, log: RunLog) -> Outcome:
         """With SHAP, a column's importance is the rise in held-out loss without its value."""
-        fold = plan.index % self.splitter.n_splits
+        fold = self._fold_of(plan)
         try:
             model, held_out = self.fit(replace(plan, index=fold), log), self.held_out(fold)
         except Exception as error:  # a user's model may raise anything
@@ -130,6 +130,9 @@ class FoldTrials(Trials):
 
     def predict(self, model: FoldModel, rows: RowSet) -> Array:
         return self.predicted(model, self.design(model, rows))
+
+    def _fold_of(self, plan: Plan) -> int:
+        return plan.index % self.splitter.n_splits if plan.fold is None else plan.fold
 
     def _linear_start(self, columns: Ints, rows: RowSet, draws: Draws) -> LinearStart:
         maker = TermMaker(self.table, np.sort(columns))
@@ -250,5 +253,5 @@ class ScoreTrials(FoldTrials):
     """They explain nothing."""
 
     def run(self, plan: Plan, log: RunLog) -> Outcome:
-        fold = replace(plan, index=plan.index % self.splitter.n_splits)
+        fold = replace(plan, index=self._fold_of(plan))
         return Outcome(np.empty(0), np.empty(0), self.score(fold, log))

@@ -1,0 +1,40 @@
+"""Which size on a path of elimination is enough."""
+
+import numpy as np
+from scipy import optimize
+
+from gpusel._types import Floats
+
+# On a small table, a whole standard error is a loss that users notice.
+_MOST_GIVEN_UP = 0.004
+_FLATTERY = 4  # set on real tables, by what other models lose on unseen rows
+
+
+def paired_errors(scores: Floats, best: int) -> Floats:
+    """Of sizes x folds: the standard error of each size's difference from the best."""
+    gaps, n_folds = scores - scores[best], scores.shape[1]
+    return gaps.std(axis=1, ddof=1) / n_folds**0.5 if n_folds > 1 else np.zeros(len(scores))
+
+
+def in_units_of(score: float, margin: float) -> float:
+    """A score past 1 has the target's units, so a margin is a share of it."""
+    return margin * max(abs(score), 1)
+
+
+def flattery(means: Floats, breadths: Floats, n_rows: int) -> Floats:
+    """How much too good each size looks, where every candidate has a link to the target.
+
+    The rows that score a set also chose it, so weak columns went where they looked worthless by
+    chance. A column that others repeat takes no breadth with it, and so hides no such loss.
+    """
+    best = means.max()
+    left_to_learn = max(1 - best, 0) if best > 0 else -best  # a loss is negative, and 0 at best
+    narrowing = np.log(breadths[0] / np.minimum.accumulate(breadths))
+    return _FLATTERY * left_to_learn / n_rows**0.5 * narrowing
+
+
+def last_as_good(means: Floats, errors: Floats) -> int:
+    """On a path that is smoothed to fall, so that one lucky size sets no bar."""
+    smooth = optimize.isotonic_regression(means, increasing=False).x
+    given_up = np.minimum(errors, in_units_of(smooth[0], _MOST_GIVEN_UP))
+    return int(np.flatnonzero(smooth >= smooth[0] - given_up)[-1])
