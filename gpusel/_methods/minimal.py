@@ -11,7 +11,7 @@ from gpusel._methods.base import Inputs, Method
 from gpusel._methods.path_size import flattery, in_units_of, last_as_good, paired_errors
 from gpusel._methods.race import Fit, Race, Stage, most_fits
 from gpusel._methods.redundancy import Redundancy
-from gpusel._models.training import predictive_boosting
+from gpusel._models.training import path_boosting
 from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Evidence, Outcome, Plan, Rule, Step, spread
 from gpusel._table.units import NO_UNIT
 from gpusel._trial.folds import FoldTrials
@@ -23,7 +23,7 @@ _WORTH_A_RACE, _RACED_SIZES = 0.002, 4  # a loss, at so many sizes from `n_featu
 _WORTH_FILLING = 0.75
 _MOST_NAMED = 3
 # From above so many columns, a step removes this share, and leaves at least so many.
-_STEPS = ((38, 0.5, 32), (18, 0.3, 16), (10, 0.2, 10))
+_STEPS = ((38, 0.5, 32), (18, 0.3, 16), (14, 0.3, 13), (10, 0.3, 10))
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class MinimalMethod(Method):
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         """Another importance would not see the linear part."""
-        return predictive_boosting(n_rows, 6) | {"linear_start": self.importance == "shap"}
+        return path_boosting(n_rows) | {"linear_start": self.importance == "shap"}
 
     def trials(self, *parts: Any) -> Trials:
         return replace(FoldTrials(*parts), scoring=self.scoring)

@@ -7,7 +7,8 @@ from gpusel._types import Floats
 
 # On a small table, a whole standard error is a loss that users notice.
 _MOST_GIVEN_UP = 0.004
-_FLATTERY = 4  # set on real tables, by what other models lose on unseen rows
+# Set on real tables, by what other models lose on unseen rows. A broader set hides no more.
+_FLATTERY, _BROADEST = 4, 16
 
 
 def paired_errors(scores: Floats, best: int) -> Floats:
@@ -29,12 +30,13 @@ def flattery(means: Floats, breadths: Floats, n_rows: int) -> Floats:
     """
     best = means.max()
     left_to_learn = max(1 - best, 0) if best > 0 else -best  # a loss is negative, and 0 at best
-    narrowing = np.log(breadths[0] / np.minimum.accumulate(breadths))
-    return _FLATTERY * left_to_learn / n_rows**0.5 * narrowing
+    breadths = np.minimum.accumulate(np.minimum(breadths, _BROADEST))
+    return _FLATTERY * left_to_learn / n_rows**0.5 * np.log(breadths[0] / breadths)
 
 
 def last_as_good(means: Floats, errors: Floats) -> int:
     """On a path that is smoothed to fall, so that one lucky size sets no bar."""
     smooth = optimize.isotonic_regression(means, increasing=False).x
+    errors = np.maximum.accumulate(errors)  # the best has none, but is no surer than the others
     given_up = np.minimum(errors, in_units_of(smooth[0], _MOST_GIVEN_UP))
     return int(np.flatnonzero(smooth >= smooth[0] - given_up)[-1])

@@ -174,6 +174,12 @@ def predictive_boosting(n_rows: int, depth: int) -> dict[str, Any]:
     }
 
 
+def path_boosting(n_rows: int) -> dict[str, Any]:
+    """For many fits that are compared. Many rows bear longer steps, and need no column sample."""
+    quicker = {"n_estimators": 50, "learning_rate": 0.3, "colsample_bynode": 1}
+    return predictive_boosting(n_rows, 6) | (quicker if n_rows >= _ROWS_FOR_FINE_BINS else {})
+
+
 def thorough_boosting(n_rows: int, n_columns: int) -> dict[str, Any]:
     """For the few fits whose scores users see. On a large table, those of any fit will do."""
     cells = max(n_rows, HISTOGRAM_ROWS) * n_columns
