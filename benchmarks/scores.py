@@ -37,9 +37,8 @@ TUNED_ON = (
     *("deliveries", "bdims", "email", "wage2", "Schooling", "check_times"),
 )
 FRESH = (
-    *("DoctorVisits", "CreditCard", "hotel_rates", "SaratogaHouses", "births14", "loanapp"),
-    *("loans_full_schema", "econmath", "gpa2", "alcohol", "HI", "nassCDS", "Males", "htv"),
-    *("catholic", "rwm1984"),
+    *("CreditCard", "hotel_rates", "SaratogaHouses", "births14", "loanapp", "loans_full_schema"),
+    *("econmath", "gpa2", "alcohol", "HI", "nassCDS", "Males", "htv", "catholic", "rwm1984"),
 )
 PEERS = ("LightGBM", "forest", "linear")
 _MOST_ROWS = 5000

@@ -148,6 +148,12 @@ def test_the_demo_finds_its_planted_columns():
     assert "100 columns became 5" in done.stdout
 
 
+def test_a_wide_tolerance_leaves_one_column(table, select):
+    table.to_csv("table.csv", index=False)
+    status, out, _ = select("--method", "minimal", "--tolerance", "1", "--json")
+    assert (status, len(json.loads(out)["selected"])) == (0, 1)
+
+
 def test_the_whole_job(table, select, capsys):
     table.assign(id=[f"{row:05}" for row in range(400)]).to_csv("table.csv", index=False)
     flags = "--method minimal --n-features 4 --keep E --block ad=a,D --carry id --evaluate --json"
@@ -189,6 +195,8 @@ def test_the_whole_job(table, select, capsys):
         ("--block a,b", "--block takes NAME=COLUMN,COLUMN"),
         ("--block x=a,b --block y=b", "'b' is in two blocks"),
         ("--n-features 2", "needs --method minimal"),
+        ("--tolerance 0", "needs --method minimal"),
+        ("--method minimal --tolerance -1", "tolerance must"),
         ("--carry a --drop a", "both --carry and --drop"),
     ],
 )

@@ -98,6 +98,7 @@ def test_sizes_and_tolerances():
 
 
 def test_steps_are_large_at_first_and_single_at_the_end():
+    assert all(next_size(size) < 0.87 * size for size in range(12, 100))
     sizes = [20_000]
     while sizes[-1] > 1:
         sizes.append(next_size(sizes[-1]))

@@ -51,6 +51,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--given", **_NAMES, help="with --method conditional: the columns known; all by default")
     add("--block", **block, help="columns that get one decision, such as a variable's dummies")
     add("--n-features", type=int, metavar="N", help="with --method minimal: keep exactly N")
+    add("--tolerance", type=float, help="with --method minimal: the score that may be given up")
     add("--evaluate", action="store_true", help="also score the selection on unseen rows")
     add("--group", metavar="COLUMN", help="marks rows that belong together")
     add("--weight", metavar="COLUMN", help="holds each row's weight")

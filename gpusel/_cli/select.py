@@ -57,6 +57,8 @@ def run(options: Namespace) -> None:
     params.check_count("--repeats", options.repeats, None, least=2)
     if options.n_features is not None and options.method != "minimal":
         raise ValueError("--n-features needs --method minimal. The others take --max-features.")
+    if options.tolerance is not None and options.method != "minimal":
+        raise ValueError("--tolerance needs --method minimal.")
     is_conditional = options.method == "conditional"
     if options.given and not is_conditional:
         raise ValueError("--given needs --method conditional. The others take --keep.")
@@ -132,6 +134,7 @@ def _selector(options: Namespace, candidates: list[Hashable]) -> Any:
     if options.method == "minimal":
         screen = gpusel.BorutaShap(screens=screens, **own) if own else "auto"
         own = {"screen": screen, "n_features": options.n_features}
+        own |= {} if options.tolerance is None else {"tolerance": options.tolerance}
     if options.given:
         own["given"] = find_columns(options.given, candidates, "--given")
     return getattr(gpusel, options.selector)(

@@ -111,10 +111,10 @@ def path_lines(result: Result) -> Iterator[str]:
         f"{scores[best]:.4g}, with {best} of the {path.index[0]} candidates. These scores guided "
         "the choice, so they are optimistic; evaluate gives an honest one."
     )
-    if best < size and not result.settings.get("n_features"):
+    if best < size:
         yield (
-            "They flatter small sets most, so a larger one was selected. A number as tolerance "
-            "takes the scores as they are."
+            "They flatter small sets most, so a larger one was selected. To take them as they "
+            "are, set the tolerance to 0."
         )
     if at := path.index.tolist().index(size):
         names = in_words([printable(each, 60) for each in path["removed"].iloc[at]])

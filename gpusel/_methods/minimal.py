@@ -88,7 +88,8 @@ class EliminationRule:
         self._failure: str | None = None
         self._copies: list[int] = []
         self._stages: list[Stage] = []
-        self._pending, self._n_fits = deque[Fit](), 0
+        self._pending = deque[Fit]()
+        self._n_fits = self._n_earlier_fits = 0  # in all, and before the last stage
         self._race: Race | None = None
         if len(units):
             self._begin_stage(np.arange(len(units)), [])
@@ -109,7 +110,7 @@ class EliminationRule:
             self._end_before_this_stage(outcome.failure)
             return
         planned, rises = units.of_column[units.usable[list(plan.columns)]], np.zeros(len(units))
-        if plan.fold is None:
+        if plan.fold is None:  # an older rule may have removed others
             before, stage.is_older = np.union1d(stage.active, stage.removed).astype(int), True
             stage.active = np.unique(planned)
             stage.removed = [unit for unit in stage.removed if unit not in stage.active]
@@ -121,16 +122,16 @@ class EliminationRule:
             self._go_on()
 
     def progress(self) -> tuple[Ints, int]:
-        decisions, n_fits = np.full(len(self._units), REJECTED), self._n_fits + len(self._pending)
+        decisions = np.full(len(self._units), REJECTED)
         if self._stages:
             decisions[self._stages[-1].active] = TENTATIVE
-        if self._pending:
-            sizes = [self._size(self._stages[-1].active)]
-            while sizes[-1] > max(self._fewest, self._n_kept, 1):
-                sizes.append(self._next_size(sizes[-1]))
-            n_fits += (len(sizes) - 1) * self._n_folds
-            n_fits += sum(map(self._is_raced, sizes)) * most_fits(self._n_folds)
-        return decisions, n_fits
+        if not self._pending:
+            return decisions, self._n_fits
+        sizes = [self._size(self._stages[-1].active)]
+        while sizes[-1] > max(self._fewest, self._n_kept, 1):
+            sizes.append(self._next_size(sizes[-1]))
+        in_races = sum(map(self._is_raced, sizes)) * most_fits(self._n_folds)
+        return decisions, self._n_earlier_fits + len(sizes) * self._n_folds + in_races
 
     def evidence(self) -> Evidence:
         units = self._units
@@ -198,10 +199,9 @@ class EliminationRule:
         if removed := self._down_to(self._next_size(self._size(active)), active, order):
             stage = self._begin_stage(np.setdiff1d(active, removed), removed)
             if self._is_raced(self._size(stage.active)):
-                alike = np.isin(order, stage.active) & (
-                    self._widths[order] == self._widths[removed[-1]]
-                )
-                self._race = Race(stage, removed[-1], np.array(order)[alike].tolist())
+                left = np.array(order)[np.isin(order, stage.active)]
+                as_wide = self._widths[left] == self._widths[removed[-1]]
+                self._race = Race(stage, removed[-1], left[as_wide].tolist())
 
     def _is_dear(self) -> bool:
         """Whether the last step lost much. What an older rule did stands."""
@@ -222,6 +222,7 @@ class EliminationRule:
         self._copies += copies
         self._stages.append(stage := Stage(np.setdiff1d(active, copies), removed + copies))
         self._pending += [(stage, fold) for fold in range(self._n_folds)]
+        self._n_earlier_fits = self._n_fits
         return stage
 
     def _end_before_this_stage(self, failure: str) -> None:

@@ -43,6 +43,8 @@ def _on_the_path(result: Result, row: Row, _: Floats) -> str:
             before, after = told_apart(scores.iloc[step], scores.iloc[step - 1])
             best = "column" if path.index[step] == 1 else f"{path.index[step]} columns"
             change = f"adding it{company} to the best {best} takes {score} from {before} to {after}"
+            if is_selected and scores.iloc[step - 1] <= scores.iloc[step]:
+                return f"{change}, but smaller sets do worse on new rows than such scores suggest"
             return change if is_selected else f"the set of {size} does without it; {change}"
     if is_selected and len(path):
         alone = "alone" if path.index[-1] == 1 else f"with {counted(path.index[-1] - 1, 'other')}"
@@ -74,10 +76,12 @@ class MinimalSet(Selector):
         with the same settings and its early options on; it also passes columns that are faint
         but likely to help, and all where only many together tell. None starts from all columns.
     n_features : int, optional
-        Exactly this many columns, or all that passed the screen if they are fewer.
+        Exactly this many columns, or all that passed the screen if they are fewer. Where the last
+        steps lose much, new fits settle which columns go.
     tolerance : "1se" or float, default="1se"
         The score that may be given up: one standard error of the paired difference from the best
-        size, but at most 0.004 (0.4% of a score past 1); or a number in the score's units.
+        size, but at most 0.004 (0.4% of a score past 1), and allowing for how the scores flatter
+        small sets; or a number in the score's units, which takes the scores as they are.
     scoring : str or scorer, optional
         scikit-learn's. By default the task's own: AUC, R2, Poisson deviance, concordance or NDCG.
 
