@@ -28,7 +28,7 @@ def flattery(means: Floats, breadths: Floats, n_rows: int) -> Floats:
     The rows that score a set also chose it, so weak columns went where they looked worthless by
     chance. A column that others repeat takes no breadth with it, and so hides no such loss.
     """
-    best = means.max()
+    best = float(means.max())
     left_to_learn = max(1 - best, 0) if best > 0 else -best  # a loss is negative, and 0 at best
     breadths = np.minimum.accumulate(np.minimum(breadths, _BROADEST))
     return _FLATTERY * left_to_learn / n_rows**0.5 * np.log(breadths[0] / breadths)

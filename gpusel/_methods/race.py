@@ -69,7 +69,7 @@ class Race:
     def _leading(self) -> list[Stage]:
         """The best first. One that no fold has scored yet keeps its place."""
         means = [each.mean() if len(each) else np.inf for each in map(self._leads, self._rivals)]
-        order = np.argsort(np.negative(means), kind="stable")
+        order = np.argsort(-np.array(means), kind="stable")
         return [self._rivals[at] for at in order if means[at] > 0]
 
     def _leads(self, rival: Stage) -> Floats:
