@@ -1,7 +1,8 @@
 """`evaluate` and `MinimalSet` beside the models that users know: `python -m benchmarks.scores`.
 
 All meet the same five folds of at most 5,000 random rows. Each peer is scored on all columns, and
-on the set that `MinimalSet` chose in that fold.
+on the set that `MinimalSet` chose in that fold. A forest gains even from noise, so it is also
+scored with the other columns shuffled.
 """
 
 import argparse
@@ -39,8 +40,11 @@ TUNED_ON = (
 FRESH = (
     *("CreditCard", "hotel_rates", "SaratogaHouses", "births14", "loanapp", "loans_full_schema"),
     *("econmath", "gpa2", "alcohol", "HI", "nassCDS", "Males", "htv", "catholic", "rwm1984"),
+    *("Chicago", "PSID7682", "VietNamI", "Griliches", "monica", "yrbss"),
+    *("mlb_teams", "resume", "Pines", "twoyear", "recid", "beauty", "Gestation", "social_insure"),
 )
 PEERS = ("LightGBM", "forest", "linear")
+_WITH_NOISE = "forest, the rest shuffled"
 _MOST_ROWS = 5000
 
 
@@ -72,33 +76,40 @@ def peer(name: str, classifies: bool) -> Any:
     return make_pipeline(prepared, linear_model.RidgeCV(np.logspace(-5, 4, 19)))
 
 
-def peer_scores(X: Any, y: Any, folds: list[Any], sets: Iterable[list[str]]) -> dict[str, float]:
-    scorer = get_scorer("roc_auc_ovr" if is_classification(y) else "r2")
-    scores: dict[str, list[float]] = {name: [] for name in PEERS}
-    for (train, test), columns in zip(folds, sets, strict=True):
-        for name, own in scores.items():
-            model = peer(name, is_classification(y)).fit(X.iloc[train][columns], y.iloc[train])
-            own.append(scorer(model, X.iloc[test][columns], y.iloc[test]))
-    return {name: float(np.mean(own)) for name, own in scores.items()}
+def peer_score(name: str, y: Any, folds: list[Any], tables: Iterable[pd.DataFrame]) -> float:
+    scorer, scores = get_scorer("roc_auc_ovr" if is_classification(y) else "r2"), []
+    for (train, test), X in zip(folds, tables, strict=True):
+        model = peer(name, is_classification(y)).fit(X.iloc[train], y.iloc[train])
+        scores.append(scorer(model, X.iloc[test], y.iloc[test]))
+    return float(np.mean(scores))
+
+
+def shuffled_except(X: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    return X.assign(
+        **{name: X[name].array[rng.permutation(len(X))] for name in X.drop(columns=columns)}
+    )
 
 
 def on_all_columns(folder: Path, name: str) -> dict[str, Any]:
     X, y, folds = problem(folder, name)
     with quiet():
-        return peer_scores(X, y, folds, [list(X)] * len(folds))
+        return {each: peer_score(each, y, folds, [X] * len(folds)) for each in PEERS}
 
 
 def on_minimal_sets(folder: Path, name: str) -> dict[str, Any]:
     (X, y, folds), started = problem(folder, name), time.perf_counter()
     with quiet():
         found = gpusel.evaluate(gpusel.MinimalSet(random_state=0), X, y, cv=folds)
+        sets = found.folds["selected"]
         return {
             "seconds": time.perf_counter() - started,
             "score_all": found.score_all,
             "score_selected": found.score_selected,
             "columns": X.shape[1],
             "selected": found.folds["n_selected"].mean(),
-            **peer_scores(X, y, folds, found.folds["selected"]),
+            **{each: peer_score(each, y, folds, (X[own] for own in sets)) for each in PEERS},
+            _WITH_NOISE: peer_score("forest", y, folds, (shuffled_except(X, own) for own in sets)),
         }
 
 
@@ -117,6 +128,7 @@ def main() -> None:
     table = own.drop(columns=list(PEERS)).assign(
         **{"less the best peer": own["score_all"] - whole.max(axis=1)},
         **{f"{name} on the sets": own[name] - whole[name] for name in PEERS},
+        **{_WITH_NOISE: own[_WITH_NOISE] - whole["forest"]},
     )
     table = pd.concat([table, table.mean().to_frame("mean").T]).rename_axis("data")
     print(to_markdown(table.round(3).reset_index()))
