@@ -16,7 +16,7 @@ from gpusel._stats import ErrorLevel
 from gpusel._table.fit_table import FitTable
 from gpusel._table.units import Units
 from gpusel._trial.trials import MapTrials, Trials
-from gpusel._types import Floats, Ints
+from gpusel._types import Floats, Ints, Mask
 
 _SHORTLIST_ROWS = 2**16  # in a trial: the screens decide, and the trials only rank
 _APART = 2  # flexibilities that are not compared
@@ -34,7 +34,7 @@ class Inputs(NamedTuple):
     shortlist: bool | str
     time_ordered: bool
     map_trials: MapTrials
-    follows_a_run: bool  # which passed only some columns on
+    relevant: Mask | None  # the columns that an earlier run found
 
 
 @dataclass(frozen=True, kw_only=True)

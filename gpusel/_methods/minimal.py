@@ -76,7 +76,8 @@ class EliminationRule:
     def __init__(self, inputs: Inputs, settings: MinimalMethod) -> None:
         units = self._units = inputs.units
         self._settings, self._n_folds = settings, inputs.n_splits()
-        self._n_rows, self._follows_a_screen = len(inputs.table.rows), inputs.follows_a_run
+        self._n_rows = len(inputs.table.rows)
+        self._relevant = units.of_column[[] if inputs.relevant is None else inputs.relevant]
         self._redundancy = Redundancy(inputs.table, units)
         self._widths = np.bincount(units.of_column[units.of_column != NO_UNIT])
         self._n_kept = int(units.kept.sum())
@@ -183,10 +184,9 @@ class EliminationRule:
             return len(stages) - 1
         if not isinstance(tolerance := self._settings.tolerance, str):
             return int(np.flatnonzero(means >= means.max() - tolerance)[-1])
-        if self._follows_a_screen:
-            breadths = np.array([self._redundancy.breadth(stage.active) for stage in stages])
-            means = means - flattery(means, breadths, self._n_rows)
-        return last_as_good(means, errors)
+        relevant = (np.intersect1d(stage.active, self._relevant) for stage in stages)
+        breadths = np.array(list(map(self._redundancy.breadth, relevant)))
+        return last_as_good(means - flattery(means, breadths, self._n_rows), errors)
 
     def _go_on(self) -> None:
         """With the last stage's race, if it is worth one, and then with the next stage."""

@@ -23,7 +23,7 @@ def in_units_of(score: float, margin: float) -> float:
 
 
 def flattery(means: Floats, breadths: Floats, n_rows: int) -> Floats:
-    """How much too good each size looks, where every candidate has a link to the target.
+    """How much too good each size looks, by the breadth of the relevant columns that it holds.
 
     The rows that score a set also chose it, so weak columns went where they looked worthless by
     chance. A column that others repeat takes no breadth with it, and so hides no such loss.

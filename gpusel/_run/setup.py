@@ -66,9 +66,8 @@ class Setup:
     def inputs(self) -> Inputs:
         parts = self.table, self.structure, self.units, self.seeds
         more = self.screened, self.spec.shortlist, self.spec.time_ordered, self.map_trials
-        return Inputs(
-            *parts, lambda: self.splitter().n_splits, *more, self.spec.earlier is not None
-        )
+        relevant = self.spec.earlier.relevant if self.spec.earlier else None
+        return Inputs(*parts, lambda: self.splitter().n_splits, *more, relevant)
 
     def suits_threads(self) -> bool:
         """Only with gpusel's own learner: a user's own code need not be safe in threads."""

@@ -29,6 +29,7 @@ class Earlier(NamedTuple):
     """What a selector that ran first leaves to a minimal set, for each column."""
 
     passed: Mask
+    relevant: Mask  # those of them that it did not reject
     reasons: NDArray[np.str_] | None = None  # if it was one of gpusel's
     may_widen: bool = False  # the user did not choose it
 

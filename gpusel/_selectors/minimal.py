@@ -136,18 +136,19 @@ class MinimalSet(Selector):
                 replace(selector._spec(), checkpoint=spec.checkpoint), data, started
             )[0]
             decisions, reasons = first.results[["decision", "reason"]].to_numpy(str).T
-            passed = decisions != "rejected"
+            passed = relevant = decisions != "rejected"
             is_own = isinstance(self.screen, str) and first.has_screens
             if is_own and passed.any():
-                passed |= _likely_to_help(first.results["p_value"].to_numpy(), ~passed)
-            earlier = Earlier(passed, reasons, is_own)
+                passed = passed | _likely_to_help(first.results["p_value"].to_numpy(), ~passed)
+            earlier = Earlier(passed, relevant, reasons, is_own)
             if selector.random_state is self.random_state:
                 spec = replace(spec, random_state=first.seed)
             if first.stop_reason == "max_duration":  # it must go on, so nothing is stored after it
                 spec = replace(spec, checkpoint=None)
         else:
             X = data.source.container() if isinstance(data.X, Table | Source) else data.X
-            earlier = Earlier(clone(self.screen).fit(X, data.y).get_support())
+            passed = clone(self.screen).fit(X, data.y).get_support()
+            earlier = Earlier(passed, passed)
         result, source = super()._select(replace(spec, earlier=earlier), data, started)
         return after_first_run(result, earlier.passed, first), source
 
