@@ -44,7 +44,8 @@ def test_scores_are_those_of_a_pipeline_that_selects_in_each_fold():
 
 
 def test_on_pure_noise_the_score_is_chance_though_the_paths_is_not(rng):
-    X, y = rng.normal(size=(150, 1500)), np.arange(150) % 2
+    """With these rows, chance moves the score by about a third of what is allowed."""
+    X, y = rng.normal(size=(400, 600)), np.arange(400) % 2
     greedy = quick(MinimalSet, screen=None, n_features=12, cv=3)
     assert greedy.fit(X, y).path_["score"].max() > 0.7
     assert evaluate(greedy, X, y, cv=3).score_selected == pytest.approx(0.5, abs=0.12)
