@@ -99,8 +99,7 @@ class EliminationRule:
         if ahead >= len(self._pending):
             return None
         stage, fold = self._pending[ahead]
-        members = (self._units.members[unit] for unit in stage.active)
-        return Plan(self._n_fits + ahead, tuple(at for each in members for at in each), (), fold)
+        return Plan(self._n_fits + ahead, self._units.columns_of(stage.active), (), fold)
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         if not self._pending:  # an older run went on to a limit that has been lifted since

@@ -5,13 +5,14 @@ from itertools import product
 
 import numpy as np
 
+from gpusel._methods.path_size import in_units_of
 from gpusel._plan import Plan
 from gpusel._run.setup import Setup
 from gpusel._run.spec import Earlier
 from gpusel._stats import half_width, standard_error
 
 _MOST_CELLS = 2**21  # with more rows, such columns show by themselves
-_LEAST_GAIN = 0.02  # of a score, or times one past 1
+_LEAST_GAIN = 0.02
 
 
 def is_doubtful(earlier: Earlier, n_rows: int) -> bool:
@@ -36,6 +37,6 @@ def widened_if_better(setup: Setup, earlier: Earlier) -> Setup:
     with_all, with_passed = scores[:, np.isfinite(scores).all(axis=0)]
     if len(gains := with_all - with_passed) < 2:
         return setup
-    least = _LEAST_GAIN * max(abs(with_all.mean()), 1)
+    least = in_units_of(with_all.mean(), _LEAST_GAIN)
     is_better = gains.mean() > max(half_width(standard_error(gains), len(gains)), least)
     return wide if is_better else setup
