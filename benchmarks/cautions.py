@@ -55,7 +55,7 @@ def main() -> None:
         print(f"{name}: the interval holds the truth in {held} of {options.runs} runs", flush=True)
     runs = pd.DataFrame(
         warned(*random_rows(options.data, name, 3000, seed)[:2], seed)
-        for name in scores.TUNED_ON
+        for name in scores.TUNED_ON[:30]  # the manual's rates are of these
         for seed in range(5)
     ).astype(float)
     print("Real tables in random order, declared to be in time order:")
