@@ -5,10 +5,10 @@ import json
 import pickle
 import re
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
-import xgboost
 from sklearn.base import clone
 
 from gpusel import BorutaShap, load
@@ -17,8 +17,11 @@ from gpusel._cli.main import main
 from gpusel._run.checkpoint import open_checkpoint
 from tests.release import cases
 
-FIRST, SECOND = (cases.FOLDER / commit for commit in cases.RELEASES)
-PROMISED = {each: json.loads((each / "expected.json").read_text()) for each in (FIRST, SECOND)}
+FIRST, SECOND, THIRD = (cases.FOLDER / commit for commit in cases.RELEASES)
+PROMISED = {
+    release: json.loads((release / "expected.json").read_text())
+    for release in (FIRST, SECOND, THIRD)
+}
 EXPECTED = PROMISED[FIRST]
 pytestmark = [
     pytest.mark.full_learner,
@@ -30,57 +33,90 @@ def stored(name, release=FIRST):
     return pickle.loads((release / f"{name}.pickle").read_bytes())
 
 
-def unpacked(name, folder):
-    (folder / name).write_bytes(gzip.decompress((SECOND / f"{name}.gz").read_bytes()))
+def unpacked(release, name, folder):
+    (folder / name).write_bytes(gzip.decompress((release / f"{name}.gz").read_bytes()))
     return folder / name
 
 
-def in_each_release(part):
-    listed = [(release, name) for release in PROMISED for name in PROMISED[release][part]]
+def in_each_release(part, releases=PROMISED):
+    listed = [(release, name) for release in releases for name in PROMISED[release][part]]
     ids = [f"{release.name}-{name}" for release, name in listed]
     return pytest.mark.parametrize(("release", "name"), listed, ids=ids)
 
 
+def trial_record(path, index):
+    line = Path(path).read_text().splitlines()[1 + index]
+    return json.loads(line.partition("\t")[0])
+
+
 @pytest.mark.parametrize("name", cases.SELECTORS)
-def test_a_half_finished_checkpoint_resumes_to_the_releases_result(name, tmp_path):
+def test_a_half_finished_checkpoint_goes_on_with_the_trial_that_the_release_ran(name, tmp_path):
+    """New importances depend on the version of XGBoost, so the next plan is compared instead."""
     path = shutil.copy(FIRST / f"{name}.jsonl", tmp_path)
-    resumed, released = cases.fit_selector(name, cases.WHOLE, path), stored(name)
-    # Another XGBoost samples other rows and columns, so only the stored trials are the same.
-    same = cases.WHOLE if xgboost.__version__ == EXPECTED["xgboost"] else cases.HALF
-    pd.testing.assert_frame_equal(resumed.history_[:same], released.history_[:same], rtol=1e-5)
+    resumed = cases.fit_selector(name, cases.WHOLE, path)
+    released = stored(name)
+    pd.testing.assert_frame_equal(resumed.history_[: cases.HALF], released.history_[: cases.HALF])
     assert resumed.selected_[:2] == released.selected_ == ["a", "b"]
-    assert same == cases.HALF or resumed.results_["decision"].equals(released.results_["decision"])
+    new_trial = trial_record(path, cases.HALF)
+    released_trial = trial_record(FIRST / f"{name}-whole.jsonl", cases.HALF)
+    assert new_trial["columns"] == released_trial["columns"]
+    assert new_trial["probes"] == released_trial["probes"]
 
 
-@pytest.mark.parametrize("case", cases.STORED_RUNS)
+@pytest.mark.parametrize("name", cases.SELECTORS)
+def test_a_finished_checkpoint_gives_the_releases_decisions(name, tmp_path):
+    path = shutil.copy(FIRST / f"{name}-whole.jsonl", tmp_path)
+    resumed = cases.fit_selector(name, cases.WHOLE, path)
+    released = stored(name)
+    pd.testing.assert_frame_equal(resumed.history_, released.history_)
+    assert resumed.results_["decision"].equals(released.results_["decision"])
+
+
+@in_each_release("selectors", [SECOND, THIRD])
 @pytest.mark.parametrize("cut_short", [False, True])
-def test_a_checkpoint_keeps_every_stored_trial_and_runs_none_again(case, cut_short, tmp_path):
-    path, released = unpacked(f"{case}.jsonl", tmp_path), load(unpacked(f"{case}.json", tmp_path))
-    n_stored = released.n_trials_ - cut_short
-    before = b"".join(path.read_bytes().splitlines(keepends=True)[: -1 if cut_short else None])
+def test_a_checkpoint_keeps_every_stored_trial_and_runs_none_again(
+    release, name, cut_short, tmp_path
+):
+    path = unpacked(release, f"{name}.jsonl", tmp_path)
+    released = load(unpacked(release, f"{name}.json", tmp_path))
+    whole = path.read_bytes()
+    before = b"".join(whole.splitlines(keepends=True)[: -1 if cut_short else None])
     path.write_bytes(before)
-    resumed = cases.fit_stored_run(case, path)
+    resumed = cases.fit_stored_run(name, path)
     assert path.read_bytes().startswith(before)
-    assert path.read_bytes().count(b"\n") - before.count(b"\n") == resumed.n_trials_ - n_stored
+
+    n_stored = released.n_trials_ - cut_short
+    n_added = path.read_bytes().count(b"\n") - before.count(b"\n")
+    if release == SECOND:
+        assert n_added == resumed.n_trials_ - n_stored
+    else:  # a race's fits and the refits for the gains are no rows of the history
+        assert bool(n_added) == cut_short
     pd.testing.assert_frame_equal(resumed.history_[:n_stored], released.history_[:n_stored])
     assert {"x0", "x1"} <= set(resumed.selected_)
-    if case.startswith("MinimalSet") and not cut_short:
+    if name.startswith("MinimalSet") and not cut_short:
         pd.testing.assert_frame_equal(resumed.path_[["score"]], released.path_[["score"]])
         assert resumed.selected_ == released.selected_
+    if release == THIRD and not cut_short:
+        # ConditionalFDR's tests train anew, so their figures depend on the version of XGBoost.
+        compared = ["decision", "gain"] if name.startswith("Conditional") else released.results_
+        pd.testing.assert_frame_equal(
+            resumed.results_[list(compared)], released.results_[list(compared)], rtol=1e-3
+        )
 
 
-@pytest.mark.parametrize("case", cases.STORED_RUNS)
-def test_a_saved_and_a_pickled_selection_open_whole(case, tmp_path):
-    expected, X = PROMISED[SECOND]["selectors"][case], cases.wide_table()[0]
-    saved = load(unpacked(f"{case}.json", tmp_path))
-    pickled = pickle.loads(unpacked(f"{case}.pickle", tmp_path).read_bytes())
+@in_each_release("selectors", [SECOND, THIRD])
+def test_a_saved_and_a_pickled_selection_open_whole(release, name, tmp_path):
+    expected = PROMISED[release]["selectors"][name]
+    X = cases.wide_table()[0]
+    saved = load(unpacked(release, f"{name}.json", tmp_path))
+    pickled = pickle.loads(unpacked(release, f"{name}.pickle", tmp_path).read_bytes())
     pd.testing.assert_frame_equal(saved.results_, pickled.results_)
     for selector in (saved, pickled):
         assert set(expected["attributes"]) <= set(vars(selector))
         assert list(selector.results_) == list(expected["columns"])
         assert list(selector.subset(X)) == expected["selected"]
         assert selector.summary().splitlines()[:3] == expected["summary"].splitlines()[:3]
-        assert all(selector.explain(name).startswith(repr(name)) for name in X.columns[::5])
+        assert all(selector.explain(column).startswith(repr(column)) for column in X.columns[:70:5])
     saved.report(tmp_path / "report.html")
     assert "<td>x69</td>" in (tmp_path / "report.html").read_text()
     if hasattr(saved, "apply_rough_fix"):
@@ -131,8 +167,9 @@ def test_pickled_stand_ins_and_stability_open(release):
     assert others["Stability"].frequency["a"] == 1
 
 
-def test_a_pickled_evaluation_summary_and_loaded_selection_open():
-    others = stored("others", SECOND)
+@pytest.mark.parametrize("release", [SECOND, THIRD], ids=cases.RELEASES[1:])
+def test_a_pickled_evaluation_summary_and_loaded_selection_open(release):
+    others = stored("others", release)
     assert f"{others['Evaluation'].score_all:.4g} with all 7" in others["Evaluation"].summary()
     assert others["summary"] == others["loaded"].summary()
     assert repr(others["loaded"].model) == "LogisticRegression()"

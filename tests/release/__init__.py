@@ -1,1 +1,1 @@
-"""What release 0.1.0 stored and promised. `make` wrote the files here, and they never change."""
+"""What each release stored and promised. `make` wrote the files here, and they never change."""

@@ -15,7 +15,7 @@ import gpusel
 from gpusel import compat
 
 FOLDER = Path(__file__).parent
-RELEASES = ("88f8b71", "b6cd305")
+RELEASES = ("88f8b71", "b6cd305", "9115bb8")
 SELECTORS = ("Boruta", "BorutaShap", "PowerShap", "ShadowFDR")
 HALF, WHOLE = 5, 10  # trials
 
@@ -60,13 +60,33 @@ STORED_RUNS = {  # the selector and its options, on `wide_table`
     "ShadowFDR": ("ShadowFDR", {}),
     "MinimalSet": ("MinimalSet", {"cv": 2}),
     "MinimalSet-blocks": ("MinimalSet", {"cv": 2, "n_features": 12, **BLOCKS}),
+    "MinimalSet-races": ("MinimalSet", {"cv": 3, "n_features": 3}),
+    "ConditionalFDR": ("ConditionalFDR", {"cv": 2, "fdr": 1e-4}),
+    "ConditionalFDR-given": ("ConditionalFDR", {"cv": 2, "fdr": 1e-4, "given": ["x0"]}),
+    "Table": ("BorutaShap", {}),
+    "Table-view": ("MinimalSet", {"cv": 2}),
 }
+
+
+def data_of(case):
+    """Return the X and y that a stored run was fitted on."""
+    X, y = wide_table()
+    if case.startswith("ConditionalFDR"):
+        # Its tests run again on a resume. Without faint signals, every XGBoost selects alike.
+        return X.drop(columns="copy"), X["x0"] + X["x1"] + X["x2"] + y % 0.1
+    if case == "Table":
+        return gpusel.Table(X), y
+    if case == "Table-view":
+        rows = np.arange(len(X)) % 4 > 0
+        joined = gpusel.Table(X.iloc[:, :40]).with_columns(X.iloc[:, 40:])
+        return joined.take(rows), y[rows]
+    return X, y
 
 
 def fit_stored_run(case, checkpoint=None, **more):
     name, options = STORED_RUNS[case]
     selector = getattr(gpusel, name)(random_state=7, n_jobs=1, **options | more)
-    return selector.fit(*wide_table(), checkpoint=checkpoint)
+    return selector.fit(*data_of(case), checkpoint=checkpoint)
 
 
 GROUPS, WEIGHTS = np.arange(300) % 25, np.arange(300) % 4

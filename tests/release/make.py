@@ -59,7 +59,7 @@ def first_release(folder):
     selectors = {}
     for name in cases.SELECTORS:
         cases.fit_selector(name, cases.HALF, folder / f"{name}.jsonl")
-        selector = cases.fit_selector(name, cases.WHOLE)
+        selector = cases.fit_selector(name, cases.WHOLE, folder / f"{name}-whole.jsonl")
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(selector))
         selectors[name] = facts(selector)
     (folder / "others.pickle").write_bytes(pickle.dumps(stand_ins()))
