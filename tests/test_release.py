@@ -175,6 +175,16 @@ def test_a_pickled_evaluation_summary_and_loaded_selection_open(release):
     assert repr(others["loaded"].model) == "LogisticRegression()"
 
 
+def test_a_pickled_table_gives_the_same_values_and_selection_as_a_new_one():
+    released = stored("table", THIRD)
+    table, y = cases.table_view()
+    assert (released.columns, released.shape) == (table.columns, table.shape)
+    assert released.read("level").equals(table.read("level"))
+    selector = BorutaShap(random_state=0)
+    expected = clone(selector).fit(table, y)
+    pd.testing.assert_frame_equal(selector.fit(released, y).results_, expected.results_)
+
+
 @in_each_release("signatures")
 def test_a_call_that_the_release_took_means_the_same(release, name):
     released, now = PROMISED[release]["signatures"][name], cases.signatures()[name]

@@ -83,6 +83,15 @@ def data_of(case):
     return X, y
 
 
+def table_view():
+    """Return a Table of some rows and columns of two frames, with the target of those rows."""
+    X, y = table()
+    X["shop"] = (np.arange(len(X)) % 60).astype(str)
+    rows = np.arange(len(X)) % 4 > 0
+    joined = gpusel.Table(X, columns=["b", "a", "shop"]).with_columns(X[["level", "noise"]])
+    return joined.drop("noise").take(rows), y[rows]
+
+
 def fit_stored_run(case, checkpoint=None, **more):
     name, options = STORED_RUNS[case]
     selector = getattr(gpusel, name)(random_state=7, n_jobs=1, **options | more)

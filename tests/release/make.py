@@ -85,6 +85,8 @@ def later_release(folder):
         "Evaluation": gpusel.evaluate(gpusel.MinimalSet(random_state=0), X, y, cv=2),
     }
     (folder / "others.pickle").write_bytes(pickle.dumps(stand_ins() | others))
+    if hasattr(gpusel, "Table"):
+        (folder / "table.pickle").write_bytes(pickle.dumps(cases.table_view()[0]))
     return selectors
 
 
