@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gpusel._table.table import Table as Table
     from gpusel._warnings import SelectionWarning as SelectionWarning
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 # Each selector by its `--method`. Public names are loaded on first use, so that `gpusel --help`
 # need not wait for scikit-learn and XGBoost.
 _SELECTORS = {
