@@ -49,8 +49,12 @@ STAGES = {
 }
 STEPS = {step: seconds for steps in STAGES.values() for step, seconds in steps.items()}
 TESTS = {
-    "kernel_tests": ["tests/test_kernels.py"],
-    "other_tests": ["--ignore=tests/test_kernels.py", "--numprocesses=auto", "--maxprocesses=6"],
+    "kernel_tests": ["tests/backend/test_kernels.py"],
+    "other_tests": [
+        "--ignore=tests/backend/test_kernels.py",
+        "--numprocesses=auto",
+        "--maxprocesses=6",
+    ],
 }
 
 

@@ -141,7 +141,7 @@ def test_the_demo_finds_its_planted_columns():
         capture_output=True,
         text=True,
         check=True,
-        cwd=Path(__file__).parents[1],
+        cwd=Path(__file__).parents[2],
     )
     assert "Found 6 of the 6 relevant columns, and kept 0 of the 94" in done.stdout
     assert "On rows that the selection never saw, AUC is 0.8" in done.stdout

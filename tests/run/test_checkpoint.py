@@ -25,7 +25,7 @@ from gpusel._run.checkpoint import CheckpointError, open_checkpoint
 from gpusel._trial.trials import Trials
 from tests.tables import SELECTORS, make_frame, quick
 
-SAMPLE = Path(__file__).with_name("release") / "88f8b71" / "checkpoint-format-1.jsonl"
+SAMPLE = Path(__file__).parents[1] / "release" / "88f8b71" / "checkpoint-format-1.jsonl"
 X, Y = make_frame()
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
 

@@ -24,7 +24,7 @@ from gpusel._table.targets.reading import read_rows
 from tests.doubles import cudf, cuml, host_kernels, install, real_cupy
 from tests.tables import assert_finds_signals, make_frame, make_table, quick
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.filterwarnings("ignore:Byte codes cannot")
 
 
@@ -237,7 +237,7 @@ def test_a_device_without_cublas_is_passed_over(double, monkeypatch):
 def test_the_check_of_the_fused_kernel_notices_flushed_thresholds(double):
     backend, source = (
         choose_backend("cuda", None, 0, 1),
-        (Path(__file__).parents[1] / "kernels/tree_shap.cu").read_text(),
+        (Path(__file__).parents[2] / "kernels/tree_shap.cu").read_text(),
     )
     assert shap_sums._error_at_zero(backend) < 1e-6
     naive = host_kernels.build(

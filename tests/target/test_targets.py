@@ -18,8 +18,8 @@ from gpusel._table.row_data import HeldOut
 from gpusel._table.targets import target_kind
 from gpusel._table.targets.reading import read_rows
 from gpusel._table.targets.survival import concordance, expected_events
+from tests.selectors.test_trust import DATA
 from tests.tables import SELECTORS, quick
-from tests.test_trust import DATA
 
 pytestmark = pytest.mark.filterwarnings("ignore:PowerShap stopped short")
 ONE_OF_EACH = ["survival, log-normal", "count", "ranking", "classification with an offset"]

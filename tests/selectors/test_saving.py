@@ -16,8 +16,8 @@ from xgboost import XGBClassifier
 import gpusel
 from gpusel import MinimalSet, PowerShap
 from tests.release import cases
+from tests.release.test_release import stored
 from tests.tables import SELECTORS, make_frame, quick
-from tests.test_release import stored
 
 SAMPLE = Path(__file__).with_name("selection-format-1.json")
 

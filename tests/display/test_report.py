@@ -11,8 +11,8 @@ import pytest
 from benchmarks import targets
 from benchmarks.browser import chromium, in_browser
 from gpusel import ConditionalFDR, MinimalSet, Stability, evaluate
+from tests.display.test_showing import ODD_NAMES
 from tests.tables import SELECTORS, make_frame, quick
-from tests.test_showing import ODD_NAMES
 
 NAMES = [*ODD_NAMES, "\u5e74\u9f62", "two  spaces", *(f"n{at}" for at in range(145))]
 in_a_browser = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")

@@ -13,7 +13,7 @@ from gpusel._backend.cuda import kernel_folder
 from tests.doubles.host_kernels import SANITIZE, kernel_names
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC and libasan need Linux")
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def run_sanitized(*arguments):
 
 
 def test_kernels_are_clean_under_address_sanitizer():
-    done = run_sanitized("-m", "pytest", "-qs", "tests/test_kernels.py", "-k", "double")
+    done = run_sanitized("-m", "pytest", "-qs", "tests/backend/test_kernels.py", "-k", "double")
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -31,8 +31,8 @@ from gpusel._models.loss_rise import loss_rises
 from gpusel._plan import Outcome
 from gpusel._trial.folds import FoldTrials
 from gpusel._trial.scoring import Scorer
+from tests.selectors.test_trust import public_data
 from tests.tables import make_frame, quick
-from tests.test_trust import public_data
 
 
 def minimal(model=None, **options):

@@ -19,7 +19,7 @@ from gpusel._table.source import Source
 from gpusel._table.targets.reading import read_rows
 from tests.tables import make_table, quick
 
-DATA = Path(os.environ.get("GPUSEL_DATA", Path(__file__).parents[2] / "shared" / "data"))
+DATA = Path(os.environ.get("GPUSEL_DATA", Path(__file__).parents[3] / "shared" / "data"))
 pytestmark = [
     pytest.mark.full_learner,
     pytest.mark.filterwarnings("ignore:PowerShap stopped short"),
