@@ -21,7 +21,7 @@ from gpusel._models.learner import BoosterView
 from gpusel._models.shap_sums import contribs_sums, fused_fault, fused_sums
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
-from gpusel._run.spec import FitData
+from gpusel._run.settings import FitData
 from gpusel._screens.stages import SCREENS, Screen, Screening
 
 GIB = 2**30

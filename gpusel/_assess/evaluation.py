@@ -21,8 +21,8 @@ from gpusel._plan import Plan
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
 from gpusel._run.result import Comparison
+from gpusel._run.settings import FitData
 from gpusel._run.setup import Setup
-from gpusel._run.spec import FitData
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
 from gpusel._stats import falls

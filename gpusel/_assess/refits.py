@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from gpusel._distributed.client import is_dask
-from gpusel._run.spec import FitData
+from gpusel._run.settings import FitData
 from gpusel._selectors.base import Selector
 from gpusel._table.table import Table
 from gpusel._types import Ints

@@ -17,8 +17,8 @@ from gpusel._run.decide import decide
 from gpusel._run.pipeline import run_screens, run_trials
 from gpusel._run.prepare import prepare
 from gpusel._run.result import column_index
+from gpusel._run.settings import FitData
 from gpusel._run.setup import Setup
-from gpusel._run.spec import FitData
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
 from gpusel._trial.rows import Splitter

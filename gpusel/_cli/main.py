@@ -12,7 +12,7 @@ from typing import Any
 from gpusel import _METHODS as METHODS
 from gpusel import __version__
 from gpusel._cli.flags import with_flags
-from gpusel._table.targets import TASKS
+from gpusel._target import TASKS
 
 _NAMES: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
 

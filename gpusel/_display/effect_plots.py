@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
+from gpusel._describe.effects import MOST_COLUMNS
 from gpusel._display.canvas import as_names
 from gpusel._display.names import labels_for, printable
 from gpusel._run.result import Result
-from gpusel._screens.effects import MOST_COLUMNS
 from gpusel._table.units import positions_named
 
 SIZE = 3.5, 2.7

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpusel._describe.effects import OTHER_LEVELS
 from gpusel._display.names import printable
 from gpusel._display.prose import DECISIONS, ECHO, category_of
 from gpusel._run.result import Result, Row
-from gpusel._screens.effects import OTHER_LEVELS
 from gpusel._screens.stages import SCREENS
 from gpusel._types import Floats
 

@@ -9,7 +9,7 @@ from gpusel._distributed.spread_rows.executor import SpreadRows, refuse_what_nee
 from gpusel._distributed.spread_rows.partitions import Partitions
 from gpusel._distributed.spread_trials import SpreadTrials
 from gpusel._run.executor import Executor
-from gpusel._run.spec import FitData, RunSpec
+from gpusel._run.settings import FitData, RunSpec
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from gpusel._distributed.client import live_workers
 from gpusel._models.shap_sums import fused_fault
 from gpusel._models.training import device_for
 from gpusel._run.executor import Executor
+from gpusel._run.settings import RunSpec
 from gpusel._run.setup import Setup
-from gpusel._run.spec import RunSpec
 from gpusel._trial.trials import Trials
 from gpusel._warnings import warn
 from gpusel._words import counted

@@ -20,7 +20,7 @@ from gpusel._display.output import as_text
 from gpusel._files.compression import DAMAGE, open_bytes
 from gpusel._files.grid import Grid
 from gpusel._files.names import holds
-from gpusel._table.source import MAX_COLUMNS
+from gpusel._readers.base import MAX_COLUMNS
 from gpusel._warnings import warn
 from gpusel._words import counted
 

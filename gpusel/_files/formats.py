@@ -9,8 +9,8 @@ import pandas as pd
 
 from gpusel._backend.host import free_host_bytes
 from gpusel._files.compression import inner_suffix, open_bytes
-from gpusel._table.parquet import check_unique, unreadable
-from gpusel._table.source import MAX_COLUMNS
+from gpusel._readers.base import MAX_COLUMNS
+from gpusel._readers.parquet import check_unique, unreadable
 
 JSON = (".json", ".jsonl", ".ndjson")
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpusel._files.names import find_column, holds
-from gpusel._table.parquet import check_unique
+from gpusel._readers.parquet import check_unique
 from gpusel._types import Ints
 from gpusel._warnings import warn
 

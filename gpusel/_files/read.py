@@ -19,7 +19,7 @@ from gpusel._files.delimited import Delimited
 from gpusel._files.formats import JSON, READERS, read_whole
 from gpusel._files.grid import ROWS_SEARCHED, Grid, RowError, first_full_row
 from gpusel._files.names import holds
-from gpusel._table.parquet import PARQUET, Parts, unreadable
+from gpusel._readers.parquet import PARQUET, Parts, unreadable
 from gpusel._warnings import warn
 from gpusel._words import counted
 

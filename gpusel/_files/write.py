@@ -14,7 +14,7 @@ import pyarrow.parquet
 from gpusel._display.output import replacing, write_delimited
 from gpusel._files.compression import inner_suffix, open_bytes
 from gpusel._files.read import TableFile, TextFile, TypedFile
-from gpusel._table.parquet import as_written
+from gpusel._readers.parquet import as_written
 
 _DELIMITED = (".csv", ".tsv", ".txt", ".dat", ".data")
 _ARROW_WRITERS = {

@@ -13,7 +13,7 @@ from gpusel._plan import UNIFORM, AfterScreens, Evidence, Outcome, Plan, Rule, S
 from gpusel._probes.structure import Structure
 from gpusel._screens.stages import screen
 from gpusel._stats import ErrorLevel
-from gpusel._table.fit_table import FitTable
+from gpusel._table.binned import FitTable
 from gpusel._table.units import Units
 from gpusel._trial.trials import MapTrials, Trials
 from gpusel._types import Floats, Ints, Mask

@@ -8,11 +8,11 @@ import numpy as np
 from gpusel._methods.base import Inputs, Method
 from gpusel._models.training import predictive_boosting
 from gpusel._plan import REJECTED, SELECTED, AfterScreens, Evidence, Outcome, Plan, Rule, Screened
+from gpusel._repairs.copied_rows import twins
 from gpusel._screens.conditional import ConditionalTests, tested_rows
 from gpusel._screens.covariance import SHARES
 from gpusel._screens.stages import listed, screen
 from gpusel._stats import ErrorLevel, standard_error
-from gpusel._table.copies import twins
 from gpusel._table.units import Units
 from gpusel._trial.cross_fit import CrossFit
 from gpusel._trial.folds import ScoreTrials

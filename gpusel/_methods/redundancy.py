@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpusel._table.copies import NEARLY_THE_SAME, correlations
-from gpusel._table.fit_table import FitTable
+from gpusel._repairs.copied_rows import NEARLY_THE_SAME, correlations
+from gpusel._table.binned import FitTable
 from gpusel._table.units import Units
 from gpusel._types import Floats, Ints
 

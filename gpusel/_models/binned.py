@@ -15,8 +15,8 @@ from gpusel._models.column_settings import XGBOOST_SETTINGS, ColumnSettings
 from gpusel._models.learner import BoosterView, best_rounds, training_weights
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._plan import Layout
-from gpusel._table.fit_table import Design, FitTable
-from gpusel._table.row_data import RowData
+from gpusel._table.binned import Design, FitTable
+from gpusel._target.target import RowData
 from gpusel._types import Array, Floats, Ints
 
 # The same training, with probabilities as predictions.

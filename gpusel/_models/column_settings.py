@@ -12,8 +12,8 @@ import numpy as np
 import xgboost
 
 from gpusel._plan import UNIFORM, Layout
-from gpusel._table.columns import Kind
-from gpusel._table.fit_table import FitTable
+from gpusel._readers.columns import Kind
+from gpusel._table.binned import FitTable
 from gpusel._types import Mask
 
 XGBOOST_SETTINGS = (

@@ -30,9 +30,9 @@ from gpusel._models.libraries.base import Library
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.preprocessor import Preprocessor
 from gpusel._plan import Layout
-from gpusel._table.fit_table import Design, FitTable
-from gpusel._table.row_data import RowData, RowSet
-from gpusel._table.targets import RANKING
+from gpusel._table.binned import Design, FitTable
+from gpusel._target import RANKING
+from gpusel._target.target import RowData, RowSet
 from gpusel._types import Array, Floats
 
 _PROBED_ROWS = 64

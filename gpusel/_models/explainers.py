@@ -22,8 +22,8 @@ from gpusel._models.shap_sums import (
     contribs_values,
     of_booster,
 )
-from gpusel._table.fit_table import Design
-from gpusel._table.row_data import RowData
+from gpusel._table.binned import Design
+from gpusel._target.target import RowData
 from gpusel._types import Array, Floats
 from gpusel._warnings import warn
 

@@ -14,7 +14,7 @@ from gpusel._models.estimator import FittedEstimator
 from gpusel._models.explainers import shap_sums
 from gpusel._models.learner import Fitted, training_weights, with_offset
 from gpusel._models.libraries import has_reader
-from gpusel._table.fit_table import Design, FitTable
+from gpusel._table.binned import Design, FitTable
 from gpusel._types import Floats
 
 MEASURES = ("shap", "model", "permutation")

@@ -8,8 +8,8 @@ import xgboost
 
 from gpusel._log import RunLog
 from gpusel._plan import Layout
-from gpusel._table.fit_table import Design, FitTable
-from gpusel._table.row_data import RowSet
+from gpusel._table.binned import Design, FitTable
+from gpusel._target.target import RowSet
 from gpusel._types import Array, Floats
 
 

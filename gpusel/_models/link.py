@@ -6,8 +6,8 @@ from typing import Any
 
 from gpusel._backend.containers import array_module
 from gpusel._models.libraries import final_step, library_of, searched, task_of
-from gpusel._table.row_data import RowData
-from gpusel._table.targets import RANKING
+from gpusel._target import RANKING
+from gpusel._target.target import RowData
 from gpusel._types import Array
 
 _SURE, _LARGEST_MARGIN = 1e-6, 50

@@ -25,8 +25,8 @@ from gpusel._models.shap_sums import (
     of_booster,
     warn_of,
 )
-from gpusel._table.per_row import read_weights
-from gpusel._table.source import Source
+from gpusel._readers.base import Source
+from gpusel._target.per_row import read_weights
 
 _BLOCK_CELLS = 2**25
 _CUDF_BLOCK_CELLS = 2**27

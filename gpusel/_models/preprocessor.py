@@ -12,7 +12,7 @@ from sklearn.compose import ColumnTransformer
 
 from gpusel._models.column_settings import position_of
 from gpusel._plan import UNIFORM, Layout
-from gpusel._table.fit_table import FitTable
+from gpusel._table.binned import FitTable
 from gpusel._types import Array, Floats
 
 _NAME, _NAMES = "slot{}_", re.compile(r"slot(\d+)_")

@@ -12,11 +12,11 @@ from gpusel._models.estimator import EstimatorLearner
 from gpusel._models.learner import Learner
 from gpusel._models.libraries import final_step, library_of, preprocessor_of
 from gpusel._models.libraries.xgboost import XGBOOST
+from gpusel._readers.base import Source
+from gpusel._table.binned import FitTable
 from gpusel._table.binning import Encoding
-from gpusel._table.fit_table import FitTable
-from gpusel._table.row_data import RowData
-from gpusel._table.source import Source
-from gpusel._table.targets import CLASSIFICATION, REGRESSION, target_kind
+from gpusel._target import CLASSIFICATION, REGRESSION, target_kind
+from gpusel._target.target import RowData
 from gpusel._warnings import warn
 
 AUTO_TRAIN_ROWS = 250_000

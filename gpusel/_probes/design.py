@@ -6,8 +6,8 @@ from gpusel._backend.base import Backend, UniformValues, draw_keys
 from gpusel._plan import UNIFORM, Layout, Plan, Purpose, Seeds
 from gpusel._probes.draws import Draws, RowMaps, draws_for
 from gpusel._probes.structure import Shuffle, Structure
-from gpusel._table.fit_table import Design, FitTable
-from gpusel._table.row_data import RowSet
+from gpusel._table.binned import Design, FitTable
+from gpusel._target.target import RowSet
 from gpusel._types import Array, Ints
 
 SHADOWS = ("independent", "joint")

@@ -9,8 +9,8 @@ import numpy as np
 from gpusel._backend.base import Backend, UniformValues, draw_keys
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.structure import Shuffle
+from gpusel._table.binned import FitTable
 from gpusel._table.dependence import GroupOrder
-from gpusel._table.fit_table import FitTable
 from gpusel._types import Array
 
 _SPANS_PER_RUN = 6

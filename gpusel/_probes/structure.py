@@ -12,9 +12,9 @@ from enum import IntEnum
 import numpy as np
 
 from gpusel._backend.containers import to_host
+from gpusel._table.binned import FitTable
 from gpusel._table.dependence import GroupOrder, group_spans, periodic_and_monotone, run_spans
-from gpusel._table.fit_table import FitTable
-from gpusel._table.row_data import design_effect
+from gpusel._target.target import design_effect
 from gpusel._types import Floats, Ints, Mask
 
 FEW_GROUPS = 20

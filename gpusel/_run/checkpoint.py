@@ -16,7 +16,7 @@ import portalocker
 
 from gpusel._backend.containers import to_host
 from gpusel._plan import GENERATOR_VERSION, Outcome, Plan
-from gpusel._run.spec import RunSpec
+from gpusel._run.settings import RunSpec
 
 FORMAT_VERSION = 2
 # Raise this with any change to the plans that a rule makes of the same outcomes and settings.

@@ -14,10 +14,10 @@ from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.shap_sums import fused_fault
 from gpusel._models.training import Training, device_for
 from gpusel._plan import Outcome, Plan, Rule, Screened
+from gpusel._run.settings import FitData, RunSpec
 from gpusel._run.setup import Setup
-from gpusel._run.spec import FitData, RunSpec
+from gpusel._table.binned import FitTable, build_table
 from gpusel._table.binning import Encoding
-from gpusel._table.fit_table import FitTable, build_table
 from gpusel._trial.trials import reported_trial
 from gpusel._types import Ints
 

@@ -9,13 +9,13 @@ from gpusel._log import RunLog
 from gpusel._plan import AfterScreens, Evidence
 from gpusel._run.checkpoint import Checkpoint, open_checkpoint
 from gpusel._run.decide import decide, needed_p_values
+from gpusel._run.describe import tabulate
 from gpusel._run.executor import Executor, run_here
 from gpusel._run.loop import progress_bar, run_rule
 from gpusel._run.prepare import prepare
 from gpusel._run.result import Result
+from gpusel._run.settings import RunSpec
 from gpusel._run.setup import Setup
-from gpusel._run.spec import RunSpec
-from gpusel._run.tabulate import tabulate
 from gpusel._screens.stages import listed
 from gpusel._types import Floats
 

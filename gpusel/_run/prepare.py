@@ -17,17 +17,17 @@ from gpusel._models.training import (
     plan_training,
 )
 from gpusel._plan import GENERATOR_VERSION, Seeds
+from gpusel._readers.base import SourceChangedError
+from gpusel._repairs.levels import with_levels_encoded, with_many_levels
 from gpusel._run.checkpoint import Checkpoint, settled_choices
 from gpusel._run.executor import Executor
 from gpusel._run.second_look import is_doubtful, widened_if_better
+from gpusel._run.settings import RunSpec
 from gpusel._run.setup import Setup
-from gpusel._run.spec import RunSpec
-from gpusel._table.fit_table import FitTable, with_numbers
-from gpusel._table.levels import with_levels_encoded, with_many_levels
-from gpusel._table.source import SourceChangedError
-from gpusel._table.targets import REGRESSION
-from gpusel._table.targets.quantities import range_without_outliers
+from gpusel._table.binned import FitTable, with_numbers
 from gpusel._table.units import named_columns
+from gpusel._target import REGRESSION
+from gpusel._target.quantities import range_without_outliers
 from gpusel._warnings import warn
 from gpusel._words import counted
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpusel._methods.path_size import in_units_of
 from gpusel._plan import Plan
+from gpusel._run.settings import Earlier
 from gpusel._run.setup import Setup
-from gpusel._run.spec import Earlier
 from gpusel._stats import half_width, standard_error
 
 _MOST_CELLS = 2**21  # with more rows, such columns show by themselves

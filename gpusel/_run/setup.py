@@ -18,9 +18,9 @@ from gpusel._models.training import HISTOGRAM_ROWS, Training
 from gpusel._plan import AfterScreens, Screened, Seeds
 from gpusel._probes.design import DesignWriter
 from gpusel._probes.structure import Structure, measure_structure
-from gpusel._run.spec import RunSpec
+from gpusel._run.settings import RunSpec
 from gpusel._screens.nuisance import only_nuisance
-from gpusel._table.fit_table import FitTable
+from gpusel._table.binned import FitTable
 from gpusel._table.units import Units
 from gpusel._trial.rows import HELD_OUT_SHARE, RowSampler, Splitter
 from gpusel._trial.trials import Trials

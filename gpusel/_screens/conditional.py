@@ -11,16 +11,16 @@ import numpy as np
 
 from gpusel._backend.base import MAX_BINS
 from gpusel._backend.containers import row_means, row_squares, to_host
+from gpusel._describe.sample import Drawn, sampled_rows
 from gpusel._plan import Screened, Seeds
 from gpusel._probes.structure import Structure
+from gpusel._readers.columns import Kind
 from gpusel._screens.covariance import SHARES, Against, Clusters, Left, p_values, uncorrelated
 from gpusel._screens.histograms import coarse
 from gpusel._screens.known import Known
-from gpusel._screens.sample import Drawn, sampled_rows
 from gpusel._screens.stages import listed
 from gpusel._stats import q_values
-from gpusel._table.columns import Kind
-from gpusel._table.fit_table import FitTable
+from gpusel._table.binned import FitTable
 from gpusel._table.units import Units
 from gpusel._trial.cross_fit import CrossFit
 from gpusel._types import Array, Floats, Ints

@@ -9,11 +9,11 @@ from scipy import special
 
 from gpusel._backend.base import MISSING_CODE, Backend
 from gpusel._backend.containers import row_means, to_host
+from gpusel._readers.base import Source
 from gpusel._screens.tails import TINY, Distribution, over_outputs
+from gpusel._table.binned import FitTable, build_table
 from gpusel._table.binning import Encoding
-from gpusel._table.fit_table import FitTable, build_table
-from gpusel._table.row_data import RowSet
-from gpusel._table.source import Source
+from gpusel._target.target import RowSet
 from gpusel._types import Array, Floats, Ints
 
 _MOST_BINS = 48

@@ -7,7 +7,7 @@ import numpy as np
 from gpusel._backend.containers import array_module, row_means, row_squares, to_host
 from gpusel._screens.covariance import Left
 from gpusel._screens.projection import Projection
-from gpusel._table.fit_table import FitTable
+from gpusel._table.binned import FitTable
 from gpusel._table.terms import TermMaker, Terms, together
 from gpusel._types import Array, Ints
 

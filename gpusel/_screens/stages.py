@@ -19,9 +19,9 @@ from gpusel._screens.histograms import ColumnTests, Response, Statistics
 from gpusel._screens.products import CURVE, HIGH, LINE, LOW, Search, Shapes, product_p_values
 from gpusel._screens.tails import TINY, tail_among_shadows
 from gpusel._stats import q_values
-from gpusel._table.fit_table import FitTable
-from gpusel._table.row_data import RowSet, target_scores
-from gpusel._table.targets import REGRESSION
+from gpusel._table.binned import FitTable
+from gpusel._target import REGRESSION
+from gpusel._target.target import RowSet, target_scores
 from gpusel._trial.rows import RowSampler
 from gpusel._types import Array, Floats, Ints, Mask
 

@@ -25,15 +25,15 @@ from gpusel._distributed.client import address_of
 from gpusel._distributed.executors import open_executor
 from gpusel._methods.base import Method
 from gpusel._models.libraries import copy_of
+from gpusel._readers.base import Source
 from gpusel._run.pipeline import select
 from gpusel._run.result import Comparison, Result, Wording, spare_duplicates, with_frequencies
-from gpusel._run.spec import CheckpointPath, FitData, RunSpec, fields_in
+from gpusel._run.settings import CheckpointPath, FitData, RunSpec, fields_in
 from gpusel._selectors import params
 from gpusel._selectors.docstrings import filled
 from gpusel._selectors.plain import name_key, packed, unpacked
 from gpusel._selectors.saving import read_selection, write_selection
 from gpusel._selectors.transform import columns_of, take_columns, take_named
-from gpusel._table.source import Source
 from gpusel._types import Mask
 from gpusel._warnings import SelectionWarning, recording_warnings
 

@@ -7,14 +7,14 @@ import numpy as np
 from sklearn.base import clone
 
 from gpusel._methods.minimal import MinimalMethod
+from gpusel._readers.base import Source
+from gpusel._run.describe import after_first_run
 from gpusel._run.result import Result, Row, Wording
-from gpusel._run.spec import Earlier, FitData, RunSpec
-from gpusel._run.tabulate import after_first_run
+from gpusel._run.settings import Earlier, FitData, RunSpec
 from gpusel._selectors import params
 from gpusel._selectors.base import FITTED, Selector, result_of
 from gpusel._selectors.boruta import BorutaShap
 from gpusel._stats import benjamini_hochberg
-from gpusel._table.source import Source
 from gpusel._table.table import Table
 from gpusel._types import Floats, Mask
 from gpusel._words import counted, told_apart

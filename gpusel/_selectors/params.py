@@ -13,7 +13,7 @@ from gpusel._models.explainers import EXPLAINERS
 from gpusel._models.importance import MEASURES
 from gpusel._models.libraries import check_model
 from gpusel._selectors.plain import Unsaved
-from gpusel._table.targets import TASKS
+from gpusel._target import TASKS
 
 
 def _refuse(name: str, value: Any, wanted: str, others: Sequence[Any] = ()) -> ValueError:

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from gpusel._backend.containers import own_device
 from gpusel._distributed.client import is_dask
+from gpusel._readers.base import Source
 from gpusel._selectors.plain import name_key
-from gpusel._table.source import Source
 from gpusel._table.table import Table, source_of
 from gpusel._types import Ints
 

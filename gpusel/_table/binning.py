@@ -7,9 +7,9 @@ import numpy as np
 
 from gpusel._backend.base import MISSING_KEY, Backend, Cuts
 from gpusel._backend.containers import to_host, widened
-from gpusel._table.columns import LEVEL_BINS, Kind
-from gpusel._table.row_data import RowData
-from gpusel._table.source import Block, Source
+from gpusel._readers.base import Block, Source
+from gpusel._readers.columns import LEVEL_BINS, Kind
+from gpusel._target.target import RowData
 from gpusel._types import Array, Ints
 
 CUT_SAMPLE_ROWS = 2**16

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpusel._backend.containers import row_means, to_host
-from gpusel._table.fit_table import FitTable, centred
-from gpusel._table.row_data import target_scores
+from gpusel._table.binned import FitTable, centred
+from gpusel._target.target import target_scores
 from gpusel._types import Array, Floats, Ints, Mask
 
 _PAIRS = 2**15  # pairs of rows behind each correlation

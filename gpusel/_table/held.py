@@ -11,9 +11,9 @@ import pandas as pd
 
 from gpusel._backend.base import MISSING_CODE, Backend, Cuts
 from gpusel._backend.containers import array_module, device_of, own_device, to_host
+from gpusel._readers.base import Block, LazySource, Source, SourceChangedError
+from gpusel._readers.columns import LEVEL_BINS, Kind, many_levels
 from gpusel._table.binning import Encoding, binned_blocks
-from gpusel._table.columns import LEVEL_BINS, Kind, many_levels
-from gpusel._table.source import Block, LazySource, Source, SourceChangedError
 from gpusel._types import Array, Ints
 
 # Those of gpusel's own learners. Each number divides the first, so its cuts are among the first's.

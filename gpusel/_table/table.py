@@ -11,8 +11,8 @@ import pandas as pd
 
 from gpusel._backend.containers import to_host
 from gpusel._backend.devices import choose_backend
+from gpusel._readers.base import LazySource, Source
 from gpusel._table.held import Held, HeldRows, HeldSource, Place
-from gpusel._table.source import LazySource, Source
 from gpusel._table.units import positions_named
 from gpusel._warnings import warn
 
@@ -156,7 +156,7 @@ def source_of(X: Any) -> Source:
 def _opened(source: Any, columns: Any) -> tuple[Source, list[Hashable]]:
     """A source whose blocks hold just `columns`, and their names."""
     if isinstance(source, str | os.PathLike):
-        from gpusel._table.parquet import Parts
+        from gpusel._readers.parquet import Parts
 
         parts = Parts.of_parquet(Path(source).expanduser())
         names = [parts.names[at] for at in _positions_in(parts.names, columns, "columns")]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from gpusel._table.columns import Kind
-from gpusel._table.fit_table import FitTable
+from gpusel._readers.columns import Kind
+from gpusel._table.binned import FitTable
 from gpusel._types import Array, Floats, Ints, Mask
 
 _COUNTED_ROWS = 2**17

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusel._table.fit_table import FitTable
+from gpusel._table.binned import FitTable
 from gpusel._types import Floats, Ints, Mask
 
 NO_UNIT = -1

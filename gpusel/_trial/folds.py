@@ -22,9 +22,9 @@ from gpusel._models.shap_sums import Explain
 from gpusel._plan import Layout, Outcome, Plan, Purpose
 from gpusel._probes.design import lay_out
 from gpusel._probes.draws import Draws, draws_for
-from gpusel._table.fit_table import Design
-from gpusel._table.row_data import HeldOut, RowSet
+from gpusel._table.binned import Design
 from gpusel._table.terms import TermMaker, together
+from gpusel._target.target import HeldOut, RowSet
 from gpusel._trial.scoring import Scorer
 from gpusel._trial.trials import Trials
 from gpusel._types import Array, Floats, Ints

@@ -14,7 +14,7 @@ from gpusel._backend.base import Backend
 from gpusel._backend.containers import to_host
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import Draws, draws_for
-from gpusel._table.row_data import RowData, RowSet
+from gpusel._target.target import RowData, RowSet
 from gpusel._types import Array, Ints, Mask
 
 HELD_OUT_SHARE = 0.2

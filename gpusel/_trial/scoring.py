@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
 from gpusel._backend.containers import to_host
-from gpusel._table.fit_table import FitTable
-from gpusel._table.row_data import HeldOut, RowSet
-from gpusel._table.targets import target_kind
+from gpusel._table.binned import FitTable
+from gpusel._target import target_kind
+from gpusel._target.target import HeldOut, RowSet
 from gpusel._types import Array
 
 NO_FOLD_SCORED = (

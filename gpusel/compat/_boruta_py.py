@@ -14,9 +14,9 @@ from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
 from gpusel._models.training import plan_training
 from gpusel._plan import AfterScreens, Plan, Rule, Seeds
+from gpusel._readers.base import Source
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
-from gpusel._table.source import Source
 from gpusel._trial.trials import Trials
 from gpusel._types import Floats, Ints, Mask
 from gpusel.compat._classic import CLASSIC, ClassicBoruta, copy_input_names, fit_with

@@ -21,9 +21,9 @@ from gpusel._display.output import replacing, write_delimited
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
 from gpusel._plan import AfterScreens, Outcome, Plan, Purpose, Rule, Seeds
+from gpusel._readers.base import Source
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
-from gpusel._table.source import Source
 from gpusel._trial.trials import Trials
 from gpusel._types import Ints
 from gpusel.compat._classic import CLASSIC, ClassicBoruta, LabelledSplits, fit_with

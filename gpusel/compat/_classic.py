@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusel._run.spec import FitData
+from gpusel._run.settings import FitData
 from gpusel._selectors.base import Selector
 from gpusel._selectors.boruta import BorutaShap
 from gpusel._types import Ints

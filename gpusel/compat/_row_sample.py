@@ -5,8 +5,8 @@ from scipy import stats
 from sklearn.ensemble import IsolationForest
 
 from gpusel._backend.containers import to_host
-from gpusel._table.fit_table import FitTable
-from gpusel._table.row_data import RowSet
+from gpusel._table.binned import FitTable
+from gpusel._target.target import RowSet
 from gpusel._types import Floats, Ints
 
 _DRAWS_PER_SIZE = 20

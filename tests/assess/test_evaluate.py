@@ -18,7 +18,7 @@ from gpusel._models.binned import BinnedLearner
 from gpusel._plan import Plan
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
-from gpusel._run.spec import FitData
+from gpusel._run.settings import FitData
 from tests.tables import make_frame, quick
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from gpusel import Stability, stability
 from gpusel._run import executor
-from gpusel._table.fit_table import FitTable
+from gpusel._table.binned import FitTable
 from tests.tables import SELECTORS, make_frame, quick
 
 X, Y = make_frame()

@@ -12,11 +12,11 @@ from gpusel._backend import devices
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._models.binned import BinnedLearner
-from gpusel._table import source
+from gpusel._readers import base as source
+from gpusel._run.fingerprint import fingerprint
+from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
-from gpusel._table.fingerprint import fingerprint
-from gpusel._table.fit_table import build_table
-from gpusel._table.targets.reading import read_rows
+from gpusel._target.reading import read_rows
 from gpusel._trial.trials import Trials
 from tests.conftest import why_no_gpu
 from tests.doubles import cudf

@@ -16,11 +16,11 @@ from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.cuda import CudaBackend
 from gpusel._backend.devices import choose_backend
 from gpusel._models import shap_sums
+from gpusel._readers.base import Source
+from gpusel._run.fingerprint import fingerprint
+from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
-from gpusel._table.fingerprint import fingerprint
-from gpusel._table.fit_table import build_table
-from gpusel._table.source import Source
-from gpusel._table.targets.reading import read_rows
+from gpusel._target.reading import read_rows
 from tests.doubles import cudf, cuml, host_kernels, install, real_cupy
 from tests.tables import assert_finds_signals, make_frame, make_table, quick
 

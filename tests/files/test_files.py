@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from gpusel._files.numbers import Cell, read_numbers
-from gpusel._table.source import LazySource
+from gpusel._readers.base import LazySource
 
 pytest.importorskip("python_calamine")
 

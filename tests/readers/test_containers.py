@@ -17,10 +17,10 @@ from xgboost import XGBRegressor
 from gpusel import BorutaShap, SelectionWarning
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
+from gpusel._readers.base import Source
+from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
-from gpusel._table.fit_table import build_table
-from gpusel._table.source import Source
-from gpusel._table.targets.reading import read_rows
+from gpusel._target.reading import read_rows
 from tests.tables import SELECTORS, assert_finds_signals, make_frame, make_table, quick
 
 every_selector = pytest.mark.parametrize("kind", SELECTORS)

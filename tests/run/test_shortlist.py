@@ -14,9 +14,9 @@ from benchmarks import generated, targets
 from gpusel import BorutaShap, MinimalSet, load
 from gpusel._backend.cpu import CpuBackend
 from gpusel._distributed.spread_rows import partitions
-from gpusel._run import spec
+from gpusel._run import settings as spec
 from gpusel._screens.stages import SCREENS
-from gpusel._table.targets.reading import read_rows
+from gpusel._target.reading import read_rows
 from tests.doubles.install import clear_logs
 from tests.tables import SELECTORS, make_table, quick
 

@@ -13,11 +13,11 @@ from gpusel import BorutaShap, SelectionWarning, ShadowFDR, compat
 from gpusel._backend.containers import to_host
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
-from gpusel._run.spec import FitData
+from gpusel._run.settings import FitData
 from gpusel._screens.histograms import ColumnTests
 from gpusel._screens.stages import screen
 from gpusel._stats import holm
-from gpusel._table.row_data import RowSet, target_scores
+from gpusel._target.target import RowSet, target_scores
 from tests.tables import SELECTORS, make_table, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")

@@ -13,10 +13,10 @@ from gpusel import BorutaShap, SelectionWarning
 from gpusel._backend.containers import to_host
 from gpusel._probes.draws import Draws, RowMaps
 from gpusel._probes.structure import Shuffle, measure_structure
+from gpusel._readers.base import Source
+from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
-from gpusel._table.fit_table import build_table
-from gpusel._table.source import Source
-from gpusel._table.targets.reading import read_rows
+from gpusel._target.reading import read_rows
 from tests.tables import make_table, quick
 
 DATA = Path(os.environ.get("GPUSEL_DATA", Path(__file__).parents[3] / "shared" / "data"))

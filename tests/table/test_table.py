@@ -15,11 +15,11 @@ from benchmarks import generated, targets
 from gpusel import MinimalSet, Table, evaluate, stability
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
-from gpusel._table import source
+from gpusel._readers import base as source
+from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
-from gpusel._table.fit_table import build_table
 from gpusel._table.table import source_of
-from gpusel._table.targets.reading import read_rows
+from gpusel._target.reading import read_rows
 from tests.tables import SELECTORS, make_table, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
@@ -312,7 +312,7 @@ class TestParquet:
         self, folder, suffix, monkeypatch, capsys
     ):
         from gpusel._cli.main import main
-        from gpusel._table import parquet
+        from gpusel._readers import parquet
 
         (path, X), widths, frame = folder, [], parquet.Parts.frame
         monkeypatch.setattr(parquet, "_BATCH_CELLS", 50)

@@ -14,10 +14,10 @@ import gpusel
 from benchmarks import targets
 from gpusel import BorutaShap, MinimalSet, SelectionWarning
 from gpusel._cli.main import main
-from gpusel._table.row_data import HeldOut
-from gpusel._table.targets import target_kind
-from gpusel._table.targets.reading import read_rows
-from gpusel._table.targets.survival import concordance, expected_events
+from gpusel._target import target_kind
+from gpusel._target.reading import read_rows
+from gpusel._target.survival import concordance, expected_events
+from gpusel._target.target import HeldOut
 from tests.selectors.test_trust import DATA
 from tests.tables import SELECTORS, quick
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from gpusel._backend.checksums import column_sums
 from gpusel._backend.containers import array_module, own_device, to_host
-from gpusel._table.columns import Kind
-from gpusel._table.source import Source
+from gpusel._readers.base import Source
+from gpusel._readers.columns import Kind
 from gpusel._types import Array, Ints
 
 

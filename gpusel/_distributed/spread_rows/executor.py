@@ -27,13 +27,13 @@ from gpusel._models.libraries import library_of, task_of
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.training import Training, fast_path_obstacle
 from gpusel._plan import Rule, Screened
+from gpusel._readers.base import Source
 from gpusel._run.executor import RunTrial, check_memory
+from gpusel._run.settings import FitData, RunSpec
 from gpusel._run.setup import Setup
-from gpusel._run.spec import FitData, RunSpec
+from gpusel._table.binned import FitTable, build_table
 from gpusel._table.binning import cuts_of
-from gpusel._table.fit_table import FitTable, build_table
-from gpusel._table.source import Source
-from gpusel._table.targets import TASKS, target_kind
+from gpusel._target import TASKS, target_kind
 from gpusel._types import Ints
 
 _FEWEST_SHARD_ROWS = 200

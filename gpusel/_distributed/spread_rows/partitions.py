@@ -14,8 +14,8 @@ from gpusel._backend.containers import array_module, own_device, to_host
 from gpusel._distributed.client import computed, is_dask
 from gpusel._distributed.spread_rows.aligned import cell_sums
 from gpusel._table.binning import CUT_SAMPLE_ROWS
-from gpusel._table.per_row import read_weights
-from gpusel._table.targets.classes import MAX_CLASSES
+from gpusel._target.classes import MAX_CLASSES
+from gpusel._target.per_row import read_weights
 from gpusel._types import Array, Floats, Ints
 
 _SAMPLE_CELLS = 2**25

@@ -16,10 +16,10 @@ from gpusel._backend.containers import to_host
 from gpusel._distributed.spread_rows.aligned import AlignedSource, ColumnForm
 from gpusel._distributed.spread_rows.partitions import Part
 from gpusel._distributed.workers import worker_backend
+from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
-from gpusel._table.fit_table import build_table
-from gpusel._table.per_row import quantities
-from gpusel._table.row_data import RowData
+from gpusel._target.per_row import quantities
+from gpusel._target.target import RowData
 from gpusel._types import Array, Floats, Ints
 
 

@@ -15,8 +15,8 @@ from gpusel._models.libraries.cuml import CuML
 from gpusel._models.libraries.lightgbm import LightGBM
 from gpusel._models.libraries.scikit_learn import ScikitLearn
 from gpusel._models.libraries.xgboost import XGBOOST
-from gpusel._table.row_data import RowData
-from gpusel._table.targets import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL
+from gpusel._target import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL
+from gpusel._target.target import RowData
 from gpusel._types import Floats
 
 _LIBRARIES = (XGBOOST, LightGBM(), CatBoost(), CuML())

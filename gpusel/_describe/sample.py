@@ -10,11 +10,11 @@ from gpusel._backend.base import MAX_BINS
 from gpusel._backend.containers import to_host
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import draws_for
+from gpusel._readers.columns import Kind
 from gpusel._screens.histograms import bin_ranks, coarse
 from gpusel._screens.tails import TINY
-from gpusel._table.columns import Kind
-from gpusel._table.fit_table import FitTable
-from gpusel._table.row_data import RowSet
+from gpusel._table.binned import FitTable
+from gpusel._target.target import RowSet
 from gpusel._trial.rows import RowSampler
 from gpusel._types import Floats, Ints, Mask
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpusel._backend.base import Backend
 from gpusel._backend.containers import is_device_array, to_host
-from gpusel._table.targets import target_kind
+from gpusel._target import target_kind
 from gpusel._types import Array, Floats, Ints, Mask
 from gpusel._words import counted
 

@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from gpusel._methods.base import Method
 from gpusel._models.libraries import task_of
+from gpusel._readers.base import Source
+from gpusel._repairs.copied_rows import copy_groups
+from gpusel._run.fingerprint import fingerprint
 from gpusel._run.result import Wording
-from gpusel._table.copies import copy_groups
-from gpusel._table.fingerprint import fingerprint
-from gpusel._table.fit_table import FitTable
-from gpusel._table.per_row import name_of, take_rows, warn_if_reordered
-from gpusel._table.row_data import RowData
-from gpusel._table.source import Source
+from gpusel._table.binned import FitTable
 from gpusel._table.table import Table, source_of
-from gpusel._table.targets.reading import read_rows
+from gpusel._target.per_row import name_of, take_rows, warn_if_reordered
+from gpusel._target.reading import read_rows
+from gpusel._target.target import RowData
 from gpusel._types import Ints, Mask
 
 CheckpointPath = str | PathLike[str] | None

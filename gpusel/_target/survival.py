@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import array_module, running_totals
-from gpusel._table.per_row import quantities
-from gpusel._table.row_data import Given, HeldOut, RowData, Target
-from gpusel._table.targets import SURVIVAL
-from gpusel._table.targets.counts import rates
+from gpusel._target import SURVIVAL
+from gpusel._target.counts import rates
+from gpusel._target.per_row import quantities
+from gpusel._target.target import Given, HeldOut, RowData, Target
 from gpusel._types import Array, Floats, Ints
 
 _ANSWERS: dict[Any, float] = {1: 1, 0: 0, "yes": 1, "no": 0, "true": 1, "false": 0, "1": 1, "0": 0}

@@ -5,8 +5,8 @@ import json
 
 import numpy as np
 
-from gpusel._table.row_data import RowData
-from gpusel._table.source import Source
+from gpusel._readers.base import Source
+from gpusel._target.target import RowData
 from gpusel._types import Array
 
 

@@ -7,9 +7,9 @@ import pandas as pd
 
 from gpusel._backend.checksums import scrambled
 from gpusel._backend.containers import array_module, own_device, to_host
-from gpusel._table.fit_table import FitTable
-from gpusel._table.row_data import design_effect
-from gpusel._table.source import Source
+from gpusel._readers.base import Source
+from gpusel._table.binned import FitTable
+from gpusel._target.target import design_effect
 from gpusel._types import Array, Floats, Ints
 
 _HARMFUL_DESIGN_EFFECT = 1.1

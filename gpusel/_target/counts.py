@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpusel._backend.containers import array_module
-from gpusel._table.per_row import quantities
-from gpusel._table.row_data import Given, HeldOut, RowData, Target
-from gpusel._table.targets import COUNT
+from gpusel._target import COUNT
+from gpusel._target.per_row import quantities
+from gpusel._target.target import Given, HeldOut, RowData, Target
 from gpusel._types import Array, Floats
 
 _LEAST_RATE = 1e-10

@@ -14,7 +14,7 @@ import pyarrow.dataset
 import pyarrow.feather
 import pyarrow.parquet
 
-from gpusel._table.source import SourceChangedError
+from gpusel._readers.base import SourceChangedError
 from gpusel._words import in_words
 
 PARQUET = (".parquet", ".pq")

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import array_module
-from gpusel._table.per_row import quantities
-from gpusel._table.row_data import Given, HeldOut, RowData, Target
-from gpusel._table.targets import REGRESSION
+from gpusel._target import REGRESSION
+from gpusel._target.per_row import quantities
+from gpusel._target.target import Given, HeldOut, RowData, Target
 from gpusel._types import Array, Floats
 
 _TAIL_SHARE = 0.01  # of the distinct values, so that a mostly zero target keeps its others

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
+from gpusel._describe.cautions import cautions
+from gpusel._describe.effects import effects_of, output_names
+from gpusel._describe.sample import Sample
 from gpusel._log import RunLog
 from gpusel._plan import Evidence
-from gpusel._run.cautions import cautions
+from gpusel._repairs.copied_rows import group_leaders
 from gpusel._run.decide import settle
 from gpusel._run.executor import Executor
 from gpusel._run.result import Result
 from gpusel._run.setup import Setup
-from gpusel._screens.effects import effects_of, output_names
-from gpusel._screens.sample import Sample
-from gpusel._table.copies import group_leaders
-from gpusel._table.fit_table import FitTable
+from gpusel._table.binned import FitTable
 from gpusel._types import Mask
 
 

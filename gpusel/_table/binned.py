@@ -9,11 +9,11 @@ import pandas as pd
 
 from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Backend, Cuts
 from gpusel._backend.containers import array_module, row_means, to_host, widened
+from gpusel._readers.base import Source
+from gpusel._readers.columns import Kind
 from gpusel._table.binning import Encoding, binned_blocks, values_on
-from gpusel._table.columns import Kind
 from gpusel._table.held import HeldSource
-from gpusel._table.row_data import RowData, RowSet
-from gpusel._table.source import Source
+from gpusel._target.target import RowData, RowSet
 from gpusel._types import Array, Floats, Ints, Mask
 
 _MOST_NUMBERS = 2**25

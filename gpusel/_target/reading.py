@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpusel._table.per_row import as_frame, quantities, read_groups, read_weights
-from gpusel._table.row_data import Given, RowData
-from gpusel._table.targets import CLASSIFICATION, COUNT, RANKING, REGRESSION, SURVIVAL, target_kind
-from gpusel._table.targets.classes import MOST_NUMERIC_CLASSES, whole_values
+from gpusel._target import CLASSIFICATION, COUNT, RANKING, REGRESSION, SURVIVAL, target_kind
+from gpusel._target.classes import MOST_NUMERIC_CLASSES, whole_values
+from gpusel._target.per_row import as_frame, quantities, read_groups, read_weights
+from gpusel._target.target import Given, RowData
 from gpusel._types import Floats
 from gpusel._warnings import warn
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import array_module, running_totals
-from gpusel._table.per_row import quantities
-from gpusel._table.row_data import Given, HeldOut, RowData, Target, design_effect
-from gpusel._table.targets import RANKING
+from gpusel._target import RANKING
+from gpusel._target.per_row import quantities
+from gpusel._target.target import Given, HeldOut, RowData, Target, design_effect
 from gpusel._types import Array, Floats, Ints
 
 _OFFSET_POWERS = 7

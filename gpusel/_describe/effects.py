@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
-from gpusel._screens.sample import Sample
-from gpusel._table.columns import Kind, read_column
-from gpusel._table.row_data import RowData
-from gpusel._table.source import Source, SourceChangedError
+from gpusel._describe.sample import Sample
+from gpusel._readers.base import Source, SourceChangedError
+from gpusel._readers.columns import Kind, read_column
+from gpusel._target.target import RowData
 from gpusel._types import Floats, Ints
 
 MISSING, OTHER_LEVELS = "(missing)", "(others)"

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpusel._backend.containers import array_module, running_totals
-from gpusel._table.row_data import Given, HeldOut, RowData, Target
-from gpusel._table.targets import CLASSIFICATION
+from gpusel._target import CLASSIFICATION
+from gpusel._target.target import Given, HeldOut, RowData, Target
 from gpusel._types import Array, Floats, Ints
 
 MAX_CLASSES = 1000

@@ -7,13 +7,13 @@ import pandas as pd
 
 from gpusel._backend.base import Backend
 from gpusel._backend.containers import row_means, to_host
+from gpusel._describe.sample import Sample
 from gpusel._plan import Evidence
 from gpusel._probes.structure import FEW_GROUPS
+from gpusel._readers.base import Source
 from gpusel._run.setup import Setup
-from gpusel._screens.sample import Sample
 from gpusel._table.dependence import drifting_with_target
-from gpusel._table.row_data import RowData
-from gpusel._table.source import Source
+from gpusel._target.target import RowData
 from gpusel._types import Ints
 from gpusel._words import counted
 

@@ -29,7 +29,7 @@ from gpusel._backend.containers import (
     without_proxy,
 )
 from gpusel._log import is_watched
-from gpusel._table.columns import Kind, exact_dtype, many_levels, read_column
+from gpusel._readers.columns import Kind, exact_dtype, many_levels, read_column
 from gpusel._types import Array, Ints
 
 MAX_COLUMNS = 5_000_000

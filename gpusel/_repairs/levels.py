@@ -11,11 +11,11 @@ import numpy as np
 
 from gpusel._backend.checksums import scrambled
 from gpusel._backend.containers import array_module
+from gpusel._readers.base import Source
+from gpusel._readers.columns import Kind
+from gpusel._table.binned import FitTable
 from gpusel._table.binning import CUT_SAMPLE_ROWS, Encoding
-from gpusel._table.columns import Kind
-from gpusel._table.fit_table import FitTable
-from gpusel._table.row_data import target_scores
-from gpusel._table.source import Source
+from gpusel._target.target import target_scores
 from gpusel._types import Array
 
 _OUTPUTS_TRIED = 4

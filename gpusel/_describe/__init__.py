@@ -1,0 +1,1 @@
+"""What a user is told beside the decisions: effects, correlations and warnings."""

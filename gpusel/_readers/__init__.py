@@ -1,0 +1,1 @@
+"""Readers, which give the values of the caller's table wherever it lives."""
