@@ -24,7 +24,7 @@ TABLES = ("ames", "telco", "breast cancer", "concrete", "credit_data", "College"
 CORRELATED = ("ames", "breast cancer", "cells", "appliances")
 TALL = ("diamonds", "flights", "lending_club", "appliances", "Computers")
 USEFUL = ["Gr_Liv_Area", "Total_Bsmt_SF", "Year_Built", "Garage_Cars", "Neighborhood"]
-_MOST_ROWS, _MOST_GIVEN, _EACH_KIND = 3000, 30, 10
+_MAX_ROWS, _MAX_GIVEN, _EACH_KIND = 3000, 30, 10
 
 
 class Planted(NamedTuple):
@@ -49,9 +49,9 @@ def derived(known: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     return pd.DataFrame(made)
 
 
-def proxies(folder: Path, seed: int, names: Any = TABLES, most_rows: int = _MOST_ROWS) -> Planted:
+def proxies(folder: Path, seed: int, names: Any = TABLES, most_rows: int = _MAX_ROWS) -> Planted:
     X, y, rng = random_rows(folder, names[seed % len(names)], most_rows, seed)
-    X = X.iloc[:, rng.permutation(X.shape[1])[:_MOST_GIVEN]]
+    X = X.iloc[:, rng.permutation(X.shape[1])[:_MAX_GIVEN]]
     return Planted(X.join(derived(X, rng)), y, list(X), [])
 
 
@@ -61,9 +61,9 @@ def tall_proxies(folder: Path, seed: int) -> Planted:
 
 
 def useful_among_proxies(folder: Path, seed: int) -> Planted:
-    X, y, rng = random_rows(folder, "ames", _MOST_ROWS, seed)
+    X, y, rng = random_rows(folder, "ames", _MAX_ROWS, seed)
     others = X.drop(columns=USEFUL)
-    known = others.iloc[:, rng.permutation(others.shape[1])[:_MOST_GIVEN]]
+    known = others.iloc[:, rng.permutation(others.shape[1])[:_MAX_GIVEN]]
     return Planted(known.join([derived(known, rng), X[USEFUL]]), np.log(y), list(known), USEFUL)
 
 

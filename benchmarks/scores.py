@@ -45,11 +45,11 @@ FRESH = (
 )
 PEERS = ("LightGBM", "forest", "linear")
 _WITH_NOISE = "forest, the rest shuffled"
-_MOST_ROWS = 5000
+_MAX_ROWS = 5000
 
 
 def problem(folder: Path, name: str) -> tuple[pd.DataFrame, Any, list[Any]]:
-    X, y, _ = random_rows(folder, name, _MOST_ROWS, 0)
+    X, y, _ = random_rows(folder, name, _MAX_ROWS, 0)
     X = X.apply(lambda each: pd.to_numeric(each) if each.dtype.kind == "M" else each)
     X = X.apply(lambda each: each if each.dtype.kind in "iuf" else each.astype("category"))
     splitter = (StratifiedKFold if is_classification(y) else KFold)(5)

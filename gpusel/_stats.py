@@ -8,8 +8,8 @@ from scipy import special, stats
 
 from gpusel._types import Floats, Ints, Mask
 
-_MOST_TRIALS = 2**40
-_FEWEST_IN_TAIL, _MOST_IN_TAIL = 8, 30
+_MAX_TRIALS = 2**40
+_MIN_IN_TAIL, _MAX_IN_TAIL = 8, 30
 
 
 def binomial_tails(hits: Ints, n_trials: Ints | int) -> tuple[Floats, Floats]:
@@ -91,10 +91,10 @@ class ShadowTail:
     def __init__(self, shadows: Floats, n_alike: int, counted_as: int = 0) -> None:
         self._rising, self._n_alike = np.sort(shadows, axis=None), counted_as or n_alike
         self._weight, n_used = self._n_alike / n_alike, 1 if counted_as else (shadows > 0).sum()
-        self._n_top = min(n_used - 1, max(n_used // 4, _FEWEST_IN_TAIL), _MOST_IN_TAIL)
+        self._n_top = min(n_used - 1, max(n_used // 4, _MIN_IN_TAIL), _MAX_IN_TAIL)
         top = self._rising[-self._n_top - 1 :]
         self._base, self._share = top[0], (self._n_top + 1) / (n_alike + 1)
-        self._excess = np.log(top / top[0]).sum() if self._n_top >= _FEWEST_IN_TAIL else 0
+        self._excess = np.log(top / top[0]).sum() if self._n_top >= _MIN_IN_TAIL else 0
 
     def p_values(self, importances: Floats) -> Floats:
         beaten_by = len(self._rising) - np.searchsorted(self._rising, importances)
@@ -155,7 +155,7 @@ def required_trials(effect_size: Floats, alpha: float, power: float) -> Floats:
     while short.any():
         short[short] = t_test_power(effect[short], enough[short], alpha) < power
         too_few[short] = enough[short]
-        enough[short] = np.where(enough[short] < _MOST_TRIALS, 2 * enough[short], np.inf)
+        enough[short] = np.where(enough[short] < _MAX_TRIALS, 2 * enough[short], np.inf)
         short &= np.isfinite(enough)
     while (wide := np.flatnonzero(np.isfinite(enough) & (enough - too_few > 1))).size:
         middle = (too_few[wide] + enough[wide]) // 2

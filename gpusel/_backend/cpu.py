@@ -26,7 +26,7 @@ from gpusel._types import Array, Floats, Ints
 
 _Result = TypeVar("_Result")
 _WORK_PER_PIECE = 2**20  # cells or steps: about a millisecond, against a thread's start
-_MOST_PIECES = 256
+_MAX_PIECES = 256
 _CACHED_ROWS = 512  # of a C-ordered table, while they are turned into columns
 
 
@@ -220,7 +220,7 @@ class CpuBackend:
         self, task: Callable[[slice], _Result], n_items: int, work: int
     ) -> list[_Result]:
         """Run `task` over spans of items. The spans ignore the thread count, so sums repeat."""
-        n_pieces = max(1, min(n_items, work // _WORK_PER_PIECE, _MOST_PIECES))
+        n_pieces = max(1, min(n_items, work // _WORK_PER_PIECE, _MAX_PIECES))
         ends = pairwise(n_items * piece // n_pieces for piece in range(n_pieces + 1))
         spans = [slice(*span) for span in ends]
         if n_pieces == 1 or self.n_threads == 1:

@@ -9,7 +9,7 @@ from gpusel._types import Ints
 TILE_ROWS, TILE_COLUMNS = 256, 16  # a cache line of each row of a C-ordered table
 _LARGEST_KEY = 2**63 - 1
 _FLOAT32_INFINITY = 0x7F800000
-_MOST_CUTS_COUNTED = 64  # up to here, comparing with all in SIMD beats a binary search
+_MAX_CUTS_COUNTED = 64  # up to here, comparing with all in SIMD beats a binary search
 
 
 @inner
@@ -87,7 +87,7 @@ def apply_cuts(
                     if infinity:
                         key = -(bits & magnitudes) if bits < 0 else bits
                         keys[row] = missing if bits & magnitudes > infinity else key
-                span = count + 1 if count > _MOST_CUTS_COUNTED else 1
+                span = count + 1 if count > _MAX_CUTS_COUNTED else 1
                 for cut in range(0, count if span == 1 else 0, 4):
                     a, b, c, d = edges[cut], edges[cut + 1], edges[cut + 2], edges[cut + 3]
                     for row in range(TILE_ROWS):

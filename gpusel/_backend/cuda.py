@@ -29,10 +29,10 @@ _STACK_DEPTHS = (12, 64)
 _COLUMNS_PER_THREAD = 32  # as in kernels/binning.cu
 _LANES = 256
 _HISTOGRAM_THREADS = 2**17
-_FEWEST_LANE_ROWS = 256
+_MIN_LANE_ROWS = 256
 _SHAP_TILE_CELLS = 2**26  # 256 MiB of float32
 _THREADS = 128
-_MOST_BLOCKS_ACROSS = 65535
+_MAX_BLOCKS_ACROSS = 65535
 
 
 class CudaUnavailableError(RuntimeError):
@@ -175,9 +175,7 @@ class CudaBackend:
         if (table if maps is None else check(maps, np.int32)).shape[1] != n_rows:
             raise ValueError(f"a kernel got values for {n_rows} rows, and codes for others")
         n_histograms = math.prod(shape)
-        n_lanes = max(
-            1, min(_HISTOGRAM_THREADS // (n_histograms or 1), n_rows // _FEWEST_LANE_ROWS)
-        )
+        n_lanes = max(1, min(_HISTOGRAM_THREADS // (n_histograms or 1), n_rows // _MIN_LANE_ROWS))
         sums = self.xp.zeros((*shape, n_slots, n_lanes), np.float64)
         launch(
             self.xp,
@@ -309,7 +307,7 @@ def launch(cupy: Any, kernel: str, n_threads: int, *arguments: Any, across: int 
     if n_threads == 0 or across == 0:
         return
     file, function = kernel.split(".")
-    grid = (-(-n_threads // _THREADS), min(across, _MOST_BLOCKS_ACROSS))
+    grid = (-(-n_threads // _THREADS), min(across, _MAX_BLOCKS_ACROSS))
     typed = tuple(
         np.int64(value or 0) if value is None or isinstance(value, int) else value
         for value in arguments

@@ -28,7 +28,7 @@ from gpusel._types import Floats, Ints, Mask
 
 POINTS = 3
 MAX_DEPTH = 64
-_MOST_STEPS = 2**24  # 1.4 GB
+_MAX_STEPS = 2**24  # 1.4 GB
 ROOT, DOWN, UP, BOTTOM = range(4)
 
 # Mirrors `Step` in kernels/tree_shap.cu. A ROOT step holds the quadrature weights in `known`.
@@ -134,7 +134,7 @@ def compile_trees(trees: Trees, levels: Levels) -> ShapProgram | None:
     passes = -(-np.minimum(depths, len(features)) // (2 * POINTS))
     order = np.argsort(trees.outputs, kind="stable")
     starts = np.concatenate([[0], np.cumsum((passes * n_steps)[order])])
-    if depths.max() > MAX_DEPTH or starts[-1] > _MOST_STEPS or len(levels.goes_left) >= 2**31:
+    if depths.max() > MAX_DEPTH or starts[-1] > _MAX_STEPS or len(levels.goes_left) >= 2**31:
         return None
 
     described, earlier_shares, sides = _described(trees, levels, splits)

@@ -26,11 +26,11 @@ from gpusel._files.read import (
 )
 from gpusel._files.write import check_destinations, check_table_suffix, write_columns, write_table
 from gpusel._plan import DECISION_NAMES
-from gpusel._readers.base import LazySource
+from gpusel._readers.base import LazyReader
 from gpusel._run.result import Comparison, with_frequencies
 from gpusel._selectors import params
 from gpusel._selectors.base import result_of
-from gpusel._table.table import source_of
+from gpusel._table.table import reader_of
 from gpusel._warnings import recording_warnings, warn
 
 _PER_ROW = {
@@ -43,7 +43,7 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 class Loaded(NamedTuple):
-    X: pd.DataFrame | LazySource  # the columns to test
+    X: pd.DataFrame | LazyReader  # the columns to test
     table: pd.DataFrame  # those read so far, which include the ones that have roles
     roles: dict[str, Hashable]
     names: list[Hashable]  # of all but the dropped ones
@@ -81,7 +81,7 @@ def run(options: Namespace) -> None:
     y: Any = table[roles["target"]]
     if options.event is not None:
         y = table[[roles["target"], roles["event"]]]
-    selector = _selector(options, source_of(X).names)
+    selector = _selector(options, reader_of(X).names)
     per_row: dict[str, Any] = {
         argument: table[roles[role]] if role in roles else None
         for argument, role in _PER_ROW.items()
@@ -209,7 +209,7 @@ def _load(options: Namespace, file: TableFile) -> Loaded:
         return Loaded(table[tested], table, roles, wanted)
     file.warn_of_absent_columns(wanted)
     rows: Any = slice(None) if len(table) == file.parts.n_rows else table.index - 1
-    X = LazySource(tested, len(table), lambda some: file.read(some, how).iloc[rows])
+    X = LazyReader(tested, len(table), lambda some: file.read(some, how).iloc[rows])
     return Loaded(X, table, roles, wanted)
 
 

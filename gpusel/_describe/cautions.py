@@ -10,25 +10,25 @@ from gpusel._backend.containers import row_means, to_host
 from gpusel._describe.sample import Sample
 from gpusel._plan import Evidence
 from gpusel._probes.structure import FEW_GROUPS
-from gpusel._readers.base import Source
+from gpusel._readers.base import Reader
 from gpusel._run.setup import Setup
 from gpusel._table.dependence import drifting_with_target
-from gpusel._target.target import RowData
+from gpusel._target.target import Target
 from gpusel._types import Ints
 from gpusel._words import counted
 
 _LEAK_CANDIDATES = 5  # a leak is always among the most important columns
 _SAMPLE_ROWS = 20_000
-_MOST_CHECKED, _MOST_NAMED = 256, 5
-_FEWEST_ROWS = 50
+_MAX_CHECKED, _MAX_NAMED = 256, 5
+_MIN_ROWS = 50
 _LEAKING_SHARE = 0.95  # of the target's variance
 
 
 def cautions(
-    evidence: Evidence, results: pd.DataFrame, setup: Setup, source: Source, sample: Sample
+    evidence: Evidence, results: pd.DataFrame, setup: Setup, source: Reader, sample: Sample
 ) -> Iterator[str]:
     table, selected = setup.table, np.flatnonzero(results["decision"] == "selected")
-    best_first = selected[np.argsort(results["rank"].to_numpy()[selected])][:_MOST_CHECKED]
+    best_first = selected[np.argsort(results["rank"].to_numpy()[selected])][:_MAX_CHECKED]
     yield from dict.fromkeys(evidence.warnings)
     if not len(table.usable):
         yield "Every column is constant or empty, so there was nothing to select."
@@ -65,7 +65,7 @@ def cautions(
             "leak, such as an ID in a sorted file. It can hide every other signal."
         )
     marks = sample.marking_a_class(best_first[~np.isin(best_first, leaks)])
-    for position in marks[:_MOST_NAMED]:
+    for position in marks[:_MAX_NAMED]:
         yield (
             f"Column {table.names[position]!r} singles out most rows of one class, and hardly any "
             "other: a possible leak, such as a field that is filled in after the outcome."
@@ -79,9 +79,9 @@ def cautions(
             )
 
 
-def leaking(source: Source, rows: RowData, candidates: Ints, backend: Backend) -> list[int]:
+def leaking(source: Reader, rows: Target, candidates: Ints, backend: Backend) -> list[int]:
     """In such a column's order, neighbouring rows have nearly the same target."""
-    if len(rows) < _FEWEST_ROWS:
+    if len(rows) < _MIN_ROWS:
         return []
     # Shuffled, so that the order of a sorted file cannot show through a column's ties.
     picked = np.random.default_rng(0).choice(len(rows), min(len(rows), _SAMPLE_ROWS), replace=False)

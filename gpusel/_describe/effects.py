@@ -8,13 +8,13 @@ import pandas as pd
 
 from gpusel._backend.containers import to_host
 from gpusel._describe.sample import Sample
-from gpusel._readers.base import Source, SourceChangedError
+from gpusel._readers.base import Reader, SourceChangedError
 from gpusel._readers.columns import Kind, read_column
-from gpusel._target.target import RowData
+from gpusel._target.target import Target
 from gpusel._types import Floats, Ints
 
 MISSING, OTHER_LEVELS = "(missing)", "(others)"
-MOST_COLUMNS = 100
+MAX_COLUMNS = 100
 FIELDS = {
     "position": int,
     "output": int,
@@ -23,19 +23,19 @@ FIELDS = {
     "mean": float,
     "se": float,
 }
-_FEWEST_ROWS = 10  # of a number that gets a bin to itself
-_MOST_BINS, _ROWS_PER_BIN, _MOST_OUTPUTS = 10, 25, 6
+_MIN_ROWS = 10  # of a number that gets a bin to itself
+_MAX_BINS, _ROWS_PER_BIN, _MAX_OUTPUTS = 10, 25, 6
 _READ_ROWS, _EXAMPLES = 2048, 15
 
 
 def effects_of(
-    source: Source, data: RowData, sample: Sample, columns: Ints, kinds: Ints, spans: Floats
+    source: Reader, data: Target, sample: Sample, columns: Ints, kinds: Ints, spans: Floats
 ) -> pd.DataFrame:
     """A row for each column, output and bin. `value` is missing for a bin that is no number.
 
     `spans` rows of a column count as one, as they would at worst.
     """
-    outcomes = sample.rows.take(data.expected[:, :_MOST_OUTPUTS]).T.astype(float)
+    outcomes = sample.rows.take(data.expected[:, :_MAX_OUTPUTS]).T.astype(float)
     centres = np.median(outcomes, axis=1, keepdims=True)
     scales = np.abs(outcomes - centres).max(axis=1, keepdims=True) + 1e-300
     outcomes, weights = (outcomes - centres) / scales, sample.rows.weights
@@ -50,7 +50,7 @@ def effects_of(
         squares * outcomes**2,
     ]
     starts, records = np.cumsum([len(np.atleast_2d(each)) for each in terms])[:-1], list[Any]()
-    columns = columns[:MOST_COLUMNS]
+    columns = columns[:MAX_COLUMNS]
     by_slot: Any = sample.sums(columns, np.vstack(terms)).swapaxes(0, 1) if len(columns) else []
     for position, sums in zip(columns.tolist(), by_slot, strict=True):
         bins, middles = _bins(sums[0].round(), kinds[position] == Kind.NUMBER)
@@ -75,25 +75,25 @@ def _bins(counts: Floats, has_order: bool) -> tuple[Ints, list[int | str]]:
     """Each slot's bin; and each bin's middle slot, or else its label."""
     slots, bins = np.flatnonzero(counts[:-1]), np.full(len(counts), -1)
     sizes, others = counts[slots], list[str]()
-    can_stand_alone = not has_order or len(slots) <= 3 or sizes.min() >= _FEWEST_ROWS
-    if len(slots) <= _MOST_BINS + 1 and can_stand_alone:
+    can_stand_alone = not has_order or len(slots) <= 3 or sizes.min() >= _MIN_ROWS
+    if len(slots) <= _MAX_BINS + 1 and can_stand_alone:
         bins[slots] = range(len(slots))
     elif has_order:
-        n_bins = np.clip(sizes.sum() // _ROWS_PER_BIN, 2, _MOST_BINS)
+        n_bins = np.clip(sizes.sum() // _ROWS_PER_BIN, 2, _MAX_BINS)
         ends = sizes.cumsum()
         bins[slots] = np.unique((ends - sizes / 2) * n_bins // ends[-1], return_inverse=True)[1]
         totals = np.bincount(bins[slots], sizes)
         slots = slots[ends.searchsorted(totals.cumsum() - totals / 2)]
     else:
-        bins[slots], others = _MOST_BINS, [OTHER_LEVELS]
-        slots = np.sort(slots[np.argsort(-sizes, kind="stable")[:_MOST_BINS]])
-        bins[slots] = range(_MOST_BINS)
+        bins[slots], others = _MAX_BINS, [OTHER_LEVELS]
+        slots = np.sort(slots[np.argsort(-sizes, kind="stable")[:_MAX_BINS]])
+        bins[slots] = range(_MAX_BINS)
     bins[-1] = len(slots) + len(others)
     return bins, [*slots.tolist(), *others, *[MISSING] * bool(counts[-1])]
 
 
 def _named(
-    source: Source, data: RowData, sample: Sample, column: int, middles: list[Any], kind: int
+    source: Reader, data: Target, sample: Sample, column: int, middles: list[Any], kind: int
 ) -> tuple[list[str], list[float]]:
     """Each middle slot's value as text and as a number, from a few of its rows."""
     codes, slots = np.empty(0, int), [each for each in middles if not isinstance(each, str)]
@@ -119,7 +119,7 @@ def _label(value: Any) -> str:
     return f"{value:.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
-def output_names(data: RowData, name: Any) -> list[str]:
+def output_names(data: Target, name: Any) -> list[str]:
     """What each output's mean is. Several targets have a list as their `name`."""
     n_targets = data.target.shape[1]
     is_named = isinstance(name, list) and len(name) == n_targets
@@ -128,10 +128,10 @@ def output_names(data: RowData, name: Any) -> list[str]:
     if not data.classes:
         usual = data.kind.mean_name
         return [f"mean {each}" if usual == "mean" and each else usual for each in names][
-            :_MOST_OUTPUTS
+            :_MAX_OUTPUTS
         ]
     return [
         f"share of {owner} = {each}" if owner else f"share of class {each}"
         for owner, known in zip(names, data.classes, strict=True)
         for each in known[int(len(known) == 2) :].tolist()
-    ][:_MOST_OUTPUTS]
+    ][:_MAX_OUTPUTS]

@@ -13,16 +13,16 @@ from gpusel._probes.draws import draws_for
 from gpusel._readers.columns import Kind
 from gpusel._screens.histograms import bin_ranks, coarse
 from gpusel._screens.tails import TINY
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._target.target import RowSet
 from gpusel._trial.rows import RowSampler
 from gpusel._types import Floats, Ints, Mask
 
-_MOST_ROWS = 2**15
+_MAX_ROWS = 2**15
 _BLOCK_COLUMNS = 4096
-_MOST_OUTPUTS = 8
-_PURE, _COVERED, _FEWEST_MARKED = 0.98, 0.5, 10
-_STRETCHES, _LATEST, _FEWEST_PER_STRETCH = 20, (3, 5, 8, 10), 10  # stretches that count as late
+_MAX_OUTPUTS = 8
+_PURE, _COVERED, _MIN_MARKED = 0.98, 0.5, 10
+_STRETCHES, _LATEST, _MIN_PER_STRETCH = 20, (3, 5, 8, 10), 10  # stretches that count as late
 _FADING_LEVEL, _LEFT_OF_EFFECT = 0.01, 0.25
 _PRIOR_ROWS = 10
 
@@ -37,7 +37,7 @@ class Drawn(NamedTuple):
         return values[self.indices]
 
 
-def sampled_rows(table: FitTable, most: int, seeds: Seeds) -> Drawn:
+def sampled_rows(table: BinnedTable, most: int, seeds: Seeds) -> Drawn:
     """Rare classes are kept, and the others weigh more to match."""
     backend, rows = table.backend, table.rows
     every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))
@@ -48,8 +48,8 @@ def sampled_rows(table: FitTable, most: int, seeds: Seeds) -> Drawn:
 
 
 class Sample:
-    def __init__(self, table: FitTable, seeds: Seeds) -> None:
-        self.rows = sampled_rows(table, _MOST_ROWS, seeds)
+    def __init__(self, table: BinnedTable, seeds: Seeds) -> None:
+        self.rows = sampled_rows(table, _MAX_ROWS, seeds)
         self._data, self._at = table.rows, self.rows.indices
         if table.n_bins is None:
             table, self._at = (
@@ -88,8 +88,8 @@ class Sample:
         is_pair = expected.shape[1] == 1
         expected = np.hstack([~expected, expected]) if is_pair else expected
         totals = self.rows.weights @ expected
-        rarer = np.flatnonzero((totals < totals.max()) & (expected.sum(axis=0) >= _FEWEST_MARKED))
-        rarer = rarer[np.argsort(totals[rarer])[:_MOST_OUTPUTS]]
+        rarer = np.flatnonzero((totals < totals.max()) & (expected.sum(axis=0) >= _MIN_MARKED))
+        rarer = rarer[np.argsort(totals[rarer])[:_MAX_OUTPUTS]]
         sums = self.sums(columns, np.vstack([np.ones(len(expected)), expected[:, rarer].T]))
         sizes, *by_class = np.concatenate([sums, sums.sum(axis=2, keepdims=True) - sums], axis=2)
         for output, own in zip(rarer.tolist(), by_class, strict=True):
@@ -103,8 +103,8 @@ class Sample:
         A stretch's effect is its target's covariance with what the column's bins meant in the
         earlier ones. Stretches are the test's units, so that slow changes are allowed for.
         """
-        n_rows, expected = len(self._at), self.rows.take(self._data.expected)[:, :_MOST_OUTPUTS]
-        if not len(columns) or n_rows < _STRETCHES * _FEWEST_PER_STRETCH:
+        n_rows, expected = len(self._at), self.rows.take(self._data.expected)[:, :_MAX_OUTPUTS]
+        if not len(columns) or n_rows < _STRETCHES * _MIN_PER_STRETCH:
             return columns[:0], np.zeros(0, bool), np.zeros(0)
         values = np.vstack([np.ones(n_rows), *map(self._ranks, expected.T)])
         borders = np.arange(_STRETCHES + 1) * n_rows // _STRETCHES

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
-from gpusel._describe.effects import MOST_COLUMNS
+from gpusel._describe.effects import MAX_COLUMNS
 from gpusel._display.canvas import as_names
 from gpusel._display.names import labels_for, printable
 from gpusel._run.result import Result
@@ -40,7 +40,7 @@ def plot_effects(result: Result, columns: Any) -> NDArray[Any]:
         result.names[at] for at in positions if at not in result.effects["position"].array
     ]:
         raise ValueError(
-            f"No effect is stored for {lacking}: only for the best {MOST_COLUMNS} selected or "
+            f"No effect is stored for {lacking}: only for the best {MAX_COLUMNS} selected or "
             "tentative columns that vary."
         )
     across, down = min(len(positions), _ACROSS) or 1, -(-len(positions) // _ACROSS) or 1

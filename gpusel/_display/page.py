@@ -25,7 +25,7 @@ from gpusel._words import counted, in_words
 _LIBRARIES = {"numba", "numpy", "pandas", "scikit-learn", "scipy", "shap", "lightgbm", "catboost"}
 _LIBRARY_FAMILIES = ("xgboost", "cupy", "cudf", "cuml")
 _LONG_NAME = 28
-_MOST_BOXES, _MOST_DESCRIBED = 60, 24
+_MAX_BOXES, _MAX_DESCRIBED = 60, 24
 
 
 class Picture(NamedTuple):
@@ -65,7 +65,7 @@ def report_page(result: Result, comparison: Comparison | None = None) -> str:
         settings=[f"{name}={value!r}" for name, value in settings.items()],
         versions=_versions(),
         long_name=_LONG_NAME,
-        most_described=_MOST_DESCRIBED,
+        most_described=_MAX_DESCRIBED,
     )
 
 
@@ -76,7 +76,7 @@ def _breakable(name: str) -> str:
 
 def _effects(result: Result, rows: list[dict[Any, Any]]) -> dict[int, Markup]:
     forced = {row["position"] for row in rows if row["reason"] in FORCED}
-    shown = [at for at in effect_plots.stored_effects(result) if at not in forced][:_MOST_DESCRIBED]
+    shown = [at for at in effect_plots.stored_effects(result) if at not in forced][:_MAX_DESCRIBED]
     draw = partial(effect_plots.plot_effect, result)
     return {at: Markup(svg_of(partial(draw, at), effect_plots.SIZE, str(at))) for at in shown}
 
@@ -109,8 +109,8 @@ def _pictures(result: Result, comparison: Comparison | None) -> Iterator[tuple[s
                 "path", partial(score_plots.plot_path, result), score_plots.HEIGHT, description
             )
     elif "gain" in result.results:
-        if count := min(len(score_plots.measured_gains(result)), _MOST_BOXES):
-            draw = partial(score_plots.plot_gains, result, max_columns=_MOST_BOXES)
+        if count := min(len(score_plots.measured_gains(result)), _MAX_BOXES):
+            draw = partial(score_plots.plot_gains, result, max_columns=_MAX_BOXES)
             yield picture(
                 "gains",
                 draw,
@@ -118,8 +118,8 @@ def _pictures(result: Result, comparison: Comparison | None) -> Iterator[tuple[s
                 f"Each selected column's gain in {result.score_name}.",
             )
     elif len(result.history):
-        draw = partial(plots.plot_boxes, result, max_columns=_MOST_BOXES)
-        height = height_for(plots.own_rows(result, _MOST_BOXES) + 4)
+        draw = partial(plots.plot_boxes, result, max_columns=_MAX_BOXES)
+        height = height_for(plots.own_rows(result, _MAX_BOXES) + 4)
         yield picture(
             "boxes", draw, height, f"Each column's importance in the trials, led by {best}."
         )

@@ -23,16 +23,16 @@ from gpusel._run.result import Result, Row
 
 _HATCHES = {"selected": "", ECHO: "..", "tentative": "////", "rejected": ""}
 _LINES = {"selected": "-", ECHO: "-.", "tentative": "--", "rejected": ":"}
-_MOST_REJECTED_SHOWN = 10
-_MOST_LINES = 200
-_MOST_LABELLED_LINES = 15
+_MAX_REJECTED_SHOWN = 10
+_MAX_LINES = 200
+_MAX_LABELLED_LINES = 15
 _THRESHOLD_COLOUR = "#d55e00"
 
 
 def own_rows(result: Result, max_columns: int) -> int:
     """How many columns get a box of their own: the kept ones, and the best rejected ones."""
     kept = int((result.results["decision"] != "rejected").sum())
-    return min(max_columns, kept + _MOST_REJECTED_SHOWN, len(result.results))
+    return min(max_columns, kept + _MAX_REJECTED_SHOWN, len(result.results))
 
 
 def plot_boxes(result: Result, ax: Axes | None, max_columns: int) -> Axes:
@@ -100,7 +100,7 @@ def plot_history(result: Result, ax: Axes | None) -> Axes:
         result = _by_size(result)
     trials, shown = (
         result.history.index,
-        result.ranked.iloc[: _MOST_LABELLED_LINES if on_a_path else _MOST_LINES],
+        result.ranked.iloc[: _MAX_LABELLED_LINES if on_a_path else _MAX_LINES],
     )
     for _, row in shown[::-1].iterrows():
         values, colour = result.history.iloc[:, row["position"]], COLOURS[category_of(row)]
@@ -115,7 +115,7 @@ def plot_history(result: Result, ax: Axes | None) -> Axes:
     differ = "hits" in shown and shown["threshold"].max() > 2 * shown["threshold"].min()
     label = f"{'highest ' * bool(differ)}{result.wording.threshold_name}"
     handles += ax.plot(trials, result.threshold_history, c="black", lw=2, label=label)
-    _label_lines(ax, result, shown.iloc[:_MOST_LABELLED_LINES])
+    _label_lines(ax, result, shown.iloc[:_MAX_LABELLED_LINES])
     if "decided_at" in shown:
         handles.append(Line2D([], [], c="black", ls="", marker="o", ms=4, label="decided"))
     if len(trials):

@@ -17,7 +17,7 @@ from gpusel._run.result import Comparison, Result
 from gpusel._stats import half_width
 
 HEIGHT = 3.8
-_MOST_SIZES_ON_A_LINEAR_AXIS = 30
+_MAX_SIZES_ON_A_LINEAR_AXIS = 30
 
 
 def plot_path(result: Result, ax: Axes | None) -> Axes:
@@ -35,7 +35,7 @@ def plot_path(result: Result, ax: Axes | None) -> Axes:
         sizes, scores - errors, scores + errors, color=COLOURS["selected"], alpha=0.2, lw=0
     )
     ax.axvline(chosen, c="black", ls="--", lw=1, label=f"chosen: {chosen}")
-    if sizes.max() > _MOST_SIZES_ON_A_LINEAR_AXIS:
+    if sizes.max() > _MAX_SIZES_ON_A_LINEAR_AXIS:
         ax.set_xscale("log", base=2)
         ax.xaxis.set(major_formatter="{x:.0f}", minor_locator=NullLocator())
     else:

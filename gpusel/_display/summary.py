@@ -18,7 +18,7 @@ from gpusel._display.prose import ECHO, category_of
 from gpusel._run.result import Result
 from gpusel._words import counted
 
-_MOST_NAMES = 20
+_MAX_NAMES = 20
 _FOR_UNDECIDED = {
     "undecidable": "bring more rows, as more trials would hardly help",
     "max_duration": "allow more time (a checkpoint continues a run)",
@@ -79,8 +79,8 @@ def summarise(result: Result) -> Summary:
     for category, title in titles.items():
         names = kept.index[[each == category for each in categories]]
         if len(names):
-            more = f", and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-            listed = ", ".join(labels_for(names[:_MOST_NAMES], 60))
+            more = f", and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
+            listed = ", ".join(labels_for(names[:_MAX_NAMES], 60))
             lines.append(f"{title}, best first: {listed}{more}")
     return Summary("\n".join(lines + _findings(result)))
 

@@ -9,11 +9,11 @@ from gpusel._distributed.spread_rows.executor import SpreadRows, refuse_what_nee
 from gpusel._distributed.spread_rows.partitions import Partitions
 from gpusel._distributed.spread_trials import SpreadTrials
 from gpusel._run.executor import Executor
-from gpusel._run.settings import FitData, RunSpec
+from gpusel._run.settings import FitData, Settings
 
 
 @contextmanager
-def open_executor(spec: RunSpec, client: Any, data: FitData) -> Iterator[Executor]:
+def open_executor(spec: Settings, client: Any, data: FitData) -> Iterator[Executor]:
     with ExitStack() as stack:
         executor: Executor
         if is_dask(data.X):

@@ -22,7 +22,7 @@ from gpusel._run.executor import RunTrial
 from gpusel._run.setup import Setup
 from gpusel._trial.trials import reported_trial
 
-_MOST_LOSSES = 3  # of one job; then it is probably the job that kills its workers
+_MAX_LOSSES = 3  # of one job; then it is probably the job that kills its workers
 _AHEAD_PER_WORKER = 2
 
 
@@ -99,9 +99,9 @@ class Speculation:
             job, future = self._running.pop(worker)
             lost.append(future)
             self._losses[job] += 1
-            if self._losses[job] >= _MOST_LOSSES:
+            if self._losses[job] >= _MAX_LOSSES:
                 self._finished[job] = RuntimeError(
-                    f"{_MOST_LOSSES} workers in turn were lost over the same trial. Their logs "
+                    f"{_MAX_LOSSES} workers in turn were lost over the same trial. Their logs "
                     "tell why; often it is too little memory."
                 )
         self._client.cancel(lost)

@@ -13,7 +13,7 @@ from gpusel._distributed.client import live_workers
 from gpusel._models.shap_sums import fused_fault
 from gpusel._models.training import device_for
 from gpusel._run.executor import Executor
-from gpusel._run.settings import RunSpec
+from gpusel._run.settings import Settings
 from gpusel._run.setup import Setup
 from gpusel._trial.trials import Trials
 from gpusel._warnings import warn
@@ -104,7 +104,7 @@ class Payload:
 
 
 class ClusterExecutor(Executor):
-    def join(self, spec: RunSpec, client: Any) -> None:
+    def join(self, spec: Settings, client: Any) -> None:
         source = self.source
         device = device_for(spec.model, spec.device, spec.explainer, source)
         n_cells = 2**62 if source.device is not None else self.n_rows * source.n_columns
@@ -115,7 +115,7 @@ class ClusterExecutor(Executor):
         faults = self._client.run(_fused_fault_here, self.device.name).values()
         return next(filter(None, faults), None)
 
-    def _local_backend(self, spec: RunSpec) -> Backend:
+    def _local_backend(self, spec: Settings) -> Backend:
         """Both backends bin alike, so the table is binned wherever it is."""
         return choose_backend("auto", self.source.data, 0, spec.n_jobs, for_xgboost=False)
 

@@ -29,7 +29,7 @@ from gpusel._words import in_words
 
 _TEXT = pd.StringDtype("pyarrow")
 _BOOLEANS = ({"false": False, "true": True}, {"no": False, "yes": True})
-_MOST_VERSIONS = 30
+_MAX_VERSIONS = 30
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Columns:
             if any(
                 mark == ","
                 or scan.kinds[at] & Cell.MEASURED
-                or len(np.unique(scan.values[at][:1000])) > _MOST_VERSIONS
+                or len(np.unique(scan.values[at][:1000])) > _MAX_VERSIONS
                 for at in np.flatnonzero(only)
             ):
                 shown.add(mark)

@@ -25,10 +25,10 @@ from gpusel._words import counted
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _FEATHER = (".feather", ".arrow")
-_FEWEST_TERMS = 3  # fewer add up to the next row by chance
+_MIN_TERMS = 3  # fewer add up to the next row by chance
 _ROUNDING = 1e-3
-_FEWEST_SIGNS = 2
-_MOST_COLUMNS = 200
+_MIN_SIGNS = 2
+_MAX_COLUMNS = 200
 
 
 @dataclass(frozen=True)
@@ -182,12 +182,12 @@ def _cell_text(value: Any) -> str:
 
 def without_extra_rows(table: pd.DataFrame) -> pd.DataFrame:
     """Without rows that hold only marks for missing values, and without a last row of totals."""
-    first = table.iloc[:, :_MOST_COLUMNS]
+    first = table.iloc[:, :_MAX_COLUMNS]
     blank = first.isna().all(axis=1).to_numpy().copy()
     if blank.any():
         blank[blank] = table[blank].isna().all(axis=1)
         table, first = table[~blank], first[~blank]
-    if len(table) > _FEWEST_TERMS and _ends_in_totals(first):
+    if len(table) > _MIN_TERMS and _ends_in_totals(first):
         warn(f"Row {table.index[-1]} holds the totals of the rows above, and is left out.")
         return table.iloc[:-1]
     return table
@@ -207,10 +207,8 @@ def _ends_in_totals(table: pd.DataFrame) -> bool:
             terms = above.to_numpy(float, na_value=0)
             is_sum = np.isclose(last, terms.sum(), rtol=_ROUNDING, atol=0)
             # A total that is also among the values, such as 0, shows nothing.
-            are_sums.append(
-                is_sum and np.count_nonzero(terms) >= _FEWEST_TERMS and last not in terms
-            )
+            are_sums.append(is_sum and np.count_nonzero(terms) >= _MIN_TERMS and last not in terms)
         elif not above.isin([last]).any():
             is_odd |= bool(above.duplicated(keep=False).all())
     n_sums = sum(are_sums)
-    return bool(2 * n_sums >= len(are_sums) and n_sums + is_odd >= _FEWEST_SIGNS)
+    return bool(2 * n_sums >= len(are_sums) and n_sums + is_odd >= _MIN_SIGNS)

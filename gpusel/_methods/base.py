@@ -13,7 +13,7 @@ from gpusel._plan import UNIFORM, AfterScreens, Evidence, Outcome, Plan, Rule, S
 from gpusel._probes.structure import Structure
 from gpusel._screens.stages import screen
 from gpusel._stats import ErrorLevel
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._table.units import Units
 from gpusel._trial.trials import MapTrials, Trials
 from gpusel._types import Floats, Ints, Mask
@@ -25,7 +25,7 @@ _APART = 2  # flexibilities that are not compared
 class Inputs(NamedTuple):
     """What a rule may be made from."""
 
-    table: FitTable
+    table: BinnedTable
     structure: Structure
     units: Units
     seeds: Seeds

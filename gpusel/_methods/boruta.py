@@ -13,7 +13,7 @@ import numpy as np
 from gpusel import _stats
 from gpusel._methods.base import RelevanceMethod
 from gpusel._methods.published_boruta import PublishedRule, PublishedSettings
-from gpusel._methods.shadow_pool import FEWEST_SAMPLED, PooledShadows
+from gpusel._methods.shadow_pool import MIN_SAMPLED, PooledShadows
 from gpusel._plan import (
     REJECTED,
     SELECTED,
@@ -31,7 +31,7 @@ from gpusel._warnings import warn
 
 _ROUNDS = 30
 _ROW_SHARE = 0.63  # the distinct rows of a bootstrap sample
-_MOST_ROWS_WITHOUT_SHORTCUTS = 20_000
+_MAX_ROWS_WITHOUT_SHORTCUTS = 20_000
 _TRIALS_SHARE = 0.2  # of `alpha`, after screens
 _LOOKS = 2, 4, 8  # no column leaves between these trials, so that they can run side by side
 _GUARD_DEVIATIONS = 2.5
@@ -73,7 +73,7 @@ class BorutaMethod(RelevanceMethod, PublishedSettings):
         return {"n_estimators": _ROUNDS, "learning_rate": reach / _ROUNDS, **sampling}
 
     def automatic(self, n_rows: int, n_columns: int) -> dict[str, Any]:
-        large = n_columns > FEWEST_SAMPLED or n_rows > _MOST_ROWS_WITHOUT_SHORTCUTS
+        large = n_columns > MIN_SAMPLED or n_rows > _MAX_ROWS_WITHOUT_SHORTCUTS
         return {"early_rejection": large, "early_stopping": large}
 
 

@@ -20,9 +20,9 @@ from gpusel._trial.trials import Trials
 from gpusel._types import Floats, Ints
 
 OTHERS = "others"
-_MOST_MODELLED = 128
+_MAX_MODELLED = 128
 _TRAIN_ROWS = 2**15
-_REFIT_CELLS, _FEWEST_REFIT_ROWS = 2**21, 2**12  # in a fold's refits together, and in each
+_REFIT_CELLS, _MIN_REFIT_ROWS = 2**21, 2**12  # in a fold's refits together, and in each
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,10 @@ class ConditionalMethod(Method):
 
     def rows_after_screens(self, screened: Screened, needed: Floats) -> int:
         n_columns = (1 + int((needed == 1).sum())) * (1 + len(screened.modelled))
-        return min(max(_REFIT_CELLS // n_columns, _FEWEST_REFIT_ROWS), _TRAIN_ROWS)
+        return min(max(_REFIT_CELLS // n_columns, _MIN_REFIT_ROWS), _TRAIN_ROWS)
 
     def n_columns_in_trials(self, units: Units, screened: AfterScreens | None) -> int:
-        return int(units.kept.sum()) + (
-            min(units.n_tested, _MOST_MODELLED) if self.of_others else 1
-        )
+        return int(units.kept.sum()) + (min(units.n_tested, _MAX_MODELLED) if self.of_others else 1)
 
     def start(self, inputs: Inputs) -> Rule:
         return GainRule(inputs)
@@ -99,7 +97,7 @@ class ConditionalMethod(Method):
         """The units with some link to the target. A model of the others would only learn noise."""
         found = screen(inputs.table, inputs.structure, inputs.seeds).p_values
         p_values = inputs.units.reduced(np.array([*found.values()]).min(axis=0), min)
-        best = np.argsort(p_values, kind="stable")[:_MOST_MODELLED]
+        best = np.argsort(p_values, kind="stable")[:_MAX_MODELLED]
         return sorted(best[listed(p_values)[best]].tolist())
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpusel._methods.base import Inputs, Method
-from gpusel._methods.path_size import flattery, in_units_of, last_as_good, paired_errors
+from gpusel._methods.path_size import in_units_of, last_as_good, optimism, paired_errors
 from gpusel._methods.race import Fit, Race, Stage, most_fits
 from gpusel._methods.redundancy import Redundancy
 from gpusel._models.training import path_boosting
@@ -21,7 +21,7 @@ from gpusel._types import Floats, Ints, Mask
 
 _WORTH_A_RACE, _RACED_SIZES = 0.002, 4  # a loss, at so many sizes from `n_features` up
 _WORTH_FILLING = 0.75
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 # From above so many columns, a step removes this share, and leaves at least so many.
 _STEPS = ((38, 0.5, 32), (18, 0.3, 16), (14, 0.3, 13), (10, 0.3, 10))
 
@@ -184,8 +184,8 @@ class EliminationRule:
         if not isinstance(tolerance := self._settings.tolerance, str):
             return int(np.flatnonzero(means >= means.max() - tolerance)[-1])
         relevant = (np.intersect1d(stage.active, self._relevant) for stage in stages)
-        breadths = np.array(list(map(self._redundancy.breadth, relevant)))
-        return last_as_good(means - flattery(means, breadths, self._n_rows), errors)
+        effective_sizes = np.array(list(map(self._redundancy.effective_size, relevant)))
+        return last_as_good(means - optimism(means, effective_sizes, self._n_rows), errors)
 
     def _go_on(self) -> None:
         """With the last stage's race, if it is worth one, and then with the next stage."""
@@ -236,7 +236,7 @@ class EliminationRule:
         units, wanted, room = self._units, self._fewest, self._limit - self._n_kept
         if self._failure:
             yield self._failure
-        for unit in np.flatnonzero(self._widths > room)[: _MOST_NAMED if room else 0]:
+        for unit in np.flatnonzero(self._widths > room)[: _MAX_NAMED if room else 0]:
             block = units.blocks[units.usable[units.members[unit][0]]]
             yield f"Block {block!r} has {self._widths[unit]} columns, but there is room for {room}."
         n_candidates = self._size(np.arange(len(units)))

@@ -6,9 +6,9 @@ from scipy import optimize
 from gpusel._types import Floats
 
 # On a small table, a whole standard error is a loss that users notice.
-_MOST_GIVEN_UP = 0.004
+_MAX_GIVEN_UP = 0.004
 # Set on real tables, by what other models lose on unseen rows. A broader set hides no more.
-_FLATTERY, _BROADEST = 4, 16
+_OPTIMISM, _BROADEST = 4, 16
 
 
 def paired_errors(scores: Floats, best: int) -> Floats:
@@ -22,7 +22,7 @@ def in_units_of(score: float, margin: float) -> float:
     return margin * max(abs(score), 1)
 
 
-def flattery(means: Floats, breadths: Floats, n_rows: int) -> Floats:
+def optimism(means: Floats, effective_sizes: Floats, n_rows: int) -> Floats:
     """How much too good each size looks, by the breadth of the relevant columns that it holds.
 
     The rows that score a set also chose it, so weak columns went where they looked worthless by
@@ -30,13 +30,13 @@ def flattery(means: Floats, breadths: Floats, n_rows: int) -> Floats:
     """
     best = float(means.max())
     left_to_learn = max(1 - best, 0) if best > 0 else -best  # a loss is negative, and 0 at best
-    breadths = np.minimum.accumulate(np.minimum(breadths, _BROADEST))
-    return _FLATTERY * left_to_learn / n_rows**0.5 * np.log(breadths[0] / breadths)
+    effective_sizes = np.minimum.accumulate(np.minimum(effective_sizes, _BROADEST))
+    return _OPTIMISM * left_to_learn / n_rows**0.5 * np.log(effective_sizes[0] / effective_sizes)
 
 
 def last_as_good(means: Floats, errors: Floats) -> int:
     """On a path that is smoothed to fall, so that one lucky size sets no bar."""
     smooth = optimize.isotonic_regression(means, increasing=False).x
     errors = np.maximum.accumulate(errors)  # the best has none, but is no surer than the others
-    given_up = np.minimum(errors, in_units_of(smooth[0], _MOST_GIVEN_UP))
+    given_up = np.minimum(errors, in_units_of(smooth[0], _MAX_GIVEN_UP))
     return int(np.flatnonzero(smooth >= smooth[0] - given_up)[-1])

@@ -11,7 +11,7 @@ from gpusel._types import Floats, Ints, Mask
 
 CORRECTIONS = ("two-step", "bonferroni", "bonferroni-active", "none")
 TESTS = ("binomial", "t")
-_FEWEST_T_TRIALS = 5  # a variance from fewer is mostly luck
+_MIN_T_TRIALS = 5  # a variance from fewer is mostly luck
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class PublishedRule:
 
     def judge(self, active: Ints) -> None:
         settings, trial = self.settings, len(self.history)
-        if settings.test == "binomial" or trial >= _FEWEST_T_TRIALS:
+        if settings.test == "binomial" or trial >= _MIN_T_TRIALS:
             for vote, tail in zip((SELECTED, REJECTED), self._tails(active), strict=True):
                 passed = passes(tail, settings.correction, settings.alpha, trial, self.n_columns)
                 self.vote(active[passed], vote)

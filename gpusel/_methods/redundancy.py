@@ -9,17 +9,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpusel._repairs.copied_rows import NEARLY_THE_SAME, correlations
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._table.units import Units
 from gpusel._types import Floats, Ints
 
-_MOST_COMPARED = 2048  # columns; among more, most are unused and go first anyway
-_MOST_REGRESSED = 64
+_MAX_COMPARED = 2048  # columns; among more, most are unused and go first anyway
+_MAX_REGRESSED = 64
 _EXACT = 1 - 1e-9
 
 
 class Redundancy:
-    def __init__(self, table: FitTable, units: Units) -> None:
+    def __init__(self, table: BinnedTable, units: Units) -> None:
         self._table, self._units = table, units
         self._known: tuple[Ints, Floats] | None = None
         self._owners: Ints = np.empty(0, int)  # of the columns whose correlations these are
@@ -56,7 +56,7 @@ class Redundancy:
             left[at], explained[:, at] = False, 0
             closest[closest == at] = explained[closest == at].argmax(axis=1)
 
-    def breadth(self, active: Ints) -> float:
+    def effective_size(self, active: Ints) -> float:
         """How many distinct columns these come to: those that repeat one another count as one."""
         places = np.flatnonzero(np.isin(self._owners, active))
         repeats = (self._correlations[np.ix_(places, places)] ** 2).sum(axis=1)
@@ -65,7 +65,7 @@ class Redundancy:
     def _unexplained(self, active: Ints) -> Floats:
         """What all the other units together leave of each, where they are few enough to tell."""
         places = np.flatnonzero(np.isin(self._owners, active))
-        if len(places) > _MOST_REGRESSED:
+        if len(places) > _MAX_REGRESSED:
             return np.ones(len(active))
         ridge = np.eye(len(places)) * (1e-3 + len(places) / len(self._table.rows) / 4)
         inverse = np.linalg.inv(self._correlations[np.ix_(places, places)] + ridge)
@@ -79,7 +79,7 @@ class Redundancy:
             members = [self._units.members[unit] for unit in active]
             columns: Ints = np.concatenate(members)
             widths = np.array(list(map(len, members)))
-            if len(columns) > _MOST_COMPARED:
+            if len(columns) > _MAX_COMPARED:
                 return None
             starts = np.cumsum(widths) - widths
             self._owners = np.repeat(active, widths)

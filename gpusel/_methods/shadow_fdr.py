@@ -23,7 +23,7 @@ from gpusel._stats import ErrorLevel
 from gpusel._types import Floats, Ints
 from gpusel._words import counted
 
-_FEWEST_AUTO_TRIALS = 10
+_MIN_AUTO_TRIALS = 10
 _TRIALS_SHARE = 0.5  # of the rate, after screens
 
 
@@ -64,7 +64,7 @@ class ShadowFdrRule:
         held = np.flatnonzero(screened.listed) if screened else np.arange(self._n_columns)
         self._fewest = 1 if after_screens else trials_for_lone_signal(fdr, self._n_columns)
         self._automatic = n_trials is None
-        self._n_trials = n_trials or max(self._fewest, _FEWEST_AUTO_TRIALS)
+        self._n_trials = n_trials or max(self._fewest, _MIN_AUTO_TRIALS)
         self._held, self._probes = (
             tuple(held.tolist()),
             topped_up(held, flexibilities) if len(held) else (),

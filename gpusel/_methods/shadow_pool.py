@@ -16,9 +16,9 @@ from gpusel._stats import ShadowTail, medians
 from gpusel._types import Floats, Ints, Mask
 
 SHADOW_POOLS = ("sampled", "all", "active")
-FEWEST_SAMPLED = 64
-_FEWEST_ON_A_SHORTLIST = 12
-_FEWEST_SHADOWS = 5
+MIN_SAMPLED = 64
+_MIN_ON_A_SHORTLIST = 12
+_MIN_SHADOWS = 5
 _ACTIVE_COLUMNS_PER_SHADOW = 4
 _TAIL_SHADOWS = 10
 
@@ -37,9 +37,7 @@ def topped_up(sources: Ints, flexibilities: Ints) -> tuple[int, ...]:
     own = flexibilities[sources]
     alike = {flexibility: (np.abs(own - flexibility) <= 1).sum() for flexibility in np.unique(own)}
     return tuple(
-        np.repeat(
-            sources, [-(-_FEWEST_SHADOWS // alike[flexibility]) for flexibility in own]
-        ).tolist()
+        np.repeat(sources, [-(-_MIN_SHADOWS // alike[flexibility]) for flexibility in own]).tolist()
     )
 
 
@@ -55,7 +53,7 @@ class ShadowPool:
             every = np.arange(len(self.flexibilities))
             return topped_up(active if self.kind == "active" else every, self.flexibilities)
         rng, drawn = self.seeds.rng(index, Purpose.SHADOW_SOURCES), []
-        fewest = _FEWEST_ON_A_SHORTLIST if self.shortlisted else FEWEST_SAMPLED
+        fewest = _MIN_ON_A_SHORTLIST if self.shortlisted else MIN_SAMPLED
         for flexibility in np.unique(self.flexibilities[active if self.shortlisted else ...]):
             columns = np.flatnonzero(self.flexibilities == flexibility)
             size = max(fewest, int(np.isin(active, columns).sum()) // _ACTIVE_COLUMNS_PER_SHADOW)

@@ -15,8 +15,8 @@ from gpusel._models.column_settings import XGBOOST_SETTINGS, ColumnSettings
 from gpusel._models.learner import BoosterView, best_rounds, training_weights
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._plan import Layout
-from gpusel._table.binned import Design, FitTable
-from gpusel._target.target import RowData
+from gpusel._table.binned import BinnedTable, Design
+from gpusel._target.target import Target
 from gpusel._types import Array, Floats, Ints
 
 # The same training, with probabilities as predictions.
@@ -32,9 +32,9 @@ _SET_PER_TRIAL = (
 )
 _XGBOOST_BINS = 256
 NO_INTERCEPT = {"base_score": 0.5}  # a margin of 0 for a pair of classes, and alike for more
-MOST_PADDING = 1.25  # every node pays for every bin, also an empty one
+MAX_PADDING = 1.25  # every node pays for every bin, also an empty one
 _FEW_BINS = 1024  # in all: they cost less than another matrix
-_MOST_PLAIN_CELLS = 2**20  # of watched rows: a plain matrix is quicker, but takes 8 bytes a cell
+_MAX_PLAIN_CELLS = 2**20  # of watched rows: a plain matrix is quicker, but takes 8 bytes a cell
 
 Collective = Callable[[Callable[[], xgboost.Booster]], xgboost.Booster]
 """Runs a training where XGBoost is connected to the other shards."""
@@ -63,7 +63,7 @@ class FittedBooster:
 
 
 class BinnedLearner:
-    def __init__(self, model: xgboost.XGBModel, table: FitTable, uniform_bins: int) -> None:
+    def __init__(self, model: xgboost.XGBModel, table: BinnedTable, uniform_bins: int) -> None:
         assert table.n_bins is not None
         self.model, self._backend = model, table.backend
         self._n_bins, self._uniform_bins = table.n_bins, uniform_bins
@@ -95,7 +95,7 @@ class BinnedLearner:
             with log.stage("matrix"):
                 matrix, evals = self._matrix(train, _binned_like(cuts), types, weights), []
                 if watched:
-                    is_small = watched.cells.size <= _MOST_PLAIN_CELLS
+                    is_small = watched.cells.size <= _MAX_PLAIN_CELLS
                     make = xgboost.DMatrix if is_small else _binned_like(matrix)
                     evals = [(self._matrix(watched, make, types), "validation_0")]
             with log.stage("train"), xgboost.config_context():
@@ -150,7 +150,7 @@ class BinnedLearner:
         every order of them.
         """
         largest = bins if types is None else bins - (np.array(types) == "c")
-        most = max(MOST_PADDING * largest.sum(), _FEW_BINS)
+        most = max(MAX_PADDING * largest.sum(), _FEW_BINS)
         if types is None and largest.max() * len(largest) <= most:
             largest = np.full_like(largest, largest.max())
         key = largest.tobytes(), types
@@ -171,7 +171,7 @@ def _binned_like(reference: xgboost.DMatrix | None) -> Callable[..., xgboost.Qua
     return partial(xgboost.QuantileDMatrix, ref=reference, max_bin=_XGBOOST_BINS)
 
 
-def xgboost_labels(rows: RowData, ranks: bool = False) -> Any:
+def xgboost_labels(rows: Target, ranks: bool = False) -> Any:
     """One column of class numbers or quantities; indicators for several columns of classes."""
     if ranks and rows.observed is not None:
         return rows.observed[:, 0]
@@ -180,7 +180,7 @@ def xgboost_labels(rows: RowData, ranks: bool = False) -> Any:
     return rows.expected.astype(np.int8) if rows.classes else rows.target
 
 
-def _native_params(model: xgboost.XGBModel, rows: RowData) -> dict[str, Any]:
+def _native_params(model: xgboost.XGBModel, rows: Target) -> dict[str, Any]:
     """What the estimator's own `fit` would hand to `xgboost.train`."""
     params = {
         name: value

@@ -13,7 +13,7 @@ import xgboost
 
 from gpusel._plan import UNIFORM, Layout
 from gpusel._readers.columns import Kind
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._types import Mask
 
 XGBOOST_SETTINGS = (
@@ -37,7 +37,7 @@ _NO_COLUMNS = ("auto", "from_dtype", "pairwise", "no_interactions", "")
 class ColumnSettings:
     """Of XGBoost."""
 
-    def __init__(self, model: xgboost.XGBModel, table: FitTable) -> None:
+    def __init__(self, model: xgboost.XGBModel, table: BinnedTable) -> None:
         self._weights, types = (
             _one_per_column(getattr(model, name), name, len(table.names))
             for name in ("feature_weights", "feature_types")

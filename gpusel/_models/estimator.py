@@ -30,9 +30,9 @@ from gpusel._models.libraries.base import Library
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.preprocessor import Preprocessor
 from gpusel._plan import Layout
-from gpusel._table.binned import Design, FitTable
+from gpusel._table.binned import BinnedTable, Design
 from gpusel._target import RANKING
-from gpusel._target.target import RowData, RowSet
+from gpusel._target.target import RowSet, Target
 from gpusel._types import Array, Floats
 
 _PROBED_ROWS = 64
@@ -43,7 +43,7 @@ class FittedEstimator:
     model: Any
     view: BoosterView | None
     train: Design
-    rows: RowData
+    rows: Target
     labels: Any  # of every row, as the model knows them
     preprocessor: Preprocessor | None = (
         None  # stands in for a pipeline's first step, which `model` then lacks
@@ -124,7 +124,7 @@ class FittedEstimator:
 
 
 class EstimatorLearner:
-    def __init__(self, model: Any, table: FitTable, n_jobs: int | None) -> None:
+    def __init__(self, model: Any, table: BinnedTable, n_jobs: int | None) -> None:
         self.model, self._table, self._n_jobs = model, table, n_jobs
         self._library = library_of(model)
         last = final_step(model)
@@ -253,7 +253,7 @@ def _moves_columns(steps: Pipeline, matrix: Array) -> bool:
     return False
 
 
-def _labels_for(library: Library, rows: RowData) -> Any:
+def _labels_for(library: Library, rows: Target) -> Any:
     """The caller's own labels where the model takes them, so that a `class_weight` still fits."""
     if library is XGBOOST:
         return xgboost_labels(rows)

@@ -23,7 +23,7 @@ from gpusel._models.shap_sums import (
     of_booster,
 )
 from gpusel._table.binned import Design
-from gpusel._target.target import RowData
+from gpusel._target.target import Target
 from gpusel._types import Array, Floats
 from gpusel._warnings import warn
 
@@ -44,7 +44,7 @@ def choose_explainer(explainer: str, model: Any) -> str:
     return explainer
 
 
-def check_explainer(explainer: str, model: Any, rows: RowData) -> None:
+def check_explainer(explainer: str, model: Any, rows: Target) -> None:
     """Refuse, before any training, what RAPIDS would refuse after it."""
     last, library = final_step(model), library_of(model)
     library.check_has_shap(last)

@@ -14,7 +14,7 @@ from gpusel._models.estimator import FittedEstimator
 from gpusel._models.explainers import shap_sums
 from gpusel._models.learner import Fitted, training_weights, with_offset
 from gpusel._models.libraries import has_reader
-from gpusel._table.binned import Design, FitTable
+from gpusel._table.binned import BinnedTable, Design
 from gpusel._types import Floats
 
 MEASURES = ("shap", "model", "permutation")
@@ -40,7 +40,12 @@ class Importance:
         return self.measure != "model"
 
     def score(
-        self, fitted: Fitted, design: Design, table: FitTable, rng: np.random.Generator, log: RunLog
+        self,
+        fitted: Fitted,
+        design: Design,
+        table: BinnedTable,
+        rng: np.random.Generator,
+        log: RunLog,
     ) -> Floats:
         if self.measure == "shap":
             sums, explainer = shap_sums(self.explainer, fitted, design, self.row_max, table.backend)
@@ -73,7 +78,7 @@ class Importance:
 
 
 def permutation_importances(
-    fitted: Fitted, design: Design, table: FitTable, rng: np.random.Generator
+    fitted: Fitted, design: Design, table: BinnedTable, rng: np.random.Generator
 ) -> Floats:
     """Shuffle each column in place in turn, and put it back."""
     backend, expected, exposure = table.backend, table.rows.expected, table.rows.exposure

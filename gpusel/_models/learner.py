@@ -8,7 +8,7 @@ import xgboost
 
 from gpusel._log import RunLog
 from gpusel._plan import Layout
-from gpusel._table.binned import Design, FitTable
+from gpusel._table.binned import BinnedTable, Design
 from gpusel._target.target import RowSet
 from gpusel._types import Array, Floats
 
@@ -37,7 +37,7 @@ class Fitted(Protocol):
     def own_importances(self) -> Floats: ...
 
     def predict(self, matrix: Array) -> Array:
-        """Rows x outputs, to be compared with `RowData.expected`."""
+        """Rows x outputs, to be compared with `Target.expected`."""
 
 
 class Learner(Protocol):
@@ -56,7 +56,7 @@ def best_rounds(booster: xgboost.Booster) -> xgboost.Booster:
     return booster[: int(best) + 1]
 
 
-def with_offset(predicted: Array, table: FitTable, rows: RowSet) -> Array:
+def with_offset(predicted: Array, table: BinnedTable, rows: RowSet) -> Array:
     """A model that started from an offset predicts without it."""
     if table.rows.offset is None:
         return predicted

@@ -6,21 +6,21 @@ import numpy as np
 
 from gpusel._backend.containers import array_module, to_host
 from gpusel._models.link import Link
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._table.terms import Terms
 from gpusel._target.target import RowSet
 from gpusel._types import Array, Floats, Ints
 
 _PENALTIES = np.logspace(-9, 3, 37)  # times the mean eigenvalue
 _NEWTON_STEPS, _LONGEST_STEP = 4, 4.0
-_MOST_ROWS, _MOST_PRODUCTS, _WIDEST_SQUARE = 2**15, 2**33, 2048
+_MAX_ROWS, _MAX_PRODUCTS, _WIDEST_SQUARE = 2**15, 2**33, 2048
 _BLOCK_CELLS = 2**23
-_LEAST_CURVATURE = 1e-4
+_MIN_CURVATURE = 1e-4
 
 
 @dataclass(frozen=True)
 class LinearStart:
-    table: FitTable
+    table: BinnedTable
     terms: Terms
     slopes: Array  # outputs x terms
     intercepts: Array  # outputs x 1
@@ -55,10 +55,10 @@ def most_rows(n_terms: int) -> int:
     """Either the terms or the rows are few enough to solve for."""
     if n_terms > _WIDEST_SQUARE:
         return _WIDEST_SQUARE
-    return int(np.clip(_MOST_PRODUCTS // max(n_terms, 1) ** 2, _WIDEST_SQUARE, _MOST_ROWS))
+    return int(np.clip(_MAX_PRODUCTS // max(n_terms, 1) ** 2, _WIDEST_SQUARE, _MAX_ROWS))
 
 
-def fit_linear_start(table: FitTable, terms: Terms, rows: RowSet, link: Link) -> LinearStart:
+def fit_linear_start(table: BinnedTable, terms: Terms, rows: RowSet, link: Link) -> LinearStart:
     """Newton's steps, in which all outputs share their rows' weights, and so one decomposition."""
     backend, xp, data = table.backend, table.backend.xp, table.rows
 
@@ -73,7 +73,7 @@ def fit_linear_start(table: FitTable, terms: Terms, rows: RowSet, link: Link) ->
     margins = 0 * truth + (link.margins(mean) if data.offset is None else 0)  # it has an intercept
     for _ in range(1 if link is Link.IDENTITY else _NEWTON_STEPS):
         predicted = link.predictions((margins + offset).T).T
-        curvature = xp.maximum(link.curvatures(predicted), _LEAST_CURVATURE)
+        curvature = xp.maximum(link.curvatures(predicted), _MIN_CURVATURE)
         shared = curvature.mean(axis=0)
         scales = (curvature * weights).sum(axis=1, keepdims=True) / (shared * weights).sum()
         working = margins + (truth - predicted) / (scales * shared)

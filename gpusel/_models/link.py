@@ -7,7 +7,7 @@ from typing import Any
 from gpusel._backend.containers import array_module
 from gpusel._models.libraries import final_step, library_of, searched, task_of
 from gpusel._target import RANKING
-from gpusel._target.target import RowData
+from gpusel._target.target import Target
 from gpusel._types import Array
 
 _SURE, _LARGEST_MARGIN = 1e-6, 50
@@ -45,7 +45,7 @@ class Link(Enum):
         return predicted if self is Link.LOG else predicted * (1 - predicted)
 
 
-def link_of(model: Any, rows: RowData) -> Link:
+def link_of(model: Any, rows: Target) -> Link:
     last = final_step(model := searched(model))
     if task_of(model) == RANKING:
         return Link.ORDER

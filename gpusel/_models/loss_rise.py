@@ -6,7 +6,7 @@ import numpy as np
 
 from gpusel._backend.containers import array_module, to_host
 from gpusel._models.link import Link
-from gpusel._models.reweighing import MOST_COLUMNS, Reweighing
+from gpusel._models.reweighing import MAX_COLUMNS, Reweighing
 from gpusel._models.shap_sums import Explain, in_chunks
 from gpusel._types import Array, Floats, Ints, Mask
 
@@ -30,7 +30,7 @@ def loss_rises(
     """
     _, firsts, block_of, widths = np.unique(leaders, True, True, True)
     sums, reweighing = np.zeros(len(leaders)), None
-    if stays is not None and len(leaders) <= MOST_COLUMNS and link is not Link.ORDER:
+    if stays is not None and len(leaders) <= MAX_COLUMNS and link is not Link.ORDER:
         reweighing = Reweighing(link, block_of)
     for chunk, values in in_chunks(explain, matrix):
         xp = array_module(values)

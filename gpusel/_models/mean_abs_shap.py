@@ -25,7 +25,7 @@ from gpusel._models.shap_sums import (
     of_booster,
     warn_of,
 )
-from gpusel._readers.base import Source
+from gpusel._readers.base import MemoryReader, Reader
 from gpusel._target.per_row import read_weights
 
 _BLOCK_CELLS = 2**25
@@ -67,7 +67,7 @@ def mean_abs_shap(
     """
     if outputs not in ("sum", "max"):
         raise ValueError(f'outputs must be "sum" or "max", not {outputs!r}')
-    view, source, row_max = _view_of(model), Source(X), outputs == "max"
+    view, source, row_max = _view_of(model), MemoryReader(X), outputs == "max"
     _check_columns(*library_of(model).trained_columns(view.booster if view else model), source)
     weights = read_weights(sample_weight, source.n_rows)
     data = source.data.to_pandas() if isinstance(source.data, nw.DataFrame) else source.data
@@ -106,7 +106,7 @@ def mean_abs_shap(
 
 
 def _tree_model(
-    model: Any, view: BoosterView | None, data: Any, source: Source
+    model: Any, view: BoosterView | None, data: Any, source: Reader
 ) -> TreeModel | None:
     if view is None:
         with on_device(source.device):
@@ -130,7 +130,7 @@ def _view_of(model: Any) -> BoosterView | None:
     return None
 
 
-def _check_columns(n_trained: int, trained_names: Any, source: Source) -> None:
+def _check_columns(n_trained: int, trained_names: Any, source: Reader) -> None:
     if source.n_rows == 0:
         raise ValueError("X has no rows.")
     if source.n_columns != n_trained:
@@ -145,7 +145,7 @@ def _check_columns(n_trained: int, trained_names: Any, source: Source) -> None:
                 raise ValueError(f"X has column {name!r} where the model has {trained!r}.")
 
 
-def _row_blocks(data: Any, source: Source) -> Iterator[tuple[slice, Any]]:
+def _row_blocks(data: Any, source: Reader) -> Iterator[tuple[slice, Any]]:
     # cuDF's work for each slice of each column is in Python, so its blocks are few and large.
     step = max(1, (_CUDF_BLOCK_CELLS if is_cudf(data) else _BLOCK_CELLS) // source.n_columns)
     for first in range(0, source.n_rows, step):

@@ -12,7 +12,7 @@ from sklearn.compose import ColumnTransformer
 
 from gpusel._models.column_settings import position_of
 from gpusel._plan import UNIFORM, Layout
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._types import Array, Floats
 
 _NAME, _NAMES = "slot{}_", re.compile(r"slot(\d+)_")
@@ -21,7 +21,7 @@ _NAME, _NAMES = "slot{}_", re.compile(r"slot(\d+)_")
 class Preprocessor:
     """It gets the caller's own values. A shadow goes through its source's transformer."""
 
-    def __init__(self, given: ColumnTransformer, table: FitTable, layout: Layout) -> None:
+    def __init__(self, given: ColumnTransformer, table: BinnedTable, layout: Layout) -> None:
         self._table, self._sources = table, layout.sources
         self._names = [_NAME.format(slot) for slot in range(len(layout.sources))]
         parts = [(f"part{at}", *part) for at, part in enumerate(self._parts(given))]

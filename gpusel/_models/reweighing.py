@@ -11,8 +11,8 @@ from gpusel._backend.containers import array_module, to_host
 from gpusel._models.link import Link
 from gpusel._types import Array, Floats, Ints, Mask
 
-MOST_COLUMNS = 64
-_LEAST_PENALTY, _PENALTY = 1e-4, 0.25  # the second times the parts per row, which fit by chance
+MAX_COLUMNS = 64
+_MIN_PENALTY, _PENALTY = 1e-4, 0.25  # the second times the parts per row, which fit by chance
 
 
 class Reweighing:
@@ -47,7 +47,7 @@ class Reweighing:
         lengths = np.where(weights > 0, weights, 1)
         products = products / lengths / lengths[:, None]
         descent = self._descent @ self._members / lengths
-        penalty = _LEAST_PENALTY + _PENALTY * len(weights) / self._n_rows
+        penalty = _MIN_PENALTY + _PENALTY * len(weights) / self._n_rows
         inverse = np.linalg.inv(products + penalty * np.eye(len(weights)))
         costs, left = np.zeros(len(stays)), np.flatnonzero(~stays)
         while len(left):

@@ -12,16 +12,16 @@ from gpusel._models.estimator import EstimatorLearner
 from gpusel._models.learner import Learner
 from gpusel._models.libraries import final_step, library_of, preprocessor_of
 from gpusel._models.libraries.xgboost import XGBOOST
-from gpusel._readers.base import Source
-from gpusel._table.binned import FitTable
+from gpusel._readers.base import Reader
+from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import Encoding
 from gpusel._target import CLASSIFICATION, REGRESSION, target_kind
-from gpusel._target.target import RowData
+from gpusel._target.target import Target
 from gpusel._warnings import warn
 
 AUTO_TRAIN_ROWS = 250_000
 HISTOGRAM_ROWS = 2048  # a column's histograms cost as much as so many of its cells
-_MOST_THOROUGH_CELLS, _MOST_COMMITTEE_ROWS = 2**24, 3_000
+_MAX_THOROUGH_CELLS, _MAX_COMMITTEE_ROWS = 2**24, 3_000
 _ROWS_FOR_FINE_BINS = 10_000
 _ROWS_FOR_DEEP_TREES = 1_000
 
@@ -35,7 +35,7 @@ class Training:
     linear_start: bool = False
     n_pairs: int = 0  # of models in a committee; 0 is one model
 
-    def rescaled(self, rows: RowData, like: RowData | None = None) -> RowData:
+    def rescaled(self, rows: Target, like: Target | None = None) -> Target:
         """A user's model gets the target as it is: a Poisson model needs its counts."""
         return rows.kind.standardised(rows, like or rows, self.clips) if self.is_own else rows
 
@@ -43,7 +43,7 @@ class Training:
         """No linear booster of XGBoost's, and no dropout."""
         return getattr(final_step(self.model), "booster", None) not in ("gblinear", "dart")
 
-    def learner(self, table: FitTable, n_jobs: int | None) -> Learner:
+    def learner(self, table: BinnedTable, n_jobs: int | None) -> Learner:
         if self.encoding.bins:
             return BinnedLearner(self.model, table, self.encoding.bins)
         return EstimatorLearner(self.model, table, n_jobs)
@@ -111,7 +111,7 @@ def host_only_setting(model: xgboost.XGBModel) -> str | None:
     return "tree_method='exact'" if model.tree_method == "exact" else None
 
 
-def device_for(model: Any, device: str, explainer: str, source: Source) -> str:
+def device_for(model: Any, device: str, explainer: str, source: Reader) -> str:
     """Narrow `device` to what the model and the explainer can do; None is gpusel's own model."""
     library = library_of(model)
     if device == "cpu" and (library.needs_gpu or explainer == "cuml"):
@@ -130,7 +130,7 @@ def device_for(model: Any, device: str, explainer: str, source: Source) -> str:
     return device
 
 
-def _on_host(device: str, source: Source, cause: str, remedy: str) -> str:
+def _on_host(device: str, source: Reader, cause: str, remedy: str) -> str:
     if device.startswith("cuda"):
         message = f'device="{device}" cannot be honoured: {cause}. {remedy}, or pass device="cpu".'
         raise ValueError(message)
@@ -183,9 +183,9 @@ def path_boosting(n_rows: int) -> dict[str, Any]:
 def thorough_boosting(n_rows: int, n_columns: int) -> dict[str, Any]:
     """For the few fits whose scores users see. On a large table, those of any fit will do."""
     cells = max(n_rows, HISTOGRAM_ROWS) * n_columns
-    if cells > _MOST_THOROUGH_CELLS:
+    if cells > _MAX_THOROUGH_CELLS:
         return predictive_boosting(n_rows, 6)
-    is_small = n_rows <= _MOST_COMMITTEE_ROWS and cells <= _MOST_THOROUGH_CELLS // 8
+    is_small = n_rows <= _MAX_COMMITTEE_ROWS and cells <= _MAX_THOROUGH_CELLS // 8
     return predictive_boosting(n_rows, 6) | {
         "n_pairs": 3 if is_small else 1,
         "n_estimators": 300,

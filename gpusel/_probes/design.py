@@ -6,7 +6,7 @@ from gpusel._backend.base import Backend, UniformValues, draw_keys
 from gpusel._plan import UNIFORM, Layout, Plan, Purpose, Seeds
 from gpusel._probes.draws import Draws, RowMaps, draws_for
 from gpusel._probes.structure import Shuffle, Structure
-from gpusel._table.binned import Design, FitTable
+from gpusel._table.binned import BinnedTable, Design
 from gpusel._target.target import RowSet
 from gpusel._types import Array, Ints
 
@@ -15,7 +15,7 @@ _UNIFORM_VALUES = UniformValues(2**24, -1.0, 2.0**-23)  # [-1, 1), exact in floa
 _MAPS_PER_KIND = 16  # a row map costs far more than a column, so "independent" shadows share them
 
 
-def lay_out(plan: Plan, table: FitTable, seeds: Seeds) -> Layout:
+def lay_out(plan: Plan, table: BinnedTable, seeds: Seeds) -> Layout:
     """Shuffle the slots, because XGBoost gives a tied split to the lowest one."""
     listed = np.array(plan.columns + plan.probes)
     slots = seeds.rng(plan.index, Purpose.LAYOUT).permutation(len(listed))
@@ -29,7 +29,7 @@ class DesignWriter:
 
     def __init__(
         self,
-        table: FitTable,
+        table: BinnedTable,
         structure: Structure,
         leaders: Ints,
         shadows: str,

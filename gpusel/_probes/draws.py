@@ -9,12 +9,12 @@ import numpy as np
 from gpusel._backend.base import Backend, UniformValues, draw_keys
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.structure import Shuffle
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._table.dependence import GroupOrder
 from gpusel._types import Array
 
 _SPANS_PER_RUN = 6
-_FEWEST_RUNS = 4  # with fewer, the shadow of a trend is little more than the trend
+_MIN_RUNS = 4  # with fewer, the shadow of a trend is little more than the trend
 
 
 class Draws:
@@ -61,7 +61,7 @@ def flexibility_for(n_runs: int, n_rows: int) -> int:
 
 
 class RowMaps:
-    def __init__(self, table: FitTable) -> None:
+    def __init__(self, table: BinnedTable) -> None:
         self._backend, self._groups = table.backend, table.rows.groups
         self._n_rows = len(table.rows)
 
@@ -105,7 +105,7 @@ class RowMaps:
     def _shuffled_runs(self, places: Array, flexibility: int, draws: Draws) -> Array:
         """A permutation: cut the circle of rows into runs, reorder them, and reverse about half."""
         n_rows, xp = self._n_rows, self._backend.xp
-        n_runs = min(n_rows, max(_FEWEST_RUNS, n_rows // (_SPANS_PER_RUN * 2**flexibility)))
+        n_runs = min(n_rows, max(_MIN_RUNS, n_rows // (_SPANS_PER_RUN * 2**flexibility)))
         cuts = xp.sort(draws.distinct(n_runs, n_rows)).astype(np.int64)
         order = draws.permutation(n_runs)
         lengths = (xp.concatenate([cuts[1:], cuts[:1] + n_rows]) - cuts)[order]

@@ -12,7 +12,7 @@ from enum import IntEnum
 import numpy as np
 
 from gpusel._backend.containers import to_host
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._table.dependence import GroupOrder, group_spans, periodic_and_monotone, run_spans
 from gpusel._target.target import design_effect
 from gpusel._types import Floats, Ints, Mask
@@ -48,7 +48,7 @@ class Structure:
 
 
 def measure_structure(
-    table: FitTable, time_ordered: bool, usual_bins: int | None, with_screens: bool = True
+    table: BinnedTable, time_ordered: bool, usual_bins: int | None, with_screens: bool = True
 ) -> Structure:
     """Without screens, periods and large groups of a rare class are not allowed for."""
     n_columns, n_rows = table.cells.shape
@@ -84,7 +84,7 @@ def measure_structure(
     return Structure(shuffles, flexibilities, spans.max(axis=0), monotone)
 
 
-def _unusual_shares(table: FitTable, rng: np.random.Generator) -> Floats:
+def _unusual_shares(table: BinnedTable, rng: np.random.Generator) -> Floats:
     """The share of rows that differ from a column's median: small only for a rarely set column."""
     xp, n_rows = table.backend.xp, len(table.rows)
     rows, shares = rng.choice(n_rows, min(n_rows, _SHARE_ROWS), replace=False), []

@@ -36,8 +36,8 @@ MAX_COLUMNS = 5_000_000
 _BLOCK_CELLS = 2**23
 _ROWS_WORTH_A_BLOCK = 2**21  # such a column is not copied to join others
 _BATCH_CELLS = 2**23  # of a file
-_FEWEST_ARRAY_COLUMNS = 16  # a cache line of each row of a C-ordered float32 array
-_MOST_ROWS_IN_STRIPS = 2**16  # up to here a block of all rows is 128 columns wide, or more
+_MIN_ARRAY_COLUMNS = 16  # a cache line of each row of a C-ordered float32 array
+_MAX_ROWS_IN_STRIPS = 2**16  # up to here a block of all rows is 128 columns wide, or more
 
 
 class SourceChangedError(ValueError):
@@ -65,7 +65,7 @@ class Block:
             return to_host(column_sums(self.values, first_row + np.arange(len(self.values))))
 
 
-class Source:
+class Reader:
     """A two-dimensional table with unique column names."""
 
     file: str | None = None  # its name
@@ -160,7 +160,7 @@ class Source:
         by_rows = not (self._by_column or sparse.issparse(self.data)) and abs(
             self.data.strides[0]
         ) > abs(self.data.strides[1])
-        tall = by_rows and n_rows > _MOST_ROWS_IN_STRIPS
+        tall = by_rows and n_rows > _MAX_ROWS_IN_STRIPS
         step = max(1, _BLOCK_CELLS // max(self.n_columns, 1)) if tall else max(n_rows, 1)
         return [slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)]
 
@@ -172,7 +172,7 @@ class Source:
             blocks = self._column_blocks(rows, max(1, width))
         else:
             n_read = self.n_rows if sparse.issparse(self.data) else n_rows
-            blocks = self._array_blocks(rows, max(_BLOCK_CELLS // n_read, _FEWEST_ARRAY_COLUMNS))
+            blocks = self._array_blocks(rows, max(_BLOCK_CELLS // n_read, _MIN_ARRAY_COLUMNS))
         while True:
             with on_device(self.device):  # not across the yield: the caller has its own device
                 block = next(blocks, None)
@@ -218,7 +218,7 @@ class Source:
         return pd.Series(to_host(column))
 
 
-class LazySource(Source):
+class LazyReader(Reader):
     """A frame that is never held whole: `read` gives some of its columns, with all their rows.
 
     So cuts, levels and types come from the whole column, just as they do in memory.
@@ -272,3 +272,6 @@ def _as_table(X: Any) -> Any:
         raise TypeError(f"X must be an array or a data frame, not {type(X).__name__}")
     # A list of mixed rows would otherwise become text throughout.
     return np.array(X, object) if isinstance(X, list | tuple) and array.dtype.kind == "U" else array
+
+
+MemoryReader = Reader

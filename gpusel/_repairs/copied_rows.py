@@ -7,14 +7,14 @@ import pandas as pd
 
 from gpusel._backend.checksums import scrambled
 from gpusel._backend.containers import array_module, own_device, to_host
-from gpusel._readers.base import Source
-from gpusel._table.binned import FitTable
+from gpusel._readers.base import MemoryReader, Reader
+from gpusel._table.binned import BinnedTable
 from gpusel._target.target import design_effect
 from gpusel._types import Array, Floats, Ints
 
 _HARMFUL_DESIGN_EFFECT = 1.1
 _TIMES_CHANCE = 100
-_MOST_DISAGREEMENT = 0.1  # in the target, against that of any two rows
+_MAX_DISAGREEMENT = 0.1  # in the target, against that of any two rows
 _MATCHED_ROWS = 1024
 _EXACT_BITS = 53  # of a float64
 NEARLY_THE_SAME = 0.95  # absolute correlation; between byte codes, that of the ranks
@@ -23,7 +23,7 @@ _SAMPLE_CELLS = 2**22
 _BLOCK_COLUMNS = 512
 
 
-def copy_groups(source: Source, table: FitTable) -> Ints | None:
+def copy_groups(source: Reader, table: BinnedTable) -> Ints | None:
     """Number the rows so that copies share a number; None unless there are enough to matter.
 
     Few discrete columns repeat by chance. Such rows are told from copies by being about as many as
@@ -31,7 +31,7 @@ def copy_groups(source: Source, table: FitTable) -> Ints | None:
     """
     if _codes_differ(table):
         return None
-    rows, codes = table.rows, Source(table.cells.T)
+    rows, codes = table.rows, MemoryReader(table.cells.T)
     all_pairs = len(rows) * (len(rows) - 1) / 2
 
     def are_many(keys: Ints) -> bool:
@@ -47,7 +47,7 @@ def copy_groups(source: Source, table: FitTable) -> Ints | None:
     outcomes = pd.util.hash_pandas_object(pd.DataFrame(rows.target), index=False).to_numpy()
     whole = keys + outcomes[twinned]
     disagreement = (1 - _pairs(whole) / _pairs(keys)) / (1 - _pairs(outcomes) / all_pairs)
-    if disagreement > _MOST_DISAGREEMENT:
+    if disagreement > _MAX_DISAGREEMENT:
         return None
     numbers = np.arange(len(rows))
     numbers[twinned] = len(rows) + pd.factorize(whole)[0]
@@ -55,7 +55,7 @@ def copy_groups(source: Source, table: FitTable) -> Ints | None:
     return groups if design_effect(groups, rows) > _HARMFUL_DESIGN_EFFECT else None
 
 
-def _codes_differ(table: FitTable) -> bool:
+def _codes_differ(table: BinnedTable) -> bool:
     """Whether a few columns' codes already tell all rows apart, as they do in most tables."""
     if table.n_bins is None:
         return False
@@ -72,7 +72,7 @@ def _codes_differ(table: FitTable) -> bool:
     return bool(to_host((keys[1:] - keys[:-1]).min()))
 
 
-def _twinned(source: Source, rows: Ints | None, n_rows: int) -> tuple[Ints, Ints]:
+def _twinned(source: Reader, rows: Ints | None, n_rows: int) -> tuple[Ints, Ints]:
     """The rows that equal another, and their digests. Most tables have none after one block."""
     twinned: Array = None
     keys: Array = np.uint64(0)
@@ -105,7 +105,7 @@ def _pairs(keys: Array) -> float:
     return float((counts * (counts - 1.0)).sum() / 2)
 
 
-def _chance_of_a_match(table: FitTable) -> float:
+def _chance_of_a_match(table: BinnedTable) -> float:
     """Of two rows, if the columns were independent."""
     rows = np.random.default_rng(0).integers(len(table.rows), size=(2, _MATCHED_ROWS))
     one, other = (table.gather(np.arange(len(table.cells)), each) for each in rows)
@@ -113,18 +113,18 @@ def _chance_of_a_match(table: FitTable) -> float:
     return float(np.prod(np.maximum(to_host(same.mean(axis=1)), 1 / _MATCHED_ROWS)))
 
 
-def correlations(table: FitTable, columns: Ints) -> Floats:
+def correlations(table: BinnedTable, columns: Ints) -> Floats:
     values = _unit_vectors(table, columns, max(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)), True)
     return to_host(values @ values.T)
 
 
-def _unit_vectors(table: FitTable, columns: Ints, most_rows: int, exact: bool = False) -> Array:
+def _unit_vectors(table: BinnedTable, columns: Ints, most_rows: int, exact: bool = False) -> Array:
     n_rows = len(table.rows)
     rows = np.random.default_rng(0).choice(n_rows, min(n_rows, most_rows), replace=False)
     return table.unit_vectors(columns, rows, exact)
 
 
-def group_leaders(table: FitTable, best_first: Ints) -> dict[int, int]:
+def group_leaders(table: BinnedTable, best_first: Ints) -> dict[int, int]:
     """For each member of a group of near-duplicates, the position of the group's best column."""
     if len(best_first) < 2:
         return {}
@@ -141,7 +141,7 @@ def group_leaders(table: FitTable, best_first: Ints) -> dict[int, int]:
     }
 
 
-def twins(table: FitTable, columns: Ints, among: Ints, units: Ints) -> dict[int, int]:
+def twins(table: BinnedTable, columns: Ints, among: Ints, units: Ints) -> dict[int, int]:
     """For those `columns` that have one, the nearest near-duplicate of another unit."""
     if not (len(columns) and len(among)):
         return {}

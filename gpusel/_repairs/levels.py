@@ -11,9 +11,9 @@ import numpy as np
 
 from gpusel._backend.checksums import scrambled
 from gpusel._backend.containers import array_module
-from gpusel._readers.base import Source
+from gpusel._readers.base import Reader
 from gpusel._readers.columns import Kind
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import CUT_SAMPLE_ROWS, Encoding
 from gpusel._target.target import target_scores
 from gpusel._types import Array
@@ -25,7 +25,7 @@ _CLUSTERED = 2  # times as many pairs share a level and a unit as by chance
 _STEPS = 2**12  # whole numbers add up alike on both backends
 
 
-def with_many_levels(table: FitTable, source: Source, encoding: Encoding) -> FitTable:
+def with_many_levels(table: BinnedTable, source: Reader, encoding: Encoding) -> BinnedTable:
     """Notes the levels of the columns that have more of them than bins."""
     backend, kept, levels = table.backend, table.rows.kept, {}
     is_full = True if table.n_bins is None else 2 * table.n_bins >= encoding.level_bins
@@ -36,7 +36,7 @@ def with_many_levels(table: FitTable, source: Source, encoding: Encoding) -> Fit
     return replace(table, levels=levels)
 
 
-def with_levels_encoded(table: FitTable, encoding: Encoding, in_time: bool) -> FitTable:
+def with_levels_encoded(table: BinnedTable, encoding: Encoding, in_time: bool) -> BinnedTable:
     """Overwrites those columns' cells."""
     assert table.n_bins is not None
     backend, n_bins, encoder = table.backend, table.n_bins.copy(), None
@@ -54,7 +54,7 @@ def with_levels_encoded(table: FitTable, encoding: Encoding, in_time: bool) -> F
 class _Encoder:
     """A row is not told of its own unit: its group, or its stretch of time."""
 
-    def __init__(self, table: FitTable, in_time: bool) -> None:
+    def __init__(self, table: BinnedTable, in_time: bool) -> None:
         backend, rows = table.backend, table.rows
         scores = target_scores(rows, None, _OUTPUTS_TRIED, backend).T
         self._scores = (scores * _STEPS).astype(np.int64)

@@ -16,7 +16,7 @@ import portalocker
 
 from gpusel._backend.containers import to_host
 from gpusel._plan import GENERATOR_VERSION, Outcome, Plan
-from gpusel._run.settings import RunSpec
+from gpusel._run.settings import Settings
 
 FORMAT_VERSION = 2
 # Raise this with any change to the plans that a rule makes of the same outcomes and settings.
@@ -138,7 +138,7 @@ def _decoded(line: bytes) -> Any:
 
 
 def settled_choices(
-    spec: RunSpec,
+    spec: Settings,
     choices: dict[str, Any],
     data: dict[str, str],
     device: str,

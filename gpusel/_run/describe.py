@@ -19,7 +19,7 @@ from gpusel._run.decide import settle
 from gpusel._run.executor import Executor
 from gpusel._run.result import Result
 from gpusel._run.setup import Setup
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._types import Mask
 
 
@@ -66,7 +66,7 @@ def tabulate(
     )
 
 
-def _duplicate_of(results: pd.DataFrame, table: FitTable) -> "pd.Series[Any]":
+def _duplicate_of(results: pd.DataFrame, table: BinnedTable) -> "pd.Series[Any]":
     leaders = np.full(len(results), None)
     best_first = np.argsort(results["rank"].to_numpy())[: (results["decision"] == "selected").sum()]
     for member, leader in group_leaders(table, best_first).items():

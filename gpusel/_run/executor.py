@@ -14,9 +14,9 @@ from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.shap_sums import fused_fault
 from gpusel._models.training import Training, device_for
 from gpusel._plan import Outcome, Plan, Rule, Screened
-from gpusel._run.settings import FitData, RunSpec
+from gpusel._run.settings import FitData, Settings
 from gpusel._run.setup import Setup
-from gpusel._table.binned import FitTable, build_table
+from gpusel._table.binned import BinnedTable, build_table
 from gpusel._table.binning import Encoding
 from gpusel._trial.trials import reported_trial
 from gpusel._types import Ints
@@ -33,7 +33,7 @@ class Executor:
     n_workers = 0
     sampled_rows: Ints | None = None  # their numbers, if this process holds only some
 
-    def __init__(self, spec: RunSpec, data: FitData) -> None:
+    def __init__(self, spec: Settings, data: FitData) -> None:
         self.data = data.read(spec)
         self.source, self.rows, self.n_rows = data.source, self.data.rows, len(self.data.rows)
         self.backend = self._local_backend(spec)  # holds the table
@@ -45,7 +45,7 @@ class Executor:
     def fused_fault(self) -> str | None:
         return fused_fault(self.backend)
 
-    def table(self, spec: RunSpec, training: Training, columns: Ints | None = None) -> FitTable:
+    def table(self, spec: Settings, training: Training, columns: Ints | None = None) -> BinnedTable:
         """Only `columns` will be read from it, if they are given."""
         check_memory((self.n_rows, self.source.n_columns), spec, training.encoding, self.device)
         rows = training.rescaled(self.rows)
@@ -60,7 +60,7 @@ class Executor:
     def repeats(self, setup: Setup, work: Callable[[Setup, int], Any], count: int) -> Iterator[Any]:
         return (work(setup, repeat) for repeat in range(count))
 
-    def _local_backend(self, spec: RunSpec) -> Backend:
+    def _local_backend(self, spec: Settings) -> Backend:
         model, source = spec.model, self.source
         return choose_backend(
             device_for(model, spec.device, spec.explainer, source),
@@ -71,7 +71,9 @@ class Executor:
         )
 
 
-def check_memory(shape: tuple[int, int], spec: RunSpec, encoding: Encoding, device: Device) -> None:
+def check_memory(
+    shape: tuple[int, int], spec: Settings, encoding: Encoding, device: Device
+) -> None:
     """Counts only what is certain to be needed, so nothing that would fit is refused."""
     n_rows, n_columns = shape
     trained = min(n_rows, spec.row_limits[0] or n_rows)

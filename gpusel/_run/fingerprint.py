@@ -5,12 +5,12 @@ import json
 
 import numpy as np
 
-from gpusel._readers.base import Source
-from gpusel._target.target import RowData
+from gpusel._readers.base import Reader
+from gpusel._target.target import Target
 from gpusel._types import Array
 
 
-def fingerprint(source: Source, rows: RowData) -> dict[str, str]:
+def fingerprint(source: Reader, rows: Target) -> dict[str, str]:
     weights = np.empty(0) if rows.weights is None else rows.weights.astype("<f4")
     parts = {
         "column names": json.dumps(list(map(str, source.names))).encode(),

@@ -14,13 +14,13 @@ from gpusel._run.executor import Executor, run_here
 from gpusel._run.loop import progress_bar, run_rule
 from gpusel._run.prepare import prepare
 from gpusel._run.result import Result
-from gpusel._run.settings import RunSpec
+from gpusel._run.settings import Settings
 from gpusel._run.setup import Setup
 from gpusel._screens.stages import listed
 from gpusel._types import Floats
 
 
-def select(spec: RunSpec, executor: Executor, started: float) -> Result:
+def select(spec: Settings, executor: Executor, started: float) -> Result:
     log, path = RunLog(executor.backend.synchronize, started), spec.checkpoint
     earlier_runs = int(spec.earlier_reasons is not None)
     with nullcontext() if path is None else open_checkpoint(path, earlier_runs) as checkpoint:

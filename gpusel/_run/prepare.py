@@ -22,9 +22,9 @@ from gpusel._repairs.levels import with_levels_encoded, with_many_levels
 from gpusel._run.checkpoint import Checkpoint, settled_choices
 from gpusel._run.executor import Executor
 from gpusel._run.second_look import is_doubtful, widened_if_better
-from gpusel._run.settings import RunSpec
+from gpusel._run.settings import Settings
 from gpusel._run.setup import Setup
-from gpusel._table.binned import FitTable, with_numbers
+from gpusel._table.binned import BinnedTable, with_numbers
 from gpusel._table.units import named_columns
 from gpusel._target import REGRESSION
 from gpusel._target.quantities import range_without_outliers
@@ -32,11 +32,11 @@ from gpusel._warnings import warn
 from gpusel._words import counted
 
 # Among few columns the trees find what no screen does, and a small table gains nothing.
-_MOST_COLUMNS_WITHOUT_LIST, _MOST_CELLS_WITHOUT_LIST = 32, 2**18
+_MAX_COLUMNS_WITHOUT_LIST, _MAX_CELLS_WITHOUT_LIST = 32, 2**18
 
 
 def prepare(
-    spec: RunSpec, executor: Executor, checkpoint: Checkpoint | None = None, repairs: bool = True
+    spec: Settings, executor: Executor, checkpoint: Checkpoint | None = None, repairs: bool = True
 ) -> Setup:
     kept, blocks, _ = named_columns(
         executor.source.names, spec.keep, spec.blocks, spec.given_columns
@@ -93,7 +93,7 @@ def prepare(
     return widened_if_better(setup, in_doubt) if in_doubt and training.linear_start else setup
 
 
-def _choices(spec: RunSpec, executor: Executor) -> dict[str, Any]:
+def _choices(spec: Settings, executor: Executor) -> dict[str, Any]:
     """A checkpoint stores these, so they must be plain JSON."""
     shape = executor.n_rows, executor.source.n_columns
     explained = searched(spec.model)
@@ -104,7 +104,7 @@ def _choices(spec: RunSpec, executor: Executor) -> dict[str, Any]:
     if spec.model is None:
         choices["learner"] = default_settings(shape[0], spec.method.boosting(*shape))
     is_large = (
-        shape[1] > _MOST_COLUMNS_WITHOUT_LIST and shape[0] * shape[1] > _MOST_CELLS_WITHOUT_LIST
+        shape[1] > _MAX_COLUMNS_WITHOUT_LIST and shape[0] * shape[1] > _MAX_CELLS_WITHOUT_LIST
     )
     automatic = {
         "explain_rows": auto_explain_rows(spec.importance, explainer, explained),
@@ -122,7 +122,9 @@ def _entropy(random_state: Any) -> int:
     return int.from_bytes(source.bytes(16)) if hasattr(source, "bytes") else int(source)
 
 
-def repaired(table: FitTable, spec: RunSpec, training: Training, executor: Executor) -> FitTable:
+def repaired(
+    table: BinnedTable, spec: Settings, training: Training, executor: Executor
+) -> BinnedTable:
     if table.rows.task == REGRESSION:
         _warn_of_outliers(executor, training.clips)
     repairs = spec.screens and executor.sampled_rows is None
@@ -145,7 +147,7 @@ def repaired(table: FitTable, spec: RunSpec, training: Training, executor: Execu
     return with_levels_encoded(table, training.encoding, spec.time_ordered) if encodes else table
 
 
-def grouped(table: FitTable, spec: RunSpec, executor: Executor) -> FitTable:
+def grouped(table: BinnedTable, spec: Settings, executor: Executor) -> BinnedTable:
     """With copies of a row as one group, if there are enough to matter."""
     independent = table.rows.groups is None and not spec.time_ordered
     if not independent or (groups := executor.data.copy_groups(table)) is None:

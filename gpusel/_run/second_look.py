@@ -11,14 +11,14 @@ from gpusel._run.settings import Earlier
 from gpusel._run.setup import Setup
 from gpusel._stats import half_width, standard_error
 
-_MOST_CELLS = 2**21  # with more rows, such columns show by themselves
-_LEAST_GAIN = 0.02
+_MAX_CELLS = 2**21  # with more rows, such columns show by themselves
+_MIN_GAIN = 0.02
 
 
 def is_doubtful(earlier: Earlier, n_rows: int) -> bool:
     """The screen left at most half of a small table."""
     passed = earlier.passed
-    is_small = n_rows * len(passed) <= _MOST_CELLS
+    is_small = n_rows * len(passed) <= _MAX_CELLS
     return earlier.may_widen and is_small and bool(passed.mean() <= 0.5)
 
 
@@ -37,6 +37,6 @@ def widened_if_better(setup: Setup, earlier: Earlier) -> Setup:
     with_all, with_passed = scores[:, np.isfinite(scores).all(axis=0)]
     if len(gains := with_all - with_passed) < 2:
         return setup
-    least = in_units_of(with_all.mean(), _LEAST_GAIN)
+    least = in_units_of(with_all.mean(), _MIN_GAIN)
     is_better = gains.mean() > max(half_width(standard_error(gains), len(gains)), least)
     return wide if is_better else setup

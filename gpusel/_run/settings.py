@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from gpusel._methods.base import Method
 from gpusel._models.libraries import task_of
-from gpusel._readers.base import Source
+from gpusel._readers.base import Reader
 from gpusel._repairs.copied_rows import copy_groups
 from gpusel._run.fingerprint import fingerprint
 from gpusel._run.result import Wording
-from gpusel._table.binned import FitTable
-from gpusel._table.table import Table, source_of
+from gpusel._table.binned import BinnedTable
+from gpusel._table.table import Table, reader_of
 from gpusel._target.per_row import name_of, take_rows, warn_if_reordered
-from gpusel._target.reading import read_rows
-from gpusel._target.target import RowData
+from gpusel._target.reading import read_target
+from gpusel._target.target import Target
 from gpusel._types import Ints, Mask
 
 CheckpointPath = str | PathLike[str] | None
@@ -35,7 +35,7 @@ class Earlier(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RunSpec:
+class Settings:
     """`prepare` replaces each "auto" by what it comes to."""
 
     name: str
@@ -111,10 +111,10 @@ class FitData:
     offset: Any = None
 
     @cached_property
-    def source(self) -> Source:
-        return source_of(self.X)
+    def source(self) -> Reader:
+        return reader_of(self.X)
 
-    def read(self, spec: RunSpec) -> "ReadData":
+    def read(self, spec: Settings) -> "ReadData":
         tasks = spec.task, None if spec.model is None else task_of(spec.model)
         if tasks not in self._read:
             self.source.check_not_empty()
@@ -122,7 +122,7 @@ class FitData:
             for name in ("y", "sample_weight", "groups", "exposure", "offset"):
                 warn_if_reordered(labels, getattr(self, name), name)
             per_row = self.y, self.sample_weight, self.groups
-            rows = read_rows(*per_row, self.source.n_rows, *tasks, self.exposure, self.offset)
+            rows = read_target(*per_row, self.source.n_rows, *tasks, self.exposure, self.offset)
             self._read[tasks] = ReadData(self.source, rows, name_of(self.y))
         return self._read[tasks]
 
@@ -137,7 +137,7 @@ class FitData:
 
 
 class ReadData:
-    def __init__(self, source: Source, rows: RowData, target_name: Any) -> None:
+    def __init__(self, source: Reader, rows: Target, target_name: Any) -> None:
         self.source, self.rows, self.target_name = source, rows, target_name
         self._copy_groups: list[Ints | None] = []
 
@@ -145,7 +145,7 @@ class ReadData:
     def fingerprint(self) -> dict[str, str]:
         return fingerprint(self.source, self.rows)
 
-    def copy_groups(self, table: FitTable) -> Ints | None:
+    def copy_groups(self, table: BinnedTable) -> Ints | None:
         """The first run's table serves later ones, which bin only some columns."""
         self._copy_groups = self._copy_groups or [copy_groups(self.source, table)]
         return self._copy_groups[0]

@@ -18,30 +18,30 @@ from gpusel._models.training import HISTOGRAM_ROWS, Training
 from gpusel._plan import AfterScreens, Screened, Seeds
 from gpusel._probes.design import DesignWriter
 from gpusel._probes.structure import Structure, measure_structure
-from gpusel._run.settings import RunSpec
+from gpusel._run.settings import Settings
 from gpusel._screens.nuisance import only_nuisance
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._table.units import Units
 from gpusel._trial.rows import HELD_OUT_SHARE, RowSampler, Splitter
 from gpusel._trial.trials import Trials
 from gpusel._types import Mask
 
-_MOST_CELLS = 2**23  # past this, XGBoost fills the cores by itself
+_MAX_CELLS = 2**23  # past this, XGBoost fills the cores by itself
 
 
 @dataclass(frozen=True)
 class Setup:
-    spec: RunSpec  # with each "auto" replaced by what it came to
+    spec: Settings  # with each "auto" replaced by what it came to
     training: Training
     seeds: Seeds
-    table: FitTable
+    table: BinnedTable
     structure: Structure
     units: Units
     set_aside: Mask  # columns that drive only a nuisance, such as the censoring
     screened: AfterScreens | None = None
 
     @classmethod
-    def of(cls, spec: RunSpec, training: Training, seeds: Seeds, table: FitTable) -> "Setup":
+    def of(cls, spec: Settings, training: Training, seeds: Seeds, table: BinnedTable) -> "Setup":
         bins, screens = training.encoding.bins, bool(spec.screens)
         structure = measure_structure(table, spec.time_ordered, bins, screens)
         earlier, reasons = spec.earlier, spec.earlier_reasons
@@ -78,7 +78,7 @@ class Setup:
         n_rows = max(min(len(table.rows), self.spec.row_limits[0] or np.inf), HISTOGRAM_ROWS)
         has_cores = table.backend.name == "cpu" and table.backend.n_threads > 1
         is_own = self.training.is_own and not callable(self.spec.importance)
-        return n_rows * n_columns <= _MOST_CELLS and has_cores and is_own
+        return n_rows * n_columns <= _MAX_CELLS and has_cores and is_own
 
     def threads(self) -> tuple[int, Callable[[], Trials]]:
         """How many run side by side, and what gives each of them trials of its own."""

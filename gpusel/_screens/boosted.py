@@ -12,9 +12,9 @@ from gpusel._screens.histograms import ColumnTests
 from gpusel._screens.tails import TINY
 from gpusel._types import Array, Ints
 
-_MOST_ROWS = 2**15
+_MAX_ROWS = 2**15
 _HELD_OUT = 4  # one row in so many
-_MOST_ROUNDS, _PATIENCE = 60, 2
+_MAX_ROUNDS, _PATIENCE = 60, 2
 _SETTINGS = {"max_depth": 6, "eta": 0.3, "min_child_weight": 10, "max_bin": 64, "base_score": 0}
 _WORTH_TAKING_OFF = 0.98  # of the held-out loss
 _BLOCK_CELLS = 2**24
@@ -23,7 +23,7 @@ _BLOCK_CELLS = 2**24
 def boosted_residual(tests: ColumnTests, columns: Ints, scores: Array) -> Array | None:
     """None if trees find nothing in `scores`, as when the columns' effects only add up."""
     backend, xp = tests.backend, tests.backend.xp
-    places = np.arange(0, len(tests.indices), -(-len(tests.indices) // _MOST_ROWS))
+    places = np.arange(0, len(tests.indices), -(-len(tests.indices) // _MAX_ROWS))
     is_held_out = np.arange(len(places)) % _HELD_OUT == 0
     if not len(columns) or is_held_out.all():
         return None
@@ -42,7 +42,7 @@ def boosted_residual(tests: ColumnTests, columns: Ints, scores: Array) -> Array 
     booster = xgboost.train(
         _SETTINGS | {"device": backend.name, "nthread": backend.n_threads},
         matrix(places[~is_held_out]),
-        _MOST_ROUNDS,
+        _MAX_ROUNDS,
         evals=[(held_out, "held_out")],
         evals_result=losses,
         early_stopping_rounds=_PATIENCE,

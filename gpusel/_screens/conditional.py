@@ -20,20 +20,20 @@ from gpusel._screens.histograms import coarse
 from gpusel._screens.known import Known
 from gpusel._screens.stages import listed
 from gpusel._stats import q_values
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._table.units import Units
 from gpusel._trial.cross_fit import CrossFit
 from gpusel._types import Array, Floats, Ints
 
-_MOST_ROWS, _MOST_BASIS_CELLS, _FEWEST_ROWS = 2**18, 2**25, 2048
-_MOST_OUTPUTS = 16
+_MAX_ROWS, _MAX_BASIS_CELLS, _MIN_ROWS = 2**18, 2**25, 2048
+_MAX_OUTPUTS = 16
 _BLOCK_CELLS = 2**23
-_LEAST_CURVATURE = 0.1  # of the mean
+_MIN_CURVATURE = 0.1  # of the mean
 _STRETCHES, _SPANS_PER_STRETCH = (12, 512), 4
 
 
-def tested_rows(table: FitTable, n_known: int, seeds: Seeds) -> Drawn:
-    most = int(np.clip(_MOST_BASIS_CELLS // max(n_known, 1), _FEWEST_ROWS, _MOST_ROWS))
+def tested_rows(table: BinnedTable, n_known: int, seeds: Seeds) -> Drawn:
+    most = int(np.clip(_MAX_BASIS_CELLS // max(n_known, 1), _MIN_ROWS, _MAX_ROWS))
     return sampled_rows(table, most, seeds)
 
 
@@ -42,7 +42,7 @@ class ConditionalTests:
 
     def __init__(
         self,
-        table: FitTable,
+        table: BinnedTable,
         structure: Structure,
         units: Units,
         fits: CrossFit,
@@ -62,8 +62,10 @@ class ConditionalTests:
         self._predicted, self._indices = predicted, fits.rows[self._seen]
         self._rows, self._weights = table.rows.subset(self._indices), weights[self._seen]
 
-        curvature = self._rows.kind.misses(self._rows, predicted[self._seen])[1].mean(axis=1)
-        curvature = np.maximum(curvature / curvature.mean(), _LEAST_CURVATURE)
+        curvature = self._rows.kind.prediction_residuals(self._rows, predicted[self._seen])[1].mean(
+            axis=1
+        )
+        curvature = np.maximum(curvature / curvature.mean(), _MIN_CURVATURE)
         self._roots = (self._weights / self._weights.mean() * curvature) ** 0.5
         in_model = table.usable[list(units.columns_of(modelled))]
         self._known = Known(
@@ -136,9 +138,11 @@ class ConditionalTests:
 
     def _misses_of(self, predicted: Floats, column: int | None = None) -> Array:
         """Outputs x rows, weighted so that their products with a weighted term are scores."""
-        descent = self._rows.kind.misses(self._rows, predicted[self._seen].astype(float))[0]
-        if descent.shape[1] > _MOST_OUTPUTS:
-            descent = descent @ np.linalg.eigh(descent.T @ descent)[1][:, -_MOST_OUTPUTS:]
+        descent = self._rows.kind.prediction_residuals(
+            self._rows, predicted[self._seen].astype(float)
+        )[0]
+        if descent.shape[1] > _MAX_OUTPUTS:
+            descent = descent @ np.linalg.eigh(descent.T @ descent)[1][:, -_MAX_OUTPUTS:]
         descent = descent / (np.abs(descent).max(axis=0) + 1e-300)
         misses = self._on_device(
             descent * (self._weights / self._weights.mean() / self._roots)[:, None]

@@ -18,7 +18,7 @@ SHARES = {"trend": 0.7, "shape": 0.15, "interaction": 0.15}
 _TINY = 1e-30
 
 # What is left of a column below this share is mostly rounding, which the model misses too.
-_LEAST_SHARE = 0.01
+_MIN_SHARE = 0.01
 _NEW_DIRECTION = 1e-3  # of a term's variance, left once the column's other terms are taken out
 
 
@@ -103,7 +103,7 @@ def p_values(
         sums = to_host(left.values @ partners.T).astype(float)
         spreads = np.maximum(*np.hsplit(to_host(squares @ of_spreads.T), 2))
         statistics = against.shrinkage * sums**2 / (spreads + _TINY)
-        statistics *= (left.shares / np.maximum(left.shares, _LEAST_SHARE))[:, None]
+        statistics *= (left.shares / np.maximum(left.shares, _MIN_SHARE))[:, None]
         alone, together = statistics[:, 0], statistics[:, 1:].max(axis=1, initial=0)
         if clusters is not None:
             alone = np.minimum(alone, clusters.statistics(left.values * miss))

@@ -9,14 +9,14 @@ from scipy import special
 
 from gpusel._backend.base import MISSING_CODE, Backend
 from gpusel._backend.containers import row_means, to_host
-from gpusel._readers.base import Source
+from gpusel._readers.base import MemoryReader
 from gpusel._screens.tails import TINY, Distribution, over_outputs
-from gpusel._table.binned import FitTable, build_table
+from gpusel._table.binned import BinnedTable, build_table
 from gpusel._table.binning import Encoding
 from gpusel._target.target import RowSet
 from gpusel._types import Array, Floats, Ints
 
-_MOST_BINS = 48
+_MAX_BINS = 48
 _BLOCK_SUMS = 2**21
 _LEVELS = 127  # on each side of 0, of the values whose distribution is taken: `signed_roots`
 _DEGENERATE = 1e-4  # of an output's variance, left once the others are taken out
@@ -39,13 +39,13 @@ class Statistics(NamedTuple):
         return special.chdtrc(self.freedom, self.found / inflation)
 
 
-def coarse(table: FitTable, most_bins: int = _MOST_BINS) -> FitTable:
+def coarse(table: BinnedTable, most_bins: int = _MAX_BINS) -> BinnedTable:
     """As byte codes of few enough bins."""
     if table.n_bins is not None and table.n_bins.max() <= most_bins:
         return table
     encoding = Encoding(most_bins, np.nan if table.n_bins is None else MISSING_CODE)
     whole = replace(table.rows, kept=None, weighed=None)
-    binned = build_table(Source(table.cells.T), whole, encoding, table.backend)
+    binned = build_table(MemoryReader(table.cells.T), whole, encoding, table.backend)
     return replace(table, cells=binned.cells, n_bins=binned.n_bins)
 
 
@@ -76,7 +76,7 @@ class ColumnTests:
     weights or exposures, a bin counts for as many rows as its variances come to.
     """
 
-    def __init__(self, table: FitTable, rows: RowSet, variances: Array | None = None) -> None:
+    def __init__(self, table: BinnedTable, rows: RowSet, variances: Array | None = None) -> None:
         self.table, self.rows, self.backend = coarse(table), rows, table.backend
         assert self.table.n_bins is not None
         self.n_slots, xp = int(self.table.n_bins.max()) + 1, table.backend.xp

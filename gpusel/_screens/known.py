@@ -7,15 +7,15 @@ import numpy as np
 from gpusel._backend.containers import array_module, row_means, row_squares, to_host
 from gpusel._screens.covariance import Left
 from gpusel._screens.projection import Projection
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._table.terms import TermMaker, Terms, together
 from gpusel._types import Array, Ints
 
 _ROWS_PER_TERM = 6
-_MOST_PRODUCTS = 2**34  # of a term of the basis and a candidate's, over the rows
-_MOST_WAVES, _TESTED_WAVES = 8, 3
-_MOST_LEVEL_CELLS, _MOST_LEVELS = 2**26, 2048
-_MOST_SIDES, _MOST_SIDE_PRODUCTS = 256, 2**32
+_MAX_PRODUCTS = 2**34  # of a term of the basis and a candidate's, over the rows
+_MAX_WAVES, _TESTED_WAVES = 8, 3
+_MAX_LEVEL_CELLS, _MAX_LEVELS = 2**26, 2048
+_MAX_SIDES, _MAX_SIDE_PRODUCTS = 256, 2**32
 _USED_UP = 1e-4  # of a term's variance: the known columns fix it, but for rounding
 _FREEDOM_AMONG_OTHERS = 0.25  # most of a wide table is noise, which need not be taken out
 _BENDS = 6
@@ -31,7 +31,7 @@ class Known:
 
     def __init__(
         self,
-        table: FitTable,
+        table: BinnedTable,
         columns: Ints,
         units: Ints,
         rows: Array,
@@ -40,14 +40,14 @@ class Known:
     ) -> None:
         self._table, self._rows, self._roots, self._units = table, rows, roots, units
         self._xp, maker = table.backend.xp, TermMaker(table, table.usable)
-        lines, levels, waves = maker.lines(), maker.levels(), maker.waves(_MOST_WAVES)
-        is_large = len(rows) * len(table.usable) * len(columns) * _MOST_WAVES**2 > _MOST_PRODUCTS
+        lines, levels, waves = maker.lines(), maker.levels(), maker.waves(_MAX_WAVES)
+        is_large = len(rows) * len(table.usable) * len(columns) * _MAX_WAVES**2 > _MAX_PRODUCTS
         self._lines, self._levels = lines, levels
         numbers = maker.numbers()
         numbers = numbers.only(numbers.is_number & np.isin(numbers.columns, waves[0].columns))
 
         # The richest basis that the rows can bear. A candidate's tested terms lead its others.
-        room = min(len(rows) / _ROWS_PER_TERM, _MOST_PRODUCTS / len(rows) / len(table.usable))
+        room = min(len(rows) / _ROWS_PER_TERM, _MAX_PRODUCTS / len(rows) / len(table.usable))
         kinds = [lines, levels, *waves[:_TESTED_WAVES]]
         parts = [of_columns(each, columns) for each in (*kinds, numbers, *waves[_TESTED_WAVES:])]
         widths = np.cumsum([len(each.columns) for each in parts])
@@ -79,9 +79,9 @@ class Known:
         """The terms that a candidate may act together with, and whose they are."""
         lines, levels = (of_columns(each, columns) for each in (self._lines, self._levels))
         levels = levels.only(np.argsort(levels.by_slot.min(axis=1), kind="stable"))  # common first
-        most = _MOST_SIDE_PRODUCTS // (len(self._rows) * len(self._table.usable))
+        most = _MAX_SIDE_PRODUCTS // (len(self._rows) * len(self._table.usable))
         terms = Terms._make(map(np.concatenate, zip(lines, levels, strict=True)))
-        terms = terms.only(slice(min(max(most, len(lines.columns)), _MOST_SIDES)))
+        terms = terms.only(slice(min(max(most, len(lines.columns)), _MAX_SIDES)))
         return terms.columns, terms.values(self._table, self._rows)
 
     def left_of(self, columns: Ints, roughly: bool = False) -> Left:
@@ -155,7 +155,7 @@ class Known:
         """Indicators of the commonest, which the column's codes do not keep apart."""
         levels = self._table.levels[column][self._rows]
         counts = np.bincount(to_host(levels))
-        most = min(_MOST_LEVEL_CELLS // len(levels), _MOST_LEVELS, (counts > 1).sum())
+        most = min(_MAX_LEVEL_CELLS // len(levels), _MAX_LEVELS, (counts > 1).sum())
         commonest = self._xp.asarray(np.argsort(-counts, kind="stable")[:most, None])
         return (levels == commonest).astype(np.float32)
 

@@ -13,19 +13,19 @@ from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import draws_for
 from gpusel._screens.histograms import ColumnTests, Statistics, coarse
 from gpusel._screens.tails import TINY
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._target.target import RowSet
 from gpusel._trial.rows import RowSampler
 from gpusel._types import Floats, Ints, Mask
 
-_MOST_ROWS = 2**17
-_MOST_STEPS = 48
-_MOST_FITTED = 256
+_MAX_ROWS = 2**17
+_MAX_STEPS = 48
+_MAX_FITTED = 256
 _DRIVES, _MATTERS, _PROXIES = 0.01, 0.01, 0.001  # the levels of the three tests
 _PRIOR_CURVATURE = 2.0
 
 
-def only_nuisance(table: FitTable, seeds: Seeds) -> Mask:
+def only_nuisance(table: BinnedTable, seeds: Seeds) -> Mask:
     """Columns related to the nuisance, but neither to the fitted signals nor to what they leave."""
     kind, found = table.rows.kind, np.zeros(len(table.names), bool)
     if not len(table.usable) or kind.nuisance(table.rows) is None:
@@ -44,12 +44,12 @@ def only_nuisance(table: FitTable, seeds: Seeds) -> Mask:
 
 
 class _Tests:
-    def __init__(self, table: FitTable, seeds: Seeds) -> None:
+    def __init__(self, table: BinnedTable, seeds: Seeds) -> None:
         backend, rows = table.backend, table.rows
-        if len(rows) > _MOST_ROWS:
+        if len(rows) > _MAX_ROWS:
             every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))
             draws = draws_for(backend, seeds, 1, Purpose.SCREENS)
-            sample = RowSampler(rows, backend).sample(every, _MOST_ROWS, draws)
+            sample = RowSampler(rows, backend).sample(every, _MAX_ROWS, draws)
             table, weights = table.subset(to_host(sample.indices)), to_host(sample.weights)
             rows = replace(table.rows, weights=weights)
         self.rows, self._table = rows, coarse(table)
@@ -63,7 +63,7 @@ class _Tests:
         kind, rows, fitted = self.rows.kind, self.rows, list[int]()
         margin, columns = np.zeros(rows.expected.shape), usable
         weights = 1 if rows.weights is None else rows.weights[:, None]
-        for step in range(_MOST_STEPS):
+        for step in range(_MAX_STEPS):
             descent, curvature = kind.residuals(rows, margin)
             found = self._statistics(columns, descent)
             p_values, excess = 2 * found.tails()[0].min(axis=1), (found.found - found.freedom)[0]
@@ -78,7 +78,7 @@ class _Tests:
                 pull, resistance = (np.bincount(codes, each) for each in pair)
                 margin[:, at] += np.clip(pull / (resistance + _PRIOR_CURVATURE), -1, 1)[codes]
             if not step:
-                columns = np.union1d(columns[np.argsort(p_values)[:_MOST_FITTED]], suspects)
+                columns = np.union1d(columns[np.argsort(p_values)[:_MAX_FITTED]], suspects)
         return margin, fitted
 
     def _statistics(self, columns: Ints, values: Floats) -> Statistics:

@@ -20,7 +20,7 @@ from gpusel._types import Array, Floats, Ints
 
 LINE, CURVE, LOW, HIGH = range(4)
 _TAIL = 0.1  # of the rows, in a LOW or HIGH region
-_MOST_OUTPUTS = 4
+_MAX_OUTPUTS = 4
 _BLOCK_CELLS = 2**22
 _CHEAP_PRODUCTS = 2**30  # up to here, a second matrix product gives each sum its own variance
 _MEASURED_ROWS = 2**17
@@ -81,7 +81,7 @@ def product_p_values(
     """
     n_columns, p_values = shapes.n_columns, np.ones(shapes.n_columns)
     own = shapes.numbers(search.kinds, np.flatnonzero((below > 0) | search.mirrored))
-    terms = response.terms[:_MOST_OUTPUTS]
+    terms = response.terms[:_MAX_OUTPUTS]
     if not (len(own) and len(terms) and len(search.partners)):
         return p_values
     n_tried = len(search.kinds) * len(search.partners) * len(terms)

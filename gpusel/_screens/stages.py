@@ -19,7 +19,7 @@ from gpusel._screens.histograms import ColumnTests, Response, Statistics
 from gpusel._screens.products import CURVE, HIGH, LINE, LOW, Search, Shapes, product_p_values
 from gpusel._screens.tails import TINY, tail_among_shadows
 from gpusel._stats import q_values
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._target import REGRESSION
 from gpusel._target.target import RowSet, target_scores
 from gpusel._trial.rows import RowSampler
@@ -28,27 +28,27 @@ from gpusel._types import Array, Floats, Ints, Mask
 _TREND_AND_BINS = np.array([0.6, 0.4])
 _BEYOND_DOUBT = 1e-30  # no level is so small, so the column needs no further screen
 _STRONG = 0.05  # a p-value, times the columns, at which others are tested beside the column
-_MOST_TELLING = 0.01  # a product's p-value that is worth its exact tail
-_MOST_FITTED, _MOST_BOOSTED, _MOST_PAIRED = 32, 256, 24
-_MOST_ROUNDS = 4
-_MOST_OUTPUTS = 32
-_MOST_VALUES = 2**22
-_MOST_ROWS_WITH_SHADOWS = 2**16
+_MAX_TELLING = 0.01  # a product's p-value that is worth its exact tail
+_MAX_FITTED, _MAX_BOOSTED, _MAX_PAIRED = 32, 256, 24
+_MAX_ROUNDS = 4
+_MAX_OUTPUTS = 32
+_MAX_VALUES = 2**22
+_MAX_ROWS_WITH_SHADOWS = 2**16
 _SHADOWS = 64
 _TREND_RUNS = 32
-_MOST_MAP_CELLS = 2**24
+_MAX_MAP_CELLS = 2**24
 
 # What the searches for products may spend: cells of shapes, and multiplications.
 _PAIR_CELLS, _PRODUCTS, _WIDE_PRODUCTS_PER_CELL = 2**23, 2**31, 4000
-_MOST_COLUMNS_WITH_CURVES, _MOST_COLUMNS_ALWAYS_PAIRED = 1024, 8192
-_FEWEST_PAIR_ROWS, _FEWEST_TRIPLE_ROWS = 300, 1000
+_MAX_COLUMNS_WITH_CURVES, _MAX_COLUMNS_ALWAYS_PAIRED = 1024, 8192
+_MIN_PAIR_ROWS, _MIN_TRIPLE_ROWS = 300, 1000
 
-_LISTED_SHARE, _LISTED_NOISE, _FEWEST_LISTED = 0.3, 4, 4
+_LISTED_SHARE, _LISTED_NOISE, _MIN_LISTED = 0.3, 4, 4
 
 
 def listed(p_values: Floats) -> Mask:
     """The shortlist: far more than any usual level selects, and the best few in any case."""
-    is_best = np.isin(np.arange(len(p_values)), np.argsort(p_values)[:_FEWEST_LISTED])
+    is_best = np.isin(np.arange(len(p_values)), np.argsort(p_values)[:_MIN_LISTED])
     return (
         is_best
         | (p_values * len(p_values) <= _LISTED_NOISE)
@@ -60,7 +60,7 @@ class Screening:
     """A table on its way through the screens. P-values are those of its usable columns."""
 
     def __init__(
-        self, table: FitTable, structure: Structure, seeds: Seeds, shortlist: bool | str
+        self, table: BinnedTable, structure: Structure, seeds: Seeds, shortlist: bool | str
     ) -> None:
         backend, rows = table.backend, table.rows
         self.structure, self._maps = structure, RowMaps(table)
@@ -69,15 +69,15 @@ class Screening:
         self.shortlist, self.best = shortlist, np.ones(len(table.usable))  # p-values so far
         self._strength = np.zeros(len(table.usable))  # for ties among those that are 0
 
-        most = _MOST_VALUES // (2 + 2 * min(int(rows.strata.max()) or 1, _MOST_OUTPUTS))
-        most = min(most, _MOST_ROWS_WITH_SHADOWS) if structure.shuffles.any() else most
+        most = _MAX_VALUES // (2 + 2 * min(int(rows.strata.max()) or 1, _MAX_OUTPUTS))
+        most = min(most, _MAX_ROWS_WITH_SHADOWS) if structure.shuffles.any() else most
         every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))
         sample, variances = RowSampler(rows, backend).sample(every, most, self._draws), None
         if rows.weights is not None:  # those that follow the class alone cannot follow a column
             usual = np.bincount(rows.strata, rows.weights) / np.bincount(rows.strata).clip(1)
             variances = sample.take(backend.asarray((rows.weights / usual[rows.strata]) ** 2))
         if rows.kind.is_plain(rows):
-            self.scores = target_scores(rows, sample.indices, _MOST_OUTPUTS, backend, np.float32)
+            self.scores = target_scores(rows, sample.indices, _MAX_OUTPUTS, backend, np.float32)
         else:  # one step of weighted least squares, as in a generalised linear model
             descent, curvature = rows.kind.residuals(rows, np.zeros(rows.expected.shape))
             curvature = backend.asarray(curvature.mean(axis=1))
@@ -107,7 +107,7 @@ class Screening:
 
     def in_products(self, search: Search, below: Floats) -> Floats:
         spans = self.structure.spans[self.tests.table.usable]
-        bounds = np.where(below > _BEYOND_DOUBT, below.clip(max=_MOST_TELLING), 0)
+        bounds = np.where(below > _BEYOND_DOUBT, below.clip(max=_MAX_TELLING), 0)
         return product_p_values(self.shapes, search, self.response(self.scores), spans, bounds)
 
     def alone(self, scores: Array, below: Floats) -> Floats:
@@ -170,7 +170,7 @@ class Screening:
             return kept[kind]
         drawn = [self._maps.draw(*kind, rows, self._draws) for _ in range(_SHADOWS)]
         maps = self.tests.backend.xp.stack(drawn)
-        if (len(kept) + 1) * maps.size <= _MOST_MAP_CELLS:
+        if (len(kept) + 1) * maps.size <= _MAX_MAP_CELLS:
             kept[kind] = maps
         return maps
 
@@ -189,7 +189,7 @@ def spread_of_target(state: Screening, below: Floats) -> Floats:
 def residual(state: Screening, below: Floats) -> Floats:
     """What one column leaves uncovers suppressors, and what all leave, faint signals."""
     p_values = np.ones(len(below))
-    for fitted in filter(len, np.split(state.strongest(_MOST_FITTED), [1])):
+    for fitted in filter(len, np.split(state.strongest(_MAX_FITTED), [1])):
         state.take_off(fitted)
         found = state.alone(state.scores, np.minimum(below, p_values) / 2)
         p_values = np.minimum(p_values, 2 * found)
@@ -198,12 +198,12 @@ def residual(state: Screening, below: Floats) -> Floats:
 
 def pair(state: Screening, below: Floats) -> Floats:
     every, n_rows = np.arange(len(below)), len(state.tests.indices)
-    is_wide = len(every) > _MOST_COLUMNS_WITH_CURVES
+    is_wide = len(every) > _MAX_COLUMNS_WITH_CURVES
     kinds = (LINE,) if is_wide else (LINE, CURVE)
-    most_rows = max(_PAIR_CELLS // (len(kinds) * len(every)), 2 * _FEWEST_PAIR_ROWS)
-    if len(every) > _MOST_COLUMNS_ALWAYS_PAIRED:
+    most_rows = max(_PAIR_CELLS // (len(kinds) * len(every)), 2 * _MIN_PAIR_ROWS)
+    if len(every) > _MAX_COLUMNS_ALWAYS_PAIRED:
         most_rows = min(most_rows, 2 * _WIDE_PRODUCTS_PER_CELL * n_rows // len(every))
-        if most_rows < _FEWEST_PAIR_ROWS:
+        if most_rows < _MIN_PAIR_ROWS:
             return np.ones(len(below))
     partners = _by_themselves(state.shapes.numbers(kinds, every))
     return state.in_products(Search(kinds, partners, most_rows, is_wide), below)
@@ -213,7 +213,7 @@ def triple(state: Screening, below: Floats) -> Floats:
     """Rarely set columns hardly ever meet in threes."""
     common = np.flatnonzero(state.structure.flexibilities[state.tests.table.usable] >= 0)
     most_rows = 2 * _PRODUCTS // (len(below) * max(len(common), 1) ** 2)
-    if most_rows < _FEWEST_TRIPLE_ROWS:
+    if most_rows < _MIN_TRIPLE_ROWS:
         return np.ones(len(below))
     return state.in_products(_by_pairs(state, common, below), below)
 
@@ -227,9 +227,9 @@ def region(state: Screening, below: Floats) -> Floats:
     p_values, fitted = np.ones(len(below)), np.empty(0, int)
     if state.shortlist == "auto":
         state.shortlist = bool(listed(state.best).mean() <= 0.5)
-    for turn in range(_MOST_ROUNDS if state.shortlist else 0):
+    for turn in range(_MAX_ROUNDS if state.shortlist else 0):
         strong = state.strongest(
-            _MOST_BOOSTED, np.minimum(state.best, p_values / SCREENS["region"].share)
+            _MAX_BOOSTED, np.minimum(state.best, p_values / SCREENS["region"].share)
         )
         if np.isin(strong, fitted).all():
             break
@@ -247,10 +247,10 @@ def _beside(state: Screening, strong: Ints, below: Floats) -> Iterator[Floats]:
     if left is not None:
         state.scores = tests.backend.xp.ascontiguousarray(left)
         yield state.alone(state.scores, below)
-    regions = shapes.numbers((CURVE, LOW, HIGH), strong[: _MOST_FITTED // 4])
-    partners = _by_themselves(np.append(shapes.numbers((LINE,), strong[:_MOST_FITTED]), regions))
+    regions = shapes.numbers((CURVE, LOW, HIGH), strong[: _MAX_FITTED // 4])
+    partners = _by_themselves(np.append(shapes.numbers((LINE,), strong[:_MAX_FITTED]), regions))
     yield state.in_products(Search((LINE,), partners, len(tests.indices)), below)
-    yield state.in_products(_by_pairs(state, strong[:_MOST_PAIRED], below), below)
+    yield state.in_products(_by_pairs(state, strong[:_MAX_PAIRED], below), below)
     # Levels and curves have no slope, so they are tested bin by bin, beside the strongest column.
     side = shapes.values(strong[:1], tests.indices)
     yield state.alone(
@@ -267,7 +267,7 @@ def _by_pairs(state: Screening, columns: Ints, below: Floats) -> Search:
     lines = state.shapes.numbers((LINE,), columns)
     pairs = lines[np.transpose(np.triu_indices(len(lines), 1))]
     return Search(
-        (LINE,), pairs, max(_PRODUCTS // (len(below) * max(len(pairs), 1)), _FEWEST_TRIPLE_ROWS)
+        (LINE,), pairs, max(_PRODUCTS // (len(below) * max(len(pairs), 1)), _MIN_TRIPLE_ROWS)
     )
 
 
@@ -290,7 +290,7 @@ SCREENS = {
 
 
 def screen(
-    table: FitTable, structure: Structure, seeds: Seeds, shortlist: bool | str = False
+    table: BinnedTable, structure: Structure, seeds: Seeds, shortlist: bool | str = False
 ) -> Screened:
     """A `shortlist` of "auto" is granted if it holds at most half the columns."""
     if not len(table.usable):

@@ -25,10 +25,10 @@ from gpusel._distributed.client import address_of
 from gpusel._distributed.executors import open_executor
 from gpusel._methods.base import Method
 from gpusel._models.libraries import copy_of
-from gpusel._readers.base import Source
+from gpusel._readers.base import Reader
 from gpusel._run.pipeline import select
 from gpusel._run.result import Comparison, Result, Wording, spare_duplicates, with_frequencies
-from gpusel._run.settings import CheckpointPath, FitData, RunSpec, fields_in
+from gpusel._run.settings import CheckpointPath, FitData, Settings, fields_in
 from gpusel._selectors import params
 from gpusel._selectors.docstrings import filled
 from gpusel._selectors.plain import name_key, packed, unpacked
@@ -95,7 +95,7 @@ class Selector(SelectorMixin, BaseEstimator):
         if isinstance(self.cv, Iterator):
             self.cv = list(self.cv)
 
-    def _spec(self) -> RunSpec:
+    def _spec(self) -> Settings:
         self._list_splits()
         params.check_shared(self)
         self._check_method()
@@ -107,7 +107,7 @@ class Selector(SelectorMixin, BaseEstimator):
             "wording": self._wording,
         }
         own |= {"settings": settings, "defaults": defaults, **method.fixed}
-        return RunSpec(**fields_in(vars(self), RunSpec) | own)
+        return Settings(**fields_in(vars(self), Settings) | own)
 
     def fit(
         self,
@@ -259,7 +259,7 @@ class Selector(SelectorMixin, BaseEstimator):
         check_is_fitted(self)
         return self.support_
 
-    def _fit(self, spec: RunSpec, data: FitData) -> Self:
+    def _fit(self, spec: Settings, data: FitData) -> Self:
         with recording_warnings() as so_far:
             result, source = self._select(spec, data, time.perf_counter())
         self._check_columns(source, reset=True)
@@ -271,7 +271,7 @@ class Selector(SelectorMixin, BaseEstimator):
             warnings.warn(message, SelectionWarning, stacklevel=3)
         return self
 
-    def _select(self, spec: RunSpec, data: FitData, started: float) -> tuple[Result, Source]:
+    def _select(self, spec: Settings, data: FitData, started: float) -> tuple[Result, Reader]:
         with open_executor(spec, self.client, data) as executor:
             return select(spec, executor, started), executor.source
 
@@ -283,7 +283,7 @@ class Selector(SelectorMixin, BaseEstimator):
             for decision in ("selected", "tentative", "rejected")
         )
 
-    def _check_columns(self, source: Source, reset: bool) -> None:
+    def _check_columns(self, source: Reader, reset: bool) -> None:
         """Have scikit-learn check a stand-in: it cannot read data on a GPU."""
         named = source.is_frame and all(isinstance(name, str) for name in source.names)
         stand_in = np.empty((1, source.n_columns))

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import clone
 
 from gpusel._methods.minimal import MinimalMethod
-from gpusel._readers.base import Source
+from gpusel._readers.base import Reader
 from gpusel._run.describe import after_first_run
 from gpusel._run.result import Result, Row, Wording
-from gpusel._run.settings import Earlier, FitData, RunSpec
+from gpusel._run.settings import Earlier, FitData, Settings
 from gpusel._selectors import params
 from gpusel._selectors.base import FITTED, Selector, result_of
 from gpusel._selectors.boruta import BorutaShap
@@ -126,7 +126,7 @@ class MinimalSet(Selector):
         params.check_scoring(self.scoring)
         params.check_folds(self.cv)
 
-    def _select(self, spec: RunSpec, data: FitData, started: float) -> tuple[Result, Source]:
+    def _select(self, spec: Settings, data: FitData, started: float) -> tuple[Result, Reader]:
         if self.screen is None:
             return super()._select(spec, data, started)
         first = None
@@ -146,7 +146,7 @@ class MinimalSet(Selector):
             if first.stop_reason == "max_duration":  # it must go on, so nothing is stored after it
                 spec = replace(spec, checkpoint=None)
         else:
-            X = data.source.container() if isinstance(data.X, Table | Source) else data.X
+            X = data.source.container() if isinstance(data.X, Table | Reader) else data.X
             passed = clone(self.screen).fit(X, data.y).get_support()
             earlier = Earlier(passed, passed)
         result, source = super()._select(replace(spec, earlier=earlier), data, started)

@@ -11,22 +11,22 @@ from scipy import sparse
 
 from gpusel._backend.containers import own_device
 from gpusel._distributed.client import is_dask
-from gpusel._readers.base import Source
+from gpusel._readers.base import MemoryReader, Reader
 from gpusel._selectors.plain import name_key
-from gpusel._table.table import Table, source_of
+from gpusel._table.table import Table, reader_of
 from gpusel._types import Ints
 
 
-def columns_of(X: Any) -> Source:
+def columns_of(X: Any) -> Reader:
     """Of a Dask collection, a stand-in without rows, so that nothing is computed."""
     if not is_dask(X):
-        return source_of(X)
-    return Source(
+        return reader_of(X)
+    return MemoryReader(
         pd.DataFrame(columns=X.columns) if hasattr(X, "iloc") else np.empty((0, *X.shape[1:]))
     )
 
 
-def take_columns(X: Any, source: Source, positions: Ints) -> Any:
+def take_columns(X: Any, source: Reader, positions: Ints) -> Any:
     data = source.data
     if isinstance(X, Table):
         return X.select([source.names[at] for at in positions])
@@ -49,7 +49,7 @@ def take_named(X: Any, names: list[Hashable], wanted: Ints, fitted_on_frame: boo
     chosen = [names[at] for at in wanted]
     # A Table of an array has its columns' positions as names.
     if isinstance(X, Table) and (
-        (fitted_on_frame and source_of(X).is_frame) or set(chosen) <= set(X.columns)
+        (fitted_on_frame and reader_of(X).is_frame) or set(chosen) <= set(X.columns)
     ):
         present = X.columns
         return X.select([present[at] for at in _positions(chosen, present)])

@@ -9,15 +9,15 @@ import pandas as pd
 
 from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Backend, Cuts
 from gpusel._backend.containers import array_module, row_means, to_host, widened
-from gpusel._readers.base import Source
+from gpusel._readers.base import Reader
 from gpusel._readers.columns import Kind
 from gpusel._table.binning import Encoding, binned_blocks, values_on
 from gpusel._table.held import HeldSource
-from gpusel._target.target import RowData, RowSet
+from gpusel._target.target import RowSet, Target
 from gpusel._types import Array, Floats, Ints, Mask
 
-_MOST_NUMBERS = 2**25
-_LEAST_RELATIVE_EXTENT = 2.0**-14  # below it, float32 has under a thousand values for the column
+_MAX_NUMBERS = 2**25
+_MIN_RELATIVE_EXTENT = 2.0**-14  # below it, float32 has under a thousand values for the column
 
 
 class Originals(NamedTuple):
@@ -27,7 +27,7 @@ class Originals(NamedTuple):
     values: Any
 
     @classmethod
-    def of(cls, source: Source, position: int, cells: Array, rows: Any) -> "Originals":
+    def of(cls, source: Reader, position: int, cells: Array, rows: Any) -> "Originals":
         numbers, firsts = np.unique(to_host(cells), return_index=True)
         series = to_host(source.series(position))
         return cls(numbers, series.iloc[rows].iloc[firsts].reset_index(drop=True))
@@ -44,7 +44,7 @@ class Numbers(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FitTable:
+class BinnedTable:
     backend: Backend
     names: list[Hashable]
     kinds: Ints
@@ -52,7 +52,7 @@ class FitTable:
     n_bins: Ints | None  # of each column, where the cells are codes
     empty: Mask
     constant: Mask
-    rows: RowData
+    rows: Target
     originals: list[Originals] | None = None
     numbers: Numbers | None = None  # for a linear model, which codes would be too coarse for
     levels: Mapping[int, Array] = field(
@@ -65,7 +65,7 @@ class FitTable:
         """The positions of the columns that take part in trials."""
         return np.flatnonzero(~self.constant)
 
-    def on(self, backend: Backend) -> "FitTable":
+    def on(self, backend: Backend) -> "BinnedTable":
         numbers = self.numbers and self.numbers._replace(cells=backend.asarray(self.numbers.cells))
         cells, levels = (
             backend.asarray(self.cells),
@@ -73,7 +73,7 @@ class FitTable:
         )
         return replace(self, backend=backend, cells=cells, numbers=numbers, levels=levels)
 
-    def subset(self, indices: Ints) -> "FitTable":
+    def subset(self, indices: Ints) -> "BinnedTable":
         """Some of the rows, under the same cuts."""
         cells, numbers = self.gather(np.arange(len(self.cells)), indices), self.numbers
         if numbers is not None:
@@ -124,13 +124,13 @@ def centred(cells: Array) -> Array:
 
 
 def build_table(
-    source: Source,
-    rows: RowData,
+    source: Reader,
+    rows: Target,
     encoding: Encoding,
     backend: Backend,
     cuts: Cuts | None = None,
     columns: Ints | None = None,
-) -> FitTable:
+) -> BinnedTable:
     """`cuts` are those of all columns, on the host; without them, the table finds its own.
 
     With `columns`, the codes of all others are left at 0.
@@ -149,14 +149,14 @@ def build_table(
             kinds[at[block.span]], counts[block.span] = block.kinds, own[0].counts
         n_bins[at] += to_host(counts)
     low, high = to_host(cells.min(axis=1)), to_host(cells.max(axis=1))
-    return FitTable(backend, names, kinds, cells, n_bins, low == MISSING_CODE, low == high, rows)
+    return BinnedTable(backend, names, kinds, cells, n_bins, low == MISSING_CODE, low == high, rows)
 
 
-def with_numbers(table: FitTable, source: Source, wanted: Mask) -> FitTable:
+def with_numbers(table: BinnedTable, source: Reader, wanted: Mask) -> BinnedTable:
     """Reads the `wanted` columns again. Past a limit, their ranks must do."""
     backend, xp, rows = table.backend, table.backend.xp, table.rows
     columns = np.flatnonzero(wanted & ~table.constant & (table.kinds == Kind.NUMBER))
-    if not 0 < len(columns) * len(rows) <= _MOST_NUMBERS:
+    if not 0 < len(columns) * len(rows) <= _MAX_NUMBERS:
         return table
     cells = xp.zeros((len(columns), len(rows)), np.float32)
     for block in source.only(columns).blocks(rows.in_source(slice(None))):
@@ -170,8 +170,8 @@ def with_numbers(table: FitTable, source: Source, wanted: Mask) -> FitTable:
 
 
 def _table_of_values(
-    source: Source, rows: RowData, encoding: Encoding, backend: Backend
-) -> FitTable:
+    source: Reader, rows: Target, encoding: Encoding, backend: Backend
+) -> BinnedTable:
     xp, kinds = backend.xp, np.zeros(source.n_columns, np.int32)
     cells = xp.zeros((source.n_columns, len(rows)), np.float32)
     empty, constant = xp.zeros(len(cells), bool), xp.zeros(len(cells), bool)
@@ -182,7 +182,7 @@ def _table_of_values(
         kinds[span], cells[span] = block.kinds, _as_floats(values).T
         empty[span] = xp.isnan(cells[span]).all(axis=1)
         constant[span] = empty[span] | (cells[span] == cells[span, :1]).all(axis=1)
-    table = FitTable(
+    table = BinnedTable(
         backend, source.names, kinds, cells, None, to_host(empty), to_host(constant), rows
     )
     if not encoding.keeps_originals:
@@ -202,7 +202,7 @@ def _as_floats(values: Array) -> Array:
     high = xp.where(finite, values, limits.min).max(axis=0)
     low, high = xp.where(low > high, 0, low), xp.where(low > high, 0, high)
     extent = high.astype(np.float64) - low.astype(np.float64)
-    offset = xp.where(extent < _LEAST_RELATIVE_EXTENT * xp.abs(low.astype(np.float64)), low, 0)
+    offset = xp.where(extent < _MIN_RELATIVE_EXTENT * xp.abs(low.astype(np.float64)), low, 0)
     if is_integer:
         return xp.where(finite, (values - offset).astype(np.float64), np.nan)
     margin = (xp.maximum(extent, 1) / 16).astype(values.dtype)

@@ -7,9 +7,9 @@ import numpy as np
 
 from gpusel._backend.base import MISSING_KEY, Backend, Cuts
 from gpusel._backend.containers import to_host, widened
-from gpusel._readers.base import Block, Source
+from gpusel._readers.base import Block, Reader
 from gpusel._readers.columns import LEVEL_BINS, Kind
-from gpusel._target.target import RowData
+from gpusel._target.target import Target
 from gpusel._types import Array, Ints
 
 CUT_SAMPLE_ROWS = 2**16
@@ -25,8 +25,8 @@ class Encoding(NamedTuple):
 
 
 def binned_blocks(
-    source: Source,
-    rows: RowData | None,
+    source: Reader,
+    rows: Target | None,
     encodings: Sequence[Encoding],
     backend: Backend,
     codes: Array,
@@ -57,7 +57,7 @@ def binned_blocks(
             yield block, span.start, own
 
 
-def cuts_of(sample: Source, encoding: Encoding, backend: Backend) -> Cuts:
+def cuts_of(sample: Reader, encoding: Encoding, backend: Backend) -> Cuts:
     """Cuts, on the host, for a table of which `sample` holds some rows."""
     return Cuts(*map(to_host, _joined_cuts(sample.blocks(), [encoding], True, backend)[0]))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpusel._backend.containers import row_means, to_host
-from gpusel._table.binned import FitTable, centred
+from gpusel._table.binned import BinnedTable, centred
 from gpusel._target.target import target_scores
 from gpusel._types import Array, Floats, Ints, Mask
 
@@ -30,12 +30,14 @@ def likeness(values: Array, n_pairs: float | None = None) -> Floats:
     return found * (found > max(_FAINTEST_CORRELATION, _CLEAR_OF_CHANCE / (n_pairs or half) ** 0.5))
 
 
-def _of_columns(table: FitTable, columns: Ints, rows: Ints, n_pairs: float | None = None) -> Floats:
+def _of_columns(
+    table: BinnedTable, columns: Ints, rows: Ints, n_pairs: float | None = None
+) -> Floats:
     blocks = np.array_split(columns, -(-len(columns) // _BLOCK_COLUMNS))
     return np.concatenate([likeness(centred(table.gather(each, rows)), n_pairs) for each in blocks])
 
 
-def drifting_with_target(table: FitTable, columns: Ints) -> Ints:
+def drifting_with_target(table: BinnedTable, columns: Ints) -> Ints:
     """Those that are alike in neighbouring rows, as the target is, beyond what each explains.
 
     A file that is merely sorted by the target, or by a column, has none.
@@ -56,7 +58,7 @@ def drifting_with_target(table: FitTable, columns: Ints) -> Ints:
     return columns[own * of_target > _HARMFUL]
 
 
-def periodic_and_monotone(table: FitTable, columns: Ints) -> tuple[Mask, Mask]:
+def periodic_and_monotone(table: BinnedTable, columns: Ints) -> tuple[Mask, Mask]:
     """Which repeat after a fixed time, as the day of the year does, and which go only one way."""
     step, (periodic, monotone) = -(-len(table.rows) // _ROWS), np.zeros((2, len(columns)), bool)
     for start in range(0, len(columns), _BLOCK_COLUMNS):
@@ -93,7 +95,7 @@ class GroupOrder:
 
 
 def group_spans(
-    table: FitTable, groups: Ints, order: GroupOrder, rng: np.random.Generator
+    table: BinnedTable, groups: Ints, order: GroupOrder, rng: np.random.Generator
 ) -> Floats:
     """The design effect: 1 + (rows per group - 1) x the correlation within groups."""
     n_pairs = (order.sizes * (order.sizes - 1.0)).sum()
@@ -108,7 +110,7 @@ def group_spans(
     return 1 + n_pairs / len(groups) * within
 
 
-def run_spans(table: FitTable, order: Ints, rng: np.random.Generator) -> Floats:
+def run_spans(table: BinnedTable, order: Ints, rng: np.random.Generator) -> Floats:
     """Integrated autocorrelation up to its first fall to chance.
 
     Stopping there gives a periodic column, such as the hour, a span below its period. Runs much

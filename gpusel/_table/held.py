@@ -11,7 +11,7 @@ import pandas as pd
 
 from gpusel._backend.base import MISSING_CODE, Backend, Cuts
 from gpusel._backend.containers import array_module, device_of, own_device, to_host
-from gpusel._readers.base import Block, LazySource, Source, SourceChangedError
+from gpusel._readers.base import Block, LazyReader, Reader, SourceChangedError
 from gpusel._readers.columns import LEVEL_BINS, Kind, many_levels
 from gpusel._table.binning import Encoding, binned_blocks
 from gpusel._types import Array, Ints
@@ -24,7 +24,7 @@ _HELD_BINS = (128, 32, 16)
 class Held:
     """One source, binned once. It holds all that gpusel's own learners need."""
 
-    source: Source
+    source: Reader
     codes: Array  # columns x rows
     coarser: dict[int | None, Ints]  # by the bins wanted: columns x each code's code
     kinds: Ints
@@ -32,12 +32,12 @@ class Held:
     checksums: Ints | None  # a file tells by itself whether it has changed
 
     @classmethod
-    def of(cls, source: Source, backend: Backend) -> Self:
+    def of(cls, source: Reader, backend: Backend) -> Self:
         n_columns, encodings = source.n_columns, list(map(Encoding, _HELD_BINS))
         codes = backend.xp.zeros((n_columns, source.n_rows), np.uint8)
         coarser = np.zeros((len(encodings), n_columns, _HELD_BINS[0]), np.uint8)
         kinds, levels = np.zeros(n_columns, np.int32), {}
-        sums = None if isinstance(source, LazySource) else np.zeros(n_columns, np.uint64)
+        sums = None if isinstance(source, LazyReader) else np.zeros(n_columns, np.uint64)
         blocks = binned_blocks(source, None, encodings, backend, codes, np.arange(n_columns))
         for block, first_row, cuts in blocks if source.n_rows else ():
             if sums is not None:
@@ -54,7 +54,7 @@ class Held:
         arrays = self.codes, self.kinds, *self.coarser.values(), *self.levels.values()
         return sum(int(each.nbytes) for each in arrays)
 
-    def unchanged(self, columns: Ints) -> Source:
+    def unchanged(self, columns: Ints) -> Reader:
         """Those columns of the source, once they are known to be as they were."""
         some, shape = self.source.only(columns), (self.source.n_rows, len(self.source.names))
         if self.checksums is None:
@@ -93,7 +93,7 @@ class Place(NamedTuple):
     column: int
 
 
-class HeldSource(Source):
+class HeldSource(Reader):
     """Gives codes by a look-up. Real values come from each column's own source, if unchanged."""
 
     def __init__(

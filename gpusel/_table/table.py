@@ -11,7 +11,7 @@ import pandas as pd
 
 from gpusel._backend.containers import to_host
 from gpusel._backend.devices import choose_backend
-from gpusel._readers.base import LazySource, Source
+from gpusel._readers.base import LazyReader, MemoryReader, Reader
 from gpusel._table.held import Held, HeldRows, HeldSource, Place
 from gpusel._table.units import positions_named
 from gpusel._warnings import warn
@@ -149,11 +149,11 @@ class Table:
         return other
 
 
-def source_of(X: Any) -> Source:
-    return X._source if isinstance(X, Table) else X if isinstance(X, Source) else Source(X)
+def reader_of(X: Any) -> Reader:
+    return X._source if isinstance(X, Table) else X if isinstance(X, Reader) else MemoryReader(X)
 
 
-def _opened(source: Any, columns: Any) -> tuple[Source, list[Hashable]]:
+def _opened(source: Any, columns: Any) -> tuple[Reader, list[Hashable]]:
     """A source whose blocks hold just `columns`, and their names."""
     if isinstance(source, str | os.PathLike):
         from gpusel._readers.parquet import Parts
@@ -167,14 +167,14 @@ def _opened(source: Any, columns: Any) -> tuple[Source, list[Hashable]]:
                 f"The files of {source} are taken in the order of their numbers, where pandas and "
                 "pyarrow take part-10 before part-2. Get the target by the Table's read(column)."
             )
-        lazy = LazySource(names, parts.n_rows, parts.frame)
+        lazy = LazyReader(names, parts.n_rows, parts.frame)
         lazy.file = Path(source).name
         return lazy, names
     if hasattr(type(source), "__dask_graph__"):
         raise TypeError("A Table is held on one device: compute X first, or pass it to fit itself.")
     # A shallow copy is free, and keeps its columns when the caller's frame gains or loses some.
     source = source.copy(deep=False) if isinstance(source, pd.DataFrame) else source
-    whole = source_of(source.clone() if hasattr(type(source), "clone") else source)
+    whole = reader_of(source.clone() if hasattr(type(source), "clone") else source)
     wanted = _positions_in(whole.names, columns, "columns")
     some = whole if columns is None else whole.only(np.array(wanted, int))
     return some, [whole.names[at] for at in wanted]

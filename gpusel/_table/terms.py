@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from gpusel._readers.columns import Kind
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._types import Array, Floats, Ints, Mask
 
 _COUNTED_ROWS = 2**17
@@ -22,7 +22,7 @@ class Terms(NamedTuple):
     def only(self, which: Mask | Ints | slice) -> "Terms":
         return Terms(self.columns[which], self.by_slot[which], self.is_number[which])
 
-    def values(self, table: FitTable, rows: Array) -> Array:
+    def values(self, table: BinnedTable, rows: Array) -> Array:
         """Terms x rows, as float32."""
         backend, numbers, slots = table.backend, table.numbers, np.flatnonzero(self.is_number)
         if not len(self.columns):
@@ -43,7 +43,7 @@ def together(*parts: Terms) -> Terms:
 class TermMaker:
     """Of `columns`, which rise, in a table of codes. It never looks at the target."""
 
-    def __init__(self, table: FitTable, columns: Ints) -> None:
+    def __init__(self, table: BinnedTable, columns: Ints) -> None:
         rows = np.arange(0, len(table.rows), -(-len(table.rows) // _COUNTED_ROWS))
         self._columns, self._shares = columns, table.counts(columns, rows) / len(rows)
         self._has_order = (table.kinds[columns] == Kind.NUMBER) | (

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._types import Floats, Ints, Mask
 
 NO_UNIT = -1
@@ -26,7 +26,9 @@ class Units:
     given: Mask  # among the kept ones
 
     @classmethod
-    def of(cls, table: FitTable, keep: Any, blocks: Any, given: Any, candidates: Mask) -> "Units":
+    def of(
+        cls, table: BinnedTable, keep: Any, blocks: Any, given: Any, candidates: Mask
+    ) -> "Units":
         """Only `candidates` are tested."""
         kept, firsts, block_names = named_columns(table.names, keep, blocks, given)
         is_given = named_columns(table.names, None, blocks, given)[0]

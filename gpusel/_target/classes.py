@@ -9,24 +9,24 @@ from numpy.typing import NDArray
 
 from gpusel._backend.containers import array_module, running_totals
 from gpusel._target import CLASSIFICATION
-from gpusel._target.target import Given, HeldOut, RowData, Target
+from gpusel._target.target import HeldOut, RawTarget, Target, TargetKind
 from gpusel._types import Array, Floats, Ints
 
 MAX_CLASSES = 1000
-MOST_NUMERIC_CLASSES = 20
+MAX_NUMERIC_CLASSES = 20
 _INTERCEPT_STEPS = 20
 _SURE = 1e-7
 
 
-class Classes(Target):
+class Classes(TargetKind):
     task, score_name, objective = CLASSIFICATION, "AUC", "binary:logistic"
     suits_spread_rows = True
 
-    def read(self, given: Given) -> RowData:
+    def read(self, given: RawTarget) -> Target:
         codes, classes = zip(
             *(_class_numbers(column) for _, column in given.y.items()), strict=True
         )
-        rows = RowData(self.task, np.column_stack(codes), classes, given.weights, given.groups)
+        rows = Target(self.task, np.column_stack(codes), classes, given.weights, given.groups)
         if given.offset is None:
             return rows
         if len(classes) > 1:
@@ -47,10 +47,12 @@ class Classes(Target):
     def in_callers_terms(self, predicted: Array, held_out: HeldOut) -> tuple[Array, Array]:
         return held_out.expected, predicted
 
-    def residuals(self, rows: RowData, margin: Floats) -> tuple[Floats, Floats]:
-        return self.misses(rows, _chances(margin if rows.offset is None else margin + rows.offset))
+    def residuals(self, rows: Target, margin: Floats) -> tuple[Floats, Floats]:
+        return self.prediction_residuals(
+            rows, _chances(margin if rows.offset is None else margin + rows.offset)
+        )
 
-    def misses(self, rows: RowData, predicted: Floats) -> tuple[Floats, Floats]:
+    def prediction_residuals(self, rows: Target, predicted: Floats) -> tuple[Floats, Floats]:
         return rows.expected - predicted, np.maximum(predicted * (1 - predicted), _SURE)
 
     def shifted(self, predicted: Array, offset: Array) -> Array:
@@ -87,10 +89,10 @@ def _class_numbers(column: "pd.Series[Any]") -> tuple[Ints, NDArray[Any]]:
             f"The target has only one class, {levels.tolist()[0]!r}: nothing to tell apart."
         )
     fractions = column.dtype.kind == "f" and whole_values(column) is None
-    if len(classes) > (MOST_NUMERIC_CLASSES if fractions else MAX_CLASSES):
+    if len(classes) > (MAX_NUMERIC_CLASSES if fractions else MAX_CLASSES):
         raise ValueError(
             f"The target has {len(classes)} distinct values, too many for classes (at most "
-            f"{MAX_CLASSES} labels or {MOST_NUMERIC_CLASSES} fractional numbers). For a "
+            f"{MAX_CLASSES} labels or {MAX_NUMERIC_CLASSES} fractional numbers). For a "
             'continuous quantity, use task="regression" and a regressor.'
         )
     return codes.astype(np.int32), classes

@@ -5,17 +5,17 @@ import numpy as np
 from gpusel._backend.containers import array_module
 from gpusel._target import COUNT
 from gpusel._target.per_row import quantities
-from gpusel._target.target import Given, HeldOut, RowData, Target
+from gpusel._target.target import HeldOut, RawTarget, Target, TargetKind
 from gpusel._types import Array, Floats
 
-_LEAST_RATE = 1e-10
+_MIN_RATE = 1e-10
 
 
-class Counts(Target):
+class Counts(TargetKind):
     task, score_name, objective = COUNT, "negative Poisson deviance", "count:poisson"
     takes_exposure, mean_name = True, "mean count"
 
-    def read(self, given: Given) -> RowData:
+    def read(self, given: RawTarget) -> Target:
         counts = quantities(given.one_column(self.task), "Counts need a target")
         given.refuse(counts < 0, "The count is negative", counts)
         given.refuse(np.isinf(counts), "The count is infinite", counts)
@@ -29,28 +29,30 @@ class Counts(Target):
 
     def score(self, predicted: Array, held_out: HeldOut) -> list[float | None]:
         xp, (counts, means) = array_module(predicted), self.in_callers_terms(predicted, held_out)
-        deviances = 2 * (counts * xp.log(xp.maximum(counts, _LEAST_RATE) / means) - counts + means)
+        deviances = 2 * (counts * xp.log(xp.maximum(counts, _MIN_RATE) / means) - counts + means)
         return [-float((held_out.weights * deviances[:, 0]).sum() / held_out.weights.sum())]
 
     def in_callers_terms(self, predicted: Array, held_out: HeldOut) -> tuple[Array, Array]:
         assert held_out.exposure is not None
-        positive = array_module(predicted).maximum(predicted, _LEAST_RATE)
+        positive = array_module(predicted).maximum(predicted, _MIN_RATE)
         return held_out.observed, positive * held_out.exposure[:, None]
 
-    def residuals(self, rows: RowData, margin: Floats) -> tuple[Floats, Floats]:
+    def residuals(self, rows: Target, margin: Floats) -> tuple[Floats, Floats]:
         assert rows.exposure is not None
         counts, means = rows.exposure[:, None] * [rows.target, np.exp(margin)]
         means *= np.average(counts, 0, rows.weights) / np.average(means, 0, rows.weights)
         return counts - means, means
 
-    def nuisance(self, rows: RowData) -> Floats | None:
+    def nuisance(self, rows: Target) -> Floats | None:
         assert rows.exposure is not None
         return np.log(rows.exposure)[:, None] if np.ptp(rows.exposure) else None
 
 
-def rates(task: str, given: Given, counts: Floats, exposure: Floats, observed: Floats) -> RowData:
-    exposure = np.maximum(exposure / exposure.mean(), _LEAST_RATE)
-    return RowData(
+def rates(
+    task: str, given: RawTarget, counts: Floats, exposure: Floats, observed: Floats
+) -> Target:
+    exposure = np.maximum(exposure / exposure.mean(), _MIN_RATE)
+    return Target(
         task,
         (counts / exposure)[:, None],
         (),

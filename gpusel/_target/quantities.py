@@ -9,24 +9,24 @@ import pandas as pd
 from gpusel._backend.containers import array_module
 from gpusel._target import REGRESSION
 from gpusel._target.per_row import quantities
-from gpusel._target.target import Given, HeldOut, RowData, Target
+from gpusel._target.target import HeldOut, RawTarget, Target, TargetKind
 from gpusel._types import Array, Floats
 
 _TAIL_SHARE = 0.01  # of the distinct values, so that a mostly zero target keeps its others
 _WIDTHS_BEYOND = 3
 
 
-class Quantities(Target):
+class Quantities(TargetKind):
     task, score_name, objective = REGRESSION, "R2", "reg:squarederror"
     suits_spread_rows = True
 
-    def read(self, given: Given) -> RowData:
+    def read(self, given: RawTarget) -> Target:
         target = np.column_stack([_varying_quantities(column) for _, column in given.y.items()])
         if (offset := given.offset_for(target.shape[1])) is not None:
             target = target - offset
             if (np.ptp(target, axis=0) == 0).any():
                 raise ValueError("The offset equals the target, so nothing is left to explain.")
-        return RowData(self.task, target, (), given.weights, given.groups, removed=offset)
+        return Target(self.task, target, (), given.weights, given.groups, removed=offset)
 
     def score(self, predicted: Array, held_out: HeldOut) -> list[float | None]:
         truth = held_out.expected
@@ -41,7 +41,7 @@ class Quantities(Target):
         centre = centre if held_out.removed is None else centre + held_out.removed
         return held_out.expected * scale + centre, predicted * scale + centre
 
-    def standardised(self, rows: RowData, like: RowData, clips: bool) -> RowData:
+    def standardised(self, rows: Target, like: Target, clips: bool) -> Target:
         """XGBoost works in float32 and has absolute limits on gain, so units matter."""
         limits = range_without_outliers(like.target) if clips else (-np.inf, np.inf)
         target, usual = np.clip(rows.target, *limits), np.clip(like.target, *limits)

@@ -8,17 +8,17 @@ import pandas as pd
 from gpusel._backend.containers import array_module, running_totals
 from gpusel._target import RANKING
 from gpusel._target.per_row import quantities
-from gpusel._target.target import Given, HeldOut, RowData, Target, design_effect
+from gpusel._target.target import HeldOut, RawTarget, Target, TargetKind, design_effect
 from gpusel._types import Array, Floats, Ints
 
 _OFFSET_POWERS = 7
 
 
-class Ranking(Target):
+class Ranking(TargetKind):
     task, score_name, objective = RANKING, "NDCG", "reg:squarederror"
     mean_name = "standing within a query"
 
-    def read(self, given: Given) -> RowData:
+    def read(self, given: RawTarget) -> Target:
         if given.groups is None:
             raise ValueError('task="ranking" needs groups: the query of each row.')
         labels = quantities(given.one_column(self.task), "Ranking needs a target")[:, None]
@@ -33,10 +33,10 @@ class Ranking(Target):
             shapes = _within(shapes, given.groups)
             removed = shapes @ np.linalg.lstsq(shapes, standings, rcond=None)[0]
             standings = standings - removed
-        rows = RowData(self.task, standings, (), given.weights, given.groups, observed=labels)
+        rows = Target(self.task, standings, (), given.weights, given.groups, observed=labels)
         return replace(rows, offset=offset) if given.is_ranker else replace(rows, removed=removed)
 
-    def arranged(self, rows: RowData) -> RowData:
+    def arranged(self, rows: Target) -> Target:
         """Query by query, without those whose labels are all alike."""
         assert rows.groups is not None
         assert rows.observed is not None
@@ -64,21 +64,21 @@ class Ranking(Target):
     def in_callers_terms(self, predicted: Array, held_out: HeldOut) -> tuple[Array, Array]:
         return held_out.observed, predicted + (0 if held_out.removed is None else held_out.removed)
 
-    def is_plain(self, rows: RowData) -> bool:
+    def is_plain(self, rows: Target) -> bool:
         return False
 
-    def residuals(self, rows: RowData, margin: Floats) -> tuple[Floats, Floats]:
+    def residuals(self, rows: Target, margin: Floats) -> tuple[Floats, Floats]:
         assert rows.groups is not None
         return rows.target - _within(margin, rows.groups), np.ones_like(margin)
 
-    def nuisance(self, rows: RowData) -> Floats | None:
+    def nuisance(self, rows: Target) -> Floats | None:
         """Where grades run out, a query's level changes how clearly its rows differ."""
         assert rows.groups is not None
         assert rows.observed is not None
         known = [each for each in (rows.offset, rows.removed) if each is not None]
         return np.hstack([rows.observed - _within(rows.observed, rows.groups), *known])
 
-    def nuisance_span(self, rows: RowData) -> float:
+    def nuisance_span(self, rows: Target) -> float:
         assert rows.groups is not None
         return design_effect(rows.groups)
 

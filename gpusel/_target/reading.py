@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 
 from gpusel._target import CLASSIFICATION, COUNT, RANKING, REGRESSION, SURVIVAL, target_kind
-from gpusel._target.classes import MOST_NUMERIC_CLASSES, whole_values
+from gpusel._target.classes import MAX_NUMERIC_CLASSES, whole_values
 from gpusel._target.per_row import as_frame, quantities, read_groups, read_weights
-from gpusel._target.target import Given, RowData
+from gpusel._target.target import RawTarget, Target
 from gpusel._types import Floats
 from gpusel._warnings import warn
 
-_MOST_LABEL_LIKE_VALUES = 100
-_FEWEST_COUNTS = 5
+_MAX_LABEL_LIKE_VALUES = 100
+_MIN_COUNTS = 5
 
 
-def read_rows(
+def read_target(
     y: Any,
     sample_weight: Any,
     groups: Any,
@@ -26,7 +26,7 @@ def read_rows(
     model_task: str | None,
     exposure: Any = None,
     offset: Any = None,
-) -> RowData:
+) -> Target:
     if y is None:
         raise ValueError("Selection requires y to be passed, but the target y is None")
     frame = as_frame(y, "y", n_rows).infer_objects()
@@ -38,7 +38,7 @@ def read_rows(
     weights, all_groups = read_weights(sample_weight, n_rows), read_groups(groups, n_rows)
     kept = None if weights is None or weights.all() else np.flatnonzero(weights)
     at = slice(None) if kept is None else kept
-    given = Given(
+    given = RawTarget(
         frame.iloc[at],
         np.arange(n_rows)[at],
         None if weights is None else weights[at] / weights[at].mean(),
@@ -81,7 +81,7 @@ def _widened(values: Any, kept: Any, n_rows: int) -> Any:
     return whole
 
 
-def _numbers(data: Any, name: str, given: Given, n_rows: int) -> Floats | None:
+def _numbers(data: Any, name: str, given: RawTarget, n_rows: int) -> Floats | None:
     if data is None:
         return None
     frame = as_frame(data, name, n_rows).iloc[given.numbers].infer_objects()
@@ -130,23 +130,23 @@ def _looks_like_survival(columns: list["pd.Series[Any]"]) -> bool:
 def _holds_classes(column: "pd.Series[Any]") -> bool:
     if column.dtype.kind not in "iufmM":
         held = pd.api.types.infer_dtype(column)  # "integer" is one past 64 bits
-        return column.nunique() <= MOST_NUMERIC_CLASSES if held == "integer" else held != "decimal"
+        return column.nunique() <= MAX_NUMERIC_CLASSES if held == "integer" else held != "decimal"
     values = whole_values(column)
-    return values is not None and len(values) <= MOST_NUMERIC_CLASSES
+    return values is not None and len(values) <= MAX_NUMERIC_CLASSES
 
 
 def _looks_like_labels(column: "pd.Series[Any]") -> bool:
     values = whole_values(column)
-    if values is None or len(values) > min(_MOST_LABEL_LIKE_VALUES, len(column) // 5):
+    if values is None or len(values) > min(_MAX_LABEL_LIKE_VALUES, len(column) // 5):
         return False
     counted_off = values.min() in (0, 1) and np.ptp(values) == len(values) - 1
-    return bool(counted_off or len(values) <= MOST_NUMERIC_CLASSES)
+    return bool(counted_off or len(values) <= MAX_NUMERIC_CLASSES)
 
 
 def _looks_like_counts(column: "pd.Series[Any]") -> bool:
     """Several values, of which the largest is rare and the frequencies fall towards it."""
     values = whole_values(column)
-    if values is None or len(values) < _FEWEST_COUNTS or values.min() < 0:
+    if values is None or len(values) < _MIN_COUNTS or values.min() < 0:
         return False
     sizes = column.value_counts().sort_index().to_numpy()
     return bool(5 * sizes[-1] < sizes.max() and 2 * sizes[-2] < sizes.max())

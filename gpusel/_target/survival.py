@@ -14,19 +14,19 @@ from gpusel._backend.containers import array_module, running_totals
 from gpusel._target import SURVIVAL
 from gpusel._target.counts import rates
 from gpusel._target.per_row import quantities
-from gpusel._target.target import Given, HeldOut, RowData, Target
+from gpusel._target.target import HeldOut, RawTarget, Target, TargetKind
 from gpusel._types import Array, Floats, Ints
 
 _ANSWERS: dict[Any, float] = {1: 1, 0: 0, "yes": 1, "no": 0, "true": 1, "false": 0, "1": 1, "0": 0}
-_EVENTS_PER_STRATUM, _MOST_STRATA = 100, 32
+_EVENTS_PER_STRATUM, _MAX_STRATA = 100, 32
 _TINY = 1e-12
 
 
-class Survival(Target):
+class Survival(TargetKind):
     task, score_name, objective = SURVIVAL, "concordance", "count:poisson"
     mean_name = "rate of events"
 
-    def read(self, given: Given) -> RowData:
+    def read(self, given: RawTarget) -> Target:
         if given.y.shape[1] != 2:
             raise ValueError(
                 "A survival target is a scikit-survival array, or two columns: time, then event. "
@@ -59,18 +59,18 @@ class Survival(Target):
         known = 1 if held_out.removed is None else array_module(predicted).exp(held_out.removed)
         return held_out.observed, predicted * known
 
-    def residuals(self, rows: RowData, margin: Floats) -> tuple[Floats, Floats]:
+    def residuals(self, rows: Target, margin: Floats) -> tuple[Floats, Floats]:
         """Martingale residuals. Each band of risk has its own baseline, so hazards may cross."""
         assert rows.observed is not None
         times, events = rows.observed.T
         risks = np.exp(margin if rows.removed is None else margin + rows.removed)[:, 0]
-        n_strata = int(np.clip(events.sum() // _EVENTS_PER_STRATUM, 1, _MOST_STRATA))
+        n_strata = int(np.clip(events.sum() // _EVENTS_PER_STRATUM, 1, _MAX_STRATA))
         cuts = np.quantile(margin[events > 0, 0], np.arange(1, n_strata) / n_strata)
         strata = np.searchsorted(cuts, margin[:, 0])
         means = expected_events(times, events, risks, rows.weights, strata)[:, None] + _TINY
         return events[:, None] - means, means
 
-    def nuisance(self, rows: RowData) -> Floats | None:
+    def nuisance(self, rows: Target) -> Floats | None:
         """The rate of censoring, and the offset."""
         assert rows.observed is not None
         times, censored = rows.observed[:, 0], 1 - rows.observed[:, 1]

@@ -19,7 +19,7 @@ PER_ROW = ("target", "observed", "exposure", "offset", "removed", "is_event")
 
 
 @dataclass(frozen=True)
-class RowData:
+class Target:
     task: str
     target: NDArray[Any]  # rows x outputs, as a model learns it: class numbers, or float64
     classes: tuple[NDArray[Any], ...]  # of each output
@@ -40,7 +40,7 @@ class RowData:
         return len(self.target)
 
     @property
-    def kind(self) -> "Target":
+    def kind(self) -> "TargetKind":
         return target_kind(self.task)
 
     def in_source(self, indices: Any) -> Any:
@@ -93,7 +93,7 @@ class RowData:
 
 
 def target_scores(
-    rows: RowData, indices: Array | None, most: int, backend: Backend, dtype: type = np.float64
+    rows: Target, indices: Array | None, most: int, backend: Backend, dtype: type = np.float64
 ) -> Array:
     """At most `most` outputs x rows, from 0 to 1: ranks, or indicators of classes.
 
@@ -136,7 +136,7 @@ class RowSet:
         return values[self.indices if is_device_array(values) else to_host(self.indices)]
 
 
-def design_effect(groups: Ints, rows: RowData | None = None) -> float:
+def design_effect(groups: Ints, rows: Target | None = None) -> float:
     """How many rows count as one, if a group's rows are all alike.
 
     With `rows`, they count by their weights, and unusual targets weigh most.
@@ -147,7 +147,7 @@ def design_effect(groups: Ints, rows: RowData | None = None) -> float:
 
 
 @dataclass(frozen=True)
-class Given:
+class RawTarget:
     """The rows of positive weight, as the caller gave them."""
 
     y: pd.DataFrame
@@ -184,7 +184,7 @@ class Given:
 
 
 class HeldOut(NamedTuple):
-    """The rows that are scored, all on one device. See `RowData`."""
+    """The rows that are scored, all on one device. See `Target`."""
 
     expected: Array
     weights: Array
@@ -195,7 +195,7 @@ class HeldOut(NamedTuple):
     scaling: tuple[Any, Any]
 
 
-class Target(ABC):
+class TargetKind(ABC):
     """Splits and samples are stratified by the classes or events of the rows that it reads."""
 
     task: ClassVar[str]
@@ -206,7 +206,7 @@ class Target(ABC):
     suits_spread_rows: ClassVar = False  # a row's target needs no other row
 
     @abstractmethod
-    def read(self, given: Given) -> RowData: ...
+    def read(self, given: RawTarget) -> Target: ...
 
     @abstractmethod
     def score(self, predicted: Array, held_out: HeldOut) -> list[float | None]:
@@ -216,32 +216,32 @@ class Target(ABC):
     def in_callers_terms(self, predicted: Array, held_out: HeldOut) -> tuple[Array, Array]:
         """The truth and the predictions, as a scorer takes them."""
 
-    def arranged(self, rows: RowData) -> RowData:
+    def arranged(self, rows: Target) -> Target:
         """The rows that selection uses, in its order."""
         return rows
 
-    def is_plain(self, rows: RowData) -> bool:
+    def is_plain(self, rows: Target) -> bool:
         """Whether the target's ranks or classes alone say what a column must explain."""
         return rows.exposure is None and rows.offset is None
 
-    def residuals(self, rows: RowData, margin: Floats) -> tuple[Floats, Floats]:
+    def residuals(self, rows: Target, margin: Floats) -> tuple[Floats, Floats]:
         """The loss's descent and curvature at a prediction on the link scale."""
         return rows.target - margin, np.ones_like(margin)
 
-    def misses(self, rows: RowData, predicted: Floats) -> tuple[Floats, Floats]:
+    def prediction_residuals(self, rows: Target, predicted: Floats) -> tuple[Floats, Floats]:
         """`residuals`, of a model's predictions."""
         is_rate = rows.exposure is not None
         return self.residuals(rows, np.log(predicted.clip(1e-10)) if is_rate else predicted)
 
-    def nuisance(self, rows: RowData) -> Floats | None:
+    def nuisance(self, rows: Target) -> Floats | None:
         """Rows x k: what shapes the target's record without being signal."""
         return rows.offset
 
-    def nuisance_span(self, rows: RowData) -> float:
+    def nuisance_span(self, rows: Target) -> float:
         """How many rows count as one in it."""
         return 1
 
-    def standardised(self, rows: RowData, like: RowData, clips: bool) -> RowData:
+    def standardised(self, rows: Target, like: Target, clips: bool) -> Target:
         """For gpusel's own learner, on the scale of the rows `like`."""
         return rows
 

@@ -198,7 +198,7 @@ class FoldTrials(Trials):
         return remembering(lambda fold, index: splitter.for_early_stopping(outer(fold)[0], index))
 
     def predicted(self, of: FoldModel, design: Design) -> Array:
-        """In the shape of `RowData.expected`."""
+        """In the shape of `Target.expected`."""
         fitted = of.fitted
         model, rows, matrix = fitted.model, self.table.rows, design.cells.T
         has_only_margins = hasattr(model, "decision_function") > hasattr(model, "predict_proba")

@@ -14,7 +14,7 @@ from gpusel._backend.base import Backend
 from gpusel._backend.containers import to_host
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import Draws, draws_for
-from gpusel._target.target import RowData, RowSet
+from gpusel._target.target import RowSet, Target
 from gpusel._types import Array, Ints, Mask
 
 HELD_OUT_SHARE = 0.2
@@ -28,7 +28,7 @@ class Splitter:
 
     def __init__(
         self,
-        rows: RowData,
+        rows: Target,
         cv: Any,
         stratify: bool | None,
         time_ordered: bool,
@@ -203,7 +203,7 @@ class Splitter:
 
 
 class RowSampler:
-    def __init__(self, rows: RowData, backend: Backend) -> None:
+    def __init__(self, rows: Target, backend: Backend) -> None:
         self._rows, self._backend = rows, backend
 
     def sample(self, rows: RowSet, most: int | None, draws: Draws) -> RowSet:

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
 from gpusel._backend.containers import to_host
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._target import target_kind
 from gpusel._target.target import HeldOut, RowSet
 from gpusel._types import Array
@@ -22,7 +22,7 @@ NO_FOLD_SCORED = (
 
 @dataclass(frozen=True)
 class Scorer:
-    table: FitTable
+    table: BinnedTable
     scoring: Any
 
     def part(self, rows: RowSet) -> HeldOut:

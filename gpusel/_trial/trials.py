@@ -15,7 +15,7 @@ from gpusel._models.training import Training
 from gpusel._plan import Outcome, Plan, Purpose, Seeds
 from gpusel._probes.design import DesignWriter, lay_out
 from gpusel._probes.draws import draws_for
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._target.target import RowSet
 from gpusel._trial.rows import RowSampler, Splitter
 from gpusel._types import Mask
@@ -26,7 +26,7 @@ from gpusel._warnings import recording_warnings
 class Trials:
     """Runs plans. An outcome depends on the table and the plan alone, never on earlier trials."""
 
-    table: FitTable
+    table: BinnedTable
     learner: Learner
     importance: Importance
     splitter: Splitter

@@ -14,7 +14,7 @@ from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
 from gpusel._models.training import plan_training
 from gpusel._plan import AfterScreens, Plan, Rule, Seeds
-from gpusel._readers.base import Source
+from gpusel._readers.base import MemoryReader
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
 from gpusel._trial.trials import Trials
@@ -117,7 +117,7 @@ class BorutaPy(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # typ
     def transform(self, X: Any, weak: bool = False, return_df: bool = False) -> Any:
         """The confirmed columns, with the weak ones on request. A frame stays a frame."""
         check_is_fitted(self)
-        source = Source(X)
+        source = MemoryReader(X)
         self._selector._check_columns(source, reset=False)
         return take_columns(X, source, np.flatnonzero(self.support_ | (self.support_weak_ & weak)))
 

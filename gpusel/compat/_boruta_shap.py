@@ -21,7 +21,7 @@ from gpusel._display.output import replacing, write_delimited
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
 from gpusel._plan import AfterScreens, Outcome, Plan, Purpose, Rule, Seeds
-from gpusel._readers.base import Source
+from gpusel._readers.base import MemoryReader, Reader
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
 from gpusel._trial.trials import Trials
@@ -111,7 +111,7 @@ class BorutaShap(BaseEstimator):
             cv = LabelledSplits(StratifiedShuffleSplit(1, test_size=cv), to_host(stratify))
         task = "classification" if self.classification else "regression"
         selector = ClassicBoruta(
-            self._default_model(Source(X)) if self.model is None else self.model,
+            self._default_model(MemoryReader(X)) if self.model is None else self.model,
             task=task if self.model is None else "auto",
             importance=_MEASURES[self.importance_measure.lower()],
             cv=cv,
@@ -144,7 +144,7 @@ class BorutaShap(BaseEstimator):
         """The accepted columns of the training table, with the tentative ones on request."""
         check_is_fitted(self)
         kept = self._selector.results_["decision"].isin(["selected", *["tentative"] * tentative])
-        return take_columns(self.starting_X, Source(self.starting_X), np.flatnonzero(kept))
+        return take_columns(self.starting_X, MemoryReader(self.starting_X), np.flatnonzero(kept))
 
     def transform(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -201,7 +201,7 @@ class BorutaShap(BaseEstimator):
             pyplot.close(figure)
         return ax
 
-    def _default_model(self, source: Source) -> Any:
+    def _default_model(self, source: Reader) -> Any:
         backend = choose_backend(self.device, source.data, source.n_rows * source.n_columns, None)
         if backend.name == "cpu":
             return RandomForestClassifier() if self.classification else RandomForestRegressor()

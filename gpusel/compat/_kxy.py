@@ -15,7 +15,7 @@ from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
 from gpusel._models.libraries import library_of
 from gpusel._plan import REJECTED, SELECTED, TENTATIVE, AfterScreens, Evidence, Plan, Rule, Seeds
-from gpusel._readers.base import Source
+from gpusel._readers.base import MemoryReader
 from gpusel._selectors import params
 from gpusel._types import Ints
 from gpusel._words import counted
@@ -96,7 +96,7 @@ class Boruta:
         """Return a new learner trained on the selected columns, or None if there are none."""
         params.check_count("n_evaluations", n_evaluations)
         params.check_range("pval", pval, 0, 1)
-        source = Source(x_df)
+        source = MemoryReader(x_df)
         model = self.learner_func(n_vars=2 * source.n_columns)
         on_device = isinstance(model, xgboost.XGBModel) or library_of(model).needs_gpu
         selector = ClassicBoruta(

@@ -5,7 +5,7 @@ from scipy import stats
 from sklearn.ensemble import IsolationForest
 
 from gpusel._backend.containers import to_host
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from gpusel._target.target import RowSet
 from gpusel._types import Floats, Ints
 
@@ -19,7 +19,7 @@ def sample_sizes(n_rows: int) -> list[int]:
     return list(range(2 * step, n_rows, step))
 
 
-def anomaly_scores(table: FitTable, seed: int) -> Floats:
+def anomaly_scores(table: BinnedTable, seed: int) -> Floats:
     values = np.nan_to_num(to_host(table.cells).T.astype(np.float32))
     forest = IsolationForest(random_state=seed).fit(values, sample_weight=table.rows.weights)
     return forest.score_samples(values)
@@ -43,7 +43,7 @@ class RepresentativeRows:
         self._fraction = fraction
         self._scores: Floats | None = None
 
-    def pick(self, table: FitTable, seed: int, rows: RowSet, rng: np.random.Generator) -> RowSet:
+    def pick(self, table: BinnedTable, seed: int, rows: RowSet, rng: np.random.Generator) -> RowSet:
         if self._scores is None:
             self._scores = anomaly_scores(table, seed)
         scores = rows.take(self._scores)

@@ -6,7 +6,7 @@ import pytest
 
 from gpusel import Stability, stability
 from gpusel._run import executor
-from gpusel._table.binned import FitTable
+from gpusel._table.binned import BinnedTable
 from tests.tables import SELECTORS, make_frame, quick
 
 X, Y = make_frame()
@@ -33,9 +33,9 @@ def test_the_table_is_binned_once(device, monkeypatch):
 
 
 def test_subsamples_differ_and_keep_groups_and_stretches_of_time_whole(monkeypatch):
-    kept, subset, groups = [], FitTable.subset, np.arange(400) % 50
+    kept, subset, groups = [], BinnedTable.subset, np.arange(400) % 50
     monkeypatch.setattr(
-        FitTable, "subset", lambda table, rows: kept.append(rows) or subset(table, rows)
+        BinnedTable, "subset", lambda table, rows: kept.append(rows) or subset(table, rows)
     )
     stability(quick(n_trials=1), X, Y, 2, groups=groups, fraction=0.6)
     stability(quick(n_trials=1, time_ordered=True), X, Y, 2)

@@ -16,7 +16,7 @@ from gpusel._readers import base as source
 from gpusel._run.fingerprint import fingerprint
 from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
-from gpusel._target.reading import read_rows
+from gpusel._target.reading import read_target
 from gpusel._trial.trials import Trials
 from tests.conftest import why_no_gpu
 from tests.doubles import cudf
@@ -69,17 +69,17 @@ def test_a_tall_host_array_goes_up_in_whole_rows_and_gets_the_same_codes(double,
     X, y = rng.standard_normal((70_000, 20), np.float32), np.arange(70_000) % 2
     backend = devices.choose_backend("cuda", None, 0, 1)
     for weights in (None, np.arange(70_000) % 50):
-        rows = read_rows(y, weights, None, len(y), "auto", None)
+        rows = read_target(y, weights, None, len(y), "auto", None)
         clear_logs()
-        by_rows = build_table(source.Source(X), rows, Encoding(32), backend)
+        by_rows = build_table(source.MemoryReader(X), rows, Encoding(32), backend)
         assert not double.strided_uploads
         assert max(double.uploads) < X.nbytes
         assert len(double.downloads) == 3  # each is a wait: the bins, lowest and highest codes
         assert min(threads for name, threads in double.launches if "bin_starts" in name) > 20 * 32
-        by_columns = source.Source(np.asfortranarray(X))
+        by_columns = source.MemoryReader(np.asfortranarray(X))
         expected = build_table(by_columns, rows, Encoding(32), CpuBackend(1))
         np.testing.assert_array_equal(to_host(by_rows.cells), expected.cells)
-        assert fingerprint(source.Source(X), rows) == fingerprint(by_columns, rows)
+        assert fingerprint(source.MemoryReader(X), rows) == fingerprint(by_columns, rows)
 
 
 def test_one_reference_matrix_serves_every_order_of_the_columns(monkeypatch):
@@ -91,7 +91,7 @@ def test_one_reference_matrix_serves_every_order_of_the_columns(monkeypatch):
     )
     padded = quick(n_trials=4).fit(X, y).history_
     assert len(built) == 1
-    monkeypatch.setattr("gpusel._models.binned.MOST_PADDING", 1)
+    monkeypatch.setattr("gpusel._models.binned.MAX_PADDING", 1)
     monkeypatch.setattr("gpusel._models.binned._FEW_BINS", 0)
     assert quick(n_trials=4).fit(X, y).history_.equals(padded)
     assert len(built) == 1 + 4

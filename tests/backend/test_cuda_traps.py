@@ -16,11 +16,11 @@ from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.cuda import CudaBackend
 from gpusel._backend.devices import choose_backend
 from gpusel._models import shap_sums
-from gpusel._readers.base import Source
+from gpusel._readers.base import MemoryReader
 from gpusel._run.fingerprint import fingerprint
 from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
-from gpusel._target.reading import read_rows
+from gpusel._target.reading import read_target
 from tests.doubles import cudf, cuml, host_kernels, install, real_cupy
 from tests.tables import assert_finds_signals, make_frame, make_table, quick
 
@@ -133,10 +133,10 @@ def test_denormals_are_the_same_data_on_both_backends(cuda):
     X = np.float32([[0, -0.0, tiny, -tiny, 2**22 * tiny, 2**23 * tiny, 1, np.inf, np.nan]]).T
     wide = to_host(widened(cuda.put(X)))
     assert wide.tobytes() == X.astype(np.float64).tobytes()
-    rows = read_rows(np.arange(9) % 2, None, None, 9, "auto", None)
-    assert fingerprint(Source(cuda.put(X)), rows) == fingerprint(Source(X), rows)
+    rows = read_target(np.arange(9) % 2, None, None, 9, "auto", None)
+    assert fingerprint(MemoryReader(cuda.put(X)), rows) == fingerprint(MemoryReader(X), rows)
     for backend in (cuda.backend, CpuBackend(1)):
-        cells = build_table(Source(X), rows, Encoding(32, missing=0), backend).cells
+        cells = build_table(MemoryReader(X), rows, Encoding(32, missing=0), backend).cells
         assert to_host(cells).tolist() == [[255, 255, 1, 0, 2, 3, 4, 5, 255]]
 
 

@@ -129,7 +129,7 @@ def test_shadows_keep_no_trace_of_position_or_neighbours(rng, n_rows):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
 def test_columns_land_in_their_slots_and_nowhere_else(device, rng, dtype, monkeypatch):
-    monkeypatch.setattr(cuda_module, "_MOST_BLOCKS_ACROSS", 2)
+    monkeypatch.setattr(cuda_module, "_MAX_BLOCKS_ACROSS", 2)
     backend, table = device.backend, rng.integers(1, 200, (4, 300)).astype(dtype)
     rows, keys = np.arange(299, 0, -2, dtype=np.int32), draw_keys(rng, 3)
     design = backend.xp.zeros((7, len(rows)), dtype)

@@ -87,7 +87,7 @@ def test_the_originals_tables_of_numbers():
 
 
 def test_boruta_shaps_histories_hold_z_scores_below_a_row_of_zeros(scripted, monkeypatch):
-    monkeypatch.setattr("gpusel._methods.shadow_pool._FEWEST_SHADOWS", 4)  # as the golden row has
+    monkeypatch.setattr("gpusel._methods.shadow_pool._MIN_SHADOWS", 4)  # as the golden row has
     golden = GOLDEN["z_scores"]
     table = scripted(lambda _: golden["real"], lambda _: golden["shadow"])
     selector = BorutaShap(booster()).fit(*table, n_trials=1)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from gpusel._files.numbers import Cell, read_numbers
-from gpusel._readers.base import LazySource
+from gpusel._readers.base import LazyReader
 
 pytest.importorskip("python_calamine")
 
@@ -48,7 +48,7 @@ def read(tmp_path):
                 file.write(content.encode() if isinstance(content, str) else content)
         options = build_parser().parse_args(["select", str(path), "--target", target, *flags])
         X, table, _, names = _load(options, open_file(options, target, "--target"))
-        if isinstance(X, LazySource):
+        if isinstance(X, LazyReader):
             return X.container().set_axis(table.index).join(table)[names]
         return table
 

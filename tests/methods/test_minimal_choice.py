@@ -7,7 +7,7 @@ from sklearn.feature_selection import SelectKBest
 
 from gpusel import MinimalSet
 from gpusel._methods.minimal import EliminationRule
-from gpusel._methods.path_size import flattery, last_as_good
+from gpusel._methods.path_size import last_as_good, optimism
 from gpusel._models import binned
 from gpusel._plan import Outcome
 from gpusel._trial.folds import FoldTrials
@@ -126,13 +126,13 @@ def peak(columns):
 
 
 def test_flattery_follows_what_is_left_to_learn_and_fades_with_rows():
-    breadths, flat = np.array([40, 16, 8, 4]), np.ones(4)
-    found = flattery(0.5 * flat, breadths, 400)
+    effective_sizes, flat = np.array([40, 16, 8, 4]), np.ones(4)
+    found = optimism(0.5 * flat, effective_sizes, 400)
     np.testing.assert_allclose(found, found[2] * np.array([0, 0, 1, 2]))
     assert found[2] > 0
-    np.testing.assert_allclose(flattery(0.9 * flat, breadths, 400), found / 5)
-    np.testing.assert_allclose(flattery(-500 * flat, breadths, 400), found * 1000)
-    np.testing.assert_allclose(flattery(0.5 * flat, breadths, 40_000), found / 10)
+    np.testing.assert_allclose(optimism(0.9 * flat, effective_sizes, 400), found / 5)
+    np.testing.assert_allclose(optimism(-500 * flat, effective_sizes, 400), found * 1000)
+    np.testing.assert_allclose(optimism(0.5 * flat, effective_sizes, 40_000), found / 10)
 
 
 def test_a_lucky_size_after_a_dip_sets_no_bar():
@@ -145,5 +145,5 @@ def test_watched_rows_stop_the_trees_alike_in_either_kind_of_matrix(device, monk
     X = X.assign(a=X["a"].mask(X["d"] > 1), b=pd.qcut(X["b"], 4, list("wxyz")))
     selector = quick(MinimalSet, screen=None, n_features=7, cv=2, device=device.name)
     plain = selector.fit(X, y).history_
-    monkeypatch.setattr(binned, "_MOST_PLAIN_CELLS", 0)
+    monkeypatch.setattr(binned, "_MAX_PLAIN_CELLS", 0)
     assert selector.fit(X, y).history_.equals(plain)

@@ -16,7 +16,7 @@ from gpusel._backend.cpu import CpuBackend
 from gpusel._distributed.spread_rows import partitions
 from gpusel._run import settings as spec
 from gpusel._screens.stages import SCREENS
-from gpusel._target.reading import read_rows
+from gpusel._target.reading import read_target
 from tests.doubles.install import clear_logs
 from tests.tables import SELECTORS, make_table, quick
 
@@ -146,9 +146,9 @@ def test_a_checkpoint_continues_to_the_unbroken_result(tmp_path):
 @pytest.mark.parametrize(("small_cells", "binned_again"), [(100, 3), (10**6, 60)])
 def test_a_minimal_set_passes_it_on_and_reads_the_data_once(small_cells, binned_again, monkeypatch):
     """Only a small table's rejected columns get a second look."""
-    monkeypatch.setattr("gpusel._run.second_look._MOST_CELLS", small_cells)
+    monkeypatch.setattr("gpusel._run.second_look._MAX_CELLS", small_cells)
     read, binned = [], []
-    monkeypatch.setattr(spec, "read_rows", lambda *given: read.append(1) or read_rows(*given))
+    monkeypatch.setattr(spec, "read_target", lambda *given: read.append(1) or read_target(*given))
     cut = CpuBackend.find_cuts
     monkeypatch.setattr(
         CpuBackend, "find_cuts", lambda *given: binned.append(len(given[2])) or cut(*given)

@@ -13,10 +13,10 @@ from gpusel import BorutaShap, SelectionWarning
 from gpusel._backend.containers import to_host
 from gpusel._probes.draws import Draws, RowMaps
 from gpusel._probes.structure import Shuffle, measure_structure
-from gpusel._readers.base import Source
+from gpusel._readers.base import MemoryReader
 from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
-from gpusel._target.reading import read_rows
+from gpusel._target.reading import read_target
 from tests.tables import make_table, quick
 
 DATA = Path(os.environ.get("GPUSEL_DATA", Path(__file__).parents[3] / "shared" / "data"))
@@ -113,8 +113,8 @@ def test_too_few_groups_get_a_warning():
 
 
 def table_of(problem, backend):
-    rows = read_rows(problem.y, None, problem.groups, len(problem.y), "auto", None)
-    return build_table(Source(problem.X), rows, Encoding(32), backend)
+    rows = read_target(problem.y, None, problem.groups, len(problem.y), "auto", None)
+    return build_table(MemoryReader(problem.X), rows, Encoding(32), backend)
 
 
 def test_a_row_sample_does_not_lose_a_rare_flag_of_a_rare_class(rng):

@@ -18,8 +18,8 @@ from gpusel._backend.cpu import CpuBackend
 from gpusel._readers import base as source
 from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
-from gpusel._table.table import source_of
-from gpusel._target.reading import read_rows
+from gpusel._table.table import reader_of
+from gpusel._target.reading import read_target
 from tests.tables import SELECTORS, make_table, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
@@ -52,8 +52,8 @@ def assert_same(one, other):
 
 
 def codes_of(X, bins=32, backend=None):
-    opened = source_of(X)
-    rows = read_rows(np.arange(opened.n_rows) % 2, None, None, opened.n_rows, "auto", None)
+    opened = reader_of(X)
+    rows = read_target(np.arange(opened.n_rows) % 2, None, None, opened.n_rows, "auto", None)
     built = build_table(opened, rows, Encoding(bins), backend or CpuBackend(2))
     return to_host(built.cells), built.n_bins, built.kinds
 
@@ -248,7 +248,7 @@ def test_threads_and_workers_share_one_table(client):
 def test_checksums_are_the_same_on_a_device(double):
     X = np.array([[0.0, -0.0, np.nan], [1e-42, -np.inf, -np.nan], [1, 2, 3]])
     for values in (X, X.astype("f4"), np.asfortranarray(X), X.view("i8")):
-        sums = (source.Source(each).checksums() for each in (values, double.asarray(values)))
+        sums = (source.MemoryReader(each).checksums() for each in (values, double.asarray(values)))
         np.testing.assert_array_equal(*sums)
 
 

@@ -15,7 +15,7 @@ from benchmarks import targets
 from gpusel import BorutaShap, MinimalSet, SelectionWarning
 from gpusel._cli.main import main
 from gpusel._target import target_kind
-from gpusel._target.reading import read_rows
+from gpusel._target.reading import read_target
 from gpusel._target.survival import concordance, expected_events
 from gpusel._target.target import HeldOut
 from tests.selectors.test_trust import DATA
@@ -132,7 +132,7 @@ def test_ndcg_and_deviance_are_scikit_learns(device, rng):
 
 
 def test_queries_come_together_and_those_of_one_label_go():
-    rows = read_rows([1, 0, 5, 2, 5, 7, 3], None, list("abcacbb"), 7, "ranking", None)
+    rows = read_target([1, 0, 5, 2, 5, 7, 3], None, list("abcacbb"), 7, "ranking", None)
     assert (rows.kept.tolist(), rows.groups.tolist()) == ([0, 3, 1, 5, 6], [0, 0, 1, 1, 1])
     assert rows.target[:2, 0].tolist() == [-1, 1]
 

@@ -12,7 +12,7 @@ from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._plan import Seeds
 from gpusel._probes.draws import Draws
-from gpusel._target.reading import read_rows
+from gpusel._target.reading import read_target
 from gpusel._target.target import RowSet
 from gpusel._trial.rows import RowSampler, Splitter
 
@@ -22,12 +22,12 @@ GROUPS = np.arange(200) % 25
 
 
 def splitter(cv, y=Y, groups=None, weights=None, stratify=None, time_ordered=False, backend=CPU):
-    rows = read_rows(y, weights, groups, len(y), "auto", None)
+    rows = read_target(y, weights, groups, len(y), "auto", None)
     return Splitter(rows, cv, stratify, time_ordered, Seeds(0), backend)
 
 
 def sample_of(rows, most, seed=0, y=Y, backend=CPU):
-    sampler = RowSampler(read_rows(y, None, None, len(y), "auto", None), backend)
+    sampler = RowSampler(read_target(y, None, None, len(y), "auto", None), backend)
     return sampler.sample(rows, most, Draws(backend, np.random.default_rng(seed)))
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gpusel._backend.checksums import column_sums
 from gpusel._backend.containers import array_module, own_device, to_host
-from gpusel._readers.base import Source
+from gpusel._readers.base import Reader
 from gpusel._readers.columns import Kind
 from gpusel._types import Array, Ints
 
@@ -37,7 +37,7 @@ def _by_value(series: Any, number: Callable[[Array], Array]) -> Array:
     return array_module(codes).asarray(numbers)[codes]
 
 
-def forms_of(sample: Source) -> list[ColumnForm] | None:
+def forms_of(sample: Reader) -> list[ColumnForm] | None:
     """None for an array whose values all stand for themselves."""
     if not sample.is_frame and _stands_for_itself(sample.data.dtype):
         return None
@@ -54,7 +54,7 @@ def forms_of(sample: Source) -> list[ColumnForm] | None:
     return forms
 
 
-class AlignedSource(Source):
+class AlignedReader(Reader):
     """A level that the sample lacks joins the next one, as it would in a bin."""
 
     def __init__(self, X: Any, forms: list[ColumnForm] | None) -> None:
@@ -76,7 +76,7 @@ class AlignedSource(Source):
         return _by_value(self.series(position), partial(np.searchsorted, form.levels)), form.kind
 
 
-class _HashedSource(Source):
+class _HashedReader(Reader):
     def read(self, position: int) -> tuple[Array, Kind]:
         series = self.series(position)
         if _stands_for_itself(series.dtype):
@@ -89,7 +89,7 @@ class _HashedSource(Source):
 def cell_sums(table: Any, row_numbers: Ints) -> Ints:
     """Checksums of the columns, which add up over partitions."""
     sums = np.zeros(table.shape[1], np.uint64)
-    for block in _HashedSource(table).blocks() if len(row_numbers) else ():
+    for block in _HashedReader(table).blocks() if len(row_numbers) else ():
         with own_device(block.values):
             sums[block.positions] = to_host(column_sums(block.values, row_numbers))
     return sums

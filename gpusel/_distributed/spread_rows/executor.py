@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpusel._backend.base import MAX_ROWS, MISSING_CODE
-from gpusel._distributed.spread_rows.aligned import AlignedSource, forms_of
+from gpusel._distributed.spread_rows.aligned import AlignedReader, forms_of
 from gpusel._distributed.spread_rows.collective import gather, on_each, training_together
 from gpusel._distributed.spread_rows.partitions import Partitions
 from gpusel._distributed.spread_rows.shards import Piece, Sharder, deal_out, extent, joined, thinned
@@ -27,31 +27,31 @@ from gpusel._models.libraries import library_of, task_of
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.training import Training, fast_path_obstacle
 from gpusel._plan import Rule, Screened
-from gpusel._readers.base import Source
+from gpusel._readers.base import MemoryReader
 from gpusel._run.executor import RunTrial, check_memory
-from gpusel._run.settings import FitData, RunSpec
+from gpusel._run.settings import FitData, Settings
 from gpusel._run.setup import Setup
-from gpusel._table.binned import FitTable, build_table
+from gpusel._table.binned import BinnedTable, build_table
 from gpusel._table.binning import cuts_of
 from gpusel._target import TASKS, target_kind
 from gpusel._types import Ints
 
-_FEWEST_SHARD_ROWS = 200
+_MIN_SHARD_ROWS = 200
 _SCREENED_ROWS, _SCREENED_CELLS = 2**20, 2**30
 
 
 class SpreadRows(ClusterExecutor):
     """The caller holds a sample, which gives the cuts, the columns' structure and the cautions."""
 
-    def __init__(self, spec: RunSpec, partitions: Partitions, n_columns: int) -> None:
+    def __init__(self, spec: Settings, partitions: Partitions, n_columns: int) -> None:
         sample = partitions.sample(n_columns)
-        self._forms, self._partitions = forms_of(Source(sample.X)), partitions
-        source = AlignedSource(sample.X, self._forms)
+        self._forms, self._partitions = forms_of(MemoryReader(sample.X)), partitions
+        source = AlignedReader(sample.X, self._forms)
         super().__init__(spec, FitData(source, sample.y, sample.weights))
         self.n_rows, self.sampled_rows = partitions.n_rows, sample.numbers
         self.join(spec, partitions.client)
         self.device = self._workers = self._workers.one_for_each_gpu()
-        most = max(1, self.n_rows // _FEWEST_SHARD_ROWS)
+        most = max(1, self.n_rows // _MIN_SHARD_ROWS)
         self.n_workers = min(len(self._workers.addresses), most)
         self._shards: dict[str, Any] = {}
         self._weights: list[float] = []
@@ -66,7 +66,7 @@ class SpreadRows(ClusterExecutor):
             for name, values in sums.items()
         }
 
-    def table(self, spec: RunSpec, training: Training, columns: Ints | None = None) -> FitTable:
+    def table(self, spec: Settings, training: Training, columns: Ints | None = None) -> BinnedTable:
         source, encoding = self.source, training.encoding
         if (n_rows := -(-self.n_rows // self.n_workers)) > MAX_ROWS:
             raise ValueError(f"Each worker would hold {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
@@ -115,13 +115,13 @@ class SpreadRows(ClusterExecutor):
         finally:
             self._client.cancel(list(payloads.values()))
 
-    def _for_a_shard(self, spec: RunSpec) -> RunSpec:
+    def _for_a_shard(self, spec: Settings) -> Settings:
         both = spec.row_limits
         train, explain = (n_rows and max(2, -(-n_rows // self.n_workers)) for n_rows in both)
         return replace(spec, train_rows=train, explain_rows=explain)
 
 
-def refuse_what_needs_whole_rows(spec: RunSpec, data: FitData) -> None:
+def refuse_what_needs_whole_rows(spec: Settings, data: FitData) -> None:
     model = spec.model
     obstacle, task = None, spec.task if spec.task != "auto" or model is None else task_of(model)
     if model is not None:

@@ -19,7 +19,7 @@ from gpusel._target.per_row import read_weights
 from gpusel._types import Array, Floats, Ints
 
 _SAMPLE_CELLS = 2**25
-_FEWEST_SAMPLE_ROWS = 1024
+_MIN_SAMPLE_ROWS = 1024
 
 
 class Part(NamedTuple):
@@ -91,7 +91,7 @@ class Partitions:
         return computed(self.client, tasks)
 
     def sample(self, n_columns: int) -> Part:
-        size = np.clip(_SAMPLE_CELLS // max(n_columns, 1), _FEWEST_SAMPLE_ROWS, CUT_SAMPLE_ROWS)
+        size = np.clip(_SAMPLE_CELLS // max(n_columns, 1), _MIN_SAMPLE_ROWS, CUT_SAMPLE_ROWS)
         drawn = self.each(_sample, size / self.n_rows, self.class_rows)
         X, y, weights, numbers = zip(*filter(None, drawn), strict=True)
         return Part(

@@ -13,13 +13,13 @@ import pandas as pd
 
 from gpusel._backend.base import Cuts
 from gpusel._backend.containers import to_host
-from gpusel._distributed.spread_rows.aligned import AlignedSource, ColumnForm
+from gpusel._distributed.spread_rows.aligned import AlignedReader, ColumnForm
 from gpusel._distributed.spread_rows.partitions import Part
 from gpusel._distributed.workers import worker_backend
 from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
 from gpusel._target.per_row import quantities
-from gpusel._target.target import RowData
+from gpusel._target.target import Target
 from gpusel._types import Array, Floats, Ints
 
 
@@ -36,8 +36,8 @@ class Sharder:
     forms: list[ColumnForm] | None
     encoding: Encoding
     cuts: Cuts
-    sample: RowData
-    rescale: Callable[[RowData], RowData]
+    sample: Target
+    rescale: Callable[[Target], Target]
     mean_weight: float
     device: str
     n_shards: int
@@ -47,7 +47,7 @@ class Sharder:
             return [None] * self.n_shards
         backend, rows = worker_backend(self.device, 1), self._rows(part)
         with backend.activated():
-            source = AlignedSource(part.X, self.forms)
+            source = AlignedReader(part.X, self.forms)
             cells = to_host(build_table(source, rows, self.encoding, backend, self.cuts).cells)
         shards = part.draws % self.n_shards
         return [
@@ -59,7 +59,7 @@ class Sharder:
             for places in (np.flatnonzero(shards == shard) for shard in range(self.n_shards))
         ]
 
-    def _rows(self, part: Part) -> RowData:
+    def _rows(self, part: Part) -> Target:
         columns = [column for _, column in part.y.items()]
         if self.sample.classes:
             pairs = zip(self.sample.classes, columns, strict=True)

@@ -16,7 +16,7 @@ from gpusel._models.libraries.lightgbm import LightGBM
 from gpusel._models.libraries.scikit_learn import ScikitLearn
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._target import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL
-from gpusel._target.target import RowData
+from gpusel._target.target import Target
 from gpusel._types import Floats
 
 _LIBRARIES = (XGBOOST, LightGBM(), CatBoost(), CuML())
@@ -69,7 +69,7 @@ def copy_of(model: Any) -> Any:
     return library_of(model).copy(model)
 
 
-def suited_to(model: Any, rows: RowData) -> Any:
+def suited_to(model: Any, rows: Target) -> Any:
     """Rates call for Poisson's loss, and a ranker may not take every label."""
     if task_of(model) == RANKING and rows.observed is not None:
         _check_labels(final_step(model), rows.observed)
