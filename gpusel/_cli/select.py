@@ -26,7 +26,7 @@ from gpusel._files.read import (
 )
 from gpusel._files.write import check_destinations, check_table_suffix, write_columns, write_table
 from gpusel._plan import DECISION_NAMES
-from gpusel._readers.base import LazyReader
+from gpusel._readers.lazy import LazyReader
 from gpusel._run.result import Comparison, with_frequencies
 from gpusel._selectors import params
 from gpusel._selectors.base import result_of

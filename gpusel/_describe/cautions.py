@@ -90,7 +90,7 @@ def leaking(source: Reader, rows: Target, candidates: Ints, backend: Backend) ->
     for position in candidates.tolist():
         values = backend.asarray(source.column(position))[in_source]
         order = backend.xp.argsort(values, kind="stable")
-        for target in rows.target[picked].T:
+        for target in rows.values[picked].T:
             if rows.classes:
                 by_chance = 1 - ((np.bincount(target) / len(target)) ** 2).sum()
             else:

@@ -121,7 +121,7 @@ def _label(value: Any) -> str:
 
 def output_names(data: Target, name: Any) -> list[str]:
     """What each output's mean is. Several targets have a list as their `name`."""
-    n_targets = data.target.shape[1]
+    n_targets = data.values.shape[1]
     is_named = isinstance(name, list) and len(name) == n_targets
     names = name if is_named else [f"target {at + 1}" for at in range(n_targets)]
     names = names if n_targets > 1 else [name if isinstance(name, str) else None]

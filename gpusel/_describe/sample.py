@@ -14,7 +14,7 @@ from gpusel._readers.columns import Kind
 from gpusel._screens.histograms import bin_ranks, coarse
 from gpusel._screens.tails import TINY
 from gpusel._table.binned import BinnedTable
-from gpusel._target.target import RowSet
+from gpusel._table.row_set import RowSet
 from gpusel._trial.rows import RowSampler
 from gpusel._types import Floats, Ints, Mask
 
@@ -63,7 +63,7 @@ class Sample:
         table, rows, found = self._table, self._data, np.full(len(self._table.names), np.nan)
         if rows.expected.shape[1] > 1:
             return found
-        ranks = self._ranks(self.rows.take(rows.target[:, 0]))
+        ranks = self._ranks(self.rows.take(rows.values[:, 0]))
         for columns in np.split(
             table.usable, range(_BLOCK_COLUMNS, len(table.usable), _BLOCK_COLUMNS)
         ):

@@ -12,10 +12,10 @@ import xgboost
 from gpusel._backend.base import MISSING_CODE
 from gpusel._log import RunLog
 from gpusel._models.column_settings import XGBOOST_SETTINGS, ColumnSettings
-from gpusel._models.learner import BoosterView, best_rounds, training_weights
+from gpusel._models.learner import BoosterView, Design, best_rounds, training_weights
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._plan import Layout
-from gpusel._table.binned import BinnedTable, Design
+from gpusel._table.binned import BinnedTable
 from gpusel._target.target import Target
 from gpusel._types import Array, Floats, Ints
 
@@ -175,9 +175,9 @@ def xgboost_labels(rows: Target, ranks: bool = False) -> Any:
     """One column of class numbers or quantities; indicators for several columns of classes."""
     if ranks and rows.observed is not None:
         return rows.observed[:, 0]
-    if rows.target.shape[1] == 1:
-        return rows.target[:, 0]
-    return rows.expected.astype(np.int8) if rows.classes else rows.target
+    if rows.values.shape[1] == 1:
+        return rows.values[:, 0]
+    return rows.expected.astype(np.int8) if rows.classes else rows.values
 
 
 def _native_params(model: xgboost.XGBModel, rows: Target) -> dict[str, Any]:

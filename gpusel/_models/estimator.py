@@ -15,7 +15,7 @@ from gpusel._backend.containers import array_module, to_host
 from gpusel._log import RunLog
 from gpusel._models.binned import NO_INTERCEPT, xgboost_labels
 from gpusel._models.column_settings import ColumnSettings, OtherSettings
-from gpusel._models.learner import BoosterView, best_rounds, training_weights
+from gpusel._models.learner import BoosterView, Design, best_rounds, training_weights
 from gpusel._models.libraries import (
     copy_of,
     final_step,
@@ -30,9 +30,10 @@ from gpusel._models.libraries.base import Library
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.preprocessor import Preprocessor
 from gpusel._plan import Layout
-from gpusel._table.binned import BinnedTable, Design
+from gpusel._table.binned import BinnedTable
+from gpusel._table.row_set import RowSet
 from gpusel._target import RANKING
-from gpusel._target.target import RowSet, Target
+from gpusel._target.target import Target
 from gpusel._types import Array, Floats
 
 _PROBED_ROWS = 64
@@ -110,7 +111,7 @@ class FittedEstimator:
         columns = self.labels.reshape(len(self.labels), -1).T
         if len(columns) == 1 and hasattr(self.model, "predict_proba"):
             # A class that the training rows lack has no column of its own.
-            seen = np.unique(self.train.rows.take(self.rows.target))
+            seen = np.unique(self.train.rows.take(self.rows.values))
             n_classes = len(self.rows.classes[0])
             chances = xp.zeros((len(matrix), n_classes))
             chances[:, xp.asarray(seen)] = xp.asarray(self.model.predict_proba(matrix))
@@ -198,7 +199,7 @@ class EstimatorLearner:
         if getattr(keyword, "shape", ())[:1] != (len(rows.unfiltered or rows),):
             return keyword
         values = np.asarray(to_host(keyword))
-        return train.rows.take(values if rows.kept is None else values[rows.kept])
+        return train.rows.take(values if rows.source_rows is None else values[rows.source_rows])
 
     def _configure(self, model: Any, layout: Layout, seed: int) -> None:
         backend = self._table.backend
@@ -257,7 +258,7 @@ def _labels_for(library: Library, rows: Target) -> Any:
     """The caller's own labels where the model takes them, so that a `class_weight` still fits."""
     if library is XGBOOST:
         return xgboost_labels(rows)
-    labels = rows.labels if rows.labels.dtype.kind in library.label_kinds else rows.target
+    labels = rows.labels if rows.labels.dtype.kind in library.label_kinds else rows.values
     return labels[:, 0] if labels.shape[1] == 1 else labels
 
 

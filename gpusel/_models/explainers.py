@@ -10,7 +10,7 @@ from gpusel._backend.base import Backend
 from gpusel._backend.containers import array_module, to_host, widened
 from gpusel._backend.shap_program import Levels, compile_trees
 from gpusel._models.estimator import FittedEstimator
-from gpusel._models.learner import Fitted
+from gpusel._models.learner import Design, Fitted
 from gpusel._models.libraries import final_step, has_reader, library_of
 from gpusel._models.libraries.base import is_forest
 from gpusel._models.libraries.xgboost import XGBOOST
@@ -22,7 +22,6 @@ from gpusel._models.shap_sums import (
     contribs_values,
     of_booster,
 )
-from gpusel._table.binned import Design
 from gpusel._target.target import Target
 from gpusel._types import Array, Floats
 from gpusel._warnings import warn
@@ -56,7 +55,7 @@ def check_explainer(explainer: str, model: Any, rows: Target) -> None:
             'explainer="cuml" needs a random forest, or the trees of XGBoost or LightGBM, which '
             f'this {type(last).__name__} is not. Use explainer="auto".'
         )
-    if rows.target.shape[1] > 1:
+    if rows.values.shape[1] > 1:
         raise ValueError('explainer="cuml" takes only one target column. Use explainer="auto".')
 
 

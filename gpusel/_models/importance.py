@@ -12,9 +12,9 @@ from gpusel._backend.containers import to_host
 from gpusel._log import RunLog
 from gpusel._models.estimator import FittedEstimator
 from gpusel._models.explainers import shap_sums
-from gpusel._models.learner import Fitted, training_weights, with_offset
+from gpusel._models.learner import Design, Fitted, training_weights, with_offset
 from gpusel._models.libraries import has_reader
-from gpusel._table.binned import BinnedTable, Design
+from gpusel._table.binned import BinnedTable
 from gpusel._types import Floats
 
 MEASURES = ("shap", "model", "permutation")

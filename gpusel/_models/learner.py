@@ -8,9 +8,18 @@ import xgboost
 
 from gpusel._log import RunLog
 from gpusel._plan import Layout
-from gpusel._table.binned import BinnedTable, Design
-from gpusel._target.target import RowSet
+from gpusel._table.binned import BinnedTable
+from gpusel._table.row_set import RowSet
 from gpusel._types import Array, Floats
+
+
+@dataclass(frozen=True)
+class Design:
+    """The design matrix of one trial, on some rows."""
+
+    cells: Array  # slots x rows
+    rows: RowSet
+    start: Array | None = None  # rows x outputs: the margins that trees add to
 
 
 @dataclass(frozen=True)

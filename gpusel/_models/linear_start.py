@@ -7,8 +7,8 @@ import numpy as np
 from gpusel._backend.containers import array_module, to_host
 from gpusel._models.link import Link
 from gpusel._table.binned import BinnedTable
+from gpusel._table.row_set import RowSet
 from gpusel._table.terms import Terms
-from gpusel._target.target import RowSet
 from gpusel._types import Array, Floats, Ints
 
 _PENALTIES = np.logspace(-9, 3, 37)  # times the mean eigenvalue

@@ -25,7 +25,8 @@ from gpusel._models.shap_sums import (
     of_booster,
     warn_of,
 )
-from gpusel._readers.base import MemoryReader, Reader
+from gpusel._readers.base import Reader
+from gpusel._readers.memory import MemoryReader
 from gpusel._target.per_row import read_weights
 
 _BLOCK_CELLS = 2**25

@@ -3,11 +3,12 @@
 import numpy as np
 
 from gpusel._backend.base import Backend, UniformValues, draw_keys
+from gpusel._models.learner import Design
 from gpusel._plan import UNIFORM, Layout, Plan, Purpose, Seeds
 from gpusel._probes.draws import Draws, RowMaps, draws_for
 from gpusel._probes.structure import Shuffle, Structure
-from gpusel._table.binned import BinnedTable, Design
-from gpusel._target.target import RowSet
+from gpusel._table.binned import BinnedTable
+from gpusel._table.row_set import RowSet
 from gpusel._types import Array, Ints
 
 SHADOWS = ("independent", "joint")

@@ -7,7 +7,8 @@ import pandas as pd
 
 from gpusel._backend.checksums import scrambled
 from gpusel._backend.containers import array_module, own_device, to_host
-from gpusel._readers.base import MemoryReader, Reader
+from gpusel._readers.base import Reader
+from gpusel._readers.memory import MemoryReader
 from gpusel._table.binned import BinnedTable
 from gpusel._target.target import design_effect
 from gpusel._types import Array, Floats, Ints
@@ -41,10 +42,10 @@ def copy_groups(source: Reader, table: BinnedTable) -> Ints | None:
     # Copies have the same codes, and those are at hand.
     if table.n_bins is not None and not are_many(_twinned(codes, None, len(rows))[1]):
         return None
-    twinned, keys = _twinned(source, rows.kept, len(rows))
+    twinned, keys = _twinned(source, rows.source_rows, len(rows))
     if not are_many(keys):
         return None
-    outcomes = pd.util.hash_pandas_object(pd.DataFrame(rows.target), index=False).to_numpy()
+    outcomes = pd.util.hash_pandas_object(pd.DataFrame(rows.values), index=False).to_numpy()
     whole = keys + outcomes[twinned]
     disagreement = (1 - _pairs(whole) / _pairs(keys)) / (1 - _pairs(outcomes) / all_pairs)
     if disagreement > _MAX_DISAGREEMENT:

@@ -27,7 +27,7 @@ _STEPS = 2**12  # whole numbers add up alike on both backends
 
 def with_many_levels(table: BinnedTable, source: Reader, encoding: Encoding) -> BinnedTable:
     """Notes the levels of the columns that have more of them than bins."""
-    backend, kept, levels = table.backend, table.rows.kept, {}
+    backend, kept, levels = table.backend, table.rows.source_rows, {}
     is_full = True if table.n_bins is None else 2 * table.n_bins >= encoding.level_bins
     for position in np.flatnonzero((table.kinds != Kind.NUMBER) & is_full).tolist():
         if (found := source.many_levels(position)) is not None:

@@ -16,7 +16,7 @@ def fingerprint(source: Reader, rows: Target) -> dict[str, str]:
         "column names": json.dumps(list(map(str, source.names))).encode(),
         "values in X": source.checksums().astype("<u8").tobytes(),
         "target": b"".join(each.astype("<f8").tobytes() for each in rows.per_row().values()),
-        "sample_weight": weights.tobytes() + _whole_numbers(rows.kept),
+        "sample_weight": weights.tobytes() + _whole_numbers(rows.source_rows),
         "groups": _whole_numbers(rows.groups),
     }
     return {name: hashlib.sha256(content).hexdigest() for name, content in parts.items()}

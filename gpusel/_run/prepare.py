@@ -156,11 +156,13 @@ def grouped(table: BinnedTable, spec: Settings, executor: Executor) -> BinnedTab
 
 
 def _warn_of_outliers(executor: Executor, clips: bool) -> None:
-    target, (low, high) = executor.rows.target, range_without_outliers(executor.rows.target)
+    target, (low, high) = executor.rows.values, range_without_outliers(executor.rows.values)
     beyond = np.maximum(low - target, target - high) / (high - low)
     if n_outliers := (beyond > 0).any(axis=1).sum():
         at, output = np.unravel_index(beyond.argmax(), beyond.shape)
-        numbers = executor.rows.kept if executor.sampled_rows is None else executor.sampled_rows
+        numbers = (
+            executor.rows.source_rows if executor.sampled_rows is None else executor.sampled_rows
+        )
         effect = "is clipped to that range for selection" if clips else "can hide every signal"
         warn(
             f"The target is {target[at, output]:g} in row {at if numbers is None else numbers[at]} "

@@ -9,11 +9,11 @@ from scipy import special
 
 from gpusel._backend.base import MISSING_CODE, Backend
 from gpusel._backend.containers import row_means, to_host
-from gpusel._readers.base import MemoryReader
+from gpusel._readers.memory import MemoryReader
 from gpusel._screens.tails import TINY, Distribution, over_outputs
 from gpusel._table.binned import BinnedTable, build_table
 from gpusel._table.binning import Encoding
-from gpusel._target.target import RowSet
+from gpusel._table.row_set import RowSet
 from gpusel._types import Array, Floats, Ints
 
 _MAX_BINS = 48
@@ -44,7 +44,7 @@ def coarse(table: BinnedTable, most_bins: int = _MAX_BINS) -> BinnedTable:
     if table.n_bins is not None and table.n_bins.max() <= most_bins:
         return table
     encoding = Encoding(most_bins, np.nan if table.n_bins is None else MISSING_CODE)
-    whole = replace(table.rows, kept=None, weighed=None)
+    whole = replace(table.rows, source_rows=None, weighted_rows=None)
     binned = build_table(MemoryReader(table.cells.T), whole, encoding, table.backend)
     return replace(table, cells=binned.cells, n_bins=binned.n_bins)
 

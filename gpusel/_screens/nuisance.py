@@ -14,7 +14,7 @@ from gpusel._probes.draws import draws_for
 from gpusel._screens.histograms import ColumnTests, Statistics, coarse
 from gpusel._screens.tails import TINY
 from gpusel._table.binned import BinnedTable
-from gpusel._target.target import RowSet
+from gpusel._table.row_set import RowSet
 from gpusel._trial.rows import RowSampler
 from gpusel._types import Floats, Ints, Mask
 

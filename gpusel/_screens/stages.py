@@ -20,8 +20,9 @@ from gpusel._screens.products import CURVE, HIGH, LINE, LOW, Search, Shapes, pro
 from gpusel._screens.tails import TINY, tail_among_shadows
 from gpusel._stats import q_values
 from gpusel._table.binned import BinnedTable
+from gpusel._table.row_set import RowSet
 from gpusel._target import REGRESSION
-from gpusel._target.target import RowSet, target_scores
+from gpusel._target.target import target_scores
 from gpusel._trial.rows import RowSampler
 from gpusel._types import Array, Floats, Ints, Mask
 

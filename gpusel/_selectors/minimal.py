@@ -146,7 +146,7 @@ class MinimalSet(Selector):
             if first.stop_reason == "max_duration":  # it must go on, so nothing is stored after it
                 spec = replace(spec, checkpoint=None)
         else:
-            X = data.source.container() if isinstance(data.X, Table | Reader) else data.X
+            X = data.source.to_frame() if isinstance(data.X, Table | Reader) else data.X
             passed = clone(self.screen).fit(X, data.y).get_support()
             earlier = Earlier(passed, passed)
         result, source = super()._select(replace(spec, earlier=earlier), data, started)

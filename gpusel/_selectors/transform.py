@@ -11,7 +11,8 @@ from scipy import sparse
 
 from gpusel._backend.containers import own_device
 from gpusel._distributed.client import is_dask
-from gpusel._readers.base import MemoryReader, Reader
+from gpusel._readers.base import Reader
+from gpusel._readers.memory import MemoryReader
 from gpusel._selectors.plain import name_key
 from gpusel._table.table import Table, reader_of
 from gpusel._types import Ints

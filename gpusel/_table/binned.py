@@ -13,7 +13,7 @@ from gpusel._readers.base import Reader
 from gpusel._readers.columns import Kind
 from gpusel._table.binning import Encoding, binned_blocks, values_on
 from gpusel._table.held import HeldSource
-from gpusel._target.target import RowSet, Target
+from gpusel._target.target import Target
 from gpusel._types import Array, Floats, Ints, Mask
 
 _MAX_NUMBERS = 2**25
@@ -141,8 +141,8 @@ def build_table(
     at = np.arange(len(cells)) if columns is None else columns
     source = source if columns is None else source.only(columns)
     kinds, n_bins = np.zeros(len(cells), np.int32), np.ones(len(cells), np.int32)
-    if isinstance(source, HeldSource) and source.serves(encoding) and rows.weighed is None:
-        kinds[at], n_bins[at] = source.write_codes(cells, at, rows.kept, encoding, backend)
+    if isinstance(source, HeldSource) and source.serves(encoding) and rows.weighted_rows is None:
+        kinds[at], n_bins[at] = source.write_codes(cells, at, rows.source_rows, encoding, backend)
     else:
         counts = backend.xp.zeros(len(at), np.int32)
         for block, _, own in binned_blocks(source, rows, [encoding], backend, cells, at, cuts):
@@ -207,10 +207,3 @@ def _as_floats(values: Array) -> Array:
         return xp.where(finite, (values - offset).astype(np.float64), np.nan)
     margin = (xp.maximum(extent, 1) / 16).astype(values.dtype)
     return xp.minimum(xp.maximum(values - offset, low - offset - margin), high - offset + margin)
-
-
-@dataclass(frozen=True)
-class Design:
-    cells: Array  # slots x rows
-    rows: RowSet
-    start: Array | None = None  # rows x outputs: the margins that trees add to

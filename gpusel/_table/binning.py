@@ -36,7 +36,7 @@ def binned_blocks(
     """Writes ``codes[slots]`` by the first encoding. Gives each block, its first row, and its cuts
     by every encoding. Those depend on nothing of `rows` but their weights of 0.
     """
-    kept, weighed = (None, None) if rows is None else (rows.kept, rows.weighed)
+    kept, weighed = (None, None) if rows is None else (rows.source_rows, rows.weighted_rows)
     spans = source.row_spans(codes.shape[1])
     sample = _cut_sample(source.n_rows if weighed is None else len(weighed))
     is_sampled, known = sample is not None, cuts and [Cuts(*map(backend.asarray, cuts))]

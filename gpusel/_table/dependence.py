@@ -44,7 +44,7 @@ def drifting_with_target(table: BinnedTable, columns: Ints) -> Ints:
     """
     backend, n_rows, columns = table.backend, len(table.rows), columns[:_BLOCK_COLUMNS]
     first = np.random.default_rng(0).choice(n_rows - 1, min(n_rows - 1, _ROWS // 2), replace=False)
-    steps, classes = np.diff(table.rows.target[:, 0]), table.rows.classes
+    steps, classes = np.diff(table.rows.values[:, 0]), table.rows.classes
     one_way = steps.min() >= 0 or steps.max() <= 0
     if not len(columns) or one_way or (classes and np.count_nonzero(steps) < len(classes[0])):
         return columns[:0]

@@ -11,8 +11,9 @@ import pandas as pd
 
 from gpusel._backend.base import MISSING_CODE, Backend, Cuts
 from gpusel._backend.containers import array_module, device_of, own_device, to_host
-from gpusel._readers.base import Block, LazyReader, Reader, SourceChangedError
+from gpusel._readers.base import Block, Reader, SourceChangedError
 from gpusel._readers.columns import LEVEL_BINS, Kind, many_levels
+from gpusel._readers.lazy import LazyReader
 from gpusel._table.binning import Encoding, binned_blocks
 from gpusel._types import Array, Ints
 
@@ -103,7 +104,7 @@ class HeldSource(Reader):
         self.places, self.first, self.data = places, first, first.held.codes
         self.device, self.is_frame, self._by_column = device_of(self.data), is_frame, True
         self.file = first.held.source.file
-        self._take_shape(self.data.shape[1] if first.rows is None else len(first.rows), names)
+        super().__init__(self.data.shape[1] if first.rows is None else len(first.rows), names)
 
     def take(self, rows: Ints) -> "HeldSource":
         parts = {self.first, *(place.part for place in self.places)}

@@ -11,7 +11,9 @@ import pandas as pd
 
 from gpusel._backend.containers import to_host
 from gpusel._backend.devices import choose_backend
-from gpusel._readers.base import LazyReader, MemoryReader, Reader
+from gpusel._readers.base import Reader
+from gpusel._readers.lazy import LazyReader
+from gpusel._readers.memory import MemoryReader
 from gpusel._table.held import Held, HeldRows, HeldSource, Place
 from gpusel._table.units import positions_named
 from gpusel._warnings import warn

@@ -39,7 +39,7 @@ class Counts(TargetKind):
 
     def residuals(self, rows: Target, margin: Floats) -> tuple[Floats, Floats]:
         assert rows.exposure is not None
-        counts, means = rows.exposure[:, None] * [rows.target, np.exp(margin)]
+        counts, means = rows.exposure[:, None] * [rows.values, np.exp(margin)]
         means *= np.average(counts, 0, rows.weights) / np.average(means, 0, rows.weights)
         return counts - means, means
 

@@ -11,7 +11,7 @@ from gpusel._backend.containers import (
     own_device,
     to_host,
 )
-from gpusel._readers.base import pandas_series
+from gpusel._readers.memory import pandas_series
 from gpusel._types import Floats, Ints
 from gpusel._warnings import warn
 

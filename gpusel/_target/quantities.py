@@ -43,13 +43,13 @@ class Quantities(TargetKind):
 
     def standardised(self, rows: Target, like: Target, clips: bool) -> Target:
         """XGBoost works in float32 and has absolute limits on gain, so units matter."""
-        limits = range_without_outliers(like.target) if clips else (-np.inf, np.inf)
-        target, usual = np.clip(rows.target, *limits), np.clip(like.target, *limits)
+        limits = range_without_outliers(like.values) if clips else (-np.inf, np.inf)
+        target, usual = np.clip(rows.values, *limits), np.clip(like.values, *limits)
         centre = np.median(usual, axis=0)
         extent = np.abs(usual - centre).max(axis=0)
         deviation = ((usual - centre) / extent).std(axis=0)
         standard = (target - centre) / extent / deviation
-        return replace(rows, target=standard, scaling=(centre, extent * deviation))
+        return replace(rows, values=standard, scaling=(centre, extent * deviation))
 
 
 def _varying_quantities(column: "pd.Series[Any]") -> Floats:

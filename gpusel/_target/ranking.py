@@ -69,7 +69,7 @@ class Ranking(TargetKind):
 
     def residuals(self, rows: Target, margin: Floats) -> tuple[Floats, Floats]:
         assert rows.groups is not None
-        return rows.target - _within(margin, rows.groups), np.ones_like(margin)
+        return rows.values - _within(margin, rows.groups), np.ones_like(margin)
 
     def nuisance(self, rows: Target) -> Floats | None:
         """Where grades run out, a query's level changes how clearly its rows differ."""

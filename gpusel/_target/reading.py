@@ -65,7 +65,7 @@ def read_target(
     if kept is not None:
         whole = {name: _widened(each, kept, n_rows) for name, each in rows.per_row().items()}
         unfiltered = replace(rows, **whole, weights=None, groups=all_groups)
-        rows = replace(rows, kept=kept, weighed=kept, unfiltered=unfiltered)
+        rows = replace(rows, source_rows=kept, weighted_rows=kept, unfiltered=unfiltered)
     return kind.arranged(rows)
 
 

@@ -10,23 +10,24 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpusel._backend.base import Backend
-from gpusel._backend.containers import is_device_array, to_host
 from gpusel._target import target_kind
 from gpusel._types import Array, Floats, Ints, Mask
 from gpusel._words import counted
 
-PER_ROW = ("target", "observed", "exposure", "offset", "removed", "is_event")
+PER_ROW = ("values", "observed", "exposure", "offset", "removed", "is_event")
 
 
 @dataclass(frozen=True)
 class Target:
     task: str
-    target: NDArray[Any]  # rows x outputs, as a model learns it: class numbers, or float64
+    values: NDArray[Any]  # rows x outputs, as a model learns it: class numbers, or float64
     classes: tuple[NDArray[Any], ...]  # of each output
     weights: Floats | None  # positive, with mean 1
     groups: Ints | None  # numbered from 0
-    kept: Ints | None = None  # which of the caller's rows these are, unless all in their order
-    weighed: Ints | None = None  # the caller's rows whose weight is not 0, unless that is all
+    # Which of the caller's rows these are, unless they are all, in their order.
+    source_rows: Ints | None = None
+    # The caller's rows whose weight is not 0, unless that is all.
+    weighted_rows: Ints | None = None
     unfiltered: Self | None = None
     scaling: tuple[Any, Any] = (0.0, 1.0)  # the centre and scale that undo a standard target
     observed: Floats | None = None  # what a target of rates or standings was made from
@@ -37,7 +38,7 @@ class Target:
     are_copies: bool = False  # the groups were found, so a caller's splitter does not know them
 
     def __len__(self) -> int:
-        return len(self.target)
+        return len(self.values)
 
     @property
     def kind(self) -> "TargetKind":
@@ -45,7 +46,7 @@ class Target:
 
     def in_source(self, indices: Any) -> Any:
         """These rows as the caller numbers them."""
-        return indices if self.kept is None else self.kept[indices]
+        return indices if self.source_rows is None else self.source_rows[indices]
 
     def per_row(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in PER_ROW if getattr(self, name) is not None}
@@ -57,7 +58,7 @@ class Target:
             **{name: values[indices] for name, values in self.per_row().items()},
             weights=None if weights is None else weights[indices] / weights[indices].mean(),
             groups=None if groups is None else pd.factorize(groups[indices])[0],
-            kept=self.in_source(indices),
+            source_rows=self.in_source(indices),
             unfiltered=self.unfiltered or self,
         )
 
@@ -66,7 +67,7 @@ class Target:
         """Each row's rarest class over all outputs, or whether it has an event."""
         if not self.classes:
             return np.zeros(len(self), np.intp) + (self.is_event is not None and self.is_event)
-        numbered = self.target + np.cumsum([0, *map(len, self.classes[:-1])])
+        numbered = self.values + np.cumsum([0, *map(len, self.classes[:-1])])
         counts, rarest = np.bincount(numbered.ravel()), numbered[:, 0]
         for other in numbered.T[1:]:
             rarest = np.where(counts[other] < counts[rarest], other, rarest)
@@ -76,18 +77,18 @@ class Target:
     def labels(self) -> NDArray[Any]:
         """The target in the caller's own values, rows x outputs."""
         if not self.classes:
-            return self.target
-        columns = [known[codes] for known, codes in zip(self.classes, self.target.T, strict=True)]
+            return self.values
+        columns = [known[codes] for known, codes in zip(self.classes, self.values.T, strict=True)]
         return np.column_stack(columns)
 
     @cached_property
     def expected(self) -> NDArray[Any]:
         """What a perfect model predicts: the target, or indicators of all classes but of a pair."""
         if not self.classes:
-            return self.target
+            return self.values
         indicators = [
             codes[:, None] == np.arange(1 if len(known) == 2 else 0, len(known))
-            for known, codes in zip(self.classes, self.target.T, strict=True)
+            for known, codes in zip(self.classes, self.values.T, strict=True)
         ]
         return np.hstack(indicators)
 
@@ -101,9 +102,9 @@ def target_scores(
     earlier ones.
     """
     xp, n_rows = backend.xp, len(rows) if indices is None else len(indices)
-    n_scores = sum(len(known) - 1 for known in rows.classes) or rows.target.shape[1]
+    n_scores = sum(len(known) - 1 for known in rows.classes) or rows.values.shape[1]
     scores, first = xp.zeros((min(n_scores, most), n_rows), dtype), 0
-    for position, output in enumerate(rows.target.T):
+    for position, output in enumerate(rows.values.T):
         values = backend.asarray(np.ascontiguousarray(output))
         values = values if indices is None else values[indices]
         if not rows.classes:
@@ -120,20 +121,6 @@ def target_scores(
         scores += backend.asarray(indicators.astype(dtype))[:, values]
         first += len(others)
     return scores
-
-
-@dataclass(frozen=True)
-class RowSet:
-    """Rows of the table, in their order there, with the weights they stand for."""
-
-    indices: Array | None  # int32; None is all rows
-    weights: Array | None
-
-    def take(self, values: Any) -> Any:
-        """These rows of `values`, which stay where they are."""
-        if self.indices is None:
-            return values
-        return values[self.indices if is_device_array(values) else to_host(self.indices)]
 
 
 def design_effect(groups: Ints, rows: Target | None = None) -> float:
@@ -226,7 +213,7 @@ class TargetKind(ABC):
 
     def residuals(self, rows: Target, margin: Floats) -> tuple[Floats, Floats]:
         """The loss's descent and curvature at a prediction on the link scale."""
-        return rows.target - margin, np.ones_like(margin)
+        return rows.values - margin, np.ones_like(margin)
 
     def prediction_residuals(self, rows: Target, predicted: Floats) -> tuple[Floats, Floats]:
         """`residuals`, of a model's predictions."""

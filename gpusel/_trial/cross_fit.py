@@ -9,7 +9,7 @@ import numpy as np
 from gpusel._backend.containers import to_host
 from gpusel._log import RunLog
 from gpusel._plan import Plan
-from gpusel._target.target import RowSet
+from gpusel._table.row_set import RowSet
 from gpusel._trial.folds import FoldModel, FoldTrials
 from gpusel._trial.trials import MapTrials
 from gpusel._types import Array, Floats, Ints

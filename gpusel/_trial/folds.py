@@ -13,7 +13,7 @@ from gpusel._log import RunLog
 from gpusel._models.binned import FittedBooster
 from gpusel._models.estimator import FittedEstimator
 from gpusel._models.explainers import reduced
-from gpusel._models.learner import Fitted, with_offset
+from gpusel._models.learner import Design, Fitted, with_offset
 from gpusel._models.libraries import stops_early
 from gpusel._models.linear_start import LinearStart, fit_linear_start, most_rows
 from gpusel._models.link import Link, link_of
@@ -22,9 +22,9 @@ from gpusel._models.shap_sums import Explain
 from gpusel._plan import Layout, Outcome, Plan, Purpose
 from gpusel._probes.design import lay_out
 from gpusel._probes.draws import Draws, draws_for
-from gpusel._table.binned import Design
+from gpusel._table.row_set import RowSet
 from gpusel._table.terms import TermMaker, together
-from gpusel._target.target import HeldOut, RowSet
+from gpusel._target.target import HeldOut
 from gpusel._trial.scoring import Scorer
 from gpusel._trial.trials import Trials
 from gpusel._types import Array, Floats, Ints
@@ -228,7 +228,7 @@ class FoldTrials(Trials):
         part, link = self._scorer.part(design.rows), self._link
         truth = part.expected
         if isinstance(fitted, FittedEstimator) and len(rows.classes) == 1 < truth.shape[1]:
-            known = backend.asarray(np.unique(fitted.train.rows.take(rows.target)))  # its outputs
+            known = backend.asarray(np.unique(fitted.train.rows.take(rows.values)))  # its outputs
             predicted, truth = predicted[:, known], truth[:, known]
         weights, leaders = _loss_weights(part), self.writer.leaders[layout.sources]
 

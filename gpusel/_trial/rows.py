@@ -14,7 +14,8 @@ from gpusel._backend.base import Backend
 from gpusel._backend.containers import to_host
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import Draws, draws_for
-from gpusel._target.target import RowSet, Target
+from gpusel._table.row_set import RowSet
+from gpusel._target.target import Target
 from gpusel._types import Array, Ints, Mask
 
 HELD_OUT_SHARE = 0.2
@@ -193,7 +194,7 @@ class Splitter:
 
     def _splitter_arguments(self) -> tuple[Any, ...]:
         rows = self._rows.unfiltered or self._rows
-        y = rows.strata if rows.classes or rows.is_event is not None else rows.target[:, 0]
+        y = rows.strata if rows.classes or rows.is_event is not None else rows.values[:, 0]
         return np.zeros((len(rows), 1), np.uint8), y, rows.groups
 
     def _among_kept(self, indices: Ints) -> Mask:

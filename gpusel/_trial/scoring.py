@@ -10,8 +10,9 @@ from sklearn.metrics import get_scorer
 
 from gpusel._backend.containers import to_host
 from gpusel._table.binned import BinnedTable
+from gpusel._table.row_set import RowSet
 from gpusel._target import target_kind
-from gpusel._target.target import HeldOut, RowSet
+from gpusel._target.target import HeldOut
 from gpusel._types import Array
 
 NO_FOLD_SCORED = (

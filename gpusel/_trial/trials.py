@@ -16,7 +16,7 @@ from gpusel._plan import Outcome, Plan, Purpose, Seeds
 from gpusel._probes.design import DesignWriter, lay_out
 from gpusel._probes.draws import draws_for
 from gpusel._table.binned import BinnedTable
-from gpusel._target.target import RowSet
+from gpusel._table.row_set import RowSet
 from gpusel._trial.rows import RowSampler, Splitter
 from gpusel._types import Mask
 from gpusel._warnings import recording_warnings

@@ -14,7 +14,7 @@ from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
 from gpusel._models.training import plan_training
 from gpusel._plan import AfterScreens, Plan, Rule, Seeds
-from gpusel._readers.base import MemoryReader
+from gpusel._readers.memory import MemoryReader
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
 from gpusel._trial.trials import Trials

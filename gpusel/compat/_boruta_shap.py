@@ -21,7 +21,8 @@ from gpusel._display.output import replacing, write_delimited
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
 from gpusel._plan import AfterScreens, Outcome, Plan, Purpose, Rule, Seeds
-from gpusel._readers.base import MemoryReader, Reader
+from gpusel._readers.base import Reader
+from gpusel._readers.memory import MemoryReader
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
 from gpusel._trial.trials import Trials

@@ -15,7 +15,7 @@ from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
 from gpusel._models.libraries import library_of
 from gpusel._plan import REJECTED, SELECTED, TENTATIVE, AfterScreens, Evidence, Plan, Rule, Seeds
-from gpusel._readers.base import MemoryReader
+from gpusel._readers.memory import MemoryReader
 from gpusel._selectors import params
 from gpusel._types import Ints
 from gpusel._words import counted

@@ -6,7 +6,7 @@ from sklearn.ensemble import IsolationForest
 
 from gpusel._backend.containers import to_host
 from gpusel._table.binned import BinnedTable
-from gpusel._target.target import RowSet
+from gpusel._table.row_set import RowSet
 from gpusel._types import Floats, Ints
 
 _DRAWS_PER_SIZE = 20

@@ -12,7 +12,7 @@ from gpusel._backend import devices
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._models.binned import BinnedLearner
-from gpusel._readers import base as source
+from gpusel._readers import base, memory
 from gpusel._run.fingerprint import fingerprint
 from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
@@ -65,21 +65,22 @@ def test_nothing_that_grows_with_the_rows_crosses_in_a_trial(double, monkeypatch
 
 
 def test_a_tall_host_array_goes_up_in_whole_rows_and_gets_the_same_codes(double, monkeypatch, rng):
-    monkeypatch.setattr(source, "_BLOCK_CELLS", 2**18)
+    for reader in (base, memory):
+        monkeypatch.setattr(reader, "BLOCK_CELLS", 2**18)
     X, y = rng.standard_normal((70_000, 20), np.float32), np.arange(70_000) % 2
     backend = devices.choose_backend("cuda", None, 0, 1)
     for weights in (None, np.arange(70_000) % 50):
         rows = read_target(y, weights, None, len(y), "auto", None)
         clear_logs()
-        by_rows = build_table(source.MemoryReader(X), rows, Encoding(32), backend)
+        by_rows = build_table(memory.MemoryReader(X), rows, Encoding(32), backend)
         assert not double.strided_uploads
         assert max(double.uploads) < X.nbytes
         assert len(double.downloads) == 3  # each is a wait: the bins, lowest and highest codes
         assert min(threads for name, threads in double.launches if "bin_starts" in name) > 20 * 32
-        by_columns = source.MemoryReader(np.asfortranarray(X))
+        by_columns = memory.MemoryReader(np.asfortranarray(X))
         expected = build_table(by_columns, rows, Encoding(32), CpuBackend(1))
         np.testing.assert_array_equal(to_host(by_rows.cells), expected.cells)
-        assert fingerprint(source.MemoryReader(X), rows) == fingerprint(by_columns, rows)
+        assert fingerprint(memory.MemoryReader(X), rows) == fingerprint(by_columns, rows)
 
 
 def test_one_reference_matrix_serves_every_order_of_the_columns(monkeypatch):
@@ -111,7 +112,8 @@ def test_mean_abs_shap_takes_a_cudf_frame_in_one_copy(double, dtype):
 
 
 def test_a_host_table_goes_up_in_blocks(double, monkeypatch):
-    monkeypatch.setattr(source, "_BLOCK_CELLS", 2 * 400)
+    for reader in (base, memory):
+        monkeypatch.setattr(reader, "BLOCK_CELLS", 2 * 400)
     X, y = make_frame()
     quick(device="cuda", n_trials=1, importance="model").fit(X, y)
     assert max(double.uploads) == X[["a", "b"]].to_numpy().nbytes

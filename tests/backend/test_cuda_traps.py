@@ -16,7 +16,7 @@ from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.cuda import CudaBackend
 from gpusel._backend.devices import choose_backend
 from gpusel._models import shap_sums
-from gpusel._readers.base import MemoryReader
+from gpusel._readers.memory import MemoryReader
 from gpusel._run.fingerprint import fingerprint
 from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding

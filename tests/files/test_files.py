@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from gpusel._files.numbers import Cell, read_numbers
-from gpusel._readers.base import LazyReader
+from gpusel._readers.lazy import LazyReader
 
 pytest.importorskip("python_calamine")
 

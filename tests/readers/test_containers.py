@@ -17,7 +17,7 @@ from xgboost import XGBRegressor
 from gpusel import BorutaShap, SelectionWarning
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
-from gpusel._readers.base import MemoryReader
+from gpusel._readers.memory import MemoryReader
 from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
 from gpusel._target.reading import read_target

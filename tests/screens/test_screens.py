@@ -17,7 +17,8 @@ from gpusel._run.settings import FitData
 from gpusel._screens.histograms import ColumnTests
 from gpusel._screens.stages import screen
 from gpusel._stats import holm
-from gpusel._target.target import RowSet, target_scores
+from gpusel._table.row_set import RowSet
+from gpusel._target.target import target_scores
 from tests.tables import SELECTORS, make_table, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
@@ -246,10 +247,10 @@ def test_an_outlying_target_is_clipped_and_its_row_named():
     weights = np.arange(1500) != 2
     with pytest.warns(SelectionWarning, match=r"-99999 in row 7 \(.*is clipped"):
         setup = set_up(problem.X, problem.y, weights)
-    assert np.abs(setup.table.rows.target).max() < 5
+    assert np.abs(setup.table.rows.values).max() < 5
     with pytest.warns(SelectionWarning, match="in row 7 .*can hide every signal"):
         setup = set_up(problem.X, problem.y, model=XGBRegressor())
-    assert setup.table.rows.target[7] == -99_999
+    assert setup.table.rows.values[7] == -99_999
 
 
 def test_copies_of_rows_become_groups_with_a_warning(device):

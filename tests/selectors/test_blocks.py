@@ -12,7 +12,7 @@ from gpusel._probes.design import lay_out
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import prepare
 from gpusel._run.settings import FitData
-from gpusel._target.target import RowSet
+from gpusel._table.row_set import RowSet
 from tests.tables import SELECTORS, make_frame, quick
 
 EVERY = [*SELECTORS, MinimalSet]

@@ -13,7 +13,7 @@ from gpusel import BorutaShap, SelectionWarning
 from gpusel._backend.containers import to_host
 from gpusel._probes.draws import Draws, RowMaps
 from gpusel._probes.structure import Shuffle, measure_structure
-from gpusel._readers.base import MemoryReader
+from gpusel._readers.memory import MemoryReader
 from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
 from gpusel._target.reading import read_target

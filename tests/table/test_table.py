@@ -15,7 +15,8 @@ from benchmarks import generated, targets
 from gpusel import MinimalSet, Table, evaluate, stability
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
-from gpusel._readers import base as source
+from gpusel._readers import lazy
+from gpusel._readers.memory import MemoryReader
 from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
 from gpusel._table.table import reader_of
@@ -248,7 +249,7 @@ def test_threads_and_workers_share_one_table(client):
 def test_checksums_are_the_same_on_a_device(double):
     X = np.array([[0.0, -0.0, np.nan], [1e-42, -np.inf, -np.nan], [1, 2, 3]])
     for values in (X, X.astype("f4"), np.asfortranarray(X), X.view("i8")):
-        sums = (source.MemoryReader(each).checksums() for each in (values, double.asarray(values)))
+        sums = (MemoryReader(each).checksums() for each in (values, double.asarray(values)))
         np.testing.assert_array_equal(*sums)
 
 
@@ -256,7 +257,7 @@ class TestParquet:
     @pytest.fixture(autouse=True)
     def in_small_batches(self, monkeypatch):
         pytest.importorskip("pyarrow")
-        monkeypatch.setattr(source, "_BATCH_CELLS", 1500)
+        monkeypatch.setattr(lazy, "_BATCH_CELLS", 1500)
 
     @pytest.fixture
     def folder(self, tmp_path):
@@ -303,7 +304,7 @@ class TestParquet:
             Table(folder[0])
 
     def test_it_shows_progress(self, folder, monkeypatch, capsys):
-        monkeypatch.setattr(source, "is_watched", lambda: True)
+        monkeypatch.setattr(lazy, "is_watched", lambda: True)
         Table(folder[0])
         assert "Reading" in capsys.readouterr().err
 

@@ -133,8 +133,8 @@ def test_ndcg_and_deviance_are_scikit_learns(device, rng):
 
 def test_queries_come_together_and_those_of_one_label_go():
     rows = read_target([1, 0, 5, 2, 5, 7, 3], None, list("abcacbb"), 7, "ranking", None)
-    assert (rows.kept.tolist(), rows.groups.tolist()) == ([0, 3, 1, 5, 6], [0, 0, 1, 1, 1])
-    assert rows.target[:2, 0].tolist() == [-1, 1]
+    assert (rows.source_rows.tolist(), rows.groups.tolist()) == ([0, 3, 1, 5, 6], [0, 0, 1, 1, 1])
+    assert rows.values[:2, 0].tolist() == [-1, 1]
 
 
 def library_model(library, kind, **options):

@@ -12,8 +12,8 @@ from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._plan import Seeds
 from gpusel._probes.draws import Draws
+from gpusel._table.row_set import RowSet
 from gpusel._target.reading import read_target
-from gpusel._target.target import RowSet
 from gpusel._trial.rows import RowSampler, Splitter
 
 CPU = CpuBackend(1)

@@ -12,6 +12,7 @@ from gpusel._backend.checksums import column_sums
 from gpusel._backend.containers import array_module, own_device, to_host
 from gpusel._readers.base import Reader
 from gpusel._readers.columns import Kind
+from gpusel._readers.memory import MemoryReader
 from gpusel._types import Array, Ints
 
 
@@ -54,7 +55,7 @@ def forms_of(sample: Reader) -> list[ColumnForm] | None:
     return forms
 
 
-class AlignedReader(Reader):
+class AlignedReader(MemoryReader):
     """A level that the sample lacks joins the next one, as it would in a bin."""
 
     def __init__(self, X: Any, forms: list[ColumnForm] | None) -> None:
@@ -76,7 +77,7 @@ class AlignedReader(Reader):
         return _by_value(self.series(position), partial(np.searchsorted, form.levels)), form.kind
 
 
-class _HashedReader(Reader):
+class _HashedReader(MemoryReader):
     def read(self, position: int) -> tuple[Array, Kind]:
         series = self.series(position)
         if _stands_for_itself(series.dtype):

@@ -27,7 +27,7 @@ from gpusel._models.libraries import library_of, task_of
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.training import Training, fast_path_obstacle
 from gpusel._plan import Rule, Screened
-from gpusel._readers.base import MemoryReader
+from gpusel._readers.memory import MemoryReader
 from gpusel._run.executor import RunTrial, check_memory
 from gpusel._run.settings import FitData, Settings
 from gpusel._run.setup import Setup
@@ -149,8 +149,8 @@ def _without_rows(setup: Setup) -> Setup:
 
 
 def _with_rows(setup: Setup, piece: Piece) -> Setup:
-    rows = replace(setup.table.rows, target=piece.target, weights=piece.weights)
-    rows = replace(rows, kept=None, unfiltered=None)
+    rows = replace(setup.table.rows, values=piece.target, weights=piece.weights)
+    rows = replace(rows, source_rows=None, unfiltered=None)
     return replace(setup, table=replace(setup.table, cells=piece.cells, rows=rows))
 
 

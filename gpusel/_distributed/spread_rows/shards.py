@@ -53,7 +53,7 @@ class Sharder:
         return [
             Piece(
                 cells.take(places, axis=1),
-                rows.target[places],
+                rows.values[places],
                 None if rows.weights is None else rows.weights[places],
             )
             for places in (np.flatnonzero(shards == shard) for shard in range(self.n_shards))
@@ -71,7 +71,7 @@ class Sharder:
         else:
             target = np.column_stack(list(map(quantities, columns)))
         weights = None if part.weights is None else part.weights / self.mean_weight
-        return self.rescale(replace(self.sample, target=target, weights=weights))
+        return self.rescale(replace(self.sample, values=target, weights=weights))
 
 
 def joined(pieces: list[Piece | None]) -> Piece:

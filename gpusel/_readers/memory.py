@@ -1,0 +1,140 @@
+"""Reads an array or a frame that is in the memory of the host or of a GPU."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gpusel._backend.containers import (
+    array_module,
+    device_of,
+    is_cudf,
+    is_device_array,
+    on_device,
+    to_host,
+    without_proxy,
+)
+from gpusel._readers.base import BLOCK_CELLS, Block, Reader
+from gpusel._readers.columns import Kind, exact_dtype
+from gpusel._types import Array, Ints
+
+# These suit the reads to the CPU's caches, and change no result.
+_MIN_ARRAY_COLUMNS = 16  # A cache line of each row of a C-ordered float32 array.
+_MAX_ROWS_IN_STRIPS = 2**16  # Up to here, a block of all rows is at least 128 columns wide.
+
+
+class MemoryReader(Reader):
+    """Reads NumPy, pandas, polars, Arrow, SciPy sparse, CuPy and cuDF tables, where they are."""
+
+    def __init__(self, X: Any) -> None:
+        self.data = _as_table(without_proxy(X))
+        self.device = device_of(self.data)  # A cuDF frame cannot tell this later.
+        self.is_frame = hasattr(self.data, "columns")
+        if len(self.data.shape) != 2:
+            raise ValueError(
+                f"X must be a table of rows and columns, but has shape {self.data.shape}. Reshape "
+                "your data with X.reshape(-1, 1) if it is a single column."
+            )
+        self._is_sparse = sparse.issparse(self.data)
+        self._by_column = self.is_frame or not (self._is_sparse or _is_plain(self.data.dtype))
+        names = self.data.columns if self.is_frame else range(self.data.shape[1])
+        super().__init__(int(self.data.shape[0]), names)
+
+    def series(self, position: int) -> Any:
+        if isinstance(self.data, nw.DataFrame):
+            return pandas_series(self.data[:, position])
+        if self.is_frame:
+            return self.data.iloc[:, position]
+        return pd.Series(to_host(self._array_column(position)))
+
+    def column(self, position: int) -> Array:
+        return super().column(position) if self._by_column else self._array_column(position)
+
+    def some_values(self, position: int, rows: Ints) -> "pd.Series[Any]":
+        if self._by_column:
+            return super().some_values(position, rows)
+        with on_device(self.device):
+            values = self._array_column(position)
+            indices = array_module(values).asarray(rows, np.int64)
+            return pd.Series(to_host(values[indices]))
+
+    def row_labels(self) -> Any:
+        return self.data.index if hasattr(self.data, "iloc") and len(self.data) else None
+
+    def row_spans(self, n_rows: int) -> list[slice]:
+        """A tall C-ordered array is read by rows, as strips of its columns would be slow."""
+        if self._by_column or self._is_sparse or n_rows <= _MAX_ROWS_IN_STRIPS:
+            return super().row_spans(n_rows)
+        row_stride, column_stride = map(abs, self.data.strides)
+        if row_stride <= column_stride:
+            return super().row_spans(n_rows)
+        step = max(1, BLOCK_CELLS // max(self.n_columns, 1))
+        return [slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)]
+
+    def _array_column(self, position: int) -> Array:
+        if self._is_sparse:
+            return self.data.tocsc()[:, [position]].toarray()[:, 0]
+        return self.data[:, position]
+
+    def _blocks(self, rows: slice | Ints) -> Iterator[Block]:
+        return super()._blocks(rows) if self._by_column else self._array_blocks(rows)
+
+    def _array_blocks(self, rows: slice | Ints) -> Iterator[Block]:
+        if self._is_sparse:  # Its columns are made dense in all rows.
+            data = self.data.tocsc()
+            n_rows = self.n_rows
+        else:
+            data = self.data
+            n_rows = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
+        width = max(BLOCK_CELLS // n_rows, _MIN_ARRAY_COLUMNS)
+        for first in range(0, self.n_columns, width):
+            span = slice(first, first + width)
+            columns = span if self._positions is None else self._positions[span]
+            if self._is_sparse:
+                values = data[:, columns].toarray()[rows]
+            elif isinstance(rows, slice) or isinstance(columns, slice):
+                values = data[rows, columns]
+            else:
+                values = data[rows[:, None], columns]
+            values = exact_dtype(values)
+            count = values.shape[1]
+            yield Block(np.arange(first, first + count), values, [Kind.NUMBER] * count)
+
+
+def pandas_series(series: "nw.Series[Any]") -> "pd.Series[Any]":
+    """Convert through Arrow, without letting nulls turn large integers into floats."""
+    nullable = {"int64": pd.Int64Dtype(), "uint64": pd.UInt64Dtype()}
+    return series.to_arrow().to_pandas(types_mapper=lambda kind: nullable.get(str(kind)))
+
+
+def _is_plain(dtype: Any) -> bool:
+    """Tell whether an array of this type can be read in any part, without the rest.
+
+    A column of uint64 cannot, because it is shifted by its own largest value.
+    """
+    return bool(np.dtype(dtype).kind in "biuf" and dtype != np.uint64)
+
+
+def _as_table(X: Any) -> Any:
+    if isinstance(X, str | os.PathLike):
+        raise TypeError("X must be an array or a data frame. gpusel.Table(path) reads Parquet.")
+    if isinstance(X, pd.DataFrame) or is_cudf(X) or is_device_array(X) or sparse.issparse(X):
+        return X
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy frame: collect it first.")
+    if isinstance(frame, nw.DataFrame):
+        return frame
+    if np.ma.isMaskedArray(X):
+        return np.ma.filled(X.astype(np.float64), np.nan)
+    array = np.asarray(X)
+    if array.ndim == 0:
+        raise TypeError(f"X must be an array or a data frame, not {type(X).__name__}")
+    if isinstance(X, list | tuple) and array.dtype.kind == "U":
+        # A list of mixed rows would otherwise become text throughout.
+        return np.array(X, object)
+    return array
