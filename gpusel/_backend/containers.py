@@ -8,23 +8,31 @@ import numpy as np
 
 from gpusel._types import Array
 
+# The parts of a float32. One with an exponent of 0 is denormal: its mantissa times 2**-149.
+_FLOAT32_EXPONENT_BITS = 0x7F800000
+_FLOAT32_MANTISSA_BITS = 0x7FFFFF
+_SMALLEST_DENORMAL = 2.0**-149
+
 
 def is_device_array(data: Any) -> bool:
+    """Return whether `data` is a CuPy array."""
     cupy = sys.modules.get("cupy")
     return cupy is not None and isinstance(data, cupy.ndarray)
 
 
 def is_cudf(data: Any) -> bool:
+    """Return whether `data` is a cuDF frame, series or index."""
     cudf = sys.modules.get("cudf")
     return cudf is not None and isinstance(data, cudf.DataFrame | cudf.Series | cudf.Index)
 
 
 def _is_proxy(data: Any) -> bool:
+    """Return whether `data` is a ``cudf.pandas`` proxy, which poses as a host object."""
     return "cudf.pandas" in sys.modules and sys.modules["cudf.pandas"].is_proxy_object(data)
 
 
 def without_proxy(data: Any) -> Any:
-    """The cuDF or CuPy object behind a ``cudf.pandas`` proxy; anything else as it is."""
+    """Return the cuDF or CuPy object behind a ``cudf.pandas`` proxy, or anything else as it is."""
     if not _is_proxy(data):
         return data
     try:
@@ -35,7 +43,7 @@ def without_proxy(data: Any) -> Any:
 
 
 def to_host(data: Any) -> Any:
-    """A CuPy array as NumPy, a cuDF object or a proxy as pandas; anything else as it is."""
+    """Return a CuPy array as NumPy, a cuDF object or proxy as pandas, and all else as it is."""
     if is_device_array(data):
         return data.get()
     if is_cudf(data):
@@ -44,60 +52,93 @@ def to_host(data: Any) -> Any:
 
 
 def device_of(data: Any) -> int | None:
-    """The number of the GPU that holds `data`, or None for host data."""
+    """Return the number of the GPU that holds `data`, or None for host data."""
     if is_device_array(data):
         return int(data.device.id)
-    # cuDF, which always imports CuPy, works on the current device.
-    return int(sys.modules["cupy"].cuda.Device().id) if is_cudf(data) else None
+    if is_cudf(data):
+        # cuDF, which always imports CuPy, works on the current device.
+        return int(sys.modules["cupy"].cuda.Device().id)
+    return None
 
 
 def on_device(ordinal: int | None) -> AbstractContextManager[Any]:
-    """CuPy and cuDF work on the current GPU, which need not be the one that holds the data."""
+    """Return a context in which GPU number `ordinal` is the current one. None changes nothing.
+
+    CuPy and cuDF work on the current GPU, which need not be the one that holds the data.
+    """
     return nullcontext() if ordinal is None else sys.modules["cupy"].cuda.Device(ordinal)
 
 
 def own_device(data: Any) -> AbstractContextManager[Any]:
+    """Return a context in which the GPU that holds `data`, if any, is the current one."""
     return on_device(device_of(data))
 
 
 def array_module(array: Array) -> Any:
+    """Return CuPy for a CuPy array, and NumPy for anything else."""
     return sys.modules["cupy"] if is_device_array(array) else np
 
 
 def frame_values(data: Any, dtype: Any, na_value: Any) -> Array:
-    """A pandas or cuDF frame or series of numbers as an array, where the data already is."""
+    """Return a pandas or cuDF frame or series of numbers as an array on the same device."""
     if not is_cudf(data):
         return data.to_numpy(dtype=dtype, na_value=na_value)
     if np.dtype(dtype).kind != "f":
         # Under cudf.pandas, a nullable column cannot be cast to integers until it is filled.
         return data.fillna(na_value).astype(dtype).to_cupy()
+
     # Columns of one float type leave in one copy, with NaN for nulls, if `na_value` is not given.
-    kinds = set(data.dtypes) if data.ndim == 2 else {data.dtype}
-    alike = len(kinds) == 1 and all(isinstance(k, np.dtype) and k.kind == "f" for k in kinds)
-    return (data if alike else data.astype(dtype)).to_cupy().astype(dtype, copy=False)
+    column_dtypes = set(data.dtypes) if data.ndim == 2 else {data.dtype}
+    has_one_float_type = len(column_dtypes) == 1 and all(
+        isinstance(column_dtype, np.dtype) and column_dtype.kind == "f"
+        for column_dtype in column_dtypes
+    )
+    if has_one_float_type:
+        return data.to_cupy().astype(dtype, copy=False)
+    return data.astype(dtype).to_cupy().astype(dtype, copy=False)
 
 
 def widened(values: Array) -> Array:
-    """As float64. CuPy's own cast, like its comparisons, takes a float32 denormal for 0."""
+    """Return `values` as float64, exactly.
+
+    CuPy's own cast, like its comparisons, takes a float32 denormal for 0. So denormals are rebuilt
+    from their bits.
+    """
     wide = values.astype(np.float64, copy=False)
     if values.dtype != np.float32:
         return wide
-    xp, bits = array_module(values), values.view(np.int32)
-    denormal = (bits & 0x7FFFFF) * xp.where(bits < 0, -(2.0**-149), 2.0**-149)
-    return xp.where(bits & 0x7F800000 == 0, denormal, wide)
+
+    xp = array_module(values)
+    bits = values.view(np.int32)
+    denormals = (bits & _FLOAT32_MANTISSA_BITS) * xp.where(
+        bits < 0, -_SMALLEST_DENORMAL, _SMALLEST_DENORMAL
+    )
+    return xp.where((bits & _FLOAT32_EXPONENT_BITS) == 0, denormals, wide)
 
 
 def row_means(values: Array) -> Array:
-    """CuPy compiles a kernel for each operation and type, so a default fit keeps to a few."""
+    """Return the mean of each row of a matrix, as rows x 1.
+
+    CuPy compiles a kernel for each operation and type. A sum and a product need only kernels
+    that a default fit has anyway, which `mean` and a division would add to.
+    """
     return values.sum(axis=1, keepdims=True) * (1 / values.shape[1])
 
 
 def row_squares(values: Array) -> Any:
-    """Each row's sum of squares, on the host. As a product, it needs no second matrix."""
+    """Return each row's sum of squares, as float64 on the host.
+
+    It is taken as a matrix product, which needs no second matrix to hold the squares.
+    """
     return to_host(values[:, None] @ values[:, :, None])[:, 0, 0].astype(float)
 
 
 def running_totals(values: Array) -> Array:
-    """From 0 to the sum of all. CuPy's scan has a fixed order only along an axis of a matrix."""
+    """Return the n + 1 cumulative sums of n values in float64, from 0 to the sum of all.
+
+    The values are laid out as one row, as CuPy's scan has a fixed order only along an axis of a
+    matrix.
+    """
     xp = array_module(values)
-    return xp.cumsum(xp.concatenate([xp.zeros(1, np.float64), values])[None], axis=1)[0]
+    from_zero = xp.concatenate([xp.zeros(1, np.float64), values])
+    return xp.cumsum(from_zero[None], axis=1)[0]

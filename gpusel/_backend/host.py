@@ -1,4 +1,4 @@
-"""What the host process must allow for: its memory, being a fork, and an unwritable cache."""
+"""What the host process must allow for: its memory limit, forks, threads and Numba's cache."""
 
 import logging
 import multiprocessing
@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import joblib
 import psutil
@@ -18,38 +18,80 @@ from numba import njit
 from numba.core import event
 from threadpoolctl import threadpool_limits
 
-# For cgroup versions 2 and 1: the mount, the limit, the usage, and the prefix of cached files.
-_CGROUPS = {
-    "": ("", "memory.max", "memory.current", ""),
-    "memory": ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
-}
 _Result = TypeVar("_Result")
-_IMPORTED_BY = os.getpid()
+_PID_AT_IMPORT = os.getpid()
+
+
+class _CgroupFiles(NamedTuple):
+    """Where one version of Linux's control groups reports on memory."""
+
+    mount: str  # the folder under /sys/fs/cgroup
+    limit: str
+    usage: str
+    stat_prefix: str  # of the entries of memory.stat that count cached files
+
+
+# The keys are controllers, as /proc/self/cgroup names them. Version 2 has an empty name there.
+_CGROUP_FILES = {
+    "": _CgroupFiles(mount="", limit="memory.max", usage="memory.current", stat_prefix=""),
+    "memory": _CgroupFiles(
+        mount="memory",
+        limit="memory.limit_in_bytes",
+        usage="memory.usage_in_bytes",
+        stat_prefix="total_",
+    ),
+}
 
 
 def free_host_bytes(root: Path = Path("/")) -> int:
-    """A container's limit binds too. It may be set on any cgroup above the process's own."""
-    free, listing = psutil.virtual_memory().available, root / "proc/self/cgroup"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
-        _, controllers, own = line.split(":", 2)
-        for controller in _CGROUPS.keys() & controllers.split(","):
-            mount, limit, usage, prefix = _CGROUPS[controller]
-            for group in (Path(own[1:]), *Path(own[1:]).parents):
-                folder = root / "sys/fs/cgroup" / mount / group
-                with suppress(OSError, ValueError):  # not mounted here, or the limit is "max"
-                    most, used = (int((folder / name).read_text()) for name in (limit, usage))
-                    stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                    cached = (int(stat.get(f"{prefix}{a}active_file", 0)) for a in ("", "in"))
-                    free = min(free, most - used + sum(cached))
-    return free
+    """Return the bytes of memory that this process can still take.
+
+    A container's limit binds too, and it may be set on any cgroup above the process's own.
+    `root` is the folder that holds `proc` and `sys`.
+    """
+    free_bytes = psutil.virtual_memory().available
+    for folder, files in _memory_cgroups(root):
+        with suppress(OSError, ValueError):  # not mounted here, or the limit is "max"
+            free_bytes = min(free_bytes, _free_cgroup_bytes(folder, files))
+    return free_bytes
+
+
+def _memory_cgroups(root: Path) -> Iterator[tuple[Path, _CgroupFiles]]:
+    """Yield the folder and the file names of each cgroup that may limit this process's memory."""
+    listing = root / "proc/self/cgroup"
+    if not listing.exists():
+        return
+    for line in listing.read_text().splitlines():
+        _, controllers, absolute_path = line.split(":", 2)
+        innermost = Path(absolute_path[1:])
+        for controller in _CGROUP_FILES.keys() & controllers.split(","):
+            files = _CGROUP_FILES[controller]
+            for group in (innermost, *innermost.parents):
+                yield root / "sys/fs/cgroup" / files.mount / group, files
+
+
+def _free_cgroup_bytes(folder: Path, files: _CgroupFiles) -> int:
+    """Return the room below a cgroup's limit. Cached files count as free, as they give way."""
+    limit = int((folder / files.limit).read_text())
+    usage = int((folder / files.usage).read_text())
+    stats = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+    cached = sum(
+        int(stats.get(files.stat_prefix + name, 0)) for name in ("active_file", "inactive_file")
+    )
+    return limit - usage + cached
 
 
 def is_forked() -> bool:
-    return os.getpid() != _IMPORTED_BY
+    """Return whether this process was forked after gpusel was imported."""
+    return os.getpid() != _PID_AT_IMPORT
 
 
 def despite_a_fork(work: Callable[..., _Result], *arguments: Any) -> _Result:
-    """GNU OpenMP waits for ever for the pool that the forking thread had. A new thread has none."""
+    """Return `work(*arguments)`, run where OpenMP cannot hang.
+
+    After a fork, GNU OpenMP waits for ever for the pool of threads that the forking thread had.
+    A new thread has no pool, so the main thread of a child process hands the work to one.
+    """
     is_child = is_forked() or multiprocessing.parent_process() is not None
     if not is_child or threading.current_thread() is not threading.main_thread():
         return work(*arguments)
@@ -58,7 +100,11 @@ def despite_a_fork(work: Callable[..., _Result], *arguments: Any) -> _Result:
 
 
 def compiled(**options: Any) -> Callable[[Any], Any]:
-    """The loops allocate nothing, and compile much faster without Numba's reference counting."""
+    """Return a decorator that compiles a loop with Numba, and caches it on disk if it can.
+
+    The loop releases the GIL. It must allocate nothing: Numba's reference counting is turned off,
+    which makes it compile much faster. `options` go to `numba.njit`.
+    """
     options.update(nogil=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
 
     def decorate(function: Any) -> Any:
@@ -71,40 +117,52 @@ def compiled(**options: Any) -> Callable[[Any], Any]:
 
 
 inner = compiled(no_cpython_wrapper=True)
-"""For a loop that only other loops call."""
+"""The decorator for a function that only compiled loops call. Python must not call it."""
 
 
-class _FirstCompilation(event.Listener):
-    said = False
+class _CompilationNotice(event.Listener):
+    """Tells the user, once, why a run pauses while Numba compiles gpusel's loops."""
+
+    has_logged = False
 
     def on_start(self, started: event.Event) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("gpusel."):
-            self.said = True
+        if self.has_logged:
+            return
+        if started.data["dispatcher"].py_func.__module__.startswith("gpusel."):
+            self.has_logged = True
             logging.getLogger("gpusel").warning(
                 "gpusel: compiling its CPU kernels, for a few seconds. Later runs find them cached."
             )
 
     def on_end(self, ended: event.Event) -> None:
-        """Once is enough."""
+        """Do nothing. Numba requires a listener to have this method."""
 
 
-event.register("numba:compile", _FirstCompilation())
+event.register("numba:compile", _CompilationNotice())
 
 
 def in_threads(work: Callable[[Any], _Result], items: Iterable[Any]) -> Iterator[_Result]:
-    """`map`, which unlike a pool's own takes only a few items ahead."""
-    n_threads, pending = joblib.cpu_count(), deque[Future[_Result]]()
+    """Yield `work(item)` for each item, in order, computed on every core.
+
+    A pool's own `map` takes all items at once. This takes only one item ahead for each thread.
+    """
+    n_threads = joblib.cpu_count()
+    pending: deque[Future[_Result]] = deque()
     with ThreadPoolExecutor(n_threads) as pool:
         for item in items:
             pending.append(pool.submit(work, item))
             if len(pending) > n_threads:
                 yield pending.popleft().result()
-        yield from (each.result() for each in pending)
+        for future in pending:
+            yield future.result()
 
 
 @contextmanager
 def thread_pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
-    """For work that fills the cores by itself, so that matrix products must not."""
+    """Open a pool for work that fills the cores by itself, and hold BLAS to one thread meanwhile.
+
+    Work that has not started by the end of the block is cancelled.
+    """
     pool = ThreadPoolExecutor(n_threads)
     try:
         with threadpool_limits(1, "blas"):

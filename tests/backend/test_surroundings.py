@@ -1,4 +1,4 @@
-"""Containers, forks and file modes."""
+"""gpusel copes with its surroundings: forks, read-only disks, memory limits and file modes."""
 
 import multiprocessing
 import os
@@ -11,7 +11,7 @@ import pytest
 from gpusel._backend.host import compiled, free_host_bytes
 from gpusel._display.output import replacing
 
-FORKS = """
+FIT_BEFORE_AND_AFTER_A_FORK = """
 import multiprocessing, numpy as np, xgboost, gpusel
 
 X = np.random.default_rng(0).normal(size=(300, 4))
@@ -31,8 +31,9 @@ assert child.exitcode == 0
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 def test_a_forked_process_fits_after_its_parent_has():
-    threads = os.environ | {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}
-    assert subprocess.run([sys.executable, "-c", FORKS], env=threads).returncode == 0
+    environment = os.environ | {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}
+    process = subprocess.run([sys.executable, "-c", FIT_BEFORE_AND_AFTER_A_FORK], env=environment)
+    assert process.returncode == 0
 
 
 def test_loops_compile_where_no_cache_can_be_written(monkeypatch):
@@ -62,14 +63,17 @@ def test_loops_compile_where_no_cache_can_be_written(monkeypatch):
             "memory/memory.stat": "inactive_file 1\ntotal_inactive_file 200",
         },
     ],
+    ids=["cgroup version 2", "cgroup version 1"],
 )
 def test_a_containers_limit_counts_and_its_cached_files_are_free(files, tmp_path):
     assert free_host_bytes(tmp_path) > 2**20
+
     for name, content in files.items():
-        path = tmp_path / ("" if name.startswith("proc") else "sys/fs/cgroup") / name
+        folder = tmp_path if name.startswith("proc") else tmp_path / "sys/fs/cgroup"
+        path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content + "\n")
-    assert free_host_bytes(tmp_path) == 500
+    assert free_host_bytes(tmp_path) == 500  # a limit of 1000, less 700 used, plus 200 cached
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o664])
@@ -79,4 +83,5 @@ def test_a_replaced_file_keeps_its_mode(mode, tmp_path):
     path.chmod(mode)
     with replacing(path) as draft:
         draft.write_text("new")
-    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", mode)
+    assert path.read_text() == "new"
+    assert path.stat().st_mode & 0o777 == mode
