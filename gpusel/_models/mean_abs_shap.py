@@ -11,27 +11,33 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
+from gpusel._backend.base import Backend
 from gpusel._backend.containers import is_cudf, on_device, to_host
 from gpusel._backend.devices import choose_backend
 from gpusel._backend.host import despite_a_fork
-from gpusel._models.explainers import by_output, of_model
+from gpusel._models.explainers import by_output
+from gpusel._models.float32_trees import compile_estimator
 from gpusel._models.learner import BoosterView, best_rounds
 from gpusel._models.libraries import has_reader, library_of
 from gpusel._models.shap_sums import (
     TreeModel,
     chunked_sums,
+    compile_booster,
     contribs_sums,
     fused_fault,
-    of_booster,
     warn_of,
 )
 from gpusel._readers.base import Reader
 from gpusel._readers.memory import MemoryReader
 from gpusel._target.per_row import read_weights
 
+# The cells that are converted at a time. These bound memory, and change only the rounding of sums.
 _BLOCK_CELLS = 2**25
-_CUDF_BLOCK_CELLS = 2**27
-_SPARSE_ROWS = 256
+_CUDF_BLOCK_CELLS = 2**27  # cuDF slices each column in Python, so its blocks are few and large
+
+# The first rows of a sparse table that are made dense, to see whether float32 suits its columns.
+# This is a judgement: a wide table takes much memory when dense, and fewer rows show less.
+_SPARSE_SAMPLE_ROWS = 256
 
 
 def mean_abs_shap(
@@ -45,8 +51,9 @@ def mean_abs_shap(
 ) -> NDArray[np.float64]:
     """Mean absolute SHAP value of each column, without building the rows x columns matrix.
 
-    The values are those of the library's own TreeSHAP. Linear models, dropout, trees deeper than
-    64, CatBoost's categories and XGBoost's sparse input go to that itself, in row chunks.
+    The values are those of the library's own TreeSHAP. Some cases are passed to the library
+    itself, a chunk of rows at a time: linear boosters, dropout, trees deeper than 64, CatBoost's
+    categories and XGBoost's sparse input.
 
     Parameters
     ----------
@@ -55,6 +62,7 @@ def mean_abs_shap(
     X : array or frame of shape (n_rows, n_columns)
         On the host or the GPU, with the columns that the model was trained on.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
+        Where to compute. "auto" takes the GPU that holds ``X``, or a GPU for a large table.
     sample_weight : array of shape (n_rows,), optional
         Weights of the mean.
     outputs : {"sum", "max"}, default="sum"
@@ -65,59 +73,75 @@ def mean_abs_shap(
     Returns
     -------
     ndarray of shape (n_columns,)
+        On the scale of the model's SHAP values: log odds, for a boosted classifier.
+
+    Examples
+    --------
+    The target depends strongly on column 2, weakly on column 0, and not at all on column 1.
+
+    >>> import numpy as np
+    >>> import xgboost
+    >>> from gpusel import mean_abs_shap
+    >>> X = np.random.default_rng(0).normal(size=(500, 3))
+    >>> y = X[:, 0] + 3 * X[:, 2]
+    >>> model = xgboost.XGBRegressor(n_estimators=20, max_depth=3).fit(X, y)
+    >>> importances = mean_abs_shap(model, X)
+    >>> importances.shape
+    (3,)
+    >>> np.argsort(-importances).tolist()  # the most important column first
+    [2, 0, 1]
     """
     if outputs not in ("sum", "max"):
         raise ValueError(f'outputs must be "sum" or "max", not {outputs!r}')
-    view, source, row_max = _view_of(model), MemoryReader(X), outputs == "max"
-    _check_columns(*library_of(model).trained_columns(view.booster if view else model), source)
-    weights = read_weights(sample_weight, source.n_rows)
-    data = source.data.to_pandas() if isinstance(source.data, nw.DataFrame) else source.data
-    if sparse.issparse(data):
-        data = data.tocsr()
-    trees, is_xgboost = _tree_model(model, view, data, source), view is not None
-    n_cells = source.n_rows * source.n_columns
-    backend = choose_backend(device, data, n_cells, n_jobs, for_xgboost=is_xgboost and not trees)
+    row_max = outputs == "max"
+    view = _booster_view(model)
+    is_xgboost = view is not None
 
-    if trees is not None and warn_of(fused_fault(backend)):
-        trees = None
-    if trees is None and view is not None:
-        booster = view.booster.copy()
-        booster.set_param({"device": backend.name, "nthread": backend.n_threads})
-        types = None if source.is_frame else booster.feature_types
-        view = BoosterView(booster, view.missing, types)
+    reader = MemoryReader(X)
+    n_trained, trained_names = library_of(model).trained_columns(view.booster if view else model)
+    _check_columns(reader, n_trained, trained_names)
+    weights = read_weights(sample_weight, reader.n_rows)
+    table = reader.data.to_pandas() if isinstance(reader.data, nw.DataFrame) else reader.data
+    if sparse.issparse(table):
+        table = table.tocsr()
 
-    parts = []
-    for span, rows in _row_blocks(data, source):
-        weighted = None if weights is None else weights[span]
-        with on_device(source.device):
-            rows = rows.toarray() if sparse.issparse(rows) and not is_xgboost else rows
-            if trees is not None:
-                rows = trees.cells_of(rows)
-            elif f"cuda:{source.device}" != backend.name:
-                rows = to_host(rows)  # XGBoost cannot move a matrix between GPUs
+    # The fused kernel does the work if it can take the model, and if it works on the device.
+    tree_model = _tree_model(model, view, table, reader)
+    n_cells = reader.n_rows * reader.n_columns
+    xgboost_explains = is_xgboost and tree_model is None
+    backend = choose_backend(device, table, n_cells, n_jobs, for_xgboost=xgboost_explains)
+    if tree_model is not None and warn_of(fused_fault(backend)):
+        tree_model = None
+    if tree_model is None and view is not None:
+        view = _copy_to_backend(view, backend, is_frame=reader.is_frame)
+
+    block_sums = []
+    for span, block in _row_blocks(table, reader):
+        block_weights = None if weights is None else weights[span]
+        with on_device(reader.device):
+            if sparse.issparse(block) and not is_xgboost:
+                block = block.toarray()
+            if tree_model is not None:
+                block = tree_model.cells_of(block)
+            elif f"cuda:{reader.device}" != backend.name:
+                block = to_host(block)  # XGBoost cannot move a matrix between GPUs
+
         with backend.activated():
-            if trees is not None:
-                parts.append(trees.sums_of_cells(rows, weighted, row_max, backend))
+            if tree_model is not None:
+                sums = tree_model.sums_of_cells(block, block_weights, row_max, backend)
             elif view is not None:
-                parts.append(despite_a_fork(contribs_sums, view, rows, weighted, row_max))
+                sums = despite_a_fork(contribs_sums, view, block, block_weights, row_max)
             else:
                 explain = partial(by_output, library_of(model).shap_values(model))
-                parts.append(chunked_sums(explain, rows, weighted, row_max))
-    return np.sum([part.sums for part in parts], axis=0) / sum(part.weight for part in parts)
+                sums = chunked_sums(explain, block, block_weights, row_max)
+        block_sums.append(sums)
+
+    total_weight = sum(part.weight for part in block_sums)
+    return np.sum([part.sums for part in block_sums], axis=0) / total_weight
 
 
-def _tree_model(
-    model: Any, view: BoosterView | None, data: Any, source: Reader
-) -> TreeModel | None:
-    if view is None:
-        with on_device(source.device):
-            return of_model(model, data[:_SPARSE_ROWS].toarray() if sparse.issparse(data) else data)
-    kinds = data.dtypes if source.is_frame else ()
-    is_plain = all(str(each) == "category" or each.kind in "biuf" for each in kinds)
-    return of_booster(view) if is_plain and not sparse.issparse(data) else None
-
-
-def _view_of(model: Any) -> BoosterView | None:
+def _booster_view(model: Any) -> BoosterView | None:
+    """Return an XGBoost model's booster, or None for another library's trees. Refuse the rest."""
     if isinstance(model, xgboost.Booster):
         return BoosterView(model, np.nan)
     if isinstance(model, xgboost.XGBModel):
@@ -131,26 +155,54 @@ def _view_of(model: Any) -> BoosterView | None:
     return None
 
 
-def _check_columns(n_trained: int, trained_names: Any, source: Reader) -> None:
-    if source.n_rows == 0:
+def _check_columns(reader: Reader, n_trained: int, trained_names: Any) -> None:
+    """Raise a ValueError unless the table has rows, and the columns that the model knows."""
+    if reader.n_rows == 0:
         raise ValueError("X has no rows.")
-    if source.n_columns != n_trained:
+    if reader.n_columns != n_trained:
         raise ValueError(
-            f"X has {source.n_columns} columns, but the model was trained on {n_trained}."
+            f"X has {reader.n_columns} columns, but the model was trained on {n_trained}."
         )
-    if source.is_frame and trained_names is not None:
-        for name, trained in zip(source.names, trained_names, strict=True):
-            # XGBoost joins the levels of a name with spaces, and LightGBM replaces spaces.
-            text = " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
-            if trained not in (text, text.replace(" ", "_")):
-                raise ValueError(f"X has column {name!r} where the model has {trained!r}.")
+    if not reader.is_frame or trained_names is None:
+        return
+
+    for name, trained_name in zip(reader.names, trained_names, strict=True):
+        # XGBoost joins the levels of a name with spaces, and LightGBM replaces spaces.
+        text = " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+        if trained_name not in (text, text.replace(" ", "_")):
+            raise ValueError(f"X has column {name!r} where the model has {trained_name!r}.")
 
 
-def _row_blocks(data: Any, source: Reader) -> Iterator[tuple[slice, Any]]:
-    # cuDF's work for each slice of each column is in Python, so its blocks are few and large.
-    step = max(1, (_CUDF_BLOCK_CELLS if is_cudf(data) else _BLOCK_CELLS) // source.n_columns)
-    for first in range(0, source.n_rows, step):
-        span = slice(first, first + step)
-        with on_device(source.device):
-            rows = data if step >= source.n_rows else getattr(data, "iloc", data)[span]
-        yield span, rows
+def _tree_model(
+    model: Any, view: BoosterView | None, table: Any, reader: Reader
+) -> TreeModel | None:
+    """Return the model ready for the fused kernel, or None if that cannot take it on this table."""
+    if view is None:
+        with on_device(reader.device):
+            dense = table[:_SPARSE_SAMPLE_ROWS].toarray() if sparse.issparse(table) else table
+            return compile_estimator(model, dense)
+
+    dtypes = table.dtypes if reader.is_frame else ()
+    has_plain_columns = all(str(dtype) == "category" or dtype.kind in "biuf" for dtype in dtypes)
+    if sparse.issparse(table) or not has_plain_columns:
+        return None
+    return compile_booster(view)
+
+
+def _copy_to_backend(view: BoosterView, backend: Backend, *, is_frame: bool) -> BoosterView:
+    """Return a copy of the booster that runs on the backend, so that the user's stays as it is."""
+    booster = view.booster.copy()
+    booster.set_param({"device": backend.name, "nthread": backend.n_threads})
+    feature_types = None if is_frame else booster.feature_types  # a frame has its own types
+    return BoosterView(booster, view.missing, feature_types)
+
+
+def _row_blocks(table: Any, reader: Reader) -> Iterator[tuple[slice, Any]]:
+    """Yield each block of rows as a slice, with that part of the table."""
+    block_cells = _CUDF_BLOCK_CELLS if is_cudf(table) else _BLOCK_CELLS
+    block_rows = max(1, block_cells // reader.n_columns)
+    for first in range(0, reader.n_rows, block_rows):
+        span = slice(first, first + block_rows)
+        with on_device(reader.device):
+            block = table if block_rows >= reader.n_rows else getattr(table, "iloc", table)[span]
+        yield span, block

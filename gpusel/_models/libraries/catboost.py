@@ -1,4 +1,4 @@
-"""CatBoost, whose symmetric trees are read from its JSON export."""
+"""CatBoost, whose symmetric trees are parsed from its JSON export."""
 
 import json
 import tempfile
@@ -9,92 +9,150 @@ from typing import Any
 import numpy as np
 
 from gpusel._backend.containers import to_host
-from gpusel._models.libraries.base import Boosting, Read, joined, leaves_verbosity_open
-from gpusel._types import Array, Ints
+from gpusel._models.libraries.base import Boosting, sets_verbosity
+from gpusel._models.libraries.parsed_trees import ParsedTrees, TreeNodes, join_trees
+from gpusel._types import Array, Ints, Mask
 
 
 class CatBoost(Boosting):
-    package, offset_keyword, poisson = "catboost", "baseline", "Poisson"
-    early_stopping = (*Boosting.early_stopping, "od_wait", "od_pval", "od_type", "use_best_model")
+    package = "catboost"
+    offset_keyword = "baseline"
+    poisson_loss = "Poisson"
+    early_stopping_params = (
+        *Boosting.early_stopping_params,
+        "od_wait",
+        "od_pval",
+        "od_type",
+        "use_best_model",
+    )
 
     def copy(self, model: Any) -> Any:
-        """It copies its list parameters, which scikit-learn's `clone` takes for a fault."""
+        """Build a new model. `clone` takes it for a fault that CatBoost copies list parameters."""
         return type(model)(**model.get_params())
 
-    def poisson_settings(self, given: dict[str, Any], name: str = "objective") -> dict[str, Any]:
-        return super().poisson_settings(given, name if name in given else "loss_function")
+    def loss_param(self, params: dict[str, Any]) -> str:
+        return "objective" if "objective" in params else "loss_function"
 
     def trial_settings(self, model: Any, seed: int, n_threads: int | None) -> dict[str, Any]:
-        """It lists only the parameters that were given, and refuses two names for one."""
-        given = model.get_params()
-        return {
-            "random_state" if "random_state" in given else "random_seed": seed,
-            "allow_writing_files": given.get("allow_writing_files", False),
-            **({"silent": True} if leaves_verbosity_open(model) else {}),
-            **({"thread_count": n_threads} if n_threads else {}),
+        # CatBoost lists only the parameters that were given, and refuses two names for one.
+        params = model.get_params()
+        seed_param = "random_state" if "random_state" in params else "random_seed"
+        settings = {
+            seed_param: seed,
+            "allow_writing_files": params.get("allow_writing_files", False),
         }
+        if not sets_verbosity(model):
+            settings["silent"] = True
+        if n_threads:
+            settings["thread_count"] = n_threads
+        return settings
 
     def query_keywords(self, queries: Ints, weights: Array | None) -> dict[str, Any]:
-        """It weighs a query as a whole."""
+        """Give every row its query's mean weight, as CatBoost weighs a query as a whole."""
         if weights is not None:
-            weights = (np.bincount(queries, to_host(weights)) / np.bincount(queries).clip(1))[
-                queries
-            ]
+            query_weights = np.bincount(queries, to_host(weights)) / np.bincount(queries).clip(1)
+            weights = query_weights[queries]
         return {"group_id": queries, "group_weight": weights, "sample_weight": None}
 
     def watch_keywords(
-        self, model: Any, X: Any, y: Any, levels: Sequence[int], about: dict[str, Any]
+        self, model: Any, X: Any, y: Any, levels: Sequence[int], row_keywords: dict[str, Any]
     ) -> dict[str, Any]:
         import catboost
 
-        weights = about.pop("sample_weight", None)
-        return {"eval_set": catboost.Pool(X, y, list(levels), weight=weights, **about)}
+        weights = row_keywords.pop("sample_weight", None)
+        pool = catboost.Pool(X, y, cat_features=list(levels), weight=weights, **row_keywords)
+        return {"eval_set": pool}
 
     def trained_columns(self, model: Any) -> tuple[int, Any]:
-        if (names := model.feature_names_) is None:
+        names = model.feature_names_
+        if names is None:
             raise ValueError("The model is not fitted.")
-        return len(names), None if names[0] == "0" else names
+        are_made_up = names[0] == "0"
+        return len(names), None if are_made_up else names
 
     def shap_values(self, model: Any) -> Callable[[Array], Array]:
         import catboost
 
-        levels, texts = model.get_cat_feature_indices(), model.get_text_feature_indices()
+        cat_features = model.get_cat_feature_indices()
+        text_features = model.get_text_feature_indices()
 
         def explain(chunk: Any) -> Array:
-            rows = catboost.Pool(to_host(chunk), cat_features=levels, text_features=texts)
-            values = model.get_feature_importance(rows, type="ShapValues")
+            pool = catboost.Pool(
+                to_host(chunk), cat_features=cat_features, text_features=text_features
+            )
+            # The columns come last, after any outputs, and are followed by the expected value.
+            values = model.get_feature_importance(pool, type="ShapValues")
             return np.moveaxis(values[..., :-1], -1, 1)
 
         return explain
 
-    def read(self, model: Any) -> Read | None:
-        """None with categories or text, whose splits are on statistics that it keeps hashed."""
-        special = "cat", "text", "embedding"
-        if any(getattr(model, f"get_{kind}_feature_indices")() for kind in special):
-            return None
-        if not all(np.isfinite(each).all() for each in model.get_borders().values()):
-            return None  # its export has no infinity
-        with tempfile.TemporaryDirectory() as folder:
-            model.save_model(str(path := Path(folder, "model.json")), format="json")
-            dump = json.loads(path.read_bytes())
+    def parse_trees(self, model: Any) -> ParsedTrees | None:
+        """Return the trees, or None unless they are symmetric and split on finite numbers only."""
+        if (
+            model.get_cat_feature_indices()
+            or model.get_text_feature_indices()
+            or model.get_embedding_feature_indices()
+        ):
+            return None  # their splits are on statistics that CatBoost keeps hashed
+        if not all(np.isfinite(borders).all() for borders in model.get_borders().values()):
+            return None  # the export has no infinity
+        dump = _export(model)
         if "oblivious_trees" not in dump:
             return None
+
         columns = dump["features_info"]["float_features"]
-        missing_goes_left = np.array([each["nan_value_treatment"] != "AsTrue" for each in columns])
-        scale, outputs, nodes = dump["scale_and_bias"][0], list[int](), []
+        missing_goes_left = np.array(
+            [column["nan_value_treatment"] != "AsTrue" for column in columns]
+        )
+        scale = dump["scale_and_bias"][0]
+
+        trees = []
+        outputs = []
         for tree in dump["oblivious_trees"]:
-            # A leaf's number has a bit for each split, and its own SHAP takes the last as the root.
-            splits, covers = (tree["splits"] or [])[::-1], [np.array(tree["leaf_weights"], float)]
-            while len(covers[0]) > 1:
-                covers.insert(0, covers[0][::2] + covers[0][1::2])
-            widths, none = 2 ** np.arange(len(splits)), np.full(len(covers[-1]), -1)
-            features = np.repeat([each["float_feature_index"] for each in splits], widths)
-            features = np.append(features, 0 * none).astype(int)
-            borders = np.repeat([np.float32(each["border"]) for each in splits], widths)
-            left = 2 * np.arange(len(borders)) + 1
-            for output, values in enumerate(np.reshape(tree["leaf_values"], (len(none), -1)).T):
-                children = np.append(left, none), np.append(left + 1, none)
-                rest = missing_goes_left[features], np.concatenate(covers)
-                nodes.append([*children, features, np.append(borders, scale * values), *rest])
+            for output, nodes in enumerate(_expand_tree(tree, missing_goes_left, scale)):
+                trees.append(nodes)
                 outputs.append(output)
-        return Read(joined(outputs, nodes), True)
+        return ParsedTrees(join_trees(trees, outputs), rounds_to_float32=True)
+
+
+def _export(model: Any) -> dict[str, Any]:
+    """Return the model's JSON export, which CatBoost writes only to a file."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.json")
+        model.save_model(str(path), format="json")
+        return json.loads(path.read_bytes())
+
+
+def _expand_tree(tree: dict[str, Any], missing_goes_left: Mask, scale: float) -> list[TreeNodes]:
+    """Return a symmetric tree as a full binary tree for each output, with nodes in order of depth.
+
+    A symmetric tree stores one split for each depth, which all nodes at that depth share.
+    `missing_goes_left` has an entry for each column, and `scale` multiplies the leaves' values.
+    """
+    # A leaf's number has a bit for each split, and CatBoost's own SHAP takes the last as the root.
+    splits = (tree["splits"] or [])[::-1]
+    nodes_by_depth = 2 ** np.arange(len(splits))
+    split_features = np.repeat([split["float_feature_index"] for split in splits], nodes_by_depth)
+    borders = np.repeat([np.float32(split["border"]) for split in splits], nodes_by_depth)
+    left_children = 2 * np.arange(len(borders)) + 1
+
+    covers_by_depth = [np.array(tree["leaf_weights"], float)]
+    while len(covers_by_depth[0]) > 1:
+        child_covers = covers_by_depth[0]
+        covers_by_depth.insert(0, child_covers[::2] + child_covers[1::2])
+
+    n_leaves = len(tree["leaf_weights"])
+    no_children = np.full(n_leaves, -1)
+    features = np.append(split_features, np.zeros(n_leaves)).astype(int)
+    leaf_values_by_output = np.reshape(tree["leaf_values"], (n_leaves, -1)).T
+    return [
+        TreeNodes(
+            left=np.append(left_children, no_children),
+            right=np.append(left_children + 1, no_children),
+            feature=features,
+            threshold=np.append(borders, scale * leaf_values),
+            missing_goes_left=missing_goes_left[features],
+            cover=np.concatenate(covers_by_depth),
+        )
+        for leaf_values in leaf_values_by_output
+    ]

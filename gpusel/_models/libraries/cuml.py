@@ -8,7 +8,9 @@ from gpusel._types import Array
 
 
 class CuML(Library):
-    package, needs_gpu, label_kinds = "cuml", True, ""
+    package = "cuml"
+    needs_gpu = True
+    label_kinds = ""  # it always gets the numbers of the classes
 
     def default_explainer(self, model: Any) -> str:
         return "cuml" if is_forest(model) else "shap"
@@ -22,4 +24,5 @@ class CuML(Library):
             )
 
     def shap_values(self, model: Any) -> Callable[[Array], Array]:
+        """Explain the model's scikit-learn equivalent, which the shap library knows."""
         return super().shap_values(model.as_sklearn())

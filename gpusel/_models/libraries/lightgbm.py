@@ -1,4 +1,4 @@
-"""LightGBM, whose trees are read from its text dump, up to the best round."""
+"""LightGBM, whose trees are parsed from its text dump, up to the best round."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,103 +7,156 @@ import numpy as np
 from sklearn.utils.validation import has_fit_parameter
 
 from gpusel._backend.containers import array_module
-from gpusel._models.libraries.base import (
-    Boosting,
-    LabelLimits,
-    Read,
+from gpusel._models.libraries.base import Boosting, LabelLimits, sets_verbosity
+from gpusel._models.libraries.parsed_trees import (
+    ParsedTrees,
+    TreeNodes,
     as_array,
-    joined,
-    leaves_verbosity_open,
-    set_bits,
+    bitset_members,
+    join_trees,
     with_level_numbers,
 )
-from gpusel._types import Array
+from gpusel._types import Array, Ints
 
-_ON_LEVELS, _DEFAULT_LEFT = 1, 2  # bits of `decision_type`; the next two say what is missing
-_NOTHING_IS_MISSING, _ZERO_IS_MISSING = 0, 1
-_ZERO = 1e-35
-_DEFAULT_GAINS = 31
+# A split's `decision_type` has these two flags. Its next two bits hold one of the missing types.
+_CATEGORICAL_FLAG = 1
+_DEFAULT_LEFT_FLAG = 2
+_NOTHING_IS_MISSING = 0
+_ZERO_IS_MISSING = 1
+
+# These are LightGBM's own values.
+_ZERO_THRESHOLD = 1e-35  # it takes a value for 0 up to this magnitude
+_N_DEFAULT_LABEL_GAINS = 31
 
 
 class LightGBM(Boosting):
-    package, offset_keyword, poisson, cuml_explains = "lightgbm", "init_score", "poisson", True
-    early_stopping = (*Boosting.early_stopping, "early_stopping", "n_iter_no_change")
+    package = "lightgbm"
+    offset_keyword = "init_score"
+    cuml_explains = True
+    poisson_loss = "poisson"
+    early_stopping_params = (*Boosting.early_stopping_params, "early_stopping", "n_iter_no_change")
 
-    def label_limits(self, given: dict[str, Any]) -> LabelLimits:
-        gains = given.get("label_gain") or range(_DEFAULT_GAINS)
-        n_gains = len(gains.split(",") if isinstance(gains, str) else gains)
-        return LabelLimits(n_gains - 1, "a longer label_gain")
+    def label_limits(self, params: dict[str, Any]) -> LabelLimits:
+        gains = params.get("label_gain") or range(_N_DEFAULT_LABEL_GAINS)
+        if isinstance(gains, str):
+            gains = gains.split(",")
+        return LabelLimits(highest=len(gains) - 1, remedy="a longer label_gain")
 
     def trial_settings(self, model: Any, seed: int, n_threads: int | None) -> dict[str, Any]:
-        quiet = {"verbose": -1} if leaves_verbosity_open(model) else {}
-        return super().trial_settings(model, seed, n_threads) | quiet
+        settings = super().trial_settings(model, seed, n_threads)
+        if not sets_verbosity(model):
+            settings["verbose"] = -1
+        return settings
 
     def watch_keywords(
-        self, model: Any, X: Any, y: Any, levels: Sequence[int], about: dict[str, Any]
+        self, model: Any, X: Any, y: Any, levels: Sequence[int], row_keywords: dict[str, Any]
     ) -> dict[str, Any]:
-        keywords = super().watch_keywords(model, X, y, levels, about)
-        if has_fit_parameter(model, "eval_X"):
+        keywords = super().watch_keywords(model, X, y, levels, row_keywords)
+        if has_fit_parameter(model, "eval_X"):  # newer versions take these in place of `eval_set`
             keywords |= {"eval_set": None, "eval_X": X, "eval_y": y}
         return keywords
 
     def trained_columns(self, model: Any) -> tuple[int, Any]:
         names = getattr(model, "booster_", model).feature_name()
-        return len(names), None if names[0] == "Column_0" else names
+        are_made_up = names[0] == "Column_0"
+        return len(names), None if are_made_up else names
 
-    def read(self, model: Any) -> Read | None:
-        """None for trees with linear leaves."""
+    def parse_trees(self, model: Any) -> ParsedTrees | None:
+        """Return the trees of an estimator or a booster, or None if their leaves are linear."""
         booster = getattr(model, "booster_", model)
-        blocks = booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]
-        nodes, sets, zero_is_missing, n_nodes = [], {}, set[int](), 0
-        for block in blocks:
-            lines = dict(line.split("=") for line in block.splitlines() if "=" in line)
-            if lines.get("is_linear") == "1":
+        tree_texts = booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]
+
+        trees = []
+        left_levels = {}
+        zero_as_missing: set[int] = set()  # the columns in which a zero counts as missing
+        n_nodes = 0
+        for text in tree_texts:
+            fields = dict(line.split("=") for line in text.splitlines() if "=" in line)
+            if fields.get("is_linear") == "1":
                 return None
-            nodes.append(_nodes(lines))
-            kinds, (_, _, features, thresholds, *_) = (
-                _numbers(lines, "decision_type", int),
-                nodes[-1],
-            )
-            zero_is_missing.update(features[np.flatnonzero(kinds >> 2 & 3 == _ZERO_IS_MISSING)])
-            borders, words = (
-                _numbers(lines, f"cat_{name}", int) for name in ("boundaries", "threshold")
-            )
-            for node in np.flatnonzero(kinds & _ON_LEVELS):
-                at = int(thresholds[node])
-                sets[int(n_nodes + node)] = set_bits(words[borders[at] : borders[at + 1]])
-            n_nodes += len(features)
+            nodes = _tree_nodes(fields)
+            trees.append(nodes)
 
-        def numbers_of(X: Any) -> Array:
+            missing_types = _missing_types(_numbers(fields, "decision_type", int))
+            zero_as_missing.update(nodes.feature[np.flatnonzero(missing_types == _ZERO_IS_MISSING)])
+            for node, levels in _left_levels(fields, nodes).items():
+                left_levels[n_nodes + node] = levels
+            n_nodes += len(nodes.left)
+
+        def to_numbers(X: Any) -> Array:
             values = as_array(with_level_numbers(X, booster.pandas_categorical))
-            if values.dtype.kind != "f":  # as it reads an array, though not a frame
+            if values.dtype.kind != "f":  # as LightGBM reads an array, though not a frame
                 values = values.astype(np.float32)
-            if not zero_is_missing:
-                return values
-            xp = array_module(values)
-            blanked = xp.asarray(np.isin(np.arange(values.shape[1]), list(zero_is_missing)))
-            return xp.where(blanked & (xp.abs(values) <= _ZERO), np.nan, values)
+            return _blank_zeros(values, zero_as_missing) if zero_as_missing else values
 
-        outputs = [tree % booster.num_model_per_iteration() for tree in range(len(nodes))]
-        return Read(joined(outputs, nodes), False, sets, numbers_of)
-
-
-def _nodes(lines: dict[str, str]) -> list[Any]:
-    """The splits, then the leaves, which LightGBM numbers -1, -2, ..."""
-    kinds, thresholds = _numbers(lines, "decision_type", int), _numbers(lines, "threshold", float)
-    values = _numbers(lines, "leaf_value", float)
-    none = np.full(len(values), -1)
-    left, right = (_numbers(lines, f"{side}_child", int) for side in ("left", "right"))
-    counts = [_numbers(lines, f"{part}_count", float) for part in ("internal", "leaf")]
-    like_zero = kinds >> 2 & 3 == _NOTHING_IS_MISSING
-    missing_goes_left = np.where(like_zero, thresholds >= 0, kinds & _DEFAULT_LEFT > 0)
-    return [
-        *(np.append(np.where(side < 0, len(kinds) + ~side, side), none) for side in (left, right)),
-        np.append(_numbers(lines, "split_feature", int), 0 * none),
-        np.append(thresholds, values),
-        np.append(missing_goes_left & (kinds & _ON_LEVELS == 0), 0 * none),
-        np.concatenate(counts) if len(kinds) else np.ones(1),
-    ]
+        n_outputs = booster.num_model_per_iteration()
+        outputs = [index % n_outputs for index in range(len(trees))]
+        return ParsedTrees(
+            join_trees(trees, outputs),
+            rounds_to_float32=False,
+            left_levels=left_levels,
+            to_numbers=to_numbers,
+        )
 
 
-def _numbers(lines: dict[str, str], name: str, kind: type) -> Any:
-    return np.array(lines.get(name, "").split(), kind)
+def _tree_nodes(fields: dict[str, str]) -> TreeNodes:
+    """Return the nodes of one tree of the dump: first its splits, and then its leaves."""
+    decision_types = _numbers(fields, "decision_type", int)
+    thresholds = _numbers(fields, "threshold", float)
+    leaf_values = _numbers(fields, "leaf_value", float)
+    n_splits = len(decision_types)
+    n_leaves = len(leaf_values)
+
+    def children(name: str) -> Ints:
+        child = _numbers(fields, name, int)
+        # LightGBM numbers the leaves -1, -2, and so on.
+        child = np.where(child < 0, n_splits - child - 1, child)
+        return np.append(child, np.full(n_leaves, -1))
+
+    # A split that knows no missing values takes one for 0. A categorical split sends it right.
+    treats_missing_as_zero = _missing_types(decision_types) == _NOTHING_IS_MISSING
+    defaults_left = (decision_types & _DEFAULT_LEFT_FLAG) > 0
+    is_numeric = (decision_types & _CATEGORICAL_FLAG) == 0
+    missing_goes_left = np.where(treats_missing_as_zero, thresholds >= 0, defaults_left)
+
+    split_counts = _numbers(fields, "internal_count", float)
+    leaf_counts = _numbers(fields, "leaf_count", float)
+    return TreeNodes(
+        left=children("left_child"),
+        right=children("right_child"),
+        feature=np.append(_numbers(fields, "split_feature", int), np.zeros(n_leaves, int)),
+        threshold=np.append(thresholds, leaf_values),
+        missing_goes_left=np.append(missing_goes_left & is_numeric, np.zeros(n_leaves, bool)),
+        cover=np.concatenate([split_counts, leaf_counts]) if n_splits else np.ones(1),
+    )
+
+
+def _left_levels(fields: dict[str, str], nodes: TreeNodes) -> dict[int, Ints]:
+    """Return the levels that go left, for each categorical split of one tree.
+
+    The tree's bitsets are stored end to end, and such a split's threshold is the number of its own.
+    """
+    bitset_starts = _numbers(fields, "cat_boundaries", int)
+    words = _numbers(fields, "cat_threshold", int)
+    left_levels = {}
+    for node in np.flatnonzero(_numbers(fields, "decision_type", int) & _CATEGORICAL_FLAG):
+        bitset = int(nodes.threshold[node])
+        bitset_words = words[bitset_starts[bitset] : bitset_starts[bitset + 1]]
+        left_levels[int(node)] = bitset_members(bitset_words)
+    return left_levels
+
+
+def _missing_types(decision_types: Ints) -> Ints:
+    return (decision_types >> 2) & 0b11
+
+
+def _blank_zeros(values: Array, columns: set[int]) -> Array:
+    """Return `values` (rows x columns) with NaN for every zero in the given columns."""
+    xp = array_module(values)
+    is_listed = xp.asarray(np.isin(np.arange(values.shape[1]), list(columns)))
+    return xp.where(is_listed & (xp.abs(values) <= _ZERO_THRESHOLD), np.nan, values)
+
+
+def _numbers(fields: dict[str, str], name: str, dtype: type) -> Any:
+    """Return the numbers in one field of a tree's dump, or none if the field is absent."""
+    return np.array(fields.get(name, "").split(), dtype)

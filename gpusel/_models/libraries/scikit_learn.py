@@ -1,88 +1,139 @@
-"""scikit-learn's trees, forests and gradient boosting, and models of any other library."""
+"""scikit-learn's trees, forests and gradient boosting, and models of any unknown library."""
 
 from typing import Any
 
 import numpy as np
-from sklearn import ensemble, tree
+from sklearn import ensemble
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from gpusel._backend.containers import to_host
-from gpusel._models.libraries.base import Library, Read, joined, set_bits
-from gpusel._types import Array
-
-_SINGLE = tree.DecisionTreeClassifier, tree.DecisionTreeRegressor
-_FORESTS = (
-    *(ensemble.RandomForestClassifier, ensemble.RandomForestRegressor),
-    *(ensemble.ExtraTreesClassifier, ensemble.ExtraTreesRegressor),
+from gpusel._models.libraries.base import Library
+from gpusel._models.libraries.parsed_trees import (
+    ParsedTrees,
+    TreeNodes,
+    as_array,
+    bitset_members,
+    join_trees,
 )
-_BOOSTED = ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor
-_HISTOGRAM = ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor
+from gpusel._types import Array, Floats, Ints
+
+_TREES_AND_FORESTS = (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ensemble.RandomForestClassifier,
+    ensemble.RandomForestRegressor,
+    ensemble.ExtraTreesClassifier,
+    ensemble.ExtraTreesRegressor,
+)
+_BOOSTING = (ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor)
+_HISTOGRAM_BOOSTING = (
+    ensemble.HistGradientBoostingClassifier,
+    ensemble.HistGradientBoostingRegressor,
+)
 
 
 class ScikitLearn(Library):
-    def can_read(self, model: Any) -> bool:
-        return isinstance(model, _SINGLE + _FORESTS + _BOOSTED + _HISTOGRAM)
+    def can_parse(self, model: Any) -> bool:
+        return isinstance(model, _TREES_AND_FORESTS + _BOOSTING + _HISTOGRAM_BOOSTING)
 
-    def read(self, model: Any) -> Read | None:
-        """None for several columns of classes."""
-        if isinstance(model, _HISTOGRAM):
-            return _histogram(model)
-        if isinstance(model, _BOOSTED):
-            trees = [each.tree_ for each in model.estimators_.ravel()]
-            nodes = [_nodes(each, model.learning_rate * each.value[:, 0, 0]) for each in trees]
-            return Read(
-                joined([at % model.estimators_.shape[1] for at in range(len(nodes))], nodes), True
-            )
-        trees = [each.tree_ for each in getattr(model, "estimators_", [model])]
-        n_targets, n_classes = trees[0].value.shape[1:]
-        if n_targets > 1 and n_classes > 1:
-            return None
-        n_mirrors, outputs, nodes = 1 + (n_classes == 2), list[int](), []
-        for each in trees:
-            for output, values in enumerate(
-                each.value.reshape(each.node_count, -1).T[n_mirrors - 1 :]
-            ):
-                nodes.append(_nodes(each, values / len(trees)))
-                outputs.append(output)
-        return Read(joined(outputs, nodes), True, n_mirrors=n_mirrors)
+    def parse_trees(self, model: Any) -> ParsedTrees | None:
+        """Return the trees, or None for a classifier of several target columns."""
+        if isinstance(model, _HISTOGRAM_BOOSTING):
+            return _parse_histogram_boosting(model)
+        if isinstance(model, _BOOSTING):
+            return _parse_boosting(model)
+        return _parse_forest(model)
 
 
-def _nodes(grown: Any, values: Any) -> list[Any]:
-    return [
-        grown.children_left,
-        grown.children_right,
-        grown.feature,
-        np.where(grown.children_left < 0, values, grown.threshold),
-        grown.missing_go_to_left,
-        grown.weighted_n_node_samples,
-    ]
+def _parse_forest(model: Any) -> ParsedTrees | None:
+    """Parse a forest or a single tree. Each tree is repeated for every output that it predicts."""
+    fitted_trees = [estimator.tree_ for estimator in getattr(model, "estimators_", [model])]
+    n_targets, n_classes = fitted_trees[0].value.shape[1:]
+    if n_targets > 1 and n_classes > 1:
+        return None
+
+    is_binary = n_classes == 2
+    trees = []
+    outputs = []
+    for tree in fitted_trees:
+        values_by_output = tree.value.reshape(tree.node_count, -1).T
+        if is_binary:
+            values_by_output = values_by_output[1:]  # the first class mirrors the second
+        for output, values in enumerate(values_by_output):
+            trees.append(_tree_nodes(tree, values / len(fitted_trees)))
+            outputs.append(output)
+    return ParsedTrees(
+        join_trees(trees, outputs), rounds_to_float32=True, n_mirrors=2 if is_binary else 1
+    )
 
 
-def _histogram(model: Any) -> Read:
-    """It has no public way to its trees. They number the columns of levels first."""
-    has_levels = model.is_categorical_ is not None
-    is_level = model.is_categorical_ if has_levels else np.zeros(model.n_features_in_, bool)
-    order = np.argsort(~is_level, kind="stable")
-    outputs, nodes, sets, n_nodes = list[int](), [], {}, 0
+def _parse_boosting(model: Any) -> ParsedTrees:
+    """Parse gradient boosting, whose `estimators_` are rounds x outputs."""
+    trees = []
+    outputs = []
+    for estimators in model.estimators_:
+        for output, estimator in enumerate(estimators):
+            tree = estimator.tree_
+            trees.append(_tree_nodes(tree, model.learning_rate * tree.value[:, 0, 0]))
+            outputs.append(output)
+    return ParsedTrees(join_trees(trees, outputs), rounds_to_float32=True)
+
+
+def _tree_nodes(tree: Any, values: Floats) -> TreeNodes:
+    """Return the nodes of an estimator's `tree_`. `values` has an entry for each node."""
+    return TreeNodes(
+        left=tree.children_left,
+        right=tree.children_right,
+        feature=tree.feature,
+        threshold=np.where(tree.children_left < 0, values, tree.threshold),
+        missing_goes_left=tree.missing_go_to_left,
+        cover=tree.weighted_n_node_samples,
+    )
+
+
+def _parse_histogram_boosting(model: Any) -> ParsedTrees:
+    """Parse histogram boosting, through private names: it has no public way to its trees."""
+    has_categories = model.is_categorical_ is not None
+    if has_categories:
+        # Its trees number the categorical columns first.
+        column_of_feature = np.argsort(~model.is_categorical_, kind="stable")
+    else:
+        column_of_feature = np.arange(model.n_features_in_)
+
+    trees = []
+    outputs = []
+    left_levels = {}
+    n_nodes = 0
     for predictors in model._predictors:
         for output, predictor in enumerate(predictors):
-            grown, is_leaf = predictor.nodes, predictor.nodes["is_leaf"] > 0
-            left, right = (
-                np.where(is_leaf, -1, grown[side].astype(int)) for side in ("left", "right")
-            )
-            features = order[grown["feature_idx"]]
-            thresholds = np.where(is_leaf, grown["value"], grown["num_threshold"])
-            nodes.append(
-                [left, right, features, thresholds, grown["missing_go_to_left"], grown["count"]]
-            )
+            records = predictor.nodes
+            trees.append(_histogram_tree_nodes(records, column_of_feature))
             outputs.append(output)
-            for node in np.flatnonzero(grown["is_categorical"]):
-                sets[int(n_nodes + node)] = set_bits(
-                    predictor.raw_left_cat_bitsets[grown["bitset_idx"][node]]
-                )
-            n_nodes += len(grown)
-    read = Read(joined(outputs, nodes), False, sets)
+            for node in np.flatnonzero(records["is_categorical"]):
+                bitset = predictor.raw_left_cat_bitsets[records["bitset_idx"][node]]
+                left_levels[int(n_nodes + node)] = bitset_members(bitset)
+            n_nodes += len(records)
 
-    def numbers_of(X: Any) -> Array:
-        return model._preprocess_X(to_host(X), reset=False)[:, np.argsort(order)]
+    def encode_categories(X: Any) -> Array:
+        """Number the levels as the model does, and put the columns back in the table's order."""
+        return model._preprocess_X(to_host(X), reset=False)[:, np.argsort(column_of_feature)]
 
-    return read._replace(numbers_of=numbers_of) if has_levels else read
+    return ParsedTrees(
+        join_trees(trees, outputs),
+        rounds_to_float32=False,
+        left_levels=left_levels,
+        to_numbers=encode_categories if has_categories else as_array,
+    )
+
+
+def _histogram_tree_nodes(records: Any, column_of_feature: Ints) -> TreeNodes:
+    """Return the nodes of one tree of histogram boosting, from its structured array."""
+    is_leaf = records["is_leaf"] > 0
+    return TreeNodes(
+        left=np.where(is_leaf, -1, records["left"].astype(int)),
+        right=np.where(is_leaf, -1, records["right"].astype(int)),
+        feature=column_of_feature[records["feature_idx"]],
+        threshold=np.where(is_leaf, records["value"], records["num_threshold"]),
+        missing_goes_left=records["missing_go_to_left"],
+        cover=records["count"],
+    )
