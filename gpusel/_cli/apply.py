@@ -7,7 +7,7 @@ import pandas as pd
 
 import gpusel
 from gpusel._cli.select import conventions, open_file
-from gpusel._files.names import find_column, find_columns, folded
+from gpusel._files.names import find_column, find_columns, normalize_name
 from gpusel._files.read import TypedFile
 from gpusel._files.write import check_destinations, check_table_suffix, copies_text, write_columns
 
@@ -29,8 +29,8 @@ def run(options: Namespace) -> None:
 
     file = open_file(options, (wanted + options.carry)[0], "The selected")
     names = file.names
-    present = set(map(folded, names))
-    if missing := [name for name in wanted if folded(name) not in present]:
+    present = set(map(normalize_name, names))
+    if missing := [name for name in wanted if normalize_name(name) not in present]:
         raise ValueError(f"{options.file} lacks {len(missing)} of the selected columns: {missing}")
     carried = find_columns(options.carry, names, "--carry")
     kept = {*carried, *(find_column(name, names, "The selected") for name in wanted)}

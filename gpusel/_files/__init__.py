@@ -1,1 +1,6 @@
-"""Tables in files, as people save them."""
+"""Reads and writes tables in files, in the forms in which people save them.
+
+`read.open_table` and `write.write_columns` are the entry points. Text goes through three steps:
+`grid.Grid` gives the cells below the header, `scan.Scan` tries each cell as a number, and
+`columns.Columns` gives each column its type.
+"""

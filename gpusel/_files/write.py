@@ -3,7 +3,6 @@
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
-from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
 
@@ -12,116 +11,134 @@ import pyarrow.ipc
 import pyarrow.parquet
 
 from gpusel._display.output import replacing, write_delimited
-from gpusel._files.compression import inner_suffix, open_bytes
+from gpusel._files.compression import format_suffix, open_text
+from gpusel._files.delimited import DelimitedText
+from gpusel._files.grid import Grid
 from gpusel._files.read import TableFile, TextFile, TypedFile
 from gpusel._readers.parquet import as_written
 
-_DELIMITED = (".csv", ".tsv", ".txt", ".dat", ".data")
+_DELIMITED_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".data")  # only these may be compressed
 _ARROW_WRITERS = {
     ".parquet": pyarrow.parquet.ParquetWriter,
     ".feather": partial(
         pyarrow.ipc.new_file, options=pyarrow.ipc.IpcWriteOptions(compression="lz4")
     ),
 }
-_EXCEL_DIGITS = 15
+_BINARY_SUFFIXES = (*_ARROW_WRITERS, ".xlsx")
+_MAX_EXCEL_DIGITS = 15  # Excel rounds a number to this many
 
 
 def check_destinations(paths: Sequence[Path], source: Path) -> None:
-    """Refuse before the run what would fail, or destroy something, after it."""
-    taken = {source.resolve(): "the input file"}
+    """Refuse before the run any output that would fail, or destroy something, after it."""
+    occupants = {source.resolve(): "the input file"}
     for path in paths:
         if not path.parent.is_dir() or path.is_dir() or not os.access(path.parent, os.W_OK):
             raise ValueError(f"Cannot write {path}: it must be a file in a writable folder.")
         if path.exists() and source.exists() and path.samefile(source):
             raise ValueError(f"{path} would overwrite the input file.")
-        if source.resolve() in path.resolve().parents:
+        resolved = path.resolve()
+        if source.resolve() in resolved.parents:
             raise ValueError(f"{path} would change the input folder.")
-        if path.resolve() in taken:
-            raise ValueError(f"{path} would overwrite {taken[path.resolve()]}.")
-        taken[path.resolve()] = "another output"
+        if resolved in occupants:
+            raise ValueError(f"{path} would overwrite {occupants[resolved]}.")
+        occupants[resolved] = "another output"
 
 
 def check_table_suffix(path: Path) -> None:
-    if inner_suffix(path) not in _DELIMITED and path.suffix.lower() not in (
-        *_ARROW_WRITERS,
-        ".xlsx",
-    ):
-        known = ", ".join([*_DELIMITED, *_ARROW_WRITERS, ".xlsx"])
-        raise ValueError(f"Cannot tell the format of {path}: end it in {known}.")
+    """Refuse a path whose suffix names no format that can be written."""
+    if format_suffix(path) in _DELIMITED_SUFFIXES or path.suffix.lower() in _BINARY_SUFFIXES:
+        return
+    known = ", ".join(_DELIMITED_SUFFIXES + _BINARY_SUFFIXES)
+    raise ValueError(f"Cannot tell the format of {path}: end it in {known}.")
 
 
 def copies_text(file: TableFile, path: Path) -> bool:
-    """Whether `write_columns` needs no value to be understood."""
-    return isinstance(file, TextFile) and bool(file.delimited) and inner_suffix(path) in _DELIMITED
+    """Return whether `write_columns` copies cells as text, so that none needs to be read first."""
+    is_delimited = isinstance(file, TextFile) and file.delimited is not None
+    return is_delimited and format_suffix(path) in _DELIMITED_SUFFIXES
 
 
 def write_columns(file: TableFile, names: list[Hashable], path: Path) -> None:
-    """Every row of these columns, with as little change as the two formats allow."""
-    suffix = inner_suffix(path)
+    """Write every row of these columns, with as little change as the two formats allow.
+
+    Unless it `copies_text`, the columns of a `TextFile` must have been read before.
+    """
+    suffix = format_suffix(path)
     if isinstance(file, TextFile) and file.delimited and copies_text(file, path):
-        text, places = file.delimited, {name: at for at, name in enumerate(file.names)}
-        separator = "," if (inner_suffix(text.path), suffix) == (".tsv", ".csv") else text.separator
-        with replacing(path) as draft:
-            positions = [places[name] for name in names]
-            text.copy_columns(positions, file.grid, draft, _separator(path, separator))
+        _copy_text(file.delimited, file.grid, names, path)
     elif isinstance(file, TypedFile) and suffix in _ARROW_WRITERS:
-        schema, batches = file.parts.schema(names), file.parts.batches(names)
-        if suffix == ".feather":  # which holds one dictionary for a column, so it takes them whole
+        schema = file.parts.schema(names)
+        batches = file.parts.batches(names)
+        if suffix == ".feather":
             batches = _with_one_dictionary(schema, batches)
         _write_arrow(schema, batches, path)
-    elif isinstance(file, TypedFile) and suffix in _DELIMITED:
+    elif isinstance(file, TypedFile) and suffix in _DELIMITED_SUFFIXES:
         _write_text(list(names), map(as_written, file.parts.batches(names)), path)
     else:
         write_table(file.as_written(names), path)
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    suffix = inner_suffix(path)
+    """Write a table that is in memory, without its index."""
+    suffix = format_suffix(path)
     table = table.rename(columns=str).reset_index(drop=True)
     if suffix in _ARROW_WRITERS:
-        whole = pyarrow.Table.from_pandas(table, preserve_index=False)
-        _write_arrow(whole.schema, [whole], path)
+        arrow_table = pyarrow.Table.from_pandas(table, preserve_index=False)
+        _write_arrow(arrow_table.schema, [arrow_table], path)
     elif suffix == ".xlsx":
-        options = {"strings_to_formulas": False, "strings_to_urls": False}
-        beyond = [name for name, column in table.items() if _is_beyond_excel(column)]
-        with replacing(path) as draft:
-            table.astype(dict.fromkeys(beyond, "string")).to_excel(
-                draft, index=False, engine="xlsxwriter", engine_kwargs={"options": options}
-            )
+        _write_workbook(table, path)
     else:
         _write_text(list(table.columns), [table], path)
 
 
+def _copy_text(source: DelimitedText, grid: Grid, names: list[Hashable], path: Path) -> None:
+    """Copy columns from one delimited file to another. Only a suffix changes the separator."""
+    if format_suffix(path) == ".tsv":
+        separator = "\t"
+    elif format_suffix(path) == ".csv" and format_suffix(source.path) == ".tsv":
+        separator = ","
+    else:
+        separator = source.separator
+
+    position_of: dict[Hashable, int] = {name: position for position, name in enumerate(grid.names)}
+    with replacing(path) as draft:
+        source.copy_columns([position_of[name] for name in names], grid, draft, separator)
+
+
+def _write_text(names: list[Hashable], batches: Iterable[pd.DataFrame], path: Path) -> None:
+    separator = "\t" if format_suffix(path) == ".tsv" else ","
+    with replacing(path) as draft, open_text(draft, "wb", "utf-8") as text:
+        header = pd.DataFrame(columns=list(map(str, names)))
+        write_delimited(header, text, separator)
+        for batch in batches:
+            write_delimited(batch, text, separator, header=False)
+
+
 def _write_arrow(schema: Any, batches: Iterable[Any], path: Path) -> None:
-    with replacing(path) as draft, _ARROW_WRITERS[inner_suffix(path)](draft, schema) as writer:
+    open_writer = _ARROW_WRITERS[format_suffix(path)]
+    with replacing(path) as draft, open_writer(draft, schema) as writer:
         for batch in batches:
             writer.write_table(batch)
 
 
 def _with_one_dictionary(schema: Any, batches: Iterator[Any]) -> Iterator[Any]:
+    """Merge the batches if a column is categorical, as Feather holds one dictionary for it."""
     if not any(map(pyarrow.types.is_dictionary, schema.types)):
         return batches
     return iter([pyarrow.concat_tables([schema.empty_table(), *batches]).combine_chunks()])
 
 
-def _write_text(names: list[Hashable], batches: Iterable[pd.DataFrame], path: Path) -> None:
-    separator = _separator(path, ",")
-    with (
-        replacing(path) as draft,
-        open_bytes(draft, "wb") as file,
-        TextIOWrapper(file, "utf-8", newline="") as text,
-    ):
-        write_delimited(pd.DataFrame(columns=list(map(str, names))), text, separator)
-        for batch in batches:
-            write_delimited(batch, text, separator, header=False)
-
-
-def _separator(path: Path, otherwise: str) -> str:
-    return "\t" if inner_suffix(path) == ".tsv" else otherwise
+def _write_workbook(table: pd.DataFrame, path: Path) -> None:
+    as_text = {name: "string" for name, column in table.items() if _is_beyond_excel(column)}
+    options = {"strings_to_formulas": False, "strings_to_urls": False}
+    with replacing(path) as draft:
+        table.astype(as_text).to_excel(
+            draft, index=False, engine="xlsxwriter", engine_kwargs={"options": options}
+        )
 
 
 def _is_beyond_excel(column: "pd.Series[Any]") -> bool:
-    """Time zones, and whole numbers that it would round."""
+    """Return whether a column has a time zone, or whole numbers that Excel would round."""
     if pd.api.types.infer_dtype(column) == "integer":
-        return bool((column.dropna().abs() >= 10**_EXCEL_DIGITS).any())
+        return bool((column.dropna().abs() >= 10**_MAX_EXCEL_DIGITS).any())
     return isinstance(column.dtype, pd.DatetimeTZDtype)

@@ -49,7 +49,8 @@ def read(tmp_path):
         options = build_parser().parse_args(["select", str(path), "--target", target, *flags])
         X, table, _, names = _load(options, open_file(options, target, "--target"))
         if isinstance(X, LazyReader):
-            return X.container().set_axis(table.index).join(table)[names]
+            tested = pd.concat([X.series(position) for position in X.positions], axis=1)
+            return tested.join(table)[names]
         return table
 
     return read
@@ -295,16 +296,16 @@ def test_arrow_reads_what_the_csv_module_does_with_the_same_row_numbers(
 ):
     lines = [f'{"w" * (row % 3)}, {row / 8},"{row % 2}"' for row in range(40)]
     text = end.join(["a title", "", "a,b,label", *lines, odd, *lines, ""])
-    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(delimited, "_MIN_BLOCK_CHARACTERS", 100)
     monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS_PER_COLUMN", 1)
-    by_rows, starts = grid.Grid._row_by_row, []
+    by_rows, starts = grid.Grid._batches_row_by_row, []
     monkeypatch.setattr(
-        grid.Grid, "_row_by_row", lambda *given: starts.append(given[2]) or by_rows(*given)
+        grid.Grid, "_batches_row_by_row", lambda *given: starts.append(given[2]) or by_rows(*given)
     )
     quick = read(text, "--drop-missing-target")
     assert min(starts, default=44) > 30
     assert not (starts and odd in ("1,2,1", "", ",,", '"5"" disk",1,0'))
-    monkeypatch.setattr(delimited.Delimited, "_parsed", lambda *_: None)
+    monkeypatch.setattr(delimited.DelimitedText, "_parse_block", lambda *_: None)
     pd.testing.assert_frame_equal(quick, read(text, "--drop-missing-target"))
 
 

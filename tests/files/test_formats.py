@@ -139,9 +139,9 @@ def test_apply_finds_a_name_that_was_written_as_text(fruit, run):
 )
 def test_a_row_past_the_limits_is_refused(above, rest, message, fruit, run, monkeypatch):
     for name, value in {
-        "LONGEST_ROW": 10_000,
+        "MAX_ROW_CHARACTERS": 10_000,
         "MAX_COLUMNS": 1000,
-        "_BLOCK_CHARACTERS": 99,
+        "_MIN_BLOCK_CHARACTERS": 99,
     }.items():
         monkeypatch.setattr(delimited, name, value)
     with gzip.open("large.csv.gz", "wt") as file:

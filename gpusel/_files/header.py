@@ -1,0 +1,218 @@
+"""Finds the header among the first rows of text, below any titles.
+
+The main clue is the *known name*: a column that the user typed with a flag, such as the target.
+"""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+
+from gpusel._files.names import contains_name, find_column
+from gpusel._readers.parquet import check_unique
+from gpusel._warnings import warn
+
+# The cells of each row, by the row's number.
+NumberedRows = dict[int, list[str]]
+
+# Room for 50 rows of titles and the header. It is a judgement: a deeper search would find more
+# headers, but would also meet more rows of data that could be mistaken for one.
+HEADER_SEARCH_ROWS = 51
+
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
+_PLAIN_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+_NO_HEADER_ADVICE = "If the file has no header, pass --no-header: the columns are then 1, 2, ..."
+
+
+class Header:
+    """Where a table starts, and what its columns are called.
+
+    Attributes:
+        first_row: The number of the header's row or, without a header, of the first row of data.
+        cells: The header's cells as they are written, or None without a header.
+        names: The columns' names. Without a header they are "1", "2" and so on.
+        unnamed: Those of `names` that were made up for empty cells of the header.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        rows: Iterable[tuple[int, list[str]]],
+        known_name: str,
+        flag: str,
+        has_header: bool,
+    ) -> None:
+        """Search the first of the numbered `rows`. The user typed `known_name` with `flag`."""
+        self._path = path
+        self._known_name = known_name
+        self._flag = flag
+
+        filled_rows = ((number, cells) for number, cells in rows if "".join(cells).strip())
+        top_rows = dict(islice(filled_rows, HEADER_SEARCH_ROWS))
+        if not top_rows:
+            raise ValueError(f"{path} is empty: it has no header and no rows.")
+
+        self.cells: list[str] | None
+        if has_header:
+            self.first_row = _header_row(top_rows, known_name)
+            self.cells = top_rows[self.first_row]
+            labels = [cell.replace("\u00a0", " ").strip() for cell in self.cells]
+        else:
+            self.first_row = _first_row_of_data(top_rows)
+            self.cells = None
+            n_cells = max(map(len, top_rows.values()))
+            labels = [str(number) for number in range(1, n_cells + 1)]
+        self.names = _column_names(labels)
+        self.unnamed = set(self.names) - set(labels)
+
+        self._check_is_split()
+        if has_header:
+            self._check_names()
+            self._check_is_not_data(top_rows)
+        elif self.first_row > min(top_rows):
+            warn(
+                f"The rows of {path} before row {self.first_row} are taken as titles, and left out."
+            )
+
+    @property
+    def is_all_numbers(self) -> bool:
+        """Whether every name is a number, so that a row of data might equal the header."""
+        return all(map(_is_number, self.names))
+
+    @property
+    def _numeric_names_note(self) -> str:
+        return (
+            f"Row {self.first_row} of {self._path} is taken as the names, but holds numbers. "
+            f"{_NO_HEADER_ADVICE}"
+        )
+
+    def _check_is_split(self) -> None:
+        """Refuse a single column that is not the known one, since the separator must be wrong."""
+        if len(self.names) == 1 and not contains_name(self.names, self._known_name):
+            raise ValueError(
+                f"{self._flag}: there is no column {self._known_name!r} in {self._path}, which "
+                "reads as one column. If it has more, pass --separator, such as --separator space."
+            )
+
+    def _check_names(self) -> None:
+        """Refuse repeated names, and point to --no-header where names look like values."""
+        if any(map(_is_number, self.names)):
+            try:
+                check_unique(self.names, self._path)
+                find_column(self._known_name, self.names, self._flag)
+            except ValueError as error:
+                raise ValueError(f"{error} {self._numeric_names_note}") from error
+        else:
+            check_unique(self.names, self._path)
+
+        if _is_number(self._known_name) and not _counts_the_columns(self.names):
+            warn(self._numeric_names_note)
+
+    def _check_is_not_data(self, top_rows: NumberedRows) -> None:
+        """Refuse, or warn of, a header that seems to be a row of data.
+
+        In a file without a header, the known name may be one of a column's values.
+        """
+        name = self._known_name
+        header = top_rows[self.first_row]
+        position = _position_of(name, header)
+        other_rows = {
+            number: cells
+            for number, cells in top_rows.items()
+            if cells != header and len(cells) == len(header)
+        }
+        if position is None or _is_number(name) or not other_rows:
+            return
+
+        numbers = [
+            float(cell.replace(",", ".")) for cell in header if _PLAIN_NUMBER.fullmatch(cell)
+        ]
+        holds_values = bool(numbers) and not _could_be_names(numbers)
+        name_recurs = any(contains_name([cells[position]], name) for cells in other_rows.values())
+        rows_above = [cells for number, cells in other_rows.items() if number < self.first_row]
+        has_full_row_above = any(_n_filled(cells) >= _n_filled(header) for cells in rows_above)
+        has_numbers_above = any(_share_a_numeric_column(header, cells) for cells in rows_above)
+        follows_data = has_full_row_above and (name_recurs or has_numbers_above)
+
+        if follows_data or (name_recurs and holds_values):
+            raise ValueError(
+                f"{self._flag}: {name!r} is a value in column {position + 1} of {self._path}, "
+                f"first in row {self.first_row}, and no name. {_NO_HEADER_ADVICE}"
+            )
+        if name_recurs and numbers:
+            warn(self._numeric_names_note)
+
+
+def first_full_row(rows: NumberedRows) -> int:
+    """Return the number of the first row that is about as full as any. Those before are titles.
+
+    It may be one cell short, as a header is in a table that was saved with its index. A row
+    with a single value counts only if no row has more.
+    """
+    max_filled = max(map(_n_filled, rows.values()))
+    min_filled = max(max_filled - 1, min(max_filled, 2))
+    return next(number for number, cells in rows.items() if _n_filled(cells) >= min_filled)
+
+
+def _header_row(top_rows: NumberedRows, known_name: str) -> int:
+    """Return the number of the first full row among those that hold the name, if any does."""
+    if _is_number(known_name):  # it may as well be a value, so it is no clue
+        return first_full_row(top_rows)
+    rows_with_name = {
+        number: cells for number, cells in top_rows.items() if contains_name(cells, known_name)
+    }
+    return first_full_row(rows_with_name or top_rows)
+
+
+def _first_row_of_data(top_rows: NumberedRows) -> int:
+    """Return the number of the first row that is no title, in a file without a header.
+
+    Data may have empty cells, so a title is only a row that lacks several cells or has one value.
+    """
+    width = max(map(len, top_rows.values()))
+    for number, cells in top_rows.items():
+        if len(cells) >= width - 1 and _n_filled(cells) >= min(width - 1, 2):
+            return number
+    return min(top_rows)
+
+
+def _column_names(labels: list[str]) -> list[str]:
+    """Return the labels up to the last that is not empty, with a name made up for each gap."""
+    width = max(number for number, label in enumerate(labels, 1) if label)
+    return [label or f"column {number}" for number, label in enumerate(labels[:width], 1)]
+
+
+def _position_of(name: str, cells: list[str]) -> int | None:
+    for position, cell in enumerate(cells):
+        if contains_name([cell], name):
+            return position
+    return None
+
+
+def _counts_the_columns(names: list[str]) -> bool:
+    """Return whether the names are 0, 1, 2 and so on, or 1, 2, 3 and so on."""
+    return any(
+        names == [str(start + position) for position in range(len(names))] for start in (0, 1)
+    )
+
+
+def _could_be_names(numbers: list[float]) -> bool:
+    """Return whether there are several numbers that only rise or only fall, as years would."""
+    return len(numbers) > 1 and sorted(set(numbers)) in (numbers, numbers[::-1])
+
+
+def _share_a_numeric_column(row: list[str], other_row: list[str]) -> bool:
+    """Return whether both rows have a number at the same position."""
+    return any(
+        _is_number(cell) and _is_number(other_cell)
+        for cell, other_cell in zip(row, other_row, strict=True)
+    )
+
+
+def _is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
+def _n_filled(cells: list[str]) -> int:
+    """Count the cells that hold more than spaces."""
+    return sum(1 for cell in cells if cell.strip())
