@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line. Each command is a module of the same name, with a function `run`."""

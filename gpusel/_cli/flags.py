@@ -1,8 +1,9 @@
-"""Messages name the library's arguments. On the command line, they name its flags."""
+"""Rewords the library's messages, which name its arguments, to name the command line's flags."""
 
 import re
 
-_FLAGS = {
+# Phrases that are replaced whole.
+_PHRASES = {
     "time_ordered=True": "--time-ordered",
     "screens=False": "--no-screens",
     "screen=None": "a larger --alpha",
@@ -15,25 +16,34 @@ _FLAGS = {
     "MinimalSet finds": "--method minimal finds",
     'task="survival" (time, then event)': "--event",
 }
-_WITH_VALUES = {
-    name: "--" + name.replace("_", "-")
-    for name in ("task", "device", "fdr", "alpha", "n_features", "max_features")
+
+# Arguments whose value is kept: device="cpu" becomes --device cpu.
+_FLAG_OF_ARGUMENT = {
+    "task": "--task",
+    "device": "--device",
+    "fdr": "--fdr",
+    "alpha": "--alpha",
+    "n_features": "--n-features",
+    "max_features": "--max-features",
+    "random_state": "--seed",
 }
-_WITH_VALUES["random_state"] = "--seed"
-# Quoted text is the user's own, such as a column's name.
+
+# Quoted text is the user's own, such as a column's name. It is matched so that it is skipped whole.
 _QUOTED = r"(?<!\w)'[^']*'"
-_FIXED = "|".join(map(re.escape, _FLAGS))
-_NAMES = "|".join(_WITH_VALUES)
-_ARGUMENT = re.compile(
-    rf"{_QUOTED}|(?<![\w/.-])(?:(?P<fixed>{_FIXED})(?![=\w])"
-    rf'|(?P<name>{_NAMES})="?(?P<value>[\w:]+(?:\.\d+)?)"?)'
-)
+_NOT_WITHIN_WORD_OR_PATH = r"(?<![\w/.-])"
+_PHRASE = rf"(?P<phrase>{'|'.join(map(re.escape, _PHRASES))})(?![=\w])"
+_ASSIGNMENT = rf'(?P<argument>{"|".join(_FLAG_OF_ARGUMENT)})="?(?P<value>[\w:]+(?:\.\d+)?)"?'
+_MENTION = re.compile(rf"{_QUOTED}|{_NOT_WITHIN_WORD_OR_PATH}(?:{_PHRASE}|{_ASSIGNMENT})")
 
 
 def with_flags(message: str) -> str:
-    def flag(match: re.Match[str]) -> str:
-        if match["name"]:
-            return f"{_WITH_VALUES[match['name']]} {match['value']}"
-        return _FLAGS.get(match["fixed"], match[0])
+    """Return the message with each of the library's arguments replaced by its flag."""
+    return _MENTION.sub(_replacement, message)
 
-    return _ARGUMENT.sub(flag, message)
+
+def _replacement(match: re.Match[str]) -> str:
+    if match["argument"]:
+        return f"{_FLAG_OF_ARGUMENT[match['argument']]} {match['value']}"
+    if match["phrase"]:
+        return _PHRASES[match["phrase"]]
+    return match[0]

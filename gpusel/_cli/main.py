@@ -1,118 +1,42 @@
-"""Parses the command line. Nothing heavy is imported until a command runs."""
+"""Runs a command, and turns its warnings and errors into single lines.
 
-import argparse
+Nothing heavy is imported until a command runs, so that `--help` is quick.
+"""
+
 import io
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
-from gpusel import _METHODS as METHODS
-from gpusel import __version__
 from gpusel._cli.flags import with_flags
-from gpusel._target import TASKS
+from gpusel._cli.parser import build_parser
 
-_NAMES: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
-
-
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="gpusel", description="Tell which columns of a table really matter."
-    )
-    parser.add_argument("--version", action="version", version=f"gpusel {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    demo = commands.add_parser("demo", help="select on a generated table with a known answer")
-    # An abbreviation that works today would break when a later flag shares its start.
-    select = commands.add_parser("select", help="select the columns of a file", allow_abbrev=False)
-    apply = commands.add_parser("apply", help="apply a saved selection", allow_abbrev=False)
-
-    apply.add_argument("selection", type=Path, help="what `select --save` wrote")
-    for command in (select, apply):
-        command.add_argument("file", type=Path, help="CSV, Parquet, Excel, JSON, Stata, ...")
-    select.add_argument("--target", required=True, metavar="COLUMN", help="the column to explain")
-    for command, seed in ((demo, 0), (select, None)):
-        add = command.add_argument
-        add("--method", choices=METHODS, default="boruta-shap", help="default: %(default)s")
-        add("--seed", type=int, default=seed, help="makes the run repeatable")
-        add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-
-    add = select.add_argument
-    block: dict[str, Any] = _NAMES | {"metavar": "NAME=COLUMN,COLUMN"}
-    add("--task", choices=("auto", *TASKS), default="auto")
-    add("--alpha", type=float, help="the accepted chance of selecting any noise; 0.05 for Boruta")
-    add("--fdr", type=float, help="for shadow-fdr and conditional: the share of noise; 0.1")
-    add("--time-ordered", action="store_true", help="the rows are in time order")
-    add("--no-screens", action="store_true", help="keep only what the model itself confirms")
-    add("--drop", **_NAMES, help="columns to leave out, such as IDs")
-    add("--drop-missing-target", action="store_true", help="leave out rows without a target")
-    add("--keep", **_NAMES, help="columns that are always selected")
-    add("--given", **_NAMES, help="with --method conditional: the columns known; all by default")
-    add("--block", **block, help="columns that get one decision, such as a variable's dummies")
-    add("--n-features", type=int, metavar="N", help="with --method minimal: keep exactly N")
-    add("--tolerance", type=float, help="with --method minimal: the score that may be given up")
-    add("--evaluate", action="store_true", help="also score the selection on unseen rows")
-    add("--group", metavar="COLUMN", help="marks rows that belong together")
-    add("--weight", metavar="COLUMN", help="holds each row's weight")
-    add(
-        "--event", metavar="COLUMN", help="for survival: whether the target's time ends in an event"
-    )
-    add("--exposure", metavar="COLUMN", help="for counts: the time or size at risk")
-    add("--offset", metavar="COLUMN", help="a prediction on the link scale to start from")
-    add("--trials", type=int, metavar="N", help="most trials; a larger N continues a checkpoint")
-    add("--max-features", type=int, metavar="N", help="keep at most the N best columns")
-    add("--repeats", type=int, metavar="N", help="also select on N row subsamples")
-    add("--checkpoint", type=Path, metavar="FILE", help="stores each trial; rerun to continue")
-    add("--scheduler", metavar="ADDRESS", help="spread the trials over this Dask cluster")
-
-    add = select.add_argument_group("output").add_argument
-    add("--json", action="store_true", help="print selected, tentative and rejected as JSON")
-    add("--output", type=Path, metavar="FILE", help="write the results table")
-    add("--subset", type=Path, metavar="FILE", help="write the selected columns and the target")
-    add("--report", type=Path, metavar="FILE", help="write an HTML report")
-    add("--save", type=Path, metavar="FILE", help="write the selection, for `gpusel apply`")
-
-    add = apply.add_argument
-    add("--subset", type=Path, required=True, metavar="FILE", help="write the selected columns")
-    add("--tentative", action="store_true", help="add the tentative columns")
-    add("--no-duplicates", action="store_true", help="leave one of each group of near-duplicates")
-    for command in (select, apply):
-        command.add_argument("--carry", **_NAMES, help="columns to copy to --subset, such as IDs")
-        _add_reading_flags(command.add_argument_group("reading text and spreadsheets").add_argument)
-    return parser
-
-
-def _add_reading_flags(add: Callable[..., Any]) -> None:
-    add("--encoding", default="utf-8", help="any that Python knows; default: %(default)s")
-    add("--separator", metavar="MARK", help="one character, tab or space; found if , ; | or tab")
-    add("--no-header", action="store_true", help="the first row is data: columns are 1, 2, ...")
-    add("--no-quotes", action="store_true", help="quotation marks are plain text")
-    add("--sheet", help="a workbook's sheet; the first by default")
-    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
-    add("--date-order", choices=("dmy", "mdy"), help="how to read 01/02/2024")
-    add("--missing", action="append", default=[], metavar="TEXT", help="also means a missing value")
-    add("--categorical", **_NAMES, help="columns of levels, even if they look like numbers")
+_EXIT_SUCCESS = 0
+_EXIT_ERROR = 2  # as argparse gives for a wrong flag
+_EXIT_INTERRUPTED = 130  # as a shell gives after Ctrl-C
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command in `arguments`, or in `sys.argv`, and return the exit status."""
     options = build_parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name must not cost a finished run
+        # A name that the terminal cannot show must not cost a finished run.
+        sys.stdout.reconfigure(errors="backslashreplace")
+
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            options.selector = METHODS.get(vars(options).get("method", ""))
             import_module(f"gpusel._cli.{options.command}").run(options)
     except (ValueError, TypeError, OSError, RuntimeError, MemoryError) as error:
-        cause = str(error)
-        cause = f"Out of memory. {cause}" if isinstance(error, MemoryError) else cause
-        print(f"gpusel: error: {with_flags(cause)}", file=sys.stderr)
-        return 2
+        message = f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+        print(f"gpusel: error: {with_flags(message)}", file=sys.stderr)
+        return _EXIT_ERROR
     except KeyboardInterrupt:
         print("gpusel: interrupted", file=sys.stderr)
-        return 130
-    return 0
+        return _EXIT_INTERRUPTED
+    return _EXIT_SUCCESS
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

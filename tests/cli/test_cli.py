@@ -1,8 +1,9 @@
+"""The commands `select`, `apply` and `demo`, run as a user runs them."""
+
 import io
 import json
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ import pandas as pd
 import pytest
 
 from gpusel import _METHODS as METHODS
+from gpusel import BorutaShap
 from gpusel._cli.main import main
+from gpusel._files.compression import open_bytes
 from tests.tables import make_frame
 
 pytest.importorskip("python_calamine")
@@ -18,6 +21,7 @@ pytest.importorskip("python_calamine")
 
 @pytest.fixture
 def table(tmp_path, monkeypatch):
+    """Save table.csv in an empty working folder. Of its columns, a, b and c bear on the label."""
     monkeypatch.chdir(tmp_path)
     X, y = make_frame(n_columns=5)
     table = X.round(4).assign(label=y.map({0: "stays", 1: "leaves"}))
@@ -27,9 +31,12 @@ def table(tmp_path, monkeypatch):
 
 @pytest.fixture
 def select(capsys):
+    """Return a function that runs `gpusel select`, and gives its status, output and errors."""
+
     def run(*arguments, file="table.csv"):
         status = main(["select", file, "--seed", "0", "--target", "label", *arguments])
-        return status, *capsys.readouterr()
+        out, err = capsys.readouterr()
+        return status, out, err
 
     return run
 
@@ -38,7 +45,8 @@ def select(capsys):
 def test_each_method_prints_json(table, select, method):
     status, out, err = select("--method", method, "--json")
     answer = json.loads(out)
-    assert (status, list(answer)) == (0, ["selected", "tentative", "rejected"])
+    assert status == 0
+    assert list(answer) == ["selected", "tentative", "rejected"]
     assert answer["selected"][:3] == ["a", "b", "c"]
     assert sorted(name for names in answer.values() for name in names) == list("abcde")
     assert f"{METHODS[method]} (classification" in err
@@ -70,9 +78,8 @@ def test_outputs_hold_the_results_and_the_reduced_table(table, select, suffix):
 
 
 def test_named_columns_reach_fit_and_are_not_candidates(table, select, monkeypatch):
-    from gpusel import BorutaShap
-
-    seen, fit = {}, BorutaShap.fit
+    seen = {}
+    fit = BorutaShap.fit
 
     def recording(selector, X, y, **options):
         seen.update(options, columns=list(X.columns), **selector.get_params())
@@ -82,12 +89,12 @@ def test_named_columns_reach_fit_and_are_not_candidates(table, select, monkeypat
     table.assign(shop=np.arange(400) % 40, w=2).to_csv("table.csv", index=False)
     flags = "--drop d,E --group SHOP --weight w --time-ordered --task classification --device cpu"
     assert select(*flags.split())[0] == 0
-    assert (seen["columns"], seen["groups"].nunique(), seen["sample_weight"].sum()) == (
-        ["a", "b", "c"],
-        40,
-        800,
-    )
-    assert (seen["time_ordered"], seen["task"], seen["device"]) == (True, "classification", "cpu")
+    assert seen["columns"] == ["a", "b", "c"]
+    assert seen["groups"].nunique() == 40
+    assert seen["sample_weight"].sum() == 800
+    assert seen["time_ordered"]
+    assert seen["task"] == "classification"
+    assert seen["device"] == "cpu"
 
 
 @pytest.mark.parametrize(
@@ -120,7 +127,9 @@ def test_bad_input_gets_one_line_and_overwrites_nothing(table, select, arguments
     Path("kept.csv").write_text("earlier results")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     status, out, err = select("--output", "kept.csv", *arguments)
-    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert status == 2
+    assert out == ""
+    assert err.count("\n") == 1
     assert message in err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
@@ -132,7 +141,8 @@ def test_an_unreadable_file_is_named(table, select, file):
     if file.startswith("damaged"):
         Path(file).write_bytes(b"PAR1 and then nothing")
     status, _, err = select(file=file)
-    assert (status, file in err) == (2, True)
+    assert status == 2
+    assert file in err
 
 
 def test_the_demo_finds_its_planted_columns():
@@ -151,7 +161,8 @@ def test_the_demo_finds_its_planted_columns():
 def test_a_wide_tolerance_leaves_one_column(table, select):
     table.to_csv("table.csv", index=False)
     status, out, _ = select("--method", "minimal", "--tolerance", "1", "--json")
-    assert (status, len(json.loads(out)["selected"])) == (0, 1)
+    assert status == 0
+    assert len(json.loads(out)["selected"]) == 1
 
 
 def test_the_whole_job(table, select, capsys):
@@ -163,7 +174,7 @@ def test_the_whole_job(table, select, capsys):
     assert status == 0
     assert len(answer["selected"]) == 4
     assert {"a", "d", "e"} < set(answer["selected"])
-    assert [len(each) for each in answer["evaluation"]["selected"]] == [4] * 5
+    assert [len(names) for names in answer["evaluation"]["selected"]] == [4] * 5
     assert answer["evaluation"]["difference"] < 0
     page = Path("report.html").read_text("utf-8")
     assert "On rows that the selection never saw" in page
@@ -202,7 +213,8 @@ def test_the_whole_job(table, select, capsys):
 )
 def test_faults_of_keep_and_block(table, select, flags, message):
     status, _, err = select(*flags.split())
-    assert (status, message in err) == (2, True)
+    assert status == 2
+    assert message in err
 
 
 def test_repeats_a_cap_and_the_report(table, select):
@@ -211,7 +223,9 @@ def test_repeats_a_cap_and_the_report(table, select):
     )
     status, out, _ = select(*flags.split())
     answer = json.loads(out)
-    assert (status, len(answer["selected"]), sum(answer["frequency"].values())) == (0, 2, 2)
+    assert status == 0
+    assert len(answer["selected"]) == 2
+    assert sum(answer["frequency"].values()) == 2
     assert pd.read_csv("results.csv")["frequency"].tolist() == list(answer["frequency"].values())
     assert "<button>repeats</button>" in Path("report.html").read_text("utf-8")
 
@@ -247,8 +261,6 @@ def text_of(rows, separator, end="\n"):
 def test_a_subset_is_the_file_less_its_other_columns(
     table, select, name, separator, encoding, start, end
 ):
-    from gpusel._files.compression import open_bytes
-
     with open_bytes(Path(name), "wb") as file:
         file.write((start + text_of(ROWS, separator, end)).encode(encoding))
     flags = f"--keep member sign fee --drop noise --carry id --save s.json --encoding {encoding}"
@@ -262,43 +274,46 @@ def test_a_subset_is_the_file_less_its_other_columns(
 
 
 @pytest.fixture
-def saved(table, select):
+def apply_saved(table, select):
+    """Save a selection of the column a, and return the start of the command that applies it."""
     assert select("--keep", "a", "--max-features", "1", "--save", "s.json")[0] == 0
     return ["apply", "s.json"]
 
 
-def test_only_what_would_run_as_a_formula_gets_an_apostrophe(saved):
+def test_only_what_would_run_as_a_formula_gets_an_apostrophe(apply_saved):
     plain = ["+", "-", "--", "-5", '"-1,5"', "-2e-3", "-$4.50", "+3%", "a=b", '""']
     formulas = ["=1+1", "@x", "+a", "-1+1", "-2+cmd|'x'!A0"]
     Path("new.csv").write_text("a,z\n" + ",0\n".join([*plain, *formulas, '"=a,b"', ""]))
-    assert main([*saved, "new.csv", "--subset", "out.csv"]) == 0
-    expected = ["a", *plain, *(f"'{each}" for each in formulas), '"\'=a,b"']
+    assert main([*apply_saved, "new.csv", "--subset", "out.csv"]) == 0
+    expected = ["a", *plain, *(f"'{formula}" for formula in formulas), '"\'=a,b"']
     assert Path("out.csv").read_text().split() == expected
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
-def test_a_typed_subset_of_text_loses_no_word_digit_or_row(saved, suffix):
+def test_a_typed_subset_of_text_loses_no_word_digit_or_row(apply_saved, suffix):
     Path("new.csv").write_text(f"a,id,z\nYes,007,0\n,,0\n-,{2**70},0\n")
-    assert main([*saved, "new.csv", "--carry", "id", "--subset", f"out.{suffix}"]) == 0
-    read = pd.read_parquet if suffix == "parquet" else partial(pd.read_excel, engine="calamine")
-    found = read(f"out.{suffix}", **({"dtype": str} if suffix == "xlsx" else {}))
-    assert found.fillna("").to_dict("list") == {
+    assert main([*apply_saved, "new.csv", "--carry", "id", "--subset", f"out.{suffix}"]) == 0
+    if suffix == "parquet":
+        written = pd.read_parquet("out.parquet")
+    else:
+        written = pd.read_excel("out.xlsx", engine="calamine", dtype=str)
+    assert written.fillna("").to_dict("list") == {
         "a": ["Yes", "", "-"],
         "id": ["007", "", str(2**70)],
     }
 
 
-def test_a_subset_of_parquet_keeps_its_types(saved):
+def test_a_subset_of_parquet_keeps_its_types(apply_saved):
     frame = pd.DataFrame({"a": pd.array([1, None], "Int8"), "z": 0}, pd.Index(["p", "q"], name="i"))
     frame.to_parquet("new.parquet")
-    assert main([*saved, "new.parquet", "--subset", "out.parquet"]) == 0
+    assert main([*apply_saved, "new.parquet", "--subset", "out.parquet"]) == 0
     pd.testing.assert_frame_equal(
         pd.read_parquet("out.parquet"), frame[["a"]].reset_index(drop=True)
     )
 
 
-def test_a_subset_of_a_workbook_keeps_numbers_among_text_and_carried_ones(saved):
+def test_a_subset_of_a_workbook_keeps_numbers_among_text_and_carried_ones(apply_saved):
     frame = pd.DataFrame({"a": ["x", 2.5, "Yes"], "price": [0.125, 3.5, 7.0]})
     frame.to_excel("new.xlsx", index=False, engine="xlsxwriter")
-    assert main([*saved, "new.xlsx", "--carry", "price", "--subset", "out.csv"]) == 0
+    assert main([*apply_saved, "new.xlsx", "--carry", "price", "--subset", "out.csv"]) == 0
     assert Path("out.csv").read_text().split() == ["a,price", "x,0.125", "2.5,3.5", "Yes,7.0"]

@@ -1,22 +1,17 @@
 """Files as people save them read as the clean file does, or name what is in doubt."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 
-from gpusel._files.numbers import Cell, read_numbers
 from gpusel._readers.lazy import LazyReader
 
 pytest.importorskip("python_calamine")
 
-from gpusel._cli.main import build_parser
-from gpusel._cli.select import _load, open_file
+from gpusel._cli.load import load_inputs, open_file
+from gpusel._cli.parser import build_parser
 from gpusel._files import delimited, grid
 from gpusel._files.compression import open_bytes
-from gpusel._files.write import write_table
 
 CLEAN = """price,day,city,label
 1234.5,2024-01-31,K\u00f6ln,1
@@ -33,6 +28,7 @@ EXPECTED = {
 
 
 def with_days(template):
+    """Return the clean file with its dates in the format `template`."""
     text = CLEAN
     for day in EXPECTED["day"]:
         text = text.replace(f"{day:%Y-%m-%d}", day.strftime(template))
@@ -41,17 +37,19 @@ def with_days(template):
 
 @pytest.fixture
 def read(tmp_path):
+    """Return a function that saves `content`, unless it is None, and reads it as `select` does."""
+
     def read(content, *flags, name="t[1].csv", target="Label"):
         path = tmp_path / name
         if content is not None:
             with open_bytes(path, "wb") as file:
                 file.write(content.encode() if isinstance(content, str) else content)
         options = build_parser().parse_args(["select", str(path), "--target", target, *flags])
-        X, table, _, names = _load(options, open_file(options, target, "--target"))
-        if isinstance(X, LazyReader):
-            tested = pd.concat([X.series(position) for position in X.positions], axis=1)
-            return tested.join(table)[names]
-        return table
+        inputs = load_inputs(options, open_file(options, target, "--target"))
+        if not isinstance(inputs.X, LazyReader):
+            return inputs.table
+        tested = pd.concat([inputs.X.series(position) for position in inputs.X.positions], axis=1)
+        return tested.join(inputs.table)[inputs.names]
 
     return read
 
@@ -120,7 +118,8 @@ def test_a_workbook_with_a_title_and_a_margin(read, tmp_path):
     assert_is_clean(read(None, name="t.xlsx"))
 
 
-def column(values, other="a"):
+def file_with_column(values, other="a"):
+    """Return a file whose column "v" holds `values`, which are given with spaces between them."""
     return "v;other;label\n" + "".join(f"{value};{other};a\n" for value in values.split())
 
 
@@ -137,11 +136,13 @@ def column(values, other="a"):
     ],
 )
 def test_what_is_in_doubt_is_named_and_a_flag_settles_it(read, values, message, flags, expected):
-    text = column(values, other="1.2")  # a version, which shows no decimal mark
+    text = file_with_column(values, other="1.2")  # a version, which shows no decimal mark
     with pytest.raises(ValueError, match=message):
         read(text)
-    found = read(text, *flags.split())["v"].dropna()
-    assert list(found.astype(str) if found.dtype.kind == "M" else found) == expected
+    column = read(text, *flags.split())["v"].dropna()
+    if column.dtype.kind == "M":
+        column = column.astype(str)
+    assert list(column) == expected
 
 
 @pytest.mark.filterwarnings("error")
@@ -162,19 +163,19 @@ def test_what_is_in_doubt_is_named_and_a_flag_settles_it(read, values, message, 
     ],
 )
 def test_values_are_read_exactly(read, values, other, flags, expected):
-    assert list(read(column(values, other), *flags.split())["v"].dropna()) == expected
+    assert list(read(file_with_column(values, other), *flags.split())["v"].dropna()) == expected
 
 
 def test_three_digits_after_every_comma_are_decimals_and_it_is_said(read):
     with pytest.warns(UserWarning, match="'v'.* read as a decimal mark.* --decimal"):
-        assert list(read(column("3,887 1,038", "1.2"))["v"]) == [3.887, 1.038]
+        assert list(read(file_with_column("3,887 1,038", "1.2"))["v"]) == [3.887, 1.038]
 
 
 def test_what_comes_late_in_a_column_counts_as_much(read, monkeypatch):
     monkeypatch.setattr(grid, "_BATCH_CELLS", 6)
-    assert list(read(column("1 2 a b c"))["v"]) == ["1", "2", "a", "b", "c"]
-    assert list(read(column("11 12 13 04"))["v"]) == ["11", "12", "13", "04"]
-    assert list(read(column("1.001 2 3 4,5"))["v"]) == [1001, 2, 3, 4.5]
+    assert list(read(file_with_column("1 2 a b c"))["v"]) == ["1", "2", "a", "b", "c"]
+    assert list(read(file_with_column("11 12 13 04"))["v"]) == ["11", "12", "13", "04"]
+    assert list(read(file_with_column("1.001 2 3 4,5"))["v"]) == [1001, 2, 3, 4.5]
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t", "|"])
@@ -186,8 +187,11 @@ def test_a_quoted_header_over_bare_numbers(read, separator):
 @pytest.mark.parametrize(("separator", "typed"), [("   ", "space"), ("~", "~"), ("\t", "tab")])
 def test_any_separator_can_be_given(read, separator, typed):
     text = 'a,label\n1,"x y"\n'.replace(",", separator)
-    with nullcontext() if typed == "tab" else pytest.raises(ValueError, match="--separator"):
+    if typed == "tab":  # which is also found without the flag
         read(text)
+    else:
+        with pytest.raises(ValueError, match="--separator"):
+            read(text)
     table = read(text, "--separator", typed)
     assert table.to_dict("list") == {"a": [1], "label": ["x y"]}
 
@@ -229,7 +233,8 @@ def test_a_first_row_of_numbers_is_not_taken_as_names_in_silence(read):
     with pytest.warns(UserWarning, match="--no-header"):
         read(text, target="1")
     table = read(text, "--no-header", target="3")
-    assert (list(table), list(table["1"])) == (["1", "2", "3"], [178, 101, 3])
+    assert list(table) == ["1", "2", "3"]
+    assert list(table["1"]) == [178, 101, 3]
 
 
 @pytest.mark.parametrize("last", ["yes", "1.5"])
@@ -245,7 +250,7 @@ def test_a_row_without_its_last_empty_cells_is_read_with_a_warning(read):
 
 @pytest.mark.filterwarnings("error")
 def test_a_last_number_that_happens_to_be_the_sum_is_data(read):
-    rows = [f"r{at},{visits},{'ab'[at % 2]}" for at, visits in enumerate([1, 0, 1, 1, 0, 3])]
+    rows = [f"r{row},{visits},{'ab'[row % 2]}" for row, visits in enumerate([1, 0, 1, 1, 0, 3])]
     assert len(read("\n".join(["id,visits,label", *rows]))) == 6
 
 
@@ -265,9 +270,12 @@ def test_the_sheet_that_holds_the_target_is_named(read, tmp_path):
 
 def test_a_folder_of_parquet_files_is_read_in_order_with_its_partitions(read, tmp_path):
     for part in (2, 10, 1):
-        (folder := tmp_path / "parts" / f"month={part}").mkdir(parents=True)
-        more = {"late": [0.5]} if part == 10 else {}
-        pd.DataFrame({"label": [part], **more}).to_parquet(folder / "part.parquet")
+        folder = tmp_path / "parts" / f"month={part}"
+        folder.mkdir(parents=True)
+        frame = pd.DataFrame({"label": [part]})
+        if part == 10:
+            frame["late"] = 0.5
+        frame.to_parquet(folder / "part.parquet")
     for other in ("_SUCCESS", "README.txt"):
         (tmp_path / "parts" / other).write_text("no table")
     with pytest.warns(UserWarning, match=r"month=1/part.parquet lacks .*'late'.* as missing"):
@@ -298,31 +306,23 @@ def test_arrow_reads_what_the_csv_module_does_with_the_same_row_numbers(
     text = end.join(["a title", "", "a,b,label", *lines, odd, *lines, ""])
     monkeypatch.setattr(delimited, "_MIN_BLOCK_CHARACTERS", 100)
     monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS_PER_COLUMN", 1)
-    by_rows, starts = grid.Grid._batches_row_by_row, []
-    monkeypatch.setattr(
-        grid.Grid, "_batches_row_by_row", lambda *given: starts.append(given[2]) or by_rows(*given)
-    )
-    quick = read(text, "--drop-missing-target")
-    assert min(starts, default=44) > 30
-    assert not (starts and odd in ("1,2,1", "", ",,", '"5"" disk",1,0'))
+
+    row_by_row = grid.Grid._batches_row_by_row
+    fallback_rows = []  # where the csv module took over
+
+    def recording(self, positions, first_row, repeated_header):
+        fallback_rows.append(first_row)
+        return row_by_row(self, positions, first_row, repeated_header)
+
+    monkeypatch.setattr(grid.Grid, "_batches_row_by_row", recording)
+    with_arrow = read(text, "--drop-missing-target")
+    assert all(row > 30 for row in fallback_rows)  # the odd line is row 44
+    if odd in ("1,2,1", "", ",,", '"5"" disk",1,0'):
+        assert not fallback_rows
+
     monkeypatch.setattr(delimited.DelimitedText, "_parse_block", lambda *_: None)
-    pd.testing.assert_frame_equal(quick, read(text, "--drop-missing-target"))
-
-
-def test_plain_numbers_are_read_as_all_others_are(rng):
-    pieces = ["-", "0", "7", "12", "345", "9007199254", ".", ",", "e-0", "e+", "5", "000"]
-    texts = ["".join(rng.choice(pieces, rng.integers(1, 7))) for _ in range(20_000)]
-    texts += [
-        repr(value) for value in (rng.normal(size=500) * 10.0 ** rng.integers(-9, 9, 500)).tolist()
-    ]
-    (values, flags), (spaced, all_flags) = (
-        read_numbers(pa.array([text + end for text in texts], pa.large_string()), ())
-        for end in ("", " ")
-    )
-    np.testing.assert_array_equal(values, spaced)
-    deciding = ~np.uint8(Cell.MEASURED | Cell.FRACTION)
-    np.testing.assert_array_equal(flags & deciding, all_flags & deciding)
-    assert (flags[values < 0] & Cell.MEASURED).all()
+    without_arrow = read(text, "--drop-missing-target")
+    pd.testing.assert_frame_equal(with_arrow, without_arrow)
 
 
 def test_values_that_only_look_like_something_else_are_kept(read):
@@ -333,31 +333,6 @@ def test_values_that_only_look_like_something_else_are_kept(read):
 def test_a_row_with_too_many_cells_is_refused_however_late(read):
     with pytest.raises(ValueError, match=r"Row 30002 .* more cells"):
         read("a,label\n" + "1,x\n" * 30_000 + "2,Oslo, Norway\n")
-
-
-@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
-def test_text_is_never_written_as_a_formula(tmp_path, suffix):
-    path = tmp_path / f"out.{suffix}"
-    write_table(
-        pd.DataFrame({"=head": ["=1+1", "@x"], "n": [-1, 2], "c": pd.Categorical(["+a", "b"])}),
-        path,
-    )
-    if suffix == "csv":
-        assert path.read_text().split() == ["'=head,n,c", "'=1+1,-1,'+a", "'@x,2,b"]
-    else:
-        assert pd.read_excel(path, engine="calamine")["=head"].tolist() == ["=1+1", "@x"]
-
-
-def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
-    def fail(_, draft, **__):
-        draft.write("half")
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(pd.DataFrame, "to_csv", fail)
-    (tmp_path / "out.csv").write_text("old")
-    with pytest.raises(OSError, match="No space"):
-        write_table(pd.DataFrame({"a": [1]}), tmp_path / "out.csv")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 @pytest.mark.filterwarnings("error")

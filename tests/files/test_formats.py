@@ -3,6 +3,7 @@
 import gzip
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,15 @@ from gpusel._cli.main import main
 from gpusel._files import delimited
 
 
+class Outcome(NamedTuple):
+    status: int
+    selected: list[str] | None  # None if nothing was printed
+    err: str
+
+
 @pytest.fixture
 def fruit(tmp_path, monkeypatch, rng):
+    """Move to an empty folder, and return a table in which only "girth" bears on "ripe"."""
     monkeypatch.chdir(tmp_path)
     table = pd.DataFrame(rng.normal(size=(80, 3)).round(2), columns=["girth", "tilt", "hue"])
     return table.assign(
@@ -25,22 +33,27 @@ def fruit(tmp_path, monkeypatch, rng):
 
 @pytest.fixture
 def run(capsys):
+    """Return a function that runs a command line, and gives its `Outcome`."""
+
     def run(line):
-        seeded = ["--seed", "0", "--json"] * line.startswith("select")
-        status, (out, err) = main([*line.split(), *seeded]), capsys.readouterr()
-        return status, out and json.loads(out)["selected"], err
+        arguments = line.split()
+        if line.startswith("select"):
+            arguments += ["--seed", "0", "--json"]
+        status = main(arguments)
+        out, err = capsys.readouterr()
+        return Outcome(status, json.loads(out)["selected"] if out else None, err)
 
     return run
 
 
-def arff(table, path):
+def write_arff(table, path):
     header = [f"@attribute {name} numeric" for name in table.columns[:-1]]
     lines = ["% one, two", "@relation fruit", *header, "@attribute ripe {green,ripe}", "@data", ""]
     path.write_text("\n".join(lines) + table.to_csv(index=False, header=False, na_rep="?"))
 
 
 WRITERS = {
-    "arff": arff,
+    "arff": write_arff,
     "json": lambda table, path: table.to_json(path, orient="records"),
     "jsonl": lambda table, path: table.to_json(path, orient="records", lines=True),
     "ndjson.gz": lambda table, path: table.to_json(path, orient="records", lines=True),
@@ -54,24 +67,30 @@ WRITERS = {
 
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_each_format_gives_the_same_table_and_names_itself_if_damaged(suffix, fruit, run):
-    WRITERS[suffix](fruit, path := Path(f"fruit.{suffix}"))
-    assert run(f"select {path} --target ripe --keep hue --subset small.csv")[:2] == (
-        0,
-        ["girth", "hue"],
-    )
+    path = Path(f"fruit.{suffix}")
+    WRITERS[suffix](fruit, path)
+    outcome = run(f"select {path} --target ripe --keep hue --subset small.csv")
+    assert outcome.status == 0
+    assert outcome.selected == ["girth", "hue"]
     pd.testing.assert_frame_equal(pd.read_csv("small.csv"), fruit.drop(columns="tilt"))
+
     path.write_bytes(b"{\x00" * 9)
-    status, _, err = run(f"select {path} --target ripe")
-    assert (status, str(path) in err) == (2, True)
+    outcome = run(f"select {path} --target ripe")
+    assert outcome.status == 2
+    assert str(path) in outcome.err
 
 
 @pytest.mark.parametrize("first", [0, 1])
 def test_libsvm_features_keep_their_numbers(first, fruit, run):
-    pairs = [f"{first}:1 " * (row.tilt > 0) + f"6:{row.girth}" for row in fruit.itertuples()]
-    Path("pairs.libsvm").write_text(
-        "\n".join(np.where(fruit["ripe"] == "ripe", "+1 ", "-1 ") + pd.Series(pairs))
-    )
-    assert run("select pairs.libsvm --target label --separator space")[:2] == (0, ["6"])
+    lines = []
+    for row in fruit.itertuples():
+        label = "+1" if row.ripe == "ripe" else "-1"
+        sparse_feature = f"{first}:1 " if row.tilt > 0 else ""
+        lines.append(f"{label} {sparse_feature}6:{row.girth}")
+    Path("pairs.libsvm").write_text("\n".join(lines))
+    outcome = run("select pairs.libsvm --target label --separator space")
+    assert outcome.status == 0
+    assert outcome.selected == ["6"]
 
 
 @pytest.mark.parametrize("label", ["ripe", "green"])
@@ -79,36 +98,39 @@ def test_libsvm_features_keep_their_numbers(first, fruit, run):
 def test_a_value_is_not_taken_for_a_name(label, columns, fruit, run):
     table = fruit.assign(size=np.where(fruit["tilt"] > 0, "big", "small"))[columns].dropna()
     table.to_csv("bare.csv", index=False, header=False)
-    status, _, err = run(f"select bare.csv --target {label}")
-    if (
-        "size" not in columns or table["ripe"].iloc[0] != label
-    ):  # else it is a header like any other
-        assert (status, "--no-header" in err) == (2, True)
+    outcome = run(f"select bare.csv --target {label}")
+    # A first row that holds the label and no number is a header like any other.
+    looks_like_a_header = "size" in columns and table["ripe"].iloc[0] == label
+    if not looks_like_a_header:
+        assert outcome.status == 2
+        assert "--no-header" in outcome.err
+
     table.to_csv("named.csv", index=False)
-    assert run("select named.csv --target ripe")[0] == 0
+    assert run("select named.csv --target ripe").status == 0
 
 
 def test_titles_above_rows_without_a_header(fruit, run):
     Path("counted.csv").write_text("80\n3\n" + fruit.to_csv(index=False, header=False))
-    status, selected, err = run("select counted.csv --target 4 --no-header")
-    assert (status, selected, "before row 3 are taken as titles" in err) == (0, ["1"], True)
+    outcome = run("select counted.csv --target 4 --no-header")
+    assert outcome.status == 0
+    assert outcome.selected == ["1"]
+    assert "before row 3 are taken as titles" in outcome.err
 
 
 def test_a_legend_is_not_the_table(fruit, run):
     with pd.ExcelWriter("book.xlsx", engine="xlsxwriter") as book:
-        pd.DataFrame({"name": fruit.columns, "meaning": "what it is"}).to_excel(
-            book, sheet_name="Legend", index=False
-        )
+        legend = pd.DataFrame({"name": fruit.columns, "meaning": "what it is"})
+        legend.to_excel(book, sheet_name="Legend", index=False)
         fruit.to_excel(book, sheet_name="Fruit", index=False)
-    assert "pass --sheet 'Fruit'" in run("select book.xlsx --target ripe")[2]
-    assert run("select book.xlsx --target ripe --sheet Fruit")[1] == ["girth"]
+    assert "pass --sheet 'Fruit'" in run("select book.xlsx --target ripe").err
+    assert run("select book.xlsx --target ripe --sheet Fruit").selected == ["girth"]
 
 
 @pytest.mark.parametrize(
     "spoil",
     [
         lambda lines: [*lines[:70], "1," + lines[70], *lines[71:]],
-        lambda lines: [lines[0], *(f"{at},{line}" for at, line in enumerate(lines[1:]))],
+        lambda lines: [lines[0], *(f"{row},{line}" for row, line in enumerate(lines[1:]))],
     ],
     ids=["a cell too many", "row names"],
 )
@@ -118,46 +140,49 @@ def test_apply_refuses_the_rows_that_select_refuses(spoil, fruit, run):
     Path("odd.csv").write_text("\n".join(spoil(Path("clean.csv").read_text().splitlines())))
     refusal = run("select odd.csv --target ripe")
     assert run("apply kept.json odd.csv --subset small.csv") == refusal
-    assert (refusal[0], Path("small.csv").exists()) == (2, False)
+    assert refusal.status == 2
+    assert not Path("small.csv").exists()
 
 
 def test_apply_finds_a_name_that_was_written_as_text(fruit, run):
     fruit.rename(columns={"girth": "=1+1"}).to_csv("sums.csv", index=False)
     run("select sums.csv --target ripe --save kept.json --subset first.csv")
-    assert run("apply kept.json first.csv --subset second.csv")[0] == 0
+    assert run("apply kept.json first.csv --subset second.csv").status == 0
     assert pd.read_csv("second.csv")["'=1+1"].equals(fruit["girth"])
 
 
 @pytest.mark.parametrize(
-    ("above", "rest", "message"),
+    ("after_table", "text", "message"),
     [
-        *((above, "x" * 20_000, "more than 10,000 characters") for above in (0, 80)),
-        (0, "," * 5000, "more than 1,000 cells"),
-        (80, '"' + "x\n" * 20_000, "opens a quote that takes in more than 10,000"),
+        (False, "x" * 20_000, "more than 10,000 characters"),
+        (True, "x" * 20_000, "more than 10,000 characters"),
+        (False, "," * 5000, "more than 1,000 cells"),
+        (True, '"' + "x\n" * 20_000, "opens a quote that takes in more than 10,000"),
     ],
-    ids=range(4),
+    ids=["a long first line", "a long last line", "too many cells", "an unclosed quote"],
 )
-def test_a_row_past_the_limits_is_refused(above, rest, message, fruit, run, monkeypatch):
-    for name, value in {
-        "MAX_ROW_CHARACTERS": 10_000,
-        "MAX_COLUMNS": 1000,
-        "_MIN_BLOCK_CHARACTERS": 99,
-    }.items():
-        monkeypatch.setattr(delimited, name, value)
+def test_a_row_past_the_limits_is_refused(after_table, text, message, fruit, run, monkeypatch):
+    monkeypatch.setattr(delimited, "MAX_ROW_CHARACTERS", 10_000)
+    monkeypatch.setattr(delimited, "MAX_COLUMNS", 1000)
+    monkeypatch.setattr(delimited, "_MIN_BLOCK_CHARACTERS", 99)
     with gzip.open("large.csv.gz", "wt") as file:
-        file.write(fruit.to_csv(index=False) * bool(above) + rest)
-    assert message in run("select large.csv.gz --target ripe")[2]
+        if after_table:
+            file.write(fruit.to_csv(index=False))
+        file.write(text)
+    assert message in run("select large.csv.gz --target ripe").err
 
 
 def test_running_out_of_memory_says_so(fruit, run, monkeypatch):
-    monkeypatch.setattr("gpusel._cli.select.open_table", lambda *_: bytes(2**62))
-    assert run("select any.csv --target ripe") == (2, "", "gpusel: error: Out of memory. \n")
+    monkeypatch.setattr("gpusel._cli.load.open_table", lambda *_: bytes(2**62))
+    assert run("select any.csv --target ripe") == Outcome(
+        2, None, "gpusel: error: Out of memory. \n"
+    )
 
 
 def test_messages_name_flags_but_leave_the_users_text(fruit, run, rng):
     walk = rng.normal(size=(400, 2)).cumsum(axis=0)
     pd.DataFrame({"a": walk[:, 0], "level": walk.sum(axis=1)}).to_csv("drift.csv", index=False)
-    err = run("select drift.csv --target level --report report.html")[2]
+    err = run("select drift.csv --target level --report report.html").err
     for text in (err, Path("report.html").read_text("utf-8")):
         assert "Pass --time-ordered if the rows are in time order, or --group if" in text
     message = (
@@ -174,7 +199,7 @@ def test_json_values_are_understood_as_those_of_text_are(fruit, run):
         girth=fruit["girth"].astype(str), hue=fruit["hue"].astype(object).fillna("N/A")
     )
     typed.to_json("typed.json", orient="records")
-    assert run("select typed.json --target ripe --keep hue --subset small.parquet")[0] == 0
+    assert run("select typed.json --target ripe --keep hue --subset small.parquet").status == 0
     pd.testing.assert_frame_equal(
         pd.read_parquet("small.parquet")[["girth", "hue"]], fruit[["girth", "hue"]]
     )
