@@ -38,11 +38,16 @@ _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 class Inputs:
     """What a file holds for a selection.
 
-    Attributes:
-        X: The columns to test. Those of a typed file are only read as the fit asks for them.
-        table: The columns read so far, which include all that have a role.
-        roles: The name of the column that has each role, such as "target" or "group".
-        names: The names of all columns but the dropped ones, in the file's order.
+    Attributes
+    ----------
+    X
+        The columns to test. Those of a typed file are only read as the fit asks for them.
+    table
+        The columns read so far, which include all that have a role.
+    roles
+        The name of the column that has each role, such as "target" or "group".
+    names
+        The names of all columns but the dropped ones, in the file's order.
     """
 
     X: pd.DataFrame | LazyReader

@@ -45,11 +45,16 @@ _MAX_LISTED_COLUMNS = 5  # in a warning
 class Conventions:
     """What the user says about how values are written.
 
-    Attributes:
-        decimal: The decimal mark, "." or ",". None leaves it to be inferred.
-        date_order: "dmy" or "mdy". None leaves it to be inferred.
-        missing: Further spellings of a missing value.
-        categorical: The columns that hold levels, even if those look like numbers.
+    Attributes
+    ----------
+    decimal
+        The decimal mark, "." or ",". None leaves it to be inferred.
+    date_order
+        "dmy" or "mdy". None leaves it to be inferred.
+    missing
+        Further spellings of a missing value.
+    categorical
+        The columns that hold levels, even if those look like numbers.
     """
 
     decimal: str | None = None
@@ -61,10 +66,13 @@ class Conventions:
 class Columns:
     """Some columns of a grid, each as numbers, booleans, times or text.
 
-    Attributes:
-        frame: The typed columns, indexed by the rows' numbers in the file.
-        original_text: By name, the text of the columns whose type loses it: yes and no, durations,
-            and IDs too long for 64 bits.
+    Attributes
+    ----------
+    frame
+        The typed columns, indexed by the rows' numbers in the file.
+    original_text
+        By name, the text of the columns whose type loses it: yes and no, durations, and IDs too
+        long for 64 bits.
     """
 
     def __init__(self, grid: Grid, names: list[str], conventions: Conventions) -> None:

@@ -32,11 +32,15 @@ class RowError(ValueError):
 class Grid:
     """A table of text cells under a header.
 
-    Attributes:
-        names: The columns' names.
-        width: The number of columns.
-        short_rows: The number of cells in each row that has too few, by the row's number. It
-            fills up as rows are read.
+    Attributes
+    ----------
+    names
+        The columns' names.
+    width
+        The number of columns.
+    short_rows
+        The number of cells in each row that has too few, by the row's number. It fills up as rows
+        are read.
     """
 
     def __init__(

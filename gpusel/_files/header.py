@@ -27,11 +27,16 @@ _NO_HEADER_ADVICE = "If the file has no header, pass --no-header: the columns ar
 class Header:
     """Where a table starts, and what its columns are called.
 
-    Attributes:
-        first_row: The number of the header's row or, without a header, of the first row of data.
-        cells: The header's cells as they are written, or None without a header.
-        names: The columns' names. Without a header they are "1", "2" and so on.
-        unnamed: Those of `names` that were made up for empty cells of the header.
+    Attributes
+    ----------
+    first_row
+        The number of the header's row or, without a header, of the first row of data.
+    cells
+        The header's cells as they are written, or None without a header.
+    names
+        The columns' names. Without a header they are "1", "2" and so on.
+    unnamed
+        Those of `names` that were made up for empty cells of the header.
     """
 
     def __init__(

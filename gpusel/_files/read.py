@@ -33,12 +33,18 @@ _MAX_COLUMNS_SEARCHED = 200
 class FileOptions:
     """How to split a file into cells.
 
-    Attributes:
-        encoding: The encoding of text.
-        separator: The character between cells. None leaves it to be detected.
-        quotes: Whether quotation marks enclose cells, and are not plain text.
-        has_header: Whether a row holds the columns' names.
-        sheet: The sheet of a workbook. None means the first.
+    Attributes
+    ----------
+    encoding
+        The encoding of text.
+    separator
+        The character between cells. None leaves it to be detected.
+    quotes
+        Whether quotation marks enclose cells, and are not plain text.
+    has_header
+        Whether a row holds the columns' names.
+    sheet
+        The sheet of a workbook. None means the first.
     """
 
     encoding: str = "utf-8"

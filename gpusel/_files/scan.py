@@ -17,11 +17,16 @@ from gpusel._types import Floats, Ints, Mask
 class Scan:
     """What `read_numbers` makes of some columns of a grid. They are numbered from 0 among these.
 
-    Attributes:
-        row_numbers: The number of each row in the file.
-        values: For each column, an array of its cells' values.
-        flags: For each column, an array of its cells' flags.
-        column_flags: For each column, the union of its cells' flags.
+    Attributes
+    ----------
+    row_numbers
+        The number of each row in the file.
+    values
+        For each column, an array of its cells' values.
+    flags
+        For each column, an array of its cells' flags.
+    column_flags
+        For each column, the union of its cells' flags.
     """
 
     def __init__(

@@ -12,10 +12,11 @@ _MIN_CLUES = 2  # one sum may be chance
 
 
 def ends_in_totals(table: pd.DataFrame) -> bool:
-    """Return whether the last row holds totals, judged by numbers, as a label has any language.
+    """Return whether the last row holds totals.
 
-    At least half of its numbers must be sums, since some columns may hold means instead. It takes
-    two sums, or one sum and a cell that is unlike all above it.
+    This goes by the row's numbers, since its label may be in any language. At least half of them
+    must be sums, as some columns may hold means instead. It takes two sums, or one sum and a cell
+    that is unlike all above it.
     """
     if len(table) <= _MIN_TERMS:
         return False

@@ -92,7 +92,7 @@ def test_named_columns_reach_fit_and_are_not_candidates(table, select, monkeypat
     assert seen["columns"] == ["a", "b", "c"]
     assert seen["groups"].nunique() == 40
     assert seen["sample_weight"].sum() == 800
-    assert seen["time_ordered"]
+    assert seen["time_ordered"] is True
     assert seen["task"] == "classification"
     assert seen["device"] == "cpu"
 
