@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gpusel._selectors.minimal import MinimalSet as MinimalSet
     from gpusel._selectors.powershap import PowerShap as PowerShap
     from gpusel._selectors.shadow_fdr import ShadowFDR as ShadowFDR
-    from gpusel._table.table import Table as Table
+    from gpusel._user_table import Table as Table
     from gpusel._warnings import SelectionWarning as SelectionWarning
 
 __version__ = "0.3.0"
@@ -37,7 +37,7 @@ _OTHERS = (
     *("_assess.evaluation.Evaluation", "_assess.evaluation.evaluate"),
     *("_assess.stability.Stability", "_assess.stability.stability"),
     *("_models.mean_abs_shap.mean_abs_shap", "_selectors.base.load"),
-    *("_table.table.Table", "_warnings.SelectionWarning"),
+    *("_user_table.Table", "_warnings.SelectionWarning"),
 )
 _HOMES = dict(each.rsplit(".", 1)[::-1] for each in (*_SELECTORS.values(), *_OTHERS))
 _METHODS = {method: home.rpartition(".")[2] for method, home in _SELECTORS.items()}

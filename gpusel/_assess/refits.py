@@ -11,8 +11,8 @@ from sklearn.base import clone
 from gpusel._distributed.client import is_dask
 from gpusel._run.settings import FitData
 from gpusel._selectors.base import Selector
-from gpusel._table.table import Table
 from gpusel._types import Ints
+from gpusel._user_table import Table
 from gpusel._warnings import SelectionWarning, warn
 
 

@@ -12,7 +12,7 @@ from gpusel._cli.results import Outputs
 from gpusel._files.names import find_columns
 from gpusel._files.write import check_destinations, check_table_suffix, write_columns, write_table
 from gpusel._selectors import params
-from gpusel._table.table import reader_of
+from gpusel._user_table import reader_of
 from gpusel._warnings import recording_warnings
 
 

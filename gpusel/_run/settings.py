@@ -16,11 +16,11 @@ from gpusel._repairs.copied_rows import copy_groups
 from gpusel._run.fingerprint import fingerprint
 from gpusel._run.result import Wording
 from gpusel._table.binned import BinnedTable
-from gpusel._table.table import Table, reader_of
 from gpusel._target.per_row import name_of, take_rows, warn_if_reordered
 from gpusel._target.reading import read_target
 from gpusel._target.target import Target
 from gpusel._types import Ints, Mask
+from gpusel._user_table import Table, reader_of
 
 CheckpointPath = str | PathLike[str] | None
 

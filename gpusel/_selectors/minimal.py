@@ -15,8 +15,8 @@ from gpusel._selectors import params
 from gpusel._selectors.base import FITTED, Selector, result_of
 from gpusel._selectors.boruta import BorutaShap
 from gpusel._stats import benjamini_hochberg
-from gpusel._table.table import Table
 from gpusel._types import Floats, Mask
+from gpusel._user_table import Table
 from gpusel._words import counted, told_apart
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from gpusel._distributed.client import is_dask
 from gpusel._readers.base import Reader
 from gpusel._readers.memory import MemoryReader
 from gpusel._selectors.plain import name_key
-from gpusel._table.table import Table, reader_of
 from gpusel._types import Ints
+from gpusel._user_table import Table, reader_of
 
 
 def columns_of(X: Any) -> Reader:

@@ -11,8 +11,8 @@ from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Backend, Cuts
 from gpusel._backend.containers import array_module, row_means, to_host, widened
 from gpusel._readers.base import Reader
 from gpusel._readers.columns import Kind
+from gpusel._readers.snapshot import HeldSource
 from gpusel._table.binning import Encoding, binned_blocks, values_on
-from gpusel._table.held import HeldSource
 from gpusel._target.target import Target
 from gpusel._types import Array, Floats, Ints, Mask
 

@@ -19,8 +19,8 @@ from gpusel._readers import lazy
 from gpusel._readers.memory import MemoryReader
 from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
-from gpusel._table.table import reader_of
 from gpusel._target.reading import read_target
+from gpusel._user_table import reader_of
 from tests.tables import SELECTORS, make_table, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")

@@ -14,7 +14,7 @@ from gpusel._backend.devices import choose_backend
 from gpusel._readers.base import Reader
 from gpusel._readers.lazy import LazyReader
 from gpusel._readers.memory import MemoryReader
-from gpusel._table.held import Held, HeldRows, HeldSource, Place
+from gpusel._readers.snapshot import Held, HeldRows, HeldSource, Place
 from gpusel._table.units import positions_named
 from gpusel._warnings import warn
 
