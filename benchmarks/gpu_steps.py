@@ -19,9 +19,10 @@ from gpusel._backend.base import MISSING_CODE, draw_keys
 from gpusel._backend.containers import to_host
 from gpusel._models.learner import BoosterView
 from gpusel._models.shap_sums import contribs_sums, fused_fault, fused_sums
+from gpusel._run.data import FitData
 from gpusel._run.executor import Executor
-from gpusel._run.prepare import prepare
-from gpusel._run.settings import FitData
+from gpusel._run.prepare import bin_table, prepare, read_target
+from gpusel._run.run import open_run
 from gpusel._screens.stages import SCREENS, Screen, Screening
 
 GIB = 2**30
@@ -98,11 +99,12 @@ def screens(bench: Bench) -> Figures:
     """Every stage before the first trial, by itself."""
     X, y = bench.table(1_000_000, 500)
     _warm_up(X, y)
-    spec = gpusel.BorutaShap(random_state=0)._spec()
-    yield {"reading the target s": bench.best(lambda: FitData(X, y).read(spec), 1)}
-    setup = prepare(spec, executor := Executor(spec, FitData(X, y)))
-    yield {"binning s": bench.best(lambda: executor.table(setup.spec, setup.training), 1)}
-    state = Screening(setup.table, setup.structure, setup.seeds, True)
+    settings = gpusel.BorutaShap(random_state=0)._settings()
+    yield {"reading the target s": bench.best(lambda: FitData(X, y).target(settings), 1)}
+    with open_run(settings, Executor(settings, FitData(X, y))) as fit:
+        setup = prepare(fit, bin_table(fit), read_target(fit))
+        yield {"binning s": bench.best(lambda: bin_table(fit), 1)}
+    state = Screening(setup.table, setup.target, setup.structure, setup.seeds, True)
 
     def run(screen: Screen) -> None:
         state.best = np.minimum(

@@ -67,7 +67,6 @@ class ErrorLevel(NamedTuple):
 
     level: float
     is_share: bool
-    trials_share: float  # of the level; the screens get the rest
 
     def adjusted(self, p_values: Floats) -> Floats:
         return q_values(p_values) if self.is_share and len(p_values) else holm(p_values)

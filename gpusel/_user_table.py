@@ -1,22 +1,37 @@
-"""`gpusel.Table`."""
+"""`gpusel.Table`: a reader and its binned table, kept together for any number of fits."""
 
 import copy
 import os
 from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from gpusel._backend.base import Backend
 from gpusel._backend.containers import to_host
 from gpusel._backend.devices import choose_backend
+from gpusel._migrations.tables import upgrade_table
 from gpusel._readers.base import Reader
+from gpusel._readers.columns import LEVEL_BINS
 from gpusel._readers.lazy import LazyReader
 from gpusel._readers.memory import MemoryReader
-from gpusel._readers.snapshot import Held, HeldRows, HeldSource, Place
+from gpusel._readers.snapshot import Snapshot, SnapshotReader
+from gpusel._table.binned import BinnedTable
+from gpusel._table.binning import Encoding, bin_table
 from gpusel._table.units import positions_named
+from gpusel._types import Ints
+from gpusel._view import View
 from gpusel._warnings import warn
+
+# The numbers of bins that gpusel's own learners ask for. The coarser ones divide the finest, so
+# their cuts are among its cuts.
+_FINEST_BINS = 128
+_COARSER_BINS = (32, 16)
+_FINEST = Encoding(_FINEST_BINS)
 
 
 class Table:
@@ -37,82 +52,104 @@ class Table:
         Where the codes are held: "cpu", "cuda" or "cuda:N". A fit follows them to a GPU.
     n_jobs : int, optional
         CPU threads; by default all.
+
+    Examples
+    --------
+    >>> import gpusel
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> table = gpusel.Table(X)
+    >>> selector = gpusel.BorutaShap(random_state=0)
+    >>> "bmi" in selector.fit(table, y).selected_
+    True
+    >>> "bmi" in selector.fit(table, y > 200).selected_
+    True
+
+    Views of some rows or columns share the codes.
+
+    >>> table.drop(["sex"]).take(range(100)).shape
+    (100, 9)
     """
 
     __module__ = "gpusel"
+
+    _reader: SnapshotReader
+    _binned: BinnedTable
 
     def __init__(
         self, source: Any, *, columns: Any = None, device: str = "auto", n_jobs: int | None = None
     ) -> None:
         self._n_jobs = n_jobs
         if isinstance(source, Table):
-            held_on = source.device.partition(":")[0], source.device
-            if device not in ("auto", *held_on):
+            if device not in ("auto", source.device, source.device.partition(":")[0]):
                 raise ValueError(f"This Table is on {source.device}: make one from its source.")
-            self._source: HeldSource = (
-                source if columns is None else source.select(columns)
-            )._source
+            other = source if columns is None else source.select(columns)
+            self._reader = other._reader
+            self._binned = other._binned
             return
-        opened, names = _opened(source, columns)
-        backend = choose_backend(device, opened.data, opened.n_rows * len(names), n_jobs)
-        if (needed := opened.n_rows * len(names)) > (free := backend.free_bytes()):
-            raise MemoryError(
-                f"A Table of {opened.n_rows:,} rows x {len(names):,} columns needs "
-                f"{needed / 2**30:,.1f} GiB on {backend.name}, which has {free / 2**30:,.1f} free."
-            )
+
+        reader = _open(source, columns)
+        backend = choose_backend(device, reader.data, reader.n_rows * reader.n_columns, n_jobs)
+        _check_memory(reader, backend)
+        snapshot = Snapshot.empty(reader)
         with backend.activated():
-            part = HeldRows(Held.of(opened, backend))
+            binned = bin_table(
+                reader,
+                _FINEST,
+                backend,
+                coarser_bins=_COARSER_BINS,
+                on_block=partial(snapshot.add, backend),
+            )
             backend.synchronize()
-        places = [Place(part, at) for at in range(len(names))]
-        self._source = HeldSource(names, places, part, opened.is_frame or not _are_positions(names))
+        view = View.of(snapshot, reader.n_columns, reader.n_rows)
+        self._hold(binned.names, view, binned, reader.is_frame)
 
     @property
     def columns(self) -> list[Hashable]:
         """The names. An array's columns keep the positions that they had in it."""
-        return list(self._source.names)
+        return list(self._reader.names)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self._source.n_rows, self._source.n_columns
+        """The numbers of rows and of columns."""
+        return self._reader.n_rows, self._reader.n_columns
 
     @property
     def nbytes(self) -> int:
         """The memory that it holds. Tables that come from one another share theirs."""
-        parts = {self._source.first, *(place.part for place in self._source.places)}
-        rows = sum(part.rows.nbytes for part in parts if part.rows is not None)
-        return rows + sum(held.nbytes for held in {part.held for part in parts})
+        codes = self._binned.cells.view
+        arrays = [*codes.parts, *(rows for rows in codes.part_rows if rows is not None)]
+        for snapshot in self._reader.view.parts:
+            arrays += snapshot.levels.values()
+        distinct = {id(array): int(array.nbytes) for array in arrays}
+        n_stored_columns = sum(len(part) for part in codes.parts)
+        return sum(distinct.values()) + n_stored_columns * len(_COARSER_BINS) * _FINEST_BINS
 
     @property
     def device(self) -> str:
-        return "cpu" if self._source.device is None else f"cuda:{self._source.device}"
+        """Where the codes are held: "cpu" or "cuda:N"."""
+        return "cpu" if self._reader.device is None else f"cuda:{self._reader.device}"
 
     def select(self, columns: Any) -> Self:
-        """A Table of these columns, in this order. Nothing is binned or copied."""
-        own, wanted = self._source, _positions_in(self._source.names, columns, "select")
-        return self._with([own.names[at] for at in wanted], [own.places[at] for at in wanted])
+        """Return a Table of these columns, in this order. Nothing is binned or copied."""
+        positions = _positions_in(self._reader.names, columns, "select")
+        names = [self._reader.names[position] for position in positions]
+        view = self._reader.view.select(positions)
+        return self._derived(names, view, self._binned.select(positions))
 
     def drop(self, columns: Any) -> Self:
-        """A Table without these columns."""
-        dropped = set(_positions_in(self._source.names, columns, "drop"))
+        """Return a Table without these columns."""
+        dropped = set(_positions_in(self._reader.names, columns, "drop").tolist())
         return self.select([name for at, name in enumerate(self.columns) if at not in dropped])
 
     def take(self, rows: Any) -> Self:
-        """A Table of these rows, by positions or a mask. It keeps the whole table's cuts."""
-        picked, n_rows = np.asarray(to_host(rows)), len(self)
-        if picked.ndim != 1 or (len(picked) and picked.dtype.kind not in "biu"):
-            raise TypeError("take needs a list of the rows' positions, or a mask without gaps.")
-        if picked.dtype.kind == "b":
-            if len(picked) != n_rows:
-                raise ValueError(f"The mask has {len(picked)} entries for {n_rows} rows.")
-            picked = np.flatnonzero(picked)
-        if len(outside := picked[(picked >= n_rows) | (picked < -n_rows)]):
-            raise IndexError(f"There is no row {outside[0]} among {n_rows}.")
-        taken = copy.copy(self)
-        taken._source = self._source.take(picked.astype(np.int64) % max(n_rows, 1))
-        return taken
+        """Return a Table of these rows, by positions or a mask. It keeps the whole table's cuts."""
+        positions = _row_positions(rows, len(self))
+        view = self._reader.view.take(positions)
+        return self._derived(self._reader.names, view, self._binned.take(positions))
 
     def with_columns(self, X: Any) -> Self:
-        """A Table with the columns of `X` after its own. Only those are binned.
+        """Return a Table with the columns of `X` after its own. Only those are binned.
 
         Rows are paired by position. Columns without names are numbered on from the last position.
         """
@@ -120,20 +157,25 @@ class Table:
             X = X.to_frame()
         elif getattr(X, "ndim", 2) == 1:
             X = X[:, None]
-        own, more = self._source, Table(X, device=self.device, n_jobs=self._n_jobs)._source
-        if more.n_rows != own.n_rows:
-            raise ValueError(f"The Table has {own.n_rows} rows but X has {more.n_rows}.")
-        first = max([own.n_columns, *(name + 1 for name in own.names if isinstance(name, int))])
-        names = more.names if more.is_frame else list(range(first, first + more.n_columns))
-        return self._with([*own.names, *names], own.places + more.places)
+        other = Table(X, device=self.device, n_jobs=self._n_jobs)
+        if len(other) != len(self):
+            raise ValueError(f"The Table has {len(self)} rows but X has {len(other)}.")
+
+        new_names = other.columns
+        if not other._reader.is_frame:
+            numbered = [name + 1 for name in self.columns if isinstance(name, int)]
+            first = max([self.shape[1], *numbered])
+            new_names = list(range(first, first + len(new_names)))
+        view = self._reader.view.join(other._reader.view)
+        return self._derived(self.columns + new_names, view, self._binned.join(other._binned))
 
     def read(self, column: Hashable) -> Any:
-        """One column's own values in this Table's rows, from the source: a target, for example."""
-        (position,) = _positions_in(self._source.names, [column], "read")
-        return self._source.series(position).reset_index(drop=True)
+        """Return one column's own values in this Table's rows, from the source."""
+        (position,) = _positions_in(self._reader.names, [column], "read")
+        return self._reader.series(int(position)).reset_index(drop=True)
 
     def __len__(self) -> int:
-        return self._source.n_rows
+        return self._reader.n_rows
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise TypeError("A Table holds byte codes, not values: pass its source here.")
@@ -143,50 +185,99 @@ class Table:
         size = f"{self.nbytes / 1e6:,.1f} MB on {self.device}"
         return f"<gpusel.Table of {n_rows:,} rows x {n_columns:,} columns, {size}>"
 
-    def _with(self, names: list[Hashable], places: list[Place]) -> Self:
-        other, own = copy.copy(self), self._source
-        other._source = HeldSource(
-            names, places, own.first, own.is_frame or not _are_positions(names)
-        )
-        return other
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(upgrade_table(state))
+
+    def _derived(self, names: list[Hashable], view: View[Snapshot], binned: BinnedTable) -> Self:
+        derived = copy.copy(self)
+        derived._hold(names, view, binned, self._reader.is_frame)
+        return derived
+
+    def _hold(
+        self, names: list[Hashable], view: View[Snapshot], binned: BinnedTable, is_frame: bool
+    ) -> None:
+        """Once the columns of an array are not all in their places, their positions are names."""
+        has_names = is_frame or names != list(range(len(names)))
+        self._reader = SnapshotReader(names, view, binned.cells.view.parts[0], has_names)
+        self._binned = replace(binned, names=names)
 
 
 def reader_of(X: Any) -> Reader:
-    return X._source if isinstance(X, Table) else X if isinstance(X, Reader) else MemoryReader(X)
+    """Return the reader of anything that ``fit`` takes as X."""
+    if isinstance(X, Table):
+        return X._reader
+    return X if isinstance(X, Reader) else MemoryReader(X)
 
 
-def _opened(source: Any, columns: Any) -> tuple[Reader, list[Hashable]]:
-    """A source whose blocks hold just `columns`, and their names."""
+def held_codes(X: Any, encoding: Encoding = _FINEST) -> BinnedTable | None:
+    """Return a view of a Table's codes in this encoding; None if X is no Table, or lacks them."""
+    is_usual = np.isnan(encoding.missing) and encoding.level_bins == LEVEL_BINS
+    if not (isinstance(X, Table) and is_usual):
+        return None
+    if encoding.bins in _COARSER_BINS:
+        return X._binned.with_bins(encoding.bins)
+    return X._binned if encoding.bins == _FINEST_BINS else None
+
+
+def _open(source: Any, columns: Any) -> Reader:
+    """Return a reader whose blocks hold just `columns`."""
     if isinstance(source, str | os.PathLike):
-        from gpusel._readers.parquet import Parts
-
-        parts = Parts.of_parquet(Path(source).expanduser())
-        names = [parts.names[at] for at in _positions_in(parts.names, columns, "columns")]
-        if fault := parts.lacking(names):
-            raise ValueError(f"{fault} Pass columns= to leave them out.")
-        if parts.files != sorted(parts.files):
-            warn(
-                f"The files of {source} are taken in the order of their numbers, where pandas and "
-                "pyarrow take part-10 before part-2. Get the target by the Table's read(column)."
-            )
-        lazy = LazyReader(names, parts.n_rows, parts.frame)
-        lazy.file = Path(source).name
-        return lazy, names
+        return _open_parquet(source, columns)
     if hasattr(type(source), "__dask_graph__"):
         raise TypeError("A Table is held on one device: compute X first, or pass it to fit itself.")
     # A shallow copy is free, and keeps its columns when the caller's frame gains or loses some.
-    source = source.copy(deep=False) if isinstance(source, pd.DataFrame) else source
-    whole = reader_of(source.clone() if hasattr(type(source), "clone") else source)
-    wanted = _positions_in(whole.names, columns, "columns")
-    some = whole if columns is None else whole.only(np.array(wanted, int))
-    return some, [whole.names[at] for at in wanted]
+    if isinstance(source, pd.DataFrame):
+        source = source.copy(deep=False)
+    elif hasattr(type(source), "clone"):
+        source = source.clone()
+    reader = reader_of(source)
+    if columns is None:
+        return reader
+    return reader.only(_positions_in(reader.names, columns, "columns"))
 
 
-def _positions_in(names: list[Hashable], columns: Any, what: str) -> list[int]:
-    if columns is None and what == "columns":
-        return list(range(len(names)))
-    return positions_named(columns, {name: at for at, name in enumerate(names)}, what)
+def _open_parquet(source: str | os.PathLike[str], columns: Any) -> Reader:
+    from gpusel._readers.parquet import Parts
+
+    parts = Parts.of_parquet(Path(source).expanduser())
+    names = parts.names
+    if columns is not None:
+        names = [names[position] for position in _positions_in(names, columns, "columns")]
+    if fault := parts.lacking(names):
+        raise ValueError(f"{fault} Pass columns= to leave them out.")
+    if parts.files != sorted(parts.files):
+        warn(
+            f"The files of {source} are taken in the order of their numbers, where pandas and "
+            "pyarrow take part-10 before part-2. Get the target by the Table's read(column)."
+        )
+    return LazyReader(names, parts.n_rows, parts.frame, file=Path(source).name)
 
 
-def _are_positions(names: list[Hashable]) -> bool:
-    return names == list(range(len(names)))
+def _check_memory(reader: Reader, backend: Backend) -> None:
+    needed = reader.n_rows * reader.n_columns
+    free = backend.free_bytes()
+    if needed > free:
+        raise MemoryError(
+            f"A Table of {reader.n_rows:,} rows x {reader.n_columns:,} columns needs "
+            f"{needed / 2**30:,.1f} GiB on {backend.name}, which has {free / 2**30:,.1f} free."
+        )
+
+
+def _positions_in(names: list[Hashable], columns: Any, what: str) -> Ints:
+    positions = {name: position for position, name in enumerate(names)}
+    return np.array(positions_named(columns, positions, what), int)
+
+
+def _row_positions(rows: Any, n_rows: int) -> Ints:
+    """Return the positions, from 0 and as int32, that a list of positions or a mask stands for."""
+    picked = np.asarray(to_host(rows))
+    if picked.ndim != 1 or (len(picked) and picked.dtype.kind not in "biu"):
+        raise TypeError("take needs a list of the rows' positions, or a mask without gaps.")
+    if picked.dtype.kind == "b":
+        if len(picked) != n_rows:
+            raise ValueError(f"The mask has {len(picked)} entries for {n_rows} rows.")
+        picked = np.flatnonzero(picked)
+    outside = picked[(picked >= n_rows) | (picked < -n_rows)]
+    if len(outside):
+        raise IndexError(f"There is no row {outside[0]} among {n_rows}.")
+    return (picked.astype(np.int64) % max(n_rows, 1)).astype(np.int32)

@@ -123,16 +123,15 @@ __device__ void apply_cuts(const Bits* values, i64 n_columns, i64 n_rows, i64 ro
   }
 }
 
-// `new_codes` is columns x 256. Null `rows` are all rows.
-extern "C" __global__ void recode(unsigned char* codes, i64 n_rows, const unsigned char* table,
-                                  i64 n_table_rows, const int* slots, const int* sources,
-                                  i64 n_columns, const int* rows, const unsigned char* new_codes) {
-  const i64 at = (i64)blockIdx.x * blockDim.x + threadIdx.x;
-  if (at >= n_rows) return;
-  const i64 row = rows ? rows[at] : at;
-  for (i64 column = blockIdx.y; column < n_columns; column += gridDim.y)
-    codes[slots[column] * n_rows + at] =
-        new_codes[column * 256 + table[sources[column] * n_table_rows + row]];
+// Replaces the codes of some slots in place. `recoding` is those slots x 256.
+extern "C" __global__ void recode(unsigned char* codes, i64 n_rows, const int* slots, i64 n_columns,
+                                  const unsigned char* recoding) {
+  const i64 row = (i64)blockIdx.x * blockDim.x + threadIdx.x;
+  if (row >= n_rows) return;
+  for (i64 column = blockIdx.y; column < n_columns; column += gridDim.y) {
+    unsigned char* cell = codes + slots[column] * n_rows + row;
+    *cell = recoding[column * 256 + *cell];
+  }
 }
 
 #define EXPORT(BYTES, Bits)                                                                      \

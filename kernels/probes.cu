@@ -32,18 +32,21 @@ __device__ u32 permuted(u32 row, u32 n_rows, int low_bits, u32 n_high, const u32
   return row;
 }
 
-// `rows` may be null, meaning every row in order, and `keys`, meaning no shuffle.
+// The table is seen through `view_rows`, and `rows` and the shuffle number the rows of that view.
+// Either may be null, meaning every row in order. So may `keys`, meaning no shuffle.
 template <typename Cell>
-__device__ void gather_columns(Cell* design, i64 n_design_rows, const Cell* table, i64 n_rows,
-                               const int* slots, const int* sources, i64 n_columns,
-                               const int* rows, const u32* keys, i64 low_bits, i64 n_high) {
+__device__ void gather_columns(Cell* design, i64 n_design_rows, const Cell* table, i64 n_table_rows,
+                               const int* view_rows, i64 n_view_rows, const int* slots,
+                               const int* sources, i64 n_columns, const int* rows, const u32* keys,
+                               i64 low_bits, i64 n_high) {
   const i64 at = (i64)blockIdx.x * blockDim.x + threadIdx.x;
   if (at >= n_design_rows) return;
   const u32 row = rows ? rows[at] : at;
   for (i64 column = blockIdx.y; column < n_columns; column += gridDim.y) {
-    const u32 from =
-        keys ? permuted(row, n_rows, low_bits, n_high, keys + column * 2 * ROUND_PAIRS) : row;
-    design[slots[column] * n_design_rows + at] = table[sources[column] * n_rows + from];
+    u32 from = row;
+    if (keys) from = permuted(from, n_view_rows, low_bits, n_high, keys + column * 2 * ROUND_PAIRS);
+    if (view_rows) from = view_rows[from];
+    design[slots[column] * n_design_rows + at] = table[sources[column] * n_table_rows + from];
   }
 }
 
@@ -66,11 +69,11 @@ __device__ void uniform_column(Cell* column, i64 n_design_rows, const int* rows,
 
 #define EXPORT(NAME, Cell)                                                                       \
   extern "C" __global__ void gather_columns_##NAME(                                              \
-      Cell* design, i64 n_design_rows, const Cell* table, i64 n_rows, const int* slots,          \
-      const int* sources, i64 n_columns, const int* rows, const u32* keys, i64 low_bits,         \
-      i64 n_high) {                                                                              \
-    gather_columns(design, n_design_rows, table, n_rows, slots, sources, n_columns, rows, keys,  \
-                   low_bits, n_high);                                                            \
+      Cell* design, i64 n_design_rows, const Cell* table, i64 n_table_rows,                      \
+      const int* view_rows, i64 n_view_rows, const int* slots, const int* sources,               \
+      i64 n_columns, const int* rows, const u32* keys, i64 low_bits, i64 n_high) {               \
+    gather_columns(design, n_design_rows, table, n_table_rows, view_rows, n_view_rows, slots,    \
+                   sources, n_columns, rows, keys, low_bits, n_high);                            \
   }                                                                                              \
   extern "C" __global__ void uniform_column_##NAME(Cell* column, i64 n_design_rows,              \
                                                    const int* rows, const u32* keys,             \

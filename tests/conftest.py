@@ -11,7 +11,7 @@ from hypothesis import settings
 from benchmarks.gpu_check import REHEARSAL
 from gpusel._backend.cuda import CudaUnavailableError
 from gpusel._backend.devices import choose_backend
-from gpusel._run import prepare
+from gpusel._run import choices
 from tests.doubles import cupy as cupy_double
 from tests.doubles.install import install_libraries, pretend_xgboost_has_a_gpu
 
@@ -69,13 +69,13 @@ def tiny_learner(request, monkeypatch):
     """gpusel's own learner with few and shallow trees, unless the test is about its answers."""
     if request.node.get_closest_marker("full_learner"):
         return
-    full = prepare.default_settings
+    full = choices.default_settings
 
     def tiny(*arguments):
         rounds = {"n_estimators": 10, "learning_rate": 0.3, "max_depth": 4, "colsample_bynode": 0.6}
         return full(*arguments) | rounds
 
-    monkeypatch.setattr(prepare, "default_settings", tiny)
+    monkeypatch.setattr(choices, "default_settings", tiny)
 
 
 @pytest.fixture

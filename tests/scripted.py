@@ -25,4 +25,4 @@ def run_script(rule, real, probes, max_duration=None):
 
 
 def letters(evidence):
-    return "".join("CTR"[decision] for decision in evidence.votes)
+    return "".join("CTR"[decision] for decision in evidence.finding.votes)

@@ -18,16 +18,16 @@ LAYERS = [
     ["_selectors"],
     ["_display", "_distributed"],
     ["_run"],
-    ["_methods"],
-    ["_screens"],
+    ["_user_table", "_describe", "_methods", "_repairs"],
+    ["_migrations", "_screens"],
     ["_trial"],
     ["_probes"],
     ["_models"],
-    ["_target", "_table"],
+    ["_target", "_table"],  # Side by side, so the table cannot know a target.
     ["_readers"],
     ["_backend"],
-    ["_log"],
-    ["_stats", "_plan", "_warnings"],
+    ["_log", "_findings"],
+    ["_stats", "_plan", "_view", "_warnings"],
     ["_types", "_words"],
 ]
 HEIGHT = {part: -line for line, parts in enumerate(LAYERS) for part in parts}

@@ -1,6 +1,5 @@
 """Repeats a whole selection inside each outer fold, and scores it on the rows left out."""
 
-from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +17,11 @@ from gpusel._methods.minimal import MinimalMethod
 from gpusel._models.libraries import check_model
 from gpusel._models.training import thorough_boosting
 from gpusel._plan import Plan
+from gpusel._run.data import FitData
 from gpusel._run.executor import Executor
-from gpusel._run.prepare import prepare
+from gpusel._run.prepare import bin_table, prepare, read_target
 from gpusel._run.result import Comparison
-from gpusel._run.settings import FitData
+from gpusel._run.run import open_run
 from gpusel._run.setup import Setup
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
@@ -113,15 +113,16 @@ def evaluate(
     params.check_folds(cv)
     data, own = (
         held(selector, FitData(X, y, sample_weight, groups, exposure, offset)),
-        selector._spec(),
+        selector._settings(),
     )
     looks_ahead = own.time_ordered and groups is None
     cv = TimeSeriesSplit(cv) if looks_ahead and isinstance(cv, int | np.integer) else cv
     scored = {"model": model, "cv": cv, "method": _Scoring(scoring=scoring), **_ONLY_SCORES}
-    executor = Executor(spec := replace(own, **scored), data)
-    with executor.backend.activated():
+    settings = selector._settings(**scored)
+    executor = Executor(settings, data)
+    with executor.backend.activated(), open_run(settings, executor) as run:
         # Levels are not encoded: that would look at the target of held-out rows.
-        setup = prepare(spec, executor, repairs=False)
+        setup = prepare(run, bin_table(run), read_target(run), repairs=False)
         splitter, table = setup.splitter(), setup.table
         splits = [
             [to_host(part.indices) for part in splitter.split(at) if part]
@@ -129,8 +130,8 @@ def evaluate(
         ]
 
     # A fold's own rows could make "auto" come to another task.
-    settled = clone(selector).set_params(random_state=setup.seeds.entropy, task=table.rows.task)
-    parts = (table.rows.in_source(train) for train, _ in splits)
+    settled = clone(selector).set_params(random_state=setup.seeds.entropy, task=setup.target.task)
+    parts = (setup.target.in_source(train) for train, _ in splits)
     chosen = [(each.support_, each.selected_) for each in refits(settled, data, parts, "fold")]
     kept = named_columns(table.names, own.keep, own.blocks, own.given_columns)[0]
     sets = {
@@ -152,7 +153,7 @@ def evaluate(
     if folds["difference"].isna().all():
         raise ValueError(NO_FOLD_SCORED)
     overlap = float(np.mean([len(test) / len(train) for train, test in splits]))
-    name = score_name(scoring, table.rows.task)
+    name = score_name(scoring, setup.target.task)
     return Evaluation(to_host(folds), name, len(table.names), overlap, falls(np.array(skills)))
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.base import clone
 
 from gpusel._distributed.client import is_dask
-from gpusel._run.settings import FitData
+from gpusel._run.data import FitData
+from gpusel._run.run import Details
 from gpusel._selectors.base import Selector
 from gpusel._types import Ints
 from gpusel._user_table import Table
@@ -22,7 +23,7 @@ def check_repeatable(what: str, selector: Any, X: Any) -> None:
         raise TypeError(f"selector must be one of gpusel's selectors, not {kind}")
     if is_dask(X):
         raise ValueError(f"{what} cannot be honoured with the rows spread: compute X first.")
-    selector._spec()
+    selector._settings()
 
 
 def held(selector: Selector, data: FitData) -> FitData:
@@ -45,6 +46,16 @@ def _for_rows(selector: Selector, rows: Ints) -> Selector:
     return selector
 
 
+def _refit(selector: Selector, data: FitData, details: Details) -> None:
+    """A user's own `fit` is called as it is, though it then works out all details."""
+    if type(selector).fit is Selector.fit:
+        selector._fit(selector._settings(), data, details=details)
+    else:
+        selector.fit(
+            data.X, data.y, data.sample_weight, data.groups, None, data.exposure, data.offset
+        )
+
+
 def refits(
     selector: Selector, data: FitData, parts: Iterable[Ints], name: str
 ) -> Iterator[Selector]:
@@ -53,10 +64,8 @@ def refits(
     for rows in parts:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SelectionWarning)
-            X, y, weights, groups, exposure, offset = vars(data.take(rows)).values()
-            fitted = _for_rows(clone(selector), rows).fit(
-                X, y, weights, groups, None, exposure, offset
-            )
+            fitted = _for_rows(clone(selector), rows)
+            _refit(fitted, data.take(rows), Details.NONE if has_warned else Details.WARNINGS)
         for message in () if has_warned else fitted.warnings_:
             warn(f"In a {name}: {message}")
             has_warned = True

@@ -13,12 +13,15 @@ from gpusel._backend.containers import to_host
 from gpusel._distributed.executors import open_executor
 from gpusel._log import RunLog
 from gpusel._plan import Purpose, Seeds
+from gpusel._run.data import FitData
 from gpusel._run.decide import decide
-from gpusel._run.pipeline import run_screens, run_trials
-from gpusel._run.prepare import prepare
+from gpusel._run.prepare import bin_table, prepare, read_target
 from gpusel._run.result import column_index
-from gpusel._run.settings import FitData
+from gpusel._run.run import open_run
+from gpusel._run.runner import Runner
 from gpusel._run.setup import Setup
+from gpusel._run.tabulate import tabulate
+from gpusel._run.testing import run_tests
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
 from gpusel._trial.rows import Splitter
@@ -91,36 +94,48 @@ def stability(
     check_repeatable("stability", selector, X)
     params.check_count("n_repeats", n_repeats, least=2)
     params.check_range("fraction", fraction, 0, 1)
-    spec, data = selector._spec(), FitData(X, y, sample_weight, groups, exposure, offset)
-    has_two_runs = getattr(selector, "screen", None) is not None
-    data = held(selector, data) if has_two_runs else data
-    with open_executor(spec, selector.client, data) as executor:
-        whole = prepare(spec, executor)
-        if not has_two_runs:
-            done = executor.repeats(whole, partial(_repeat, fraction), n_repeats)
-            selections, cautions = zip(*done, strict=True)
-            for message in next(filter(None, cautions), ()):
-                warn(f"In a repeat: {message}")
-        else:
+    settings = selector._settings()
+    data = FitData(X, y, sample_weight, groups, exposure, offset)
+    has_screen = getattr(selector, "screen", None) is not None
+    if has_screen:
+        data = held(selector, data)
+
+    with (
+        open_executor(settings, selector.client, data) as executor,
+        open_run(settings, executor) as run,
+    ):
+        whole = prepare(run, bin_table(run), read_target(run))
+        if has_screen:  # A screen may be any selector, so each repeat is a whole fit.
             parts = (_rows_of(fraction, whole, repeat) for repeat in range(n_repeats))
-            fits = refits(selector, data, map(whole.table.rows.in_source, parts), "repeat")
+            fits = refits(selector, data, map(whole.target.in_source, parts), "repeat")
             selections = tuple(fitted.support_ for fitted in fits)
-    names = column_index(executor.source.names)
+        else:
+            progress = settings.progress if selector.client is None else False
+            repeats = executor.repeats(whole, partial(_repeat, fraction, progress), n_repeats)
+            selections, warnings = zip(*repeats, strict=True)
+            # The warnings of the other repeats would be like those of the first that has any.
+            for message in next((messages for messages in warnings if messages), []):
+                warn(f"In a repeat: {message}")
+    names = column_index(executor.reader.names)
     return Stability(to_host(pd.DataFrame(np.array(selections), columns=names)))
 
 
 def _rows_of(fraction: float, whole: Setup, repeat: int) -> Ints:
-    table, left_out = whole.table, round(1 - fraction, 12)
-    parts = Splitter(
-        table.rows, left_out, None, whole.spec.time_ordered, whole.seeds, table.backend
+    """Return the rows of one repeat. They are the training rows of a split."""
+    left_out = round(1 - fraction, 12)
+    time_ordered = whole.settings.time_ordered
+    splitter = Splitter(
+        whole.target, left_out, None, time_ordered, whole.seeds, whole.table.backend
     )
-    return to_host(parts.split(repeat)[0].indices)
+    return to_host(splitter.split(repeat)[0].indices)
 
 
-def _repeat(fraction: float, whole: Setup, repeat: int) -> tuple[Mask, list[str]]:
-    spec, table = whole.spec, whole.table
-    kept = table.subset(_rows_of(fraction, whole, repeat))
-    part = Setup.of(spec, whole.training, Seeds(whole.seeds.integer(repeat, Purpose.REPEAT)), kept)
-    screens, part = run_screens(part)
-    evidence = run_trials(part, RunLog(table.backend.synchronize))
-    return decide(evidence, screens, part)["decision"].to_numpy() == "selected", evidence.warnings
+def _repeat(
+    fraction: float, progress: bool | None, whole: Setup, repeat: int
+) -> tuple[Mask, list[str]]:
+    """Return which columns one repeat selects, and what its trials warn of."""
+    seeds = Seeds(whole.seeds.integer(repeat, Purpose.REPEAT))
+    setup = whole.on_rows(_rows_of(fraction, whole, repeat), seeds)
+    tests = run_tests(setup, Runner(), RunLog(setup.table.backend.synchronize), progress=progress)
+    results = tabulate(tests, decide(tests.findings, tests.level))
+    return results["decision"].to_numpy() == "selected", tests.evidence.warnings

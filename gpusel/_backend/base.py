@@ -1,7 +1,8 @@
 """What a backend offers, and the constants that both backends' kernels share.
 
 Tables and design matrices are C-ordered columns x rows. Small index vectors are passed from the
-host; `rows` lives on the device, as int32, and None means every row in order.
+host; `rows` lives on the device, as int32, and None means every row in order. A `recoding` is a
+host array of uint8, with a row of N_CODES new codes for each column that a call names.
 """
 
 import math
@@ -15,6 +16,7 @@ from gpusel._backend.shap_program import ShapProgram
 from gpusel._types import Array, Floats, Ints
 
 MISSING_CODE = 255
+N_CODES = 256
 MISSING_KEY = -(2**63)  # also marks a missing value in an int64 column, as it does NaT
 MAX_BINS = 254  # leaves a spare bin and a missing mark within the 8 bits that XGBoost packs
 CUTS_PER_COLUMN = 256
@@ -80,10 +82,8 @@ class Backend(Device, Protocol):
     ) -> None:
         """Write the codes of rows x columns `values` to ``codes[positions, first_row:]``."""
 
-    def recode(
-        self, codes: Array, slots: Ints, table: Array, sources: Ints, rows: Array | None, new: Ints
-    ) -> None:
-        """``codes[slots] = table[sources][:, rows]``, each through its source's row of `new`."""
+    def recode(self, codes: Array, slots: Ints, recoding: Ints) -> None:
+        """Replace each code in ``codes[slots]`` by its entry in that slot's row of `recoding`."""
 
     def gather_columns(
         self,
@@ -93,9 +93,11 @@ class Backend(Device, Protocol):
         sources: Ints,
         rows: Array | None,
         keys: Ints | None = None,
+        view_rows: Array | None = None,
     ) -> None:
-        """``design[slots] = table[sources][:, rows]``; with `keys`, after permuting all rows of
-        each source by its own row of them.
+        """Do ``design[slots] = table[sources][:, view_rows][:, rows]``, without any copy between.
+
+        With `keys`, the `view_rows` of each source are first permuted by its own row of keys.
         """
 
     def distinct_numbers(self, count: int, below: int, keys: Ints) -> Array:
@@ -107,18 +109,35 @@ class Backend(Device, Protocol):
         """Fill `column` with draws that depend only on the two `keys` and the row's number."""
 
     def bin_sums(
-        self, table: Array, sources: Ints, maps: Array | None, values: Array, n_slots: int
+        self,
+        table: Array,
+        sources: Ints,
+        maps: Array | None,
+        values: Array,
+        n_slots: int,
+        recoding: Ints | None = None,
     ) -> Floats:
-        """Sums of k x rows float32 `values` by the codes of `sources`, read through each map.
+        """Sum k x rows float32 `values` by the codes of `sources`, read through each map of rows.
 
-        They come to the host, as maps x sources x k x `n_slots`. Missing codes count in the last.
+        The sums come to the host, as maps x sources x k x `n_slots`, with missing codes in the
+        last slot. With a `recoding`, the rows of each fine bin are added straight into the coarse
+        bin that holds it, so the sums are to the last bit those of a table of the coarse codes.
         """
 
     def signed_roots(self, values: Array, largest: Floats) -> Array:
         """Of k x rows float32 `values`: ``127 (1 + sign x sqrt(size / largest))``, as bytes."""
 
-    def look_up(self, table: Array, sources: Ints, rows: Array, by_slot: Floats) -> Array:
-        """Sources x rows float32: each code as its source's value for that slot."""
+    def look_up(
+        self,
+        values: Array,
+        slots: Ints,
+        table: Array,
+        sources: Ints,
+        rows: Array,
+        by_slot: Floats,
+        recoding: Ints | None = None,
+    ) -> None:
+        """Fill float32 ``values[slots]`` with what each code stands for in its row of `by_slot`."""
 
     def shap_sums(
         self,

@@ -14,6 +14,7 @@ from gpusel._backend import cpu_binning, cpu_histograms, cpu_probes, cpu_shap
 from gpusel._backend.base import (
     CUTS_PER_COLUMN,
     MISSING_CODE,
+    N_CODES,
     Cuts,
     UniformValues,
     infinity_bits,
@@ -28,6 +29,8 @@ _Result = TypeVar("_Result")
 _WORK_PER_PIECE = 2**20  # cells or steps: about a millisecond, against a thread's start
 _MAX_PIECES = 256
 _CACHED_ROWS = 512  # of a C-ordered table, while they are turned into columns
+_MAX_VALUES_THROUGH_A_VIEW = 2  # With more, it is quicker to copy a few columns out first.
+_NO_ROWS = np.empty(0, np.int32)
 
 
 class CpuBackend:
@@ -92,14 +95,11 @@ class CpuBackend:
 
         self._in_pieces(code, len(values), values.size)
 
-    def recode(
-        self, codes: Array, slots: Ints, table: Array, sources: Ints, rows: Array | None, new: Ints
-    ) -> None:
-        to, of = slots.astype(np.int32), sources.astype(np.int32)
-        rows = np.empty(0, np.int32) if rows is None else rows
+    def recode(self, codes: Array, slots: Ints, recoding: Ints) -> None:
+        slots = slots.astype(np.int32)
 
         def write(span: slice) -> None:
-            cpu_binning.recode(codes, to[span], table, of[span], rows, new[span])
+            cpu_binning.recode(codes, slots[span], recoding[span])
 
         self._in_pieces(write, len(slots), len(slots) * codes.shape[1] // 2)
 
@@ -111,20 +111,20 @@ class CpuBackend:
         sources: Ints,
         rows: Array | None,
         keys: Ints | None = None,
+        view_rows: Array | None = None,
     ) -> None:
+        slots = slots.astype(np.int32)
+        sources = sources.astype(np.int32)
+        grid = permutation_grid(table.shape[1] if view_rows is None else len(view_rows))
         # Empty arrays in place of None spare Numba a variant for each.
-        to, of, grid = (
-            slots.astype(np.int32),
-            sources.astype(np.int32),
-            permutation_grid(table.shape[1]),
-        )
-        rows = np.empty(0, np.int32) if rows is None else rows
+        rows = _NO_ROWS if rows is None else rows
+        view_rows = _NO_ROWS if view_rows is None else view_rows
         keys = np.empty((len(slots), 0), np.uint32) if keys is None else keys
 
         def write(span: slice) -> None:
             tile = np.empty(cpu_probes.TILE, np.uint32)
             cpu_probes.gather_columns(
-                design, to[span], table, of[span], rows, keys[span], grid, tile
+                design, slots[span], table, sources[span], rows, keys[span], view_rows, grid, tile
             )
 
         self._in_pieces(write, len(slots), len(slots) * design.shape[1])
@@ -140,45 +140,68 @@ class CpuBackend:
         cpu_probes.uniform_column(column, rows, keys, *values)
 
     def bin_sums(
-        self, table: Array, sources: Ints, maps: Array | None, values: Array, n_slots: int
+        self,
+        table: Array,
+        sources: Ints,
+        maps: Array | None,
+        values: Array,
+        n_slots: int,
+        recoding: Ints | None = None,
     ) -> Floats:
-        width, found = cpu_histograms.SIDE_BY_SIDE, []
-        shape = -(-len(sources) // width), len(values), width, cpu_histograms.PADDED_CODES
-        fours = np.resize(sources.astype(np.int32), (shape[0], width))
+        # The loops take the columns in fours, so the last four is filled up with repeats.
+        width = cpu_histograms.SIDE_BY_SIDE
+        n_fours = -(-len(sources) // width)
+        fours = np.resize(np.arange(len(sources)), (n_fours, width))
+        sources = sources.astype(np.int32)
 
         def add_up(rows: Ints | None, span: slice) -> Floats:
-            codes, of = table, fours[span].ravel()
-            if rows is not None:
-                codes, places = (
-                    np.empty((len(of), len(rows)), np.uint8),
-                    np.arange(len(of), dtype="i4"),
-                )
-                CpuBackend(1).gather_columns(codes, places, table, of, rows)
-                of = places
-            sums = np.zeros((span.stop - span.start, *shape[1:]))
-            cpu_histograms.bin_sums(codes, of, values, sums)
-            sums[..., n_slots - 1] += sums[..., MISSING_CODE] * (n_slots <= MISSING_CODE)
-            return sums[..., :n_slots].swapaxes(1, 2).reshape(len(of), len(values), n_slots)
+            places = fours[span].ravel()
+            own_recoding = None if recoding is None else recoding[places]
+            sums = _histograms(table, sources[places], rows, own_recoding, values)
+            if n_slots <= MISSING_CODE:
+                sums[..., n_slots - 1] += sums[..., MISSING_CODE]
+            return sums[..., :n_slots].swapaxes(1, 2).reshape(len(places), len(values), n_slots)
 
-        work = len(sources) * len(values) * (values.shape[1] + shape[3]) // 2
-        for rows in [None] if maps is None else maps:
-            found.append(np.concatenate(self._in_pieces(partial(add_up, rows), shape[0], work)))
-        return np.array(found)[:, : len(sources)]
+        work = len(sources) * len(values) * (values.shape[1] + cpu_histograms.PADDED_CODES) // 2
+        by_map = [
+            np.concatenate(self._in_pieces(partial(add_up, rows), n_fours, work))
+            for rows in ([None] if maps is None else maps)
+        ]
+        return np.array(by_map)[:, : len(sources)]
 
     def signed_roots(self, values: Array, largest: Floats) -> Array:
         roots = np.sqrt(np.abs(values) / largest.astype(np.float32)[:, None])
         return (np.copysign(roots, values) * 127 + 127.5).astype(np.uint8)
 
-    def look_up(self, table: Array, sources: Ints, rows: Array, by_slot: Floats) -> Array:
-        found, of = np.empty((len(sources), len(rows)), np.float32), sources.astype(np.int32)
-        slots = np.minimum(np.arange(MISSING_CODE + 1), by_slot.shape[1] - 1)
+    def look_up(
+        self,
+        values: Array,
+        slots: Ints,
+        table: Array,
+        sources: Ints,
+        rows: Array,
+        by_slot: Floats,
+        recoding: Ints | None = None,
+    ) -> None:
+        slots = slots.astype(np.int32)
+        sources = sources.astype(np.int32)
+        by_slot = np.ascontiguousarray(by_slot, np.float32)
+        recoding = np.empty((len(slots), 0), np.uint8) if recoding is None else recoding
 
         def read(span: slice) -> None:
-            by_code = by_slot[span].astype(np.float32).take(slots, axis=1)
-            cpu_histograms.look_up(table, of[span], rows, by_code, found[span])
+            by_code = np.empty(N_CODES, np.float32)
+            cpu_histograms.look_up(
+                values,
+                slots[span],
+                table,
+                sources[span],
+                rows,
+                by_slot[span],
+                recoding[span],
+                by_code,
+            )
 
-        self._in_pieces(read, len(sources), found.size // 2)
-        return found
+        self._in_pieces(read, len(sources), len(sources) * len(rows) // 2)
 
     def shap_sums(
         self,
@@ -227,6 +250,38 @@ class CpuBackend:
             return list(map(task, spans))
         with ThreadPoolExecutor(self.n_threads) as pool:
             return list(pool.map(task, spans))
+
+
+def _histograms(
+    table: Array, sources: Ints, rows: Ints | None, recoding: Ints | None, values: Array
+) -> Floats:
+    """Return the sums of `values` by code, as fours x values x 4 x PADDED_CODES.
+
+    Each sum adds its rows in their order, however the codes are read.
+    """
+    width = cpu_histograms.SIDE_BY_SIDE
+    n_fours = len(sources) // width
+    sums = np.zeros((n_fours, len(values), width, cpu_histograms.PADDED_CODES))
+    if rows is None and recoding is None:
+        cpu_histograms.bin_sums(table, sources, values, sums)
+    elif len(values) <= _MAX_VALUES_THROUGH_A_VIEW:
+        codes = np.arange(N_CODES) if recoding is None else recoding.reshape(n_fours, width, -1)
+        offsets = np.empty((n_fours, width, N_CODES), np.uint16)
+        offsets[:] = (
+            np.arange(width, dtype=np.uint16)[:, None] * cpu_histograms.PADDED_CODES + codes
+        )
+        flat_sums = sums.reshape(n_fours, len(values), -1)
+        cpu_histograms.bin_sums_of_view(
+            table, sources, rows, offsets.reshape(n_fours, -1), values, flat_sums
+        )
+    else:
+        copied = np.empty((len(sources), values.shape[1]), np.uint8)
+        places = np.arange(len(sources), dtype=np.int32)
+        CpuBackend(1).gather_columns(copied, places, table, sources, rows)
+        if recoding is not None:
+            cpu_binning.recode(copied, places, recoding)
+        cpu_histograms.bin_sums(copied, places, values, sums)
+    return sums
 
 
 def _bits(values: Array) -> Array:

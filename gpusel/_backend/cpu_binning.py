@@ -105,11 +105,9 @@ def apply_cuts(
 
 
 @compiled()
-def recode(codes: Ints, slots: Ints, table: Ints, sources: Ints, rows: Ints, new: Ints) -> None:
-    """No `rows` stands for all."""
+def recode(codes: Ints, slots: Ints, recoding: Ints) -> None:
     for column in range(len(slots)):
-        out, old, own = codes[slots[column]], table[sources[column]], new[column]
-        for row in range(0 if len(rows) else len(out)):
-            out[row] = own[old[row]]
-        for row in range(len(rows)):
-            out[row] = own[old[np.uint32(rows[row])]]
+        cells = codes[slots[column]]
+        new_codes = recoding[column]
+        for row in range(len(cells)):
+            cells[row] = new_codes[cells[row]]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpusel._backend.base import N_CODES
 from gpusel._backend.host import compiled
 from gpusel._types import Array, Floats, Ints
 
@@ -29,8 +30,54 @@ def bin_sums(table: Ints, sources: Ints, values: Array, sums: Floats) -> None:
 
 
 @compiled()
-def look_up(table: Ints, sources: Ints, rows: Ints, by_code: Array, found: Array) -> None:
+def bin_sums_of_view(
+    table: Ints, sources: Ints, rows: Ints | None, offsets: Ints, values: Array, sums: Floats
+) -> None:
+    """Do as `bin_sums`, but read only `rows`, and add each where its code's offset points.
+
+    `offsets` is fours x (4 x N_CODES), and `sums` is fours x values x (4 x PADDED_CODES). Both are
+    flat, so that the loop needs few enough registers.
+    """
+    for four in range(len(sums)):
+        first = table[sources[SIDE_BY_SIDE * four]]
+        second = table[sources[SIDE_BY_SIDE * four + 1]]
+        third = table[sources[SIDE_BY_SIDE * four + 2]]
+        fourth = table[sources[SIDE_BY_SIDE * four + 3]]
+        offset_of = offsets[four]
+        for value in range(len(values)):
+            added = values[value]
+            out = sums[four, value]
+            for place in range(len(added)):
+                row = np.uint64(place) if rows is None else np.uint64(np.uint32(rows[place]))
+                term = np.float64(added[place])
+                first_offset = offset_of[first[row]]
+                second_offset = offset_of[N_CODES + np.int64(second[row])]
+                third_offset = offset_of[2 * N_CODES + np.int64(third[row])]
+                fourth_offset = offset_of[3 * N_CODES + np.int64(fourth[row])]
+                out[first_offset] += term
+                out[second_offset] += term
+                out[third_offset] += term
+                out[fourth_offset] += term
+
+
+@compiled()
+def look_up(
+    values: Array,
+    slots: Ints,
+    table: Ints,
+    sources: Ints,
+    rows: Ints,
+    by_slot: Array,
+    recoding: Ints,
+    by_code: Array,
+) -> None:
+    """A `recoding` without entries stands for none. `by_code` is scratch space for N_CODES."""
+    last_slot = by_slot.shape[1] - 1
     for column in range(len(sources)):
-        codes, own, out = table[sources[column]], by_code[column], found[column]
+        for code in range(N_CODES):
+            slot = np.int64(recoding[column, code]) if recoding.shape[1] else code
+            by_code[code] = by_slot[column, min(slot, last_slot)]
+        codes = table[sources[column]]
+        out = values[slots[column]]
         for row in range(len(rows)):
-            out[row] = own[codes[np.uint32(rows[row])]]
+            out[row] = by_code[codes[np.uint32(rows[row])]]

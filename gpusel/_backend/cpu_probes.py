@@ -51,6 +51,7 @@ def gather_columns(
     sources: Ints,
     rows: Ints,
     keys: Ints,
+    view_rows: Ints,
     grid: tuple[int, int],
     tile: Ints,
 ) -> None:
@@ -62,7 +63,10 @@ def gather_columns(
             for at in range(len(out)):
                 cells[at] = given[at] if len(rows) else first + at
             if keys.shape[1]:
-                permute(cells, len(source), keys[column], grid)
+                permute(cells, len(view_rows) or len(source), keys[column], grid)
+            if len(view_rows):
+                for at in range(len(out)):
+                    cells[at] = view_rows[cells[at]]
             for at in range(len(out)):
                 out[at] = source[cells[at]]
 

@@ -14,6 +14,7 @@ import xgboost
 
 from gpusel._backend.base import (
     CUTS_PER_COLUMN,
+    N_CODES,
     PERMUTATION_KEYS,
     Cuts,
     UniformValues,
@@ -45,6 +46,10 @@ class CudaBackend:
         self.name = f"cuda:{ordinal}"
         self.n_threads = n_threads
         self._ordinal = ordinal
+
+    def __reduce__(self) -> tuple[Callable[..., "CudaBackend"], tuple[int, int]]:
+        """A Table holds its backend, and a module cannot be pickled."""
+        return _restored, (self._ordinal, self.n_threads)
 
     def identity(self) -> bytes:
         # Each of dask-cuda's workers knows its own GPU as number 0.
@@ -104,19 +109,17 @@ class CudaBackend:
             codes.shape[1],
         )
 
-    def recode(
-        self, codes: Array, slots: Ints, table: Array, sources: Ints, rows: Array | None, new: Ints
-    ) -> None:
-        n_rows = table.shape[1] if rows is None else len(check(rows, np.int32))
+    def recode(self, codes: Array, slots: Ints, recoding: Ints) -> None:
+        n_rows = codes.shape[1]
         launch(
             self.xp,
             "binning.recode",
             n_rows,
-            *(check(codes, np.uint8, shape=(len(codes), n_rows)), n_rows),
-            *(check(table, np.uint8), table.shape[1]),
+            check(codes, np.uint8),
+            n_rows,
             self._indices(slots, len(slots), len(codes)),
-            self._indices(sources, len(slots), len(table)),
-            *(len(slots), rows, check(self.asarray(new), np.uint8, shape=(len(slots), 256))),
+            len(slots),
+            self._recoding(recoding, len(slots)),
             across=len(slots),
         )
 
@@ -128,19 +131,28 @@ class CudaBackend:
         sources: Ints,
         rows: Array | None,
         keys: Ints | None = None,
+        view_rows: Array | None = None,
     ) -> None:
-        n_rows = table.shape[1] if rows is None else len(check(rows, np.int32))
+        n_view_rows = table.shape[1] if view_rows is None else len(check(view_rows, np.int32))
+        n_rows = n_view_rows if rows is None else len(check(rows, np.int32))
         if keys is not None:
             keys = check(self.asarray(keys), np.uint32, shape=(len(slots), PERMUTATION_KEYS))
         launch(
             self.xp,
             f"probes.gather_columns_{table.dtype.name}",
             n_rows,
-            *(check(design, table.dtype, shape=(len(design), n_rows)), n_rows),
-            *(check(table, *_CELL_TYPES), table.shape[1]),
+            check(design, table.dtype, shape=(len(design), n_rows)),
+            n_rows,
+            check(table, *_CELL_TYPES),
+            table.shape[1],
+            view_rows,
+            n_view_rows,
             self._indices(slots, len(slots), len(design)),
             self._indices(sources, len(slots), len(table)),
-            *(len(slots), rows, keys, *permutation_grid(table.shape[1])),
+            len(slots),
+            rows,
+            keys,
+            *permutation_grid(n_view_rows),
             across=len(slots),
         )
 
@@ -168,7 +180,13 @@ class CudaBackend:
         )
 
     def bin_sums(
-        self, table: Array, sources: Ints, maps: Array | None, values: Array, n_slots: int
+        self,
+        table: Array,
+        sources: Ints,
+        maps: Array | None,
+        values: Array,
+        n_slots: int,
+        recoding: Ints | None = None,
     ) -> Floats:
         n_values, n_rows = check(values, np.float32).shape
         shape = 1 if maps is None else len(maps), len(sources), n_values
@@ -183,6 +201,7 @@ class CudaBackend:
             n_histograms * n_lanes,
             *(check(table, np.uint8), table.shape[1]),
             *(self._indices(sources, len(sources), len(table)), len(sources), maps, shape[0]),
+            self._recoding(recoding, len(sources)),
             *(values, n_values, n_rows, n_slots, n_lanes, sums),
         )
         return sums.sum(axis=4).get()
@@ -194,18 +213,33 @@ class CudaBackend:
         launch(self.xp, "histograms.signed_roots", values.size, *given, codes)
         return codes
 
-    def look_up(self, table: Array, sources: Ints, rows: Array, by_slot: Floats) -> Array:
-        found = self.xp.empty((len(sources), len(rows)), np.float32)
+    def look_up(
+        self,
+        values: Array,
+        slots: Ints,
+        table: Array,
+        sources: Ints,
+        rows: Array,
+        by_slot: Floats,
+        recoding: Ints | None = None,
+    ) -> None:
         launch(
             self.xp,
             "histograms.look_up",
             len(rows),
-            *(check(table, np.uint8), table.shape[1], check(rows, np.int32), len(rows)),
-            *(self._indices(sources, len(by_slot), len(table)), len(sources)),
-            *(self.asarray(np.ascontiguousarray(by_slot, np.float32)), by_slot.shape[1], found),
+            check(table, np.uint8),
+            table.shape[1],
+            check(rows, np.int32),
+            len(rows),
+            self._indices(sources, len(by_slot), len(table)),
+            len(sources),
+            self._recoding(recoding, len(sources)),
+            self.asarray(np.ascontiguousarray(by_slot, np.float32)),
+            by_slot.shape[1],
+            self._indices(slots, len(sources), len(values)),
+            check(values, np.float32, shape=(len(values), len(rows))),
             across=len(sources),
         )
-        return found
 
     def shap_sums(
         self,
@@ -280,11 +314,22 @@ class CudaBackend:
             across=-(-n_columns // _COLUMNS_PER_THREAD),
         )
 
+    def _recoding(self, recoding: Ints | None, n_columns: int) -> Array | None:
+        if recoding is None:
+            return None
+        return check(self.asarray(recoding), np.uint8, shape=(n_columns, N_CODES))
+
     def _indices(self, indices: Ints, count: int, bound: int) -> Array:
         """Upload host indices once they are known to be in range."""
         if len(indices) != count or (count and not 0 <= indices.min() <= indices.max() < bound):
             raise ValueError(f"a kernel needs {count} indices below {bound}")
         return self.asarray(np.ascontiguousarray(indices, np.int32))
+
+
+def _restored(ordinal: int, n_threads: int) -> CudaBackend:
+    import cupy
+
+    return CudaBackend(cupy, ordinal, n_threads)
 
 
 def kernel_folder() -> Path:

@@ -14,7 +14,7 @@ import pandas as pd
 from gpusel._cli.flags import with_flags
 from gpusel._display.answers import run_line
 from gpusel._display.summary import listing
-from gpusel._plan import DECISION_NAMES
+from gpusel._findings import DECISION_NAMES
 from gpusel._run.result import Comparison, with_frequencies
 from gpusel._selectors.base import result_of
 

@@ -1,20 +1,20 @@
 """What a user should know before trusting a result."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gpusel._backend.base import Backend
 from gpusel._backend.containers import row_means, to_host
+from gpusel._describe.drift import drifting_with_target
 from gpusel._describe.sample import Sample
-from gpusel._plan import Evidence
+from gpusel._findings import Evidence
 from gpusel._probes.structure import FEW_GROUPS
-from gpusel._readers.base import Reader
-from gpusel._run.setup import Setup
-from gpusel._table.dependence import drifting_with_target
+from gpusel._table.binned import BinnedTable
 from gpusel._target.target import Target
-from gpusel._types import Ints
+from gpusel._types import Array, Floats, Ints
 from gpusel._words import counted
 
 _LEAK_CANDIDATES = 5  # a leak is always among the most important columns
@@ -24,10 +24,22 @@ _MIN_ROWS = 50
 _LEAKING_SHARE = 0.95  # of the target's variance
 
 
+class Examined(NamedTuple):
+    """What the warnings look at, beside the evidence and the results."""
+
+    table: BinnedTable
+    target: Target
+    time_ordered: bool
+    first_importances: Floats  # Of the first trial, if there was one: trials x columns.
+    sort_keys: Callable[[int], Array]  # Gives numbers that order the caller's rows by one column.
+
+
 def cautions(
-    evidence: Evidence, results: pd.DataFrame, setup: Setup, source: Reader, sample: Sample
+    evidence: Evidence, results: pd.DataFrame, examined: Examined, sample: Sample
 ) -> Iterator[str]:
-    table, selected = setup.table, np.flatnonzero(results["decision"] == "selected")
+    table = examined.table
+    target = examined.target
+    selected = np.flatnonzero(results["decision"] == "selected")
     best_first = selected[np.argsort(results["rank"].to_numpy()[selected])][:_MAX_CHECKED]
     yield from dict.fromkeys(evidence.warnings)
     if not len(table.usable):
@@ -42,13 +54,13 @@ def cautions(
             "The model made no split in any trial: every importance is 0. There may be too few "
             "rows, or too much regularisation."
         )
-    if table.rows.groups is not None and (n_groups := table.rows.groups.max() + 1) < FEW_GROUPS:
+    if target.groups is not None and (n_groups := target.groups.max() + 1) < FEW_GROUPS:
         yield (
             f"There are only {n_groups} groups. With fewer than {FEW_GROUPS}, a column that "
             "varies mostly between groups can hardly be told from chance."
         )
-    independent = table.rows.groups is None and not setup.spec.time_ordered
-    if independent and len(drifting := drifting_with_target(table, selected)):
+    independent = target.groups is None and not examined.time_ordered
+    if independent and len(drifting := drifting_with_target(table, target, selected)):
         yield (
             f"The rows look dependent: neighbours are alike in the target and in "
             f"{counted(len(drifting), 'selected column')}, such as "
@@ -56,9 +68,9 @@ def cautions(
             "may have tied them. Pass time_ordered=True if the rows are in time order, or groups= "
             "if several belong together."
         )
-    first_trial = setup.units.widened(evidence.history[:1], np.nan)[:, table.usable]
+    first_trial = examined.first_importances[:, table.usable]
     strongest = table.usable[np.argsort(-first_trial)[:, :_LEAK_CANDIDATES].ravel()]
-    leaks = leaking(source, table.rows, strongest, table.backend)
+    leaks = leaking(examined.sort_keys, target, strongest, table.backend)
     for position in leaks:
         yield (
             f"Column {table.names[position]!r} alone nearly determines the target: a possible "
@@ -70,7 +82,7 @@ def cautions(
             f"Column {table.names[position]!r} singles out most rows of one class, and hardly any "
             "other: a possible leak, such as a field that is filled in after the outcome."
         )
-    if setup.spec.time_ordered:
+    if examined.time_ordered:
         for position, reverses, share in zip(*sample.fading(best_first), strict=True):
             change = "has reversed its effect" if reverses else "has all but stopped working"
             yield (
@@ -79,7 +91,9 @@ def cautions(
             )
 
 
-def leaking(source: Reader, rows: Target, candidates: Ints, backend: Backend) -> list[int]:
+def leaking(
+    sort_keys: Callable[[int], Array], rows: Target, candidates: Ints, backend: Backend
+) -> list[int]:
     """In such a column's order, neighbouring rows have nearly the same target."""
     if len(rows) < _MIN_ROWS:
         return []
@@ -88,7 +102,7 @@ def leaking(source: Reader, rows: Target, candidates: Ints, backend: Backend) ->
     in_source = backend.asarray(rows.in_source(picked))
     found = []
     for position in candidates.tolist():
-        values = backend.asarray(source.column(position))[in_source]
+        values = sort_keys(position)[in_source]
         order = backend.xp.argsort(values, kind="stable")
         for target in rows.values[picked].T:
             if rows.classes:

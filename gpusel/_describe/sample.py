@@ -1,21 +1,20 @@
 """Sums of the target by each column's bins, on a sample of the rows: what describes a selection."""
 
 from itertools import pairwise
-from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from gpusel._backend.base import MAX_BINS
 from gpusel._backend.containers import to_host
-from gpusel._plan import Purpose, Seeds
-from gpusel._probes.draws import draws_for
+from gpusel._plan import Seeds
 from gpusel._readers.columns import Kind
-from gpusel._screens.histograms import bin_ranks, coarse
+from gpusel._screens.histograms import bin_ranks
 from gpusel._screens.tails import TINY
 from gpusel._table.binned import BinnedTable
-from gpusel._table.row_set import RowSet
-from gpusel._trial.rows import RowSampler
+from gpusel._table.binning import coarsened
+from gpusel._target.target import Target
+from gpusel._trial.rows import sampled_rows
 from gpusel._types import Floats, Ints, Mask
 
 _MAX_ROWS = 2**15
@@ -27,35 +26,14 @@ _FADING_LEVEL, _LEFT_OF_EFFECT = 0.01, 0.25
 _PRIOR_ROWS = 10
 
 
-class Drawn(NamedTuple):
-    """Rows on the host, rising."""
-
-    indices: Ints
-    weights: Floats
-
-    def take(self, values: Any) -> Any:
-        return values[self.indices]
-
-
-def sampled_rows(table: BinnedTable, most: int, seeds: Seeds) -> Drawn:
-    """Rare classes are kept, and the others weigh more to match."""
-    backend, rows = table.backend, table.rows
-    every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))
-    draws = draws_for(backend, seeds, 2, Purpose.SCREENS)
-    some = RowSampler(rows, backend).sample(every, most, draws)
-    indices = np.arange(len(rows)) if some.indices is None else to_host(some.indices)
-    return Drawn(indices, np.ones(len(indices)) if some.weights is None else to_host(some.weights))
-
-
 class Sample:
-    def __init__(self, table: BinnedTable, seeds: Seeds) -> None:
-        self.rows = sampled_rows(table, _MAX_ROWS, seeds)
-        self._data, self._at = table.rows, self.rows.indices
+    def __init__(self, table: BinnedTable, target: Target, seeds: Seeds) -> None:
+        self.rows = sampled_rows(target, _MAX_ROWS, seeds, table.backend)
+        self._data = target
+        self._at = self.rows.indices
         if table.n_bins is None:
-            table, self._at = (
-                coarse(table.subset(self._at), MAX_BINS // 4),
-                np.arange(len(self._at)),
-            )
+            table = coarsened(table.take(self._at), MAX_BINS // 4)
+            self._at = np.arange(len(self._at))
         self._table = table
 
     def correlations(self) -> Floats:
@@ -147,9 +125,7 @@ class Sample:
         table, put = self._table, self._table.backend.asarray
         assert table.n_bins is not None
         rows, n_slots = put(self._at[None, span].astype(np.int32)), int(table.n_bins.max()) + 1
-        maps = None if rows.shape[1] == len(table.rows) else rows
+        maps = None if rows.shape[1] == table.n_rows else rows
         weighted = (put(each[None, span].astype(np.float32)) for each in values * self.rows.weights)
-        sums = (
-            table.backend.bin_sums(table.cells, columns, maps, each, n_slots) for each in weighted
-        )
+        sums = (table.cells.bin_sums(columns, maps, each, n_slots) for each in weighted)
         return np.array([each[0, :, 0] for each in sums])

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpusel._display.names import printable
 from gpusel._display.prose import score_meaning
-from gpusel._plan import FORCED
+from gpusel._findings import FORCED
 from gpusel._run.result import Comparison, Result, spare_duplicates
 from gpusel._stats import q_values
 from gpusel._words import counted, in_words

@@ -18,7 +18,7 @@ from gpusel._display.fields import fields_of
 from gpusel._display.names import printable
 from gpusel._display.output import replacing
 from gpusel._display.reasons import explained
-from gpusel._plan import FORCED
+from gpusel._findings import FORCED
 from gpusel._run.result import Comparison, Result
 from gpusel._words import counted, in_words
 

@@ -16,9 +16,9 @@ from gpusel._distributed.workers import (
     portable,
     trials_on_worker,
 )
+from gpusel._findings import Rule
 from gpusel._log import RunLog
-from gpusel._plan import Rule
-from gpusel._run.executor import RunTrial
+from gpusel._run.runner import RunTrial
 from gpusel._run.setup import Setup
 from gpusel._trial.trials import reported_trial
 
@@ -116,7 +116,7 @@ def _run(work: Callable[[Any, Any], Any], payload: Payload, job: Hashable) -> An
 
 class SpreadTrials(ClusterExecutor):
     @contextmanager
-    def runner(self, setup: Setup, rule: Rule, log: RunLog) -> Iterator[RunTrial]:
+    def running(self, setup: Setup, rule: Rule, log: RunLog) -> Iterator[RunTrial]:
         with closing(self._speculation(trials_on_worker, setup, reported_trial)) as jobs:
             yield lambda _: log.add(jobs.result(takewhile(bool, map(rule.next_plan, count()))))
 

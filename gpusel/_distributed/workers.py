@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -104,9 +104,9 @@ class Payload:
 
 
 class ClusterExecutor(Executor):
-    def join(self, spec: Settings, client: Any) -> None:
-        source = self.source
-        device = device_for(spec.model, spec.device, spec.explainer, source)
+    def join(self, settings: Settings, client: Any) -> None:
+        source = self.reader
+        device = device_for(settings.model, settings.device, settings.explainer, source)
         n_cells = 2**62 if source.device is not None else self.n_rows * source.n_columns
         self.device = self._workers = Workers.of(client, device, n_cells)
         self._client, self.n_workers = client, len(self._workers.addresses)
@@ -115,17 +115,17 @@ class ClusterExecutor(Executor):
         faults = self._client.run(_fused_fault_here, self.device.name).values()
         return next(filter(None, faults), None)
 
-    def _local_backend(self, spec: Settings) -> Backend:
+    def _local_backend(self, settings: Settings) -> Backend:
         """Both backends bin alike, so the table is binned wherever it is."""
-        return choose_backend("auto", self.source.data, 0, spec.n_jobs, for_xgboost=False)
+        return choose_backend("auto", self.reader.data, 0, settings.n_jobs, for_xgboost=False)
 
 
 def portable(setup: Setup) -> Setup:
-    return setup.on(CpuBackend(1))
+    return replace(setup, table=setup.table.compact()).on(CpuBackend(1))
 
 
 def on_worker(setup: Setup, device: str) -> Setup:
-    return setup.on(worker_backend(device, setup.spec.n_threads))
+    return setup.on(worker_backend(device, setup.settings.n_threads))
 
 
 def trials_on_worker(setup: Setup, device: str) -> Trials:

@@ -8,13 +8,15 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from gpusel._findings import AfterScreens, Evidence, Rule, Screened
 from gpusel._models.training import AUTO_TRAIN_ROWS
-from gpusel._plan import UNIFORM, AfterScreens, Evidence, Outcome, Plan, Rule, Screened, Seeds
+from gpusel._plan import UNIFORM, Outcome, Plan, Seeds
 from gpusel._probes.structure import Structure
 from gpusel._screens.stages import screen
 from gpusel._stats import ErrorLevel
 from gpusel._table.binned import BinnedTable
 from gpusel._table.units import Units
+from gpusel._target.target import Target
 from gpusel._trial.trials import MapTrials, Trials
 from gpusel._types import Floats, Ints, Mask
 
@@ -26,6 +28,7 @@ class Inputs(NamedTuple):
     """What a rule may be made from."""
 
     table: BinnedTable
+    target: Target
     structure: Structure
     units: Units
     seeds: Seeds
@@ -43,13 +46,15 @@ class Method(ABC):
 
     shadows: str = "joint"
     stratify: bool | None = None
+    rough_fix: bool | None = None  # None where the method has none
 
     explains_held_out_rows: ClassVar = False
     takes_row_max: ClassVar = False  # of several outputs, and not their sum
     shadows_every_column: ClassVar = False
     trials_side_by_side: ClassVar = 10  # the most that are worth starting at once
     checkpoint_format: ClassVar = 1  # the oldest that can hold its trials
-    takes_older_plans: ClassVar = True  # its rule can observe those that an older one made
+    accepts_imposed_plans: ClassVar = True  # its rule can observe plans that it would not make
+    trials_share: ClassVar = 0.0  # of the error level, after screens. They get the rest
     tests_need_numbers: ClassVar = False
     fixed: ClassVar[dict[str, Any]] = {}  # fields of the run that the user's settings do not change
 
@@ -64,7 +69,15 @@ class Method(ABC):
         """What "auto" means in its own fields, on a table of this shape."""
         return {}
 
-    def error_level(self, with_screens: bool) -> ErrorLevel | None:
+    def trial_limit(self) -> int | None:
+        """The most trials that the user allows, if that is a fixed number."""
+        return None
+
+    def adjusted_figures(self, adjusted_p_values: Floats) -> dict[str, Floats]:
+        """Columns of `results_` that hold adjusted p-values under the method's own names."""
+        return {}
+
+    def error_level(self) -> ErrorLevel | None:
         """What p-values are held to. Without one, the rule's votes stand, and no screens run."""
         return None
 
@@ -76,9 +89,9 @@ class Method(ABC):
         return None
 
     def screen(self, inputs: Inputs) -> Screened:
-        return screen(inputs.table, inputs.structure, inputs.seeds, inputs.shortlist)
+        return screen(inputs.table, inputs.target, inputs.structure, inputs.seeds, inputs.shortlist)
 
-    def rows_after_screens(self, screened: Screened, needed: Floats) -> int | None:
+    def rows_after_screens(self, screened: Screened, selected: Mask) -> int | None:
         """For a trial of gpusel's own learner, if fewer than usual will do."""
         return _SHORTLIST_ROWS if screened.shortlisted else None
 
@@ -88,9 +101,9 @@ class Method(ABC):
     def needs_real_values(self) -> bool:
         return False
 
-    def trials(self, *parts: Any) -> Trials:
+    def trials(self, **parts: Any) -> Trials:
         """What runs its plans."""
-        return Trials(*parts)
+        return Trials(**parts)
 
     def adjusted(self, trials: Trials, plan: Plan) -> Trials:
         """The parts that `plan` is to run with."""

@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 
 from gpusel import _stats
-from gpusel._methods.base import RelevanceMethod
-from gpusel._methods.published_boruta import PublishedRule, PublishedSettings
-from gpusel._methods.shadow_pool import MIN_SAMPLED, PooledShadows
-from gpusel._plan import (
+from gpusel._findings import (
+    MODEL,
     REJECTED,
     SELECTED,
     TENTATIVE,
     AfterScreens,
     Evidence,
-    Outcome,
-    Plan,
+    Finding,
     Rule,
-    Seeds,
 )
+from gpusel._methods.base import RelevanceMethod
+from gpusel._methods.published_boruta import PublishedRule, PublishedSettings
+from gpusel._methods.shadow_pool import MIN_SAMPLED, PooledShadows
+from gpusel._plan import Outcome, Plan, Seeds
 from gpusel._stats import ErrorLevel
 from gpusel._types import Floats, Ints
 from gpusel._warnings import warn
@@ -49,6 +49,7 @@ class BorutaMethod(RelevanceMethod, PublishedSettings):
     by_margin: bool = False
 
     trials_side_by_side = 2
+    trials_share = _TRIALS_SHARE
 
     def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
         if screened is None:
@@ -62,8 +63,11 @@ class BorutaMethod(RelevanceMethod, PublishedSettings):
             )
         return RuleAfterScreens(flexibilities, self, seeds, screened)
 
-    def error_level(self, with_screens: bool) -> ErrorLevel | None:
-        return ErrorLevel(self.alpha, False, _TRIALS_SHARE) if with_screens else None
+    def error_level(self) -> ErrorLevel:
+        return ErrorLevel(self.alpha, is_share=False)
+
+    def trial_limit(self) -> int:
+        return self.n_trials
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         # Boosting on uncovers interactions, but also fits noise, and so lifts the best shadow.
@@ -151,7 +155,9 @@ class RuleAfterScreens(_MarginRule):
         self, flexibilities: Ints, settings: BorutaMethod, seeds: Seeds, screened: AfterScreens
     ) -> None:
         super().__init__(flexibilities, settings, seeds)
-        self._needed, self._shadows = screened.needed, PooledShadows(flexibilities)
+        # The p-value that would select each unit. Those that the screens select need none.
+        self._needed = np.where(screened.selected, 1, screened.cutoff * _TRIALS_SHARE)
+        self._shadows = PooledShadows(flexibilities)
         self.votes[~screened.listed] = REJECTED
         self.pool = replace(self.pool, shortlisted=not screened.listed.all())
 
@@ -183,9 +189,12 @@ class RuleAfterScreens(_MarginRule):
         )
 
     def evidence(self) -> Evidence:
-        def levels(p_value: float) -> dict[str, Floats]:
+        def bars(p_value: float) -> dict[str, Floats]:
             guards = self._shadows.importances_for(p_value)
             return {"guard": np.where(self._needed < 1, guards, np.nan)}
 
         found = super().evidence()
-        return replace(found, p_values=self._shadows.p_values(found.history), levels=levels)
+        p_values = self._shadows.p_values(found.history)
+        is_relied_on = 2 * self.hits > self.trials
+        finding = Finding(MODEL, p_values, _TRIALS_SHARE, self.votes, credited=is_relied_on)
+        return replace(found, finding=finding, bars=bars)

@@ -1,23 +1,24 @@
 """ConditionalFDR: its tests decide, and its trials measure what each selected unit gains."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from gpusel._findings import REJECTED, SELECTED, AfterScreens, Evidence, Finding, Rule, Screened
 from gpusel._methods.base import Inputs, Method
 from gpusel._models.training import predictive_boosting
-from gpusel._plan import REJECTED, SELECTED, AfterScreens, Evidence, Outcome, Plan, Rule, Screened
-from gpusel._repairs.copied_rows import twins
+from gpusel._plan import Outcome, Plan
 from gpusel._screens.conditional import ConditionalTests, tested_rows
 from gpusel._screens.covariance import SHARES
 from gpusel._screens.stages import listed, screen
 from gpusel._stats import ErrorLevel, standard_error
+from gpusel._table.duplicates import twins
 from gpusel._table.units import Units
 from gpusel._trial.cross_fit import CrossFit
 from gpusel._trial.folds import ScoreTrials
 from gpusel._trial.trials import Trials
-from gpusel._types import Floats, Ints
+from gpusel._types import Ints, Mask
 
 OTHERS = "others"
 _MAX_MODELLED = 128
@@ -33,7 +34,7 @@ class ConditionalMethod(Method):
 
     trials_side_by_side = 5
     checkpoint_format = 2
-    takes_older_plans = False
+    accepts_imposed_plans = False
     tests_need_numbers = True
     fixed: ClassVar = {
         "screens": True,
@@ -49,8 +50,8 @@ class ConditionalMethod(Method):
     def given_columns(self) -> Any:
         return None if self.of_others else self.given
 
-    def error_level(self, with_screens: bool) -> ErrorLevel:
-        return ErrorLevel(self.fdr, True, 0)
+    def error_level(self) -> ErrorLevel:
+        return ErrorLevel(self.fdr, is_share=True)
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         return predictive_boosting(n_rows, 4)
@@ -64,14 +65,18 @@ class ConditionalMethod(Method):
         known = table.usable if self.of_others else table.usable[list(units.columns_of(modelled))]
         if units.n_tested:
             modelled = self._related(inputs) + modelled if self.of_others else modelled
-            rows = tested_rows(table, len(known), inputs.seeds)
+            rows = tested_rows(inputs.target, len(known), inputs.seeds, table.backend)
             fits = CrossFit(inputs.map_trials, inputs.n_splits(), rows.indices)
             parts = fits, rows.weights, modelled, self.of_others, inputs.time_ordered
-            found = ConditionalTests(table, inputs.structure, units, *parts).run(self.fdr)
+            found = ConditionalTests(table, inputs.target, inputs.structure, units, *parts).run(
+                self.fdr
+            )
         else:
             ones = np.ones(len(table.usable))
             found = Screened(
-                dict.fromkeys(SHARES, ones), False, {"partial_correlation": np.nan * ones}
+                [Finding(name, ones) for name in SHARES],
+                False,
+                {"partial_correlation": np.nan * ones},
             )
         names = np.full(len(table.names), None)
         tested = table.usable[list(units.columns_of(range(units.n_tested)))]
@@ -79,8 +84,8 @@ class ConditionalMethod(Method):
             names[column] = table.names[twin]
         return found._replace(figures={**found.figures, "twin": names[table.usable]})
 
-    def rows_after_screens(self, screened: Screened, needed: Floats) -> int:
-        n_columns = (1 + int((needed == 1).sum())) * (1 + len(screened.modelled))
+    def rows_after_screens(self, screened: Screened, selected: Mask) -> int:
+        n_columns = (1 + int(selected.sum())) * (1 + len(screened.modelled))
         return min(max(_REFIT_CELLS // n_columns, _MIN_REFIT_ROWS), _TRAIN_ROWS)
 
     def n_columns_in_trials(self, units: Units, screened: AfterScreens | None) -> int:
@@ -89,14 +94,14 @@ class ConditionalMethod(Method):
     def start(self, inputs: Inputs) -> Rule:
         return GainRule(inputs)
 
-    def trials(self, *parts: Any) -> Trials:
-        return replace(ScoreTrials(*parts), scoring=self.scoring)
+    def trials(self, **parts: Any) -> Trials:
+        return ScoreTrials(**parts, scoring=self.scoring)
 
     @staticmethod
     def _related(inputs: Inputs) -> list[int]:
         """The units with some link to the target. A model of the others would only learn noise."""
-        found = screen(inputs.table, inputs.structure, inputs.seeds).p_values
-        p_values = inputs.units.reduced(np.array([*found.values()]).min(axis=0), min)
+        found = screen(inputs.table, inputs.target, inputs.structure, inputs.seeds)
+        p_values = inputs.units.reduced(found.best_p_values, min)
         best = np.argsort(p_values, kind="stable")[:_MAX_MODELLED]
         return sorted(best[listed(p_values)[best]].tolist())
 
@@ -107,8 +112,8 @@ class GainRule:
     def __init__(self, inputs: Inputs) -> None:
         assert inputs.screened is not None
         self._units, self._n_folds = inputs.units, inputs.n_splits()
-        self._selected = np.flatnonzero(inputs.screened.needed == 1).tolist()
-        self._modelled, self._scores = set(inputs.screened.found.modelled), list[Any]()
+        self._selected = np.flatnonzero(inputs.screened.selected).tolist()
+        self._modelled, self._scores = set(inputs.screened.modelled), list[Any]()
         self._n_trials = (len(self._selected) + bool(self._selected)) * self._n_folds
 
     def next_plan(self, ahead: int = 0) -> Plan | None:
@@ -137,7 +142,7 @@ class GainRule:
             gain[unit], error[unit] = gains.mean(), standard_error(gains)
         is_done = self.next_plan() is None
         return Evidence(
-            self.progress()[0],
+            None,
             history,
             np.zeros(len(history)),
             {"gain": gain, "gain_se": error},

@@ -2,17 +2,18 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gpusel._findings import MODEL, REJECTED, SELECTED, TENTATIVE, Evidence, Finding, Rule, Step
 from gpusel._methods.base import Inputs, Method
 from gpusel._methods.path_size import in_units_of, last_as_good, optimism, paired_errors
 from gpusel._methods.race import Fit, Race, Stage, most_fits
 from gpusel._methods.redundancy import Redundancy
 from gpusel._models.training import path_boosting
-from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Evidence, Outcome, Plan, Rule, Step, spread
+from gpusel._plan import Outcome, Plan, spread
 from gpusel._table.units import NO_UNIT
 from gpusel._trial.folds import FoldTrials
 from gpusel._trial.scoring import NO_FOLD_SCORED
@@ -44,8 +45,8 @@ class MinimalMethod(Method):
         """Another importance would not see the linear part."""
         return path_boosting(n_rows) | {"linear_start": self.importance == "shap"}
 
-    def trials(self, *parts: Any) -> Trials:
-        return replace(FoldTrials(*parts), scoring=self.scoring)
+    def trials(self, **parts: Any) -> Trials:
+        return FoldTrials(**parts, scoring=self.scoring)
 
 
 def best_that_fit(values: Floats, widths: Ints, room: int, fills: bool) -> Mask:
@@ -76,7 +77,7 @@ class EliminationRule:
     def __init__(self, inputs: Inputs, settings: MinimalMethod) -> None:
         units = self._units = inputs.units
         self._settings, self._n_folds = settings, inputs.n_splits()
-        self._n_rows = len(inputs.table.rows)
+        self._n_rows = inputs.table.n_rows
         self._relevant = units.of_column[[] if inputs.relevant is None else inputs.relevant]
         self._redundancy = Redundancy(inputs.table, units)
         self._widths = np.bincount(units.of_column[units.of_column != NO_UNIT])
@@ -102,7 +103,7 @@ class EliminationRule:
         return Plan(self._n_fits + ahead, self._units.columns_of(stage.active), (), fold)
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
-        if not self._pending:  # an older run went on to a limit that has been lifted since
+        if not self._pending:  # imposed plans may go on past the end of the path
             return
         (stage, _), units = self._pending.popleft(), self._units
         self._n_fits += 1
@@ -110,8 +111,8 @@ class EliminationRule:
             self._end_before_this_stage(outcome.failure)
             return
         planned, rises = units.of_column[units.usable[list(plan.columns)]], np.zeros(len(units))
-        if plan.fold is None:  # an older rule may have removed others
-            before, stage.is_older = np.union1d(stage.active, stage.removed).astype(int), True
+        if plan.imposed:  # it may lack other units than those that this rule removed
+            before, stage.is_imposed = np.union1d(stage.active, stage.removed).astype(int), True
             stage.active = np.unique(planned)
             stage.removed = [unit for unit in stage.removed if unit not in stage.active]
             stage.removed += np.setdiff1d(before, [*planned, *stage.removed]).tolist()
@@ -150,10 +151,10 @@ class EliminationRule:
         if self._pending:
             warnings.append("max_duration cut the elimination short: a smaller set may do as well.")
         return Evidence(
-            decisions,
+            Finding(MODEL, np.full(len(units), np.nan), share=0, votes=decisions),
             history,
             np.zeros(len(history)),
-            {"p_value": np.full(len(units), np.nan)},
+            {},
             "max_duration" if self._pending else "decided",
             warnings,
             reasons=np.where(np.isin(np.arange(len(units)), self._copies), "duplicate", ""),
@@ -203,9 +204,9 @@ class EliminationRule:
                 self._race = Race(stage, removed[-1], left[as_wide].tolist())
 
     def _is_dear(self) -> bool:
-        """Whether the last step lost much. What an older rule did stands."""
+        """Whether the last step lost much. An imposed step stands."""
         scores = np.array([stage.scores for stage in self._stages[-2:]])
-        if self._stages[-1].is_older or not (scored := np.isfinite(scores).all(axis=0)).any():
+        if self._stages[-1].is_imposed or not (scored := np.isfinite(scores).all(axis=0)).any():
             return False
         before, now = scores[:, scored].mean(axis=1)
         return bool(before - now > in_units_of(before, _WORTH_A_RACE))

@@ -6,26 +6,24 @@ from typing import Any
 import numpy as np
 
 from gpusel import _stats
-from gpusel._methods.base import RelevanceMethod
-from gpusel._plan import (
+from gpusel._findings import (
+    MODEL,
     REJECTED,
     SELECTED,
     TENTATIVE,
-    UNIFORM,
     AfterScreens,
     Evidence,
-    Outcome,
-    Plan,
+    Finding,
     Rule,
-    Seeds,
-    spread,
 )
+from gpusel._methods.base import RelevanceMethod
+from gpusel._plan import UNIFORM, Outcome, Plan, Seeds, spread
 from gpusel._stats import ErrorLevel
 from gpusel._types import Floats, Ints
 from gpusel._words import counted
 
 FIRST_BATCH = 10
-_FIGURES = ("p_value", "impact", "effect_size", "power", "required_trials", "round")
+_FIGURES = ("impact", "effect_size", "power", "required_trials", "round")
 _NEGLIGIBLE_SHARE = 0.01  # of the largest impact
 
 
@@ -42,15 +40,15 @@ class PowerShapMethod(RelevanceMethod):
     batch_size: int = 10
     max_extra_batches: int | None = None
 
-    takes_older_plans = False
+    accepts_imposed_plans = False
     explains_held_out_rows = takes_row_max = True
 
     def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
         return PowerShapRule(flexibilities, self, screened)
 
-    def error_level(self, with_screens: bool) -> ErrorLevel | None:
+    def error_level(self) -> ErrorLevel:
         """Its trials state no rate, so the level is that of the screens alone."""
-        return ErrorLevel(self.alpha, False, 0) if with_screens else None
+        return ErrorLevel(self.alpha, is_share=False)
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         # Without early stopping, a random target's luckiest columns pass every trial.
@@ -80,7 +78,9 @@ class PowerShapRule:
         self._settings = settings
         self._n_trials = 0 if isinstance(settings.n_trials, str) else settings.n_trials
         self._decisions = np.full(n_columns, REJECTED)
-        self._figures = {name: np.full(n_columns, np.nan) for name in (*_FIGURES, "threshold")}
+        self._figures = {
+            name: np.full(n_columns, np.nan) for name in ("p_value", *_FIGURES, "threshold")
+        }
         self._figures["p_value"][:] = 1
         self._history: list[Floats] = []
         self._probe: list[float] = []
@@ -126,13 +126,13 @@ class PowerShapRule:
             self._stop_reason = "max_duration"
         history = np.reshape(self._history, (len(self._history), len(self._decisions)))
         return Evidence(
-            self._decisions,
+            Finding(MODEL, self._figures["p_value"], share=0, votes=self._decisions),
             history,
             np.array(self._probe),
             {name: self._figures[name] for name in _FIGURES},
             self._stop_reason,
             self._warnings,
-            levels=lambda _: {"threshold": self._figures["threshold"]},
+            bars=lambda _: {"threshold": self._figures["threshold"]},
         )
 
     @property

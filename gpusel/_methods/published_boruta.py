@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpusel import _stats
+from gpusel._findings import MODEL, REJECTED, SELECTED, TENTATIVE, Evidence, Finding
 from gpusel._methods.shadow_pool import ShadowPool
-from gpusel._plan import REJECTED, SELECTED, TENTATIVE, Evidence, Outcome, Plan, Seeds, spread
+from gpusel._plan import Outcome, Plan, Seeds, spread
 from gpusel._types import Floats, Ints, Mask
 
 CORRECTIONS = ("two-step", "bonferroni", "bonferroni-active", "none")
@@ -52,7 +53,7 @@ class PublishedRule:
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         active = np.array(plan.columns, int)
         threshold = self.pool.thresholds(plan, outcome.probes, self.settings.percentile)
-        self.vote(np.setdiff1d(np.arange(self.n_columns), active), REJECTED)  # by an older rule
+        self.vote(np.setdiff1d(np.arange(self.n_columns), active), REJECTED)  # by an imposed plan
         self.history.append(spread(outcome.real, plan.columns, self.n_columns))
         self.thresholds.append(spread(threshold, plan.columns, self.n_columns))
         self.hits[active] += outcome.real > threshold
@@ -82,15 +83,16 @@ class PublishedRule:
     def evidence(self) -> Evidence:
         history, thresholds = self.past(slice(None))
         above, below = self._tails(np.arange(self.n_columns))
+        p_values = np.minimum(above, below) if self.settings.test == "t" else above
         figures = {
-            "p_value": np.minimum(above, below) if self.settings.test == "t" else above,
             "hits": self.hits,
             "trials": self.trials,
             "decided_at": self.decided_at,
             "threshold": _stats.medians(thresholds),
         }
         highest = np.fmax.reduce(thresholds, axis=1, initial=-np.inf)
-        return Evidence(self.votes, history, highest, figures, self.stop_reason() or "max_duration")
+        finding = Finding(MODEL, p_values, share=0, votes=self.votes)
+        return Evidence(finding, history, highest, figures, self.stop_reason() or "max_duration")
 
     def past(self, columns: Ints | slice) -> tuple[Floats, Floats]:
         """The columns' importances and thresholds, trials x columns."""

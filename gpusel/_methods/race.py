@@ -24,7 +24,7 @@ class Stage:
     removed: list[int]  # to get here
     scores: list[Any] = field(default_factory=list)
     rises: list[Floats] = field(default_factory=list)  # of every unit; NaN unless it is active
-    is_older: bool = False  # an older rule asked for some of its fits
+    is_imposed: bool = False  # some of its fits were not of the rule's own choosing
 
 
 Fit = tuple[Stage, int]  # and its fold

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpusel._repairs.copied_rows import NEARLY_THE_SAME, correlations
 from gpusel._table.binned import BinnedTable
+from gpusel._table.duplicates import NEARLY_THE_SAME, correlations
 from gpusel._table.units import Units
 from gpusel._types import Floats, Ints
 
@@ -67,7 +67,7 @@ class Redundancy:
         places = np.flatnonzero(np.isin(self._owners, active))
         if len(places) > _MAX_REGRESSED:
             return np.ones(len(active))
-        ridge = np.eye(len(places)) * (1e-3 + len(places) / len(self._table.rows) / 4)
+        ridge = np.eye(len(places)) * (1e-3 + len(places) / self._table.n_rows / 4)
         inverse = np.linalg.inv(self._correlations[np.ix_(places, places)] + ridge)
         owners = active.searchsorted(self._owners[places])
         left = np.diag(np.linalg.inv(inverse * (owners[:, None] == owners)))

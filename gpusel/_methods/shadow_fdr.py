@@ -6,19 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from gpusel._findings import MODEL, TENTATIVE, AfterScreens, Evidence, Finding, Rule
 from gpusel._methods.base import RelevanceMethod
 from gpusel._methods.shadow_pool import PooledShadows, topped_up
-from gpusel._plan import (
-    REJECTED,
-    TENTATIVE,
-    AfterScreens,
-    Evidence,
-    Outcome,
-    Plan,
-    Rule,
-    Seeds,
-    spread,
-)
+from gpusel._plan import Outcome, Plan, Seeds, spread
 from gpusel._stats import ErrorLevel
 from gpusel._types import Floats, Ints
 from gpusel._words import counted
@@ -38,13 +29,19 @@ class ShadowFdrMethod(RelevanceMethod):
     n_trials: int | str = "auto"
 
     shadows_every_column = True
+    trials_share = _TRIALS_SHARE
 
     def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
-        n_trials = None if isinstance(self.n_trials, str) else self.n_trials
-        return ShadowFdrRule(flexibilities, self.fdr, n_trials, screened)
+        return ShadowFdrRule(flexibilities, self.fdr, self.trial_limit(), screened)
 
-    def error_level(self, with_screens: bool) -> ErrorLevel:
-        return ErrorLevel(self.fdr, True, _TRIALS_SHARE if with_screens else 1)
+    def error_level(self) -> ErrorLevel:
+        return ErrorLevel(self.fdr, is_share=True)
+
+    def trial_limit(self) -> int | None:
+        return None if isinstance(self.n_trials, str) else self.n_trials
+
+    def adjusted_figures(self, adjusted_p_values: Floats) -> dict[str, Floats]:
+        return {"q_value": adjusted_p_values}
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         return {"n_estimators": 50, "learning_rate": 0.08, "colsample_bynode": 0.3}
@@ -63,6 +60,7 @@ class ShadowFdrRule:
         self._n_columns, self._fdr, after_screens = len(flexibilities), fdr, screened is not None
         held = np.flatnonzero(screened.listed) if screened else np.arange(self._n_columns)
         self._fewest = 1 if after_screens else trials_for_lone_signal(fdr, self._n_columns)
+        self._share = _TRIALS_SHARE if after_screens else 1
         self._automatic = n_trials is None
         self._n_trials = n_trials or max(self._fewest, _MIN_AUTO_TRIALS)
         self._held, self._probes = (
@@ -98,12 +96,11 @@ class ShadowFdrRule:
             )
         finished = "decided" if self._automatic or not n_trials else "n_trials"
         return Evidence(
-            np.full(self._n_columns, REJECTED),
+            Finding(MODEL, p_values, self._share),
             history,
             np.array(self._highest),
-            {"p_value": p_values, "q_value": p_values},  # `decide` adjusts the second
+            {},
             "max_duration" if self.next_plan() else finished,
             warnings,
-            p_values,
             lambda p_value: {"threshold": self._shadows.importances_for(p_value)},
         )

@@ -63,17 +63,20 @@ class FittedBooster:
 
 
 class BinnedLearner:
-    def __init__(self, model: xgboost.XGBModel, table: BinnedTable, uniform_bins: int) -> None:
+    def __init__(
+        self, model: xgboost.XGBModel, table: BinnedTable, target: Target, uniform_bins: int
+    ) -> None:
         assert table.n_bins is not None
         self.model, self._backend = model, table.backend
         self._n_bins, self._uniform_bins = table.n_bins, uniform_bins
         self._columns = ColumnSettings(model, table)
-        self._table, self._ranks, rows = table, isinstance(model, xgboost.XGBRanker), table.rows
+        self._target = target
+        self._ranks = isinstance(model, xgboost.XGBRanker)
         self._labels, self._exposure, self._offset = (
             None if each is None else table.backend.asarray(each, np.float32)
-            for each in (xgboost_labels(rows, self._ranks), rows.exposure, rows.offset)
+            for each in (xgboost_labels(target, self._ranks), target.exposure, target.offset)
         )
-        self._params = _native_params(model, table.rows) | {
+        self._params = _native_params(model, target) | {
             "device": table.backend.name,
             "nthread": table.backend.n_threads,
             "max_bin": _XGBOOST_BINS,
@@ -124,7 +127,7 @@ class BinnedLearner:
         rows, sizes = design.rows, None
         weights = training_weights(rows, self._exposure)
         if self._ranks:
-            queries = rows.take(self._table.rows.groups)
+            queries = rows.take(self._target.groups)
             sizes, weights = XGBOOST.query_keywords(queries, rows.weights).values()
         if weights is None and self.collective is not None:
             # All shards must take one path in XGBoost.

@@ -125,15 +125,16 @@ class FittedEstimator:
 
 
 class EstimatorLearner:
-    def __init__(self, model: Any, table: BinnedTable, n_jobs: int | None) -> None:
+    def __init__(self, model: Any, table: BinnedTable, target: Target, n_jobs: int | None) -> None:
         self.model, self._table, self._n_jobs = model, table, n_jobs
+        self._target = target
         self._library = library_of(model)
         last = final_step(model)
         self._columns = ColumnSettings(last, table) if self._library is XGBOOST else None
         given = last.get_params() if hasattr(last, "get_params") and not self._columns else {}
         self._others = OtherSettings(given, table.names)
         self._fit_keywords: dict[str, Any] = {}
-        self._ranks, rows, name = task_of(model) == RANKING, table.rows, type(last).__name__
+        self._ranks, rows, name = task_of(model) == RANKING, target, type(last).__name__
         self._labels = (
             xgboost_labels(rows, True) if self._ranks else _labels_for(self._library, rows)
         )
@@ -175,7 +176,7 @@ class EstimatorLearner:
         if library_of(last := final_step(model)) is XGBOOST:
             backend.check_ran_here(last.get_booster())
             view = BoosterView(best_rounds(last.get_booster()), np.nan, last.feature_types)
-        return FittedEstimator(model, view, train, self._table.rows, labels, preprocessor, levels)
+        return FittedEstimator(model, view, train, self._target, labels, preprocessor, levels)
 
     def with_fit_keywords(self, keywords: dict[str, Any]) -> "EstimatorLearner":
         learner = copy.copy(self)
@@ -184,7 +185,7 @@ class EstimatorLearner:
 
     def _about_rows(self, rows: RowSet) -> dict[str, Any]:
         """What the model's `fit` takes beside X and y."""
-        library, known = self._library, self._table.rows
+        library, known = self._library, self._target
         weights = training_weights(replace(rows, weights=to_host(rows.weights)), known.exposure)
         options = {"sample_weight": weights if _takes_weights(final_step(self.model)) else None}
         if known.offset is not None:
@@ -195,7 +196,7 @@ class EstimatorLearner:
 
     def _for_rows(self, keyword: Any, train: Design) -> Any:
         """A keyword with one entry for each of the caller's rows is split with them."""
-        rows = self._table.rows
+        rows = self._target
         if getattr(keyword, "shape", ())[:1] != (len(rows.unfiltered or rows),):
             return keyword
         values = np.asarray(to_host(keyword))
@@ -213,12 +214,12 @@ class EstimatorLearner:
                 device=backend.name,
                 missing=np.nan,
                 enable_categorical=settings["feature_types"] is not None,
-                **({} if self._table.rows.offset is None else NO_INTERCEPT),
+                **({} if self._target.offset is None else NO_INTERCEPT),
             )
 
     def _trial_labels(self, train: Design) -> Any:
         """XGBoost wants the classes that it sees numbered without gaps."""
-        if self._library is not XGBOOST or len(self._table.rows.classes) != 1:
+        if self._library is not XGBOOST or len(self._target.classes) != 1:
             return self._labels
         seen = np.unique(train.rows.take(self._labels))
         return np.where(np.isin(self._labels, seen), np.searchsorted(seen, self._labels), len(seen))

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from gpusel._backend.base import draw_keys
+from gpusel._backend.base import Backend, draw_keys
 from gpusel._backend.containers import to_host
 from gpusel._log import RunLog
 from gpusel._models.estimator import FittedEstimator
 from gpusel._models.explainers import shap_sums
 from gpusel._models.learner import Design, Fitted, training_weights, with_offset
 from gpusel._models.libraries import has_reader
-from gpusel._table.binned import BinnedTable
+from gpusel._target.target import Target
 from gpusel._types import Floats
 
 MEASURES = ("shap", "model", "permutation")
@@ -43,18 +43,19 @@ class Importance:
         self,
         fitted: Fitted,
         design: Design,
-        table: BinnedTable,
+        target: Target,
+        backend: Backend,
         rng: np.random.Generator,
         log: RunLog,
     ) -> Floats:
         if self.measure == "shap":
-            sums, explainer = shap_sums(self.explainer, fitted, design, self.row_max, table.backend)
+            sums, explainer = shap_sums(self.explainer, fitted, design, self.row_max, backend)
             scores = sums.mean
             log.explainers.add(explainer)
         elif self.measure == "model":
             scores = fitted.own_importances()
         elif self.measure == "permutation":
-            scores = permutation_importances(fitted, design, table, rng)
+            scores = permutation_importances(fitted, design, target, backend, rng)
         else:
             assert callable(self.measure)
             assert isinstance(fitted, FittedEstimator)
@@ -78,10 +79,11 @@ class Importance:
 
 
 def permutation_importances(
-    fitted: Fitted, design: Design, table: BinnedTable, rng: np.random.Generator
+    fitted: Fitted, design: Design, target: Target, backend: Backend, rng: np.random.Generator
 ) -> Floats:
     """Shuffle each column in place in turn, and put it back."""
-    backend, expected, exposure = table.backend, table.rows.expected, table.rows.exposure
+    expected = target.expected
+    exposure = target.exposure
     cells, xp = design.cells, backend.xp
     truth = backend.asarray(design.rows.take(expected), np.float64)
     given = training_weights(design.rows, None if exposure is None else backend.asarray(exposure))
@@ -89,7 +91,7 @@ def permutation_importances(
 
     def loss() -> float:
         # A model may give both chances of a pair of classes, or several quantiles of one target.
-        predicted = with_offset(fitted.predict(cells.T), table, design.rows)
+        predicted = with_offset(fitted.predict(cells.T), target, design.rows, backend)
         paired = expected.dtype == bool and truth.shape[1] == 1
         errors = (predicted[:, -1:] if paired else predicted) - truth
         return float(((errors * errors).sum(axis=1) * weights).mean())

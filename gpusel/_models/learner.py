@@ -6,10 +6,11 @@ from typing import Any, Protocol
 
 import xgboost
 
+from gpusel._backend.base import Backend
 from gpusel._log import RunLog
 from gpusel._plan import Layout
-from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
+from gpusel._target.target import Target
 from gpusel._types import Array, Floats
 
 
@@ -65,12 +66,12 @@ def best_rounds(booster: xgboost.Booster) -> xgboost.Booster:
     return booster[: int(best) + 1]
 
 
-def with_offset(predicted: Array, table: BinnedTable, rows: RowSet) -> Array:
+def with_offset(predicted: Array, target: Target, rows: RowSet, backend: Backend) -> Array:
     """A model that started from an offset predicts without it."""
-    if table.rows.offset is None:
+    if target.offset is None:
         return predicted
-    offset = table.backend.asarray(rows.take(table.rows.offset))
-    return table.rows.kind.shifted(table.backend.asarray(predicted), offset)
+    offset = backend.asarray(rows.take(target.offset))
+    return target.kind.shifted(backend.asarray(predicted), offset)
 
 
 def training_weights(rows: RowSet, exposure: Array | None) -> Array | None:

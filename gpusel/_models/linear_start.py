@@ -9,6 +9,7 @@ from gpusel._models.link import Link
 from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
 from gpusel._table.terms import Terms
+from gpusel._target.target import Target
 from gpusel._types import Array, Floats, Ints
 
 _PENALTIES = np.logspace(-9, 3, 37)  # times the mean eigenvalue
@@ -58,19 +59,24 @@ def most_rows(n_terms: int) -> int:
     return int(np.clip(_MAX_PRODUCTS // max(n_terms, 1) ** 2, _WIDEST_SQUARE, _MAX_ROWS))
 
 
-def fit_linear_start(table: BinnedTable, terms: Terms, rows: RowSet, link: Link) -> LinearStart:
+def fit_linear_start(
+    table: BinnedTable, target: Target, terms: Terms, rows: RowSet, link: Link
+) -> LinearStart:
     """Newton's steps, in which all outputs share their rows' weights, and so one decomposition."""
-    backend, xp, data = table.backend, table.backend.xp, table.rows
+    backend = table.backend
+    xp = backend.xp
 
     def of_rows(values: Floats) -> Array:
         return backend.asarray(np.ascontiguousarray(rows.take(values).T), np.float64)
 
-    truth, values = of_rows(data.expected), terms.values(table, rows.indices).astype(np.float64)
+    truth, values = of_rows(target.expected), terms.values(table, rows.indices).astype(np.float64)
     weights = xp.ones(truth.shape[1], np.float64) if rows.weights is None else rows.weights
-    weights = weights if data.exposure is None else weights * of_rows(data.exposure)
-    offset = 0 if data.offset is None else of_rows(data.offset)
+    weights = weights if target.exposure is None else weights * of_rows(target.exposure)
+    offset = 0 if target.offset is None else of_rows(target.offset)
     mean = (truth * weights).sum(axis=1, keepdims=True) / weights.sum()
-    margins = 0 * truth + (link.margins(mean) if data.offset is None else 0)  # it has an intercept
+    margins = 0 * truth + (
+        link.margins(mean) if target.offset is None else 0
+    )  # it has an intercept
     for _ in range(1 if link is Link.IDENTITY else _NEWTON_STEPS):
         predicted = link.predictions((margins + offset).T).T
         curvature = xp.maximum(link.curvatures(predicted), _MIN_CURVATURE)

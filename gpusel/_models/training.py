@@ -43,10 +43,10 @@ class Training:
         """No linear booster of XGBoost's, and no dropout."""
         return getattr(final_step(self.model), "booster", None) not in ("gblinear", "dart")
 
-    def learner(self, table: BinnedTable, n_jobs: int | None) -> Learner:
+    def learner(self, table: BinnedTable, target: Target, n_jobs: int | None) -> Learner:
         if self.encoding.bins:
-            return BinnedLearner(self.model, table, self.encoding.bins)
-        return EstimatorLearner(self.model, table, n_jobs)
+            return BinnedLearner(self.model, table, target, self.encoding.bins)
+        return EstimatorLearner(self.model, table, target, n_jobs)
 
 
 def own_training(

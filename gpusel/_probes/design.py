@@ -31,6 +31,7 @@ class DesignWriter:
     def __init__(
         self,
         table: BinnedTable,
+        groups: Ints | None,
         structure: Structure,
         leaders: Ints,
         shadows: str,
@@ -40,7 +41,7 @@ class DesignWriter:
         self._table, self._shadows, self._seeds = table, shadows, seeds
         self._backend: Backend = table.backend
         self._uniform = UniformValues(uniform_bins, 0.0, 1.0) if uniform_bins else _UNIFORM_VALUES
-        self._structure, self.leaders, self._maps = structure, leaders, RowMaps(table)
+        self._structure, self.leaders, self._maps = structure, leaders, RowMaps(table, groups)
         self._buffers: dict[str, Array] = {}
 
     def write(self, buffer: str, index: int, layout: Layout, row_set: RowSet) -> Design:
@@ -50,7 +51,7 @@ class DesignWriter:
             buffer, len(layout.sources), cells.shape[1] if rows is None else len(rows)
         )
         slots = layout.real_slots
-        backend.gather_columns(design, slots, cells, layout.sources[slots], rows)
+        cells.write(design, slots, layout.sources[slots], rows)
         if not len(layout.probe_slots):
             return Design(design, row_set)
 
@@ -66,7 +67,7 @@ class DesignWriter:
     def _write_shadows(
         self, design: Array, slots: Ints, sources: Ints, rows: Array | None, draws: Draws
     ) -> None:
-        backend, cells = self._backend, self._table.cells
+        cells = self._table.cells
         leaders = self.leaders[sources]  # the columns of a block move together
         shuffles = self._structure.shuffles[leaders]
         # Only runs have a length.
@@ -75,16 +76,16 @@ class DesignWriter:
         turns, mapped = _copy_numbers(sources), np.ones(len(slots), bool)
         if self._shadows == "independent":
             mapped = shuffles != Shuffle.ROWS
-            copies = (turns * len(cells) + leaders)[~mapped]
+            copies = (turns * self._table.n_columns + leaders)[~mapped]
             _, firsts, alike = np.unique(copies, return_index=True, return_inverse=True)
             keys = draw_keys(draws.rng, len(copies))[firsts[alike]]
-            backend.gather_columns(design, slots[~mapped], cells, sources[~mapped], rows, keys)
+            cells.write(design, slots[~mapped], sources[~mapped], rows, keys)
             turns = turns * _MAPS_PER_KIND + leaders % _MAPS_PER_KIND
         kinds = np.column_stack([shuffles, flexibilities, turns])
         for shuffle, flexibility, turn in np.unique(kinds[mapped], axis=0).tolist():
             sharing = (kinds == (shuffle, flexibility, turn)).all(axis=1)
             row_map = self._maps.draw(shuffle, flexibility, rows, draws)
-            backend.gather_columns(design, slots[sharing], cells, sources[sharing], row_map)
+            cells.write(design, slots[sharing], sources[sharing], row_map)
 
     def _matrix(self, name: str, width: int, n_rows: int) -> Array:
         size = width * n_rows

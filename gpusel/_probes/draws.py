@@ -11,7 +11,7 @@ from gpusel._plan import Purpose, Seeds
 from gpusel._probes.structure import Shuffle
 from gpusel._table.binned import BinnedTable
 from gpusel._table.dependence import GroupOrder
-from gpusel._types import Array
+from gpusel._types import Array, Ints
 
 _SPANS_PER_RUN = 6
 _MIN_RUNS = 4  # with fewer, the shadow of a trend is little more than the trend
@@ -38,21 +38,8 @@ class Draws:
         return tosses == 1
 
 
-class _HostDraws(Draws):
-    """Generator 1, for the checkpoints that name it."""
-
-    def distinct(self, count: int, below: int) -> Array:
-        return self._backend.asarray(self.rng.choice(below, count, replace=False), np.int32)
-
-    def permutation(self, count: int) -> Array:
-        return self._backend.asarray(self.rng.permutation(count), np.int32)
-
-    def coins(self, count: int) -> Array:
-        return self._backend.asarray(self.rng.random(count) < 0.5)
-
-
 def draws_for(backend: Backend, seeds: Seeds, index: int, purpose: Purpose) -> Draws:
-    return (_HostDraws if seeds.generator == 1 else Draws)(backend, seeds.rng(index, purpose))
+    return (seeds.draws or Draws)(backend, seeds.rng(index, purpose))
 
 
 def flexibility_for(n_runs: int, n_rows: int) -> int:
@@ -61,9 +48,9 @@ def flexibility_for(n_runs: int, n_rows: int) -> int:
 
 
 class RowMaps:
-    def __init__(self, table: BinnedTable) -> None:
-        self._backend, self._groups = table.backend, table.rows.groups
-        self._n_rows = len(table.rows)
+    def __init__(self, table: BinnedTable, groups: Ints | None) -> None:
+        self._backend, self._groups = table.backend, groups
+        self._n_rows = table.n_rows
 
     def draw(self, shuffle: int, flexibility: int, rows: Array | None, draws: Draws) -> Array:
         """The source row of each of `rows`, as int32."""

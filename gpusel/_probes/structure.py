@@ -14,7 +14,7 @@ import numpy as np
 from gpusel._backend.containers import to_host
 from gpusel._table.binned import BinnedTable
 from gpusel._table.dependence import GroupOrder, group_spans, periodic_and_monotone, run_spans
-from gpusel._target.target import design_effect
+from gpusel._target.target import Target, design_effect
 from gpusel._types import Floats, Ints, Mask
 
 FEW_GROUPS = 20
@@ -48,11 +48,15 @@ class Structure:
 
 
 def measure_structure(
-    table: BinnedTable, time_ordered: bool, usual_bins: int | None, with_screens: bool = True
+    table: BinnedTable,
+    target: Target,
+    time_ordered: bool,
+    usual_bins: int | None,
+    with_screens: bool = True,
 ) -> Structure:
     """Without screens, periods and large groups of a rare class are not allowed for."""
     n_columns, n_rows = table.cells.shape
-    groups, rng = table.rows.groups, np.random.default_rng(0)
+    groups, rng = target.groups, np.random.default_rng(0)
     spans = np.zeros((len(Shuffle), n_columns))
     spans[Shuffle.ROWS] = 1
     if time_ordered:
@@ -62,7 +66,7 @@ def measure_structure(
         spans[Shuffle.GROUPS] = group_spans(table, groups, order, rng)
         if with_screens:
             by_rows = max(design_effect(groups) - 1, 1e-9)
-            weight = max((design_effect(groups, table.rows) - 1) / by_rows, 1)
+            weight = max((design_effect(groups, target) - 1) / by_rows, 1)
             spans[Shuffle.GROUPS] = 1 + (spans[Shuffle.GROUPS] - 1) * weight
         if time_ordered:
             spans[Shuffle.RUNS_WITHIN_GROUPS] = run_spans(table, order.rows, rng)
@@ -86,11 +90,9 @@ def measure_structure(
 
 def _unusual_shares(table: BinnedTable, rng: np.random.Generator) -> Floats:
     """The share of rows that differ from a column's median: small only for a rarely set column."""
-    xp, n_rows = table.backend.xp, len(table.rows)
+    xp, n_rows = table.backend.xp, table.n_rows
     rows, shares = rng.choice(n_rows, min(n_rows, _SHARE_ROWS), replace=False), []
-    for block in np.array_split(
-        np.arange(len(table.cells)), -(-len(table.cells) // _BLOCK_COLUMNS)
-    ):
+    for block in np.array_split(np.arange(table.n_columns), -(-table.n_columns // _BLOCK_COLUMNS)):
         if table.n_bins is not None:
             few = table.counts(block, rows[:_MEDIAN_ROWS]).cumsum(axis=1)
             middles = (few > few[:, -1:] // 2).argmax(axis=1)

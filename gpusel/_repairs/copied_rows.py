@@ -1,30 +1,26 @@
-"""Finds what a table holds twice: rows that are copies, as oversampling or a faulty join leaves
-them, and columns that say nearly the same.
-"""
+"""Finds rows that are copies of others, as oversampling or a faulty join leaves them."""
+
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from gpusel._backend.checksums import scrambled
 from gpusel._backend.containers import array_module, own_device, to_host
-from gpusel._readers.base import Reader
-from gpusel._readers.memory import MemoryReader
+from gpusel._readers.base import Block, Reader
 from gpusel._table.binned import BinnedTable
-from gpusel._target.target import design_effect
-from gpusel._types import Array, Floats, Ints
+from gpusel._target.target import Target, design_effect
+from gpusel._types import Array, Ints
 
 _HARMFUL_DESIGN_EFFECT = 1.1
 _TIMES_CHANCE = 100
 _MAX_DISAGREEMENT = 0.1  # in the target, against that of any two rows
 _MATCHED_ROWS = 1024
+_BLOCK_COLUMNS = 16
 _EXACT_BITS = 53  # of a float64
-NEARLY_THE_SAME = 0.95  # absolute correlation; between byte codes, that of the ranks
-_SAMPLE_ROWS = 4096
-_SAMPLE_CELLS = 2**22
-_BLOCK_COLUMNS = 512
 
 
-def copy_groups(source: Reader, table: BinnedTable) -> Ints | None:
+def copy_groups(reader: Reader, table: BinnedTable, target: Target) -> Ints | None:
     """Number the rows so that copies share a number; None unless there are enough to matter.
 
     Few discrete columns repeat by chance. Such rows are told from copies by being about as many as
@@ -32,28 +28,27 @@ def copy_groups(source: Reader, table: BinnedTable) -> Ints | None:
     """
     if _codes_differ(table):
         return None
-    rows, codes = table.rows, MemoryReader(table.cells.T)
-    all_pairs = len(rows) * (len(rows) - 1) / 2
+    all_pairs = len(target) * (len(target) - 1) / 2
 
     def are_many(keys: Ints) -> bool:
         n_pairs = _pairs(keys)
         return n_pairs > 0 and n_pairs >= _TIMES_CHANCE * all_pairs * _chance_of_a_match(table)
 
     # Copies have the same codes, and those are at hand.
-    if table.n_bins is not None and not are_many(_twinned(codes, None, len(rows))[1]):
+    if table.n_bins is not None and not are_many(_twinned(_blocks_of_codes(table), len(target))[1]):
         return None
-    twinned, keys = _twinned(source, rows.source_rows, len(rows))
+    twinned, keys = _twinned(reader.blocks(target.in_source(slice(None))), len(target))
     if not are_many(keys):
         return None
-    outcomes = pd.util.hash_pandas_object(pd.DataFrame(rows.values), index=False).to_numpy()
+    outcomes = pd.util.hash_pandas_object(pd.DataFrame(target.values), index=False).to_numpy()
     whole = keys + outcomes[twinned]
     disagreement = (1 - _pairs(whole) / _pairs(keys)) / (1 - _pairs(outcomes) / all_pairs)
     if disagreement > _MAX_DISAGREEMENT:
         return None
-    numbers = np.arange(len(rows))
-    numbers[twinned] = len(rows) + pd.factorize(whole)[0]
+    numbers = np.arange(len(target))
+    numbers[twinned] = len(target) + pd.factorize(whole)[0]
     groups = pd.factorize(numbers)[0]
-    return groups if design_effect(groups, rows) > _HARMFUL_DESIGN_EFFECT else None
+    return groups if design_effect(groups, target) > _HARMFUL_DESIGN_EFFECT else None
 
 
 def _codes_differ(table: BinnedTable) -> bool:
@@ -62,22 +57,28 @@ def _codes_differ(table: BinnedTable) -> bool:
         return False
     backend, finest = table.backend, np.argsort(-table.n_bins, kind="stable")
     bits = np.ceil(np.log2(table.n_bins[finest]))
-    rows = backend.xp.arange(len(table.rows), dtype=np.int32)
+    rows = backend.xp.arange(table.n_rows, dtype=np.int32)
     keys = backend.xp.zeros(len(rows), float)
     for column, end, width in zip(finest, bits.cumsum(), bits, strict=True):
         if end > _EXACT_BITS or not width:
             break
         digits = np.arange(table.n_bins[column] + 1.0) % 2**width * 2 ** (end - width)
-        keys += backend.look_up(table.cells, column[None], rows, digits[None])[0]
+        keys += table.cells.look_up(column[None], rows, digits[None])[0]
     keys.sort()
     return bool(to_host((keys[1:] - keys[:-1]).min()))
 
 
-def _twinned(source: Reader, rows: Ints | None, n_rows: int) -> tuple[Ints, Ints]:
+def _blocks_of_codes(table: BinnedTable) -> Iterator[Block]:
+    for first in range(0, table.n_columns, _BLOCK_COLUMNS):
+        columns = np.arange(first, min(first + _BLOCK_COLUMNS, table.n_columns))
+        yield Block(columns, table.gather(columns).T.astype(np.float32), [])
+
+
+def _twinned(blocks: Iterable[Block], n_rows: int) -> tuple[Ints, Ints]:
     """The rows that equal another, and their digests. Most tables have none after one block."""
     twinned: Array = None
     keys: Array = np.uint64(0)
-    for block in source.blocks(slice(None) if rows is None else rows):
+    for block in blocks:
         with own_device(block.values):
             xp, first, width = array_module(block.values), 0, 2
             twinned = xp.arange(n_rows) if twinned is None else twinned
@@ -108,48 +109,7 @@ def _pairs(keys: Array) -> float:
 
 def _chance_of_a_match(table: BinnedTable) -> float:
     """Of two rows, if the columns were independent."""
-    rows = np.random.default_rng(0).integers(len(table.rows), size=(2, _MATCHED_ROWS))
-    one, other = (table.gather(np.arange(len(table.cells)), each) for each in rows)
+    rows = np.random.default_rng(0).integers(table.n_rows, size=(2, _MATCHED_ROWS))
+    one, other = (table.gather(np.arange(table.n_columns), each) for each in rows)
     same = (one == other) | ((one != one) & (other != other))
     return float(np.prod(np.maximum(to_host(same.mean(axis=1)), 1 / _MATCHED_ROWS)))
-
-
-def correlations(table: BinnedTable, columns: Ints) -> Floats:
-    values = _unit_vectors(table, columns, max(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)), True)
-    return to_host(values @ values.T)
-
-
-def _unit_vectors(table: BinnedTable, columns: Ints, most_rows: int, exact: bool = False) -> Array:
-    n_rows = len(table.rows)
-    rows = np.random.default_rng(0).choice(n_rows, min(n_rows, most_rows), replace=False)
-    return table.unit_vectors(columns, rows, exact)
-
-
-def group_leaders(table: BinnedTable, best_first: Ints) -> dict[int, int]:
-    """For each member of a group of near-duplicates, the position of the group's best column."""
-    if len(best_first) < 2:
-        return {}
-    values = _unit_vectors(table, best_first, _SAMPLE_ROWS)
-    leaders = np.full(len(best_first), -1)
-    for start in range(0, len(values), _BLOCK_COLUMNS):
-        alike = abs(to_host(values[start : start + _BLOCK_COLUMNS] @ values.T)) >= NEARLY_THE_SAME
-        for column, row in enumerate(alike, start):
-            members = row & (leaders < 0)
-            if leaders[column] < 0 and members.sum() > 1:
-                leaders[members] = column
-    return {
-        int(best_first[at]): int(best_first[leaders[at]]) for at in np.flatnonzero(leaders >= 0)
-    }
-
-
-def twins(table: BinnedTable, columns: Ints, among: Ints, units: Ints) -> dict[int, int]:
-    """For those `columns` that have one, the nearest near-duplicate of another unit."""
-    if not (len(columns) and len(among)):
-        return {}
-    others, found = _unit_vectors(table, among, _SAMPLE_ROWS), dict[int, int]()
-    for block in np.array_split(columns, -(-len(columns) // _BLOCK_COLUMNS)):
-        alike = abs(to_host(_unit_vectors(table, block, _SAMPLE_ROWS) @ others.T))
-        alike[units[block, None] == units[among]] = 0
-        near = alike.max(axis=1) >= NEARLY_THE_SAME
-        found |= zip(block[near].tolist(), among[alike[near].argmax(axis=1)].tolist(), strict=True)
-    return found

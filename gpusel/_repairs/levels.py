@@ -9,14 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpusel._backend.base import Backend
 from gpusel._backend.checksums import scrambled
 from gpusel._backend.containers import array_module
 from gpusel._readers.base import Reader
 from gpusel._readers.columns import Kind
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import CUT_SAMPLE_ROWS, Encoding
-from gpusel._target.target import target_scores
-from gpusel._types import Array
+from gpusel._table.cells import Cells
+from gpusel._target.target import Target, target_scores
+from gpusel._types import Array, Ints
 
 _OUTPUTS_TRIED = 4
 _STRETCHES_OF_TIME = 16
@@ -25,37 +27,48 @@ _CLUSTERED = 2  # times as many pairs share a level and a unit as by chance
 _STEPS = 2**12  # whole numbers add up alike on both backends
 
 
-def with_many_levels(table: BinnedTable, source: Reader, encoding: Encoding) -> BinnedTable:
+def with_many_levels(
+    table: BinnedTable, reader: Reader, encoding: Encoding, rows: Ints | None
+) -> BinnedTable:
     """Notes the levels of the columns that have more of them than bins."""
-    backend, kept, levels = table.backend, table.rows.source_rows, {}
+    backend = table.backend
+    levels = {}
     is_full = True if table.n_bins is None else 2 * table.n_bins >= encoding.level_bins
     for position in np.flatnonzero((table.kinds != Kind.NUMBER) & is_full).tolist():
-        if (found := source.many_levels(position)) is not None:
+        if (found := reader.many_levels(position)) is not None:
             found = backend.asarray(found)
-            levels[position] = found if kept is None else found[backend.asarray(kept)]
+            levels[position] = found if rows is None else found[backend.asarray(rows)]
     return replace(table, levels=levels)
 
 
-def with_levels_encoded(table: BinnedTable, encoding: Encoding, in_time: bool) -> BinnedTable:
-    """Overwrites those columns' cells."""
+def with_levels_encoded(
+    table: BinnedTable, target: Target, encoding: Encoding, in_time: bool
+) -> BinnedTable:
+    """Return a view in which the columns with many levels have the codes of their encoding."""
     assert table.n_bins is not None
-    backend, n_bins, encoder = table.backend, table.n_bins.copy(), None
-    for position, levels in table.levels.items():
-        encoder = encoder or _Encoder(table, in_time)
-        bins = table.cells[position].astype(np.int64)
+    if not table.levels:
+        return replace(table, levels_are_encoded=True)
+
+    backend = table.backend
+    encoder = _Encoder(target, backend, in_time)
+    positions = np.array(list(table.levels))
+    codes = backend.xp.empty((len(positions), table.n_rows), np.uint8)
+    n_bins = table.n_bins.copy()
+    for slot, (position, levels) in enumerate(table.levels.items()):
+        bins = table.gather(np.array([position]))[0].astype(np.int64)
         means = encoder.means(levels.astype(np.int64), bins)[:, None]
         sample = means[:: -(-len(means) // CUT_SAMPLE_ROWS)]
         cuts = backend.find_cuts(sample, np.array([encoding.bins]), False)
-        backend.apply_cuts(means, cuts, table.cells, np.array([position]))
+        backend.apply_cuts(means, cuts, codes, np.array([slot]))
         n_bins[position] = float(cuts.counts[0]) + 1
-    return replace(table, n_bins=n_bins, levels_are_encoded=True)
+    cells = table.cells.with_columns_replaced(positions, Cells.of(backend, codes))
+    return replace(table, cells=cells, n_bins=n_bins, coarser={}, levels_are_encoded=True)
 
 
 class _Encoder:
     """A row is not told of its own unit: its group, or its stretch of time."""
 
-    def __init__(self, table: BinnedTable, in_time: bool) -> None:
-        backend, rows = table.backend, table.rows
+    def __init__(self, rows: Target, backend: Backend, in_time: bool) -> None:
         scores = target_scores(rows, None, _OUTPUTS_TRIED, backend).T
         self._scores = (scores * _STEPS).astype(np.int64)
         units = np.arange(len(rows)) if rows.groups is None else rows.groups

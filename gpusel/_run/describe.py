@@ -1,6 +1,4 @@
-"""Decisions and evidence as the result that users read, with what they should know before they
-trust it.
-"""
+"""Turns decisions into the result that users read, with its effects and warnings."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,77 +7,108 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
-from gpusel._describe.cautions import cautions
+from gpusel._describe.cautions import Examined, cautions
 from gpusel._describe.effects import effects_of, output_names
 from gpusel._describe.sample import Sample
-from gpusel._log import RunLog
-from gpusel._plan import Evidence
-from gpusel._repairs.copied_rows import group_leaders
-from gpusel._run.decide import settle
-from gpusel._run.executor import Executor
+from gpusel._run.decide import Decisions
 from gpusel._run.result import Result
-from gpusel._run.setup import Setup
+from gpusel._run.run import Details, Run
+from gpusel._run.settle import settle
+from gpusel._run.tabulate import tabulate
+from gpusel._run.testing import Tests
 from gpusel._table.binned import BinnedTable
-from gpusel._types import Mask
+from gpusel._table.duplicates import group_leaders
+from gpusel._types import Ints, Mask
 
 
-def tabulate(
-    results: pd.DataFrame, evidence: Evidence, setup: Setup, executor: Executor, log: RunLog
-) -> Result:
-    spec, table, names = setup.spec, setup.table, results.index
+def describe(run: Run, tests: Tests, decisions: Decisions) -> Result:
+    """Return the result of a run, with as many details as were asked for."""
+    with run.log.stage("decide"):
+        results = tabulate(tests, decisions)
+    result = _bare_result(run, tests, results)
+    if run.details == Details.NONE:
+        return result
+
+    setup = tests.setup
+    sample = Sample(setup.table, setup.target, setup.seeds)
+    if Details.CORRELATIONS in run.details:
+        result = replace(result, results=results.assign(correlation=sample.correlations()))
+    if Details.WARNINGS in run.details:
+        result = replace(result, warnings=_warnings(run, tests, results, sample))
+    if Details.EFFECTS in run.details:
+        result = _with_duplicates(result, run, setup.table)
+        result = _with_effects(result, run, tests, sample)
+    return replace(result, duration=run.log.elapsed)
+
+
+def after_screen(result: Result, passed: Mask, screen: Result | None) -> Result:
+    """Join a minimal set's result to that of its screen, which is None for another library's."""
+    results = result.results
+    was_in_no_trial = result.history.isna().all().to_numpy()
+    screened_out = ~passed & (results["reason"] == "").to_numpy() & was_in_no_trial
+    results = results.assign(reason=results["reason"].mask(screened_out, "screen"))
+    if screen is None:
+        return replace(result, results=results)
+
+    # The columns that the screen left out keep their places, but in the screen's order.
+    ranks = results["rank"].to_numpy().copy()
+    screen_ranks = screen.results["rank"].to_numpy()[screened_out]
+    ranks[np.flatnonzero(screened_out)[np.argsort(screen_ranks)]] = np.sort(ranks[screened_out])
+    results = results.assign(rank=ranks, **screen.results.filter(["p_value", "correlation"]))
+
+    # The second run's clock started with the first, so its `prepare` holds all of that one.
+    timings = {stage: screen.timings[stage] + spent for stage, spent in result.timings.items()}
+    timings["prepare"] -= screen.duration
+    warnings = list(dict.fromkeys(screen.warnings + result.warnings))
+    return replace(result, results=results, timings=timings, warnings=warnings)
+
+
+def _bare_result(run: Run, tests: Tests, results: pd.DataFrame) -> Result:
+    """Return all that the run has at hand, without another look at the data."""
+    setup = tests.setup
+    evidence = tests.evidence
+    executor = run.executor
     trials = pd.RangeIndex(1, len(evidence.history) + 1, name="trial")
-    importances, once_settled = setup.units.widened(evidence.history, np.nan), None
-    if spec.value_of("rough_fix") is False and (results["decision"] == "tentative").any():
-        # For a later rough fix, when the table is no longer at hand.
-        once_settled = _duplicate_of(settle(results, importances, True, spec.max_features), table)
-    sample = Sample(table, setup.seeds)
-    results = results.assign(
-        duplicate_of=_duplicate_of(results, table), correlation=sample.correlations()
-    )
-    # Under cudf.pandas these would be proxies, which unpickle only where cuDF is installed.
-    history = to_host(pd.DataFrame(importances, index=trials, columns=names))
-    thresholds = to_host(pd.Series(evidence.thresholds, trials, float, "threshold"))
-    name = executor.data.target_name
-    shown = np.argsort(results["rank"].to_numpy())[: (results["decision"] != "rejected").sum()]
-    shown = shown[~table.constant[shown]]
-    explainer = min(log.explainers - {spec.explainer}, default=spec.explainer)
+    importances = setup.units.widened(evidence.history, np.nan)
+    explainer = None
+    if run.choices.importance == "shap":  # A trial may have had to fall back on another one.
+        chosen = run.choices.explainer
+        explainer = min(run.log.explainers - {chosen}, default=chosen)
+
+    # Under cudf.pandas the frames would be proxies, which unpickle only where cuDF is installed.
     return Result(
-        *(spec.name, spec.wording, dict(spec.settings), table.names, results, history, thresholds),
+        method=run.settings.name,
+        wording=run.settings.wording,
+        settings=dict(run.settings.parameters),
+        names=setup.table.names,
+        results=results,
+        history=to_host(pd.DataFrame(importances, index=trials, columns=results.index)),
+        threshold_history=to_host(pd.Series(evidence.thresholds, trials, float, "threshold")),
         stop_reason=evidence.stop_reason,
-        task=table.rows.task,
-        device=executor.device.name,
+        task=setup.target.task,
+        device=executor.device_name,
         n_workers=executor.n_workers,
-        explainer=explainer if spec.importance == "shap" else None,
+        explainer=explainer,
         seed=setup.seeds.entropy,
-        timings=log.seconds,
-        warnings=list(cautions(evidence, results, setup, executor.source, sample)),
-        duplicates_once_settled=once_settled,
-        path=path_table(evidence, setup),
-        target_name=name,
+        timings=run.log.seconds,
+        duration=run.log.elapsed,
+        warnings=[],
+        path=_path(tests),
+        target_name=executor.data.target_name,
         n_rows=executor.n_rows,
-        file=executor.source.file,
-        effects=effects_of(
-            executor.source, executor.rows, sample, shown, table.kinds, setup.structure.spans
-        ),
-        output_names=output_names(executor.rows, name),
-        duration=log.elapsed,
+        file=executor.reader.file,
     )
 
 
-def _duplicate_of(results: pd.DataFrame, table: BinnedTable) -> "pd.Series[Any]":
-    leaders = np.full(len(results), None)
-    best_first = np.argsort(results["rank"].to_numpy())[: (results["decision"] == "selected").sum()]
-    for member, leader in group_leaders(table, best_first).items():
-        leaders[member] = table.names[leader]
-    return to_host(pd.Series(leaders, results.index, object, "duplicate_of"))
-
-
-def path_table(evidence: Evidence, setup: Setup) -> pd.DataFrame | None:
-    if evidence.path is None:
+def _path(tests: Tests) -> pd.DataFrame | None:
+    """Return `path_`, if the method eliminates columns step by step."""
+    steps = tests.evidence.path
+    if steps is None:
         return None
-    names, steps = setup.table.names, evidence.path
+    names = tests.setup.table.names
+    unit_of_column = tests.setup.units.of_column
     removed = [
-        [names[at] for at in np.flatnonzero(np.isin(setup.units.of_column, step.removed))]
+        [names[column] for column in np.flatnonzero(np.isin(unit_of_column, step.removed))]
         for step in steps
     ]
     sizes = pd.Index([step.n_columns for step in steps], dtype=int, name="n_features")
@@ -91,19 +120,49 @@ def path_table(evidence: Evidence, setup: Setup) -> pd.DataFrame | None:
     return to_host(pd.DataFrame(columns))
 
 
-def after_first_run(result: Result, passed: Mask, first: Result | None) -> Result:
-    """Joins a minimal set's result to that of the selector that ran before it."""
+def _warnings(run: Run, tests: Tests, results: pd.DataFrame, sample: Sample) -> list[str]:
+    setup = tests.setup
+    examined = Examined(
+        table=setup.table,
+        target=setup.target,
+        time_ordered=run.settings.time_ordered,
+        first_importances=setup.units.widened(tests.evidence.history[:1], np.nan),
+        sort_keys=lambda column: run.executor.data.sort_keys(column, setup.table.backend),
+    )
+    return list(cautions(tests.evidence, results, examined, sample))
+
+
+def _with_duplicates(result: Result, run: Run, table: BinnedTable) -> Result:
     results = result.results
-    left_out = ~passed & (results["reason"] == "").to_numpy() & result.history.isna().all().values
-    results = results.assign(reason=results["reason"].mask(left_out, "screen"))
-    if first is None:
-        return replace(result, results=results)
-    ranks = results["rank"].to_numpy().copy()
-    by_first_rank = np.flatnonzero(left_out)[np.argsort(first.results["rank"].to_numpy()[left_out])]
-    ranks[by_first_rank] = np.sort(ranks[left_out])
-    # The second run's clock started with the first, so its `prepare` holds all of that one.
-    timings = {stage: first.timings[stage] + spent for stage, spent in result.timings.items()}
-    timings["prepare"] -= first.duration
-    results = results.assign(rank=ranks, **first.results[["p_value", "correlation"]])
-    warnings = list(dict.fromkeys(first.warnings + result.warnings))
-    return replace(result, results=results, timings=timings, warnings=warnings)
+    once_settled = None
+    if run.choices.method.rough_fix is False and (results["decision"] == "tentative").any():
+        # These are for a later rough fix, when the table is no longer at hand.
+        settled = settle(results, result.history.to_numpy(), True, run.settings.max_features)
+        once_settled = _duplicate_of(settled, table)
+    results = results.assign(duplicate_of=_duplicate_of(results, table))
+    return replace(result, results=results, duplicates_once_settled=once_settled)
+
+
+def _duplicate_of(results: pd.DataFrame, table: BinnedTable) -> "pd.Series[Any]":
+    """Return for each selected column the name of the best among its near-duplicates, or None."""
+    leaders = np.full(len(results), None)
+    selected = _best_first(results, results["decision"] == "selected")
+    for member, leader in group_leaders(table, selected).items():
+        leaders[member] = table.names[leader]
+    return to_host(pd.Series(leaders, results.index, object, "duplicate_of"))
+
+
+def _with_effects(result: Result, run: Run, tests: Tests, sample: Sample) -> Result:
+    table = tests.setup.table
+    spans = tests.setup.structure.spans
+    target = run.executor.target  # In the caller's own units.
+    shown = _best_first(result.results, result.results["decision"] != "rejected")
+    shown = shown[~table.constant[shown]]
+    effects = effects_of(run.executor.reader, target, sample, shown, table.kinds, spans)
+    return replace(result, effects=effects, output_names=output_names(target, result.target_name))
+
+
+def _best_first(results: pd.DataFrame, is_wanted: "pd.Series[bool]") -> Ints:
+    """Return the positions of the wanted columns, by rank."""
+    positions = np.flatnonzero(is_wanted)
+    return positions[np.argsort(results["rank"].to_numpy()[positions])]

@@ -1,125 +1,130 @@
 """Where a run's table is held and its trials run. This executor is the caller's own process."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from gpusel._backend.base import Backend, Device
 from gpusel._backend.devices import choose_backend
-from gpusel._backend.host import despite_a_fork, thread_pool
-from gpusel._log import Report, RunLog
 from gpusel._models.libraries import library_of
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.shap_sums import fused_fault
-from gpusel._models.training import Training, device_for
-from gpusel._plan import Outcome, Plan, Rule, Screened
-from gpusel._run.settings import FitData, Settings
+from gpusel._models.training import device_for
+from gpusel._run.choices import Choices
+from gpusel._run.data import FitData
+from gpusel._run.runner import Runner
+from gpusel._run.settings import Settings
 from gpusel._run.setup import Setup
-from gpusel._table.binned import BinnedTable, build_table
-from gpusel._table.binning import Encoding
-from gpusel._trial.trials import reported_trial
+from gpusel._table.binned import BinnedTable
 from gpusel._types import Ints
 
-RunTrial = Callable[[Plan], Outcome]
-_BYTES_PER_ROW = 32  # XGBoost's labels, gradients, predictions and row positions
+_BYTES_PER_ROW = 32  # XGBoost's labels, gradients, predictions and row positions.
 
 
-def run_here(setup: Setup, rule: Rule, log: RunLog) -> AbstractContextManager[RunTrial]:
-    return side_by_side(setup, rule, log) if setup.suits_threads() else in_turn(setup, log)
+class Executor(Runner):
+    """Holds the data of a run, and the backend that it is binned on.
 
+    Attributes
+    ----------
+    target : Target
+        As it was read, before any scaling or repair.
+    n_rows, n_columns : int
+        The rows that take part, wherever they are held, and all columns.
+    backend : Backend
+        It holds the table.
+    device : Device
+        It runs the trials.
+    sampled_rows : array or None
+        The numbers of the rows that this process holds, if it holds only a sample.
+    """
 
-class Executor:
     n_workers = 0
-    sampled_rows: Ints | None = None  # their numbers, if this process holds only some
+    sampled_rows: Ints | None = None
 
-    def __init__(self, spec: Settings, data: FitData) -> None:
-        self.data = data.read(spec)
-        self.source, self.rows, self.n_rows = data.source, self.data.rows, len(self.data.rows)
-        self.backend = self._local_backend(spec)  # holds the table
-        self.device: Device = self.backend  # runs the trials
+    def __init__(self, settings: Settings, data: FitData) -> None:
+        self.data = data
+        self.reader = data.reader
+        self.target = data.target(settings)
+        self.n_rows = len(self.target)
+        self.n_columns = self.reader.n_columns
+        self.backend = self._local_backend(settings)
+        self.device: Device = self.backend
+
+    @property
+    def holds_all_rows(self) -> bool:
+        return self.sampled_rows is None
+
+    @property
+    def device_name(self) -> str:
+        return self.device.name
+
+    def device_of(self, setup: Setup) -> str:
+        return self.device_name
 
     def fingerprint(self) -> dict[str, str]:
-        return self.data.fingerprint
+        """Return the digests by which a checkpoint knows its own data."""
+        return self.data.fingerprint(self.target)
 
     def fused_fault(self) -> str | None:
+        """Return why the fused SHAP kernel cannot be used where the trials run, or None."""
         return fused_fault(self.backend)
 
-    def table(self, spec: Settings, training: Training, columns: Ints | None = None) -> BinnedTable:
-        """Only `columns` will be read from it, if they are given."""
-        check_memory((self.n_rows, self.source.n_columns), spec, training.encoding, self.device)
-        rows = training.rescaled(self.rows)
-        return build_table(self.source, rows, training.encoding, self.backend, columns=columns)
-
-    def screen(self, setup: Setup) -> Screened:
-        return setup.screen()
-
-    def runner(self, setup: Setup, rule: Rule, log: RunLog) -> AbstractContextManager[RunTrial]:
-        return run_here(setup, rule, log)
+    def table(self, choices: Choices, columns: Ints | None = None) -> BinnedTable:
+        """Return the binned table. If only `columns` will be read, the others may be blank."""
+        encoding = choices.training.encoding
+        is_held = self.device is self.backend and self.data.is_held(
+            self.target, encoding, self.backend
+        )
+        train_rows = choices.row_limits.train
+        check_memory(self.n_rows, self.n_columns, train_rows, choices, self.device, is_held)
+        return self.data.table(self.target, encoding, self.backend, columns)
 
     def repeats(self, setup: Setup, work: Callable[[Setup, int], Any], count: int) -> Iterator[Any]:
+        """Yield ``work(setup, repeat)`` for `count` repeats, in order."""
         return (work(setup, repeat) for repeat in range(count))
 
-    def _local_backend(self, spec: Settings) -> Backend:
-        model, source = spec.model, self.source
+    def _local_backend(self, settings: Settings) -> Backend:
+        reader = self.reader
         return choose_backend(
-            device_for(model, spec.device, spec.explainer, source),
-            source.data,
-            source.n_rows * source.n_columns,
-            spec.n_threads,
-            for_xgboost=library_of(model) is XGBOOST,
+            device_for(settings.model, settings.device, settings.explainer, reader),
+            reader.data,
+            reader.n_rows * reader.n_columns,
+            settings.n_threads,
+            for_xgboost=library_of(settings.model) is XGBOOST,
         )
 
 
 def check_memory(
-    shape: tuple[int, int], spec: Settings, encoding: Encoding, device: Device
+    n_rows: int,
+    n_columns: int,
+    train_rows: int | None,
+    choices: Choices,
+    device: Device,
+    is_held: bool = False,
 ) -> None:
-    """Counts only what is certain to be needed, so nothing that would fit is refused."""
-    n_rows, n_columns = shape
-    trained = min(n_rows, spec.row_limits[0] or n_rows)
-    width = n_columns + (n_columns if spec.method.shadows_every_column else 1)
-    width = 1 if spec.screens and spec.shortlist else width
-    cell = 1 if encoding.bins else 4
-    table = n_rows * n_columns * cell
+    """Raise MemoryError if a table and one trial cannot fit on the device.
+
+    Only what is certain to be needed counts, so nothing that would fit is refused. Codes that a
+    Table `is_held` in already need no more room.
+    """
+    if choices.screens and choices.shortlist:
+        n_trial_columns = 1
+    else:
+        n_trial_columns = n_columns + (n_columns if choices.method.shadows_every_column else 1)
+    cell_bytes = 1 if choices.training.encoding.bins else 4
+    table_bytes = 0 if is_held else n_rows * n_columns * cell_bytes
     # The design matrix, and the model's own copy of it, which a GPU packs into half the bits.
-    trial = trained * (width * (cell + 0.5) + _BYTES_PER_ROW)
+    row_bytes = n_trial_columns * (cell_bytes + 0.5) + _BYTES_PER_ROW
+    needed = table_bytes + min(n_rows, train_rows or n_rows) * row_bytes
+
     free = device.free_bytes()
-    if table + trial > free:
-        advice = (
-            "Pass fewer rows or columns" if table > free else "Lower train_rows, pass fewer columns"
-        )
-        other = "" if device.name == "cpu" else ', or use device="cpu"'
-        raise MemoryError(
-            f"Selecting among {n_rows:,} rows x {n_columns:,} columns needs at least "
-            f"{(table + trial) / 2**30:,.1f} GiB on {device.name}, but {free / 2**30:,.1f} GiB "
-            f"are free. {advice}{other}."
-        )
-
-
-@contextmanager
-def in_turn(setup: Setup, log: RunLog) -> Iterator[RunTrial]:
-    trials, adjusted = setup.trials(), setup.spec.method.adjusted
-    with setup.within_n_jobs():
-        yield lambda plan: despite_a_fork(adjusted(trials, plan).run, plan, log)
-
-
-@contextmanager
-def side_by_side(setup: Setup, rule: Rule, log: RunLog) -> Iterator[Callable[[Plan], Outcome]]:
-    n_threads, own_trials = setup.threads()
-    started: dict[Plan, Future[Report]] = {}
-
-    def in_thread(plan: Plan) -> Report:
-        return reported_trial(own_trials(), plan)
-
-    def run(plan: Plan) -> Outcome:
-        # One more waits its turn, for the thread that finishes before the oldest trial does.
-        coming = list(filter(None, map(rule.next_plan, range(n_threads + 1))))
-        for mistaken in started.keys() - coming:
-            started.pop(mistaken).cancel()
-        for each in coming:
-            if each not in started:
-                started[each] = pool.submit(in_thread, each)
-        return log.add(started.pop(plan).result())
-
-    with thread_pool(n_threads) as pool:
-        yield run
+    if needed <= free:
+        return
+    advice = "Lower train_rows, pass fewer columns"
+    if table_bytes > free:
+        advice = "Pass fewer rows or columns"
+    other_device = "" if device.name == "cpu" else ', or use device="cpu"'
+    raise MemoryError(
+        f"Selecting among {n_rows:,} rows x {n_columns:,} columns needs at least "
+        f"{needed / 2**30:,.1f} GiB on {device.name}, but {free / 2**30:,.1f} GiB "
+        f"are free. {advice}{other_device}."
+    )

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from gpusel._findings import DECISION_NAMES, Evidence, Rule
 from gpusel._log import RunLog, is_watched
-from gpusel._plan import DECISION_NAMES, Evidence, Outcome, Plan, Rule
+from gpusel._plan import Outcome, Plan
 from gpusel._run.checkpoint import Checkpoint
 
 _FORMAT = "{desc} |{bar:10}| trial {n} of at most {total}{postfix}"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpusel._plan import FORCED, MODEL
+from gpusel._findings import FORCED, MODEL
 from gpusel._stats import half_width
 from gpusel._trial.scoring import score_name
 from gpusel._types import Floats, Mask

@@ -1,132 +1,200 @@
-"""All that trials are made from, in a form that can travel to a worker."""
+"""All that tests and trials are made from, in a form that can travel to a worker."""
 
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from gpusel._backend.base import Backend
 from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.host import despite_a_fork, thread_pool
+from gpusel._findings import AfterScreens, Screened
 from gpusel._methods.base import Inputs
 from gpusel._models.importance import Importance
 from gpusel._models.libraries import stops_early
-from gpusel._models.training import HISTOGRAM_ROWS, Training
-from gpusel._plan import AfterScreens, Screened, Seeds
+from gpusel._models.training import HISTOGRAM_ROWS
+from gpusel._plan import Seeds
 from gpusel._probes.design import DesignWriter
 from gpusel._probes.structure import Structure, measure_structure
+from gpusel._run.choices import Choices, RowLimits
 from gpusel._run.settings import Settings
 from gpusel._screens.nuisance import only_nuisance
 from gpusel._table.binned import BinnedTable
 from gpusel._table.units import Units
+from gpusel._target.target import Target
 from gpusel._trial.rows import HELD_OUT_SHARE, RowSampler, Splitter
 from gpusel._trial.trials import Trials
-from gpusel._types import Mask
+from gpusel._types import Ints, Mask
 
-_MAX_CELLS = 2**23  # past this, XGBoost fills the cores by itself
+# Trials of up to so many cells run side by side. Past this, XGBoost fills the cores by itself.
+# It changes no result.
+_MAX_CELLS_SIDE_BY_SIDE = 2**23
 
 
-@dataclass(frozen=True)
+class Candidates(NamedTuple):
+    """What a screening selector that ran first leaves to a minimal set, for each column."""
+
+    passed: Mask
+    relevant: Mask  # Those of the passed columns that it did not reject.
+    reasons: NDArray[np.str_] | None = None  # Its `reason` column, if it was one of gpusel's.
+    may_widen: bool = False  # The user did not choose it, so it may be overruled.
+    seed: int | None = None  # Its seed, if the minimal set is to share that.
+
+
+@dataclass(frozen=True, kw_only=True)
 class Setup:
-    spec: Settings  # with each "auto" replaced by what it came to
-    training: Training
-    seeds: Seeds
+    """A table and its target, with all that was settled or measured before the tests."""
+
+    settings: Settings
+    choices: Choices
     table: BinnedTable
+    target: Target
+    seeds: Seeds
     structure: Structure
     units: Units
-    set_aside: Mask  # columns that drive only a nuisance, such as the censoring
+    only_nuisance: Mask  # Columns that drive only a nuisance, such as the censoring.
+    candidates: Candidates | None
+    row_limits: RowLimits  # Lower than those of the choices after some screens, or on a shard.
     screened: AfterScreens | None = None
 
     @classmethod
-    def of(cls, spec: Settings, training: Training, seeds: Seeds, table: BinnedTable) -> "Setup":
-        bins, screens = training.encoding.bins, bool(spec.screens)
-        structure = measure_structure(table, spec.time_ordered, bins, screens)
-        earlier, reasons = spec.earlier, spec.earlier_reasons
-        set_aside = only_nuisance(table, seeds) if reasons is None else reasons == "nuisance"
-        candidates = earlier.passed if earlier else ~set_aside
-        units = Units.of(table, spec.keep, spec.blocks, spec.given_columns, candidates)
-        return cls(spec, training, seeds, table, structure, units, set_aside)
-
-    def on(self, backend: Backend) -> "Setup":
-        """For another process, which shows no progress and keeps no checkpoint."""
-        spec = replace(
-            self.spec,
-            settings={"train_rows": self.spec.settings.get("train_rows")},
-            progress=False,
-            checkpoint=None,
+    def of(
+        cls,
+        settings: Settings,
+        choices: Choices,
+        table: BinnedTable,
+        target: Target,
+        seeds: Seeds,
+        candidates: Candidates | None = None,
+    ) -> Self:
+        """Measure how the rows depend on one another, and settle which units are tested."""
+        bins = choices.training.encoding.bins
+        structure = measure_structure(table, target, settings.time_ordered, bins, choices.screens)
+        if candidates is None or candidates.reasons is None:
+            is_nuisance = only_nuisance(table, target, seeds)
+        else:
+            is_nuisance = candidates.reasons == "nuisance"
+        tested = ~is_nuisance if candidates is None else candidates.passed
+        return cls(
+            settings=settings,
+            choices=choices,
+            table=table,
+            target=target,
+            seeds=seeds,
+            structure=structure,
+            units=Units.of(table, settings.keep, settings.blocks, settings.given_columns, tested),
+            only_nuisance=is_nuisance,
+            candidates=candidates,
+            row_limits=choices.row_limits,
         )
-        return replace(self, spec=spec, table=self.table.on(backend))
+
+    def on_rows(self, rows: Ints, seeds: Seeds) -> Self:
+        """Return the setup of a repeat on some of the rows, under the same cuts and choices."""
+        table = self.table.take(rows)
+        return self.of(self.settings, self.choices, table, self.target.subset(rows), seeds)
+
+    def on(self, backend: Backend) -> Self:
+        """Return this setup with its table on another backend."""
+        return replace(self, table=self.table.on(backend))
 
     def screen(self) -> Screened:
-        return self.spec.method.screen(self.inputs())
+        """Run the method's screens in this process."""
+        return self.choices.method.screen(self.inputs())
 
     def inputs(self) -> Inputs:
-        parts = self.table, self.structure, self.units, self.seeds
-        more = self.screened, self.spec.shortlist, self.spec.time_ordered, self.map_trials
-        relevant = self.spec.earlier.relevant if self.spec.earlier else None
-        return Inputs(*parts, lambda: self.splitter().n_splits, *more, relevant)
+        """Return what the method's screens and rule are made from."""
+        return Inputs(
+            table=self.table,
+            target=self.target,
+            structure=self.structure,
+            units=self.units,
+            seeds=self.seeds,
+            n_splits=lambda: self.splitter().n_splits,
+            screened=self.screened,
+            shortlist=self.choices.shortlist,
+            time_ordered=self.settings.time_ordered,
+            map_trials=self.map_trials,
+            relevant=None if self.candidates is None else self.candidates.relevant,
+        )
+
+    def splitter(self) -> Splitter:
+        """Return what gives each trial its training rows and its held-out ones."""
+        method = self.choices.method
+        cv = self.choices.cv
+        needs_held_out = stops_early(self.choices.training.model) or method.explains_held_out_rows
+        if cv is None and needs_held_out:
+            cv = HELD_OUT_SHARE
+        time_ordered = self.settings.time_ordered
+        backend = self.table.backend
+        return Splitter(self.target, cv, method.stratify, time_ordered, self.seeds, backend)
+
+    def trials(self) -> Trials:
+        """Return what runs the method's plans. It holds buffers, so each thread needs its own."""
+        table = self.table
+        target = self.target
+        choices = self.choices
+        method = choices.method
+        leaders = self.units.leaders(self.structure.flexibilities)
+        bins = choices.training.encoding.bins
+        writer = DesignWriter(
+            table, target.groups, self.structure, leaders, method.shadows, bins, self.seeds
+        )
+        return method.trials(
+            table=table,
+            target=target,
+            learner=choices.training.learner(table, target, self.settings.n_jobs),
+            importance=Importance(choices.importance, choices.explainer, method.takes_row_max),
+            splitter=self.splitter(),
+            sampler=RowSampler(target, table.backend),
+            writer=writer,
+            seeds=self.seeds,
+            train_rows=self.row_limits.train,
+            explain_rows=self.row_limits.explain,
+            training=choices.training,
+            kept=self.units.kept,
+        )
 
     def suits_threads(self) -> bool:
-        """Only with gpusel's own learner: a user's own code need not be safe in threads."""
-        table, n_columns = (
-            self.table,
-            self.spec.method.n_columns_in_trials(self.units, self.screened),
-        )
-        n_rows = max(min(len(table.rows), self.spec.row_limits[0] or np.inf), HISTOGRAM_ROWS)
-        has_cores = table.backend.name == "cpu" and table.backend.n_threads > 1
-        is_own = self.training.is_own and not callable(self.spec.importance)
-        return n_rows * n_columns <= _MAX_CELLS and has_cores and is_own
+        """Tell whether trials should run side by side in this process.
+
+        Only gpusel's own learner does, as a user's own code need not be safe in threads.
+        """
+        backend = self.table.backend
+        has_cores = backend.name == "cpu" and backend.n_threads > 1
+        is_own = self.choices.training.is_own and not callable(self.choices.importance)
+        n_rows = min(self.table.n_rows, self.row_limits.train or self.table.n_rows)
+        n_columns = self.choices.method.n_columns_in_trials(self.units, self.screened)
+        is_small = max(n_rows, HISTOGRAM_ROWS) * n_columns <= _MAX_CELLS_SIDE_BY_SIDE
+        return has_cores and is_own and is_small
 
     def threads(self) -> tuple[int, Callable[[], Trials]]:
-        """How many run side by side, and what gives each of them trials of its own."""
-        n_cores, own = self.table.backend.n_threads, threading.local()
-        n_threads = min(n_cores, self.spec.method.trials_side_by_side)
+        """Return how many trials run side by side, and what gives each thread its own `Trials`."""
+        n_cores = self.table.backend.n_threads
+        n_threads = min(n_cores, self.choices.method.trials_side_by_side)
+        per_thread = threading.local()
 
-        def own_trials() -> Trials:
-            if not hasattr(own, "trials"):
-                own.trials = self.on(CpuBackend(n_cores // n_threads)).trials()
-            return own.trials
+        def trials_of_this_thread() -> Trials:
+            if not hasattr(per_thread, "trials"):
+                per_thread.trials = self.on(CpuBackend(n_cores // n_threads)).trials()
+            return per_thread.trials
 
-        return n_threads, own_trials
+        return n_threads, trials_of_this_thread
 
     def within_n_jobs(self) -> Any:
-        """A context for matrix products. Without `n_jobs`, the process's own limit stands."""
-        return threadpool_limits(self.spec.n_jobs and self.table.backend.n_threads, "blas")
+        """Return a context for matrix products. Without `n_jobs`, the process's limit stands."""
+        limit = None if self.settings.n_jobs is None else self.table.backend.n_threads
+        return threadpool_limits(limit, "blas")
 
     def map_trials(self, work: Callable[[Any, Any], Any], items: Iterable[Any]) -> list[Any]:
+        """Return ``work(trials, item)`` for each item, side by side where that pays."""
         if not self.suits_threads():
             trials = self.trials()
             with self.within_n_jobs():
                 return [despite_a_fork(work, trials, item) for item in items]
-        n_threads, own_trials = self.threads()
+        n_threads, trials_of_this_thread = self.threads()
         with thread_pool(n_threads) as pool:
-            return list(pool.map(lambda item: work(own_trials(), item), items))
-
-    def splitter(self) -> Splitter:
-        spec, table, cv = self.spec, self.table, self.spec.cv
-        if cv is None and (stops_early(self.training.model) or spec.method.explains_held_out_rows):
-            cv = HELD_OUT_SHARE
-        stratify = spec.method.stratify
-        return Splitter(table.rows, cv, stratify, spec.time_ordered, self.seeds, table.backend)
-
-    def trials(self) -> Trials:
-        spec, method, table, seeds = self.spec, self.spec.method, self.table, self.seeds
-        leaders, bins = (
-            self.units.leaders(self.structure.flexibilities),
-            self.training.encoding.bins,
-        )
-        return method.trials(
-            table,
-            self.training.learner(table, spec.n_jobs),
-            Importance(spec.importance, spec.explainer, method.takes_row_max),
-            self.splitter(),
-            RowSampler(table.rows, table.backend),
-            DesignWriter(table, self.structure, leaders, method.shadows, bins, seeds),
-            seeds,
-            *spec.row_limits,
-            self.training,
-            self.units.kept,
-        )
+            return list(pool.map(lambda item: work(trials_of_this_thread(), item), items))

@@ -9,20 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from gpusel._backend.base import MAX_BINS
+from gpusel._backend.base import MAX_BINS, Backend
 from gpusel._backend.containers import row_means, row_squares, to_host
-from gpusel._describe.sample import Drawn, sampled_rows
-from gpusel._plan import Screened, Seeds
+from gpusel._findings import Finding, Screened
+from gpusel._plan import Seeds
 from gpusel._probes.structure import Structure
 from gpusel._readers.columns import Kind
 from gpusel._screens.covariance import SHARES, Against, Clusters, Left, p_values, uncorrelated
-from gpusel._screens.histograms import coarse
 from gpusel._screens.known import Known
 from gpusel._screens.stages import listed
 from gpusel._stats import q_values
 from gpusel._table.binned import BinnedTable
+from gpusel._table.binning import coarsened
 from gpusel._table.units import Units
+from gpusel._target.target import Target
 from gpusel._trial.cross_fit import CrossFit
+from gpusel._trial.rows import Drawn, sampled_rows
 from gpusel._types import Array, Floats, Ints
 
 _MAX_ROWS, _MAX_BASIS_CELLS, _MIN_ROWS = 2**18, 2**25, 2048
@@ -32,9 +34,9 @@ _MIN_CURVATURE = 0.1  # of the mean
 _STRETCHES, _SPANS_PER_STRETCH = (12, 512), 4
 
 
-def tested_rows(table: BinnedTable, n_known: int, seeds: Seeds) -> Drawn:
+def tested_rows(target: Target, n_known: int, seeds: Seeds, backend: Backend) -> Drawn:
     most = int(np.clip(_MAX_BASIS_CELLS // max(n_known, 1), _MIN_ROWS, _MAX_ROWS))
-    return sampled_rows(table, most, seeds)
+    return sampled_rows(target, most, seeds, backend)
 
 
 class ConditionalTests:
@@ -43,6 +45,7 @@ class ConditionalTests:
     def __init__(
         self,
         table: BinnedTable,
+        target: Target,
         structure: Structure,
         units: Units,
         fits: CrossFit,
@@ -51,7 +54,7 @@ class ConditionalTests:
         of_others: bool,
         in_time: bool,
     ) -> None:
-        self._table, self._units, self._fits = coarse(table, MAX_BINS), units, fits
+        self._table, self._units, self._fits = coarsened(table, MAX_BINS), units, fits
         self._spans, self._in_time, self._modelled = structure.spans, in_time, modelled
         self._of_others, backend = of_others, table.backend
         inside = [unit for unit in modelled if unit < units.n_tested]
@@ -60,7 +63,7 @@ class ConditionalTests:
         self._without = dict(zip(inside, blanked, strict=True))  # each unit's part
         self._seen = np.flatnonzero(~np.isnan(predicted[:, 0]))
         self._predicted, self._indices = predicted, fits.rows[self._seen]
-        self._rows, self._weights = table.rows.subset(self._indices), weights[self._seen]
+        self._rows, self._weights = target.subset(self._indices), weights[self._seen]
 
         curvature = self._rows.kind.prediction_residuals(self._rows, predicted[self._seen])[1].mean(
             axis=1
@@ -101,7 +104,10 @@ class ConditionalTests:
             np.arange(len(table.names)), list(table.levels)
         )
         correlations = np.where(has_order, self._correlations, np.nan)[table.usable]
-        by_test = dict(zip(SHARES, self._p_values[:, table.usable], strict=True))
+        by_test = [
+            Finding(name, p_values[table.usable])
+            for name, p_values in zip(SHARES, self._p_values, strict=True)
+        ]
         return Screened(
             by_test, False, {"partial_correlation": correlations}, tuple(self._modelled)
         )
@@ -163,7 +169,7 @@ class ConditionalTests:
             return Clusters.of(self._rows.groups, self._misses)
         if not self._in_time:
             return None
-        n_rows = len(self._table.rows)
+        n_rows = self._table.n_rows
         count = int(np.clip(n_rows / (_SPANS_PER_STRETCH * self._spans[column]), *_STRETCHES))
         return Clusters.of(self._indices.astype(np.int64) * count // n_rows, self._misses)
 

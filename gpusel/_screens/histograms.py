@@ -1,18 +1,16 @@
 """The engine of every screen: sums of a response over each column's bins, and their statistics."""
 
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from gpusel._backend.base import MISSING_CODE, Backend
+from gpusel._backend.base import Backend
 from gpusel._backend.containers import row_means, to_host
-from gpusel._readers.memory import MemoryReader
 from gpusel._screens.tails import TINY, Distribution, over_outputs
-from gpusel._table.binned import BinnedTable, build_table
-from gpusel._table.binning import Encoding
+from gpusel._table.binned import BinnedTable
+from gpusel._table.binning import coarsened
 from gpusel._table.row_set import RowSet
 from gpusel._types import Array, Floats, Ints
 
@@ -39,14 +37,9 @@ class Statistics(NamedTuple):
         return special.chdtrc(self.freedom, self.found / inflation)
 
 
-def coarse(table: BinnedTable, most_bins: int = _MAX_BINS) -> BinnedTable:
-    """As byte codes of few enough bins."""
-    if table.n_bins is not None and table.n_bins.max() <= most_bins:
-        return table
-    encoding = Encoding(most_bins, np.nan if table.n_bins is None else MISSING_CODE)
-    whole = replace(table.rows, source_rows=None, weighted_rows=None)
-    binned = build_table(MemoryReader(table.cells.T), whole, encoding, table.backend)
-    return replace(table, cells=binned.cells, n_bins=binned.n_bins)
+def coarse(table: BinnedTable) -> BinnedTable:
+    """Return the table in as few bins as the screens test."""
+    return coarsened(table, _MAX_BINS)
 
 
 def histograms_of(values: Array, backend: Backend) -> tuple[Floats, Floats]:
@@ -78,10 +71,10 @@ class ColumnTests:
 
     def __init__(self, table: BinnedTable, rows: RowSet, variances: Array | None = None) -> None:
         self.table, self.rows, self.backend = coarse(table), rows, table.backend
-        assert self.table.n_bins is not None
-        self.n_slots, xp = int(self.table.n_bins.max()) + 1, table.backend.xp
+        self.n_slots = self.table.n_slots
+        xp = table.backend.xp
         self._map = None if rows.indices is None else rows.indices[None]
-        ones = xp.ones(len(table.rows if rows.indices is None else rows.indices), np.float32)
+        ones = xp.ones(table.n_rows if rows.indices is None else len(rows.indices), np.float32)
         self.indices: Array = (
             xp.arange(len(ones), dtype=np.int32) if self._map is None else rows.indices
         )
@@ -91,7 +84,7 @@ class ColumnTests:
         )
         alike = self.weights is ones and variances is ones
         self._per_row = ones[None] if alike else xp.stack([ones, self.weights, variances])
-        self._sizes = np.full((len(table.cells), len(self._per_row), self.n_slots), np.nan, "f4")
+        self._sizes = np.full((table.n_columns, len(self._per_row), self.n_slots), np.nan, "f4")
 
     def response(self, scores: Array) -> Response:
         """Of outputs x rows. The last, which is the rarest class, is least mixed with others."""
@@ -111,7 +104,7 @@ class ColumnTests:
     def sums(self, columns: Ints, values: Array, maps: Array | None = None) -> Floats:
         """Maps x columns x values x slots."""
         maps = self._map if maps is None else maps
-        return self.backend.bin_sums(self.table.cells, columns, maps, values, self.n_slots)
+        return self.table.cells.bin_sums(columns, maps, values, self.n_slots)
 
     def sizes(self, columns: Ints, maps: Array | None = None) -> tuple[Floats, Floats]:
         """Each bin's weight, and the rows that it counts for: maps x columns x slots."""
@@ -124,7 +117,7 @@ class ColumnTests:
 
     def look_up(self, columns: Ints, by_slot: Floats, rows: Array | None = None) -> Array:
         rows = self.indices if rows is None else rows
-        return self.backend.look_up(self.table.cells, columns, rows, by_slot)
+        return self.table.cells.look_up(columns, rows, by_slot)
 
     def statistics(
         self, columns: Ints, response: Response, maps: Array | None = None

@@ -15,6 +15,7 @@ from gpusel._screens.histograms import ColumnTests, Statistics, coarse
 from gpusel._screens.tails import TINY
 from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
+from gpusel._target.target import Target
 from gpusel._trial.rows import RowSampler
 from gpusel._types import Floats, Ints, Mask
 
@@ -25,12 +26,12 @@ _DRIVES, _MATTERS, _PROXIES = 0.01, 0.01, 0.001  # the levels of the three tests
 _PRIOR_CURVATURE = 2.0
 
 
-def only_nuisance(table: BinnedTable, seeds: Seeds) -> Mask:
+def only_nuisance(table: BinnedTable, target: Target, seeds: Seeds) -> Mask:
     """Columns related to the nuisance, but neither to the fitted signals nor to what they leave."""
-    kind, found = table.rows.kind, np.zeros(len(table.names), bool)
-    if not len(table.usable) or kind.nuisance(table.rows) is None:
+    kind, found = target.kind, np.zeros(len(table.names), bool)
+    if not len(table.usable) or kind.nuisance(target) is None:
         return found
-    tests = _Tests(table, seeds)
+    tests = _Tests(table, target, seeds)
     nuisance = kind.nuisance(tests.rows)
     assert nuisance is not None
     span = kind.nuisance_span(tests.rows)
@@ -44,14 +45,15 @@ def only_nuisance(table: BinnedTable, seeds: Seeds) -> Mask:
 
 
 class _Tests:
-    def __init__(self, table: BinnedTable, seeds: Seeds) -> None:
-        backend, rows = table.backend, table.rows
+    def __init__(self, table: BinnedTable, target: Target, seeds: Seeds) -> None:
+        backend, rows = table.backend, target
         if len(rows) > _MAX_ROWS:
             every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))
             draws = draws_for(backend, seeds, 1, Purpose.SCREENS)
             sample = RowSampler(rows, backend).sample(every, _MAX_ROWS, draws)
-            table, weights = table.subset(to_host(sample.indices)), to_host(sample.weights)
-            rows = replace(table.rows, weights=weights)
+            indices = to_host(sample.indices)
+            table = table.take(indices)
+            rows = replace(target.subset(indices), weights=to_host(sample.weights))
         self.rows, self._table = rows, coarse(table)
         self._every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))
 
@@ -71,7 +73,7 @@ class _Tests:
             if not strength.any():
                 break
             fitted.append(columns[strength.argmax()])
-            codes = to_host(self._table.cells[fitted[-1]])
+            codes = to_host(self._table.gather(np.array(fitted[-1:]))[0])
             for at, pair in enumerate(
                 zip((weights * descent).T, (weights * curvature).T, strict=True)
             ):

@@ -10,8 +10,9 @@ from threadpoolctl import threadpool_limits
 
 from gpusel._backend.containers import row_means, to_host
 from gpusel._backend.host import despite_a_fork
+from gpusel._findings import Finding, Screened
 from gpusel._models.learner import training_weights
-from gpusel._plan import Purpose, Screened, Seeds
+from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import RowMaps, draws_for, flexibility_for
 from gpusel._probes.structure import Shuffle, Structure
 from gpusel._screens.boosted import boosted_residual
@@ -22,7 +23,7 @@ from gpusel._stats import q_values
 from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
 from gpusel._target import REGRESSION
-from gpusel._target.target import target_scores
+from gpusel._target.target import Target, target_scores
 from gpusel._trial.rows import RowSampler
 from gpusel._types import Array, Floats, Ints, Mask
 
@@ -61,10 +62,16 @@ class Screening:
     """A table on its way through the screens. P-values are those of its usable columns."""
 
     def __init__(
-        self, table: BinnedTable, structure: Structure, seeds: Seeds, shortlist: bool | str
+        self,
+        table: BinnedTable,
+        target: Target,
+        structure: Structure,
+        seeds: Seeds,
+        shortlist: bool | str,
     ) -> None:
-        backend, rows = table.backend, table.rows
-        self.structure, self._maps = structure, RowMaps(table)
+        backend, rows = table.backend, target
+        self.target = target
+        self.structure, self._maps = structure, RowMaps(table, target.groups)
         self._draws = draws_for(backend, seeds, 0, Purpose.SCREENS)
         self._kept_maps: dict[tuple[int, int], Array] = {}
         self.shortlist, self.best = shortlist, np.ones(len(table.usable))  # p-values so far
@@ -126,7 +133,7 @@ class Screening:
         # A few long pieces of a trend are still a trend. Short ones are a fair test of its slope.
         monotone = structure.monotone[columns]
         kinds[monotone, 1], tails[monotone, 1] = (
-            flexibility_for(_TREND_RUNS, len(tests.table.rows)),
+            flexibility_for(_TREND_RUNS, tests.table.n_rows),
             1,
         )
         is_plain = kinds[:, 0] == Shuffle.ROWS
@@ -181,7 +188,7 @@ def association(state: Screening, below: Floats) -> Floats:
 
 
 def spread_of_target(state: Screening, below: Floats) -> Floats:
-    if state.tests.table.rows.task != REGRESSION:
+    if state.target.task != REGRESSION:
         return np.ones(len(below))
     gaps = state.scores - row_means(state.scores)
     return state.alone(state.tests.backend.xp.abs(gaps), below)
@@ -291,14 +298,20 @@ SCREENS = {
 
 
 def screen(
-    table: BinnedTable, structure: Structure, seeds: Seeds, shortlist: bool | str = False
+    table: BinnedTable,
+    target: Target,
+    structure: Structure,
+    seeds: Seeds,
+    shortlist: bool | str = False,
 ) -> Screened:
     """A `shortlist` of "auto" is granted if it holds at most half the columns."""
     if not len(table.usable):
-        return Screened(dict.fromkeys(SCREENS, np.ones(0)))
-    state, found = Screening(table, structure, seeds, shortlist), {}
+        return Screened([Finding(name, np.ones(0)) for name in SCREENS])
+    state, found = Screening(table, target, structure, seeds, shortlist), {}
     with threadpool_limits(table.backend.n_threads, "blas"):
         for name, (test, share, _) in SCREENS.items():
             found[name] = np.minimum(test(state, state.best * share) / share, 1)
             state.best = np.minimum(state.best, found[name])
-    return Screened(found, bool(state.shortlist))
+    return Screened(
+        [Finding(name, p_values) for name, p_values in found.items()], bool(state.shortlist)
+    )

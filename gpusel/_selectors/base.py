@@ -7,7 +7,7 @@ import time
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -26,9 +26,13 @@ from gpusel._distributed.executors import open_executor
 from gpusel._methods.base import Method
 from gpusel._models.libraries import copy_of
 from gpusel._readers.base import Reader
-from gpusel._run.pipeline import select
+from gpusel._run import pipeline
+from gpusel._run.checkpoint import CheckpointPath
+from gpusel._run.data import FitData
 from gpusel._run.result import Comparison, Result, Wording, spare_duplicates, with_frequencies
-from gpusel._run.settings import CheckpointPath, FitData, Settings, fields_in
+from gpusel._run.run import Details, open_run
+from gpusel._run.settings import Settings, fields_in
+from gpusel._run.setup import Candidates
 from gpusel._selectors import params
 from gpusel._selectors.docstrings import filled
 from gpusel._selectors.plain import name_key, packed, unpacked
@@ -95,19 +99,22 @@ class Selector(SelectorMixin, BaseEstimator):
         if isinstance(self.cv, Iterator):
             self.cv = list(self.cv)
 
-    def _spec(self) -> Settings:
+    def _settings(self, **overrides: Any) -> Settings:
+        """Check the parameters, and return them as a run takes them, with any `overrides`."""
         self._list_splits()
         params.check_shared(self)
         self._check_method()
-        settings, defaults = self.get_params(deep=False), self._defaults()
+        parameters = self.get_params(deep=False)
+        parameters.pop("client", None)  # Settings travel to workers, and a client cannot.
         method = self._method(**fields_in(vars(self), self._method))
-        own: dict[str, Any] = {
+        described: dict[str, Any] = {
             "name": type(self).__name__,
             "method": method,
             "wording": self._wording,
+            "parameters": parameters,
+            "defaults": self._defaults(),
         }
-        own |= {"settings": settings, "defaults": defaults, **method.fixed}
-        return Settings(**fields_in(vars(self), Settings) | own)
+        return Settings(**fields_in(vars(self), Settings) | described | method.fixed | overrides)
 
     def fit(
         self,
@@ -140,7 +147,7 @@ class Selector(SelectorMixin, BaseEstimator):
             A prediction on the link scale to start from, such as another model's log odds.
         """
         data = FitData(X, y, sample_weight, groups, exposure, offset)
-        return self._fit(replace(self._spec(), checkpoint=checkpoint), data)
+        return self._fit(self._settings(), data, checkpoint)
 
     def transform(self, X: Any) -> Any:
         """Return the selected columns of `X`: its own values, in its own kind of container."""
@@ -259,9 +266,15 @@ class Selector(SelectorMixin, BaseEstimator):
         check_is_fitted(self)
         return self.support_
 
-    def _fit(self, spec: Settings, data: FitData) -> Self:
+    def _fit(
+        self,
+        settings: Settings,
+        data: FitData,
+        checkpoint: CheckpointPath = None,
+        details: Details = Details.ALL,
+    ) -> Self:
         with recording_warnings() as so_far:
-            result, source = self._select(spec, data, time.perf_counter())
+            result, source = self._select(settings, data, checkpoint, details, time.perf_counter())
         self._check_columns(source, reset=True)
         for name, attribute in self._fitted.items():
             setattr(self, attribute, getattr(result, name))
@@ -271,9 +284,28 @@ class Selector(SelectorMixin, BaseEstimator):
             warnings.warn(message, SelectionWarning, stacklevel=3)
         return self
 
-    def _select(self, spec: Settings, data: FitData, started: float) -> tuple[Result, Reader]:
-        with open_executor(spec, self.client, data) as executor:
-            return select(spec, executor, started), executor.source
+    def _select(
+        self,
+        settings: Settings,
+        data: FitData,
+        checkpoint: CheckpointPath,
+        details: Details,
+        started: float,
+        candidates: Candidates | None = None,
+    ) -> tuple[Result, Reader]:
+        """Do one run. Return its result, and the reader that knows the columns of X."""
+        with (
+            open_executor(settings, self.client, data) as executor,
+            open_run(
+                settings,
+                executor,
+                checkpoint_path=checkpoint,
+                candidates=candidates,
+                details=details,
+                started=started,
+            ) as run,
+        ):
+            return pipeline.fit(run), executor.reader
 
     def _adopt(self, results: pd.DataFrame) -> None:
         self.results_, decisions = results, results["decision"].to_numpy()

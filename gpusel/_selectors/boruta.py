@@ -14,8 +14,8 @@ from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import CORRECTIONS, TESTS
 from gpusel._methods.shadow_pool import SHADOW_POOLS
 from gpusel._probes.design import SHADOWS
-from gpusel._run.decide import settle
 from gpusel._run.result import Result, Row, Wording
+from gpusel._run.settle import settle
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector, result_of
 from gpusel._types import Floats

@@ -1,6 +1,6 @@
 """MinimalSet."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,9 +8,13 @@ from sklearn.base import clone
 
 from gpusel._methods.minimal import MinimalMethod
 from gpusel._readers.base import Reader
-from gpusel._run.describe import after_first_run
+from gpusel._run.checkpoint import CheckpointPath
+from gpusel._run.data import FitData
+from gpusel._run.describe import after_screen
 from gpusel._run.result import Result, Row, Wording
-from gpusel._run.settings import Earlier, FitData, Settings
+from gpusel._run.run import Details
+from gpusel._run.settings import Settings
+from gpusel._run.setup import Candidates
 from gpusel._selectors import params
 from gpusel._selectors.base import FITTED, Selector, result_of
 from gpusel._selectors.boruta import BorutaShap
@@ -126,31 +130,52 @@ class MinimalSet(Selector):
         params.check_scoring(self.scoring)
         params.check_folds(self.cv)
 
-    def _select(self, spec: Settings, data: FitData, started: float) -> tuple[Result, Reader]:
+    def _select(
+        self,
+        settings: Settings,
+        data: FitData,
+        checkpoint: CheckpointPath,
+        details: Details,
+        started: float,
+        candidates: Candidates | None = None,
+    ) -> tuple[Result, Reader]:
+        """Run the screen, if there is one, and then the elimination among its candidates."""
         if self.screen is None:
-            return super()._select(spec, data, started)
-        first = None
+            return super()._select(settings, data, checkpoint, details, started)
+
+        screen_result = None
         if isinstance(self.screen, Selector | str):
-            selector = self._first_selector()
-            first = selector._select(
-                replace(selector._spec(), checkpoint=spec.checkpoint), data, started
-            )[0]
-            decisions, reasons = first.results[["decision", "reason"]].to_numpy(str).T
-            passed = relevant = decisions != "rejected"
-            is_own = isinstance(self.screen, str) and first.has_screens
-            if is_own and passed.any():
-                passed = passed | _likely_to_help(first.results["p_value"].to_numpy(), ~passed)
-            earlier = Earlier(passed, relevant, reasons, is_own)
-            if selector.random_state is self.random_state:
-                spec = replace(spec, random_state=first.seed)
-            if first.stop_reason == "max_duration":  # it must go on, so nothing is stored after it
-                spec = replace(spec, checkpoint=None)
+            screen = self._first_selector()
+            # The screen sees all columns, so it gives the correlations. Its effects are not shown.
+            screen_result, _ = screen._select(
+                screen._settings(), data, checkpoint, details & ~Details.EFFECTS, started
+            )
+            details &= ~Details.CORRELATIONS
+            candidates = self._candidates(screen, screen_result)
+            if screen_result.stop_reason == "max_duration":
+                checkpoint = None  # A later call must go on with the screen, so nothing follows it.
         else:
-            X = data.source.to_frame() if isinstance(data.X, Table | Reader) else data.X
+            X = data.reader.to_frame() if isinstance(data.X, Table | Reader) else data.X
             passed = clone(self.screen).fit(X, data.y).get_support()
-            earlier = Earlier(passed, passed)
-        result, source = super()._select(replace(spec, earlier=earlier), data, started)
-        return after_first_run(result, earlier.passed, first), source
+            candidates = Candidates(passed=passed, relevant=passed)
+
+        result, reader = super()._select(settings, data, checkpoint, details, started, candidates)
+        return after_screen(result, candidates.passed, screen_result), reader
+
+    def _candidates(self, screen: Selector, result: Result) -> Candidates:
+        """Return what one of gpusel's selectors leaves, once it has run as the screen."""
+        relevant = (result.results["decision"] != "rejected").to_numpy()
+        is_default_screen = isinstance(self.screen, str) and result.has_screens
+        passed = relevant
+        if is_default_screen and relevant.any():
+            passed = relevant | _likely_to_help(result.results["p_value"].to_numpy(), ~relevant)
+        return Candidates(
+            passed=passed,
+            relevant=relevant,
+            reasons=result.results["reason"].to_numpy(object).astype(str),
+            may_widen=is_default_screen,
+            seed=result.seed if screen.random_state is self.random_state else None,
+        )
 
     def _first_selector(self) -> Selector:
         """What a given one leaves at its default, it takes from here."""

@@ -1,121 +1,195 @@
-"""The table that a fit's trials draw on: byte codes for XGBoost, real values for other models."""
+"""The table that tests and trials draw on. It knows nothing of any target."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Backend, Cuts
-from gpusel._backend.containers import array_module, row_means, to_host, widened
-from gpusel._readers.base import Reader
+from gpusel._backend.base import MISSING_CODE, N_CODES, Backend
+from gpusel._backend.containers import array_module, to_host, widened
 from gpusel._readers.columns import Kind
-from gpusel._readers.snapshot import HeldSource
-from gpusel._table.binning import Encoding, binned_blocks, values_on
-from gpusel._target.target import Target
+from gpusel._table.cells import Cells
 from gpusel._types import Array, Floats, Ints, Mask
 
-_MAX_NUMBERS = 2**25
-_MIN_RELATIVE_EXTENT = 2.0**-14  # below it, float32 has under a thousand values for the column
+# Constant columns are sought on ever more rows, in blocks of cells. These change no result.
+_FIRST_ROWS_COMPARED = 256
+_GROWTH_OF_ROWS_COMPARED = 16
+_BLOCK_CELLS = 2**23
 
 
 class Originals(NamedTuple):
-    """Of one column."""
+    """The caller's own values of one column, for a model that does its own preprocessing."""
 
-    numbers: Floats  # distinct and rising
-    values: Any
-
-    @classmethod
-    def of(cls, source: Reader, position: int, cells: Array, rows: Any) -> "Originals":
-        numbers, firsts = np.unique(to_host(cells), return_index=True)
-        series = to_host(source.series(position))
-        return cls(numbers, series.iloc[rows].iloc[firsts].reset_index(drop=True))
+    numbers: Floats  # The distinct cells of the column, rising.
+    values: Any  # A series of the value behind each of those.
 
     def behind(self, cells: Array) -> "pd.Series[Any]":
+        """Return the caller's value behind each of these cells."""
         return self.values.iloc[self.numbers.searchsorted(cells)].reset_index(drop=True)
 
 
 class Numbers(NamedTuple):
-    """Some columns' own values, standardised, with missing ones at 0."""
+    """Some columns' own values, standardised, with the missing ones at 0."""
 
-    columns: Ints  # rising
-    cells: Array  # columns x rows, float32
+    columns: Ints  # Rising.
+    cells: Cells  # Of float32.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BinnedTable:
-    backend: Backend
+    """Each column as byte codes, which number its bins in rising order. 255 is a missing value.
+
+    `select`, `take`, `join` and `with_bins` give views, which share the codes. For a model that
+    cannot learn from codes, the cells hold real values instead, and `n_bins` is None.
+    """
+
     names: list[Hashable]
-    kinds: Ints
-    cells: Array  # columns x rows
-    n_bins: Ints | None  # of each column, where the cells are codes
-    empty: Mask
-    constant: Mask
-    rows: Target
+    kinds: Ints  # The `Kind` of each column.
+    cells: Cells
+    n_bins: Ints | None  # Of each column.
+    empty: Mask  # Columns without any value.
+    constant: Mask  # Columns with one value or none.
+    # For each coarser number of bins: columns x fine bins, the coarse bin that holds each.
+    coarser: Mapping[int, Ints] = field(default_factory=dict)
     originals: list[Originals] | None = None
-    numbers: Numbers | None = None  # for a linear model, which codes would be too coarse for
-    levels: Mapping[int, Array] = field(
-        default_factory=dict
-    )  # of columns whose codes stand for many
-    levels_are_encoded: bool = False  # their codes then rise with the target
+    numbers: Numbers | None = None  # For a linear model, for which codes would be too coarse.
+    # For each column with more levels than bins: each row's level.
+    levels: Mapping[int, Array] = field(default_factory=dict)
+    levels_are_encoded: bool = False  # Those columns' codes then rise with the target.
 
     @property
+    def backend(self) -> Backend:
+        return self.cells.backend
+
+    @property
+    def n_rows(self) -> int:
+        return self.cells.shape[1]
+
+    @property
+    def n_columns(self) -> int:
+        return self.cells.shape[0]
+
+    @property
+    def n_slots(self) -> int:
+        """The length of a histogram: the most bins of any column, and one for missing values."""
+        assert self.n_bins is not None
+        return int(self.n_bins.max()) + 1
+
+    @cached_property
     def usable(self) -> Ints:
-        """The positions of the columns that take part in trials."""
+        """The positions of the columns that take part in tests and trials."""
         return np.flatnonzero(~self.constant)
 
-    def on(self, backend: Backend) -> "BinnedTable":
-        numbers = self.numbers and self.numbers._replace(cells=backend.asarray(self.numbers.cells))
-        cells, levels = (
-            backend.asarray(self.cells),
-            {at: backend.asarray(each) for at, each in self.levels.items()},
-        )
-        return replace(self, backend=backend, cells=cells, numbers=numbers, levels=levels)
+    def take(self, rows: Ints) -> Self:
+        """Return a view of some rows. The cuts, and which columns count as constant, stay."""
+        numbers = self.numbers and Numbers(self.numbers.columns, self.numbers.cells.take(rows))
+        levels = {
+            column: values[self.backend.asarray(rows)] for column, values in self.levels.items()
+        }
+        return replace(self, cells=self.cells.take(rows), numbers=numbers, levels=levels)
 
-    def subset(self, indices: Ints) -> "BinnedTable":
-        """Some of the rows, under the same cuts."""
-        cells, numbers = self.gather(np.arange(len(self.cells)), indices), self.numbers
-        if numbers is not None:
-            every = np.arange(len(numbers.columns))
-            numbers = numbers._replace(cells=self.gather(every, indices, numbers.cells))
-        levels = {at: each[self.backend.asarray(indices)] for at, each in self.levels.items()}
-        rows = self.rows.subset(indices)
-        return replace(self, cells=cells, rows=rows, numbers=numbers, levels=levels)
+    def select(self, columns: Ints) -> Self:
+        """Return a view of some columns' codes, without any numbers or levels."""
+        assert self.n_bins is not None
+        return type(self)(
+            names=[self.names[column] for column in columns],
+            kinds=self.kinds[columns],
+            cells=self.cells.select(columns),
+            n_bins=self.n_bins[columns],
+            empty=self.empty[columns],
+            constant=self.constant[columns],
+            coarser={bins: coarse[columns] for bins, coarse in self.coarser.items()},
+        )
+
+    def join(self, other: Self) -> Self:
+        """Return a view with the codes of `other`, which was binned alike, after these."""
+        assert self.n_bins is not None
+        assert other.n_bins is not None
+        return type(self)(
+            names=self.names + other.names,
+            kinds=np.concatenate([self.kinds, other.kinds]),
+            cells=self.cells.join(other.cells),
+            n_bins=np.concatenate([self.n_bins, other.n_bins]),
+            empty=np.concatenate([self.empty, other.empty]),
+            constant=np.concatenate([self.constant, other.constant]),
+            coarser={
+                bins: np.vstack([coarse, other.coarser[bins]])
+                for bins, coarse in self.coarser.items()
+            },
+        )
+
+    def with_bins(self, bins: int) -> Self:
+        """Return a view with the very codes that one of the `coarser` numbers of bins gives."""
+        coarse = self.coarser[bins]
+        recoding = np.full((self.n_columns, N_CODES), MISSING_CODE, np.uint8)
+        recoding[:, : coarse.shape[1]] = coarse
+        n_bins = coarse[:, -1].astype(np.int32) + 1
+        return replace(self, cells=self.cells.recoded(recoding), n_bins=n_bins, coarser={})
+
+    def among_blanks(self, names: list[Hashable], positions: Ints) -> Self:
+        """Return a view in which these columns stand at `positions` among all of `names`.
+
+        The other columns are constant, and share one column of zeros.
+        """
+        zeros = self.backend.xp.zeros((1, self.n_rows), np.uint8)
+        blank = type(self)(
+            names=[None],
+            kinds=np.array([Kind.NUMBER], np.int32),
+            cells=Cells.of(self.backend, zeros),
+            n_bins=np.ones(1, np.int32),
+            empty=np.zeros(1, bool),
+            constant=np.ones(1, bool),
+        )
+        order = np.full(len(names), self.n_columns)
+        order[positions] = np.arange(self.n_columns)
+        return replace(replace(self, coarser={}).join(blank).select(order), names=names)
+
+    def on(self, backend: Backend) -> Self:
+        """Return this table on another backend. What is on its device already is not copied."""
+        numbers = self.numbers and Numbers(self.numbers.columns, self.numbers.cells.on(backend))
+        levels = {column: backend.asarray(values) for column, values in self.levels.items()}
+        return replace(self, cells=self.cells.on(backend), numbers=numbers, levels=levels)
+
+    def compact(self) -> Self:
+        """Return this table with cells of its own, which hold nothing outside the view."""
+        numbers = self.numbers and Numbers(self.numbers.columns, self.numbers.cells.compact())
+        return replace(self, cells=self.cells.compact(), numbers=numbers)
+
+    def gather(self, columns: Ints, rows: Array | None = None) -> Array:
+        """Return a copy of these cells, columns x rows. `rows` may be on either device."""
+        return self.cells.gather(columns, rows)
 
     def counts(self, columns: Ints, rows: Ints) -> Floats:
-        """Of each code in those rows, with the missing ones last."""
-        assert self.n_bins is not None
+        """Return columns x slots: how often each code occurs in `rows`, with missing ones last."""
         maps = self.backend.asarray(rows[None].astype(np.int32))
         ones = self.backend.asarray(np.ones(maps.shape, np.float32))
-        n_slots = int(self.n_bins.max()) + 1
-        return self.backend.bin_sums(self.cells, columns, maps, ones, n_slots)[0, :, 0]
+        return self.cells.bin_sums(columns, maps, ones, self.n_slots)[0, :, 0]
 
     def unit_vectors(self, columns: Ints, rows: Ints, exact: bool = False) -> Array:
-        """Those cells, centred and of length 1. Codes become float32, unless `exact`."""
+        """Return these cells, columns x rows, centred and of length 1.
+
+        So their products are correlations. A missing value counts as a column's largest. Codes
+        become float32, unless `exact` asks for float64.
+        """
         if exact or self.n_bins is None:
             values = centred(self.gather(columns, rows))
             return values / ((values * values).sum(axis=1, keepdims=True) ** 0.5 + 1e-300)
-        counts, codes = self.counts(columns, rows), np.arange(self.n_bins.max() + 1.0)
-        by_code = np.minimum(codes, ((counts > 0) * codes)[:, :-1].max(axis=1, keepdims=True) + 1)
-        by_code -= (counts * by_code).sum(axis=1, keepdims=True) / len(rows)
-        by_code /= (counts * by_code**2).sum(axis=1, keepdims=True) ** 0.5 + 1e-30
-        on_device = self.backend.asarray(rows.astype(np.int32))
-        return self.backend.look_up(self.cells, columns, on_device, by_code * (counts > 0))
 
-    def gather(self, columns: Ints, rows: Array | None, cells: Array = None) -> Array:
-        """A copy of those cells. `rows` may be on either device; None is all."""
-        backend, cells = self.backend, self.cells if cells is None else cells
-        rows = None if rows is None else backend.asarray(rows.astype(np.int32, copy=False))
-        found = backend.xp.empty(
-            (len(columns), len(self.rows if rows is None else rows)), cells.dtype
-        )
-        backend.gather_columns(found, np.arange(len(columns)), cells, columns, rows)
-        return found
+        counts = self.counts(columns, rows)
+        codes = np.arange(float(self.n_slots))
+        highest_code = ((counts > 0) * codes)[:, :-1].max(axis=1, keepdims=True)
+        by_slot = np.minimum(codes, highest_code + 1)
+        by_slot -= (counts * by_slot).sum(axis=1, keepdims=True) / len(rows)
+        by_slot /= (counts * by_slot**2).sum(axis=1, keepdims=True) ** 0.5 + 1e-30
+        rows_on_device = self.backend.asarray(rows.astype(np.int32))
+        return self.cells.look_up(columns, rows_on_device, by_slot * (counts > 0))
 
 
 def centred(cells: Array) -> Array:
-    """Columns x rows less their means. Missing values count as a column's largest."""
+    """Return columns x rows less their means. A missing value counts as a column's largest."""
     xp = array_module(cells)
     missing = cells == MISSING_CODE if cells.dtype == np.uint8 else xp.isnan(cells)
     values = widened(xp.where(missing, 0, cells))
@@ -123,87 +197,24 @@ def centred(cells: Array) -> Array:
     return values - values.mean(axis=1, keepdims=True)
 
 
-def build_table(
-    source: Reader,
-    rows: Target,
-    encoding: Encoding,
-    backend: Backend,
-    cuts: Cuts | None = None,
-    columns: Ints | None = None,
-) -> BinnedTable:
-    """`cuts` are those of all columns, on the host; without them, the table finds its own.
+def empty_and_constant(codes: Cells) -> tuple[Mask, Mask]:
+    """Return which columns have only missing codes, and which have only one code.
 
-    With `columns`, the codes of all others are left at 0.
+    Most columns show two codes within a few rows, so only the others are read further.
     """
-    if not encoding.bins:
-        return _table_of_values(source, rows, encoding, backend)
-    names, cells = source.names, backend.xp.zeros((source.n_columns, len(rows)), np.uint8)
-    at = np.arange(len(cells)) if columns is None else columns
-    source = source if columns is None else source.only(columns)
-    kinds, n_bins = np.zeros(len(cells), np.int32), np.ones(len(cells), np.int32)
-    if isinstance(source, HeldSource) and source.serves(encoding) and rows.weighted_rows is None:
-        kinds[at], n_bins[at] = source.write_codes(cells, at, rows.source_rows, encoding, backend)
-    else:
-        counts = backend.xp.zeros(len(at), np.int32)
-        for block, _, own in binned_blocks(source, rows, [encoding], backend, cells, at, cuts):
-            kinds[at[block.span]], counts[block.span] = block.kinds, own[0].counts
-        n_bins[at] += to_host(counts)
-    low, high = to_host(cells.min(axis=1)), to_host(cells.max(axis=1))
-    return BinnedTable(backend, names, kinds, cells, n_bins, low == MISSING_CODE, low == high, rows)
-
-
-def with_numbers(table: BinnedTable, source: Reader, wanted: Mask) -> BinnedTable:
-    """Reads the `wanted` columns again. Past a limit, their ranks must do."""
-    backend, xp, rows = table.backend, table.backend.xp, table.rows
-    columns = np.flatnonzero(wanted & ~table.constant & (table.kinds == Kind.NUMBER))
-    if not 0 < len(columns) * len(rows) <= _MAX_NUMBERS:
-        return table
-    cells = xp.zeros((len(columns), len(rows)), np.float32)
-    for block in source.only(columns).blocks(rows.in_source(slice(None))):
-        values = xp.ascontiguousarray(widened(_as_floats(backend.asarray(block.values))).T)
-        known = xp.isfinite(values)
-        values = xp.where(known, values, 0)
-        values /= xp.abs(values).max(axis=1, keepdims=True) + 1e-300
-        values -= known * (values.sum(axis=1) / known.sum(axis=1))[:, None]
-        cells[block.span] = values / (row_means(values * values) ** 0.5 + 1e-300)
-    return replace(table, numbers=Numbers(columns, cells))
-
-
-def _table_of_values(
-    source: Reader, rows: Target, encoding: Encoding, backend: Backend
-) -> BinnedTable:
-    xp, kinds = backend.xp, np.zeros(source.n_columns, np.int32)
-    cells = xp.zeros((source.n_columns, len(rows)), np.float32)
-    empty, constant = xp.zeros(len(cells), bool), xp.zeros(len(cells), bool)
-    for block in source.blocks(rows.in_source(slice(None))):
-        span, values = block.span, values_on(backend, block, encoding)
-        if values.dtype != np.float32:
-            cells = cells.astype(np.float64, copy=False)
-        kinds[span], cells[span] = block.kinds, _as_floats(values).T
-        empty[span] = xp.isnan(cells[span]).all(axis=1)
-        constant[span] = empty[span] | (cells[span] == cells[span, :1]).all(axis=1)
-    table = BinnedTable(
-        backend, source.names, kinds, cells, None, to_host(empty), to_host(constant), rows
-    )
-    if not encoding.keeps_originals:
-        return table
-    taken = rows.in_source(slice(None))
-    return replace(
-        table, originals=[Originals.of(source, *each, taken) for each in enumerate(cells)]
-    )
-
-
-def _as_floats(values: Array) -> Array:
-    """Values as other models can take them: finite, and still distinct once cast to float32."""
-    xp, is_integer = array_module(values), values.dtype.kind == "i"
-    finite = values != MISSING_KEY if is_integer else xp.isfinite(values)
-    limits = np.iinfo(np.int64) if is_integer else np.finfo(values.dtype)
-    low = xp.where(finite, values, limits.max).min(axis=0)
-    high = xp.where(finite, values, limits.min).max(axis=0)
-    low, high = xp.where(low > high, 0, low), xp.where(low > high, 0, high)
-    extent = high.astype(np.float64) - low.astype(np.float64)
-    offset = xp.where(extent < _MIN_RELATIVE_EXTENT * xp.abs(low.astype(np.float64)), low, 0)
-    if is_integer:
-        return xp.where(finite, (values - offset).astype(np.float64), np.nan)
-    margin = (xp.maximum(extent, 1) / 16).astype(values.dtype)
-    return xp.minimum(xp.maximum(values - offset, low - offset - margin), high - offset + margin)
+    n_columns, n_rows = codes.shape
+    empty = np.ones(n_columns, bool)
+    constant = np.ones(n_columns, bool)
+    n_compared = 0
+    while n_compared < n_rows and constant.any():
+        n_compared = min(n_compared * _GROWTH_OF_ROWS_COMPARED or _FIRST_ROWS_COMPARED, n_rows)
+        rows = None if n_compared == n_rows else np.arange(n_compared) * n_rows // n_compared
+        suspects = np.flatnonzero(constant)
+        width = max(_BLOCK_CELLS // n_compared, 1)
+        for first in range(0, len(suspects), width):
+            columns = suspects[first : first + width]
+            block = codes.gather(columns, rows)
+            lowest = to_host(block.min(axis=1))
+            constant[columns] = lowest == to_host(block.max(axis=1))
+            empty[columns] = lowest == MISSING_CODE
+    return empty, constant

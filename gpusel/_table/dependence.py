@@ -4,16 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpusel._backend.containers import row_means, to_host
+from gpusel._backend.containers import to_host
 from gpusel._table.binned import BinnedTable, centred
-from gpusel._target.target import target_scores
 from gpusel._types import Array, Floats, Ints, Mask
 
 _PAIRS = 2**15  # pairs of rows behind each correlation
 _FAINTEST_CORRELATION = 0.03
 _CLEAR_OF_CHANCE = 4  # standard errors
 _LAG_GROWTH = 1.4
-_HARMFUL = 0.2  # the product of two autocorrelations, which here adds half to a variance
 _RECURRING = 0.95
 _ROWS, _BLOCK_COLUMNS = 4096, 256
 
@@ -37,33 +35,12 @@ def _of_columns(
     return np.concatenate([likeness(centred(table.gather(each, rows)), n_pairs) for each in blocks])
 
 
-def drifting_with_target(table: BinnedTable, columns: Ints) -> Ints:
-    """Those that are alike in neighbouring rows, as the target is, beyond what each explains.
-
-    A file that is merely sorted by the target, or by a column, has none.
-    """
-    backend, n_rows, columns = table.backend, len(table.rows), columns[:_BLOCK_COLUMNS]
-    first = np.random.default_rng(0).choice(n_rows - 1, min(n_rows - 1, _ROWS // 2), replace=False)
-    steps, classes = np.diff(table.rows.values[:, 0]), table.rows.classes
-    one_way = steps.min() >= 0 or steps.max() <= 0
-    if not len(columns) or one_way or (classes and np.count_nonzero(steps) < len(classes[0])):
-        return columns[:0]
-    rows = np.concatenate([first, first + 1])
-    values = table.unit_vectors(columns, rows)
-    scores = target_scores(table.rows, backend.asarray(rows), 1, backend, np.float32)
-    scores = scores - row_means(scores)
-    scores = scores * (1 / (to_host((scores * scores).sum(axis=1)).item() ** 0.5 + 1e-30))
-    shared = (values * scores).sum(axis=1, keepdims=True)
-    own, of_target = likeness(values - scores * shared), likeness(scores - values * shared)
-    return columns[own * of_target > _HARMFUL]
-
-
 def periodic_and_monotone(table: BinnedTable, columns: Ints) -> tuple[Mask, Mask]:
     """Which repeat after a fixed time, as the day of the year does, and which go only one way."""
-    step, (periodic, monotone) = -(-len(table.rows) // _ROWS), np.zeros((2, len(columns)), bool)
+    step, (periodic, monotone) = -(-table.n_rows // _ROWS), np.zeros((2, len(columns)), bool)
     for start in range(0, len(columns), _BLOCK_COLUMNS):
         span = slice(start, start + _BLOCK_COLUMNS)
-        values = to_host(centred(table.gather(columns[span], np.arange(0, len(table.rows), step))))
+        values = to_host(centred(table.gather(columns[span], np.arange(0, table.n_rows, step))))
         again, steps = _recurrence(values), np.diff(values)
         has_turned = np.minimum.accumulate(again, axis=1) < 0
         periodic[span] = (has_turned & (again > _RECURRING)).any(axis=1)
@@ -100,13 +77,13 @@ def group_spans(
     """The design effect: 1 + (rows per group - 1) x the correlation within groups."""
     n_pairs = (order.sizes * (order.sizes - 1.0)).sum()
     if not n_pairs:
-        return np.ones(len(table.cells))
+        return np.ones(table.n_columns)
     group = rng.choice(len(order.sizes), _PAIRS, p=order.sizes * (order.sizes - 1.0) / n_pairs)
     size, start = order.sizes[group], order.starts[group]
     first = rng.integers(size)
     second = (first + rng.integers(1, size)) % size
     rows = order.rows[np.concatenate([start + first, start + second])]
-    within = _of_columns(table, np.arange(len(table.cells)), rows, min(_PAIRS, n_pairs / 2))
+    within = _of_columns(table, np.arange(table.n_columns), rows, min(_PAIRS, n_pairs / 2))
     return 1 + n_pairs / len(groups) * within
 
 
@@ -117,7 +94,7 @@ def run_spans(table: BinnedTable, order: Ints, rng: np.random.Generator) -> Floa
     longer than the period would make its shadow a mere relabelling, which predicts as well as it.
     """
     n_rows = len(order)
-    spans = np.zeros(len(table.cells))
+    spans = np.zeros(table.n_columns)
     previous: Floats = spans + 1
     lag, last_lag = 1, 0
     while lag <= n_rows // 2 and previous.any():

@@ -27,10 +27,10 @@ class Terms(NamedTuple):
         backend, numbers, slots = table.backend, table.numbers, np.flatnonzero(self.is_number)
         if not len(self.columns):
             return backend.xp.zeros((0, len(rows)), np.float32)
-        found = backend.look_up(table.cells, self.columns, rows, self.by_slot)
+        found = table.cells.look_up(self.columns, rows, self.by_slot)
         if numbers is not None and len(slots):
             places = numbers.columns.searchsorted(self.columns[slots])
-            backend.gather_columns(found, slots, numbers.cells, places, rows)
+            numbers.cells.write(found, slots, places, rows)
         return found
 
 
@@ -44,7 +44,7 @@ class TermMaker:
     """Of `columns`, which rise, in a table of codes. It never looks at the target."""
 
     def __init__(self, table: BinnedTable, columns: Ints) -> None:
-        rows = np.arange(0, len(table.rows), -(-len(table.rows) // _COUNTED_ROWS))
+        rows = np.arange(0, table.n_rows, -(-table.n_rows // _COUNTED_ROWS))
         self._columns, self._shares = columns, table.counts(columns, rows) / len(rows)
         self._has_order = (table.kinds[columns] == Kind.NUMBER) | (
             (self._shares[:, :-1] > 0).sum(axis=1) == 2

@@ -17,7 +17,7 @@ from gpusel._words import counted
 PER_ROW = ("values", "observed", "exposure", "offset", "removed", "is_event")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Target:
     task: str
     values: NDArray[Any]  # rows x outputs, as a model learns it: class numbers, or float64

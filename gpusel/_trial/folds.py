@@ -68,7 +68,9 @@ class FoldTrials(Trials):
                 scores = self._loss_rises(model, design, predicted, log)
             else:
                 rng = self.seeds.rng(fold, Purpose.PERMUTATION)
-                scores = self.importance.score(model.fitted, design, self.table, rng, log)
+                scores = self.importance.score(
+                    model.fitted, design, self.target, self.table.backend, rng, log
+                )
         return Outcome(scores[model.layout.real_slots], np.empty(0), score)
 
     def score(self, plan: Plan, log: RunLog) -> float:
@@ -89,7 +91,9 @@ class FoldTrials(Trials):
         draws = draws_for(self.table.backend, self.seeds, plan.index, Purpose.TRAIN_ROWS)
         start = self._linear_start(self.table.usable[list(plan.columns)], train, draws)
         predicted = self._link.predictions(start.margins(rows.indices).astype(np.float64))
-        return self._scorer.score(with_offset(predicted, self.table, rows), rows)
+        return self._scorer.score(
+            with_offset(predicted, self.target, rows, self.table.backend), rows
+        )
 
     def held_out(self, fold: int) -> RowSet:
         return self._split(fold)[1]
@@ -100,9 +104,9 @@ class FoldTrials(Trials):
         known, unseen = self._scorer.part(train), self._scorer.part(rows)
         weights = _loss_weights(known)[:, None]
         mean = (weights * known.expected).sum(axis=0) / weights.sum()
-        if self.table.rows.offset is not None:  # it holds the intercept
+        if self.target.offset is not None:  # it holds the intercept
             mean = 0 * mean + 1 / max(len(mean), 2)
-        return with_offset(0 * unseen.expected + mean, self.table, rows)
+        return with_offset(0 * unseen.expected + mean, self.target, rows, self.table.backend)
 
     def fit(self, plan: Plan, log: RunLog, member: int = 0, linear: bool = True) -> FoldModel:
         """Each member of a committee has its own seeds, and stops on other rows."""
@@ -139,7 +143,7 @@ class FoldTrials(Trials):
         terms = together(maker.numbers(), maker.levels())
         most = min(filter(None, [most_rows(len(terms.columns)), self.train_rows]))
         return fit_linear_start(
-            self.table, terms, self.sampler.sample(rows, most, draws), self._link
+            self.table, self.target, terms, self.sampler.sample(rows, most, draws), self._link
         )
 
     def _by_committee(self, plan: Plan, log: RunLog) -> Array:
@@ -171,11 +175,11 @@ class FoldTrials(Trials):
 
     @cached_property
     def _link(self) -> Link:
-        return link_of(self.learner.model, self.table.rows)
+        return link_of(self.learner.model, self.target)
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(self.table, self.scoring)
+        return Scorer(self.target, self.table.backend, self.scoring)
 
     def _split(self, fold: int) -> tuple[RowSet, RowSet]:
         train, held_out = self._outer_split(fold)
@@ -189,18 +193,18 @@ class FoldTrials(Trials):
     @cached_property
     def _outer_split(self) -> Callable[[int], tuple[RowSet, RowSet | None]]:
         """Every size meets the same splits, so a small table's are all remembered."""
-        return lru_cache(max(_REMEMBERED_ROWS // len(self.table.rows), 1))(self.splitter.split)
+        return lru_cache(max(_REMEMBERED_ROWS // len(self.target), 1))(self.splitter.split)
 
     @cached_property
     def _inner_split(self) -> Callable[[int, int], tuple[RowSet, RowSet]]:
         splitter, outer = self.splitter, self._outer_split
-        remembering = lru_cache(_REMEMBERED_ROWS // len(self.table.rows))
+        remembering = lru_cache(_REMEMBERED_ROWS // len(self.target))
         return remembering(lambda fold, index: splitter.for_early_stopping(outer(fold)[0], index))
 
     def predicted(self, of: FoldModel, design: Design) -> Array:
         """In the shape of `Target.expected`."""
         fitted = of.fitted
-        model, rows, matrix = fitted.model, self.table.rows, design.cells.T
+        model, rows, matrix = fitted.model, self.target, design.cells.T
         has_only_margins = hasattr(model, "decision_function") > hasattr(model, "predict_proba")
         if rows.classes and has_only_margins:
             assert isinstance(fitted, FittedEstimator)
@@ -213,7 +217,10 @@ class FoldTrials(Trials):
         else:
             predicted = fitted.predict(matrix)
         predicted = with_offset(
-            self.table.backend.asarray(predicted, np.float64), self.table, design.rows
+            self.table.backend.asarray(predicted, np.float64),
+            self.target,
+            design.rows,
+            self.table.backend,
         )
         if predicted.shape[1] == rows.expected.shape[1]:
             return predicted
@@ -224,7 +231,7 @@ class FoldTrials(Trials):
     def _loss_rises(
         self, model: FoldModel, design: Design, predicted: Array, log: RunLog
     ) -> Floats:
-        (layout, fitted, start, _), rows, backend = model, self.table.rows, self.table.backend
+        (layout, fitted, start, _), rows, backend = model, self.target, self.table.backend
         part, link = self._scorer.part(design.rows), self._link
         truth = part.expected
         if isinstance(fitted, FittedEstimator) and len(rows.classes) == 1 < truth.shape[1]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import Draws, draws_for
 from gpusel._table.row_set import RowSet
 from gpusel._target.target import Target
-from gpusel._types import Array, Ints, Mask
+from gpusel._types import Array, Floats, Ints, Mask
 
 HELD_OUT_SHARE = 0.2
 _HELD_OUT_RUNS = 4
@@ -257,3 +257,23 @@ class RowSampler:
         xp, strata = self._backend.xp, self._strata[indices]
         order = xp.argsort(strata, kind="stable")
         return indices[order], to_host(xp.searchsorted(xp.sort(strata), self._numbers))
+
+
+class Drawn(NamedTuple):
+    """Rows on the host, rising."""
+
+    indices: Ints
+    weights: Floats
+
+    def take(self, values: Any) -> Any:
+        return values[self.indices]
+
+
+def sampled_rows(target: Target, most: int, seeds: Seeds, backend: Backend) -> Drawn:
+    """Rare classes are kept, and the others weigh more to match."""
+    rows = target
+    every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))
+    draws = draws_for(backend, seeds, 2, Purpose.SCREENS)
+    some = RowSampler(rows, backend).sample(every, most, draws)
+    indices = np.arange(len(rows)) if some.indices is None else to_host(some.indices)
+    return Drawn(indices, np.ones(len(indices)) if some.weights is None else to_host(some.weights))

@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
+from gpusel._backend.base import Backend
 from gpusel._backend.containers import to_host
-from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
 from gpusel._target import target_kind
-from gpusel._target.target import HeldOut
+from gpusel._target.target import HeldOut, Target
 from gpusel._types import Array
 
 NO_FOLD_SCORED = (
@@ -23,19 +23,20 @@ NO_FOLD_SCORED = (
 
 @dataclass(frozen=True)
 class Scorer:
-    table: BinnedTable
+    target: Target
+    backend: Backend
     scoring: Any
 
     def part(self, rows: RowSet) -> HeldOut:
         expected, *others = (None if each is None else rows.take(each) for each in self._on_device)
         assert expected is not None
-        ones = self.table.backend.xp.ones(len(expected), np.float64)
+        ones = self.backend.xp.ones(len(expected), np.float64)
         weights = ones if rows.weights is None else rows.weights
-        return HeldOut._make([expected, weights, *others, self.table.rows.scaling])
+        return HeldOut._make([expected, weights, *others, self.target.scaling])
 
     def score(self, predicted: Array, held_out: RowSet) -> float:
         """NaN where the rows leave the task's own score undefined."""
-        rows, part = self.table.rows, self.part(held_out)
+        rows, part = self.target, self.part(held_out)
         kind = rows.kind
         if self.scoring is None:
             defined = [each for each in kind.score(predicted, part) if each is not None]
@@ -49,9 +50,9 @@ class Scorer:
 
     @cached_property
     def _on_device(self) -> list[Array | None]:
-        rows = self.table.rows
+        rows = self.target
         columns = rows.expected, rows.observed, rows.exposure, rows.removed, rows.groups
-        return [None if each is None else self.table.backend.asarray(each) for each in columns]
+        return [None if each is None else self.backend.asarray(each) for each in columns]
 
 
 def score_name(scoring: Any, task: str) -> str:

@@ -17,6 +17,7 @@ from gpusel._probes.design import DesignWriter, lay_out
 from gpusel._probes.draws import draws_for
 from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
+from gpusel._target.target import Target
 from gpusel._trial.rows import RowSampler, Splitter
 from gpusel._types import Mask
 from gpusel._warnings import recording_warnings
@@ -27,6 +28,7 @@ class Trials:
     """Runs plans. An outcome depends on the table and the plan alone, never on earlier trials."""
 
     table: BinnedTable
+    target: Target
     learner: Learner
     importance: Importance
     splitter: Splitter
@@ -67,7 +69,9 @@ class Trials:
                     explained = self.writer.write("other", index, layout, rows)
         with log.stage("explain"):
             rng = seeds.rng(index, Purpose.PERMUTATION)
-            scores = self.importance.score(fitted, explained, self.table, rng, log)
+            scores = self.importance.score(
+                fitted, explained, self.target, self.table.backend, rng, log
+            )
         return Outcome(scores[layout.real_slots], scores[layout.probe_slots])
 
 

@@ -10,10 +10,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from gpusel._findings import AfterScreens, Rule
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
 from gpusel._models.training import plan_training
-from gpusel._plan import AfterScreens, Plan, Rule, Seeds
+from gpusel._plan import Plan, Seeds
 from gpusel._readers.memory import MemoryReader
 from gpusel._selectors import params
 from gpusel._selectors.transform import take_columns
@@ -64,7 +65,7 @@ class _BorutaPyMethod(BorutaMethod):
         if trees == "auto":
             trees = automatic_trees(len(plan.columns), estimator.get_params().get("max_depth"))
         training = plan_training(clone(estimator).set_params(n_estimators=trees), False)
-        return replace(trials, learner=training.learner(trials.table, None))
+        return replace(trials, learner=training.learner(trials.table, trials.target, None))
 
 
 @dataclass(repr=False, eq=False)

@@ -18,9 +18,10 @@ from sklearn.utils.validation import check_is_fitted
 from gpusel._backend.containers import to_host
 from gpusel._backend.devices import choose_backend
 from gpusel._display.output import replacing, write_delimited
+from gpusel._findings import AfterScreens, Rule
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
-from gpusel._plan import AfterScreens, Outcome, Plan, Purpose, Rule, Seeds
+from gpusel._plan import Outcome, Plan, Purpose, Seeds
 from gpusel._readers.base import Reader
 from gpusel._readers.memory import MemoryReader
 from gpusel._selectors import params
@@ -69,7 +70,9 @@ class _BorutaShapMethod(BorutaMethod):
 
     def adjusted(self, trials: Trials, plan: Plan) -> Trials:
         seed = trials.seeds.integer(0, Purpose.EXPLAIN_ROWS)
-        pick = partial(self.sampler.pick, trials.table, seed) if self.sampler else None
+        pick = (
+            partial(self.sampler.pick, trials.table, trials.target, seed) if self.sampler else None
+        )
         return replace(trials, pick_explained=pick)
 
 

@@ -3,12 +3,11 @@ compared with every shadow.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpusel._run.settings import FitData
+from gpusel._run.data import FitData
 from gpusel._selectors.base import Selector
 from gpusel._selectors.boruta import BorutaShap
 from gpusel._types import Ints
@@ -39,9 +38,8 @@ def fit_with(
     **more: Any,
 ) -> None:
     """Fit by `kind`, a subclass of the selector's own method with `more` fields."""
-    spec = selector._spec()
-    spec = replace(spec, method=kind(**vars(spec.method) | more))
-    selector._fit(spec, FitData(X, y, weights, groups))
+    method = kind(**vars(selector._settings().method) | more)
+    selector._fit(selector._settings(method=method), FitData(X, y, weights, groups))
 
 
 def copy_input_names(selector: Any, stand_in: Any) -> None:

@@ -11,10 +11,11 @@ import xgboost
 
 from gpusel import _stats
 from gpusel._backend.containers import to_host
+from gpusel._findings import REJECTED, SELECTED, TENTATIVE, AfterScreens, Evidence, Rule
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import PublishedRule
 from gpusel._models.libraries import library_of
-from gpusel._plan import REJECTED, SELECTED, TENTATIVE, AfterScreens, Evidence, Plan, Rule, Seeds
+from gpusel._plan import Plan, Seeds
 from gpusel._readers.memory import MemoryReader
 from gpusel._selectors import params
 from gpusel._types import Ints
@@ -44,7 +45,9 @@ class KxyRule(PublishedRule):
 
     def evidence(self) -> Evidence:
         votes = kxy_votes(self.hits, len(self.history), self.settings.alpha)
-        return replace(super().evidence(), votes=votes)
+        evidence = super().evidence()
+        assert evidence.finding is not None
+        return replace(evidence, finding=replace(evidence.finding, votes=votes))
 
 
 class _KxyMethod(BorutaMethod):

@@ -12,9 +12,10 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedShuffleSplit
 from sklearn.utils.validation import check_is_fitted
 
 from gpusel._backend.containers import to_host
+from gpusel._findings import AfterScreens, Rule
 from gpusel._methods.powershap import PowerShapMethod, round_figures
 from gpusel._models.estimator import EstimatorLearner
-from gpusel._plan import AfterScreens, Plan, Rule, Seeds
+from gpusel._plan import Plan, Seeds
 from gpusel._selectors import params, powershap
 from gpusel._trial.trials import Trials
 from gpusel._types import Ints, Mask

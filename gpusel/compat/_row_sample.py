@@ -7,6 +7,7 @@ from sklearn.ensemble import IsolationForest
 from gpusel._backend.containers import to_host
 from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
+from gpusel._target.target import Target
 from gpusel._types import Floats, Ints
 
 _DRAWS_PER_SIZE = 20
@@ -19,9 +20,9 @@ def sample_sizes(n_rows: int) -> list[int]:
     return list(range(2 * step, n_rows, step))
 
 
-def anomaly_scores(table: BinnedTable, seed: int) -> Floats:
-    values = np.nan_to_num(to_host(table.cells).T.astype(np.float32))
-    forest = IsolationForest(random_state=seed).fit(values, sample_weight=table.rows.weights)
+def anomaly_scores(table: BinnedTable, target: Target, seed: int) -> Floats:
+    values = np.nan_to_num(to_host(table.cells.array()).T.astype(np.float32))
+    forest = IsolationForest(random_state=seed).fit(values, sample_weight=target.weights)
     return forest.score_samples(values)
 
 
@@ -43,9 +44,11 @@ class RepresentativeRows:
         self._fraction = fraction
         self._scores: Floats | None = None
 
-    def pick(self, table: BinnedTable, seed: int, rows: RowSet, rng: np.random.Generator) -> RowSet:
+    def pick(
+        self, table: BinnedTable, target: Target, seed: int, rows: RowSet, rng: np.random.Generator
+    ) -> RowSet:
         if self._scores is None:
-            self._scores = anomaly_scores(table, seed)
+            self._scores = anomaly_scores(table, target, seed)
         scores = rows.take(self._scores)
         fixed = self._fraction and [max(1, round(self._fraction * len(scores)))]
         drawn = representative(scores, fixed or sample_sizes(len(scores)), rng)

@@ -16,9 +16,7 @@ from gpusel._backend.containers import to_host
 from gpusel._log import RunLog
 from gpusel._models.binned import BinnedLearner
 from gpusel._plan import Plan
-from gpusel._run.executor import Executor
-from gpusel._run.prepare import prepare
-from gpusel._run.settings import FitData
+from tests.setups import setup_of
 from tests.tables import make_frame, quick
 
 
@@ -149,8 +147,7 @@ def test_the_default_model_reads_spectra_and_steps(device, rng):
 def test_the_linear_start_is_its_columns_shap_values_and_a_constant(task, device):
     X, y = make_frame(task)
     X = X.assign(a=X["a"].mask(X["d"] > 1), text=list("wxyz") * 100)
-    spec = quick(MinimalSet, screen=None, device=device.name)._spec()
-    trials = prepare(spec, Executor(spec, FitData(X, y))).trials()
+    trials = setup_of(quick(MinimalSet, screen=None, device=device.name), X, y).trials()
     model = trials.fit(Plan(0, tuple(range(8)), ()), RunLog(lambda: None))
     rows = model.fitted.train.rows.indices
     values = to_host(model.start.shap_values(rows, model.layout.sources))

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gpusel import Stability, stability
-from gpusel._run import executor
+from gpusel._run import data
 from gpusel._table.binned import BinnedTable
 from tests.tables import SELECTORS, make_frame, quick
 
@@ -24,18 +24,18 @@ def test_signals_are_always_selected_and_the_selector_is_left_alone(kind):
 
 
 def test_the_table_is_binned_once(device, monkeypatch):
-    built, build = [], executor.build_table
+    built, build = [], data.bin_table
     monkeypatch.setattr(
-        executor, "build_table", lambda *given, **more: built.append(1) or build(*given, **more)
+        data, "bin_table", lambda *given, **more: built.append(1) or build(*given, **more)
     )
     found = stability(quick(n_trials=8), device.put_frame(X), Y, 2)
     assert (len(built), found.frequency["a"]) == (1, 1)
 
 
 def test_subsamples_differ_and_keep_groups_and_stretches_of_time_whole(monkeypatch):
-    kept, subset, groups = [], BinnedTable.subset, np.arange(400) % 50
+    kept, subset, groups = [], BinnedTable.take, np.arange(400) % 50
     monkeypatch.setattr(
-        BinnedTable, "subset", lambda table, rows: kept.append(rows) or subset(table, rows)
+        BinnedTable, "take", lambda table, rows: kept.append(rows) or subset(table, rows)
     )
     stability(quick(n_trials=1), X, Y, 2, groups=groups, fraction=0.6)
     stability(quick(n_trials=1, time_ordered=True), X, Y, 2)

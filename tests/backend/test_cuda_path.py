@@ -13,14 +13,15 @@ from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._models.binned import BinnedLearner
 from gpusel._readers import base, memory
+from gpusel._run.data import FitData
 from gpusel._run.fingerprint import fingerprint
-from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
 from gpusel._target.reading import read_target
 from gpusel._trial.trials import Trials
 from tests.conftest import why_no_gpu
 from tests.doubles import cudf
 from tests.doubles.install import clear_logs, install_libraries
+from tests.setups import cells_of
 from tests.tables import SELECTORS, assert_finds_signals, make_frame, make_table, quick
 
 
@@ -72,14 +73,14 @@ def test_a_tall_host_array_goes_up_in_whole_rows_and_gets_the_same_codes(double,
     for weights in (None, np.arange(70_000) % 50):
         rows = read_target(y, weights, None, len(y), "auto", None)
         clear_logs()
-        by_rows = build_table(memory.MemoryReader(X), rows, Encoding(32), backend)
+        by_rows = FitData(X, y).table(rows, Encoding(32), backend)
         assert not double.strided_uploads
         assert max(double.uploads) < X.nbytes
         assert len(double.downloads) == 3  # each is a wait: the bins, lowest and highest codes
         assert min(threads for name, threads in double.launches if "bin_starts" in name) > 20 * 32
         by_columns = memory.MemoryReader(np.asfortranarray(X))
-        expected = build_table(by_columns, rows, Encoding(32), CpuBackend(1))
-        np.testing.assert_array_equal(to_host(by_rows.cells), expected.cells)
+        expected = FitData(by_columns, y).table(rows, Encoding(32), CpuBackend(1))
+        np.testing.assert_array_equal(cells_of(by_rows), cells_of(expected))
         assert fingerprint(memory.MemoryReader(X), rows) == fingerprint(by_columns, rows)
 
 

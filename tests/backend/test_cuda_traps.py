@@ -18,10 +18,9 @@ from gpusel._backend.devices import choose_backend
 from gpusel._models import shap_sums
 from gpusel._readers.memory import MemoryReader
 from gpusel._run.fingerprint import fingerprint
-from gpusel._table.binned import build_table
-from gpusel._table.binning import Encoding
 from gpusel._target.reading import read_target
 from tests.doubles import cudf, cuml, host_kernels, install, real_cupy
+from tests.setups import binned, cells_of
 from tests.tables import assert_finds_signals, make_frame, make_table, quick
 
 ROOT = Path(__file__).parents[2]
@@ -136,8 +135,9 @@ def test_denormals_are_the_same_data_on_both_backends(cuda):
     rows = read_target(np.arange(9) % 2, None, None, 9, "auto", None)
     assert fingerprint(MemoryReader(cuda.put(X)), rows) == fingerprint(MemoryReader(X), rows)
     for backend in (cuda.backend, CpuBackend(1)):
-        cells = build_table(MemoryReader(X), rows, Encoding(32, missing=0), backend).cells
-        assert to_host(cells).tolist() == [[255, 255, 1, 0, 2, 3, 4, 5, 255]]
+        assert cells_of(binned(X, backend, missing=0)).tolist() == [
+            [255, 255, 1, 0, 2, 3, 4, 5, 255]
+        ]
 
 
 @pytest.mark.filterwarnings("error")

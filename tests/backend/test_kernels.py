@@ -216,7 +216,10 @@ def test_look_up_gives_each_code_its_columns_value(device, rng):
     codes = rng.choice(np.array([0, 1, 4, MISSING_CODE], np.uint8), (3, 500))
     rows, sources = rng.integers(500, size=300, dtype=np.int32), np.array([2, 0, 2])
     by_slot = rng.normal(size=(3, 6)).astype(np.float32)
-    found = device.backend.look_up(device.put(codes), sources, device.put(rows), by_slot)
+    found = device.backend.xp.zeros((3, 300), np.float32)
+    device.backend.look_up(
+        found, np.arange(3), device.put(codes), sources, device.put(rows), by_slot
+    )
     slots = np.minimum(codes[sources][:, rows], 5)
     np.testing.assert_array_equal(to_host(found), np.take_along_axis(by_slot, slots, 1))
 

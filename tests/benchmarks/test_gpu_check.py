@@ -24,14 +24,18 @@ def wrong_shap(patch):
 
 def unshuffled_shadows(patch):
     right = CudaBackend.gather_columns
-    patch.setattr(CudaBackend, "gather_columns", lambda *arguments: right(*arguments[:6]))
+    patch.setattr(
+        CudaBackend,
+        "gather_columns",
+        lambda *arguments: right(*arguments[:6], None, *arguments[7:]),
+    )
 
 
 def scrambled_columns(patch):
     right = CudaBackend.gather_columns
 
-    def gather(self, design, slots, table, sources, rows, keys=None):
-        right(self, design, slots, table, sources[::-1], rows, keys)
+    def gather(self, design, slots, table, sources, *rest):
+        right(self, design, slots, table, sources[::-1], *rest)
 
     patch.setattr(CudaBackend, "gather_columns", gather)
 

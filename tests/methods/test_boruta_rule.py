@@ -4,11 +4,12 @@ import pytest
 from scipy import stats
 
 from gpusel import _stats
+from gpusel._findings import DECISION_NAMES, AfterScreens
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import passes
 from gpusel._methods.shadow_pool import ShadowPool
-from gpusel._plan import DECISION_NAMES, AfterScreens, Plan, Seeds
-from gpusel._run.decide import settle
+from gpusel._plan import Plan, Seeds
+from gpusel._run.settle import settle
 from tests.scripted import GOLDEN, letters, run_script
 
 
@@ -18,8 +19,8 @@ def rule_for(n_columns, flexibilities=None, **settings):
 
 
 def letters_after_rough_fix(evidence):
-    results = pd.DataFrame(evidence.figures).assign(reason="")
-    results["decision"] = np.take(DECISION_NAMES, evidence.votes)
+    results = pd.DataFrame(evidence.figures).assign(reason="", p_value=evidence.finding.p_values)
+    results["decision"] = np.take(DECISION_NAMES, evidence.finding.votes)
     settled = settle(results, evidence.history, True, None)["decision"]
     return "".join(settled.map({"selected": "C", "rejected": "R"}))
 
@@ -121,7 +122,7 @@ def test_t_test_is_paired_and_two_sided(rng):
         rule_for(3, test="t", n_trials=30), real.__getitem__, lambda plan: bars[plan.index]
     )
     assert letters(evidence) == "CRT"
-    assert evidence.figures["p_value"][2] == pytest.approx(stats.ttest_rel(real[:, 2], bars).pvalue)
+    assert evidence.finding.p_values[2] == pytest.approx(stats.ttest_rel(real[:, 2], bars).pvalue)
 
 
 def test_rejected_columns_leave_and_their_history_is_nan():
@@ -209,11 +210,12 @@ def test_a_model_that_uses_no_shadow_gives_no_margin():
 
 def after_screens(needed, real, **settings):
     """The shadows of each trial lie evenly between 0.5 and 1."""
-    rule = BorutaMethod(**settings).rule(
-        np.zeros(len(needed), int),
-        Seeds(0),
-        AfterScreens(np.array(needed), np.ones(len(needed), bool)),
+    screened = AfterScreens(
+        selected=np.equal(needed, 1),
+        cutoff=min(needed) / BorutaMethod.trials_share,
+        listed=np.ones(len(needed), bool),
     )
+    rule = BorutaMethod(**settings).rule(np.zeros(len(needed), int), Seeds(0), screened)
     return run_script(
         rule, real, lambda plan: np.linspace(0.5, 1, len(plan.probes)) - plan.index / 1e3
     )
@@ -224,8 +226,8 @@ def test_after_screens_each_other_column_must_stand_clear_of_the_shadows():
     evidence, plans = after_screens([1e-9, 1e-9, 1, 1], lambda _: [90, 1.1, 1.1, 0])
     assert (letters(evidence), evidence.stop_reason) == ("CRCC", "decided")
     assert plans[-1].columns == (0, 1, 2, 3)
-    assert evidence.p_values[0] < 1e-9 < evidence.p_values[1]
-    guards = evidence.levels(1e-9)["guard"]
+    assert evidence.finding.p_values[0] < 1e-9 < evidence.finding.p_values[1]
+    guards = evidence.bars(1e-9)["guard"]
     assert 1.1 < guards[0] < 90
     assert np.isnan(guards[2:]).all()
 

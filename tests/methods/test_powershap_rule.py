@@ -72,7 +72,7 @@ def test_automatic_mode_runs_the_originals_batches(name, limits):
     assert len(evidence.history) == golden["total_iterations"]
     assert letters(evidence) == "".join("RC"[kept] for kept in golden["support"])
     for column in range(2):
-        found = [evidence.figures[key][column] for key in ("impact", "p_value")]
+        found = [evidence.figures["impact"][column], evidence.finding.p_values[column]]
         assert found == pytest.approx(golden["final_rows"][str(column)][:2])
     capped = name == "capped_at_40"
     assert evidence.stop_reason == ("max_trials" if capped else "decided")

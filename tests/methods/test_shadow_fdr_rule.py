@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from gpusel._findings import AfterScreens
 from gpusel._methods.shadow_fdr import ShadowFdrMethod, ShadowFdrRule
-from gpusel._plan import AfterScreens
-from gpusel._run.decide import spend
+from gpusel._run.decide import decide
 from tests.scripted import letters, run_script
 
 
@@ -15,8 +15,11 @@ def run(real, shadows, fdr=0.1, n_trials=None, max_duration=None):
 
 
 def decided(evidence, fdr):
-    votes, _, figures, _ = spend(ShadowFdrMethod(fdr=fdr).error_level(False), evidence, {})
-    return replace(evidence, votes=votes, figures=figures)
+    method = ShadowFdrMethod(fdr=fdr)
+    finding = replace(evidence.finding, share=1)
+    decisions = decide([finding], method.error_level())
+    figures = {"p_value": decisions.p_values} | method.adjusted_figures(decisions.adjusted_p_values)
+    return replace(evidence, finding=replace(finding, votes=decisions.decisions), figures=figures)
 
 
 def test_p_values_rank_each_column_in_the_pooled_shadows():
@@ -48,7 +51,7 @@ def test_a_run_too_short_for_a_lone_signal_says_so(limit, reason):
 def test_sparse_importances_do_not_pass_for_signal(rng, after_screens):
     """On a very wide table each trial uses few columns, and different ones."""
 
-    screened = AfterScreens(np.zeros(2000), np.ones(2000, bool)) if after_screens else None
+    screened = AfterScreens(np.zeros(2000, bool), 0, np.ones(2000, bool)) if after_screens else None
 
     def sparse(_):
         return rng.exponential(size=2000) * (rng.random(2000) < 0.02)

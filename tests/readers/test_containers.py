@@ -18,18 +18,20 @@ from gpusel import BorutaShap, SelectionWarning
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._readers.memory import MemoryReader
-from gpusel._table.binned import build_table
 from gpusel._table.binning import Encoding
-from gpusel._target.reading import read_target
+from gpusel._table.values import table_of_values
+from tests.setups import binned
 from tests.tables import SELECTORS, assert_finds_signals, make_frame, make_table, quick
 
 every_selector = pytest.mark.parametrize("kind", SELECTORS)
 
 
 def cells_of(X, backend=None, bins=32):
-    source = MemoryReader(X)
-    rows = read_target(np.arange(source.n_rows) + 0.5, None, None, source.n_rows, "auto", None)
-    return to_host(build_table(source, rows, Encoding(bins), backend or CpuBackend(1)).cells)
+    if bins is None:
+        table = table_of_values(MemoryReader(X), Encoding(None), backend or CpuBackend(1))
+    else:
+        table = binned(X, backend, bins)
+    return to_host(table.cells.array())
 
 
 def gapped(values, dtype=None):

@@ -20,7 +20,7 @@ from xgboost import XGBClassifier
 
 from gpusel import Boruta, BorutaShap
 from gpusel._plan import Plan
-from gpusel._run import prepare
+from gpusel._run import choices
 from gpusel._run.checkpoint import CheckpointError, open_checkpoint
 from gpusel._trial.trials import Trials
 from tests.tables import SELECTORS, make_frame, quick
@@ -92,7 +92,7 @@ def test_more_trials_continue_and_the_rough_fix_needs_no_training(
 def test_a_release_with_other_defaults_goes_on_as_the_run_began(path, monkeypatch):
     expected = quick(percentile=100).fit(X, Y)
     quick(n_trials=2).fit(X, Y, checkpoint=path)
-    monkeypatch.setattr(prepare, "default_settings", lambda *_: {"n_estimators": 1})
+    monkeypatch.setattr(choices, "default_settings", lambda *_: {"n_estimators": 1})
     monkeypatch.setattr("gpusel._methods.base.AUTO_TRAIN_ROWS", 50)
     monkeypatch.setitem(BorutaShap.__init__.__kwdefaults__, "percentile", 10)
     assert_same_run(quick().fit(X, Y, checkpoint=path), expected)

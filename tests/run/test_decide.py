@@ -10,28 +10,28 @@ from scipy import special, stats
 from benchmarks import kinds
 from gpusel import Boruta, BorutaShap, MinimalSet, PowerShap, SelectionWarning, ShadowFDR
 from gpusel._cli.main import main
+from gpusel._findings import MODEL, REJECTED, SELECTED, TENTATIVE, Finding
 from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.shadow_fdr import ShadowFdrMethod
-from gpusel._plan import REJECTED, SELECTED, Evidence
-from gpusel._run.decide import needed_p_values, spend
+from gpusel._run.decide import decide
 from gpusel._screens.stages import SCREENS
-from gpusel._stats import ShadowTail
+from gpusel._stats import ErrorLevel, ShadowTail
 from tests.tables import make_frame, quick
 
 N_RUNS, N_COLUMNS, N_SIGNALS = 1500, 30, 5
 
 
-def scripted(rng, correlation):
-    """Trials' and screens' p-values. Those of noise are exactly uniform."""
+def scripted(rng, correlation, method):
+    """Return the findings of trials and screens. The p-values of noise are exactly uniform."""
     shared = rng.normal(size=(1 + len(SCREENS), 1)) * correlation**0.5
     z = shared + rng.normal(size=(len(shared), N_COLUMNS)) * (1 - correlation) ** 0.5
     z[rng.integers(len(z), size=N_SIGNALS), np.arange(N_SIGNALS)] += 6
     trials, *others = special.ndtr(-z)
-    screens = {
-        name: p / each.share for (name, each), p in zip(SCREENS.items(), others, strict=True)
-    }
-    votes = np.full(N_COLUMNS, REJECTED)
-    return Evidence(votes, np.empty(0), np.empty(0), {}, "decided", p_values=trials), screens
+    screens = [
+        Finding(name, p_values / screen.share, 1 - method.trials_share)
+        for (name, screen), p_values in zip(SCREENS.items(), others, strict=True)
+    ]
+    return [Finding(MODEL, trials, method.trials_share), *screens]
 
 
 @pytest.mark.parametrize("correlation", [0, 0.6])
@@ -39,10 +39,10 @@ def scripted(rng, correlation):
 @pytest.mark.parametrize("method", [BorutaMethod, ShadowFdrMethod])
 def test_the_level_is_spent_and_not_passed(method, level, correlation, rng):
     is_share = method is ShadowFdrMethod
-    spent = method(**{"fdr" if is_share else "alpha": level}).error_level(True)
-    runs = [spend(spent, *scripted(rng, correlation)) for _ in range(N_RUNS)]
-    selected = np.array([votes == SELECTED for votes, *_ in runs])
-    adjusted = np.array([later["adjusted_p_value"] for *_, later in runs])
+    spent = method(**{"fdr" if is_share else "alpha": level}).error_level()
+    runs = [decide(scripted(rng, correlation, method), spent) for _ in range(N_RUNS)]
+    selected = np.array([run.decisions == SELECTED for run in runs])
+    adjusted = np.array([run.adjusted_p_values for run in runs])
     np.testing.assert_array_equal(selected, adjusted <= level)
     false = selected[:, N_SIGNALS:].sum(axis=1)
     errors = false / selected.sum(axis=1).clip(1) if is_share else false > 0
@@ -52,11 +52,38 @@ def test_the_level_is_spent_and_not_passed(method, level, correlation, rng):
 
 
 def test_what_a_column_needs_from_the_trials_selects_it(rng):
-    level = BorutaMethod().error_level(True)
+    level = BorutaMethod().error_level()
     for _ in range(50):
-        evidence, screens = scripted(rng, 0)
-        enough = evidence.p_values <= needed_p_values(level, screens)
-        assert (spend(level, evidence, screens)[0][enough] == SELECTED).all()
+        trials, *screens = scripted(rng, 0, BorutaMethod)
+        by_screens = decide(screens, level)
+        enough = trials.p_values <= by_screens.cutoff * trials.share
+        enough |= by_screens.decisions == SELECTED
+        assert (decide([trials, *screens], level).decisions[enough] == SELECTED).all()
+
+
+def test_a_test_without_a_share_selects_by_its_votes_and_leaves_no_rate():
+    votes = np.array([SELECTED, TENTATIVE, REJECTED, REJECTED])
+    trials = Finding(MODEL, np.array([0.001, 0.2, 0.9, 0.9]), share=0, votes=votes)
+    screen = Finding("association", np.array([0.5, 0.5, 1e-6, 0.3]))
+    alone = decide([trials], None)
+    np.testing.assert_array_equal(alone.decisions, votes)
+    np.testing.assert_array_equal(alone.p_values, trials.p_values)
+
+    both = decide([trials, screen], ErrorLevel(0.05, is_share=False))
+    assert both.decisions.tolist() == [SELECTED, TENTATIVE, SELECTED, REJECTED]
+    assert both.found_by[[0, 2]].tolist() == [MODEL, "association"]
+    assert both.p_values.tolist() == [0.002, 0.4, 2e-6, 0.6]
+    assert np.isnan(both.adjusted_p_values).all()
+
+
+def test_a_test_with_a_share_cannot_select_by_a_vote():
+    votes = np.array([SELECTED, REJECTED, REJECTED])
+    credited = np.array([True, True, False])
+    trials = Finding(MODEL, np.full(3, 0.5), 0.2, votes, credited)
+    screen = Finding("pair", np.array([0.5, 1e-6, 1e-6]), 0.8)
+    decided = decide([trials, screen], ErrorLevel(0.05, is_share=False))
+    assert decided.decisions.tolist() == [TENTATIVE, SELECTED, SELECTED]
+    assert decided.found_by[1:].tolist() == [MODEL, "pair"]
 
 
 SHADOW_LAWS = {

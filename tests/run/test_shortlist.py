@@ -14,7 +14,7 @@ from benchmarks import generated, targets
 from gpusel import BorutaShap, MinimalSet, load
 from gpusel._backend.cpu import CpuBackend
 from gpusel._distributed.spread_rows import partitions
-from gpusel._run import settings as spec
+from gpusel._run import data
 from gpusel._screens.stages import SCREENS
 from gpusel._target.reading import read_target
 from tests.doubles.install import clear_logs
@@ -148,7 +148,7 @@ def test_a_minimal_set_passes_it_on_and_reads_the_data_once(small_cells, binned_
     """Only a small table's rejected columns get a second look."""
     monkeypatch.setattr("gpusel._run.second_look._MAX_CELLS", small_cells)
     read, binned = [], []
-    monkeypatch.setattr(spec, "read_target", lambda *given: read.append(1) or read_target(*given))
+    monkeypatch.setattr(data, "read_target", lambda **given: read.append(1) or read_target(**given))
     cut = CpuBackend.find_cuts
     monkeypatch.setattr(
         CpuBackend, "find_cuts", lambda *given: binned.append(len(given[2])) or cut(*given)
@@ -190,7 +190,7 @@ def test_on_a_device_launches_and_compiled_kernels_do_not_grow_with_the_columns(
 def test_the_first_fit_says_why_it_waits(tmp_path):
     program = (
         "import numpy as np; from gpusel._backend.cpu import CpuBackend; "
-        "CpuBackend(1).look_up(np.zeros((1, 1), 'u1'), *np.zeros((2, 1), 'i4'), np.ones((1, 1)))"
+        "CpuBackend(1).recode(np.zeros((1, 1), 'u1'), np.zeros(1), np.zeros((1, 256), 'u1'))"
     )
     options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "text": True, "check": True}
     first, second = (

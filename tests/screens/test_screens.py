@@ -10,15 +10,12 @@ from xgboost import XGBRegressor
 
 from benchmarks import generated, kinds
 from gpusel import BorutaShap, SelectionWarning, ShadowFDR, compat
-from gpusel._backend.containers import to_host
-from gpusel._run.executor import Executor
-from gpusel._run.prepare import prepare
-from gpusel._run.settings import FitData
 from gpusel._screens.histograms import ColumnTests
 from gpusel._screens.stages import screen
 from gpusel._stats import holm
 from gpusel._table.row_set import RowSet
 from gpusel._target.target import target_scores
+from tests.setups import cells_of, setup_of
 from tests.tables import SELECTORS, make_table, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
@@ -31,14 +28,13 @@ def fitted(problem, kind=BorutaShap, **options):
 
 
 def set_up(X, y, weights=None, groups=None, **options):
-    spec = quick(**options)._spec()
-    return prepare(spec, Executor(spec, FitData(X, y, weights, groups)))
+    return setup_of(quick(**options), X, y, weights, groups)
 
 
 def screened(*data, **options):
     setup = set_up(*data, **options)
-    found = setup.screen()[0]
-    return holm(np.min(list(found.values()), axis=0))
+    found = setup.screen()
+    return holm(found.best_p_values)
 
 
 @pytest.mark.parametrize(
@@ -95,9 +91,10 @@ def test_the_statistic_of_bins_is_close_to_the_likelihood_ratio(rng):
 
 
 def shuffled_statistics(column, y, maps):
-    table = set_up(1.0 * column[:, None], y).table
+    setup = set_up(1.0 * column[:, None], y)
+    table = setup.table
     tests = ColumnTests(table, RowSet(None, None))
-    response = tests.response(target_scores(table.rows, None, 32, table.backend))
+    response = tests.response(target_scores(setup.target, None, 32, table.backend))
     return tests.statistics(np.array([0]), response, maps.astype(np.int32))
 
 
@@ -205,7 +202,7 @@ def test_screens_download_nothing_that_grows_with_the_rows(double):
     for n_rows in (5000, 10_000):
         setup = set_up(*make_table("regression", n_rows), device="cuda")
         double.downloads.clear()
-        screen(setup.table, setup.structure, setup.seeds)
+        screen(setup.table, setup.target, setup.structure, setup.seeds)
         sizes.append(max(double.downloads))
     assert sizes[0] == sizes[1] <= 7 * 256 * 8  # histograms
 
@@ -247,19 +244,19 @@ def test_an_outlying_target_is_clipped_and_its_row_named():
     weights = np.arange(1500) != 2
     with pytest.warns(SelectionWarning, match=r"-99999 in row 7 \(.*is clipped"):
         setup = set_up(problem.X, problem.y, weights)
-    assert np.abs(setup.table.rows.values).max() < 5
+    assert np.abs(setup.target.values).max() < 5
     with pytest.warns(SelectionWarning, match="in row 7 .*can hide every signal"):
         setup = set_up(problem.X, problem.y, model=XGBRegressor())
-    assert setup.table.rows.values[7] == -99_999
+    assert setup.target.values[7] == -99_999
 
 
 def test_copies_of_rows_become_groups_with_a_warning(device):
     problem = kinds.oversampled(0)
     with pytest.warns(SelectionWarning, match="copies of other rows.*one group"):
-        groups = set_up(device.put(problem.X), problem.y).table.rows.groups
+        groups = set_up(device.put(problem.X), problem.y).target.groups
     np.testing.assert_array_equal(groups, pd.factorize(problem.X[:, 0])[0])
     with pytest.warns(SelectionWarning, match="drop the copies"):
-        assert set_up(problem.X, problem.y, screens=False).table.rows.groups is None
+        assert set_up(problem.X, problem.y, screens=False).target.groups is None
 
 
 def test_a_few_copies_count_if_they_are_of_a_rare_class(rng):
@@ -270,7 +267,7 @@ def test_a_few_copies_count_if_they_are_of_a_rare_class(rng):
 
 def test_a_level_is_encoded_without_its_own_rows_target(device):
     problem = kinds.postcodes(0)
-    cells = to_host(set_up(problem.X, problem.y, device=device.name).table.cells)
+    cells = cells_of(set_up(problem.X, problem.y, device=device.name).table)
     related = np.corrcoef(cells[[0, 3]], problem.y)[-1]
     assert related[0] > 0.4
     assert abs(related[1]) < 0.04

@@ -9,18 +9,11 @@ from gpusel._backend.containers import to_host
 from gpusel._methods.base import unit_flexibilities
 from gpusel._plan import Plan
 from gpusel._probes.design import lay_out
-from gpusel._run.executor import Executor
-from gpusel._run.prepare import prepare
-from gpusel._run.settings import FitData
 from gpusel._table.row_set import RowSet
+from tests.setups import setup_of
 from tests.tables import SELECTORS, make_frame, quick
 
 EVERY = [*SELECTORS, MinimalSet]
-
-
-def setup_of(selector, X, y, groups=None):
-    spec = selector._spec()
-    return prepare(spec, Executor(spec, FitData(X, y, None, groups)))
 
 
 def with_dummies(rng):
@@ -61,7 +54,7 @@ def test_a_blocks_shadow_moves_its_columns_together(shadows, grouped, device, rn
     groups, X = np.arange(400) // 10, pd.get_dummies(rng.integers(3, size=400)).astype(int)
     X[3] = groups % 7
     selector = quick(blocks={"all": X.columns}, shadows=shadows, device=device.name)
-    setup = setup_of(selector, X, rng.normal(size=400), groups if grouped else None)
+    setup = setup_of(selector, X, rng.normal(size=400), None, groups if grouped else None)
     layout = lay_out(Plan(0, (0, 1, 2, 3), (0, 1, 2, 3) * 2), setup.table, setup.seeds)
     cells = to_host(setup.trials().writer.write("train", 0, layout, RowSet(None, None)).cells)
     real, first, second = cells[np.r_[layout.real_slots, layout.probe_slots]].reshape(3, 4, -1)

@@ -13,10 +13,8 @@ from gpusel import BorutaShap, SelectionWarning
 from gpusel._backend.containers import to_host
 from gpusel._probes.draws import Draws, RowMaps
 from gpusel._probes.structure import Shuffle, measure_structure
-from gpusel._readers.memory import MemoryReader
-from gpusel._table.binned import build_table
-from gpusel._table.binning import Encoding
 from gpusel._target.reading import read_target
+from tests.setups import binned
 from tests.tables import make_table, quick
 
 DATA = Path(os.environ.get("GPUSEL_DATA", Path(__file__).parents[3] / "shared" / "data"))
@@ -112,11 +110,6 @@ def test_too_few_groups_get_a_warning():
         quick(n_trials=1).fit(*make_table(), groups=np.arange(400) % 4)
 
 
-def table_of(problem, backend):
-    rows = read_target(problem.y, None, problem.groups, len(problem.y), "auto", None)
-    return build_table(MemoryReader(problem.X), rows, Encoding(32), backend)
-
-
 def test_a_row_sample_does_not_lose_a_rare_flag_of_a_rare_class(rng):
     X = rng.standard_normal((100_000, 6))
     X[:, 0] = rng.random(len(X)) < 0.005
@@ -126,7 +119,9 @@ def test_a_row_sample_does_not_lose_a_rare_flag_of_a_rare_class(rng):
 
 
 def test_each_column_gets_the_shuffle_that_suits_it(device):
-    structure = measure_structure(table_of(generated.panel(0), device.backend), True, 32)
+    problem = generated.panel(0)
+    target = read_target(problem.y, None, problem.groups, len(problem.y), "auto", None)
+    structure = measure_structure(binned(problem.X, device.backend), target, True, 32)
     assert structure.flexibilities[:2].tolist() == [0, 0]
     kinds = [
         Shuffle.ROWS,
@@ -140,7 +135,10 @@ def test_each_column_gets_the_shuffle_that_suits_it(device):
 
 def test_row_maps_keep_groups_whole_and_neighbours_together(device, rng):
     problem = generated.grouped(0, equal_sizes=False)
-    maps, draws = RowMaps(table_of(problem, device.backend)), Draws(device.backend, rng)
+    maps, draws = (
+        RowMaps(binned(problem.X, device.backend), pd.factorize(problem.groups)[0]),
+        Draws(device.backend, rng),
+    )
     donors = pd.Series(problem.groups[to_host(maps.draw(Shuffle.GROUPS, 5, None, draws))])
     assert (donors.groupby(problem.groups).nunique() == 1).all()
     assert donors.nunique() == len(set(problem.groups))

@@ -13,14 +13,14 @@ from xgboost import XGBClassifier
 
 from benchmarks import generated, targets
 from gpusel import MinimalSet, Table, evaluate, stability
-from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._readers import lazy
 from gpusel._readers.memory import MemoryReader
-from gpusel._table.binned import build_table
+from gpusel._run.data import FitData
 from gpusel._table.binning import Encoding
 from gpusel._target.reading import read_target
 from gpusel._user_table import reader_of
+from tests.setups import cells_of
 from tests.tables import SELECTORS, make_table, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
@@ -55,8 +55,8 @@ def assert_same(one, other):
 def codes_of(X, bins=32, backend=None):
     opened = reader_of(X)
     rows = read_target(np.arange(opened.n_rows) % 2, None, None, opened.n_rows, "auto", None)
-    built = build_table(opened, rows, Encoding(bins), backend or CpuBackend(2))
-    return to_host(built.cells), built.n_bins, built.kinds
+    built = FitData(X, None).table(rows, Encoding(bins), backend or CpuBackend(2))
+    return cells_of(built), built.n_bins, built.kinds
 
 
 @pytest.fixture

@@ -16,8 +16,7 @@ from gpusel._backend.containers import to_host
 from gpusel._distributed.spread_rows.aligned import AlignedReader, ColumnForm
 from gpusel._distributed.spread_rows.partitions import Part
 from gpusel._distributed.workers import worker_backend
-from gpusel._table.binned import build_table
-from gpusel._table.binning import Encoding
+from gpusel._table.binning import Encoding, bin_table
 from gpusel._target.per_row import quantities
 from gpusel._target.target import Target
 from gpusel._types import Array, Floats, Ints
@@ -48,7 +47,8 @@ class Sharder:
         backend, rows = worker_backend(self.device, 1), self._rows(part)
         with backend.activated():
             source = AlignedReader(part.X, self.forms)
-            cells = to_host(build_table(source, rows, self.encoding, backend, self.cuts).cells)
+            table = bin_table(source, self.encoding, backend, cuts=self.cuts)
+            cells = to_host(table.cells.array())
         shards = part.draws % self.n_shards
         return [
             Piece(

@@ -1,0 +1,82 @@
+"""Upgrades one run of a checkpoint. docs/checkpoints.md gives the formats and their versions."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpusel._probes.draws import Draws
+from gpusel._types import Array
+
+Record = dict[str, Any]
+
+# Since this rule, plans are made as they are today.
+_TODAYS_PLANS_SINCE_RULE = 3
+
+# Settings that the first release lacked, at the values that give what it did.
+_ADDED_SETTINGS = {
+    "screens": False,
+    "shortlist": False,
+    "keep": None,
+    "blocks": None,
+    "by_margin": False,
+}
+
+
+class StoredRun(NamedTuple):
+    """One run of a checkpoint, in today's form."""
+
+    header: Record
+    trials: list[Record]
+    limits: dict[str, Any]  # Settings that hold for it, whatever the user asks for.
+    draws: type[Draws] | None  # What it draws its random rows with, unless that is `Draws`.
+
+
+def upgrade_run(header: Record, trials: list[Record], is_final: bool) -> StoredRun:
+    """Return a stored run in today's form. It `is_final` if another run follows it in the file."""
+    header = {"rule": 1, **header}
+    added = {name: was for name, was in _ADDED_SETTINGS.items() if name not in header["settings"]}
+    header["settings"] = _with_unknown_digests(header["settings"] | added)
+    header["left_at_default"] = [*header["left_at_default"], *added]
+    draws = _HostDraws if header["generator"] == 1 else None
+
+    limits = {}
+    if header["rule"] < _TODAYS_PLANS_SINCE_RULE and trials:
+        # A trial that names its fold was added later, by today's rule.
+        trials = [trial | {"imposed": "fold" not in trial} for trial in trials]
+        # Today's rule might ask a finished screen for more trials. PowerShap's has not changed.
+        if is_final and header["selector"] != "PowerShap":
+            limits["n_trials"] = len(trials)
+    return StoredRun(header, trials, limits, draws)
+
+
+class _UnknownDigest(dict[str, Any]):
+    """The first release stored `{}` in place of a collection's digest. It matches any."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str) or other == {}
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def _with_unknown_digests(setting: Any) -> Any:
+    if isinstance(setting, list):
+        return [_with_unknown_digests(entry) for entry in setting]
+    if not isinstance(setting, dict):
+        return setting
+    if not setting:
+        return _UnknownDigest()
+    return {name: _with_unknown_digests(entry) for name, entry in setting.items()}
+
+
+class _HostDraws(Draws):
+    """Generator 1 drew splits, samples and the shadows of groups with NumPy, on the host."""
+
+    def distinct(self, count: int, below: int) -> Array:
+        return self._backend.asarray(self.rng.choice(below, count, replace=False), np.int32)
+
+    def permutation(self, count: int) -> Array:
+        return self._backend.asarray(self.rng.permutation(count), np.int32)
+
+    def coins(self, count: int) -> Array:
+        return self._backend.asarray(self.rng.random(count) < 0.5)

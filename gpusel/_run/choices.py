@@ -1,0 +1,152 @@
+"""What each "auto" among the settings comes to, on this table or in this checkpoint."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gpusel._methods.base import Method
+from gpusel._models.explainers import check_explainer, choose_explainer
+from gpusel._models.importance import auto_explain_rows
+from gpusel._models.libraries import searched, suited_to
+from gpusel._models.shap_sums import warn_of
+from gpusel._models.training import Training, default_settings, own_training, plan_training
+from gpusel._plan import Seeds
+from gpusel._run.checkpoint import Checkpoint
+from gpusel._run.resume import start_or_resume
+from gpusel._run.settings import Settings, fields_in
+from gpusel._target.target import Target
+
+# A shortlist is considered only for a table past both of these. Among few columns the trees find
+# what no screen does, and a small table gains no time by it. Both values are judgements, and
+# `benchmarks.quality` guards them.
+_MAX_COLUMNS_WITHOUT_SHORTLIST = 32
+_MAX_CELLS_WITHOUT_SHORTLIST = 2**18
+
+
+class RowLimits(NamedTuple):
+    """The most rows that a trial trains on, and that it explains. None is all."""
+
+    train: int | None
+    explain: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """All that shapes a run's trials, with no "auto" left. Nothing changes it afterwards."""
+
+    seeds: Seeds
+    method: Method
+    training: Training
+    importance: str | Callable[..., Any]
+    explainer: str
+    row_limits: RowLimits
+    cv: Any
+    screens: bool
+    shortlist: bool | str  # This one stays "auto" where it may pay. The screens then tell.
+
+
+class Site(Protocol):
+    """What choosing must know of the data, and of where the trials will run."""
+
+    target: Target
+    n_rows: int
+    n_columns: int
+
+    @property
+    def holds_all_rows(self) -> bool: ...
+
+    @property
+    def device_name(self) -> str: ...
+
+    def fingerprint(self) -> dict[str, str]: ...
+
+    def fused_fault(self) -> str | None: ...
+
+
+def choose(
+    settings: Settings, site: Site, checkpoint: Checkpoint | None = None, seed: int | None = None
+) -> Choices:
+    """Settle every "auto". A checkpoint that is resumed keeps the choices that it began with.
+
+    A `seed` takes the place of the settings' `random_state`.
+    """
+    random_state = settings.random_state if seed is None else seed
+    chosen = _automatic(settings, site, random_state)
+    if checkpoint is not None:
+        data = site.fingerprint()
+        chosen = start_or_resume(checkpoint, settings, chosen, random_state, data, site.device_name)
+    chosen |= settings.method.fixed
+    method = replace(settings.method, **fields_in(chosen, settings.method))
+    values = vars(settings) | chosen
+
+    screens = bool(values["screens"])
+    if values["shortlist"] is True and not screens and method.error_level():
+        raise ValueError("shortlist=True needs screens=True: the screens make the list.")
+
+    importance = values["importance"]
+    needs_real_values = callable(importance) or method.needs_real_values()
+    if settings.model is None:
+        training = own_training(site.target.task, chosen["learner"], needs_real_values, screens)
+    else:
+        training = plan_training(suited_to(settings.model, site.target), needs_real_values)
+    if not site.holds_all_rows:  # Each shard would fit a linear start of its own.
+        training = replace(training, linear_start=False)
+
+    explainer = values["explainer"]
+    is_fused = importance == "shap" and explainer == "fused"
+    if is_fused and (not training.grows_plain_trees() or warn_of(site.fused_fault())):
+        explainer = "xgboost"
+
+    cv = values["cv"]
+    return Choices(
+        seeds=Seeds(chosen["entropy"], None if checkpoint is None else checkpoint.draws),
+        method=method,
+        training=training,
+        importance=importance,
+        explainer=explainer,
+        row_limits=RowLimits(values["train_rows"], values["explain_rows"]),
+        cv=list(cv) if isinstance(cv, Iterable) else cv,
+        screens=screens,
+        shortlist=values["shortlist"],
+    )
+
+
+def _automatic(settings: Settings, site: Site, random_state: Any) -> dict[str, Any]:
+    """Return the value of each setting that is "auto", the seed, and the own learner's settings.
+
+    A checkpoint stores these, so they must be plain JSON.
+    """
+    method = settings.method
+    is_own_learner = settings.model is None
+    explained_model = searched(settings.model)
+    explainer = choose_explainer(settings.explainer, explained_model)
+    if settings.importance == "shap":
+        check_explainer(explainer, explained_model, site.target)
+
+    chosen = {"entropy": _entropy(random_state), "explainer": explainer}
+    if is_own_learner:
+        boosting = method.boosting(site.n_rows, site.n_columns)
+        chosen["learner"] = default_settings(site.n_rows, boosting)
+
+    may_shortlist = (
+        is_own_learner
+        and site.n_columns > _MAX_COLUMNS_WITHOUT_SHORTLIST
+        and site.n_rows * site.n_columns > _MAX_CELLS_WITHOUT_SHORTLIST
+    )
+    if_auto = {
+        "explain_rows": auto_explain_rows(settings.importance, explainer, explained_model),
+        "train_rows": method.train_rows() if is_own_learner else None,
+        "screens": is_own_learner,
+        "shortlist": "auto" if may_shortlist else False,
+        **method.automatic(site.n_rows, site.n_columns),
+    }
+    asked = vars(method) | vars(settings)
+    return chosen | {name: value for name, value in if_auto.items() if asked[name] == "auto"}
+
+
+def _entropy(random_state: Any) -> int:
+    """Return the number behind all of a fit's seeds. NumPy's global generator is never touched."""
+    source: Any = np.random.default_rng() if random_state is None else random_state
+    return int.from_bytes(source.bytes(16)) if hasattr(source, "bytes") else int(source)

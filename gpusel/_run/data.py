@@ -1,0 +1,147 @@
+"""The arguments of one `fit`, and what is read from them."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpusel._backend.base import Backend
+from gpusel._models.libraries import task_of
+from gpusel._readers.base import Reader, SourceChangedError
+from gpusel._repairs.copied_rows import copy_groups
+from gpusel._run.fingerprint import fingerprint
+from gpusel._run.settings import Settings
+from gpusel._table.binned import BinnedTable, empty_and_constant
+from gpusel._table.binning import Encoding, bin_table
+from gpusel._table.values import table_of_values
+from gpusel._target.per_row import name_of, take_rows, warn_if_reordered
+from gpusel._target.reading import read_target
+from gpusel._target.target import Target
+from gpusel._types import Array, Ints
+from gpusel._user_table import Table, held_codes, reader_of
+
+_Value = TypeVar("_Value")
+_PER_ROW = ("y", "sample_weight", "groups", "exposure", "offset")
+
+# A view of at most this share of a Table's rows is copied for a fit. Each of its cells lies in
+# nearly a cache line of its own, so every pass over the view would cost as much as that copy.
+_MAX_SHARE_OF_ROWS_COPIED = 1 / 4
+
+
+@dataclass(frozen=True)
+class FitData:
+    """The arguments of `fit`, in the caller's containers. Runs that share them read them once."""
+
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    groups: Any = None
+    exposure: Any = None
+    offset: Any = None
+    _known: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def reader(self) -> Reader:
+        return reader_of(self.X)
+
+    @property
+    def per_row(self) -> dict[str, Any]:
+        """All arguments but X, by name."""
+        return {name: getattr(self, name) for name in _PER_ROW}
+
+    @property
+    def target_name(self) -> Any:
+        return name_of(self.y)
+
+    def take(self, rows: Ints) -> "FitData":
+        """Return these rows of every argument."""
+        X = self.X.take(rows) if isinstance(self.X, Table) else take_rows(self.X, rows)
+        return FitData(X, **{name: take_rows(each, rows) for name, each in self.per_row.items()})
+
+    def target(self, settings: Settings) -> Target:
+        """Return the target with its weights and groups, as the task and the model read them."""
+        model_task = None if settings.model is None else task_of(settings.model)
+        tasks = (settings.task, model_task)
+        return self._once(("target", tasks), lambda: self._read_target(*tasks))
+
+    def table(
+        self, target: Target, encoding: Encoding, backend: Backend, columns: Ints | None = None
+    ) -> BinnedTable:
+        """Return X as a learner wants it, in the rows that the target has.
+
+        A Table gives a view of its codes. If only `columns` will be read, the others may be blank.
+        """
+        reader = self.reader
+        rows = target.source_rows
+        if not encoding.bins:
+            return table_of_values(reader, encoding, backend, rows)
+
+        held = self._held_codes(target, encoding)
+        if held is not None:
+            table = _view_for_a_fit(held.on(backend), rows, columns)
+        else:
+            wanted = reader if columns is None else reader.only(columns)
+            table = bin_table(wanted, encoding, backend, rows=rows, cut_rows=target.weighted_rows)
+        return table if columns is None else table.among_blanks(reader.names, columns)
+
+    def is_held(self, target: Target, encoding: Encoding, backend: Backend) -> bool:
+        """Tell whether a Table has the codes on this backend's device already."""
+        is_there = isinstance(self.X, Table) and self.X.device == backend.name
+        return is_there and self._held_codes(target, encoding) is not None
+
+    def sort_keys(self, position: int, backend: Backend) -> Array:
+        """Return numbers that order all rows of X as one column does.
+
+        If a Table's source has changed or gone, its finest codes must do.
+        """
+        try:
+            return backend.asarray(self.reader.column(position))
+        except SourceChangedError:
+            held = held_codes(self.X)
+            if held is None:
+                raise
+            return held.on(backend).gather(np.array([position]))[0]
+
+    def fingerprint(self, target: Target) -> dict[str, str]:
+        """Return the digests by which a checkpoint knows its own data."""
+        return self._once(("fingerprint", target), lambda: fingerprint(self.reader, target))
+
+    def copy_groups(self, table: BinnedTable, target: Target, as_read: Target) -> Ints | None:
+        """Return numbers that copies of a row share, or None if there are too few to matter.
+
+        The answer for the first run's table serves later runs with the same target `as_read`,
+        which bin only some columns.
+        """
+        return self._once(("copies", as_read), lambda: copy_groups(self.reader, table, target))
+
+    def _held_codes(self, target: Target, encoding: Encoding) -> BinnedTable | None:
+        """Rows of weight 0 must not shape the cuts, so with those, a Table's own will not do."""
+        return held_codes(self.X, encoding) if target.weighted_rows is None else None
+
+    def _read_target(self, task: str, model_task: str | None) -> Target:
+        self.reader.check_not_empty()
+        labels = self.reader.row_labels()
+        for name, values in self.per_row.items():
+            warn_if_reordered(labels, values, name)
+        n_rows = self.reader.n_rows
+        return read_target(**self.per_row, n_rows=n_rows, task=task, model_task=model_task)
+
+    def _once(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
+        if key not in self._known:
+            self._known[key] = compute()
+        return self._known[key]
+
+
+def _view_for_a_fit(table: BinnedTable, rows: Ints | None, columns: Ints | None) -> BinnedTable:
+    """Return those rows and columns of a Table's codes, knowing which are constant there."""
+    if columns is not None:
+        table = table.select(columns)
+    if rows is not None:
+        table = table.take(rows)
+    n_stored_rows = max(part.shape[1] for part in table.cells.view.parts)
+    if table.n_rows <= _MAX_SHARE_OF_ROWS_COPIED * n_stored_rows:
+        table = table.compact()
+    empty, constant = empty_and_constant(table.cells)
+    return replace(table, empty=empty, constant=constant)

@@ -1,0 +1,104 @@
+"""Lays the decisions on units out as `results_`, with a row for each column."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpusel._backend.containers import to_host
+from gpusel._findings import DECISION_NAMES, GIVEN, KEEP, REJECTED
+from gpusel._run.decide import Decisions, decide
+from gpusel._run.result import column_index
+from gpusel._run.settle import settle
+from gpusel._run.testing import Tests
+from gpusel._table.units import Units
+from gpusel._types import Floats
+
+
+def tabulate(tests: Tests, decisions: Decisions) -> pd.DataFrame:
+    """Return `results_`, with `duplicate_of` still empty and without `correlation`.
+
+    The columns come in their documented order. To add one, add it here and to docs/api.md.
+    """
+    setup = tests.setup
+    evidence = tests.evidence
+    units = setup.units
+    method = setup.choices.method
+    names = column_index(setup.table.names)
+    adjusted = _p_values_by_column(decisions.adjusted_p_values, units)
+
+    of_screens = {}
+    of_trials = {}
+    trials_cutoff = 0.0
+    if evidence.finding is not None:
+        trials_cutoff = decisions.cutoff * evidence.finding.share
+    if evidence.finding is not None and tests.screened is not None:
+        by_screens = decide(tests.screened.findings, tests.level).adjusted_p_values
+        of_screens["screen_p_value"] = _p_values_by_column(by_screens, units)
+        of_trials["trial_p_value"] = _p_values_by_column(evidence.finding.p_values, units)
+
+    columns = {
+        "decision": np.array(DECISION_NAMES)[units.widened(decisions.decisions, REJECTED)],
+        "importance": 0,
+        "rank": 0,
+        "p_value": _p_values_by_column(decisions.p_values, units),
+        **method.adjusted_figures(adjusted),
+        **_figures_by_column(evidence.figures, units),
+        **_figures_of_screens(tests, names),
+        "reason": _reasons(tests),
+        "duplicate_of": None,
+        "found_by": units.widened(decisions.found_by, ""),
+        **of_screens,
+        "block": to_host(pd.Series(units.blocks, names, object)),
+        **_figures_by_column(evidence.bars(trials_cutoff), units),
+        "adjusted_p_value": adjusted,
+        **of_trials,
+    }
+    return settle(
+        to_host(pd.DataFrame(columns, index=names)),
+        history=units.widened(evidence.history, np.nan),
+        rough_fix=bool(method.rough_fix),
+        max_features=setup.settings.max_features,
+        lifetimes=None if evidence.lifetimes is None else units.widened(evidence.lifetimes, 0),
+    )
+
+
+def _p_values_by_column(p_values: Floats, units: Units) -> Floats:
+    """An untested column gets 1 and a kept one NaN. Where the units have none, no column has."""
+    if np.isnan(p_values).any():
+        return units.widened(p_values, np.nan)
+    return np.where(units.kept, np.nan, units.widened(p_values, 1))
+
+
+def _figures_by_column(figures: dict[str, Any], units: Units) -> dict[str, Any]:
+    """An untested column gets NaN, or a count of 0."""
+    return {
+        name: units.widened(values, np.nan if values.dtype.kind == "f" else 0)
+        for name, values in figures.items()
+    }
+
+
+def _figures_of_screens(tests: Tests, names: "pd.Index[Any]") -> dict[str, Any]:
+    figures = {} if tests.screened is None else tests.screened.figures
+    columns = {}
+    for name, of_usable in figures.items():
+        values = np.full(len(names), None if of_usable.dtype == object else np.nan)
+        values[tests.setup.table.usable] = of_usable
+        columns[name] = to_host(pd.Series(values, names, values.dtype))
+    return columns
+
+
+def _reasons(tests: Tests) -> Any:
+    """Return why each column was not tested, or else any reason that the trials give."""
+    setup = tests.setup
+    units = setup.units
+    untested = {
+        GIVEN: units.given,
+        KEEP: units.kept,
+        "empty": setup.table.empty,
+        "constant": setup.table.constant,
+        "nuisance": setup.only_nuisance & ~units.take_part,
+    }
+    reasons = tests.evidence.reasons
+    of_trials = "" if reasons is None else units.widened(reasons, "")
+    return np.select(list(untested.values()), list(untested), of_trials)

@@ -1,0 +1,112 @@
+"""Runs a setup's tests: first the screens, and then the trials on what those leave open."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpusel._findings import SELECTED, AfterScreens, Evidence, Finding, Rule, Screened
+from gpusel._log import RunLog
+from gpusel._run.checkpoint import Checkpoint
+from gpusel._run.decide import decide
+from gpusel._run.loop import progress_bar, run_rule
+from gpusel._run.runner import Runner
+from gpusel._run.setup import Setup
+from gpusel._screens.stages import listed
+from gpusel._stats import ErrorLevel
+from gpusel._types import Floats
+
+
+class Tests(NamedTuple):
+    """All that the tests of one setup have shown."""
+
+    setup: Setup
+    screened: Screened | None  # Its findings are of the tested units.
+    evidence: Evidence  # Of the trials.
+
+    @property
+    def findings(self) -> list[Finding]:
+        """That of the trials, if they give one, and then those of the screens."""
+        of_trials = [] if self.evidence.finding is None else [self.evidence.finding]
+        return of_trials + ([] if self.screened is None else self.screened.findings)
+
+    @property
+    def level(self) -> ErrorLevel | None:
+        """The error level that the findings are to be held to."""
+        return self.setup.choices.method.error_level()
+
+
+def run_tests(
+    setup: Setup,
+    runner: Runner,
+    log: RunLog,
+    checkpoint: Checkpoint | None = None,
+    progress: bool | None = False,
+) -> Tests:
+    """Run the screens, where the method has any, and then the trials. Neither decides."""
+    screened = None
+    if setup.choices.screens and setup.choices.method.error_level() is not None:
+        screened = _of_units(runner.screen(setup), setup)
+        setup = _after_screens(setup, screened)
+    return Tests(setup, screened, _run_trials(setup, runner, log, checkpoint, progress))
+
+
+def _of_units(screened: Screened, setup: Setup) -> Screened:
+    """Turn the findings on columns into those on units, with the screens' share of the level."""
+
+    def of_block(p_values: Floats) -> float:
+        return min(p_values.min() * len(p_values), 1)  # Bonferroni's allowance for its width.
+
+    share = 1 - setup.choices.method.trials_share
+    findings = [
+        replace(finding, p_values=setup.units.reduced(finding.p_values, of_block), share=share)
+        for finding in screened.findings
+    ]
+    return screened._replace(findings=findings)
+
+
+def _after_screens(setup: Setup, screened: Screened) -> Setup:
+    """Return the setup for the trials: which units they hold, and on how many rows."""
+    method = setup.choices.method
+    by_screens = decide(screened.findings, method.error_level())
+    selected = by_screens.decisions == SELECTED
+    in_trials = np.ones(len(selected), bool)
+    if screened.shortlisted and len(selected):
+        in_trials = listed(screened.best_p_values) | selected
+
+    row_limits = setup.row_limits
+    if setup.settings.train_rows == "auto" and setup.settings.model is None:
+        fewer_rows = method.rows_after_screens(screened, selected)
+        row_limits = row_limits._replace(train=fewer_rows or row_limits.train)
+    after = AfterScreens(selected, by_screens.cutoff, in_trials, screened.modelled)
+    return replace(setup, screened=after, row_limits=row_limits)
+
+
+def _run_trials(
+    setup: Setup, runner: Runner, log: RunLog, checkpoint: Checkpoint | None, progress: bool | None
+) -> Evidence:
+    settings = setup.settings
+    rule = setup.choices.method.start(setup.inputs())
+    if checkpoint is not None:
+        _impose_stored_trials(rule, checkpoint, setup)
+
+    seconds_left = None if settings.max_duration is None else settings.max_duration - log.elapsed
+    title = f"{settings.name} on {runner.device_of(setup)}"
+    bar = progress_bar(progress, title, rule, seconds_left)
+    with runner.running(setup, rule, log) as run_trial, bar as show:
+        setup.table.backend.synchronize()
+        log.seconds["prepare"] = log.elapsed
+        return run_rule(rule, run_trial, log, settings.max_duration, checkpoint, show)
+
+
+def _impose_stored_trials(rule: Rule, checkpoint: Checkpoint, setup: Setup) -> None:
+    """Hand the rule the stored trials as they are, where it might not ask for the very same.
+
+    That is so after screens too: their last digits may differ on another number of workers, and
+    the plans with them. Any other stored trial is checked against the rule's plan as it comes up.
+    """
+    method = setup.choices.method
+    may_differ = bool(checkpoint.imposed_plans) or setup.screened is not None
+    if method.accepts_imposed_plans and may_differ:
+        for plan, outcome in checkpoint.trials[: method.trial_limit()]:
+            rule.observe(plan, outcome)
