@@ -69,7 +69,7 @@ def on_device(ordinal: int | None) -> AbstractContextManager[Any]:
     return nullcontext() if ordinal is None else sys.modules["cupy"].cuda.Device(ordinal)
 
 
-def own_device(data: Any) -> AbstractContextManager[Any]:
+def on_device_of(data: Any) -> AbstractContextManager[Any]:
     """Return a context in which the GPU that holds `data`, if any, is the current one."""
     return on_device(device_of(data))
 

@@ -86,7 +86,7 @@ def is_forked() -> bool:
     return os.getpid() != _PID_AT_IMPORT
 
 
-def despite_a_fork(work: Callable[..., _Result], *arguments: Any) -> _Result:
+def run_fork_safe(work: Callable[..., _Result], *arguments: Any) -> _Result:
     """Return `work(*arguments)`, run where OpenMP cannot hang.
 
     After a fork, GNU OpenMP waits for ever for the pool of threads that the forking thread had.

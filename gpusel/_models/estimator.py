@@ -17,12 +17,12 @@ from gpusel._models.binned import NO_INTERCEPT, xgboost_labels
 from gpusel._models.column_settings import ColumnSettings, OtherSettings
 from gpusel._models.learner import BoosterView, Design, best_rounds, training_weights
 from gpusel._models.libraries import (
+    best_of_search,
     copy_of,
     final_step,
     library_of,
     prepare_clone,
     preprocessor_of,
-    searched,
     stops_early,
     task_of,
 )
@@ -172,7 +172,7 @@ class EstimatorLearner:
                 options[name] = moved.get(name, self._for_rows(value, train))
             X, y = _with_whole(train.cells.T, levels), train.rows.take(labels)
             model.fit(preprocessor.fit(X, y) if preprocessor else X, y, **options)
-        view, model = None, searched(model)
+        view, model = None, best_of_search(model)
         if library_of(last := final_step(model)) is XGBOOST:
             backend.check_ran_here(last.get_booster())
             view = BoosterView(best_rounds(last.get_booster()), np.nan, last.feature_types)
@@ -230,7 +230,9 @@ class EstimatorLearner:
         if isinstance(model, Pipeline):
             raise ValueError("A model that stops early cannot be the last step of a pipeline.")
         X, y = _with_whole(held_out.cells.T, levels), held_out.rows.take(labels)
-        return self._library.watch_keywords(model, X, y, levels, self._about_rows(held_out.rows))
+        return self._library.early_stopping_keywords(
+            model, X, y, levels, self._about_rows(held_out.rows)
+        )
 
 
 def _with_whole(matrix: Array, slots: Sequence[int]) -> Any:

@@ -20,7 +20,7 @@ from gpusel._backend.containers import array_module, to_host
 from gpusel._models.estimator import FittedEstimator
 from gpusel._models.float32_trees import ROUNDING_SAMPLE_ROWS, compile_estimator
 from gpusel._models.learner import Design, Fitted
-from gpusel._models.libraries import final_step, has_reader, library_of
+from gpusel._models.libraries import final_step, has_tree_parser, library_of
 from gpusel._models.libraries.base import is_forest
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.shap_sums import (
@@ -52,7 +52,7 @@ def choose_explainer(explainer: str, model: Any) -> str:
 
     if explainer == "xgboost":
         raise ValueError(f'explainer="xgboost" needs an XGBoost model, not {type(model).__name__}.')
-    if explainer == "fused" and not has_reader(model):
+    if explainer == "fused" and not has_tree_parser(model):
         raise ValueError(
             'explainer="fused" needs an XGBoost model, or trees of LightGBM, CatBoost or '
             f"scikit-learn, not {type(model).__name__}."

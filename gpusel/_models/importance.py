@@ -13,7 +13,7 @@ from gpusel._log import RunLog
 from gpusel._models.estimator import FittedEstimator
 from gpusel._models.explainers import shap_sums
 from gpusel._models.learner import Design, Fitted, training_weights, with_offset
-from gpusel._models.libraries import has_reader
+from gpusel._models.libraries import has_tree_parser
 from gpusel._target.target import Target
 from gpusel._types import Floats
 
@@ -24,7 +24,7 @@ _AUTO_ROWS_WHERE_SLOW = 2_000
 
 
 def auto_explain_rows(measure: Any, explainer: str, model: Any) -> int:
-    if (measure, explainer) == ("shap", "fused") and has_reader(model):
+    if (measure, explainer) == ("shap", "fused") and has_tree_parser(model):
         return _AUTO_ROWS_OF_DEEP_TREES
     return _AUTO_ROWS_WHERE_SLOW if (measure, explainer) == ("shap", "shap") else _AUTO_ROWS
 

@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any
 
 from gpusel._backend.containers import array_module
-from gpusel._models.libraries import final_step, library_of, searched, task_of
+from gpusel._models.libraries import best_of_search, final_step, library_of, task_of
 from gpusel._models.libraries.base import params_of
 from gpusel._target import RANKING
 from gpusel._target.target import Target
@@ -62,7 +62,7 @@ class Link(Enum):
 
 def link_of(model: Any, target: Target) -> Link:
     """Return the scale on which the SHAP values of `model` lie, once it is trained on `target`."""
-    model = searched(model)
+    model = best_of_search(model)
     last_step = final_step(model)
     if task_of(model) == RANKING:
         return Link.ORDER

@@ -14,18 +14,18 @@ from sklearn.pipeline import Pipeline
 from gpusel._backend.base import Backend
 from gpusel._backend.containers import is_cudf, on_device, to_host
 from gpusel._backend.devices import choose_backend
-from gpusel._backend.host import despite_a_fork
+from gpusel._backend.host import run_fork_safe
 from gpusel._models.explainers import by_output
 from gpusel._models.float32_trees import compile_estimator
 from gpusel._models.learner import BoosterView, best_rounds
-from gpusel._models.libraries import has_reader, library_of
+from gpusel._models.libraries import has_tree_parser, library_of
 from gpusel._models.shap_sums import (
     TreeModel,
     chunked_sums,
     compile_booster,
     contribs_sums,
     fused_fault,
-    warn_of,
+    warn_of_fault,
 )
 from gpusel._readers.base import Reader
 from gpusel._readers.memory import MemoryReader
@@ -110,7 +110,7 @@ def mean_abs_shap(
     n_cells = reader.n_rows * reader.n_columns
     xgboost_explains = is_xgboost and tree_model is None
     backend = choose_backend(device, table, n_cells, n_jobs, for_xgboost=xgboost_explains)
-    if tree_model is not None and warn_of(fused_fault(backend)):
+    if tree_model is not None and warn_of_fault(fused_fault(backend)):
         tree_model = None
     if tree_model is None and view is not None:
         view = _copy_to_backend(view, backend, is_frame=reader.is_frame)
@@ -130,7 +130,7 @@ def mean_abs_shap(
             if tree_model is not None:
                 sums = tree_model.sums_of_cells(block, block_weights, row_max, backend)
             elif view is not None:
-                sums = despite_a_fork(contribs_sums, view, block, block_weights, row_max)
+                sums = run_fork_safe(contribs_sums, view, block, block_weights, row_max)
             else:
                 explain = partial(by_output, library_of(model).shap_values(model))
                 sums = chunked_sums(explain, block, block_weights, row_max)
@@ -147,7 +147,7 @@ def _booster_view(model: Any) -> BoosterView | None:
     if isinstance(model, xgboost.XGBModel):
         missing = np.nan if model.missing is None else float(model.missing)
         return BoosterView(best_rounds(model.get_booster()), missing)
-    if isinstance(model, Pipeline) or not has_reader(model):
+    if isinstance(model, Pipeline) or not has_tree_parser(model):
         raise TypeError(
             "model must be an XGBoost estimator or Booster, or trees of LightGBM, CatBoost or "
             f"scikit-learn, not {type(model).__name__}"

@@ -193,7 +193,7 @@ def fused_fault(backend: Backend) -> str | None:
     return _faults[backend.name]
 
 
-def warn_of(fault: str | None) -> bool:
+def warn_of_fault(fault: str | None) -> bool:
     """Warn of a fault that `fused_fault` found, and return whether there was one."""
     if fault:
         warn(f"{fault}, so XGBoost's slower `pred_contribs` is used. Please report this.")

@@ -13,7 +13,7 @@ import pandas as pd
 
 from gpusel._backend.base import MAX_ROWS
 from gpusel._backend.checksums import column_sums
-from gpusel._backend.containers import array_module, on_device, own_device, to_host
+from gpusel._backend.containers import array_module, on_device, on_device_of, to_host
 from gpusel._readers.columns import Kind, many_levels, read_column
 from gpusel._types import Array, Ints
 
@@ -54,7 +54,7 @@ class Block:
     def checksums(self, first_row: int) -> Ints:
         """Return each column's checksum. Those of a column's blocks add up to the column's."""
         row_numbers = first_row + np.arange(len(self.values))
-        with own_device(self.values):
+        with on_device_of(self.values):
             return to_host(column_sums(self.values, row_numbers))
 
 

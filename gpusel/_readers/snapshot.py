@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.base import Backend
-from gpusel._backend.containers import array_module, device_of, own_device, to_host
+from gpusel._backend.containers import array_module, device_of, on_device_of, to_host
 from gpusel._readers.base import Block, Reader, SourceChangedError
 from gpusel._readers.columns import Kind, many_levels
 from gpusel._types import Array, Ints
@@ -124,5 +124,5 @@ class SnapshotReader(Reader):
 def _in_rows(values: Array, rows: Ints | None) -> Array:
     if rows is None:
         return values
-    with own_device(values):
+    with on_device_of(values):
         return values[array_module(values).asarray(rows)]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.checksums import scrambled
-from gpusel._backend.containers import array_module, own_device, to_host
+from gpusel._backend.containers import array_module, on_device_of, to_host
 from gpusel._readers.base import Block, Reader
 from gpusel._table.binned import BinnedTable
 from gpusel._target.target import Target, design_effect
@@ -79,7 +79,7 @@ def _twinned(blocks: Iterable[Block], n_rows: int) -> tuple[Ints, Ints]:
     twinned: Array = None
     keys: Array = np.uint64(0)
     for block in blocks:
-        with own_device(block.values):
+        with on_device_of(block.values):
             xp, first, width = array_module(block.values), 0, 2
             twinned = xp.arange(n_rows) if twinned is None else twinned
             while first < len(block.positions) and len(twinned):

@@ -9,8 +9,8 @@ import numpy as np
 from gpusel._methods.base import Method
 from gpusel._models.explainers import check_explainer, choose_explainer
 from gpusel._models.importance import auto_explain_rows
-from gpusel._models.libraries import searched, suited_to
-from gpusel._models.shap_sums import warn_of
+from gpusel._models.libraries import adapt_to_target, best_of_search
+from gpusel._models.shap_sums import warn_of_fault
 from gpusel._models.training import Training, default_settings, own_training, plan_training
 from gpusel._plan import Seeds
 from gpusel._run.checkpoint import Checkpoint
@@ -90,13 +90,13 @@ def choose(
     if settings.model is None:
         training = own_training(site.target.task, chosen["learner"], needs_real_values, screens)
     else:
-        training = plan_training(suited_to(settings.model, site.target), needs_real_values)
+        training = plan_training(adapt_to_target(settings.model, site.target), needs_real_values)
     if not site.holds_all_rows:  # Each shard would fit a linear start of its own.
         training = replace(training, linear_start=False)
 
     explainer = values["explainer"]
     is_fused = importance == "shap" and explainer == "fused"
-    if is_fused and (not training.grows_plain_trees() or warn_of(site.fused_fault())):
+    if is_fused and (not training.grows_plain_trees() or warn_of_fault(site.fused_fault())):
         explainer = "xgboost"
 
     cv = values["cv"]
@@ -120,7 +120,7 @@ def _automatic(settings: Settings, site: Site, random_state: Any) -> dict[str, A
     """
     method = settings.method
     is_own_learner = settings.model is None
-    explained_model = searched(settings.model)
+    explained_model = best_of_search(settings.model)
     explainer = choose_explainer(settings.explainer, explained_model)
     if settings.importance == "shap":
         check_explainer(explainer, explained_model, site.target)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
 
-from gpusel._backend.host import despite_a_fork, thread_pool
+from gpusel._backend.host import run_fork_safe, thread_pool
 from gpusel._findings import Rule, Screened
 from gpusel._log import Report, RunLog
 from gpusel._plan import Outcome, Plan
@@ -35,7 +35,7 @@ def _in_turn(setup: Setup, log: RunLog) -> Iterator[RunTrial]:
     trials = setup.trials()
 
     def run(plan: Plan) -> Outcome:
-        return despite_a_fork(setup.choices.method.adjusted(trials, plan).run, plan, log)
+        return run_fork_safe(setup.choices.method.adjusted(trials, plan).run, plan, log)
 
     with setup.within_n_jobs():
         yield run

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from gpusel._backend.base import Backend
 from gpusel._backend.cpu import CpuBackend
-from gpusel._backend.host import despite_a_fork, thread_pool
+from gpusel._backend.host import run_fork_safe, thread_pool
 from gpusel._findings import AfterScreens, Screened
 from gpusel._methods.base import Inputs
 from gpusel._models.importance import Importance
@@ -194,7 +194,7 @@ class Setup:
         if not self.suits_threads():
             trials = self.trials()
             with self.within_n_jobs():
-                return [despite_a_fork(work, trials, item) for item in items]
+                return [run_fork_safe(work, trials, item) for item in items]
         n_threads, trials_of_this_thread = self.threads()
         with thread_pool(n_threads) as pool:
             return list(pool.map(lambda item: work(trials_of_this_thread(), item), items))

@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from gpusel._backend.containers import row_means, to_host
-from gpusel._backend.host import despite_a_fork
+from gpusel._backend.host import run_fork_safe
 from gpusel._findings import Finding, Screened
 from gpusel._models.learner import training_weights
 from gpusel._plan import Purpose, Seeds
@@ -251,7 +251,7 @@ def region(state: Screening, below: Floats) -> Floats:
 def _beside(state: Screening, strong: Ints, below: Floats) -> Iterator[Floats]:
     """Up to four tests."""
     tests, shapes, columns = state.tests, state.shapes, state.tests.table.usable[strong]
-    left = despite_a_fork(boosted_residual, tests, columns, state.scores)
+    left = run_fork_safe(boosted_residual, tests, columns, state.scores)
     if left is not None:
         state.scores = tests.backend.xp.ascontiguousarray(left)
         yield state.alone(state.scores, below)

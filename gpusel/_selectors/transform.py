@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpusel._backend.containers import own_device
+from gpusel._backend.containers import on_device_of
 from gpusel._distributed.client import is_dask
 from gpusel._readers.base import Reader
 from gpusel._readers.memory import MemoryReader
@@ -41,7 +41,7 @@ def take_columns(X: Any, source: Reader, positions: Ints) -> Any:
         return data.tocsr()[:, positions].asformat(data.format)
     if hasattr(X, "take") and hasattr(X, "dtype") and X is not data:
         return X[:, positions]  # a masked array or a proxy
-    with own_device(data):
+    with on_device_of(data):
         return data[:, positions]
 
 

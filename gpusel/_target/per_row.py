@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from gpusel._backend.containers import (
-    own_device,
+    on_device_of,
     to_host,
 )
 from gpusel._readers.memory import pandas_series
@@ -91,7 +91,7 @@ def take_rows(data: Any, rows: Ints) -> Any:
         return wrapped[rows].to_native()
     if isinstance(data, list | tuple):
         return [data[row] for row in rows]
-    with own_device(data):
+    with on_device_of(data):
         return (data.tocsr() if sparse.issparse(data) else data)[rows]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.checksums import column_sums
-from gpusel._backend.containers import array_module, own_device, to_host
+from gpusel._backend.containers import array_module, on_device_of, to_host
 from gpusel._readers.base import Reader
 from gpusel._readers.columns import Kind
 from gpusel._readers.memory import MemoryReader
@@ -91,6 +91,6 @@ def cell_sums(table: Any, row_numbers: Ints) -> Ints:
     """Checksums of the columns, which add up over partitions."""
     sums = np.zeros(table.shape[1], np.uint64)
     for block in _HashedReader(table).blocks() if len(row_numbers) else ():
-        with own_device(block.values):
+        with on_device_of(block.values):
             sums[block.positions] = to_host(column_sums(block.values, row_numbers))
     return sums

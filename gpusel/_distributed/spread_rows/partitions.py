@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpusel._backend.containers import array_module, own_device, to_host
+from gpusel._backend.containers import array_module, on_device_of, to_host
 from gpusel._distributed.client import computed, is_dask
 from gpusel._distributed.spread_rows.aligned import cell_sums
 from gpusel._table.binning import CUT_SAMPLE_ROWS
@@ -186,7 +186,7 @@ def _part(X: Any, y: Any, sample_weight: Any, start: int) -> Part:
 def _rows(X: Any, places: Ints) -> Any:
     if hasattr(X, "iloc"):
         return X.iloc[places]
-    with own_device(X):
+    with on_device_of(X):
         return X[array_module(X).asarray(places)]
 
 

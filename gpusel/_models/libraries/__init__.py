@@ -39,7 +39,7 @@ def preprocessor_of(model: Any) -> Any:
     return first_step if isinstance(first_step, ColumnTransformer) else None
 
 
-def searched(model: Any) -> Any:
+def best_of_search(model: Any) -> Any:
     """Return the model with a search, such as GridSearchCV, replaced by its best estimator.
 
     The search may be the model itself, or a pipeline's last step. One that is not fitted yet is
@@ -99,7 +99,7 @@ def copy_of(model: Any) -> Any:
     return library_of(model).copy(model)
 
 
-def suited_to(model: Any, target: Target) -> Any:
+def adapt_to_target(model: Any, target: Target) -> Any:
     """Return the model to train on `target`: a copy with the Poisson loss, if that holds rates.
 
     Raise a ValueError if the model is a ranker that cannot take the target's labels.
@@ -136,7 +136,7 @@ def stops_early(model: Any) -> bool:
     return library_of(model).stops_early(final_step(model))
 
 
-def has_reader(model: Any) -> bool:
+def has_tree_parser(model: Any) -> bool:
     """Return whether the model's `Library` can parse its trees. XGBoost's take another route."""
     return library_of(model).can_parse(final_step(model))
 
@@ -145,7 +145,7 @@ def check_model(model: Any) -> None:
     """Raise an error unless trials can train `model`."""
     if isinstance(model, type) or not hasattr(model, "fit"):
         raise TypeError(f"model must be None or an estimator object with `fit`, not {model!r}")
-    if searched(model) is not model and not final_step(model).refit:
+    if best_of_search(model) is not model and not final_step(model).refit:
         raise ValueError("A search as the model needs refit=True: its best estimator is used.")
     if hasattr(model, "get_params") and not isinstance(model, XGBModel):
         _check_column_params(model)
@@ -183,5 +183,5 @@ def prepare_clone(model: Any, seed: int, n_threads: int | None) -> None:
     ]
     model.set_params(**dict.fromkeys(seed_params, seed))
 
-    last_step = final_step(searched(model))
+    last_step = final_step(best_of_search(model))
     last_step.set_params(**library_of(last_step).trial_settings(last_step, seed, n_threads))

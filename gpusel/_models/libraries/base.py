@@ -72,7 +72,7 @@ class Library:
         _, query_sizes = np.unique(queries, return_counts=True)
         return {"group": query_sizes}
 
-    def watch_keywords(
+    def early_stopping_keywords(
         self, model: Any, X: Any, y: Any, levels: Sequence[int], row_keywords: dict[str, Any]
     ) -> dict[str, Any]:
         """Return the arguments that give `fit` the held-out rows `X` and `y`, for early stopping.

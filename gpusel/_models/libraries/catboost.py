@@ -54,7 +54,7 @@ class CatBoost(Boosting):
             weights = query_weights[queries]
         return {"group_id": queries, "group_weight": weights, "sample_weight": None}
 
-    def watch_keywords(
+    def early_stopping_keywords(
         self, model: Any, X: Any, y: Any, levels: Sequence[int], row_keywords: dict[str, Any]
     ) -> dict[str, Any]:
         import catboost

@@ -48,10 +48,10 @@ class LightGBM(Boosting):
             settings["verbose"] = -1
         return settings
 
-    def watch_keywords(
+    def early_stopping_keywords(
         self, model: Any, X: Any, y: Any, levels: Sequence[int], row_keywords: dict[str, Any]
     ) -> dict[str, Any]:
-        keywords = super().watch_keywords(model, X, y, levels, row_keywords)
+        keywords = super().early_stopping_keywords(model, X, y, levels, row_keywords)
         if has_fit_parameter(model, "eval_X"):  # newer versions take these in place of `eval_set`
             keywords |= {"eval_set": None, "eval_X": X, "eval_y": y}
         return keywords

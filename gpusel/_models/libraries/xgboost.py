@@ -43,7 +43,7 @@ class XGBoost(Boosting):
             weights = np.add.reduceat(to_host(weights), query_starts) / query_sizes
         return {"group": query_sizes, "sample_weight": weights}
 
-    def watch_keywords(
+    def early_stopping_keywords(
         self, model: Any, X: Any, y: Any, levels: Sequence[int], row_keywords: dict[str, Any]
     ) -> dict[str, Any]:
         keywords = {"eval_set": [(X, y)], "verbose": False}
