@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpusel._findings import FORCED, MODEL
+from gpusel._findings import FORCED
 from gpusel._stats import half_width
 from gpusel._trial.scoring import score_name
 from gpusel._types import Floats, Mask
@@ -25,6 +25,7 @@ class Wording(NamedTuple):
     if_nothing: str = "ShadowFDR, which finds weaker signals"
     claim: tuple[str, str] = ("carries clear information", "carry clear information")
     importance: str = "How much the model relied on the column, over the trials."
+    measure: str = "importance"  # What is shown of a column: "importance", "gain" or "path".
 
 
 @dataclass(frozen=True)
@@ -47,17 +48,17 @@ class Result:
     warnings: list[str]
     duplicates_once_settled: "pd.Series[Any] | None" = None
     path: pd.DataFrame | None = None
-    # Older stored results lack these.
     target_name: Any = None
     n_rows: int | None = None
     file: str | None = None
     effects: pd.DataFrame | None = None
     output_names: list[str] | None = None
+    deciding_p_values: "pd.Series[float] | None" = None  # If set, shown in place of `p_value`.
 
     @property
     def has_rate(self) -> bool:
         """Whether adjusted p-values decided."""
-        adjusted = self.results.get("adjusted_p_value", pd.Series())
+        adjusted = self.results["adjusted_p_value"]
         return self.path is None and bool(adjusted.notna().any())
 
     @property
@@ -71,22 +72,15 @@ class Result:
     @property
     def ranked(self) -> pd.DataFrame:
         """The results, best first, with each column's `position` in the input."""
-        more = {"position": np.arange(len(self.results)), "found_by": found_by_of(self.results)}
-        return self.results.assign(**more).sort_values("rank")
-
-
-def found_by_of(results: pd.DataFrame) -> "pd.Series[str]":
-    """`found_by`, also for stored results that had only the model."""
-    if "found_by" in results:
-        return results["found_by"]
-    return results["decision"].map(lambda decision: MODEL if decision == "selected" else "")
+        results = self.results.assign(position=np.arange(len(self.results)))
+        if self.deciding_p_values is not None:
+            results["p_value"] = self.deciding_p_values.to_numpy()
+        return results.sort_values("rank")
 
 
 def spare_duplicates(results: pd.DataFrame) -> Mask:
     """Columns that another one stands for: a kept one or a block's, or else the group's best."""
-    fixed = results["reason"].isin(FORCED).to_numpy()
-    if "block" in results:
-        fixed = fixed | results["block"].notna().to_numpy()
+    fixed = results["reason"].isin(FORCED).to_numpy() | results["block"].notna().to_numpy()
     groups = results["duplicate_of"].factorize()[0]
     order = np.lexsort((results["rank"].to_numpy(), ~fixed))
     firsts = order[np.unique(groups[order], return_index=True)[1]]

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from gpusel._findings import DECISION_NAMES, FORCED, MODEL, REJECTED, SELECTED, TENTATIVE
-from gpusel._run.result import found_by_of
 from gpusel._stats import medians
 from gpusel._types import Floats, Ints, Mask
 
@@ -24,7 +23,7 @@ def settle(
     in an elimination. Results that are settled already can be settled again with other wishes.
     """
     reasons = results["reason"].to_numpy(object)
-    found_by = found_by_of(results).to_numpy(object)
+    found_by = np.asarray(results.get("found_by", ""), object)
     p_values = results["p_value"].to_numpy()
     is_kept = np.isin(reasons, FORCED)
     was_cut = reasons == "max_features"
@@ -39,7 +38,7 @@ def settle(
     is_cut = np.zeros(len(results), bool)
     if max_features is not None:
         ranks = _ranking(history, decisions, lifetimes, p_values)["rank"]
-        blocks = results["block"].factorize()[0] if "block" in results else np.full(len(ranks), -1)
+        blocks = results["block"].factorize()[0]
         contenders = (decisions == SELECTED) & ~is_kept
         is_cut = _without_room(contenders, ranks, blocks, max_features - is_kept.sum())
         decisions[is_cut] = REJECTED

@@ -24,6 +24,7 @@ from gpusel._display.summary import Summary, summarise
 from gpusel._distributed.client import address_of
 from gpusel._distributed.executors import open_executor
 from gpusel._methods.base import Method
+from gpusel._migrations.selections import upgrade_pickled
 from gpusel._models.libraries import copy_of
 from gpusel._readers.base import Reader
 from gpusel._run import pipeline
@@ -49,7 +50,7 @@ FITTED = {field: f"{field}_" for field in [*_PUBLIC.split(), "timings", "duratio
 FITTED |= {"names": "_names", "duplicates_once_settled": "_duplicates_once_settled"}
 DESCRIBING = {"target_name": "target_name_", "n_rows": "n_rows_", "file": "_file"}
 DESCRIBING |= {"effects": "_effects", "output_names": "_output_names"}
-FITTED |= DESCRIBING
+FITTED |= DESCRIBING | {"deciding_p_values": "_deciding_p_values"}
 """The attribute in which a selector keeps each field of its result."""
 
 
@@ -240,10 +241,8 @@ class Selector(SelectorMixin, BaseEstimator):
         return {name: packed(value) for name, value in state.items()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A selector from before a parameter was added gets its default."""
         state = {name: unpacked(value) for name, value in state.items()}
-        lacking = dict.fromkeys(DESCRIBING.values() if "results_" in state else ())
-        super().__setstate__(self._defaults() | lacking | state)
+        super().__setstate__(upgrade_pickled(state, self._defaults()))
 
     def __sklearn_clone__(self) -> Self:
         """A clone shares the client, which cannot be copied."""
@@ -340,7 +339,7 @@ def load(path: str | os.PathLike[str]) -> Selector:
 def result_of(selector: Any) -> Result:
     check_is_fitted(selector)
     kept: dict[str, Any] = {
-        field: vars(selector).get(name) for field, name in selector._fitted.items()
+        field: getattr(selector, name) for field, name in selector._fitted.items()
     }
     settings = selector.get_params(deep=False)
     return Result(type(selector).__name__, selector._wording, settings, **kept)

@@ -64,7 +64,7 @@ class _ShadowHitSelector(Selector):
         """Settle the tentative columns of a finished fit, as `rough_fix=True` would have."""
         check_is_fitted(self)
         results = settle(self.results_, self.history_.to_numpy(), True, self.max_features)
-        leaders = result_of(self).duplicates_once_settled  # a stored result may lack it
+        leaders = result_of(self).duplicates_once_settled  # None if none was tentative.
         leaders = results["duplicate_of"] if leaders is None else leaders
         self._adopt(results.assign(duplicate_of=leaders.where(results["found_by"] != "", None)))
         return self

@@ -88,6 +88,7 @@ class ConditionalFDR(Selector):
         "fdr",
         "a larger fdr",
         ("tells something new", "tell something new"),
+        measure="gain",
     )
 
     def plot(self, *, ax: "Axes | None" = None, max_columns: int = 50) -> "Axes":

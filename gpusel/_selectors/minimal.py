@@ -111,6 +111,7 @@ class MinimalSet(Selector):
         _on_the_path,
         "no change in loss",
         importance="How much worse the model's predictions got without the column's part in them.",
+        measure="path",
     )
     _fitted = FITTED | {"path": "path_"}
 

@@ -12,6 +12,7 @@ import gpusel
 from gpusel import __version__
 from gpusel._backend.containers import to_host
 from gpusel._display.output import replacing
+from gpusel._migrations.selections import upgrade_document, upgrade_fitted
 from gpusel._run.result import column_index
 from gpusel._selectors.plain import Unsaved, from_json, name_key, to_json
 
@@ -29,7 +30,7 @@ def write_selection(selector: Any, path: Path) -> None:
     except TypeError as error:
         raise TypeError(f"Column name {error}. Name the columns by text or numbers.") from error
     facts = {name: to_json(getattr(selector, f"{name}_")) for name in _FACTS.split()}
-    settled = vars(selector).get("_duplicates_once_settled")
+    settled = selector._duplicates_once_settled
     document = {
         "format": FORMAT,
         "version": FORMAT_VERSION,
@@ -51,6 +52,8 @@ def write_selection(selector: Any, path: Path) -> None:
         "thresholds": to_json(selector.threshold_history_),
         "history": [to_json(_while_in_trials(each)) for each in selector.history_.to_numpy().T],
     }
+    if selector._deciding_p_values is not None:
+        document["deciding_p_values"] = to_json(selector._deciding_p_values)
     document["sha256"] = _digest(json.dumps(document))
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
     with replacing(path) as draft:
@@ -69,7 +72,7 @@ def read_selection(path: Path) -> Any:
         elif document["sha256"] != _digest(content):
             reason = "is damaged or was edited: its checksum does not match"
         else:
-            return _restored(document)
+            return _restored(upgrade_document(document))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         reason = f"is damaged, or is not a saved gpusel selection ({type(error).__name__}: {error})"
     raise ValueError(f"{path} {reason}.")
@@ -149,11 +152,11 @@ def _restored(document: dict[str, Any]) -> Any:
         "history_": pd.DataFrame(history, trials, index),
         "threshold_history_": pd.Series(thresholds, trials, float, "threshold"),
         "_names": names,
-        "target_name_": from_json(document.get("target_name")),
-        "n_rows_": document.get("n_rows"),
-        "_file": document.get("file"),
-        "_effects": document.get("effects") and _frame(document["effects"]),
-        "_output_names": document.get("output_names"),
+        "target_name_": from_json(document["target_name"]),
+        "n_rows_": document["n_rows"],
+        "_file": document["file"],
+        "_effects": document["effects"] and _frame(document["effects"]),
+        "_output_names": document["output_names"],
         "_fitted_on_frame": document["named"],
         "_duplicates_once_settled": settled and pd.Series(settled, index, object, "duplicate_of"),
     }
@@ -161,6 +164,10 @@ def _restored(document: dict[str, Any]) -> Any:
         state["feature_names_in_"] = np.array(names, object)
     if document["path"] is not None:
         state["path_"] = _frame(document["path"]).set_index("n_features")
-    vars(selector).update({name: to_host(value) for name, value in state.items()})
-    selector._adopt(to_host(_frame(document["results"]).set_axis(index)))
+    if "deciding_p_values" in document:
+        p_values = from_json(document["deciding_p_values"])
+        state["_deciding_p_values"] = pd.Series(p_values, index, float, "p_value")
+    state["results_"] = _frame(document["results"]).set_axis(index)
+    vars(selector).update(upgrade_fitted({name: to_host(value) for name, value in state.items()}))
+    selector._adopt(selector.results_)
     return selector

@@ -6,6 +6,7 @@ import pickle
 import re
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -113,7 +114,7 @@ def test_a_saved_and_a_pickled_selection_open_whole(release, name, tmp_path):
     pd.testing.assert_frame_equal(saved.results_, pickled.results_)
     for selector in (saved, pickled):
         assert set(expected["attributes"]) <= set(vars(selector))
-        assert list(selector.results_) == list(expected["columns"])
+        assert list(selector.results_)[: len(expected["columns"])] == list(expected["columns"])
         assert list(selector.subset(X)) == expected["selected"]
         assert selector.summary().splitlines()[:3] == expected["summary"].splitlines()[:3]
         assert all(selector.explain(column).startswith(repr(column)) for column in X.columns[:70:5])
@@ -204,6 +205,31 @@ def test_fitted_attributes_and_result_columns_stay(release, name):
     assert set(expected["attributes"]) <= set(vars(selector))
     kinds = {column: kind.kind for column, kind in selector.results_.dtypes.items()}
     assert list(kinds.items())[: len(expected["columns"])] == list(expected["columns"].items())
+
+
+@in_each_release("selectors")
+def test_a_stored_selector_keeps_its_results_and_gains_todays_attributes_and_columns(
+    release, name, tmp_path
+):
+    if release == FIRST:
+        path = FIRST / f"{name}.pickle"
+        todays = stored(name).set_params(screens=False, max_duration=0)
+        todays = clone(todays).fit(*cases.table())
+    else:
+        path = unpacked(release, f"{name}.pickle", tmp_path)
+        todays = cases.fit_stored_run(name, max_duration=0)
+    upgraded = pickle.loads(path.read_bytes())
+    with mock.patch("gpusel._selectors.base.upgrade_pickled", lambda state, defaults: state):
+        as_stored = pickle.loads(path.read_bytes()).results_
+
+    assert list(as_stored) == list(PROMISED[release]["selectors"][name]["columns"])
+    added = [column for column in todays.results_ if column not in as_stored]
+    assert list(upgraded.results_) == [*as_stored, *added]
+    pd.testing.assert_frame_equal(upgraded.results_[list(as_stored)], as_stored, check_exact=True)
+    assert upgraded.results_.dtypes[added].equals(todays.results_.dtypes[added])
+    assert set(vars(upgraded)) == set(vars(todays))
+    if "adjusted_p_value" in added:
+        assert upgraded.results_["adjusted_p_value"].isna().all()
 
 
 @in_each_release("flags")
