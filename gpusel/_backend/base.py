@@ -15,13 +15,18 @@ import xgboost
 from gpusel._backend.shap_program import ShapProgram
 from gpusel._types import Array, Floats, Ints
 
-MISSING_CODE = 255
+# A code is one byte.
 N_CODES = 256
-MISSING_KEY = -(2**63)  # also marks a missing value in an int64 column, as it does NaT
-MAX_BINS = 254  # leaves a spare bin and a missing mark within the 8 bits that XGBoost packs
+MISSING_CODE = 255
+MAX_BINS = 254  # This leaves a spare bin and a missing mark within the 8 bits that XGBoost packs.
 CUTS_PER_COLUMN = 256
+
+MISSING_KEY = -(2**63)  # It also marks a missing value in an int64 column, as it does NaT.
+MAX_ROWS = 2**31 - 1  # Row numbers are int32.
+
+# One for each round of the Feistel network that shuffles rows. The number is part of the generator
+# version, and the tests of the kernels check that the permutations are uniform.
 PERMUTATION_KEYS = 6
-MAX_ROWS = 2**31 - 1
 
 
 class Cuts(NamedTuple):
@@ -44,18 +49,20 @@ class Device(Protocol):
 
     @property
     def name(self) -> str:
-        """As XGBoost spells it."""
+        """The device's name, as XGBoost spells it."""
 
     def free_bytes(self) -> int:
-        """The memory that can still be taken."""
+        """Return the memory that can still be taken."""
 
 
 class Backend(Device, Protocol):
+    """The kernels of one device. `xp` is its array module: NumPy or CuPy."""
+
     xp: Any
     n_threads: int
 
     def identity(self) -> bytes | None:
-        """What tells this GPU from every other one, in any process; None on the CPU."""
+        """Return what tells this GPU from every other one, in any process; None on the CPU."""
 
     def activated(self) -> AbstractContextManager[Any]:
         """Make this the current device."""
@@ -101,7 +108,7 @@ class Backend(Device, Protocol):
         """
 
     def distinct_numbers(self, count: int, below: int, keys: Ints) -> Array:
-        """The first `count` numbers, as int32, of the permutation that `keys` make."""
+        """Return the first `count` numbers, as int32, of the permutation that `keys` make."""
 
     def uniform_column(
         self, column: Array, rows: Array | None, keys: Ints, values: UniformValues
@@ -120,12 +127,12 @@ class Backend(Device, Protocol):
         """Sum k x rows float32 `values` by the codes of `sources`, read through each map of rows.
 
         The sums come to the host, as maps x sources x k x `n_slots`, with missing codes in the
-        last slot. With a `recoding`, the rows of each fine bin are added straight into the coarse
-        bin that holds it, so the sums are to the last bit those of a table of the coarse codes.
+        last slot. With a `recoding`, a coarse bin's sum is that of its fine bins, and is to the
+        last bit what a table of the coarse codes would give.
         """
 
     def signed_roots(self, values: Array, largest: Floats) -> Array:
-        """Of k x rows float32 `values`: ``127 (1 + sign x sqrt(size / largest))``, as bytes."""
+        """Return k x rows float32 `values` as bytes: ``127 (1 + sign x sqrt(size / largest))``."""
 
     def look_up(
         self,
@@ -147,17 +154,17 @@ class Backend(Device, Protocol):
         missing: float,
         row_max: bool,
     ) -> Floats:
-        """Weighted sums of absolute SHAP values, for each of the program's features.
+        """Return weighted sums of absolute SHAP values, for each of the program's features.
 
         `table` is columns x rows with any strides, uint8 or float32.
         """
 
     def shap_values(self, program: ShapProgram, table: Array, missing: float) -> Array:
-        """Outputs x the program's features x rows, of a `table` that is one tile of rows."""
+        """Return SHAP values, outputs x the program's features x rows, of one tile of rows."""
 
 
 def permutation_grid(n_rows: int) -> tuple[int, int]:
-    """The nearly square grid that holds `n_rows`: bits of one side, and cells of the other.
+    """Return the nearly square grid that holds `n_rows`: one side's bits, and the other's cells.
 
     Sides below 16 would make the Feistel network visibly uneven.
     """
@@ -166,9 +173,10 @@ def permutation_grid(n_rows: int) -> tuple[int, int]:
 
 
 def infinity_bits(dtype: np.dtype[Any]) -> int:
-    """The bit pattern of +inf, or 0 for an integer type."""
+    """Return the bit pattern of +inf, or 0 for an integer type."""
     return int(np.array(np.inf, dtype).view(f"i{dtype.itemsize}")) if dtype.kind == "f" else 0
 
 
 def draw_keys(rng: np.random.Generator, count: int) -> Ints:
+    """Return the keys of `count` permutations, one to a row."""
     return rng.integers(2**32, size=(count, PERMUTATION_KEYS), dtype=np.uint32)

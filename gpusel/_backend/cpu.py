@@ -1,5 +1,6 @@
 """The CPU backend: NumPy arrays, and Numba loops that run on threads without the GIL."""
 
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -13,7 +14,6 @@ import xgboost
 from gpusel._backend import cpu_binning, cpu_histograms, cpu_probes, cpu_shap
 from gpusel._backend.base import (
     CUTS_PER_COLUMN,
-    MISSING_CODE,
     N_CODES,
     Cuts,
     UniformValues,
@@ -26,14 +26,24 @@ from gpusel._backend.shap_program import ShapProgram
 from gpusel._types import Array, Floats, Ints
 
 _Result = TypeVar("_Result")
-_WORK_PER_PIECE = 2**20  # cells or steps: about a millisecond, against a thread's start
+
+# Work is divided into pieces of about a millisecond, against the cost of starting a thread. The
+# pieces fix the order of a sum of SHAP values, and so its last bits.
+_WORK_PER_PIECE = 2**20  # Cells, or steps of a SHAP program.
 _MAX_PIECES = 256
-_CACHED_ROWS = 512  # of a C-ordered table, while they are turned into columns
-_MAX_VALUES_THROUGH_A_VIEW = 2  # With more, it is quicker to copy a few columns out first.
+
+# These change no result.
+_CACHED_ROWS = 512  # Of a C-ordered table, while they are turned into columns.
+# Adding up fine bins pays from so many rows on, and checking that it is exact from so many columns.
+_MIN_ROWS_FOR_FINE_BINS = 2048
+_MIN_COLUMNS_FOR_FINE_BINS = 32
+
 _NO_ROWS = np.empty(0, np.int32)
 
 
 class CpuBackend:
+    """Runs the kernels on `n_threads` threads. `Backend` describes each method."""
+
     name = "cpu"
     xp: Any = np
 
@@ -61,20 +71,20 @@ class CpuBackend:
     def find_cuts(self, sample: Array, max_bins: Ints, open_ended: bool) -> Cuts:
         n_rows, n_columns = sample.shape
         cuts = Cuts(np.zeros((n_columns, CUTS_PER_COLUMN), np.int64), np.zeros(n_columns, np.int32))
-        infinity, bins = infinity_bits(sample.dtype), max_bins.astype(np.int32)
+        infinity = infinity_bits(sample.dtype)
+        max_bins = max_bins.astype(np.int32)
 
         def cut(span: slice) -> None:
-            rising = np.empty((span.stop - span.start, n_rows), sample.dtype)
+            columns = np.empty((span.stop - span.start, n_rows), sample.dtype)
             for first in range(0, n_rows, _CACHED_ROWS):
-                rising[:, first : first + _CACHED_ROWS] = sample[
-                    first : first + _CACHED_ROWS, span
-                ].T
-            rising.sort(axis=1)
-            own, scratch = (
-                Cuts(cuts.edges[span], cuts.counts[span]),
-                np.empty((2, n_rows), np.int64),
+                rows = slice(first, first + _CACHED_ROWS)
+                columns[:, rows] = sample[rows, span].T
+            columns.sort(axis=1)
+            own_cuts = Cuts(cuts.edges[span], cuts.counts[span])
+            scratch = np.empty((2, n_rows), np.int64)
+            cpu_binning.find_cuts(
+                _bits(columns), infinity, max_bins[span], open_ended, own_cuts, scratch
             )
-            cpu_binning.find_cuts(_bits(rising), infinity, bins[span], open_ended, own, scratch)
 
         self._in_pieces(cut, n_columns, sample.size)
         return cuts
@@ -82,24 +92,26 @@ class CpuBackend:
     def apply_cuts(
         self, values: Array, cuts: Cuts, codes: Array, positions: Ints, first_row: int = 0
     ) -> None:
-        bits, infinity, at = _bits(values), infinity_bits(values.dtype), positions.astype(np.int32)
+        bits = _bits(values)
+        infinity = infinity_bits(values.dtype)
+        positions = positions.astype(np.int32)
         is_edge = np.arange(CUTS_PER_COLUMN) < cuts.counts[:, None]
         edges = np.where(is_edge, cuts.edges.astype(bits.dtype), np.iinfo(bits.dtype).max)
-        cuts = Cuts(edges, cuts.counts)
+        padded_cuts = Cuts(edges, cuts.counts)
 
-        def code(span: slice) -> None:
+        def write(span: slice) -> None:
             tile = np.zeros((cpu_binning.TILE_COLUMNS + 1, cpu_binning.TILE_ROWS), bits.dtype)
             cpu_binning.apply_cuts(
-                bits[span], infinity, cuts, at, codes, first_row + span.start, tile
+                bits[span], infinity, padded_cuts, positions, codes, first_row + span.start, tile
             )
 
-        self._in_pieces(code, len(values), values.size)
+        self._in_pieces(write, len(values), values.size)
 
     def recode(self, codes: Array, slots: Ints, recoding: Ints) -> None:
         slots = slots.astype(np.int32)
 
         def write(span: slice) -> None:
-            cpu_binning.recode(codes, slots[span], recoding[span])
+            cpu_histograms.recode(codes, slots[span], recoding[span])
 
         self._in_pieces(write, len(slots), len(slots) * codes.shape[1] // 2)
 
@@ -149,18 +161,22 @@ class CpuBackend:
         recoding: Ints | None = None,
     ) -> Floats:
         # The loops take the columns in fours, so the last four is filled up with repeats.
-        width = cpu_histograms.SIDE_BY_SIDE
-        n_fours = -(-len(sources) // width)
-        fours = np.resize(np.arange(len(sources)), (n_fours, width))
+        n_fours = math.ceil(len(sources) / cpu_histograms.SIDE_BY_SIDE)
+        fours = np.resize(np.arange(len(sources)), (n_fours, cpu_histograms.SIDE_BY_SIDE))
         sources = sources.astype(np.int32)
+        is_exact = (
+            recoding is not None
+            and values.shape[1] >= _MIN_ROWS_FOR_FINE_BINS
+            and len(sources) >= _MIN_COLUMNS_FOR_FINE_BINS
+            and cpu_histograms.sums_are_exact(values)
+        )
 
         def add_up(rows: Ints | None, span: slice) -> Floats:
             places = fours[span].ravel()
             own_recoding = None if recoding is None else recoding[places]
-            sums = _histograms(table, sources[places], rows, own_recoding, values)
-            if n_slots <= MISSING_CODE:
-                sums[..., n_slots - 1] += sums[..., MISSING_CODE]
-            return sums[..., :n_slots].swapaxes(1, 2).reshape(len(places), len(values), n_slots)
+            return cpu_histograms.histograms(
+                table, sources[places], rows, own_recoding, values, n_slots, is_exact
+            )
 
         work = len(sources) * len(values) * (values.shape[1] + cpu_histograms.PADDED_CODES) // 2
         by_map = [
@@ -211,81 +227,52 @@ class CpuBackend:
         missing: float,
         row_max: bool,
     ) -> Floats:
-        nothing = np.empty((0, 0, 0), np.float32)
-        return self._explained(program, table, weights, missing, row_max, nothing)
+        no_values = np.empty((0, 0, 0), np.float32)
+        return self._explain(program, table, weights, missing, row_max, no_values)
 
     def shap_values(self, program: ShapProgram, table: Array, missing: float) -> Array:
-        found = np.empty((program.n_outputs, len(program.features), table.shape[1]), np.float32)
-        self._explained(program, table, None, missing, False, found)
-        return found
+        values = np.empty((program.n_outputs, len(program.features), table.shape[1]), np.float32)
+        self._explain(program, table, None, missing, False, values)
+        return values
 
-    def _explained(
+    def _explain(
         self,
         program: ShapProgram,
         table: Array,
         weights: Array | None,
         missing: float,
         row_max: bool,
-        found: Array,
+        shap_values: Array,
     ) -> Floats:
-        n_rows, tile = table.shape[1], cpu_shap.TILE
+        """Return the sums of absolute SHAP values, and fill `shap_values` unless it is empty."""
+        n_rows = table.shape[1]
         row_weights = np.ones(n_rows, np.float32) if weights is None else weights.astype(np.float32)
 
         def explain(tiles: slice) -> Floats:
-            own, first = row_weights[tiles.start * tile : tiles.stop * tile], tiles.start * tile
-            scratch = cpu_shap.Scratch.of(program, row_max, found)
-            cpu_shap.explain(table, first, own, np.float32(missing), program, scratch)
+            first_row = tiles.start * cpu_shap.TILE
+            own_weights = row_weights[first_row : tiles.stop * cpu_shap.TILE]
+            scratch = cpu_shap.Scratch.of(program, row_max, shap_values)
+            cpu_shap.explain(table, first_row, own_weights, np.float32(missing), program, scratch)
             return scratch.sums
 
-        return np.sum(self._in_pieces(explain, -(-n_rows // tile), n_rows * len(program.steps)), 0)
+        n_tiles = math.ceil(n_rows / cpu_shap.TILE)
+        return np.sum(self._in_pieces(explain, n_tiles, n_rows * len(program.steps)), axis=0)
 
     def _in_pieces(
         self, task: Callable[[slice], _Result], n_items: int, work: int
     ) -> list[_Result]:
         """Run `task` over spans of items. The spans ignore the thread count, so sums repeat."""
         n_pieces = max(1, min(n_items, work // _WORK_PER_PIECE, _MAX_PIECES))
-        ends = pairwise(n_items * piece // n_pieces for piece in range(n_pieces + 1))
-        spans = [slice(*span) for span in ends]
+        borders = (n_items * piece // n_pieces for piece in range(n_pieces + 1))
+        spans = [slice(start, stop) for start, stop in pairwise(borders)]
         if n_pieces == 1 or self.n_threads == 1:
             return list(map(task, spans))
         with ThreadPoolExecutor(self.n_threads) as pool:
             return list(pool.map(task, spans))
 
 
-def _histograms(
-    table: Array, sources: Ints, rows: Ints | None, recoding: Ints | None, values: Array
-) -> Floats:
-    """Return the sums of `values` by code, as fours x values x 4 x PADDED_CODES.
-
-    Each sum adds its rows in their order, however the codes are read.
-    """
-    width = cpu_histograms.SIDE_BY_SIDE
-    n_fours = len(sources) // width
-    sums = np.zeros((n_fours, len(values), width, cpu_histograms.PADDED_CODES))
-    if rows is None and recoding is None:
-        cpu_histograms.bin_sums(table, sources, values, sums)
-    elif len(values) <= _MAX_VALUES_THROUGH_A_VIEW:
-        codes = np.arange(N_CODES) if recoding is None else recoding.reshape(n_fours, width, -1)
-        offsets = np.empty((n_fours, width, N_CODES), np.uint16)
-        offsets[:] = (
-            np.arange(width, dtype=np.uint16)[:, None] * cpu_histograms.PADDED_CODES + codes
-        )
-        flat_sums = sums.reshape(n_fours, len(values), -1)
-        cpu_histograms.bin_sums_of_view(
-            table, sources, rows, offsets.reshape(n_fours, -1), values, flat_sums
-        )
-    else:
-        copied = np.empty((len(sources), values.shape[1]), np.uint8)
-        places = np.arange(len(sources), dtype=np.int32)
-        CpuBackend(1).gather_columns(copied, places, table, sources, rows)
-        if recoding is not None:
-            cpu_binning.recode(copied, places, recoding)
-        cpu_histograms.bin_sums(copied, places, values, sums)
-    return sums
-
-
 def _bits(values: Array) -> Array:
-    # One compiled variant then serves writable and read-only input.
+    """Return the bit patterns, read-only, so that one compiled variant serves any input."""
     bits = values.view(f"i{values.itemsize}")
     bits.flags.writeable = False
     return bits

@@ -1,4 +1,9 @@
-"""Byte codes in Numba; the twin of kernels/binning.cu. Values arrive as their bit patterns."""
+"""Cuts and byte codes, in Numba. Its twin on a GPU is kernels/binning.cu.
+
+Values arrive as their bit patterns, and become *keys*: integers that sort as the values do. So
+every comparison is exact, and both backends agree. `infinity` is the bit pattern of +inf in the
+values' type, or 0 for integers.
+"""
 
 import numpy as np
 
@@ -6,10 +11,13 @@ from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Cuts
 from gpusel._backend.host import compiled, inner
 from gpusel._types import Ints
 
-TILE_ROWS, TILE_COLUMNS = 256, 16  # a cache line of each row of a C-ordered table
+# These suit the loops to the CPU, and change no result.
+TILE_ROWS = 256
+TILE_COLUMNS = 16  # A cache line of each row of a C-ordered table.
+_MAX_CUTS_COUNTED = 64  # Up to here, comparing with all cuts in SIMD beats a binary search.
+
 _LARGEST_KEY = 2**63 - 1
 _FLOAT32_INFINITY = 0x7F800000
-_MAX_CUTS_COUNTED = 64  # up to here, comparing with all in SIMD beats a binary search
 
 
 @inner
@@ -25,36 +33,49 @@ def _order_key(bits: int, infinity: int) -> int:
 def find_cuts(
     sample: Ints, infinity: int, max_bins: Ints, open_ended: bool, cuts: Cuts, scratch: Ints
 ) -> None:
-    """Of sorted columns x rows. `scratch` is 2 x rows."""
-    values, ties = scratch[0], scratch[1]
+    """Write the `cuts` of a sorted columns x rows `sample`, as `Backend.find_cuts` describes.
+
+    `scratch` is 2 x rows.
+    """
+    distinct_keys = scratch[0]
+    counts = scratch[1]
     for column in range(len(sample)):
-        present = distinct = 0
+        n_present = 0
+        n_distinct = 0
         for row in range(sample.shape[1]):
             key = _order_key(sample[column, row], infinity)
             if key == MISSING_KEY:
                 continue
-            if distinct == 0 or key != values[distinct - 1]:
-                values[distinct], ties[distinct] = key, 0
-                distinct += 1
-            ties[distinct - 1] += 1
-            present += 1
+            if n_distinct == 0 or key != distinct_keys[n_distinct - 1]:
+                distinct_keys[n_distinct] = key
+                counts[n_distinct] = 0
+                n_distinct += 1
+            counts[n_distinct - 1] += 1
+            n_present += 1
 
-        bins, edges = max_bins[column], cuts.edges[column]
-        edge_bins = open_ended and 0 < distinct <= bins - 2
-        bin_width = 4 * present * distinct
-        count = below = bin_end = 0
-        for rank in range(distinct):
-            position = ((2 * below + ties[rank]) * distinct + (2 * rank + 1) * present) * bins
-            if distinct <= bins or position >= bin_end:
-                if rank > 0 or edge_bins:
-                    edges[count] = values[rank]
-                    count += 1
+        # A value's position is the mean of its two mid-ranks, among rows and among distinct
+        # values. It is scaled to a whole number, so that no rounding can move a cut.
+        n_bins = max_bins[column]
+        edges = cuts.edges[column]
+        has_outer_bins = open_ended and 0 < n_distinct <= n_bins - 2
+        bin_width = 4 * n_present * n_distinct
+        n_cuts = 0
+        rows_below = 0
+        bin_end = 0
+        for rank in range(n_distinct):
+            among_rows = (2 * rows_below + counts[rank]) * n_distinct
+            among_values = (2 * rank + 1) * n_present
+            position = (among_rows + among_values) * n_bins
+            if n_distinct <= n_bins or position >= bin_end:
+                if rank > 0 or has_outer_bins:
+                    edges[n_cuts] = distinct_keys[rank]
+                    n_cuts += 1
                 bin_end = (position // bin_width + 1) * bin_width
-            below += ties[rank]
-        if edge_bins and values[distinct - 1] < _LARGEST_KEY:
-            edges[count] = values[distinct - 1] + 1
-            count += 1
-        cuts.counts[column] = count
+            rows_below += counts[rank]
+        if has_outer_bins and distinct_keys[n_distinct - 1] < _LARGEST_KEY:
+            edges[n_cuts] = distinct_keys[n_distinct - 1] + 1
+            n_cuts += 1
+        cuts.counts[column] = n_cuts
 
 
 @compiled()
@@ -67,47 +88,58 @@ def apply_cuts(
     first_row: int,
     tile: Ints,
 ) -> None:
-    """`tile` and the edges have the values' type, and the edges past the last are its largest."""
+    """Write the codes of rows x columns `values` to ``codes[positions, first_row:]``.
+
+    A code is the number of cuts at or below the value. The edges have the values' type, and those
+    past the last cut are its largest. `tile` is scratch space of that type too, with TILE_ROWS
+    entries for each of TILE_COLUMNS and for one more.
+    """
     n_rows, n_columns = values.shape
-    sign, found = 8 * values.itemsize - 1, tile[TILE_COLUMNS]
-    magnitudes, missing = (1 << sign) - 1, -1 << sign
-    for first in range(0, n_rows, TILE_ROWS):
-        size = min(TILE_ROWS, n_rows - first)
+    sign_bit = 8 * values.itemsize - 1
+    magnitude_bits = (1 << sign_bit) - 1
+    missing_key = -1 << sign_bit
+    n_below = tile[TILE_COLUMNS]
+    for top in range(0, n_rows, TILE_ROWS):
+        height = min(TILE_ROWS, n_rows - top)
         for left in range(0, n_columns, TILE_COLUMNS):
+            # Unsigned indices spare Numba its check for negative ones.
             width = min(TILE_COLUMNS, n_columns - left)
-            for row in range(size):
+            for row in range(height):
                 for column in range(width):
-                    tile[np.uint64(column), np.uint64(row)] = values[
-                        np.uint64(first + row), np.uint64(left + column)
-                    ]
+                    bits = values[np.uint64(top + row), np.uint64(left + column)]
+                    tile[np.uint64(column), np.uint64(row)] = bits
+
             for column in range(left, left + width):
-                keys, edges, count = tile[column - left], cuts.edges[column], cuts.counts[column]
+                keys = tile[column - left]
+                edges = cuts.edges[column]
+                n_cuts = cuts.counts[column]
                 for row in range(TILE_ROWS):
-                    bits, found[row] = keys[row], 0
+                    bits = keys[row]
+                    n_below[row] = 0
                     if infinity:
-                        key = -(bits & magnitudes) if bits < 0 else bits
-                        keys[row] = missing if bits & magnitudes > infinity else key
-                span = count + 1 if count > _MAX_CUTS_COUNTED else 1
-                for cut in range(0, count if span == 1 else 0, 4):
-                    a, b, c, d = edges[cut], edges[cut + 1], edges[cut + 2], edges[cut + 3]
+                        key = -(bits & magnitude_bits) if bits < 0 else bits
+                        keys[row] = missing_key if bits & magnitude_bits > infinity else key
+
+                # Few cuts are counted, four at a time. Then no span is left to search.
+                span = n_cuts + 1 if n_cuts > _MAX_CUTS_COUNTED else 1
+                for cut in range(0, n_cuts if span == 1 else 0, 4):
+                    a = edges[cut]
+                    b = edges[cut + 1]
+                    c = edges[cut + 2]
+                    d = edges[cut + 3]
                     for row in range(TILE_ROWS):
                         key = keys[row]
-                        found[row] += (a <= key) + (b <= key) + (c <= key) + (d <= key)
+                        n_below[row] += (a <= key) + (b <= key) + (c <= key) + (d <= key)
+
                 # All rows take each step of the binary search together, so none waits on a branch.
                 while span > 1:
                     half = span >> 1
                     for row in range(TILE_ROWS):
-                        found[row] += half * (edges[np.uint64(found[row] + half - 1)] <= keys[row])
+                        edge = edges[np.uint64(n_below[row] + half - 1)]
+                        n_below[row] += half * (edge <= keys[row])
                     span -= half
-                out = codes[positions[column], first_row + first :]
-                for row in range(size):
-                    out[row] = MISSING_CODE if keys[row] == missing else min(found[row], count)
 
-
-@compiled()
-def recode(codes: Ints, slots: Ints, recoding: Ints) -> None:
-    for column in range(len(slots)):
-        cells = codes[slots[column]]
-        new_codes = recoding[column]
-        for row in range(len(cells)):
-            cells[row] = new_codes[cells[row]]
+                out = codes[positions[column], first_row + top :]
+                for row in range(height):
+                    is_missing = keys[row] == missing_key
+                    out[row] = MISSING_CODE if is_missing else min(n_below[row], n_cuts)

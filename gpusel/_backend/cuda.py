@@ -24,16 +24,22 @@ from gpusel._backend.base import (
 from gpusel._backend.shap_program import STEP, ShapProgram
 from gpusel._types import Array, Floats, Ints
 
+# The types and depths for which the kernels are built.
 _VALUE_TYPES = (np.float32, np.float64, np.int64)
 _CELL_TYPES = (np.uint8, np.int32, np.float32, np.float64)
 _STACK_DEPTHS = (12, 64)
-_COLUMNS_PER_THREAD = 32  # as in kernels/binning.cu
-_LANES = 256
+
+# These must agree with the kernels.
+_COLUMNS_PER_THREAD = 32  # As in kernels/binning.cu.
+_LANES = 256  # As in kernels/tree_shap.cu.
+
+# How work is divided. None of these is tuned on a real GPU yet, and at most they change the last
+# bits of a sum.
+_THREADS = 128
+_MAX_BLOCKS_ACROSS = 65535  # CUDA's limit on a grid's second dimension.
 _HISTOGRAM_THREADS = 2**17
 _MIN_LANE_ROWS = 256
-_SHAP_TILE_CELLS = 2**26  # 256 MiB of float32
-_THREADS = 128
-_MAX_BLOCKS_ACROSS = 65535
+_SHAP_TILE_CELLS = 2**26  # 256 MiB of float32.
 
 
 class CudaUnavailableError(RuntimeError):
@@ -41,6 +47,8 @@ class CudaUnavailableError(RuntimeError):
 
 
 class CudaBackend:
+    """Runs the kernels on GPU number `ordinal`. `Backend` describes each method."""
+
     def __init__(self, cupy: Any, ordinal: int, n_threads: int) -> None:
         self.xp = cupy
         self.name = f"cuda:{ordinal}"
@@ -82,14 +90,17 @@ class CudaBackend:
             )
 
     def find_cuts(self, sample: Array, max_bins: Ints, open_ended: bool) -> Cuts:
-        xp, (n_rows, n_columns) = self.xp, sample.shape
+        xp = self.xp
+        n_rows, n_columns = sample.shape
         keys = xp.empty((n_columns, n_rows), np.int64)
         self._read_values("order_keys", sample, keys)
         keys.sort(axis=1)
         marks = xp.empty(keys.shape, np.int32)
         launch(xp, "binning.mark_values", keys.size, keys, keys.size, n_rows, marks)
         ranks = check(xp.cumsum(marks, axis=1, dtype=np.int32), np.int32)
-        columns = ranks, n_columns, n_rows, self._indices(max_bins, n_columns, CUTS_PER_COLUMN)
+
+        # Both kernels take the columns' ranks, their shape and their numbers of bins.
+        columns = (ranks, n_columns, n_rows, self._indices(max_bins, n_columns, CUTS_PER_COLUMN))
         cuts = Cuts(xp.empty((n_columns, CUTS_PER_COLUMN), np.int64), xp.empty(n_columns, np.int32))
         launch(xp, "binning.find_bin_starts", cuts.edges.size, keys, *columns, cuts.edges)
         launch(xp, "binning.list_cuts", n_columns, *columns, open_ended, *cuts)
@@ -176,7 +187,9 @@ class CudaBackend:
             len(column),
             None if rows is None else check(rows, np.int32, shape=column.shape),
             check(self.asarray(keys), np.uint32, shape=(2,)),
-            *(values.n_values, np.float64(values.first), np.float64(values.step)),
+            values.n_values,
+            np.float64(values.first),
+            np.float64(values.step),
         )
 
     def bin_sums(
@@ -189,7 +202,8 @@ class CudaBackend:
         recoding: Ints | None = None,
     ) -> Floats:
         n_values, n_rows = check(values, np.float32).shape
-        shape = 1 if maps is None else len(maps), len(sources), n_values
+        n_maps = 1 if maps is None else len(maps)
+        shape = (n_maps, len(sources), n_values)
         if (table if maps is None else check(maps, np.int32)).shape[1] != n_rows:
             raise ValueError(f"a kernel got values for {n_rows} rows, and codes for others")
         n_histograms = math.prod(shape)
@@ -199,18 +213,35 @@ class CudaBackend:
             self.xp,
             "histograms.bin_sums",
             n_histograms * n_lanes,
-            *(check(table, np.uint8), table.shape[1]),
-            *(self._indices(sources, len(sources), len(table)), len(sources), maps, shape[0]),
+            check(table, np.uint8),
+            table.shape[1],
+            self._indices(sources, len(sources), len(table)),
+            len(sources),
+            maps,
+            n_maps,
             self._recoding(recoding, len(sources)),
-            *(values, n_values, n_rows, n_slots, n_lanes, sums),
+            values,
+            n_values,
+            n_rows,
+            n_slots,
+            n_lanes,
+            sums,
         )
         return sums.sum(axis=4).get()
 
     def signed_roots(self, values: Array, largest: Floats) -> Array:
-        codes, n_rows = self.xp.empty(values.shape, np.uint8), values.shape[1]
+        codes = self.xp.empty(values.shape, np.uint8)
         sizes = check(self.asarray(largest.astype(np.float32)), np.float32, shape=(len(values),))
-        given = check(values, np.float32), values.size, n_rows, sizes
-        launch(self.xp, "histograms.signed_roots", values.size, *given, codes)
+        launch(
+            self.xp,
+            "histograms.signed_roots",
+            values.size,
+            check(values, np.float32),
+            values.size,
+            values.shape[1],
+            sizes,
+            codes,
+        )
         return codes
 
     def look_up(
@@ -249,8 +280,10 @@ class CudaBackend:
         missing: float,
         row_max: bool,
     ) -> Floats:
-        xp, n_features = self.xp, len(program.features)
-        n_rows, explain = table.shape[1], self._explainer(program, table, missing)
+        xp = self.xp
+        n_features = len(program.features)
+        n_rows = table.shape[1]
+        explain = self._explainer(program, table, missing)
         if weights is not None:
             weights = check(self.asarray(weights, np.float32), np.float32, shape=(n_rows,))
 
@@ -274,21 +307,23 @@ class CudaBackend:
         return sums.get()
 
     def shap_values(self, program: ShapProgram, table: Array, missing: float) -> Array:
-        n_rows, explain = table.shape[1], self._explainer(program, table, missing)
-        found = self.xp.zeros((program.n_outputs, len(program.features), n_rows), np.float32)
+        n_rows = table.shape[1]
+        explain = self._explainer(program, table, missing)
+        values = self.xp.zeros((program.n_outputs, len(program.features), n_rows), np.float32)
         for output in range(program.n_outputs):
-            explain(output, 0, n_rows, found[output])
-        return found
+            explain(output, 0, n_rows, values[output])
+        return values
 
     def _explainer(
         self, program: ShapProgram, table: Array, missing: float
     ) -> Callable[[int, int, int, Array], None]:
-        """Adds one output's SHAP values of some rows to `phi`, which is features x those rows."""
+        """Return a function that adds one output's SHAP values to `phi`, features x some rows."""
         column_stride, row_stride = element_strides(
             check(table, np.uint8, np.float32, strided=True)
         )
         features = self._indices(program.features, len(program.features), len(table))
-        steps, sides = self.asarray(program.steps.view(np.uint8)), self.asarray(program.sides)
+        steps = self.asarray(program.steps.view(np.uint8))
+        sides = self.asarray(program.sides)
         stack_depth = next(depth for depth in _STACK_DEPTHS if depth >= program.depth)
 
         def explain(output: int, first: int, n_rows: int, phi: Array) -> None:
@@ -297,21 +332,34 @@ class CudaBackend:
                 self.xp,
                 f"tree_shap.explain_rows_{table.dtype.name}_{stack_depth}",
                 n_rows,
-                *(table[:, first:], n_rows, row_stride, column_stride, np.float32(missing)),
-                *(features, steps[start * STEP.itemsize :], stop - start, sides, phi),
+                table[:, first:],
+                n_rows,
+                row_stride,
+                column_stride,
+                np.float32(missing),
+                features,
+                steps[start * STEP.itemsize :],
+                stop - start,
+                sides,
+                phi,
             )
 
         return explain
 
     def _read_values(self, kernel: str, values: Array, *more: Any) -> None:
+        """Launch a kernel of binning.cu that reads rows x columns `values` with any strides."""
         n_rows, n_columns = check(values, *_VALUE_TYPES, strided=True).shape
         launch(
             self.xp,
             f"binning.{kernel}_{values.itemsize}",
             n_rows,
-            *(values, n_columns, n_rows, *element_strides(values), infinity_bits(values.dtype)),
+            values,
+            n_columns,
+            n_rows,
+            *element_strides(values),
+            infinity_bits(values.dtype),
             *more,
-            across=-(-n_columns // _COLUMNS_PER_THREAD),
+            across=math.ceil(n_columns / _COLUMNS_PER_THREAD),
         )
 
     def _recoding(self, recoding: Ints | None, n_columns: int) -> Array | None:
@@ -333,7 +381,7 @@ def _restored(ordinal: int, n_threads: int) -> CudaBackend:
 
 
 def kernel_folder() -> Path:
-    """Inside the package once installed; beside it in a source tree or an editable install."""
+    """Return the folder of the kernels: inside an installed package, or beside its source."""
     package = Path(__file__).resolve().parents[1]
     return package / "kernels" if (package / "kernels").is_dir() else package.parent / "kernels"
 
@@ -352,7 +400,7 @@ def launch(cupy: Any, kernel: str, n_threads: int, *arguments: Any, across: int 
     if n_threads == 0 or across == 0:
         return
     file, function = kernel.split(".")
-    grid = (-(-n_threads // _THREADS), min(across, _MAX_BLOCKS_ACROSS))
+    grid = (math.ceil(n_threads / _THREADS), min(across, _MAX_BLOCKS_ACROSS))
     typed = tuple(
         np.int64(value or 0) if value is None or isinstance(value, int) else value
         for value in arguments

@@ -1,6 +1,7 @@
 """A view gives, to the last bit, what a copy of its cells would."""
 
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import pytest
@@ -68,11 +69,11 @@ def test_every_kernel_reads_a_view_as_it_would_a_copy(steps, device, rng):
     n_columns, n_rows = expected.shape
     np.testing.assert_array_equal(to_host(view.array()), expected)
 
-    columns = rng.integers(n_columns, size=6)
+    columns = rng.integers(n_columns, size=34)
     maps = backend.asarray(rng.integers(n_rows, size=(2, n_rows), dtype=np.int32))
-    for n_values in (1, 3):
-        # Sizes so far apart make any change in the order of a sum show.
-        values = rng.lognormal(sigma=10, size=(n_values, n_rows)).astype(np.float32)
+    for n_values, sigma in product((1, 3), (0.1, 10)):
+        # Sizes close together have exact sums. With sizes far apart, any change of order shows.
+        values = rng.lognormal(sigma=sigma, size=(n_values, n_rows)).astype(np.float32)
         values = backend.asarray(values)
         for rows in (None, maps):
             sums = view.bin_sums(columns, rows, values, N_SLOTS)
