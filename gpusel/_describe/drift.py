@@ -8,27 +8,49 @@ from gpusel._table.dependence import likeness
 from gpusel._target.target import Target, target_scores
 from gpusel._types import Ints
 
-_HARMFUL = 0.2  # the product of two autocorrelations, which here adds half to a variance
-_ROWS = 4096
-_BLOCK_COLUMNS = 256
+# Where two series' autocorrelations have the product r, the variance of their correlation grows by
+# about (1 + r) / (1 - r). So this product adds half to it.
+_HARMFUL_AUTOCORRELATION_PRODUCT = 0.2
+
+# Budgets of time, set by judgement. More pairs would show fainter dependence.
+_MAX_NEIGHBOUR_PAIRS = 2048
+_MAX_CHECKED_COLUMNS = 256
 
 
 def drifting_with_target(table: BinnedTable, target: Target, columns: Ints) -> Ints:
-    """Those that are alike in neighbouring rows, as the target is, beyond what each explains.
+    """Return the columns that are alike in neighbouring rows, as the target is.
 
-    A file that is merely sorted by the target, or by a column, has none.
+    The column and the target are each regressed out of the other first. So a file that is merely
+    sorted by the target, or by a column, has no such columns.
     """
-    backend, n_rows, columns = table.backend, len(target), columns[:_BLOCK_COLUMNS]
-    first = np.random.default_rng(0).choice(n_rows - 1, min(n_rows - 1, _ROWS // 2), replace=False)
-    steps, classes = np.diff(target.values[:, 0]), target.classes
-    one_way = steps.min() >= 0 or steps.max() <= 0
-    if not len(columns) or one_way or (classes and np.count_nonzero(steps) < len(classes[0])):
+    columns = columns[:_MAX_CHECKED_COLUMNS]
+    if not len(columns) or _is_sorted_by(target):
         return columns[:0]
-    rows = np.concatenate([first, first + 1])
+
+    n_pairs = len(target) - 1
+    rng = np.random.default_rng(0)
+    first_rows = rng.choice(n_pairs, min(n_pairs, _MAX_NEIGHBOUR_PAIRS), replace=False)
+    rows = np.concatenate([first_rows, first_rows + 1])
+
+    # Both are centred and of length 1, so their products are correlations.
     values = table.unit_vectors(columns, rows)
-    scores = target_scores(target, backend.asarray(rows), 1, backend, np.float32)
+    scores = target_scores(target, table.backend.asarray(rows), 1, table.backend, np.float32)
     scores = scores - row_means(scores)
-    scores = scores * (1 / (to_host((scores * scores).sum(axis=1)).item() ** 0.5 + 1e-30))
-    shared = (values * scores).sum(axis=1, keepdims=True)
-    own, of_target = likeness(values - scores * shared), likeness(scores - values * shared)
-    return columns[own * of_target > _HARMFUL]
+    length = to_host((scores * scores).sum(axis=1)).item() ** 0.5
+    scores = scores * (1 / (length + 1e-30))  # A division would be one more kernel for CuPy.
+    correlations = (values * scores).sum(axis=1, keepdims=True)
+
+    column_autocorrelations = likeness(values - scores * correlations)
+    target_autocorrelations = likeness(scores - values * correlations)
+    products = column_autocorrelations * target_autocorrelations
+    return columns[products > _HARMFUL_AUTOCORRELATION_PRODUCT]
+
+
+def _is_sorted_by(target: Target) -> bool:
+    """Tell whether the first target only rises or falls, or has each class in one run of rows."""
+    steps = np.diff(target.values[:, 0])
+    if steps.min() >= 0 or steps.max() <= 0:
+        return True
+    if not target.classes:
+        return False
+    return bool(np.count_nonzero(steps) < len(target.classes[0]))

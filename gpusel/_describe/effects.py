@@ -1,20 +1,22 @@
-"""The target by each selected column's own values, for a reader."""
+"""A column's effect: the mean of the target in a few bins of the column's own values.
 
-from contextlib import suppress
+An output is one thing whose mean is taken: a numeric target, or the indicator of a class.
+"""
+
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
+from gpusel._describe.effect_bins import Bins, join_slots, label_bins
 from gpusel._describe.sample import Sample
 from gpusel._readers.base import Reader, SourceChangedError
-from gpusel._readers.columns import Kind, read_column
+from gpusel._readers.columns import Kind
 from gpusel._target.target import Target
 from gpusel._types import Floats, Ints
 
-MISSING, OTHER_LEVELS = "(missing)", "(others)"
-MAX_COLUMNS = 100
+# The columns of the table of effects, with their types.
 FIELDS = {
     "position": int,
     "output": int,
@@ -23,115 +25,122 @@ FIELDS = {
     "mean": float,
     "se": float,
 }
-_MIN_ROWS = 10  # of a number that gets a bin to itself
-_MAX_BINS, _ROWS_PER_BIN, _MAX_OUTPUTS = 10, 25, 6
-_READ_ROWS, _EXAMPLES = 2048, 15
+
+# These bound the size of a stored result, and change no decision.
+MAX_COLUMNS = 100
+_MAX_OUTPUTS = 6  # A plot has a colour for each.
 
 
 def effects_of(
-    source: Reader, data: Target, sample: Sample, columns: Ints, kinds: Ints, spans: Floats
+    reader: Reader, target: Target, sample: Sample, columns: Ints, kinds: Ints, spans: Floats
 ) -> pd.DataFrame:
-    """A row for each column, output and bin. `value` is missing for a bin that is no number.
+    """Return the table of effects, with a row for each column, output and bin.
 
-    `spans` rows of a column count as one, as they would at worst.
+    `value` is missing for a bin that is no number. `kinds` and `spans` have an entry for every
+    column of the table. In the standard errors, `spans` rows of a column count as one, as they
+    would at worst.
     """
-    outcomes = sample.rows.take(data.expected[:, :_MAX_OUTPUTS]).T.astype(float)
-    centres = np.median(outcomes, axis=1, keepdims=True)
-    scales = np.abs(outcomes - centres).max(axis=1, keepdims=True) + 1e-300
-    outcomes, weights = (outcomes - centres) / scales, sample.rows.weights
-    exposure = 1 + 0 * weights if data.exposure is None else sample.rows.take(data.exposure)
-    squares = weights * exposure**2
-    terms = [
-        1 / weights,
-        exposure,
-        exposure * outcomes,
-        squares,
-        squares * outcomes,
-        squares * outcomes**2,
-    ]
-    starts, records = np.cumsum([len(np.atleast_2d(each)) for each in terms])[:-1], list[Any]()
     columns = columns[:MAX_COLUMNS]
-    by_slot: Any = sample.sums(columns, np.vstack(terms)).swapaxes(0, 1) if len(columns) else []
-    for position, sums in zip(columns.tolist(), by_slot, strict=True):
-        bins, middles = _bins(sums[0].round(), kinds[position] == Kind.NUMBER)
-        with suppress(SourceChangedError):  # a Table outlives its source
-            labels, values = _named(source, data, sample, position, middles, kinds[position])
-            is_member = bins[:, None] == np.arange(len(middles))
-            counts, totals, first, *second = np.split(sums @ is_member, starts)
-            means = first / totals
-            spreads = (second[2] - 2 * means * second[1] + means**2 * second[0]).clip(0)
-            usual = spreads.sum(axis=1, keepdims=True) * second[0] / second[0].sum()
-            errors = ((spreads + usual / counts) * spans[position]) ** 0.5 / totals
-            for output, own in enumerate(
-                zip(means * scales + centres, errors * scales, strict=True)
-            ):
-                records += [
-                    (position, output, *each) for each in zip(labels, values, *own, strict=True)
-                ]
+    if not len(columns):
+        return _as_table([])
+    histograms = _Histograms(target, sample, columns)
+
+    records = []
+    for index, position in enumerate(columns.tolist()):
+        is_number = kinds[position] == Kind.NUMBER
+        bins = join_slots(histograms.row_counts(index), is_number)
+        try:
+            labels, values = label_bins(bins, reader, target, sample, position, is_number)
+        except SourceChangedError:  # A Table outlives its source.
+            continue
+
+        means, errors = histograms.means_and_errors(index, bins, spans[position])
+        for output in range(len(means)):
+            by_bin = zip(labels, values, means[output], errors[output], strict=True)
+            for label, value, mean, error in by_bin:
+                records.append((position, output, label, value, mean, error))
+    return _as_table(records)
+
+
+def _as_table(records: list[tuple[Any, ...]]) -> pd.DataFrame:
     return to_host(pd.DataFrame(records, columns=list(FIELDS)).astype(FIELDS))
 
 
-def _bins(counts: Floats, has_order: bool) -> tuple[Ints, list[int | str]]:
-    """Each slot's bin; and each bin's middle slot, or else its label."""
-    slots, bins = np.flatnonzero(counts[:-1]), np.full(len(counts), -1)
-    sizes, others = counts[slots], list[str]()
-    can_stand_alone = not has_order or len(slots) <= 3 or sizes.min() >= _MIN_ROWS
-    if len(slots) <= _MAX_BINS + 1 and can_stand_alone:
-        bins[slots] = range(len(slots))
-    elif has_order:
-        n_bins = np.clip(sizes.sum() // _ROWS_PER_BIN, 2, _MAX_BINS)
-        ends = sizes.cumsum()
-        bins[slots] = np.unique((ends - sizes / 2) * n_bins // ends[-1], return_inverse=True)[1]
-        totals = np.bincount(bins[slots], sizes)
-        slots = slots[ends.searchsorted(totals.cumsum() - totals / 2)]
-    else:
-        bins[slots], others = _MAX_BINS, [OTHER_LEVELS]
-        slots = np.sort(slots[np.argsort(-sizes, kind="stable")[:_MAX_BINS]])
-        bins[slots] = range(_MAX_BINS)
-    bins[-1] = len(slots) + len(others)
-    return bins, [*slots.tolist(), *others, *[MISSING] * bool(counts[-1])]
+class _Histograms:
+    """The sums by slot from which the means and standard errors of some columns' bins follow.
 
+    A row counts in a mean by its weight times its exposure, which is called w here.
+    """
 
-def _named(
-    source: Reader, data: Target, sample: Sample, column: int, middles: list[Any], kind: int
-) -> tuple[list[str], list[float]]:
-    """Each middle slot's value as text and as a number, from a few of its rows."""
-    codes, slots = np.empty(0, int), [each for each in middles if not isinstance(each, str)]
-    while not np.isin(slots, codes).all():
-        codes = np.append(codes, sample.codes(column, slice(len(codes), len(codes) + _READ_ROWS)))
-    rows = [sample.rows.indices[np.flatnonzero(codes == slot)[:_EXAMPLES]] for slot in slots]
-    series = source.some_values(column, data.in_source(np.concatenate(rows)))
-    numbers, originals = read_column(series, column)[0], series.tolist()
-    labels, values = middles.copy(), [np.nan] * len(middles)
-    for at, own in enumerate(
-        np.split(np.arange(len(series)), np.cumsum(list(map(len, rows)))[:-1])
-    ):
-        middle = originals[own[np.argsort(numbers[own])[len(own) // 2]]]
-        labels[at] = _label(middle) + " etc" * bool(kind != Kind.NUMBER and np.ptp(numbers[own]))
-        if kind == Kind.NUMBER and series.dtype.kind in "iuf" and np.isfinite(middle):
-            values[at] = float(middle)
-    return labels, values
+    def __init__(self, target: Target, sample: Sample, columns: Ints) -> None:
+        # The sums are taken in float32, so each output is first brought near 0 and within 1.
+        outputs = sample.rows.take(target.expected[:, :_MAX_OUTPUTS]).T.astype(float)
+        self._centres = np.median(outputs, axis=1, keepdims=True)
+        self._scales = np.abs(outputs - self._centres).max(axis=1, keepdims=True) + 1e-300
+        outputs = (outputs - self._centres) / self._scales
 
+        weights = sample.rows.weights
+        if target.exposure is None:
+            exposure = np.ones_like(weights)
+        else:
+            exposure = sample.rows.take(target.exposure)
 
-def _label(value: Any) -> str:
-    if not isinstance(value, float):
-        return str(value).removesuffix(" 00:00:00")
-    return f"{value:.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
-
-
-def output_names(data: Target, name: Any) -> list[str]:
-    """What each output's mean is. Several targets have a list as their `name`."""
-    n_targets = data.values.shape[1]
-    is_named = isinstance(name, list) and len(name) == n_targets
-    names = name if is_named else [f"target {at + 1}" for at in range(n_targets)]
-    names = names if n_targets > 1 else [name if isinstance(name, str) else None]
-    if not data.classes:
-        usual = data.kind.mean_name
-        return [f"mean {each}" if usual == "mean" and each else usual for each in names][
-            :_MAX_OUTPUTS
+        # `Sample.sums` multiplies each term by the weights once more.
+        squared = weights * exposure**2
+        terms = [
+            1 / weights,  # the number of rows
+            exposure,  # w
+            exposure * outputs,  # w y
+            squared,  # w^2
+            squared * outputs,  # w^2 y
+            squared * outputs**2,  # w^2 y^2
         ]
-    return [
-        f"share of {owner} = {each}" if owner else f"share of class {each}"
-        for owner, known in zip(names, data.classes, strict=True)
-        for each in known[int(len(known) == 2) :].tolist()
-    ][:_MAX_OUTPUTS]
+        self._term_starts = np.cumsum([len(np.atleast_2d(term)) for term in terms])[:-1]
+        self._sums = sample.sums(columns, np.vstack(terms))  # terms x columns x slots
+
+    def row_counts(self, index: int) -> Floats:
+        """Return the number of sampled rows in each slot of the column at this index."""
+        return self._sums[0, index].round()
+
+    def means_and_errors(self, index: int, bins: Bins, span: float) -> tuple[Floats, Floats]:
+        """Return the weighted means and their standard errors, both as outputs x bins."""
+        slot_is_in_bin = bins.of_slot[:, None] == np.arange(bins.n_bins)
+        sums_by_bin = self._sums[:, index] @ slot_is_in_bin
+        n_rows, w, wy, w2, w2y, w2y2 = np.split(sums_by_bin, self._term_starts)
+
+        means = wy / w
+        squared_residuals = (w2y2 - 2 * means * w2y + means**2 * w2).clip(0)
+
+        # Each bin gets one more row of the pooled variance, so that a bin whose few rows happen to
+        # agree does not look certain.
+        pooled = squared_residuals.sum(axis=1, keepdims=True) * w2 / w2.sum()
+        errors = ((squared_residuals + pooled / n_rows) * span) ** 0.5 / w
+        return means * self._scales + self._centres, errors * self._scales
+
+
+def output_names(target: Target, target_name: Any) -> list[str]:
+    """Return what each output's mean is called, such as "mean price" or "share of churn = yes".
+
+    Several targets have a list as their `target_name`.
+    """
+    names = _name_of_each_target(target_name, n_targets=target.values.shape[1])
+    outputs = []
+    if target.classes:
+        for name, classes in zip(names, target.classes, strict=True):
+            shown = classes[1:] if len(classes) == 2 else classes  # Of two, one says it all.
+            for label in shown.tolist():
+                outputs.append(f"share of {name} = {label}" if name else f"share of class {label}")
+    else:
+        mean_name = target.kind.mean_name
+        for name in names:
+            outputs.append(f"mean {name}" if name and mean_name == "mean" else mean_name)
+    return outputs[:_MAX_OUTPUTS]
+
+
+def _name_of_each_target(target_name: Any, n_targets: int) -> list[Any]:
+    """Return the targets' names. Several without names are numbered, and a single one is None."""
+    if n_targets == 1:
+        return [target_name if isinstance(target_name, str) else None]
+    if isinstance(target_name, list) and len(target_name) == n_targets:
+        return target_name
+    return [f"target {number}" for number in range(1, n_targets + 1)]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpusel._describe.effects import OTHER_LEVELS
+from gpusel._describe.effect_bins import OTHER_LEVELS
 from gpusel._display.names import printable
 from gpusel._display.prose import DECISIONS, ECHO, category_of
 from gpusel._run.result import Result, Row

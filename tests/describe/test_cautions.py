@@ -10,82 +10,91 @@ from tests.tables import make_frame, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
 
+N_ROWS = 3000
 
-def changing(rng, last_early_row=1800):
-    X = pd.DataFrame(
-        rng.normal(size=(3000, 5)), columns=["steady", "fades", "turns", "curve", "lost"]
-    )
-    early = np.arange(3000) < last_early_row
+
+def changing_table(rng, n_early_rows=1800):
+    """Return a table and its target. All columns but one act differently after the early rows."""
+    names = ["steady", "fades", "turns", "curve", "lost"]
+    X = pd.DataFrame(rng.normal(size=(N_ROWS, 5)), columns=names)
+    is_early = np.arange(N_ROWS) < n_early_rows
     signal = (
         X["steady"]
         + X["lost"]
-        + early * (2 * X["fades"] + X["curve"] ** 2)
-        + np.where(early, 1.5, -0.7) * X["turns"]
+        + is_early * (2 * X["fades"] + X["curve"] ** 2)
+        + np.where(is_early, 1.5, -0.7) * X["turns"]
     )
-    return X.assign(lost=X["lost"].where(early)), signal + rng.normal(size=3000) > 0
+    y = signal + rng.normal(size=N_ROWS) > 0
+    return X.assign(lost=X["lost"].where(is_early)), y
 
 
 @pytest.mark.parametrize("model", [None, "real values"])
 def test_a_column_that_stops_working_or_reverses_is_named(model, device, rng):
-    options = (
-        {"importance": lambda model, X, y, sample_weight: model.feature_importances_}
-        if model
-        else {"device": device.name}
-    )
-    said = quick(time_ordered=True, **options).fit(*changing(rng)).warnings_
-    assert {each.split("'")[1]: "reversed" in each for each in said} == {
-        "fades": False,
-        "turns": True,
-        "curve": False,
-        "lost": False,
-    }
-    assert all("latest 40%" in each for each in said)
+    if model is None:
+        options = {"device": device.name}
+    else:
+        options = {"importance": lambda model, X, y, sample_weight: model.feature_importances_}
+
+    warnings = quick(time_ordered=True, **options).fit(*changing_table(rng)).warnings_
+
+    is_reversed = {warning.split("'")[1]: "reversed" in warning for warning in warnings}
+    assert is_reversed == {"fades": False, "turns": True, "curve": False, "lost": False}
+    assert all("latest 40%" in warning for warning in warnings)
 
 
 def test_steady_columns_get_no_warning():
-    tables = (changing(np.random.default_rng(seed), 3000) for seed in range(8))
-    assert (
-        sum(bool(quick(time_ordered=True, n_trials=2).fit(*each).warnings_) for each in tables) == 0
-    )
+    for seed in range(8):
+        X, y = changing_table(np.random.default_rng(seed), n_early_rows=N_ROWS)
+        assert not quick(time_ordered=True, n_trials=2).fit(X, y).warnings_
 
 
-@pytest.mark.parametrize("last_early_row", [1800, 2000, 3000])
-def test_evaluate_says_when_scores_fall_with_time(last_early_row, rng):
-    X, y = changing(rng, last_early_row)
-    found = gpusel.evaluate(
-        quick(time_ordered=True, n_trials=2), X.fillna(0), y, model=LogisticRegression()
-    )
-    assert ("scores fall with time" in found.summary()) == (last_early_row < 3000)
+@pytest.mark.parametrize("n_early_rows", [1800, 2000, N_ROWS])
+def test_evaluate_says_when_scores_fall_with_time(n_early_rows, rng):
+    X, y = changing_table(rng, n_early_rows)
+    selector = quick(time_ordered=True, n_trials=2)
+
+    evaluation = gpusel.evaluate(selector, X.fillna(0), y, model=LogisticRegression())
+
+    assert ("scores fall with time" in evaluation.summary()) == (n_early_rows < N_ROWS)
 
 
 @pytest.mark.parametrize("otherwise", [0, np.nan, "text", "missing in the class"])
 def test_a_column_that_is_set_only_in_a_rare_class_is_named(otherwise, device, rng):
-    X = pd.DataFrame(rng.normal(size=(3000, 3))).add_prefix("x")
-    y = X["x0"] + rng.normal(size=3000) > 2.3
-    is_set, amounts = y & (rng.random(3000) < 0.9), rng.lognormal(6, 1, 3000)
-    forms = {
-        "text": np.where(is_set, "paid", "none"),
-        "missing in the class": np.where(is_set, np.nan, amounts),
-    }
-    X["recovered"] = (
-        forms[otherwise] if otherwise in forms else np.where(is_set, amounts, otherwise)
-    )
-    (said,) = quick(n_trials=2, device=device.name).fit(X, y).warnings_
-    assert "'recovered' singles out" in said
+    X = pd.DataFrame(rng.normal(size=(N_ROWS, 3))).add_prefix("x")
+    y = X["x0"] + rng.normal(size=N_ROWS) > 2.3
+    is_set = y & (rng.random(N_ROWS) < 0.9)
+    amounts = rng.lognormal(6, 1, N_ROWS)
+    if otherwise == "text":
+        X["recovered"] = np.where(is_set, "paid", "none")
+    elif otherwise == "missing in the class":
+        X["recovered"] = np.where(is_set, np.nan, amounts)
+    else:
+        X["recovered"] = np.where(is_set, amounts, otherwise)
+
+    (warning,) = quick(n_trials=2, device=device.name).fit(X, y).warnings_
+
+    assert "'recovered' singles out" in warning
     assert not quick(n_trials=2).fit(X.drop(columns="recovered"), y).warnings_
 
 
 @pytest.mark.parametrize("name", ["y", "sample_weight", "groups", "exposure", "offset"])
 def test_the_same_labels_in_another_order_are_named_with_their_remedy(name, rng):
     X, y = make_frame()
-    values = {"y": y, "groups": pd.Series(np.arange(400) // 2)}.get(name, 1 + X["g"].abs())
+    if name == "y":
+        values = y
+    elif name == "groups":
+        values = pd.Series(np.arange(400) // 2)
+    else:
+        values = 1 + X["g"].abs()
 
     def warnings_of(table, values):
-        return quick(n_trials=1, task="count").fit(table, **{"y": y, name: values}).warnings_
+        arguments = {"y": y, name: values}
+        return quick(n_trials=1, task="count").fit(table, **arguments).warnings_
 
+    shuffled = values.sample(frac=1, random_state=0)
     for table in (X, gpusel.Table(X)):
-        assert (
-            f"{name} = {name}.loc[X.index]"
-            in warnings_of(table, values.sample(frac=1, random_state=0))[0]
-        )
-    assert warnings_of(X, values) == warnings_of(X, values.set_axis(rng.permutation(400) + 7)) == []
+        assert f"{name} = {name}.loc[X.index]" in warnings_of(table, shuffled)[0]
+
+    with_other_labels = values.set_axis(rng.permutation(400) + 7)
+    assert warnings_of(X, values) == []
+    assert warnings_of(X, with_other_labels) == []
