@@ -1,8 +1,9 @@
-"""What dropping a column costs once the others make up for it, with no new fit.
+"""What dropping a column costs once the other columns make up for it, without a new fit.
 
-A margin is a sum of parts: each column's SHAP value in the trees, and in the linear start. To
-second order, the loss is a quadratic of the parts' weights. A column's weights go to 0, and the
-others move so that the margins change least.
+A margin is a sum of parts: each column's SHAP value in the trees, and that in the linear start.
+Give each part a coefficient, which is 1 in the fitted model. To second order, the loss is a
+quadratic function of the coefficients. To drop a column, its two coefficients go to 0, and the
+others move so that the margins change least. This is the update of Optimal Brain Surgeon pruning.
 """
 
 import numpy as np
@@ -11,54 +12,99 @@ from gpusel._backend.containers import array_module, to_host
 from gpusel._models.link import Link
 from gpusel._types import Array, Floats, Ints, Mask
 
-MAX_COLUMNS = 64
-_MIN_PENALTY, _PENALTY = 1e-4, 0.25  # the second times the parts per row, which fit by chance
+# The constants are judgements, which `benchmarks/minimal.py` guards.
+
+# The Hessian costs the square of the columns for each row, so more than these are not reweighed.
+MAX_REWEIGHED_COLUMNS = 64
+
+# The ridge penalty on the moves, for parts of length 1. It grows with the parts per row, as many
+# parts make up for one another by chance.
+_MIN_PENALTY = 1e-4
+_PENALTY_PER_PART_PER_ROW = 0.25
 
 
 class Reweighing:
-    """Each column is in one of the `blocks`, and has two parts."""
+    """The gradient and Hessian of the loss by the parts' coefficients, summed over chunks of rows.
 
-    def __init__(self, link: Link, blocks: Ints) -> None:
-        self._link, self._n_rows = link, 0
-        members = blocks[:, None] == np.arange(blocks.max() + 1)
-        self._members = np.kron(np.eye(2), members)
-        size = len(self._members)
-        self._products, self._descent = np.zeros((size, size)), np.zeros(size)
+    `block_of_column` numbers each column's block from 0. A block's columns are dropped together.
+    """
+
+    def __init__(self, link: Link, block_of_column: Ints) -> None:
+        self._link = link
+        self._n_rows = 0
+
+        # This matrix of 0 and 1 adds up the columns' parts to give the blocks' parts.
+        is_member = block_of_column[:, None] == np.arange(block_of_column.max() + 1)
+        self._membership = np.kron(np.eye(2), is_member)
+
+        n_parts = len(self._membership)
+        self._hessian = np.zeros((n_parts, n_parts))
+        self._negative_gradient = np.zeros(n_parts)
 
     def add(self, parts: Array, predicted: Array, truth: Array, weights: Array) -> None:
-        """Of rows x outputs x parts: first the trees' for each column, and then the linear ones."""
-        parts, flat = parts.astype(np.float64), (-1, parts.shape[2])
-        self._n_rows += len(parts)
-        self._descent += to_host(
-            ((truth - predicted) * weights[:, None]).reshape(-1) @ parts.reshape(flat)
-        )
+        """Add a chunk of rows to the sums.
+
+        `parts` are rows x outputs x parts: first each column's part in the trees, and then each
+        one's in the linear start. `predicted` and `truth` are rows x outputs, and `weights` has
+        one value per row.
+        """
+        xp = array_module(parts)
+        n_rows, _, n_parts = parts.shape
+        parts = parts.astype(np.float64)
+        self._n_rows += n_rows
+
+        weighted_residuals = ((truth - predicted) * weights[:, None]).reshape(-1)
+        self._negative_gradient += to_host(weighted_residuals @ parts.reshape(-1, n_parts))
+
         curvatures = self._link.curvatures(predicted)
-        if self._link is Link.SOFTMAX:  # a shift of all classes changes nothing
+        if self._link is Link.SOFTMAX:
+            # A shift of all classes changes nothing. Once it is taken out, the Hessian by the
+            # margins acts as a diagonal matrix of the probabilities.
             parts -= (parts * predicted[:, :, None]).sum(axis=1, keepdims=True)
             curvatures = predicted
-        roots = array_module(parts).maximum(curvatures * weights[:, None], 0) ** 0.5
-        parts = (parts * roots[:, :, None]).reshape(flat)
-        self._products += to_host(parts.T @ parts)
+        root_weights = xp.maximum(curvatures * weights[:, None], 0) ** 0.5
+        parts = (parts * root_weights[:, :, None]).reshape(-1, n_parts)
+        self._hessian += to_host(parts.T @ parts)
 
     def costs(self, stays: Mask) -> Floats:
-        """The blocks go one by one, the cheapest first, and each costs the rise at its turn."""
-        products = self._members.T @ self._products @ self._members
-        weights = np.diag(products) ** 0.5  # of the parts, scaled to a length of 1
-        lengths = np.where(weights > 0, weights, 1)
-        products = products / lengths / lengths[:, None]
-        descent = self._descent @ self._members / lengths
-        penalty = _MIN_PENALTY + _PENALTY * len(weights) / self._n_rows
-        inverse = np.linalg.inv(products + penalty * np.eye(len(weights)))
-        costs, left = np.zeros(len(stays)), np.flatnonzero(~stays)
-        while len(left):
-            pairs = np.column_stack([left, left + len(stays)])
-            own = np.linalg.inv(inverse[pairs[:, :, None], pairs[:, None]])
-            moves = -(weights[pairs][:, None] @ own @ inverse[pairs])[:, 0]
-            slopes = moves @ products
-            rises = (moves * (slopes / 2 - descent)).sum(axis=1)
-            at = rises.argmin()
-            costs[left[at]] = rises[at]
-            weights, descent = weights + moves[at], descent - slopes[at]
-            inverse = inverse - inverse[pairs[at]].T @ own[at] @ inverse[pairs[at]]
-            left = np.delete(left, at)
+        """Return the rise in the summed loss that each block costs, or 0 for a block that `stays`.
+
+        The blocks are dropped one by one, the cheapest first. Each costs the rise at its turn.
+        """
+        n_blocks = len(stays)
+        coefficients, negative_gradient, hessian = self._standardised_blocks()
+        n_parts = len(coefficients)
+        penalty = _MIN_PENALTY + _PENALTY_PER_PART_PER_ROW * n_parts / self._n_rows
+        inverse = np.linalg.inv(hessian + penalty * np.eye(n_parts))
+
+        costs = np.zeros(n_blocks)
+        remaining = np.flatnonzero(~stays)
+        while len(remaining):
+            # For each remaining block: its two parts, and the move that takes them both to 0.
+            pairs = np.column_stack([remaining, remaining + n_blocks])
+            schur_complements = np.linalg.inv(inverse[pairs[:, :, None], pairs[:, None]])
+            moves = -(coefficients[pairs][:, None] @ schur_complements @ inverse[pairs])[:, 0]
+            gradient_changes = moves @ hessian
+            rises = (moves * (gradient_changes / 2 - negative_gradient)).sum(axis=1)
+
+            # Make the cheapest move, and take its parts out of the inverse, so they stay at 0.
+            cheapest = rises.argmin()
+            pair = pairs[cheapest]
+            costs[remaining[cheapest]] = rises[cheapest]
+            coefficients = coefficients + moves[cheapest]
+            negative_gradient = negative_gradient - gradient_changes[cheapest]
+            inverse = inverse - inverse[pair].T @ schur_complements[cheapest] @ inverse[pair]
+            remaining = np.delete(remaining, cheapest)
         return costs
+
+    def _standardised_blocks(self) -> tuple[Floats, Floats, Floats]:
+        """Return the coefficients, negative gradient and Hessian of the blocks' parts.
+
+        Each part is scaled to a length of 1, so that one penalty suits all. Its coefficient in the
+        fitted model is then its former length.
+        """
+        hessian = self._membership.T @ self._hessian @ self._membership
+        lengths = np.diag(hessian) ** 0.5
+        scales = np.where(lengths > 0, lengths, 1)
+        negative_gradient = self._negative_gradient @ self._membership / scales
+        return lengths, negative_gradient, hessian / scales / scales[:, None]
