@@ -1,7 +1,8 @@
-"""Tests whether each column tells of the target what the known columns do not.
+"""Tests whether each column adds information on the target to that of the known columns.
 
-All candidates meet the held-out residuals of a model of the known columns. Those that look
-promising are tested again, with more taken out of them, and with dependent rows summed.
+A model of the known columns is cross-fitted, and every candidate is tested against its held-out
+residuals. The candidates that look promising are then tested again, with more regressed out of
+them, and with dependent rows summed. `docs/conditional.md` describes the method.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -15,8 +16,15 @@ from gpusel._findings import Finding, Screened
 from gpusel._plan import Seeds
 from gpusel._probes.structure import Structure
 from gpusel._readers.columns import Kind
-from gpusel._screens.covariance import SHARES, Against, Clusters, Left, p_values, uncorrelated
-from gpusel._screens.known import Known
+from gpusel._screens.covariance import (
+    TEST_SHARES,
+    Clusters,
+    ResidualTerms,
+    Responses,
+    orthonormalize,
+    p_values,
+)
+from gpusel._screens.known import KnownColumns
 from gpusel._screens.stages import listed
 from gpusel._stats import q_values
 from gpusel._table.binned import BinnedTable
@@ -27,20 +35,51 @@ from gpusel._trial.cross_fit import CrossFit
 from gpusel._trial.rows import Drawn, sampled_rows
 from gpusel._types import Array, Floats, Ints
 
-_MAX_ROWS, _MAX_BASIS_CELLS, _MIN_ROWS = 2**18, 2**25, 2048
-_MAX_OUTPUTS = 16
-_BLOCK_CELLS = 2**23
-_MIN_CURVATURE = 0.1  # of the mean
-_STRETCHES, _SPANS_PER_STRETCH = (12, 512), 4
+# Budgets of memory and time, which trade against power. They are judgements.
+_MAX_TESTED_ROWS = 2**18
+_MIN_TESTED_ROWS = 2048
+_MAX_KNOWN_CELLS = 2**25  # known columns x tested rows
+_MAX_TESTED_OUTPUTS = 16  # of more, only this many principal components are tested
+
+# A row's curvature is at least this share of the mean, as its residual is divided by the root of
+# it. It is a judgement: a lower floor lets a few confident errors dominate the sums.
+_MIN_RELATIVE_CURVATURE = 0.1
+
+# Rows in time order are summed by stretches, each a few times as long as the span of rows over
+# which the candidate depends on itself. The values are judgements: longer stretches are closer to
+# independent, but leave the t-test fewer degrees of freedom.
+_SPANS_PER_STRETCH = 4
+_MIN_STRETCHES = 12
+_MAX_STRETCHES = 512
+
+# The candidates x rows that the first pass takes at a time. It changes only rounding.
+_BLOCK_CELLS = 2**22
 
 
 def tested_rows(target: Target, n_known: int, seeds: Seeds, backend: Backend) -> Drawn:
-    most = int(np.clip(_MAX_BASIS_CELLS // max(n_known, 1), _MIN_ROWS, _MAX_ROWS))
-    return sampled_rows(target, most, seeds, backend)
+    """Draw the rows that the tests use. There are fewer of them for many known columns."""
+    affordable = _MAX_KNOWN_CELLS // max(n_known, 1)
+    max_rows = int(np.clip(affordable, _MIN_TESTED_ROWS, _MAX_TESTED_ROWS))
+    return sampled_rows(target, max_rows, seeds, backend)
 
 
 class ConditionalTests:
-    """The `modelled` units predict the target. They are all that is known, unless `of_others`."""
+    """The tests of all candidates of a table. Making one cross-fits the model, and `run` tests.
+
+    Parameters
+    ----------
+    cross_fit : CrossFit
+        Gives held-out predictions for the rows that `tested_rows` drew.
+    weights : array of shape (n_drawn_rows,)
+        The weights of those rows.
+    modelled : sequence of int
+        The units that the model predicts the target from.
+    given_others : bool
+        Whether each candidate is tested given all the other columns. If not, the modelled units
+        are all that is known.
+    time_ordered : bool
+        Whether neighbouring rows may depend on one another.
+    """
 
     def __init__(
         self,
@@ -48,130 +87,219 @@ class ConditionalTests:
         target: Target,
         structure: Structure,
         units: Units,
-        fits: CrossFit,
+        *,
+        cross_fit: CrossFit,
         weights: Floats,
         modelled: Sequence[int],
-        of_others: bool,
-        in_time: bool,
+        given_others: bool,
+        time_ordered: bool,
     ) -> None:
-        self._table, self._units, self._fits = coarsened(table, MAX_BINS), units, fits
-        self._spans, self._in_time, self._modelled = structure.spans, in_time, modelled
-        self._of_others, backend = of_others, table.backend
-        inside = [unit for unit in modelled if unit < units.n_tested]
-        blanks = [units.columns_of([unit]) for unit in inside]
-        predicted, *blanked = fits.predictions([units.columns_of(modelled)], blanks)
-        self._without = dict(zip(inside, blanked, strict=True))  # each unit's part
-        self._seen = np.flatnonzero(~np.isnan(predicted[:, 0]))
-        self._predicted, self._indices = predicted, fits.rows[self._seen]
-        self._rows, self._weights = target.subset(self._indices), weights[self._seen]
+        self._table = coarsened(table, MAX_BINS)
+        self._spans = structure.spans
+        self._units = units
+        self._cross_fit = cross_fit
+        self._modelled = modelled
+        self._given_others = given_others
+        self._time_ordered = time_ordered
 
-        curvature = self._rows.kind.prediction_residuals(self._rows, predicted[self._seen])[1].mean(
-            axis=1
+        # A modelled candidate is tested against predictions in which it is held constant.
+        modelled_candidates = [unit for unit in modelled if unit < units.n_tested]
+        self._predicted, *predicted_without = cross_fit.predictions(
+            [units.columns_of(modelled)], [units.columns_of([unit]) for unit in modelled_candidates]
         )
-        curvature = np.maximum(curvature / curvature.mean(), _MIN_CURVATURE)
-        self._roots = (self._weights / self._weights.mean() * curvature) ** 0.5
-        in_model = table.usable[list(units.columns_of(modelled))]
-        self._known = Known(
-            self._table,
-            table.usable if of_others else in_model,
-            np.where(units.take_part, units.of_column, -1 - np.arange(len(units.kept))),
-            backend.asarray(self._indices.astype(np.int32)),
-            backend.asarray(self._roots, np.float32),
-            None if of_others else self._on_device(predicted[self._seen]),
+        self._predicted_without = dict(zip(modelled_candidates, predicted_without, strict=True))
+
+        # Only the rows that some split holds out have a prediction, and can be tested.
+        self._held_out = np.flatnonzero(~np.isnan(self._predicted[:, 0]))
+        self._rows = cross_fit.rows[self._held_out]
+        self._target = target.subset(self._rows)
+        self._weights = weights[self._held_out] / weights[self._held_out].mean()
+        self._root_weights = (self._weights * self._relative_curvatures()) ** 0.5
+
+        modelled_columns = table.usable[list(units.columns_of(modelled))]
+        self._known = self._known_columns(table.usable if given_others else modelled_columns)
+        self._interaction_columns, self._interaction_terms = self._known.interaction_terms(
+            modelled_columns
         )
-        self._side_columns, self._sides = self._known.sides(in_model)
-        self._misses = self._misses_of(predicted)
-        self._shrinkage = self._known.projection.shrinkage
-        self._p_values = np.ones((len(SHARES), len(table.names)))
+        self._residuals = self._target_residuals(self._predicted)
+
+        # The results, for every column of the table.
+        self._p_values = np.ones((len(TEST_SHARES), len(table.names)))
         self._correlations = np.full(len(table.names), np.nan)
 
     def run(self, fdr: float) -> Screened:
-        table, units = self._table, self._units
-        tested = table.usable[sorted(units.columns_of(range(units.n_tested)))]
-        apart = np.isin(units.of_column[tested], list(self._without))
-        step = max(_BLOCK_CELLS // len(self._indices) // 2, 1)
-        against = Against(self._misses, self._sides, self._shrinkage)
-        blocks = np.split(tested[~apart], range(step, (~apart).sum(), step))
-        self._for_each(
-            filter(len, blocks),
-            lambda some: self._test(some, self._known.left_of(some, roughly=True), against),
-        )
-        self._for_each(tested[apart].tolist(), self._test_modelled)
-        best = self._p_values[:, tested].min(axis=0)
-        self._for_each(tested[listed(best) | (q_values(best) <= fdr)].tolist(), self._test_again)
+        """Return each test's p-values for the usable columns, and their partial correlations.
 
-        has_order = (table.kinds == Kind.NUMBER) | ~np.isin(
-            np.arange(len(table.names)), list(table.levels)
-        )
-        correlations = np.where(has_order, self._correlations, np.nan)[table.usable]
-        by_test = [
-            Finding(name, p_values[table.usable])
-            for name, p_values in zip(SHARES, self._p_values, strict=True)
-        ]
-        return Screened(
-            by_test, False, {"partial_correlation": correlations}, tuple(self._modelled)
+        Any candidate that could be selected at this `fdr` gets the thorough test.
+        """
+        units = self._units
+        candidates = self._table.usable[sorted(units.columns_of(range(units.n_tested)))]
+        is_modelled = np.isin(units.of_column[candidates], list(self._predicted_without))
+        self._test_unmodelled(candidates[~is_modelled])
+        self._in_parallel(self._test_modelled, candidates[is_modelled].tolist())
+
+        smallest = self._p_values[:, candidates].min(axis=0)
+        is_promising = listed(smallest) | (q_values(smallest) <= fdr)
+        self._in_parallel(self._test_thoroughly, candidates[is_promising].tolist())
+        return self._screened()
+
+    def _relative_curvatures(self) -> Floats:
+        """Return the second derivative of each row's loss, as a multiple of the mean one.
+
+        With these in the weights, a regression is that of a score test in a generalised linear
+        model. Several outputs share their mean.
+        """
+        predicted = self._predicted[self._held_out]
+        _, curvatures = self._target.kind.prediction_residuals(self._target, predicted)
+        curvatures = curvatures.mean(axis=1)
+        return np.maximum(curvatures / curvatures.mean(), _MIN_RELATIVE_CURVATURE)
+
+    def _known_columns(self, columns: Ints) -> KnownColumns:
+        backend = self._table.backend
+        units = self._units
+        # A column in no unit gets a negative label of its own, so that it is in no block.
+        lone_labels = -1 - np.arange(len(units.of_column))
+        predicted = None if self._given_others else self._on_device(self._predicted[self._held_out])
+        return KnownColumns(
+            self._table,
+            columns=columns,
+            unit_of_column=np.where(units.take_part, units.of_column, lone_labels),
+            rows=backend.asarray(self._rows.astype(np.int32)),
+            root_weights=backend.asarray(self._root_weights, np.float32),
+            predicted=predicted,
         )
 
-    def _for_each(self, items: Iterable[Any], test: Callable[[Any], None]) -> None:
-        """Side by side where trials are. Each item has columns of its own."""
-        self._fits.map_trials(lambda _, item: test(item), items)
+    def _in_parallel(self, test: Callable[[Any], None], items: Iterable[Any]) -> None:
+        """Call `test` on each item, side by side if trials run so.
+
+        No lock is needed, as each item writes the results of its own columns.
+        """
+        self._cross_fit.map_trials(lambda _, item: test(item), items)
+
+    def _test_unmodelled(self, columns: Ints) -> None:
+        """Give a first, rough test to candidates that the model does not hold, in blocks."""
+        responses = self._responses(self._residuals, self._interaction_terms)
+
+        def test_block(block: Ints) -> None:
+            self._test(block, self._known.residualize(block, roughly=True), responses)
+
+        step = max(_BLOCK_CELLS // len(self._rows), 1)
+        blocks = [columns[first : first + step] for first in range(0, len(columns), step)]
+        self._in_parallel(test_block, blocks)
 
     def _test_modelled(self, column: int) -> None:
-        misses = self._misses_of(self._without[self._units.of_column[column]], column)
-        against, one = Against(misses, self._sides_of(column), self._shrinkage), np.array([column])
-        self._test(one, self._known.left_of(one), against)
+        """Give a first test to a candidate that the model holds, against the model without it."""
+        predicted = self._predicted_without[self._units.of_column[column]]
+        residuals = self._target_residuals(predicted, column)
+        responses = self._responses(residuals, self._interaction_terms_for(column))
+        columns = np.array([column])
+        self._test(columns, self._known.residualize(columns), responses)
 
-    def _test_again(self, column: int) -> None:
-        predicted = self._without.get(self._units.of_column[column], self._predicted)
-        misses = self._misses_of(predicted, column) if self._of_others else self._misses
-        sides, on_device = self._sides_of(column), self._on_device(predicted[self._seen])
-        left, misses = self._known.thoroughly_left_of(column, sides, on_device, misses)
-        against = Against(misses, sides, self._shrinkage)
-        self._test(np.array([column]), uncorrelated(left), against, self._clusters(column))
+    def _test_thoroughly(self, column: int) -> None:
+        """Test a candidate again, on a richer basis and allowing for dependent rows."""
+        predicted = self._predicted_without.get(self._units.of_column[column], self._predicted)
+        residuals = self._residuals
+        if self._given_others:
+            residuals = self._target_residuals(predicted, column)
+
+        interaction_terms = self._interaction_terms_for(column)
+        terms, residuals = self._known.residualize_thoroughly(
+            column,
+            interaction_terms=interaction_terms,
+            predicted=self._on_device(predicted[self._held_out]),
+            target_residuals=residuals,
+        )
+        responses = self._responses(residuals, interaction_terms)
+        self._test(np.array([column]), orthonormalize(terms), responses, self._clusters(column))
 
     def _test(
-        self, columns: Ints, left: Left, against: Against, clusters: Clusters | None = None
+        self,
+        columns: Ints,
+        terms: ResidualTerms,
+        responses: Responses,
+        clusters: Clusters | None = None,
     ) -> None:
-        self._p_values[:, columns] = 1
-        if not len(left.owners):
+        """Record the p-values and partial correlations of `columns`, in place of earlier ones."""
+        if not len(terms.candidates):
+            self._p_values[:, columns] = 1
             return
-        self._p_values[:, columns] = p_values(left, against, len(columns), clusters)
-        if len(misses := against.misses) == 1:
-            sums = to_host(left.values @ misses.T)[:, 0]
-            sizes = row_squares(left.values) * row_squares(misses)
-            found = (sums / (sizes + 1e-300) ** 0.5)[left.is_line]
-            self._correlations[columns[left.owners[left.is_line]]] = found
+        self._p_values[:, columns] = p_values(terms, responses, len(columns), clusters)
 
-    def _misses_of(self, predicted: Floats, column: int | None = None) -> Array:
-        """Outputs x rows, weighted so that their products with a weighted term are scores."""
-        descent = self._rows.kind.prediction_residuals(
-            self._rows, predicted[self._seen].astype(float)
+        residuals = responses.residuals
+        if len(residuals) == 1:  # several outputs have no one direction
+            sums = to_host(terms.values @ residuals.T)[:, 0]
+            squares = row_squares(terms.values) * row_squares(residuals)
+            correlations = sums / (squares + 1e-300) ** 0.5
+            with_trend = columns[terms.candidates[terms.is_trend]]
+            self._correlations[with_trend] = correlations[terms.is_trend]
+
+    def _target_residuals(self, predicted: Floats, column: int | None = None) -> Array:
+        """Return the target's residuals, as outputs x tested rows, each with a mean square of 1.
+
+        `predicted` is drawn rows x outputs. The residuals are the negative gradient of the loss,
+        weighted so that their products with a weighted term are the scores of a likelihood.
+
+        The known columns are regressed out, but for the unit of the candidate `column`. Without
+        a `column`, a basis that holds the candidates is not used, as it would take their effects.
+        """
+        residuals = self._target.kind.prediction_residuals(
+            self._target, predicted[self._held_out].astype(float)
         )[0]
-        if descent.shape[1] > _MAX_OUTPUTS:
-            descent = descent @ np.linalg.eigh(descent.T @ descent)[1][:, -_MAX_OUTPUTS:]
-        descent = descent / (np.abs(descent).max(axis=0) + 1e-300)
-        misses = self._on_device(
-            descent * (self._weights / self._weights.mean() / self._roots)[:, None]
-        )
-        if column is not None or not self._of_others:
-            spared = None if column is None else self._known.terms_of_unit(column)
-            misses = self._known.projection.left_of(misses, spared)
-        return misses / (row_means(misses * misses) ** 0.5 + 1e-30)
+        if residuals.shape[1] > _MAX_TESTED_OUTPUTS:
+            eigenvectors = np.linalg.eigh(residuals.T @ residuals)[1]
+            residuals = residuals @ eigenvectors[:, -_MAX_TESTED_OUTPUTS:]
+        residuals = residuals / (np.abs(residuals).max(axis=0) + 1e-300)  # within a float32's range
+        residuals = self._on_device(residuals * (self._weights / self._root_weights)[:, None])
 
-    def _sides_of(self, column: int) -> Array:
-        units = self._units.of_column
-        others = np.flatnonzero(units[self._side_columns] != units[column])
-        is_all = len(others) == len(self._sides)
-        return self._sides if is_all else self._sides[self._table.backend.asarray(others)]
+        if column is not None:
+            excluded = self._known.basis_terms_of_unit(column)
+            residuals = self._known.projection.residualize(residuals, excluded)
+        elif not self._given_others:
+            residuals = self._known.projection.residualize(residuals)
+        return residuals / (row_means(residuals * residuals) ** 0.5 + 1e-30)
+
+    def _responses(self, residuals: Array, interaction_terms: Array) -> Responses:
+        return Responses(residuals, interaction_terms, self._known.projection.variance_ratio)
+
+    def _interaction_terms_for(self, column: int) -> Array:
+        """Return the interaction terms of all units but this column's, as terms x rows."""
+        unit_of_column = self._units.of_column
+        is_other = unit_of_column[self._interaction_columns] != unit_of_column[column]
+        if is_other.all():
+            return self._interaction_terms
+        return self._interaction_terms[self._table.backend.asarray(np.flatnonzero(is_other))]
 
     def _clusters(self, column: int) -> Clusters | None:
-        if self._rows.groups is not None:
-            return Clusters.of(self._rows.groups, self._misses)
-        if not self._in_time:
+        """Return the groups, or stretches of time that suit this column, or None for neither."""
+        if self._target.groups is not None:
+            return Clusters.from_labels(self._target.groups, like=self._residuals)
+        if not self._time_ordered:
             return None
-        n_rows = self._table.n_rows
-        count = int(np.clip(n_rows / (_SPANS_PER_STRETCH * self._spans[column]), *_STRETCHES))
-        return Clusters.of(self._indices.astype(np.int64) * count // n_rows, self._misses)
 
-    def _on_device(self, by_row: Floats) -> Array:
-        return self._table.backend.asarray(np.ascontiguousarray(by_row.T, np.float32))
+        n_rows = self._table.n_rows
+        stretch_rows = _SPANS_PER_STRETCH * self._spans[column]
+        n_stretches = int(np.clip(n_rows / stretch_rows, _MIN_STRETCHES, _MAX_STRETCHES))
+        stretch_of_row = self._rows.astype(np.int64) * n_stretches // n_rows
+        return Clusters.from_labels(stretch_of_row, like=self._residuals)
+
+    def _screened(self) -> Screened:
+        """Return the recorded results for the usable columns."""
+        table = self._table
+        findings = [
+            Finding(name, test_p_values[table.usable])
+            for name, test_p_values in zip(TEST_SHARES, self._p_values, strict=True)
+        ]
+
+        # The codes of many levels may rise with the target, but that is no direction to report.
+        has_many_levels = np.isin(np.arange(len(table.names)), list(table.levels))
+        has_direction = (table.kinds == Kind.NUMBER) | ~has_many_levels
+        correlations = np.where(has_direction, self._correlations, np.nan)
+        return Screened(
+            findings,
+            figures={"partial_correlation": correlations[table.usable]},
+            modelled=tuple(self._modelled),
+        )
+
+    def _on_device(self, per_row: Floats) -> Array:
+        """Turn a host array of rows x outputs into float32 outputs x rows on the device."""
+        return self._table.backend.asarray(np.ascontiguousarray(per_row.T, np.float32))

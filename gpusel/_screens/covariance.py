@@ -1,7 +1,11 @@
-"""The generalised covariance measure: tests the products of two residuals.
+"""The generalised covariance measure of Shah and Peters (2020).
 
-Each sum's variance is the larger of two: its terms' own squares, which hold where the spread
-follows a column, and what equal spreads would give, which holds where few rows carry the sum.
+The known columns are regressed out of both a candidate and the target. If the candidate adds
+nothing to them, the products of the two residuals have a mean of 0. The statistic is the square of
+their sum over its variance, which is chi-squared with one degree of freedom.
+
+That variance is the larger of two estimates. The sum of the squared products holds where the spread
+follows a column. What equal spreads would give holds where a few rows carry the sum.
 """
 
 from functools import lru_cache, partial
@@ -11,127 +15,222 @@ import numpy as np
 from scipy import special
 
 from gpusel._backend.containers import array_module, row_means, to_host
+from gpusel._backend.linear_algebra import gram_schmidt
 from gpusel._types import Array, Floats, Ints, Mask
 
-SHARES = {"trend": 0.7, "shape": 0.15, "interaction": 0.15}
-"""Of the error level, by test. A column without an order has no trend, so its shape gets both."""
+# The three kinds of share below are judgements, which `benchmarks/conditional.py` guards.
+
+TEST_SHARES = {"trend": 0.7, "shape": 0.15, "interaction": 0.15}
+"""Each test's share of the error level. A larger share gives that test more power."""
+
+# A residual with less than this share of its term's variance is mostly rounding, which the model
+# misses too. Its statistic is scaled down in proportion.
+_MIN_RESIDUAL_SHARE = 0.01
+
+# A term counts only if more than this share of its variance is new beside its column's earlier
+# terms. Any other would cost a degree of freedom and add nothing.
+_MIN_NEW_SHARE = 1e-3
+
+# These keep a quotient and a normal quantile finite.
 _TINY = 1e-30
-
-# What is left of a column below this share is mostly rounding, which the model misses too.
-_MIN_SHARE = 0.01
-_NEW_DIRECTION = 1e-3  # of a term's variance, left once the column's other terms are taken out
+_MIN_TAIL = 1e-300
 
 
-class Left(NamedTuple):
-    """What the known columns leave of some columns' terms."""
+class ResidualTerms(NamedTuple):
+    """Some candidates' terms, with the known columns regressed out. Each field is per term."""
 
-    values: Array  # terms x rows
-    owners: Ints  # numbered from 0
-    is_line: Mask
-    meets_sides: Mask
-    shares: Floats  # of each term's variance, that is left
+    values: Array  # Terms x rows.
+    candidates: Ints  # The candidate that the term belongs to, numbered from 0.
+    is_trend: Mask  # It holds the candidate's normal scores.
+    may_interact: Mask  # It takes part in the test of interactions.
+    residual_shares: Floats  # The share of its variance that the known columns do not explain.
 
-    def only(self, terms: Ints, values: Array) -> "Left":
-        facts = self.owners, self.is_line, self.meets_sides, self.shares
-        return Left._make([values, *(each[terms] for each in facts)])
+    def select(self, terms: Ints, values: Array) -> "ResidualTerms":
+        """Return the terms at these indices, with `values` as their values."""
+        return ResidualTerms(
+            values=values,
+            candidates=self.candidates[terms],
+            is_trend=self.is_trend[terms],
+            may_interact=self.may_interact[terms],
+            residual_shares=self.residual_shares[terms],
+        )
+
+
+class Responses:
+    """What candidates are tested against: the target's residuals, alone and in interactions.
+
+    `residuals` are outputs x rows. `interaction_terms`, of terms x rows, are those of the known
+    columns that a candidate may act together with. `variance_ratio` is that of the `Projection`
+    that made the residuals.
+    """
+
+    def __init__(self, residuals: Array, interaction_terms: Array, variance_ratio: float) -> None:
+        self.residuals = residuals
+        self.n_interaction_terms = len(interaction_terms)
+        self.variance_ratio = variance_ratio
+
+        ones = 0 * residuals[:1] + 1  # without another kernel for CuPy to compile
+        factors = array_module(residuals).concatenate([ones, interaction_terms])
+        # With one output, all blocks of candidates share the result. The cache does not refer to
+        # `self`, as a cycle would keep these large arrays alive.
+        self.of_output = lru_cache(1)(partial(_responses_of_output, residuals, factors))
+
+
+def _responses_of_output(residuals: Array, factors: Array, output: int) -> tuple[Array, Array]:
+    """Return one output's residuals times each factor, and the weights of their variances.
+
+    The responses have the shape of `factors`, which is factors x rows. The weights have that many
+    vectors for each of the two estimates in turn. A term's squares, summed with these weights,
+    estimate the variance of its sum of products with a response.
+    """
+    residual = residuals[output : output + 1]
+    factor_squares = factors * factors
+    for_unequal_spreads = factor_squares * (residual * residual)
+    for_equal_spreads = factor_squares * row_means(residual * residual)
+    xp = array_module(residual)
+    return factors * residual, xp.concatenate([for_unequal_spreads, for_equal_spreads])
 
 
 class Clusters(NamedTuple):
-    """Rows that are not independent."""
+    """Sets of rows that depend on one another, such as groups or stretches of time."""
 
-    order: Array | None  # that makes each one's rows neighbours
-    ends: Array
-    freedom: float
+    order: Array | None  # It makes each cluster's rows neighbours. None if they are already.
+    last_rows: Array  # Each cluster's last position in that order.
+    degrees_of_freedom: float
 
     @classmethod
-    def of(cls, numbers: Ints, like: Array) -> "Clusters":
-        xp, sizes = array_module(like), np.bincount(numbers)
+    def from_labels(cls, labels: Ints, like: Array) -> "Clusters":
+        """Return the clusters of rows with equal integer `labels`, on the device of `like`."""
+        xp = array_module(like)
+        is_sorted = np.diff(labels).min() >= 0
+        order = None if is_sorted else xp.asarray(np.argsort(labels, kind="stable"))
+
+        sizes = np.bincount(labels)
         sizes = sizes[sizes > 0].astype(float)
-        order = (
-            xp.asarray(np.argsort(numbers, kind="stable")) if np.diff(numbers).min() < 0 else None
-        )
-        freedom = max(sizes.sum() ** 2 / (sizes**2).sum() - 1, 1)
-        return cls(order, xp.asarray(sizes.cumsum().astype(int) - 1), freedom)
+        last_rows = xp.asarray(sizes.cumsum().astype(int) - 1)
+
+        # Unequal clusters count as fewer, by Kish's effective sample size.
+        effective_count = sizes.sum() ** 2 / (sizes**2).sum()
+        return cls(order, last_rows, degrees_of_freedom=max(effective_count - 1, 1))
 
     def statistics(self, products: Array) -> Floats:
-        """Student's test of the clusters' sums, as a chi-squared of the same tail."""
-        products = products if self.order is None else products[:, self.order]
-        running = array_module(products).cumsum(products.astype(np.float64), axis=1)
-        sums = np.diff(to_host(running[:, self.ends]), prepend=0)
-        spread = sums.var(axis=1) * sums.shape[1] * (1 + 1 / self.freedom)
-        t = np.abs(sums.sum(axis=1)) / (spread + _TINY) ** 0.5
-        return special.ndtri(special.stdtr(self.freedom, -t).clip(1e-300)) ** 2
+        """Return a statistic for each term, given its `products` with a response, as terms x rows.
 
+        It is Student's t of the clusters' sums, turned into the chi-squared statistic with one
+        degree of freedom that has the same p-value.
+        """
+        if self.order is not None:
+            products = products[:, self.order]
+        cumulative = array_module(products).cumsum(products.astype(np.float64), axis=1)
+        sums = np.diff(to_host(cumulative[:, self.last_rows]), prepend=0)  # terms x clusters
 
-class Against:
-    """The target's `misses`, outputs x rows: alone, and times each of the `sides`.
-
-    A fit to the misses has left them `shrinkage` of their variance.
-    """
-
-    def __init__(self, misses: Array, sides: Array, shrinkage: float) -> None:
-        xp, self.misses, self.shrinkage, self.n_sides = (
-            array_module(misses),
-            misses,
-            shrinkage,
-            len(sides),
-        )
-        sides = xp.concatenate([0 * misses[:1] + 1, sides])
-        self.partners = lru_cache(1)(partial(self._partners, misses, sides))
-
-    @staticmethod
-    def _partners(misses: Array, sides: Array, output: int) -> tuple[Array, Array]:
-        """And what gives the two variances of a sum of products with them."""
-        miss, squares = misses[output : output + 1], sides * sides
-        spreads = [squares * (miss * miss), squares * row_means(miss * miss)]
-        return sides * miss, array_module(miss).concatenate(spreads)
+        n_clusters = sums.shape[1]
+        variances = sums.var(axis=1) * n_clusters * (1 + 1 / self.degrees_of_freedom)
+        t = np.abs(sums.sum(axis=1)) / (variances + _TINY) ** 0.5
+        tails = special.stdtr(self.degrees_of_freedom, -t)
+        return special.ndtri(tails.clip(_MIN_TAIL)) ** 2
 
 
 def p_values(
-    left: Left, against: Against, n_columns: int, clusters: Clusters | None = None
+    terms: ResidualTerms, responses: Responses, n_candidates: int, clusters: Clusters | None = None
 ) -> Floats:
-    """Tests x columns, each allowing for the others."""
-    owners, found, misses = left.owners, np.ones((len(SHARES), n_columns)), against.misses
-    xp, squares, n_sides = array_module(misses), left.values * left.values, against.n_sides
-    meeting = np.flatnonzero(left.meets_sides)
-    n_terms, n_meeting, n_lines = (
-        np.bincount(each, minlength=n_columns)
-        for each in (owners, owners[meeting], owners[left.is_line])
-    )
-    for at in range(len(misses)):
-        miss, (partners, of_spreads) = misses[at : at + 1], against.partners(at)
-        sums = to_host(left.values @ partners.T).astype(float)
-        spreads = np.maximum(*np.hsplit(to_host(squares @ of_spreads.T), 2))
-        statistics = against.shrinkage * sums**2 / (spreads + _TINY)
-        statistics *= (left.shares / np.maximum(left.shares, _MIN_SHARE))[:, None]
-        alone, together = statistics[:, 0], statistics[:, 1:].max(axis=1, initial=0)
-        if clusters is not None:
-            alone = np.minimum(alone, clusters.statistics(left.values * miss))
-            best = partners[xp.asarray(statistics[:, n_sides > 0 :].argmax(axis=1) + (n_sides > 0))]
-            together = np.minimum(together, clusters.statistics(left.values * best))
-        strongest = np.zeros(n_columns)
-        np.maximum.at(strongest, owners[meeting], together[meeting])
-        tails = (
-            special.chdtrc(1, np.bincount(owners, alone * left.is_line, n_columns)),
-            special.chdtrc(n_terms.clip(1), np.bincount(owners, alone, n_columns)),
-            special.chdtrc(1, strongest) * (n_meeting * n_sides).clip(1),
+    """Return the p-values of the tests in `TEST_SHARES`, as tests x candidates.
+
+    By Bonferroni's rule, they allow for the target's outputs and for one another, so a candidate's
+    smallest is a p-value too. They do not allow for the number of candidates.
+    """
+    n_outputs = len(responses.residuals)
+    squares = terms.values * terms.values
+    smallest = np.ones((len(TEST_SHARES), n_candidates))
+    for output in range(n_outputs):
+        main, interaction = _term_statistics(terms, squares, responses, output, clusters)
+        of_output = _candidate_p_values(
+            terms, main, interaction, n_candidates, responses.n_interaction_terms
         )
-        found = np.minimum(found, len(misses) * np.array(tails))
-    shares = np.array([*SHARES.values()])[:, None] * np.ones(n_columns)
-    shares[1] += shares[0] * (n_lines == 0)
-    return np.minimum(found / shares, 1)
+        smallest = np.minimum(smallest, n_outputs * of_output)
 
-
-def uncorrelated(left: Left) -> Left:
-    """Each of one column's terms, less what the earlier ones say, so that their statistics add."""
-    products, axes, kept = to_host(left.values @ left.values.T).astype(float), list[Floats](), []
-    for term, axis in enumerate(np.eye(len(products))):
-        for earlier in axes:
-            axis = axis - (earlier @ products[term]) * earlier
-        if (size := axis @ products @ axis) > _NEW_DIRECTION * products[term, term]:
-            axes.append(axis / size**0.5)
-            kept.append(term)
-    turn = array_module(left.values).asarray(
-        np.reshape(axes, (len(axes), len(products))), np.float32
+    # A column without an order has no trend, so its shape gets both shares.
+    has_trend = np.isin(np.arange(n_candidates), terms.candidates[terms.is_trend])
+    shares = np.array(
+        [
+            np.full(n_candidates, TEST_SHARES["trend"]),
+            TEST_SHARES["shape"] + np.where(has_trend, 0, TEST_SHARES["trend"]),
+            np.full(n_candidates, TEST_SHARES["interaction"]),
+        ]
     )
-    return left.only(np.array(kept, int), turn @ left.values)
+    return np.minimum(smallest / shares, 1)
+
+
+def _term_statistics(
+    terms: ResidualTerms,
+    squares: Array,
+    responses: Responses,
+    output: int,
+    clusters: Clusters | None,
+) -> tuple[Floats, Floats]:
+    """Return each term's statistic for its main effect, and for its strongest interaction.
+
+    Both are against one `output` of the target. `squares` are those of the terms' values. With
+    `clusters`, a statistic is no larger than that of the clusters' sums.
+    """
+    response_values, variance_weights = responses.of_output(output)
+    sums = to_host(terms.values @ response_values.T).astype(float)
+    if_unequal, if_equal = np.hsplit(to_host(squares @ variance_weights.T), 2)
+    variances = np.maximum(if_unequal, if_equal)
+
+    # Terms x responses. The first response is the residuals alone.
+    statistics = responses.variance_ratio * sums**2 / (variances + _TINY)
+    shares = terms.residual_shares
+    statistics *= (shares / np.maximum(shares, _MIN_RESIDUAL_SHARE))[:, None]
+    main = statistics[:, 0]
+    interaction = statistics[:, 1:].max(axis=1, initial=0)
+    if clusters is None:
+        return main, interaction
+
+    residual = responses.residuals[output : output + 1]
+    main = np.minimum(main, clusters.statistics(terms.values * residual))
+    if responses.n_interaction_terms:
+        strongest = array_module(residual).asarray(1 + statistics[:, 1:].argmax(axis=1))
+        products = terms.values * response_values[strongest]
+        interaction = np.minimum(interaction, clusters.statistics(products))
+    return main, interaction
+
+
+def _candidate_p_values(
+    terms: ResidualTerms,
+    main: Floats,
+    interaction: Floats,
+    n_candidates: int,
+    n_interaction_terms: int,
+) -> Floats:
+    """Turn the terms' `main` and `interaction` statistics into p-values: tests x candidates."""
+    # The trend is the main effect of the normal scores, and the shape that of all terms together.
+    trend = np.bincount(terms.candidates, main * terms.is_trend, minlength=n_candidates)
+    shape = np.bincount(terms.candidates, main, minlength=n_candidates)
+    n_terms = np.bincount(terms.candidates, minlength=n_candidates)
+
+    # The strongest interaction is held against the number of pairs that were tried.
+    interacting = terms.candidates[terms.may_interact]
+    strongest = np.zeros(n_candidates)
+    np.maximum.at(strongest, interacting, interaction[terms.may_interact])
+    n_pairs = np.bincount(interacting, minlength=n_candidates) * n_interaction_terms
+
+    return np.array(
+        [
+            special.chdtrc(1, trend),
+            special.chdtrc(n_terms.clip(1), shape),
+            special.chdtrc(1, strongest) * n_pairs.clip(1),
+        ]
+    )
+
+
+def orthonormalize(terms: ResidualTerms) -> ResidualTerms:
+    """Return one candidate's terms, each with the earlier ones regressed out, by Gram-Schmidt.
+
+    They are then uncorrelated, so their statistics add up to a chi-squared one. A term that the
+    earlier ones explain is dropped.
+    """
+    gram = to_host(terms.values @ terms.values.T).astype(float)
+    coefficients, kept = gram_schmidt(gram, min_share=_MIN_NEW_SHARE)
+    coefficients = array_module(terms.values).asarray(coefficients, np.float32)
+    return terms.select(kept, coefficients @ terms.values)

@@ -1,4 +1,4 @@
-"""ConditionalFDR."""
+"""`ConditionalFDR`: what it selects, its error rate, its gains, and the regression behind it."""
 
 import pickle
 
@@ -26,11 +26,15 @@ def conditional_fdr(model=None, **options):
 
 
 def with_proxies(task="regression", **options):
+    """Return `make_frame`'s table with three noisy functions of a and b, which add nothing."""
     X, y = make_frame(task, **options)
     noise = 0.3 * np.random.default_rng(1).normal(size=(3, len(X)))
-    return X.assign(
-        copy=X["a"] + noise[0], sum=X["a"] + X["b"] + noise[1], product=X["a"] * X["b"] + noise[2]
-    ), y
+    X = X.assign(
+        copy=X["a"] + noise[0],
+        sum=X["a"] + X["b"] + noise[1],
+        product=X["a"] * X["b"] + noise[2],
+    )
+    return X, y
 
 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
@@ -38,27 +42,36 @@ def test_it_selects_what_the_given_columns_do_not_tell(task, device):
     X, y = with_proxies(task)
     X = X.assign(c=-X["c"], text=list("wxyz") * 100, e=X["e"].mask(X["f"] > 1))
     selector = conditional_fdr(given=["a", "b"], keep=["text"], device=device.name)
-    results = selector.fit(device.put_frame(X), y, np.arange(400) % 7).results_
+    weights = np.arange(400) % 7
+    results = selector.fit(device.put_frame(X), y, weights).results_
+
     assert selector.selected_ == ["a", "b", "c", "text"]
     assert results["reason"][selector.selected_].tolist() == ["given", "given", "", "keep"]
     assert results["gain"].dropna().index.tolist() == ["c"]
     assert results["gain"]["c"] > 3 * results["gain_se"]["c"] > 0
     assert results["p_value"].isna().equals(results["reason"] != "")
-    direction = results["partial_correlation"]["c"]
-    assert np.isnan(direction) if task == "multiclass" else direction < -0.4
     assert ((results["adjusted_p_value"] <= 0.02) == (results.index == "c")).all()
+
+    correlation = results["partial_correlation"]["c"]
+    if task == "multiclass":
+        assert np.isnan(correlation)
+    else:
+        assert correlation < -0.4
 
 
 def test_the_gain_and_the_partial_correlation_are_a_linear_models():
-    (X, y), cv = make_frame("regression"), KFold(3)
+    X, y = make_frame("regression")
+    cv = KFold(3)
     results = conditional_fdr(LinearRegression(), given=["a"], cv=cv).fit(X, y).results_
-    base, more = (
-        cross_val_score(LinearRegression(), X[each], y, cv=cv) for each in (["a"], ["a", "b"])
-    )
-    assert results["gain"]["b"] == pytest.approx((more - base).mean())
-    assert results["gain_se"]["b"] == pytest.approx((more - base).std(ddof=1) / 3**0.5)
-    inverse = np.linalg.inv(np.corrcoef([X["b"], y, X["a"]]))
-    expected = -inverse[0, 1] / (inverse[0, 0] * inverse[1, 1]) ** 0.5
+
+    scores_without = cross_val_score(LinearRegression(), X[["a"]], y, cv=cv)
+    scores_with = cross_val_score(LinearRegression(), X[["a", "b"]], y, cv=cv)
+    fold_gains = scores_with - scores_without
+    assert results["gain"]["b"] == pytest.approx(fold_gains.mean())
+    assert results["gain_se"]["b"] == pytest.approx(fold_gains.std(ddof=1) / 3**0.5)
+
+    precision = np.linalg.inv(np.corrcoef([X["b"], y, X["a"]]))
+    expected = -precision[0, 1] / (precision[0, 0] * precision[1, 1]) ** 0.5
     assert results["partial_correlation"]["b"] == pytest.approx(expected, abs=0.02)
 
 
@@ -78,10 +91,14 @@ def test_curves_levels_gaps_and_effects_only_with_a_given_column(device, rng):
         + X["level"].isin(["s", "v"])
     )
     y += X["local"] * X["site"].map({"p": 1, "q": 0, "r": -1}) + rng.normal(size=1000)
+
     results = conditional_fdr(given=["known", "site"], cv=2, device=device.name).fit(X, y).results_
     assert dict(results["found_by"].drop(["known", "site"])) == {
-        **dict.fromkeys(["partner", "local"], "interaction"),
-        **dict.fromkeys(["curve", "gaps", "level"], "shape"),
+        "partner": "interaction",
+        "local": "interaction",
+        "curve": "shape",
+        "gaps": "shape",
+        "level": "shape",
         "noise": "",
     }
     assert np.isnan(results["partial_correlation"]["level"])
@@ -94,9 +111,9 @@ def test_among_all_the_others_twins_hide_each_other_unless_they_are_a_block(devi
     )
     selector = conditional_fdr(device=device.name).fit(X, y)
     assert selector.selected_ == ["b", "c"]
-    assert "duplicates 'twin', and such twins hide each other, unless blocks" in selector.explain(
-        "a"
-    )
+    explanation = selector.explain("a")
+    assert "duplicates 'twin', and such twins hide each other, unless blocks" in explanation
+
     selector.set_params(blocks={"both": ["a", "twin"]}).fit(X, y)
     assert selector.selected_ == ["a", "b", "c", "twin"]
     assert selector.results_["gain"]["a"] == selector.results_["gain"]["twin"] > 0.1
@@ -104,89 +121,106 @@ def test_among_all_the_others_twins_hide_each_other_unless_they_are_a_block(devi
 
 def test_more_columns_than_rows(device, rng):
     X = rng.normal(size=(120, 200))
-    selector = conditional_fdr(device=device.name).fit(
-        X, 2 * X[:, 0] - 2 * X[:, 1] + rng.normal(size=120)
-    )
+    y = 2 * X[:, 0] - 2 * X[:, 1] + rng.normal(size=120)
+    selector = conditional_fdr(device=device.name).fit(X, y)
     assert selector.selected_ == [0, 1]
 
 
 @pytest.mark.parametrize("n_terms", [6, 60])
-def test_a_projection_is_a_ridge_fit_on_the_terms_that_are_not_spared(n_terms, device, rng):
-    basis, values = rng.normal(size=(n_terms, 40)), rng.normal(size=(2, 40))
+def test_a_projection_is_a_ridge_fit_on_the_terms_that_are_not_excluded(n_terms, device, rng):
+    basis = rng.normal(size=(n_terms, 40))
     basis /= np.linalg.norm(basis, axis=1, keepdims=True)
-    projection, spared = Projection(device.put(basis.astype("f4"))), np.array([1, 4])
-    others = np.delete(basis, spared, axis=0)
-    hat = others.T @ np.linalg.solve(
-        others @ others.T + projection._penalty * np.eye(len(others)), others
-    )
-    found = (
-        projection.left_of(device.put(values.astype("f4")), spared),
-        projection.left_by_others([spared]),
-    )
-    for left, whole in zip(found, (values, basis[spared]), strict=True):
-        np.testing.assert_allclose(to_host(left), whole - whole @ hat, atol=1e-4)
+    values = rng.normal(size=(2, 40))
+    excluded = np.array([1, 4])
+    projection = Projection(device.put(basis.astype("f4")))
+
+    others = np.delete(basis, excluded, axis=0)
+    penalised = others @ others.T + projection._penalty * np.eye(len(others))
+    hat = others.T @ np.linalg.solve(penalised, others)
+
+    residuals = to_host(projection.residualize(device.put(values.astype("f4")), excluded))
+    np.testing.assert_allclose(residuals, values - values @ hat, atol=1e-4)
+
+    residuals = to_host(projection.residualize_basis_terms([excluded]))
+    np.testing.assert_allclose(residuals, basis[excluded] - basis[excluded] @ hat, atol=1e-4)
 
 
-def test_a_rough_projection_spares_only_what_the_basis_says_nothing_of(device, rng):
+def test_a_rough_projection_skips_only_what_the_basis_does_not_explain(device, rng):
     basis, values = rng.normal(size=(2, 2, 5000)).astype("f4")
     values[0] += 0.2 * basis[1]
     projection = Projection(device.put(basis))
-    exact = to_host(projection.left_of(device.put(values)))
-    rough = to_host(projection.roughly_left_of(device.put(values.copy())))
+    exact = to_host(projection.residualize(device.put(values)))
+    rough = to_host(projection.residualize_roughly(device.put(values.copy())))
     np.testing.assert_allclose(rough, [exact[0], values[1]], atol=1e-5)
 
 
-def p_values_of_noise(make, n_seeds, **options):
-    found = []
+def p_values_of_noise(make_problem, n_seeds, **options):
+    """Return the p-values of all candidates over several seeds, given column 0.
+
+    `make_problem` returns X, y and groups in which no other column adds anything to column 0.
+    """
+    p_values = []
     for seed in range(n_seeds):
-        X, y, groups = make(np.random.default_rng(seed))
+        X, y, groups = make_problem(np.random.default_rng(seed))
         selector = conditional_fdr(given=[0], cv=2, fdr=1e-6, **options).fit(X, y, groups=groups)
-        found += list(selector.results_["p_value"][1:])
-    return np.array(found)
+        p_values += list(selector.results_["p_value"][1:])
+    return np.array(p_values)
 
 
 def by_site(rng):
+    """Column 0 names one of many sites, which shift the target and every other column."""
     site = rng.integers(120, size=1200)
     X = pd.DataFrame(rng.normal(size=(120, 41))[site] + rng.normal(size=(1200, 41)))
     X[0] = site.astype(str)
-    return X, 2 * rng.normal(size=120)[site] + rng.normal(size=1200), None
+    y = 2 * rng.normal(size=120)[site] + rng.normal(size=1200)
+    return X, y, None
 
 
 def in_groups(rng):
+    """The columns and the target's noise are nearly constant within groups of ten rows."""
     groups = np.arange(600) // 10
-    both = rng.normal(size=(60, 42))[groups] + 0.3 * rng.normal(size=(600, 42))
-    return both[:, :-1], both[:, 0] + both[:, -1], groups
+    draws = rng.normal(size=(60, 42))[groups] + 0.3 * rng.normal(size=(600, 42))
+    X = draws[:, :-1]
+    noise = draws[:, -1]
+    return X, X[:, 0] + noise, groups
 
 
 def drifting(rng):
-    both = pd.DataFrame(rng.normal(size=(1500, 42))).ewm(alpha=0.05).mean().to_numpy()[300:]
-    return both[:, :-1], both[:, 0] + both[:, -1], None
+    """The columns and the target's noise change slowly from row to row."""
+    draws = pd.DataFrame(rng.normal(size=(1500, 42))).ewm(alpha=0.05).mean().to_numpy()[300:]
+    X = draws[:, :-1]
+    noise = draws[:, -1]
+    return X, X[:, 0] + noise, None
 
 
 def rare_and_skewed(rng):
-    return (
-        (rng.random((600, 41)) < 0.02) * 1.0,
-        rng.lognormal(0, 2, 600) * (rng.random(600) < 0.1),
-        None,
-    )
+    """The columns are rare flags, and the target is mostly 0 with a long tail."""
+    X = (rng.random((600, 41)) < 0.02).astype(float)
+    y = rng.lognormal(0, 2, 600) * (rng.random(600) < 0.1)
+    return X, y, None
 
 
-@pytest.mark.parametrize("make", [by_site, in_groups, drifting, rare_and_skewed])
-def test_noise_seldom_gets_a_small_p_value(make):
-    p_values = p_values_of_noise(make, 5, time_ordered=make is drifting)
+@pytest.mark.parametrize("make_problem", [by_site, in_groups, drifting, rare_and_skewed])
+def test_noise_seldom_gets_a_small_p_value(make_problem):
+    p_values = p_values_of_noise(make_problem, n_seeds=5, time_ordered=make_problem is drifting)
     assert (p_values < 0.01).sum() <= 5
     assert p_values.min() > 1e-4
 
 
 def test_markers_are_found_nearly_as_by_the_true_regressions():
-    found, by_regressions, false = np.zeros(3)
+    """The first ten markers depend on the outcome, and the last two columns are given."""
+    n_true = 0
+    n_false = 0
+    n_true_by_regressions = 0
     for seed in range(3):
         problem = conditional.markers(None, seed, n_markers=100)
-        own = conditional_fdr(given=problem.given, fdr=0.1, cv=2).fit(problem.X, problem.y).support_
-        found, false = found + own[:10].sum(), false + own[10:-2].sum()
-        by_regressions += conditional.regressions(problem, seed)[:10].sum()
-    assert found >= 0.9 * by_regressions
-    assert false <= 0.2 * found
+        selector = conditional_fdr(given=problem.given, fdr=0.1, cv=2).fit(problem.X, problem.y)
+        n_true += selector.support_[:10].sum()
+        n_false += selector.support_[10:-2].sum()
+        n_true_by_regressions += conditional.regressions(problem, seed)[:10].sum()
+
+    assert n_true >= 0.9 * n_true_by_regressions
+    assert n_false <= 0.2 * n_true
 
 
 @pytest.mark.parametrize("name", list(targets.CASES)[::2])
@@ -201,13 +235,9 @@ def test_every_kind_of_target(name, device):
 @pytest.mark.parametrize("given", [["a", "b"], "others"])
 @pytest.mark.parametrize("model", [RandomForestRegressor(10), KNeighborsRegressor()], ids=repr)
 def test_a_users_model_needs_no_shap(model, given):
-    assert conditional_fdr(model, given=given, fdr=0.001).fit(
-        *make_frame("regression")
-    ).selected_ == [
-        "a",
-        "b",
-        "c",
-    ]
+    X, y = make_frame("regression")
+    selector = conditional_fdr(model, given=given, fdr=0.001).fit(X, y)
+    assert selector.selected_ == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("cv", [0.3, TimeSeriesSplit(3)], ids=repr)
@@ -216,16 +246,18 @@ def test_splits_that_leave_some_rows_untested(cv):
 
 
 def test_a_table_threads_and_a_checkpoint_give_the_same_result(tmp_path):
-    (X, y), path = with_proxies(), tmp_path / "run"
+    X, y = with_proxies()
     selector = conditional_fdr(given=["a"])
     expected = selector.fit(X, y).results_
     pd.testing.assert_frame_equal(selector.fit(gpusel.Table(X), y).results_, expected)
-    pd.testing.assert_frame_equal(
-        conditional_fdr(given=["a"], n_jobs=2).fit(X, y).results_, expected, atol=1e-5
-    )
+
+    threaded = conditional_fdr(given=["a"], n_jobs=2).fit(X, y)
+    pd.testing.assert_frame_equal(threaded.results_, expected, atol=1e-5)
+
+    path = tmp_path / "run"
     with pytest.warns(SelectionWarning, match="left some gains unmeasured"):
-        cut = conditional_fdr(given=["a"], max_duration=0).fit(X, y, checkpoint=path)
-    assert cut.selected_ == selector.selected_
+        stopped = conditional_fdr(given=["a"], max_duration=0).fit(X, y, checkpoint=path)
+    assert stopped.selected_ == selector.selected_
     pd.testing.assert_frame_equal(selector.fit(X, y, checkpoint=path).results_, expected)
 
 
@@ -236,16 +268,16 @@ def test_it_is_saved_shown_evaluated_and_repeated(tmp_path):
     for loaded in (gpusel.load(tmp_path / "s.json"), pickle.loads(pickle.dumps(selector))):
         pd.testing.assert_frame_equal(loaded.results_, selector.results_)
         assert list(loaded.subset(X)) == ["a", "b", "c"]
-        assert (
-            "Beside 2 given columns, 1 of 8 other columns tells something new" in loaded.summary()
-        )
+        summary = loaded.summary()
+        assert "Beside 2 given columns, 1 of 8 other columns tells something new" in summary
+
     figure = pytest.importorskip("matplotlib.figure").Figure()
-    assert selector.plot(ax=figure.subplots()).lines[0].get_xdata() == [
-        selector.results_["gain"]["c"]
-    ]
+    plotted_gains = selector.plot(ax=figure.subplots()).lines[0].get_xdata()
+    assert plotted_gains == [selector.results_["gain"]["c"]]
     assert selector.plot_history(ax=figure.subplots()).get_xlabel() == "fold"
-    found = gpusel.evaluate(selector, X, y, cv=2, model=LinearRegression())
-    assert found.score_selected - found.score_kept == pytest.approx(0.33, abs=0.08)
+
+    evaluation = gpusel.evaluate(selector, X, y, cv=2, model=LinearRegression())
+    assert evaluation.score_selected - evaluation.score_kept == pytest.approx(0.33, abs=0.08)
     assert gpusel.stability(selector, X, y, 2).frequency.tolist() == [1] * 3 + [0] * 7
 
 
@@ -253,12 +285,14 @@ def test_on_dask(client):
     import dask.dataframe as dd
 
     X, y = with_proxies(n_rows=1200)
-    here = conditional_fdr(given=["a", "b"]).fit(X, y)
-    assert conditional_fdr(given=["a", "b"], client=client).fit(X, y).history_.equals(here.history_)
-    spread = conditional_fdr(given=["a", "b"], client=client).fit(
-        dd.from_pandas(X, 3), dd.from_pandas(y, 3)
-    )
-    assert spread.selected_ == here.selected_ == ["a", "b", "c"]
+    local = conditional_fdr(given=["a", "b"]).fit(X, y)
+
+    trials_spread = conditional_fdr(given=["a", "b"], client=client).fit(X, y)
+    assert trials_spread.history_.equals(local.history_)
+
+    rows_spread = conditional_fdr(given=["a", "b"], client=client)
+    rows_spread.fit(dd.from_pandas(X, 3), dd.from_pandas(y, 3))
+    assert rows_spread.selected_ == local.selected_ == ["a", "b", "c"]
 
 
 @pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
@@ -290,23 +324,15 @@ def test_a_bad_parameter_is_named(options, message):
 
 def test_on_the_command_line(tmp_path, capsys):
     X, y = with_proxies()
-    X.assign(y=y).to_csv(path := tmp_path / "table.csv", index=False)
-    command = ["select", str(path), "--target", "y", "--seed", "0", "--given", "A,b"]
-    assert (
-        main(
-            [
-                *command,
-                "--method",
-                "conditional",
-                "--fdr",
-                "0.02",
-                "--output",
-                str(tmp_path / "r.parquet"),
-            ]
-        )
-        == 0
-    )
+    table_path = tmp_path / "table.csv"
+    results_path = tmp_path / "r.parquet"
+    X.assign(y=y).to_csv(table_path, index=False)
+    command = ["select", str(table_path), "--target", "y", "--seed", "0", "--given", "A,b"]
+    options = ["--method", "conditional", "--fdr", "0.02", "--output", str(results_path)]
+
+    assert main(command + options) == 0
     assert capsys.readouterr().out.startswith("3 selected")
-    assert pd.read_parquet(tmp_path / "r.parquet")["reason"].tolist()[:3] == ["given", "given", ""]
+    assert pd.read_parquet(results_path)["reason"].tolist()[:3] == ["given", "given", ""]
+
     assert main(command) == 2
     assert "--given needs --method conditional" in capsys.readouterr().err
