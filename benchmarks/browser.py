@@ -62,7 +62,8 @@ def main() -> None:
     X = np.random.default_rng(0).normal(size=(300, 5000))
     selector = gpusel.BorutaShap(random_state=0).fit(X, X[:, :3].sum(axis=1))
     with tempfile.TemporaryDirectory() as folder:
-        selector.report(path := Path(folder, "report.html"))
+        path = Path(folder, "report.html")
+        selector.report(path)
         for field, seconds in in_browser(path, _TIME_THE_SORT):
             print(f"Sorting 5,000 rows by {field}, with layout: {seconds:.2f} s")
 

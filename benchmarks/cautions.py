@@ -15,13 +15,16 @@ from benchmarks.contenders import quiet
 from benchmarks.public import IN_TIME_ORDER, load, random_rows
 
 SLOPES = {"weak signals": np.append([1, 0.5], np.full(8, 0.15)), "few signals": np.array([1, 0.5])}
-_ROWS, _COLUMNS, _NEW_ROWS = 300, 20, 20_000
+_ROWS = 300
+_COLUMNS = 20
+_NEW_ROWS = 20_000
 _WORDS = {"fading": "in about the latest", "near leak": "singles out"}
 
 
 def covers(name: str, seed: int) -> bool:
     """The truth is what the folds' own selections and models score on very many new rows."""
-    rng, folds = np.random.default_rng(seed), list(KFold(5).split(np.arange(_ROWS)))
+    rng = np.random.default_rng(seed)
+    folds = list(KFold(5).split(np.arange(_ROWS)))
     X = rng.normal(size=(_ROWS + _NEW_ROWS, _COLUMNS))
     y = X[:, : len(SLOPES[name])] @ SLOPES[name] + rng.normal(size=len(X))
     selector = gpusel.BorutaShap(n_trials=2, random_state=seed, n_jobs=1)

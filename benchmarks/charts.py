@@ -3,13 +3,16 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-_OWN, _PEER, _BASELINE = "#0072b2", "#e69f00", "#999999"
+_OWN = "#0072b2"
+_PEER = "#e69f00"
+_BASELINE = "#999999"
 
 
 def draw_scores(table: pd.DataFrame) -> Figure:
     """One panel for each data set and evaluation set, with bars of one standard deviation."""
     table = table.dropna(subset="evaluated on")
-    data_sets, parts = table["data"].unique(), table["evaluated on"].unique()
+    data_sets = table["data"].unique()
+    parts = table["evaluated on"].unique()
     figure = Figure(figsize=(5.5 * len(parts), 2.3 * len(data_sets)), layout="constrained")
     grid = figure.subplots(len(data_sets), len(parts), squeeze=False, sharex="row", sharey="row")
     for panels, data in zip(grid, data_sets, strict=True):

@@ -20,7 +20,9 @@ from benchmarks.markdown import to_markdown
 from benchmarks.speed import Runs, table_of, take_turns
 from benchmarks.store import Store
 
-_PARTITION_ROWS, _COLUMNS, _SIGNALS = 50_000, 100, 20
+_PARTITION_ROWS = 50_000
+_COLUMNS = 100
+_SIGNALS = 20
 
 
 @contextmanager
@@ -68,7 +70,8 @@ def rows(options: argparse.Namespace) -> dict[str, Runs]:
         processes = [
             psutil.Process(pid) for pid in client.run(lambda: psutil.Process().pid).values()
         ]
-        resident, done = list[list[int]](), threading.Event()
+        resident = list[list[int]]()
+        done = threading.Event()
 
         def poll() -> None:
             while not done.wait(0.05):

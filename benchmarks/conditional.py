@@ -24,7 +24,9 @@ TABLES = ("ames", "telco", "breast cancer", "concrete", "credit_data", "College"
 CORRELATED = ("ames", "breast cancer", "cells", "appliances")
 TALL = ("diamonds", "flights", "lending_club", "appliances", "Computers")
 USEFUL = ["Gr_Liv_Area", "Total_Bsmt_SF", "Year_Built", "Garage_Cars", "Neighborhood"]
-_MAX_ROWS, _MAX_GIVEN, _EACH_KIND = 3000, 30, 10
+_MAX_ROWS = 3000
+_MAX_GIVEN = 30
+_EACH_KIND = 10
 
 
 class Planted(NamedTuple):
@@ -70,7 +72,8 @@ def useful_among_proxies(folder: Path, seed: int) -> Planted:
 def markers(_: Path, seed: int, n_rows: int = 1000, n_markers: int = 500) -> Planted:
     """Age and site drive the outcome and every marker. The outcome also shifts ten markers."""
     rng = np.random.default_rng(seed)
-    age, site = rng.normal(size=n_rows), rng.integers(6, size=n_rows)
+    age = rng.normal(size=n_rows)
+    site = rng.integers(6, size=n_rows)
     y = rng.random(n_rows) < special.expit(age + rng.normal(size=6)[site])
     values = age[:, None] * rng.normal(size=n_markers) + rng.normal(size=(6, n_markers))[site]
     values += rng.normal(size=values.shape)
@@ -97,10 +100,12 @@ def own(problem: Planted, seed: int) -> Mask:
 
 def regressions(problem: Planted, _: int) -> Mask:
     """Each marker on the outcome and the true covariates, by least squares."""
-    X, known = problem.X, pd.get_dummies(problem.X[problem.given]).to_numpy(float)
+    X = problem.X
+    known = pd.get_dummies(problem.X[problem.given]).to_numpy(float)
     both = np.column_stack([problem.y, X.drop(columns=problem.given)])
     left = both - known @ np.linalg.lstsq(known, both, rcond=None)[0]
-    r, freedom = np.corrcoef(left.T)[0, 1:], len(X) - known.shape[1] - 1
+    r = np.corrcoef(left.T)[0, 1:]
+    freedom = len(X) - known.shape[1] - 1
     p_values = 2 * special.stdtr(freedom, -np.abs(r) * (freedom / (1 - r**2)) ** 0.5)
     return np.append(stats.false_discovery_control(p_values) <= FDR, [True, True])
 
@@ -109,7 +114,8 @@ def knockpy(statistic: str, problem: Planted, seed: int) -> Mask:
     from knockpy import KnockoffFilter
 
     np.random.seed(seed)  # noqa: NPY002
-    X, y = stats.zscore(problem.X.to_numpy()), np.asarray(problem.y)
+    X = stats.zscore(problem.X.to_numpy())
+    y = np.asarray(problem.y)
     return KnockoffFilter(ksampler="gaussian", fstat=statistic).forward(X=X, y=y, fdr=FDR) > 0
 
 
@@ -167,7 +173,8 @@ def gains_beside_lightgbm(folder: Path, seed: int) -> pd.DataFrame:
     from lightgbm import LGBMRegressor
     from sklearn.model_selection import KFold, cross_val_score
 
-    (X, y, given, useful), folds = useful_among_proxies(folder, seed), KFold(5)
+    X, y, given, useful = useful_among_proxies(folder, seed)
+    folds = KFold(5)
     X = X.apply(lambda each: each if each.dtype.kind in "iuf" else each.astype("category"))
     results = gpusel.ConditionalFDR(given=given, cv=folds, random_state=seed).fit(X, y).results_
     base, *scores = (

@@ -27,7 +27,8 @@ def is_classification(y: "pd.Series[Any]") -> bool:
 
 def as_numbers(X: pd.DataFrame, y: Any) -> tuple[pd.DataFrame, "pd.Series[Any]"]:
     """The cleaning that the peers need; gpusel gets the same table."""
-    X, y = pd.DataFrame(X).rename(columns=str), pd.Series(y)
+    X = pd.DataFrame(X).rename(columns=str)
+    y = pd.Series(y)
     X = X.apply(
         lambda column: column if column.dtype.kind in "biuf" else column.factorize(sort=True)[0]
     )

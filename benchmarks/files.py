@@ -39,10 +39,12 @@ _GROUP_ROWS = 500_000
 
 def write(path: Path, shape: tuple[int, int]) -> None:
     """Normal numbers: in text with four decimals. The first column depends on the next twenty."""
-    rng, names = np.random.default_rng(0), [f"x{at}" for at in range(shape[1])]
+    rng = np.random.default_rng(0)
+    names = [f"x{at}" for at in range(shape[1])]
     kind = pyarrow.float64() if path.suffix == ".csv" else pyarrow.float32()
     opened = pyarrow.csv.CSVWriter if path.suffix == ".csv" else pyarrow.parquet.ParquetWriter
-    with opened(path, schema := pyarrow.schema(dict.fromkeys(names, kind))) as file:
+    schema = pyarrow.schema(dict.fromkeys(names, kind))
+    with opened(path, schema) as file:
         for first in range(0, shape[0], _GROUP_ROWS):
             cells = rng.normal(size=(shape[1], min(_GROUP_ROWS, shape[0] - first)))
             cells[0] = cells[:21].sum(axis=0) > 0
@@ -72,10 +74,8 @@ def read(reader: str, path: Path) -> dict[str, Any]:
     work(path.with_stem("small"))
     started = time.perf_counter()
     work(path)
-    seconds, peak = (
-        time.perf_counter() - started,
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-    )
+    seconds = time.perf_counter() - started
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {"seconds": seconds, "peak GB": peak * (1024 if sys.platform == "linux" else 1) / 1e9}
 
 
@@ -92,7 +92,8 @@ def main() -> None:
     for kind, shape in [(part, shape) for part in options.parts for shape in SHAPES[part]]:
         with tempfile.TemporaryDirectory() as folder:
             write(Path(folder, f"small.{kind}"), (10_000, 40))
-            in_own_process(partial(write, path := Path(folder, f"table.{kind}"), shape))
+            path = Path(folder, f"table.{kind}")
+            in_own_process(partial(write, path, shape))
             works = {
                 name: partial(in_own_process, partial(read, name, path)) for name in READERS[kind]
             }

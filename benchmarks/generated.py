@@ -65,7 +65,8 @@ def mixed_cardinalities(seed: int) -> Problem:
 def rare_class(seed: int) -> Problem:
     """One row in 200 is positive, and is shifted in five columns."""
     rng = np.random.default_rng(seed)
-    X, y = rng.normal(size=(10_000, 25)), rng.permutation(10_000) < 50
+    X = rng.normal(size=(10_000, 25))
+    y = rng.permutation(10_000) < 50
     X[y, :5] += 1.2
     return first_relevant(X, y.astype(int), 5)
 
@@ -87,7 +88,8 @@ def regression(seed: int) -> Problem:
 def very_wide(seed: int, n_columns: int = 20_000) -> Problem:
     """As in gene expression: 200 rows, and ten columns that differ between the classes."""
     rng = np.random.default_rng(seed)
-    X, y = rng.standard_normal((200, n_columns), np.float32), rng.permutation(200) % 2
+    X = rng.standard_normal((200, n_columns), np.float32)
+    y = rng.permutation(200) % 2
     X[:, :10] += 1.2 * y[:, None]
     return first_relevant(X, y, 10)
 
@@ -96,7 +98,8 @@ def copies(seed: int) -> Problem:
     """Four signals of falling strength, then an exact copy and a monotone transform of two."""
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(1000, 20))
-    X[:, 4], X[:, 5] = X[:, 0], np.exp(X[:, 0])
+    X[:, 4] = X[:, 0]
+    X[:, 5] = np.exp(X[:, 0])
     return first_relevant(X, X[:, :4] @ [4, 1.6, 1, 0.6] + rng.normal(size=1000), 6)
 
 
@@ -141,8 +144,11 @@ def drifting(seed: int, correlation: float = 0.99) -> Problem:
 
 def hourly(seed: int, trend: bool = False) -> Problem:
     """Hour, weekday (or a trend) and a weak signal, beside six drifting noise columns."""
-    rng, time = np.random.default_rng(seed), np.arange(1500)
-    hour, weekday, weak = time % 24, time // 24 % 7, rng.normal(size=1500)
+    rng = np.random.default_rng(seed)
+    time = np.arange(1500)
+    hour = time % 24
+    weekday = time // 24 % 7
+    weak = rng.normal(size=1500)
     slow, effect = (time, time / 300) if trend else (weekday, 2.0 * (weekday >= 5))
     X = np.column_stack([hour, slow, weak, *(_drift(rng, 1500, 0.99) for _ in range(6))])
     y = 2 * np.sin(hour * np.pi / 12) + effect + 0.3 * weak
@@ -152,7 +158,8 @@ def hourly(seed: int, trend: bool = False) -> Problem:
 
 def panel(seed: int) -> Problem:
     """30 shops over 50 days. The noise is fixed per shop, drifts per shop, or drifts for all."""
-    rng, shops = np.random.default_rng(seed), np.tile(np.arange(30), 50)
+    rng = np.random.default_rng(seed)
+    shops = np.tile(np.arange(30), 50)
 
     def per_shop() -> Any:
         return np.column_stack([_drift(rng, 50, 0.9) for _ in range(30)]).ravel()

@@ -39,7 +39,8 @@ class Bench:
     def table(self, n_rows: int, n_columns: int) -> tuple[Any, Any]:
         """Uniform columns on the device; the first ones decide the host's labels."""
         shape = (max(_TINY[0], int(n_rows * self.scale)), n_columns) if self.scale else _TINY
-        X, count = self.xp.random.default_rng(0).random(shape, np.float32), n_signals(shape[1])
+        X = self.xp.random.default_rng(0).random(shape, np.float32)
+        count = n_signals(shape[1])
         odds = 9 / count**0.5 * to_host((X[:, :count] - 0.5).sum(axis=1))
         return X, (odds + np.random.default_rng(1).logistic(size=len(X)) > 0).astype(int)
 
@@ -82,7 +83,8 @@ class Bench:
     def peak_memory(self) -> Iterator[list[int]]:
         """Polls the whole card, since XGBoost allocates outside CuPy's pool."""
         self.xp.get_default_memory_pool().free_all_blocks()
-        readings, done = [self.used_memory()], threading.Event()
+        readings = [self.used_memory()]
+        done = threading.Event()
 
         def poll() -> None:
             while not done.wait(0.005):
@@ -102,7 +104,8 @@ def trial_seconds(selector: Any) -> float:
 
 def report(name: str, selector: Any) -> Figures:
     """A fit's figures, which are kept even if it then turns out to be wrong."""
-    timings, count = selector.timings_, n_signals(len(selector.support_))
+    timings = selector.timings_
+    count = n_signals(len(selector.support_))
     in_xgboost = (timings["matrix"] + timings["train"]) / selector.n_trials_
     yield {
         name: {

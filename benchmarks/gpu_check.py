@@ -116,7 +116,8 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--rehearse", action="store_true", help="on the stand-ins, without a GPU")
     options = parser.parse_args(arguments)
 
-    deadline, results = time.perf_counter() + options.seconds, dict[str, dict[str, Any]]()
+    deadline = time.perf_counter() + options.seconds
+    results = dict[str, dict[str, Any]]()
     environment = {REHEARSAL: "1"} if options.rehearse else {}
 
     def save() -> None:
@@ -136,7 +137,8 @@ def main(arguments: list[str] | None = None) -> int:
         results[step] = result
         if started < deadline:
             print(f"## {step}", flush=True)
-            result["status"], seconds = "running", min(STEPS[step], deadline - started)
+            result["status"] = "running"
+            seconds = min(STEPS[step], deadline - started)
             command = command_for(step, options.scale, options.rehearse)
             result["status"] = run_step(command, seconds, environment, on_line)
             result["seconds"] = round(time.perf_counter() - started, 1)

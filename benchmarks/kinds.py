@@ -12,7 +12,8 @@ from benchmarks.generated import Problem, first_relevant, independent, labels
 def proxies(seed: int) -> Problem:
     """Four causes, each seen through six gauges of rising noise."""
     rng = np.random.default_rng(seed)
-    X, causes = rng.normal(size=(1500, 50)), rng.normal(size=(1500, 4))
+    X = rng.normal(size=(1500, 50))
+    causes = rng.normal(size=(1500, 4))
     X[:, :24] = X[:, :24] * np.tile(np.geomspace(0.2, 2, 6), 4) + causes.repeat(6, axis=1)
     return first_relevant(X, causes.sum(axis=1) + rng.normal(size=1500), 24)
 
@@ -27,7 +28,8 @@ def exact_copies(seed: int) -> Problem:
 def spectrum(seed: int) -> Problem:
     """200 readings of one quantity."""
     rng = np.random.default_rng(seed)
-    X, quantity = rng.normal(size=(800, 220)), rng.normal(size=800)
+    X = rng.normal(size=(800, 220))
+    quantity = rng.normal(size=800)
     X[:, :200] = quantity[:, None] + X[:, :200] / 4
     return first_relevant(X, quantity + rng.normal(size=800), 200)
 
@@ -81,7 +83,8 @@ def oversampled(seed: int) -> Problem:
 def postcodes(seed: int) -> Problem:
     """Two text columns of 1,200 levels, of which the first is the strongest signal."""
     rng = np.random.default_rng(seed)
-    X, codes = pd.DataFrame(rng.normal(size=(6000, 7))), rng.integers(1200, size=(2, 6000))
+    X = pd.DataFrame(rng.normal(size=(6000, 7)))
+    codes = rng.integers(1200, size=(2, 6000))
     y = rng.normal(size=1200)[codes[0]] + (X[1] + X[2]) / 3 + rng.normal(size=6000)
     X[0], X[3] = codes.astype(str)
     return first_relevant(X, y, 3)
@@ -89,9 +92,11 @@ def postcodes(seed: int) -> Problem:
 
 def seasons(seed: int) -> Problem:
     """Three years of days: the day of the year, the weekday and a plain signal."""
-    rng, day = np.random.default_rng(seed), np.arange(1095)
+    rng = np.random.default_rng(seed)
+    day = np.arange(1095)
     X = rng.normal(size=(1095, 10))
-    X[:, 0], X[:, 1] = day % 365, day % 7
+    X[:, 0] = day % 365
+    X[:, 1] = day % 7
     y = 1.5 * np.sin(day / 58.1 + rng.uniform(0, 7)) + (day % 7 == 0) + X[:, 2] / 2
     return first_relevant(X, y + rng.normal(size=1095) / 2, 3, options={"time_ordered": True})
 

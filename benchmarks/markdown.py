@@ -72,7 +72,8 @@ def _record(header: list[str], row: list[str]) -> dict[str, Any]:
         if name.lower() == "method":
             record["method"] = method_name(cell)
         elif figure and figure[1][-1].isdigit():
-            record[f"{name} mean"], record[f"{name} std"] = float(figure[1]), float(figure[2])
+            record[f"{name} mean"] = float(figure[1])
+            record[f"{name} std"] = float(figure[2])
         elif cell:
             record[name] = cell
     return record

@@ -97,7 +97,8 @@ def measure(folder: Path, name: str, tool: str, seed: int) -> dict[str, Any]:
     X = pd.read_parquet(folder / f"{name}.parquet")
     target = X.pop(json.loads((folder / "truth.json").read_text())[name]["target"])
     X, y = as_numbers(X, target)
-    rows, in_time = np.arange(len(y)), name == "flights"
+    rows = np.arange(len(y))
+    in_time = name == "flights"
     if name not in ("madelon", "flights"):
         rows = np.random.default_rng(seed).permutation(rows)
     train, test = np.split(rows, [_MADELON_TRAINING_ROWS if name == "madelon" else len(y) * 3 // 4])
@@ -128,10 +129,8 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
-    store, small = (
-        Store(options.results / "minimal.jsonl"),
-        np.random.default_rng(0).random((99, 3)),
-    )
+    store = Store(options.results / "minimal.jsonl")
+    small = np.random.default_rng(0).random((99, 3))
     gpusel.MinimalSet().fit(small, small[:, 0] > small[:, 1])  # loads the kernels
     for seed in range(options.seeds):
         for name in options.tables:

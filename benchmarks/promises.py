@@ -110,7 +110,8 @@ def false_discoveries(n_seeds: int = 50) -> Iterator[Promise]:
     make = partial(generated.independent, n_rows=400, n_columns=25, n_signals=5)
     records = _each(partial(trust.select_at_each_fdr, make), range(n_seeds))
     for fdr in trust.FDRS:
-        shares, recall = records[f"false share at {fdr}"], records[f"recall at {fdr}"].mean()
+        shares = records[f"false share at {fdr}"]
+        recall = records[f"recall at {fdr}"].mean()
         most = fdr + 2 * shares.std() / n_seeds**0.5
         yield Promise(f"ShadowFDR: false share at {fdr}", n_seeds, shares.mean(), most=most)
         yield Promise(f"ShadowFDR: recall at {fdr}", n_seeds, recall, least=0.8)
@@ -146,7 +147,8 @@ def main() -> int:
     parser.add_argument("--data", type=Path, help="folder of the public data sets")
     parser.add_argument("--runs", type=int, default=400, help="for each error level")
     parser.add_argument("--first-seed", type=int, default=0)
-    options, broken = parser.parse_args(), 0
+    options = parser.parse_args()
+    broken = 0
     seeds = range(options.first_seed, options.first_seed + options.runs)
     with joblib.parallel_config("loky", n_jobs=-1):
         for promise in all_promises(options.data, seeds):

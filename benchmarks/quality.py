@@ -62,7 +62,8 @@ def scores(X: Any, y: Any, train: Any, test: Any) -> dict[str, float]:
         kind = xgboost.XGBClassifier if labels else xgboost.XGBRegressor
         model = kind(n_estimators=60, learning_rate=0.1, max_bin=64)
     else:
-        model, X = DummyClassifier() if labels else DummyRegressor(), np.zeros((len(y), 1))
+        model = DummyClassifier() if labels else DummyRegressor()
+        X = np.zeros((len(y), 1))
     model.fit(X[train], y[train])
     predicted = model.predict(X[test])
     found = {
@@ -82,13 +83,15 @@ def measure(make: Callable[[int], Problem], method: str, seed: int) -> dict[str,
     train, test = train_test_split(
         np.arange(len(y)), test_size=0.25, random_state=seed, stratify=y if labels else None
     )
-    started, support = time.perf_counter(), np.ones(X.shape[1], bool)
+    started = time.perf_counter()
+    support = np.ones(X.shape[1], bool)
     if method != ALL_COLUMNS:
         seen = X.iloc[train].reset_index(drop=True), y.iloc[train].reset_index(drop=True)
         support = quietly(CONTENDERS[method], *seen, seed)
     seconds = time.perf_counter() - started
 
-    kept, target = X.to_numpy()[:, support], y.to_numpy()
+    kept = X.to_numpy()[:, support]
+    target = y.to_numpy()
     folds = check_cv(5, target[train], classifier=labels).split(train, target[train])
     by_fold = pd.DataFrame([scores(kept, target, train[fit], train[held]) for fit, held in folds])
     evaluated = by_fold.mean().to_dict(), scores(kept, target, train, test)
@@ -146,7 +149,8 @@ def main() -> None:
 
 
 def compare_scores(options: argparse.Namespace) -> None:
-    store, tables = Store(options.results / "quality.jsonl"), options.draw
+    store = Store(options.results / "quality.jsonl")
+    tables = options.draw
     if tables is None:
         for name, make in problems(options.data).items():
             for seed in range(options.seeds if name in (options.only or [name]) else 0):

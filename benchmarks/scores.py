@@ -77,7 +77,8 @@ def peer(name: str, classifies: bool) -> Any:
 
 
 def peer_score(name: str, y: Any, folds: list[Any], tables: Iterable[pd.DataFrame]) -> float:
-    scorer, scores = get_scorer("roc_auc_ovr" if is_classification(y) else "r2"), []
+    scorer = get_scorer("roc_auc_ovr" if is_classification(y) else "r2")
+    scores = []
     for (train, test), X in zip(folds, tables, strict=True):
         model = peer(name, is_classification(y)).fit(X.iloc[train], y.iloc[train])
         scores.append(scorer(model, X.iloc[test], y.iloc[test]))
@@ -98,7 +99,8 @@ def on_all_columns(folder: Path, name: str) -> dict[str, Any]:
 
 
 def on_minimal_sets(folder: Path, name: str) -> dict[str, Any]:
-    (X, y, folds), started = problem(folder, name), time.perf_counter()
+    X, y, folds = problem(folder, name)
+    started = time.perf_counter()
     with quiet():
         found = gpusel.evaluate(gpusel.MinimalSet(random_state=0), X, y, cv=folds)
         sets = found.folds["selected"]
@@ -118,7 +120,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="folder of the public data sets")
     parser.add_argument("--results", type=Path, default=Path("benchmark-results"))
     parser.add_argument("--tables", nargs="+", default=FRESH)
-    options, parts = parser.parse_args(), []
+    options = parser.parse_args()
+    parts = []
     for measure in (on_all_columns, on_minimal_sets):
         store = Store(options.results / f"{measure.__name__}.jsonl")
         for name in options.tables:

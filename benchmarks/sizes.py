@@ -59,7 +59,8 @@ PROBLEMS: dict[str, Callable[[int], Problem]] = {
 
 
 def watched(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
-    process, done = psutil.Process(), threading.Event()
+    process = psutil.Process()
+    done = threading.Event()
     resident = [process.memory_info().rss]
 
     def poll() -> None:
@@ -98,7 +99,8 @@ def measure(name: str, seed: int, folder: Path, method: str) -> dict[str, Any]:
 
 def twenty_targets(seed: int, held: bool) -> dict[str, Any]:
     """On 200,000 x 300, each with ten columns of its own."""
-    rng, warm = np.random.default_rng(seed), tall(70_000, 40)
+    rng = np.random.default_rng(seed)
+    warm = tall(70_000, 40)
     X = rng.standard_normal((200_000, 300), np.float32)
     ys = [
         generated.labels(X[:, first : first + 10].sum(axis=1), rng) for first in range(0, 200, 10)

@@ -113,7 +113,8 @@ def shap(options: argparse.Namespace) -> Runs:
 
 def _library_shap(library: str, options: argparse.Namespace) -> Runs:
     problem = generated.independent(0, 20_000, 100, 20)
-    X, y = problem.X, problem.y
+    X = problem.X
+    y = problem.y
     own: Callable[[], Any]
     if library == "LightGBM":
         import lightgbm
@@ -202,8 +203,11 @@ def twenty_targets(options: argparse.Namespace) -> Runs:
 def held(options: argparse.Namespace) -> Runs:
     """Making a `Table`, adding to one, and a fit on one."""
     problem = generated.independent(0, 1_000_000, 110, 20)
-    X, more, y = np.array(problem.X[:, :100]), np.array(problem.X[:, 100:]), problem.y
-    table, short = gpusel.Table(X), gpusel.Table(X[:100_000])
+    X = np.array(problem.X[:, :100])
+    more = np.array(problem.X[:, 100:])
+    y = problem.y
+    table = gpusel.Table(X)
+    short = gpusel.Table(X[:100_000])
     gpusel.BorutaShap(n_trials=1).fit(short, y[:100_000])
     works: dict[str, Callable[[], Any]] = {
         "Table of 1,000,000 x 100": lambda: gpusel.Table(X),
@@ -302,7 +306,8 @@ def main() -> None:
     for name in options.parts:
         needed = ("data",) * (name in ("boruta", "powershap"))
         needed += ("data", "release") * name.startswith("release")
-        if lacking := [option for option in needed if getattr(options, option) is None]:
+        lacking = [option for option in needed if getattr(options, option) is None]
+        if lacking:
             print(f"{name} is skipped: it needs --{lacking[0]}")
             continue
         store.once({"part": name}, partial(lambda part: {"runs": part(options)}, PARTS[name]))

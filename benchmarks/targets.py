@@ -56,7 +56,8 @@ def with_offset(
 ) -> Case:
     rng, X, signal = _start(seed, n_rows)
     known = 1.2 * X[:, DECOY]
-    margin, per_row = signal + known, {"offset": known}
+    margin = signal + known
+    per_row = {"offset": known}
     y: Any = margin + rng.logistic(size=n_rows)
     if task == "classification" and classes > 2:
         y = (np.outer(margin, [-1, 0, 1]) + rng.gumbel(size=(n_rows, 3))).argmax(axis=1)
@@ -66,10 +67,12 @@ def with_offset(
     elif task == "count":
         y = rng.poisson(np.exp(margin - 2))
     elif task == "survival":
-        time, end = rng.exponential(np.exp(-margin)), rng.exponential(2, n_rows)
+        time = rng.exponential(np.exp(-margin))
+        end = rng.exponential(2, n_rows)
         y = np.column_stack([np.minimum(time, end), time <= end])
     elif task == "ranking":
-        y, per_row["groups"] = np.digitize(y, [0, 2, 4]), np.arange(n_rows) // 15
+        y = np.digitize(y, [0, 2, 4])
+        per_row["groups"] = np.arange(n_rows) // 15
     return Case(X, y, task, per_row)
 
 

@@ -52,7 +52,8 @@ def select_at_each_fdr(
     make: Callable[[int], Problem], seed: int, fdrs: tuple[float, ...] = FDRS
 ) -> dict[str, Any]:
     """Its evidence does not depend on `fdr`, so one run serves every level."""
-    problem, record = make(seed), dict[str, Any]()
+    problem = make(seed)
+    record = dict[str, Any]()
     results = gpusel.ShadowFDR(random_state=seed, n_jobs=1).fit(problem.X, problem.y).results_
     for fdr in fdrs:
         seen = counts(problem, results["adjusted_p_value"].to_numpy() <= fdr)
@@ -89,7 +90,8 @@ def error_jobs(_: Path | None) -> Iterator[Job]:
         for n_rows, n_columns in ((1000, 5), (500, 30), (300, 300), (200, 5000)):
             for n_signals in (0, 2) if n_columns < 5000 or seed < 30 else ():
                 shape = {"n_rows": n_rows, "n_columns": n_columns, "n_signals": n_signals}
-                name, method = f"{n_rows} x {n_columns}, {n_signals} signals", BORUTAS[seed % 2]
+                name = f"{n_rows} x {n_columns}, {n_signals} signals"
+                method = BORUTAS[seed % 2]
                 yield (
                     {"data": name, "method": "both", "seed": seed},
                     partial(select, partial(generated.independent, **shape), method, seed),

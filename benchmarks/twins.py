@@ -91,7 +91,8 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("benchmark-results"))
     parser.add_argument("--seeds", type=int, default=8)
     options = parser.parse_args()
-    store, rows = Store(options.results / "twins.jsonl"), []
+    store = Store(options.results / "twins.jsonl")
+    rows = []
     for package in PAIRS:
         homes = package, "gpusel.compat"
         for seed, home in product(range(options.seeds), homes):

@@ -41,7 +41,8 @@ def scrambled_columns(patch):
 
 
 def unrepeatable_training(patch):
-    right, seeds = xgboost.train, count()
+    right = xgboost.train
+    seeds = count()
 
     def train(params, *arguments, **options):
         return right(params | {"seed": next(seeds), "subsample": 0.1}, *arguments, **options)

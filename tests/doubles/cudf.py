@@ -10,7 +10,8 @@ column_steps = []  # each thing that cuDF does in Python for one column
 
 class _OnDevice:
     def __init__(self, host):
-        self._host, self._device = host, cupy.Device().id
+        self._host = host
+        self._device = cupy.Device().id
 
     @property
     def host(self):
@@ -54,7 +55,8 @@ class _OnDevice:
         if na_value is not None or has_nulls:
             self._by_column("to_cupy")
         if na_value is None and has_nulls:
-            dtype, na_value = dtype if dtype.kind == "f" else np.float64, np.nan
+            dtype = dtype if dtype.kind == "f" else np.float64
+            na_value = np.nan
         return cupy.ndarray(self.host.to_numpy(dtype, na_value=na_value or 0))
 
     def to_pandas(self):

@@ -13,7 +13,9 @@ class RandomForestClassifier(ClassifierMixin, BaseEstimator):
     __module__ = "cuml.ensemble"
 
     def __init__(self, n_estimators=100, max_depth=None, random_state=None):
-        self.n_estimators, self.max_depth, self.random_state = n_estimators, max_depth, random_state
+        self.n_estimators = n_estimators
+        self.max_depth = max_depth
+        self.random_state = random_state
 
     def fit(self, X, y, sample_weight=None):
         self._forest = ensemble.RandomForestClassifier(**self.get_params())
@@ -47,7 +49,8 @@ class KNeighborsClassifier(ClassifierMixin, BaseEstimator):
 def _most_columns_on_a_path(tree, node=0, above=frozenset()):
     if tree.children_left[node] < 0:
         return len(above)
-    children, columns = (tree.children_left, tree.children_right), above | {tree.feature[node]}
+    children = (tree.children_left, tree.children_right)
+    columns = above | {tree.feature[node]}
     return max(_most_columns_on_a_path(tree, side[node], columns) for side in children)
 
 

@@ -131,7 +131,8 @@ class ndarray:
     __array_ufunc__ = None
 
     def __init__(self, memory, device=None):
-        self.memory, self.device = np.asarray(memory), device or Device()
+        self.memory = np.asarray(memory)
+        self.device = device or Device()
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")

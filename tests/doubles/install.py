@@ -83,7 +83,9 @@ def pretend_xgboost_has_a_gpu(monkeypatch):
     hand_off(xgboost.Booster, "inplace_predict")
     hand_off(xgboost.XGBClassifier, "predict_proba")
 
-    train, set_config, real = xgboost.train, xgboost.config.set_config, vars(xgboost.Booster).copy()
+    train = xgboost.train
+    set_config = xgboost.config.set_config
+    real = vars(xgboost.Booster).copy()
 
     def device_of(booster):
         return booster.attr("asked_for") or "cpu"
