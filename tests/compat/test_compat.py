@@ -33,7 +33,7 @@ def forest():
 
 @pytest.fixture
 def scripted(monkeypatch):
-    """Replaces training with a script, and gives a table of the right width."""
+    """Return a function that scripts each trial's importances, and returns a table to match."""
 
     def script(real, probes):
         def run(_, plan, timings):
@@ -51,35 +51,41 @@ def scripted(monkeypatch):
 
 @pytest.mark.parametrize("case", GOLDEN["histories"])
 def test_each_class_decides_as_its_original(scripted, case):
-    golden, own = GOLDEN["histories"][case], GOLDEN["compat_histories"][case]
-    patterns, n_trials = golden["patterns"], len(golden["patterns"][0])
-    table = scripted(lambda at: [2 if each[at] == "1" else 0.5 for each in patterns], lambda _: 1)
+    golden = GOLDEN["histories"][case]
+    expected = GOLDEN["compat_histories"][case]
+    patterns = golden["patterns"]
+    n_trials = len(golden["patterns"][0])
+    table = scripted(
+        lambda trial: [2 if pattern[trial] == "1" else 0.5 for pattern in patterns], lambda _: 1
+    )
 
     def letters(selected, tentative):
-        return "".join("C" if name in selected else "RT"[name in tentative] for name in table[0])
+        """Spell the decisions: C is confirmed, T tentative and R rejected."""
+        decided = dict.fromkeys(tentative, "T") | dict.fromkeys(selected, "C")
+        return "".join(decided.get(name, "R") for name in table[0])
 
     kxy = Boruta(lambda n_vars: booster())
     learner = kxy.fit(*table, n_evaluations=n_trials)
-    assert (learner is None) == ("C" not in own["kxy"]["decision"])
-    assert list(kxy.hits.values()) == own["kxy"]["hits"]
-    assert letters(kxy.selected_variables, kxy.ambiguous_variables) == own["kxy"]["decision"]
-    assert kxy.selected_variables == own["kxy"]["selected_order"]
+    assert (learner is None) == ("C" not in expected["kxy"]["decision"])
+    assert list(kxy.hits.values()) == expected["kxy"]["hits"]
+    assert letters(kxy.selected_variables, kxy.ambiguous_variables) == expected["kxy"]["decision"]
+    assert kxy.selected_variables == expected["kxy"]["selected_order"]
 
     shap = BorutaShap(booster()).fit(*table, n_trials=n_trials, verbose=False)
     assert letters(shap.accepted, shap.tentative) == golden["bonferroni-active"]["decisions"]
 
     for correction in ("bonferroni", "two-step"):
         py = BorutaPy(forest(), two_step=correction == "two-step", max_iter=n_trials).fit(*table)
-        assert py.support_.tolist() == [each == "C" for each in golden[correction]["decisions"]]
+        assert py.support_.tolist() == [letter == "C" for letter in golden[correction]["decisions"]]
         assert py.support_weak_.tolist() == golden[correction]["rough_fix_selects"]
-    assert py.ranking_.tolist() == own["ranking"]
+    assert py.ranking_.tolist() == expected["ranking"]
     assert py.importance_history_.shape == (golden["two-step"]["n_trials"] + 1, len(patterns))
 
 
 def test_the_originals_tables_of_numbers():
     for row in GOLDEN["kxy_thresholds"]:
         decisions = kxy_votes(np.arange(row["trials"] + 1), row["trials"], row["pval"])
-        assert "".join("CTR"[each] for each in decisions) == row["decision_for_hits_0_to_T"]
+        assert "".join("CTR"[vote] for vote in decisions) == row["decision_for_hits_0_to_T"]
     for row in GOLDEN["auto_trees"]:
         assert automatic_trees(row["active"], row["max_depth"]) == row["trees"]
     for n_rows, sizes in GOLDEN["sample_ladder"].items():
@@ -92,7 +98,8 @@ def test_boruta_shaps_histories_hold_z_scores_below_a_row_of_zeros(scripted, mon
     table = scripted(lambda _: golden["real"], lambda _: golden["shadow"])
     selector = BorutaShap(booster()).fit(*table, n_trials=1)
     assert not selector.history_x.iloc[0].any()
-    z, figures = np.array(golden["z"]), [np.max, np.min, np.mean, np.median]
+    z = np.array(golden["z"])
+    figures = [np.max, np.min, np.mean, np.median]
     np.testing.assert_allclose(selector.history_x.iloc[1], [*z[:4], *(f(z[4:]) for f in figures)])
     np.testing.assert_allclose(selector.history_shadow[1], z[4:])
     assert selector.history_hits.tolist() == [[0, 0, 0, 0], [1, 1, 0, 0]]
@@ -142,11 +149,13 @@ def test_on_cuda_the_default_forest_is_xgboosts(cuda):
     ("options", "size"), [({"sample": True}, 40), ({"sample_fraction": 0.3}, 120)]
 )
 def test_sampled_rows_pass_the_kolmogorov_smirnov_test(monkeypatch, options, size):
-    seen, test = [], _row_sample.stats.ks_2samp
+    seen = []
+    test = _row_sample.stats.ks_2samp
 
     def recording(scores, drawn):
-        seen.append((len(scores), len(drawn), (found := test(scores, drawn)).pvalue))
-        return found
+        result = test(scores, drawn)
+        seen.append((len(scores), len(drawn), result.pvalue))
+        return result
 
     monkeypatch.setattr(_row_sample.stats, "ks_2samp", recording)
     selector = BorutaShap(booster()).fit(X, Y, n_trials=1, train_or_test="train", **options)
@@ -181,7 +190,9 @@ def test_kxys_warnings(scripted, caplog):
 def test_powershaps_table_is_the_originals(scripted):
     golden = GOLDEN["powershap_tables"][0]
     impacts = pd.DataFrame(golden["impacts_float64"])
-    values, y = scripted(lambda at: impacts.iloc[at, :-1], lambda at: impacts.iloc[at, -1])
+    values, y = scripted(
+        lambda trial: impacts.iloc[trial, :-1], lambda trial: impacts.iloc[trial, -1]
+    )
     values.columns = impacts.columns[:-1]
     table = PowerShap(automatic=False).fit(values, y)._processed_shaps_df
     assert list(table) == [
@@ -227,10 +238,15 @@ def test_powershaps_fit_keywords_reach_the_model_split_with_the_rows():
 
 
 def test_boruta_py_sizes_its_forest_and_leaves_the_callers_alone(monkeypatch):
-    sizes, fit, estimator = [], RandomForestClassifier.fit, forest().set_params(max_depth=25)
-    monkeypatch.setattr(
-        RandomForestClassifier, "fit", lambda m, X, y: sizes.append(m.n_estimators) or fit(m, X, y)
-    )
+    sizes = []
+    fit = RandomForestClassifier.fit
+    estimator = forest().set_params(max_depth=25)
+
+    def recording(model, X, y):
+        sizes.append(model.n_estimators)
+        return fit(model, X, y)
+
+    monkeypatch.setattr(RandomForestClassifier, "fit", recording)
     selector = BorutaPy(estimator, n_estimators="auto", max_iter=9, random_state=0)
     make_pipeline(selector, LogisticRegression()).fit(X, Y)
     assert (sizes[0], sizes[-1] < sizes[0], estimator.n_estimators) == (14, True, 10)
@@ -239,7 +255,7 @@ def test_boruta_py_sizes_its_forest_and_leaves_the_callers_alone(monkeypatch):
 
 
 def test_boruta_py_stops_when_its_decisions_stall(scripted):
-    table = scripted(lambda at: [2 * (at % 2 == 0)], lambda _: 1)
+    table = scripted(lambda trial: [2 * (trial % 2 == 0)], lambda _: 1)
     selector = BorutaPy(forest(), early_stopping=True, n_iter_no_change=8).fit(*table)
     assert len(selector.importance_history_) == 1 + 9
     assert [selector.transform(table[0], weak=weak).shape[1] for weak in (False, True)] == [0, 1]
