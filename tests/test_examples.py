@@ -1,22 +1,31 @@
-"""The manual's Python examples and the notebook run, and its links lead somewhere."""
+"""The examples of the manual, the notebook and the docstrings run, and links lead somewhere."""
 
+import doctest
+import inspect
 import json
 import re
 from pathlib import Path
 
 import pytest
 
+import gpusel
+import gpusel.compat
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NOTEBOOK = json.loads((ROOT / "docs" / "rapids.ipynb").read_text())
-EXAMPLES = {
-    page.name: blocks
-    for page in PAGES
-    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+PYTHON_BLOCKS = {
+    page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES
 }
+EXAMPLES = {name: blocks for name, blocks in PYTHON_BLOCKS.items() if blocks}
 EXAMPLES["rapids.ipynb"] = [
     "".join(cell["source"]) for cell in NOTEBOOK["cells"] if cell["cell_type"] == "code"
 ]
+PUBLIC = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (gpusel, gpusel.compat)
+    for name in module.__all__
+}
 
 
 @pytest.mark.full_learner
@@ -29,6 +38,22 @@ def test_each_example_selects_something(name, tmp_path, monkeypatch, request):
         exec(compile(block, name, "exec"), names)
     assert 0 < names["X_small"].shape[1] < names["X"].shape[1]
     names.clear()
+
+
+@pytest.mark.full_learner
+@pytest.mark.parametrize("name", PUBLIC)
+def test_each_public_name_has_examples_that_print_what_they_show(name, tmp_path, monkeypatch):
+    # `inspect.getdoc` would let a class pass with its parent's docstring.
+    docstring = inspect.cleandoc(PUBLIC[name].__doc__ or "")
+    _, heading, section = docstring.partition("\nExamples\n--------\n")
+    assert heading, f"{name} has no Examples section"
+    examples = doctest.DocTestParser().get_doctest(section, {}, name, None, None)
+
+    monkeypatch.chdir(tmp_path)
+    report = []
+    outcome = doctest.DocTestRunner(verbose=False).run(examples, out=report.append)
+    assert outcome.attempted > 0, f"{name} has no example that runs"
+    assert outcome.failed == 0, "".join(report)
 
 
 def test_the_notebook_is_valid():
