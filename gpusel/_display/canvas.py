@@ -15,68 +15,115 @@ from matplotlib.figure import Figure
 
 from gpusel._display.names import labels_for
 
-WIDE, NARROW = 8.5, 3.9  # inches
-_MORE_SCRIPTS = (
-    *("Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "PingFang SC", "Microsoft YaHei"),
-    *("Yu Gothic", "Malgun Gothic", "WenQuanYi Zen Hei", "Droid Sans Fallback", "Arial Unicode MS"),
+# The widths of a figure on a desktop and on a phone, in inches.
+WIDE = 8.5
+NARROW = 3.9
+
+# The lengths of a name on an axis, in characters.
+MAX_LABEL_LENGTH = 36
+_MAX_NARROW_LABEL_LENGTH = 20
+
+# Fonts for the scripts that matplotlib's own font lacks.
+_FALLBACK_FONTS = (
+    "Noto Sans CJK JP",
+    "Noto Sans CJK SC",
+    "Hiragino Sans",
+    "PingFang SC",
+    "Microsoft YaHei",
+    "Yu Gothic",
+    "Malgun Gothic",
+    "WenQuanYi Zen Hei",
+    "Droid Sans Fallback",
+    "Arial Unicode MS",
 )
-_UNMEASURED = 0.06  # inches, by which a wide character outgrows the box that stands in for it
+
+# Matplotlib measures a character that it has no font for as a box. A browser draws an East Asian
+# one wider than that, by so many inches.
+_WIDE_CHARACTER_EXCESS = 0.06
+_MAX_MARGIN_SHARE = 0.2  # of the figure's width, to make room for that
+_POINTS_PER_INCH = 72
 
 
 def height_for(n_rows: int) -> float:
+    """Return the height in inches of a figure that has this many labelled rows."""
     return 1.7 + 0.24 * n_rows
 
 
 def new_axes(height: float) -> Axes:
-    from matplotlib import pyplot
+    from matplotlib import pyplot  # A report draws without it, and so without a window system.
 
-    return pyplot.subplots(figsize=(WIDE, height), layout="constrained")[1]
+    _, ax = pyplot.subplots(figsize=(WIDE, height), layout="constrained")
+    return ax
 
 
 def is_narrow(ax: Axes) -> bool:
-    return bool(ax.figure.bbox.width / ax.figure.dpi < WIDE * 0.6)
+    width_in_inches = ax.figure.bbox.width / ax.figure.dpi
+    return bool(width_in_inches < WIDE * 0.6)
 
 
 def add_legend(ax: Axes, **options: Any) -> None:
-    """Above the axes, and on a narrow figure in one column that ends where they do."""
-    place: Any = ("lower right", (1, 1), 1) if is_narrow(ax) else ("lower left", (0, 1), 2)
-    ax.legend(
-        loc=place[0], bbox_to_anchor=place[1], ncols=place[2], frameon=False, fontsize=9, **options
-    )
+    """Put a legend above the axes. On a narrow figure it is one column that ends where they do."""
+    options |= {"frameon": False, "fontsize": 9}
+    if is_narrow(ax):
+        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=1, **options)
+    else:
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, **options)
 
 
-def as_names() -> dict[str, Any]:
-    """For text that holds users' names: never a formula, and in any script that a font has."""
-    return {"parse_math": False, "fontfamily": [*matplotlib.rcParams["font.family"], *_fonts()]}
+def name_style() -> dict[str, Any]:
+    """Return the options for text that holds users' names: in any script, and never a formula."""
+    fonts = [*matplotlib.rcParams["font.family"], *_installed_fallback_fonts()]
+    return {"parse_math": False, "fontfamily": fonts}
 
 
 def name_labels(ax: Axes, names: Iterable[object]) -> list[str]:
-    return labels_for(names, 20 if is_narrow(ax) else 36)
+    """Return labels for these names that are short enough for the figure."""
+    return labels_for(names, _MAX_NARROW_LABEL_LENGTH if is_narrow(ax) else MAX_LABEL_LENGTH)
+
+
+def name_rows(ax: Axes, names: list[Any]) -> None:
+    """Label the rows at 0, 1, 2 and so on with these names, from the top down."""
+    ax.set_yticks(range(len(names)), name_labels(ax, names), **name_style())
+    ax.set_ylim(max(len(names), 1) - 0.3, -0.7)
 
 
 @cache
-def _fonts() -> list[str]:
-    installed = {each.name for each in font_manager.fontManager.ttflist}
-    return [name for name in _MORE_SCRIPTS if name in installed]
+def _installed_fallback_fonts() -> list[str]:
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    return [name for name in _FALLBACK_FONTS if name in installed]
 
 
 def svg_of(draw: Callable[[Axes], Any], size: tuple[float, float], key: str) -> str:
-    """Its text stays text, for the browser's fonts to draw. `key` keeps its ids its own."""
+    """Draw on a new figure of `size` inches, and return it as an SVG element for a page.
+
+    Its text stays text, which the browser draws with its own fonts. Figures with different `key`s
+    share no ids, so that they can be on one page.
+    """
+    width, height = size
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": key, "text.usetex": False}
+    document = io.StringIO()
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure, text = Figure(figsize=size), io.StringIO()
-        draw(ax := figure.subplots())
-        labels = (label.get_text() for label in ax.get_yticklabels())
-        n_wide = max(
-            (sum(unicodedata.east_asian_width(char) in "WF" for char in each) for each in labels),
-            default=0,
-        )
-        margin = min(n_wide * _UNMEASURED / size[0], 0.2)
+        figure = Figure(figsize=size)
+        ax = figure.subplots()
+        draw(ax)
+        margin = min(_most_wide_characters(ax) * _WIDE_CHARACTER_EXCESS / width, _MAX_MARGIN_SHARE)
         figure.set_layout_engine("constrained", rect=(margin, 0, 1 - margin, 1))
-        figure.savefig(
-            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
-    inside = text.getvalue().partition("<svg")[2].partition(">")[2]
-    inside = re.sub(r'<g id="[^"]*"', "<g", inside)
-    return f'<svg viewBox="0 0 {72 * size[0]:g} {72 * size[1]:g}" aria-hidden="true">{inside}'
+        no_metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        figure.savefig(document, format="svg", metadata=no_metadata)
+
+    # The opening tag gives way to one without a fixed size. The groups' ids are alike in all
+    # figures, so they go too.
+    after_opening_tag = document.getvalue().partition("<svg")[2].partition(">")[2]
+    content = re.sub(r'<g id="[^"]*"', "<g", after_opening_tag)
+    view_box = f"0 0 {_POINTS_PER_INCH * width:g} {_POINTS_PER_INCH * height:g}"
+    return f'<svg viewBox="{view_box}" aria-hidden="true">{content}'
+
+
+def _most_wide_characters(ax: Axes) -> int:
+    """Return the largest number of wide or full-width characters in a label of the y axis."""
+    counts = [
+        sum(unicodedata.east_asian_width(char) in ("W", "F") for char in label.get_text())
+        for label in ax.get_yticklabels()
+    ]
+    return max(counts, default=0)

@@ -1,119 +1,204 @@
-"""The target by a column's own values."""
+"""Plots of effects: the target's mean by a column's own values."""
 
+import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from gpusel._describe.effects import MAX_COLUMNS
-from gpusel._display.canvas import as_names
+from gpusel._display.canvas import MAX_LABEL_LENGTH, name_style
 from gpusel._display.names import labels_for, printable
 from gpusel._run.result import Result
 from gpusel._table.units import positions_named
 
-SIZE = 3.5, 2.7
-_ACROSS = 3
-_COLOURS = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
-_SKEWED = 30  # times the smallest value
+SIZE = (3.5, 2.7)  # of one plot, in inches
+
+_ERRORS_TO_95_PERCENT = 1.96  # the normal distribution's quantile at 0.975
+
+# The rest is only a matter of looks.
+_PLOTS_PER_ROW = 3
+_OUTPUT_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9")
+_OUTPUT_SHIFT = 0.08  # At one level, the points of several outputs stand so far apart.
+_MIN_POINTS_OF_A_LINE = 3
+_MAX_LEGEND_LABEL_LENGTH = 18
+_MAX_LEVEL_LABEL_LENGTH = 16
+_MAX_UPRIGHT_CHARACTERS = 32  # Levels' labels that take more room in all are slanted.
+
+# An axis is logarithmic if its largest value is so many times its smallest, and its median.
+_SKEWED_TO_SMALLEST = 30
+_SKEWED_TO_MEDIAN = 5
 
 
 def stored_effects(result: Result) -> list[int]:
-    """The positions of the selected columns that have one, best first."""
-    stored = set() if result.effects is None else set(result.effects["position"])
+    """Return the positions of the selected columns that have a stored effect, best first."""
+    if result.effects is None:
+        return []
+    stored = set(result.effects["position"])
     selected = result.ranked.query("decision == 'selected'")["position"]
     return [position for position in selected if position in stored]
 
 
 def plot_effects(result: Result, columns: Any) -> NDArray[Any]:
+    """Draw a grid of these columns' effects, or of the selected ones', and return its axes."""
     from matplotlib import pyplot
 
+    positions = _positions_to_plot(result, columns)
+    n_across = min(len(positions), _PLOTS_PER_ROW) or 1
+    n_down = math.ceil(len(positions) / _PLOTS_PER_ROW) or 1
+    width, height = SIZE
+    figure = pyplot.figure(figsize=(width * n_across, height * n_down), layout="constrained")
+
+    titles = labels_for((result.names[position] for position in positions), MAX_LABEL_LENGTH)
+    axes = np.empty(len(positions), object)
+    for index, position in enumerate(positions):
+        ax = plot_effect(result, position, figure.add_subplot(n_down, n_across, index + 1))
+        ax.set_xlabel(titles[index], **name_style())
+        axes[index] = ax
+    return axes
+
+
+def _positions_to_plot(result: Result, columns: Any) -> list[int]:
     if result.effects is None:
         raise ValueError("This selection was stored without its effects. Fit it again to see them.")
-    positions = stored_effects(result)
-    if columns is not None:
-        positions = positions_named(
-            columns, {name: at for at, name in enumerate(result.names)}, "columns"
-        )
-    if lacking := [
-        result.names[at] for at in positions if at not in result.effects["position"].array
-    ]:
+    if columns is None:
+        return stored_effects(result)
+
+    position_by_name = {name: position for position, name in enumerate(result.names)}
+    positions = positions_named(columns, position_by_name, "columns")
+    stored = set(result.effects["position"])
+    lacking = [result.names[position] for position in positions if position not in stored]
+    if lacking:
         raise ValueError(
             f"No effect is stored for {lacking}: only for the best {MAX_COLUMNS} selected or "
             "tentative columns that vary."
         )
-    across, down = min(len(positions), _ACROSS) or 1, -(-len(positions) // _ACROSS) or 1
-    figure = pyplot.figure(figsize=(SIZE[0] * across, SIZE[1] * down), layout="constrained")
-    axes = np.empty(len(positions), object)
-    titles = labels_for((result.names[at] for at in positions), 36)
-    for at, position in enumerate(positions):
-        axes[at] = plot_effect(result, position, figure.add_subplot(down, across, at + 1))
-        axes[at].set_xlabel(titles[at], **as_names())
-    return axes
+    return positions
 
 
 def plot_effect(result: Result, position: int, ax: Axes) -> Axes:
-    """Numbers lie at their values. Beside them, the rows without one are a dotted line."""
+    """Draw each output's mean, with its 95% interval, in the bins of one column.
+
+    Numbers lie at their values, on a line. Beside them, the rows without a number are a dotted
+    line. The bins of any other column stand side by side.
+    """
     assert result.effects is not None
     assert result.output_names is not None
-    effect, names = result.effects[result.effects["position"] == position], result.output_names
-    for output, name in enumerate(names):
-        own, colour = effect[effect["output"] == output], _COLOURS[output]
-        numbers = own.dropna(subset="value")
-        is_line = len(numbers) > 2
-        shown, places = (
-            (numbers, numbers["value"]) if is_line else (own, np.arange(len(own)) + 0.08 * output)
-        )
-        label = printable(
-            name.removeprefix("share of ").removeprefix(f"{result.target_name} = "), 18
-        )
-        ax.errorbar(
-            places,
-            shown["mean"],
-            1.96 * shown["se"],
-            fmt="o-" if is_line else "o",
-            c=colour,
-            ms=3.5,
-            lw=1.2,
-            label=label,
-        )
-        for label, mean in own.drop(shown.index)[["label", "mean"]].itertuples(index=False):
-            ax.axhline(mean, c=colour, ls=":", lw=1.2, label=label if not output else None)
-    if not is_line:
-        labels = labels_for(own["label"], 16)
-        slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-        slanted = slanted if max(map(len, labels)) * len(labels) > 32 else {}
-        ax.set_xticks(range(len(own)), labels, **slanted, **as_names())
-        ax.set_xlim(-0.5, len(own) - 0.5 + 0.08 * len(names))
-    elif places.max() > _SKEWED * places.min() > 0 and places.max() > 5 * np.median(places):
+    output_names = result.output_names
+    effect = result.effects[result.effects["position"] == position]
+
+    first_output = effect[effect["output"] == 0]  # All outputs have the same bins.
+    numbers = first_output["value"].dropna()
+    is_line = len(numbers) >= _MIN_POINTS_OF_A_LINE
+
+    for output, output_name in enumerate(output_names):
+        bins = effect[effect["output"] == output]
+        short_name = output_name.removeprefix("share of ").removeprefix(f"{result.target_name} = ")
+        label = printable(short_name, _MAX_LEGEND_LABEL_LENGTH)
+        if is_line:
+            _draw_line(ax, bins, output, label)
+        else:
+            places = np.arange(len(bins)) + _OUTPUT_SHIFT * output
+            _draw_means(ax, places, bins, marks="o", output=output, label=label)
+
+    if is_line:
+        _set_axis_of_numbers(ax, numbers)
+    else:
+        _set_axis_of_levels(ax, first_output["label"], n_outputs=len(output_names))
+    _set_axis_of_means(ax, output_names)
+    ax.tick_params(labelsize=9)
+    _add_legend(ax, names_outputs=len(output_names) > 1)
+    return ax
+
+
+def _draw_line(ax: Axes, bins: pd.DataFrame, output: int, label: str) -> None:
+    is_number = bins["value"].notna()
+    numeric = bins[is_number]
+    _draw_means(ax, numeric["value"], numeric, marks="o-", output=output, label=label)
+
+    others = bins[~is_number]
+    for bin_label, mean in zip(others["label"], others["mean"], strict=True):
+        legend_label = bin_label if output == 0 else None  # The legend needs it only once.
+        ax.axhline(mean, color=_OUTPUT_COLOURS[output], ls=":", lw=1.2, label=legend_label)
+
+
+def _draw_means(
+    ax: Axes, places: Any, bins: pd.DataFrame, marks: str, output: int, label: str
+) -> None:
+    ax.errorbar(
+        places,
+        bins["mean"],
+        yerr=_ERRORS_TO_95_PERCENT * bins["se"],
+        fmt=marks,
+        color=_OUTPUT_COLOURS[output],
+        markersize=3.5,
+        linewidth=1.2,
+        label=label,
+    )
+
+
+def _set_axis_of_numbers(ax: Axes, numbers: "pd.Series[float]") -> None:
+    is_skewed = (
+        numbers.min() > 0
+        and numbers.max() > _SKEWED_TO_SMALLEST * numbers.min()
+        and numbers.max() > _SKEWED_TO_MEDIAN * np.median(numbers)
+    )
+    if is_skewed:
         ax.set_xscale("log")
     else:
-        ax.xaxis.set_major_locator(MaxNLocator(5, integer=bool((places % 1 == 0).all())))
-    are_shares = names[0].startswith("share")
+        are_whole = bool((numbers % 1 == 0).all())
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=are_whole))
+
+
+def _set_axis_of_levels(ax: Axes, levels: "pd.Series[str]", n_outputs: int) -> None:
+    labels = labels_for(levels, _MAX_LEVEL_LABEL_LENGTH)
+    style = name_style()
+    if max(map(len, labels)) * len(labels) > _MAX_UPRIGHT_CHARACTERS:
+        style |= {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(len(labels)), labels, **style)
+    ax.set_xlim(-0.5, len(labels) - 0.5 + _OUTPUT_SHIFT * n_outputs)
+
+
+def _set_axis_of_means(ax: Axes, output_names: list[str]) -> None:
+    are_shares = output_names[0].startswith("share")
     if are_shares:
         ax.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.4g}%"))
-        ax.set_ylim(max(ax.get_ylim()[0], -0.02), min(ax.get_ylim()[1], 1.02))
-    what = printable(names[0], 36) if len(names) == 1 else "share" if are_shares else "mean"
-    ax.set_ylabel(what, fontsize=9, **as_names())
-    ax.tick_params(labelsize=9)
-    handles = [
-        (each, text)
-        for each, text in zip(*ax.get_legend_handles_labels(), strict=True)
-        if len(names) > 1 or each in ax.lines
-    ]
-    if handles:
-        legend = ax.legend(
-            *zip(*handles, strict=True),
-            loc="lower right",
-            bbox_to_anchor=(1, 1),
-            ncols=3,
-            fontsize=8,
-            frameon=False,
-            borderpad=0,
-            columnspacing=0.8,
-            handlelength=1.2,
-        )
-        for text in legend.get_texts():
-            text.set(**as_names())
-    return ax
+        bottom, top = ax.get_ylim()
+        ax.set_ylim(max(bottom, -0.02), min(top, 1.02))
+
+    if len(output_names) == 1:
+        title = printable(output_names[0], MAX_LABEL_LENGTH)
+    else:
+        title = "share" if are_shares else "mean"
+    ax.set_ylabel(title, fontsize=9, **name_style())
+
+
+def _add_legend(ax: Axes, names_outputs: bool) -> None:
+    """Name the dotted lines, and the outputs if asked to. With nothing to name, add no legend."""
+    handles = []
+    labels = []
+    for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
+        is_dotted_line = handle in ax.lines
+        if is_dotted_line or names_outputs:
+            handles.append(handle)
+            labels.append(label)
+    if not handles:
+        return
+
+    legend = ax.legend(
+        handles,
+        labels,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=3,
+        fontsize=8,
+        frameon=False,
+        borderpad=0,
+        columnspacing=0.8,
+        handlelength=1.2,
+    )
+    for text in legend.get_texts():
+        text.set(**name_style())

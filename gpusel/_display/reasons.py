@@ -1,19 +1,22 @@
 """Why a column got its decision, and which way it acts, in one sentence."""
 
 from collections.abc import Hashable, Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpusel._describe.effect_bins import OTHER_LEVELS
+from gpusel._display.categories import BY_A_SCREEN, category_of
+from gpusel._display.direction import direction_text
 from gpusel._display.names import printable
-from gpusel._display.prose import DECISIONS, ECHO, category_of
+from gpusel._display.presentation import presentation_of
+from gpusel._display.prose import DECISION_WORDS
 from gpusel._run.result import Result, Row
 from gpusel._screens.stages import SCREENS
 from gpusel._types import Floats
 
-_WITHOUT_A_TEST = {
+SMALLEST_SHOWN_P_VALUE = 1e-15
+
+_REASONS_WITHOUT_A_TEST = {
     "keep": "it was named in keep, and so was not tested",
     "given": "it was given as known, and so was not tested",
     "empty": "it has no values",
@@ -21,115 +24,114 @@ _WITHOUT_A_TEST = {
     "nuisance": "it drives only the censoring, exposure or offset, and not the target itself",
     "duplicate": "another column holds the very same information",
 }
-_SMALLEST_P = 1e-15
-_CLEAR = 3  # standard errors
-_STEADY = 0.6  # of the range of a column's means: so much lies between its first and its last
 
 
 def explain(result: Result, column: Hashable) -> str:
+    """Return the sentence that gives one column's decision and its reason."""
     if column not in result.names:
         listed = ", ".join(map(repr, result.names[:5]))
         raise ValueError(f"There is no column {column!r}. The columns begin with {listed}.")
     ranked = result.ranked
-    row = next(explained(result, ranked[ranked["position"] == result.names.index(column)]))
-    return printable(f"{row['name']!r} is {DECISIONS[row['decision']]}: {row['why']}.")
+    (row,) = explained(result, ranked[ranked["position"] == result.names.index(column)])
+    return printable(f"{row['name']!r} is {DECISION_WORDS[row['decision']]}: {row['why']}.")
 
 
-def explained(result: Result, ranked: pd.DataFrame) -> Iterator[dict[Any, Any]]:
-    """Those rows, each with its `name`, the `p` that decided, and `why`."""
-    history, has_rate = result.history.to_numpy(), result.has_rate
-    effects = {} if result.effects is None else dict(iter(result.effects.groupby("position")))
+def explained(result: Result, ranked: pd.DataFrame) -> Iterator[Row]:
+    """Yield these rows of `result.ranked` as mappings, each with five more entries.
+
+    - `name` is the column's name.
+    - `measured_importance` is its importance, or NaN if it was in no trial.
+    - `p` is the p-value that decided, or NaN.
+    - `has_rate` tells whether that p-value is an adjusted one.
+    - `why` is the reason for the decision, as a sentence without its capital and full stop.
+    """
+    history = result.history.to_numpy()
+    has_rate = result.has_rate
+    effects = _effects_to_tell(result)
+
     for row in ranked.to_dict("records"):
-        name, scores = result.names[row["position"]], history[:, row["position"]]
-        scores = scores[np.isfinite(scores)]
-        p_value = _deciding_p_value(row, has_rate, bool(len(scores)))
-        row |= {"name": name, "p": p_value, "has_rate": has_rate}
-        why = _reason(result, row, scores)
-        parts = [why if row.get("block") is None else f"as part of block {row['block']!r}, {why}"]
-        if row["duplicate_of"] is not None and row["duplicate_of"] != name:
-            parts.append(f"it nearly duplicates {row['duplicate_of']!r}")
-        if row["position"] in effects and "partial_correlation" not in row:
-            parts += _direction(result, effects[row["position"]])
-        yield row | {"why": printable("; ".join(parts))}
+        position = row["position"]
+        importances = history[:, position]
+        importances = importances[np.isfinite(importances)]
+        was_in_a_trial = len(importances) > 0
+
+        row["name"] = result.names[position]
+        row["measured_importance"] = row["importance"] if was_in_a_trial else np.nan
+        row["p"] = _deciding_p_value(row, has_rate, was_in_a_trial)
+        row["has_rate"] = has_rate
+        row["why"] = _why(result, row, importances, effects.get(position))
+        yield row
 
 
-def p_text(value: float) -> str:
-    return f"p < {_SMALLEST_P:g}" if value < _SMALLEST_P else f"p = {value:.2g}"
+def p_text(p_value: float) -> str:
+    if p_value < SMALLEST_SHOWN_P_VALUE:
+        return f"p < {SMALLEST_SHOWN_P_VALUE:g}"
+    return f"p = {p_value:.2g}"
 
 
 def evidence_text(result: Result, row: Row) -> str:
-    """The one p-value, in brackets."""
-    if pd.isna(row["p"]):
+    """Return the p-value that decided, in brackets and after a space, or nothing if none did."""
+    p_value = row["p"]
+    if pd.isna(p_value):
         return ""
+    text = p_text(p_value)
     if not row["has_rate"]:
-        return f" ({p_text(row['p'])})"
-    limit, text = result.settings[result.wording.level_name], p_text(row["p"])
-    if text == f"p = {limit:.2g}":
-        text = f"p = {row['p']:.5g}"
-    return (
-        f" (adjusted {text}, {'within' if row['p'] <= limit else 'above'} the limit of {limit:g})"
-    )
+        return f" ({text})"
+
+    level = result.settings[result.wording.level_name]
+    if text == f"p = {level:.2g}":  # Two digits would not show on which side it lies.
+        text = f"p = {p_value:.5g}"
+    side = "within" if p_value <= level else "above"
+    return f" (adjusted {text}, {side} the limit of {level:g})"
 
 
-def _deciding_p_value(row: Row, has_rate: bool, took_part: bool) -> float:
-    """Stored results may keep that of the screens apart."""
-    if "adjusted_p_value" not in row and category_of(row) == ECHO:
-        return float(row["screen_p_value"])
-    if "impact" in row and took_part and category_of(row) != ECHO:
-        return np.nan  # PowerShap's is a share of a few trials
-    return float(row["adjusted_p_value"] if has_rate else row.get("q_value", row["p_value"]))
+def _effects_to_tell(result: Result) -> dict[Hashable, pd.DataFrame]:
+    """Return each column's rows of the table of effects, by the column's position."""
+    if result.effects is None or not presentation_of(result).tells_direction:
+        return {}
+    return dict(iter(result.effects.groupby("position")))
 
 
-def _reason(result: Result, row: Row, scores: Floats) -> str:
-    if row["reason"] in _WITHOUT_A_TEST:
-        return _WITHOUT_A_TEST[row["reason"]]
+def _deciding_p_value(row: Row, has_rate: bool, was_in_a_trial: bool) -> float:
+    is_powershap = "impact" in row
+    if is_powershap and was_in_a_trial and category_of(row) != BY_A_SCREEN:
+        return np.nan  # Its p-value is only a share of a few trials, and is told as one.
+    return float(row["adjusted_p_value"] if has_rate else row["p_value"])
+
+
+def _why(result: Result, row: Row, importances: Floats, effect: pd.DataFrame | None) -> str:
+    """Return the reason for the decision, followed by any near-duplicate and the direction."""
+    why = _reason(result, row, importances)
+    if row["block"] is not None:
+        why = f"as part of block {row['block']!r}, {why}"
+
+    if row["duplicate_of"] is not None and row["duplicate_of"] != row["name"]:
+        why += f"; it nearly duplicates {row['duplicate_of']!r}"
+
+    if effect is not None:
+        assert result.output_names is not None
+        direction = direction_text(effect, result.output_names)
+        if direction:
+            why += f"; {direction}"
+    return printable(why)
+
+
+def _reason(result: Result, row: Row, importances: Floats) -> str:
+    """Return a reason that all methods share, if one applies, and otherwise the method's own."""
+    if row["reason"] in _REASONS_WITHOUT_A_TEST:
+        return _REASONS_WITHOUT_A_TEST[row["reason"]]
+
     evidence = evidence_text(result, row)
     if row["reason"] == "max_features":
-        most = result.settings["max_features"]
-        return f"it passed{evidence}, but ranks {row['rank']}, and there is room for only {most}"
-    if row["reason"] == "screen" or (result.path is not None and not len(scores)):
+        limit = result.settings["max_features"]
+        return f"it passed{evidence}, but ranks {row['rank']}, and there is room for only {limit}"
+
+    was_in_no_trial = len(importances) == 0
+    was_no_candidate = was_in_no_trial and presentation_of(result).tries_all_candidates
+    if row["reason"] == "screen" or was_no_candidate:
         return f"the screen for relevant columns found too little evidence of a link{evidence}"
-    if category_of(row) == ECHO:
+    if category_of(row) == BY_A_SCREEN:
         return f"{SCREENS[row['found_by']].finding}{evidence}, though the model does without it"
-    if not len(scores) and result.has_screens:
+    if was_in_no_trial and result.has_screens:
         return f"no direct test ties it to the target{evidence}, so it took no part in the trials"
-    return result.wording.reason(result, row, scores)
-
-
-def _direction(result: Result, effect: pd.DataFrame) -> list[str]:
-    """Of the output that differs most clearly, if any does."""
-    assert result.output_names is not None
-    best, found = _CLEAR, []
-    for output in np.unique(effect["output"]):
-        own = effect[effect["output"] == output]
-        labels, (values, means, errors) = (
-            own["label"].tolist(),
-            own[["value", "mean", "se"]].to_numpy().T,
-        )
-        low, high = (means + errors).argmin(), (means - errors).argmax()
-        if (
-            clarity := (means[high] - means[low]) / (np.hypot(errors[high], errors[low]) + 1e-300)
-        ) <= best:
-            continue
-        best, what = clarity, result.output_names[output]
-        shown = [_mean_text(mean, what) for mean in means]
-        ordered = np.flatnonzero(~np.isnan(values))
-        rise = means[ordered[-1]] - means[ordered[0]] if len(ordered) else 0
-        if abs(rise) > _STEADY * (means[high] - means[low]):
-            first, last = ordered[[0, -1]]
-            found = [
-                f"the {what} {'rises' if rise > 0 else 'falls'} with it, from {shown[first]} at "
-                f"{labels[first]} to {shown[last]} at {labels[last]}"
-            ]
-        else:
-            found = [
-                f"{'among its commonest levels, ' * (OTHER_LEVELS in labels)}the {what} is highest "
-                f"at {labels[high]} ({shown[high]}), and lowest at {labels[low]} ({shown[low]})"
-            ]
-    return found
-
-
-def _mean_text(mean: float, what: str) -> str:
-    if what.startswith("share"):
-        return "100%" if mean >= 0.995 else f"{100 * mean:.2g}%"
-    return f"{mean:,.0f}" if 100 <= abs(mean) < 1e15 else f"{mean:.3g}"
+    return result.wording.reason(result, row, importances)

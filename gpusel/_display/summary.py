@@ -5,27 +5,25 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from gpusel._display.answers import (
-    answer,
-    data_line,
-    duplicates_line,
-    path_lines,
-    run_line,
-    stability_line,
-)
-from gpusel._display.names import labels_for, printable
-from gpusel._display.prose import ECHO, category_of
+from gpusel._display.answers import answer, data_line, duplicates_line, run_line, stability_line
+from gpusel._display.categories import BY_A_SCREEN, categories_of
+from gpusel._display.names import MAX_LENGTH_IN_TEXT, labels_for, printable
+from gpusel._display.presentation import presentation_of
+from gpusel._findings import DECISION_NAMES
 from gpusel._run.result import Result
 from gpusel._words import counted
 
-_MAX_NAMES = 20
-_FOR_UNDECIDED = {
+_MAX_NAMES_PER_LINE = 20
+
+# What would settle the undecided columns, by the reason why the run stopped.
+_REMEDIES = {
     "undecidable": "bring more rows, as more trials would hardly help",
     "max_duration": "allow more time (a checkpoint continues a run)",
     "n_trials": "allow more trials (a checkpoint continues a run)",
 }
 
 
+# Users' pickles name this class by its module, so it must stay here.
 class Summary(str):
     """Text that shows as itself at a prompt and in a notebook."""
 
@@ -38,81 +36,114 @@ class Summary(str):
         return f'<pre style="white-space: pre-wrap">{html.escape(self)}</pre>'
 
 
-def counts_line(result: Result) -> str:
+def summarise(result: Result) -> Summary:
+    """Return a selector's summary: the run, the counts, the best names and the conclusions."""
+    lines = [
+        run_line(result),
+        f"{_counts_line(result)}.",
+        *_name_lines(result),
+        *_conclusions(result),
+        *_advice(result),
+    ]
+    return Summary("\n".join(lines))
+
+
+def listing(result: Result, reword: Callable[[str], str] = str) -> str:
+    """Return the counts, a table of the selected and tentative columns, and the conclusions.
+
+    The advice names Python's parameters, and `reword` can put it in other terms.
+    """
+    paragraphs = [_counts_line(result)]
+    shown = result.ranked.query("decision != 'rejected'")
+    if len(shown):
+        paragraphs.append(_table(shown, presentation_of(result).listed_measure))
+    paragraphs += _conclusions(result)
+    paragraphs += map(reword, _advice(result))
+    return "\n\n".join(paragraphs)
+
+
+def _counts_line(result: Result) -> str:
     decisions = result.results["decision"]
-    return ", ".join(
-        f"{(decisions == name).sum()} {name}" for name in ("selected", "tentative", "rejected")
-    )
+    return ", ".join(f"{(decisions == name).sum()} {name}" for name in DECISION_NAMES)
 
 
-def advice(result: Result) -> list[str]:
-    """What to do about duplicates, undecided columns or an empty selection."""
-    counts, lines = result.results["decision"].value_counts(), []
-    if duplicates := duplicates_line(result):
+def _name_lines(result: Result) -> list[str]:
+    """Return a line of the best names for each category that has any, but for the rejected."""
+    shown = result.ranked.query("decision != 'rejected'")
+    categories = categories_of(shown)
+    titles = {
+        "selected": "Selected",
+        BY_A_SCREEN: "Selected by a screen, though the model does without them",
+        "tentative": "Tentative",
+    }
+    if BY_A_SCREEN in categories:
+        titles["selected"] = "Selected, and relied on by the model"
+
+    lines = []
+    for category, title in titles.items():
+        names = shown.index[categories == category]
+        if not len(names):
+            continue
+        listed = ", ".join(labels_for(names[:_MAX_NAMES_PER_LINE], MAX_LENGTH_IN_TEXT))
+        if len(names) > _MAX_NAMES_PER_LINE:
+            listed += f", and {len(names) - _MAX_NAMES_PER_LINE} more"
+        lines.append(f"{title}, best first: {listed}")
+    return lines
+
+
+def _table(shown: pd.DataFrame, measure: str) -> str:
+    """Return a heading and a line for each of these rows of the results, in aligned columns."""
+    has_frequencies = "frequency" in shown
+    heading = ["rank", f"{'decision':9}", f"{measure:>10}", f"{'found by':11}"]
+    if has_frequencies:
+        heading.append("frequency")
+    heading.append("column")
+
+    lines = ["  ".join(heading)]
+    for name, row in shown.iterrows():
+        size = "" if pd.isna(row[measure]) else f"{row[measure]:.4g}"
+        cells = [f"{row['rank']:4}", f"{row['decision']:9}", f"{size:>10}", f"{row['found_by']:11}"]
+        if has_frequencies:
+            cells.append(f"{row['frequency']:9.0%}")
+        cells.append(printable(name))
+        if row["duplicate_of"] is not None and row["duplicate_of"] != name:
+            cells.append(f"(near-duplicate of {printable(row['duplicate_of'])})")
+        lines.append("  ".join(cells))
+    return "\n".join(lines)
+
+
+def _conclusions(result: Result) -> list[str]:
+    """Return the answer, and what is known of its score and its stability."""
+    lines = []
+    if result.n_rows:
+        lines.append(f"{answer(result)} {data_line(result)}")
+    lines += presentation_of(result).score_lines(result)
+    stability = stability_line(result)
+    if stability:
+        lines.append(stability)
+    return lines
+
+
+def _advice(result: Result) -> list[str]:
+    """Return what to do about duplicates, undecided columns or an empty selection."""
+    lines = []
+    duplicates = duplicates_line(result)
+    if duplicates:
         lines.append(
             f"{duplicates} subset(X, duplicates=False) keeps one of each group; MinimalSet finds "
             "how few will do."
         )
+
+    counts = result.results["decision"].value_counts()
     if "tentative" in counts:
-        step = _FOR_UNDECIDED.get(result.stop_reason, "allow more trials")
+        remedy = _REMEDIES.get(result.stop_reason, "allow more trials")
         lines.append(
             f"{counted(counts['tentative'], 'column is', 'columns are')} undecided (tentative), "
-            f"and left out. To settle that, {step}; subset(X, tentative=True) includes those."
+            f"and left out. To settle that, {remedy}; subset(X, tentative=True) includes those."
         )
     elif "selected" not in counts:
-        other = result.wording.if_nothing
         lines.append(
-            f"Nothing was selected. Check the target and the task, bring more rows, or try {other}."
+            "Nothing was selected. Check the target and the task, bring more rows, or try "
+            f"{result.wording.if_nothing}."
         )
     return lines
-
-
-def summarise(result: Result) -> Summary:
-    lines, ranked = [run_line(result), f"{counts_line(result)}."], result.ranked
-    kept = ranked[ranked["decision"] != "rejected"]
-    categories = [category_of(row) for row in kept.to_dict("records")]
-    titles = {
-        "selected": "Selected, and relied on by the model" if ECHO in categories else "Selected",
-        ECHO: "Selected by a screen, though the model does without them",
-        "tentative": "Tentative",
-    }
-    for category, title in titles.items():
-        names = kept.index[[each == category for each in categories]]
-        if len(names):
-            more = f", and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
-            listed = ", ".join(labels_for(names[:_MAX_NAMES], 60))
-            lines.append(f"{title}, best first: {listed}{more}")
-    return Summary("\n".join(lines + _findings(result)))
-
-
-def _findings(result: Result, reworded: Callable[[str], str] = str) -> list[str]:
-    about = f"{answer(result)} {data_line(result)}" if result.n_rows else ""
-    return list(
-        filter(
-            None,
-            [about, *path_lines(result), stability_line(result), *map(reworded, advice(result))],
-        )
-    )
-
-
-def listing(result: Result, reworded: Callable[[str], str] = str) -> str:
-    """The counts, then every selected and tentative column, best first."""
-    shown = result.ranked.query("decision != 'rejected'")
-    repeated, measure = "frequency" in shown, "gain" if "gain" in shown else "importance"
-    lines = [counts_line(result)]
-    if len(shown):
-        lines += [
-            "",
-            f"rank  decision   {measure:>10}  found by     {'frequency  ' * repeated}column",
-        ]
-    for name, row in shown.iterrows():
-        frequency = f"{row['frequency']:9.0%}  " if repeated else ""
-        leader = row["duplicate_of"]
-        copy = (
-            "" if leader is None or leader == name else f"  (near-duplicate of {printable(leader)})"
-        )
-        size = "" if pd.isna(row[measure]) else f"{row[measure]:.4g}"
-        figures = f"{row['rank']:4}  {row['decision']:9}  {size:>10}"
-        figures += f"  {row['found_by']:11}"
-        lines.append(f"{figures}  {frequency}{printable(name)}{copy}")
-    return "\n".join(lines + [f"\n{line}" for line in _findings(result, reworded)])

@@ -1,0 +1,90 @@
+"""What is told about a path of elimination, which lists ever smaller sets with their scores."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import pandas as pd
+
+from gpusel._display.names import MAX_LENGTH_IN_TEXT, printable
+from gpusel._run.result import Result
+from gpusel._stats import q_values
+from gpusel._words import counted, in_words
+
+# The false discovery rate at which a rejected column is called relevant. It is the conventional
+# level, and changes no decision.
+_RELEVANCE_FDR = 0.05
+
+
+class GrowingStep(NamedTuple):
+    """One set of a path that is read from the fewest columns up."""
+
+    size: int
+    score: float
+    added: list[Hashable]  # The columns that the set before it lacks.
+    is_chosen: bool
+
+
+def chosen_size(result: Result) -> int:
+    return int((result.results["decision"] == "selected").sum())
+
+
+def path_lines(result: Result) -> list[str]:
+    """Return the sentences on the chosen set's score, and on what one more step would add."""
+    path = result.path
+    assert path is not None
+    size = chosen_size(result)
+    if size not in path.index:
+        return []
+
+    scores = path["score"]
+    best_size = scores.idxmax()
+    lines = [
+        f"Cross-validated {result.score_name}: {scores[size]:.4g} with {counted(size, 'column')}, "
+        f"and at best {scores[best_size]:.4g}, with {best_size} of the {path.index[0]} candidates. "
+        "These scores guided the choice, so they are optimistic; evaluate gives an honest one."
+    ]
+    if best_size < size:
+        lines.append(
+            "They flatter small sets most, so a larger one was selected. To take them as they "
+            "are, set the tolerance to 0."
+        )
+
+    step = path.index.tolist().index(size)
+    if step > 0:
+        last_removed = path["removed"].iloc[step]
+        names = in_words([printable(name, MAX_LENGTH_IN_TEXT) for name in last_removed])
+        change = scores.iloc[step - 1] - scores.iloc[step]
+        lines.append(f"Adding {names} next would change {result.score_name} by {change:+.2g}.")
+    return lines
+
+
+def growing_steps(result: Result) -> list[GrowingStep]:
+    """Return the sets of the path, from the smallest to the largest."""
+    path = result.path
+    assert path is not None
+    n_chosen = chosen_size(result)
+
+    steps = []
+    for step in reversed(range(len(path))):
+        size = int(path.index[step])
+        if step == len(path) - 1:  # The columns that were never removed are the best-ranked.
+            added = [result.names[position] for position in result.ranked["position"].iloc[:size]]
+        else:
+            added = path["removed"].iloc[step + 1]
+        steps.append(GrowingStep(size, path["score"].iloc[step], added, size == n_chosen))
+    return steps
+
+
+def left_out_of_the_set(result: Result) -> dict[str, pd.DataFrame]:
+    """Return the rejected rows of the results, under titles that say what is known of them."""
+    rejected = result.ranked.query("decision == 'rejected'")
+    if rejected["p_value"].isna().all():
+        return {"Not needed": rejected}
+
+    is_significant = q_values(rejected["p_value"].fillna(1).to_numpy()) <= _RELEVANCE_FDR
+    was_a_candidate = rejected["reason"].isin(["", "duplicate"]).to_numpy()
+    is_relevant = is_significant & was_a_candidate
+    return {
+        "Relevant, but not needed": rejected[is_relevant],
+        "No clear evidence": rejected[~is_relevant],
+    }
