@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from gpusel._assess.stability import Stability as Stability
     from gpusel._assess.stability import stability as stability
     from gpusel._models.mean_abs_shap import mean_abs_shap as mean_abs_shap
-    from gpusel._selectors.base import load as load
     from gpusel._selectors.boruta import Boruta as Boruta
     from gpusel._selectors.boruta import BorutaShap as BorutaShap
     from gpusel._selectors.conditional import ConditionalFDR as ConditionalFDR
+    from gpusel._selectors.loading import load as load
     from gpusel._selectors.minimal import MinimalSet as MinimalSet
     from gpusel._selectors.powershap import PowerShap as PowerShap
     from gpusel._selectors.shadow_fdr import ShadowFDR as ShadowFDR
@@ -23,34 +23,45 @@ if TYPE_CHECKING:
     from gpusel._warnings import SelectionWarning as SelectionWarning
 
 __version__ = "0.3.0"
-# Each selector by its `--method`. Public names are loaded on first use, so that `gpusel --help`
-# need not wait for scikit-learn and XGBoost.
-_SELECTORS = {
-    "boruta": "_selectors.boruta.Boruta",
-    "boruta-shap": "_selectors.boruta.BorutaShap",
-    "conditional": "_selectors.conditional.ConditionalFDR",
-    "minimal": "_selectors.minimal.MinimalSet",
-    "powershap": "_selectors.powershap.PowerShap",
-    "shadow-fdr": "_selectors.shadow_fdr.ShadowFDR",
-}
-_OTHERS = (
-    *("_assess.evaluation.Evaluation", "_assess.evaluation.evaluate"),
-    *("_assess.stability.Stability", "_assess.stability.stability"),
-    *("_models.mean_abs_shap.mean_abs_shap", "_selectors.base.load"),
-    *("_user_table.Table", "_warnings.SelectionWarning"),
-)
-_HOMES = dict(each.rsplit(".", 1)[::-1] for each in (*_SELECTORS.values(), *_OTHERS))
-_METHODS = {method: home.rpartition(".")[2] for method, home in _SELECTORS.items()}
 
-__all__ = sorted(_HOMES)
+# Each public name is imported on first use, so that `gpusel --help` need not wait for scikit-learn
+# and XGBoost.
+_MODULE_OF = {
+    "Boruta": "gpusel._selectors.boruta",
+    "BorutaShap": "gpusel._selectors.boruta",
+    "ConditionalFDR": "gpusel._selectors.conditional",
+    "Evaluation": "gpusel._assess.evaluation",
+    "MinimalSet": "gpusel._selectors.minimal",
+    "PowerShap": "gpusel._selectors.powershap",
+    "SelectionWarning": "gpusel._warnings",
+    "ShadowFDR": "gpusel._selectors.shadow_fdr",
+    "Stability": "gpusel._assess.stability",
+    "Table": "gpusel._user_table",
+    "evaluate": "gpusel._assess.evaluation",
+    "load": "gpusel._selectors.loading",
+    "mean_abs_shap": "gpusel._models.mean_abs_shap",
+    "stability": "gpusel._assess.stability",
+}
+
+# The class name of each selector, by its name for `--method`. `load` builds only these.
+_METHODS = {
+    "boruta": "Boruta",
+    "boruta-shap": "BorutaShap",
+    "conditional": "ConditionalFDR",
+    "minimal": "MinimalSet",
+    "powershap": "PowerShap",
+    "shadow-fdr": "ShadowFDR",
+}
+
+__all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
     if name == "compat":
         return import_module("gpusel.compat")
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'gpusel' has no attribute {name!r}")
-    return getattr(import_module(f"gpusel.{_HOMES[name]}"), name)
+    return getattr(import_module(_MODULE_OF[name]), name)
 
 
 def __dir__() -> list[str]:

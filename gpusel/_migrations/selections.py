@@ -7,49 +7,42 @@ Pickles of the first release name their classes by the modules `gpusel._selector
 selector may name `gpusel._selectors.plain.Unsaved`. All of these must stay importable.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
-from gpusel._findings import MODEL
-
-# What an earlier release may not have stored of a fit. None of it can be worked out afterwards.
-_ADDED_ATTRIBUTES = (
-    "_duplicates_once_settled",
-    "target_name_",
-    "n_rows_",
-    "_file",
-    "_effects",
-    "_output_names",
-    "_deciding_p_values",
-)
-_ADDED_KEYS = ("target_name", "n_rows", "file", "effects", "output_names")
+from gpusel._findings import KEEP, MODEL
 
 
-def upgrade_document(document: dict[str, Any]) -> dict[str, Any]:
-    """Return a saved JSON document with all of today's keys.
+def upgrade_document(document: dict[str, Any], result_keys: Iterable[str]) -> dict[str, Any]:
+    """Return a saved JSON document with None for any of today's `result_keys` that it lacks.
 
-    The attributes that are read from it must still go through `upgrade_fitted`.
+    The attributes that are read from it must still go through `upgrade_results`.
     """
-    return dict.fromkeys(_ADDED_KEYS) | document
+    return dict.fromkeys(result_keys) | document
 
 
-def upgrade_pickled(state: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+def upgrade_pickled(
+    state: dict[str, Any], defaults: dict[str, Any], result_attributes: Iterable[str]
+) -> dict[str, Any]:
     """Return a pickled selector's attributes in today's form.
 
-    A parameter that the stored selector lacks gets its value in `defaults`.
+    A parameter that it lacks gets its value in `defaults`. If it is fitted, any of today's
+    `result_attributes` that it lacks is None, as they cannot be worked out without the data.
     """
     state = defaults | state
-    return upgrade_fitted(state) if "results_" in state else state
+    if "results_" not in state:
+        return state
+    return upgrade_results(dict.fromkeys(result_attributes) | state)
 
 
-def upgrade_fitted(state: dict[str, Any]) -> dict[str, Any]:
-    """Return a fitted selector's attributes with all of today's, and today's `results_` columns."""
-    state = dict.fromkeys(_ADDED_ATTRIBUTES) | state
+def upgrade_results(state: dict[str, Any]) -> dict[str, Any]:
+    """Return a fitted selector's attributes with all of today's columns in `results_`."""
     results = state["results_"]
-    if "adjusted_p_value" in results:  # The last column to be added.
+    if "adjusted_p_value" in results:  # It came with 0.2.0, whose columns are today's.
         return state
     return state | {
         "results_": _with_todays_columns(results, state["threshold_history_"]),
@@ -83,6 +76,6 @@ def _deciding_p_values(results: pd.DataFrame) -> "pd.Series[float]":
     """Return the p-value that decided each column, which earlier releases kept in three places."""
     p_values = results["q_value" if "q_value" in results else "p_value"]
     if "screen_p_value" in results:
-        found_by_a_screen = ~results["found_by"].isin(["", MODEL, "keep"])
+        found_by_a_screen = ~results["found_by"].isin(["", MODEL, KEEP])
         p_values = p_values.mask(found_by_a_screen, results["screen_p_value"])
     return p_values.rename("p_value")

@@ -11,7 +11,7 @@ from gpusel._describe.cautions import Examined, cautions
 from gpusel._describe.effects import effects_of, output_names
 from gpusel._describe.sample import Sample
 from gpusel._run.decide import Decisions
-from gpusel._run.result import Result
+from gpusel._run.result import Result, trial_index
 from gpusel._run.run import Details, Run
 from gpusel._run.settle import settle
 from gpusel._run.tabulate import tabulate
@@ -68,7 +68,7 @@ def _bare_result(run: Run, tests: Tests, results: pd.DataFrame) -> Result:
     setup = tests.setup
     evidence = tests.evidence
     executor = run.executor
-    trials = pd.RangeIndex(1, len(evidence.history) + 1, name="trial")
+    trials = trial_index(len(evidence.history))
     importances = setup.units.widened(evidence.history, np.nan)
     explainer = None
     if run.choices.importance == "shap":  # A trial may have had to fall back on another one.

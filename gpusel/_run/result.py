@@ -1,7 +1,8 @@
-"""What a run found: all that a selector keeps, and that display needs. It is all on the host."""
+"""What a run found: all that a selector keeps, and that the display needs. All is on the host."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,57 +13,172 @@ from gpusel._stats import half_width
 from gpusel._trial.scoring import score_name
 from gpusel._types import Floats, Mask
 
-Row = Mapping[Any, Any]  # of `Result.ranked`
+Row = Mapping[Any, Any]  # One row of `Result.ranked`.
 
 
 class Wording(NamedTuple):
-    """A method's own sentences."""
+    """A method's own sentences.
 
-    how: str  # it decides, for a reader who does not know it
-    reason: Callable[["Result", Row, Floats], str]  # what decided, given the trials' importances
+    Attributes
+    ----------
+    how : str
+        How the method decides, for a reader who does not know it.
+    reason : callable
+        Returns what decided on one column, given the result, the column's row, and its importances
+        in the trials that it took part in.
+    threshold_name : str
+        What a plot calls the threshold of each trial.
+    level_name : str
+        The parameter that holds the error level.
+    if_nothing : str
+        What to try if nothing was selected.
+    claim : (str, str)
+        What is said of the selected columns, in the singular and in the plural.
+    importance : str
+        What the importance means.
+    measure : {"importance", "gain", "path"}
+        What is shown: the importances in the trials, each column's gain in the score, or the scores
+        along a path of elimination.
+    """
+
+    how: str
+    reason: Callable[["Result", Row, Floats], str]
     threshold_name: str
     level_name: str = "alpha"
     if_nothing: str = "ShadowFDR, which finds weaker signals"
     claim: tuple[str, str] = ("carries clear information", "carry clear information")
     importance: str = "How much the model relied on the column, over the trials."
-    measure: str = "importance"  # What is shown of a column: "importance", "gain" or "path".
+    measure: str = "importance"
 
 
-@dataclass(frozen=True)
+class Form(Enum):
+    """How a field of a result is laid out in JSON. `_selectors/forms.py` writes and reads each."""
+
+    VALUE = auto()  # Numbers and text, or a list or mapping of them.
+    VALUE_OR_TEXT = auto()  # The same, or else the text of its `repr`.
+    LONG_INTEGER = auto()
+    COLUMN_NAMES = auto()
+    TABLE = auto()  # A frame whose index means nothing.
+    TABLE_BY_COLUMN = auto()  # A frame with a row for each column of X.
+    TABLE_BY_SIZE = auto()  # A frame with a row for each number of columns.
+    LEADERS = auto()  # For each column of X, the name of its best near-duplicate.
+    P_VALUES = auto()  # One for each column of X.
+    THRESHOLDS = auto()  # One for each trial.
+    HISTORY = auto()  # Importances, trials x columns.
+
+
+class Storage(NamedTuple):
+    """Where a field of a result is kept.
+
+    Attributes
+    ----------
+    attribute : str
+        The attribute of a fitted selector.
+    key : str
+        The key in a saved selection.
+    form : Form
+        The layout under that key.
+    name_columns : tuple of str
+        The columns of a table that hold names, which may be of any type, and not only text.
+    always_an_attribute, always_a_key : bool
+        Whether the attribute, or the key, is there even if the field is None.
+    """
+
+    attribute: str
+    key: str
+    form: Form = Form.VALUE
+    name_columns: tuple[str, ...] = ()
+    always_an_attribute: bool = True
+    always_a_key: bool = True
+
+
+def _stored(attribute: str, key: str, form: Form = Form.VALUE, **options: Any) -> dict[str, Any]:
+    """Return the metadata of a field that a selector keeps. The arguments are `Storage`'s."""
+    return {"storage": Storage(attribute, key, form, **options)}
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
-    method: str
+    """What a run found.
+
+    To add a field, declare it here with its storage, and fill it in `describe`. A selector then
+    keeps, pickles, saves and loads it. In files that were stored without it, it is None.
+    Fields that are public attributes of a selector are described in `_selectors/docstrings.py`.
+    """
+
+    # These three come from the selector itself.
+    method: str  # The name of its class.
     wording: Wording
     settings: dict[str, Any]
-    names: list[Hashable]
-    results: pd.DataFrame
-    history: pd.DataFrame
-    threshold_history: "pd.Series[float]"
-    stop_reason: str
-    task: str
-    device: str
-    n_workers: int
-    explainer: str | None
-    seed: int
-    timings: dict[str, float]
-    duration: float
-    warnings: list[str]
-    duplicates_once_settled: "pd.Series[Any] | None" = None
-    path: pd.DataFrame | None = None
-    target_name: Any = None
-    n_rows: int | None = None
-    file: str | None = None
-    effects: pd.DataFrame | None = None
-    output_names: list[str] | None = None
-    deciding_p_values: "pd.Series[float] | None" = None  # If set, shown in place of `p_value`.
+
+    names: list[Hashable] = field(metadata=_stored("_names", "columns", Form.COLUMN_NAMES))
+    stop_reason: str = field(metadata=_stored("stop_reason_", "stop_reason"))
+    task: str = field(metadata=_stored("task_", "task"))
+    device: str = field(metadata=_stored("device_", "device"))
+    n_workers: int = field(metadata=_stored("n_workers_", "n_workers"))
+    explainer: str | None = field(metadata=_stored("explainer_", "explainer"))
+    seed: int = field(metadata=_stored("seed_", "seed", Form.LONG_INTEGER))
+    timings: dict[str, float] = field(metadata=_stored("timings_", "timings"))
+    duration: float = field(metadata=_stored("duration_", "duration"))
+    warnings: list[str] = field(metadata=_stored("warnings_", "warnings"))
+    results: pd.DataFrame = field(
+        metadata=_stored(
+            "results_",
+            "results",
+            Form.TABLE_BY_COLUMN,
+            name_columns=("duplicate_of", "block", "twin"),
+        )
+    )
+    # Only a method that eliminates columns step by step has a path.
+    path: pd.DataFrame | None = field(
+        default=None,
+        metadata=_stored(
+            "path_",
+            "path",
+            Form.TABLE_BY_SIZE,
+            name_columns=("removed",),
+            always_an_attribute=False,
+        ),
+    )
+    # What `duplicate_of` becomes after a rough fix, if there are tentative columns to settle.
+    duplicates_once_settled: "pd.Series[Any] | None" = field(
+        default=None,
+        metadata=_stored("_duplicates_once_settled", "duplicates_once_settled", Form.LEADERS),
+    )
+    # The p-values that decided, unless those are the ones in `results`. `ranked` shows them.
+    deciding_p_values: "pd.Series[float] | None" = field(
+        default=None,
+        metadata=_stored(
+            "_deciding_p_values", "deciding_p_values", Form.P_VALUES, always_a_key=False
+        ),
+    )
+    target_name: Any = field(
+        default=None, metadata=_stored("target_name_", "target_name", Form.VALUE_OR_TEXT)
+    )
+    n_rows: int | None = field(default=None, metadata=_stored("n_rows_", "n_rows"))
+    # The file that X was read from.
+    file: str | None = field(default=None, metadata=_stored("_file", "file"))
+    # The target's mean by a column's values, with a row for each column, output and bin.
+    effects: pd.DataFrame | None = field(
+        default=None, metadata=_stored("_effects", "effects", Form.TABLE, name_columns=("label",))
+    )
+    # What each output of `effects` is the mean of.
+    output_names: list[str] | None = field(
+        default=None, metadata=_stored("_output_names", "output_names")
+    )
+    threshold_history: "pd.Series[float]" = field(
+        metadata=_stored("threshold_history_", "thresholds", Form.THRESHOLDS)
+    )
+    history: pd.DataFrame = field(metadata=_stored("history_", "history", Form.HISTORY))
 
     @property
     def has_rate(self) -> bool:
         """Whether adjusted p-values decided."""
-        adjusted = self.results["adjusted_p_value"]
-        return self.path is None and bool(adjusted.notna().any())
+        return self.path is None and bool(self.results["adjusted_p_value"].notna().any())
 
     @property
     def score_name(self) -> str:
+        """The name of the score that a path or the gains are measured in."""
         return score_name(self.settings.get("scoring"), self.task)
 
     @property
@@ -71,63 +187,87 @@ class Result:
 
     @property
     def ranked(self) -> pd.DataFrame:
-        """The results, best first, with each column's `position` in the input."""
+        """The results as they are shown: best first, with each column's `position` in the input."""
         results = self.results.assign(position=np.arange(len(self.results)))
         if self.deciding_p_values is not None:
             results["p_value"] = self.deciding_p_values.to_numpy()
         return results.sort_values("rank")
 
 
+STORED_FIELDS: dict[str, Storage] = {
+    declared.name: declared.metadata["storage"] for declared in fields(Result) if declared.metadata
+}
+
+
+def column_index(names: list[Hashable]) -> "pd.Index[Any]":
+    """Return the index of `results_`, in which a tuple is one name."""
+    return pd.Index(names, name="column", tupleize_cols=False)
+
+
+def trial_index(n_trials: int) -> pd.RangeIndex:
+    """Return the index of `history_`, which counts from 1."""
+    return pd.RangeIndex(1, n_trials + 1, name="trial")
+
+
 def spare_duplicates(results: pd.DataFrame) -> Mask:
-    """Columns that another one stands for: a kept one or a block's, or else the group's best."""
-    fixed = results["reason"].isin(FORCED).to_numpy() | results["block"].notna().to_numpy()
-    groups = results["duplicate_of"].factorize()[0]
-    order = np.lexsort((results["rank"].to_numpy(), ~fixed))
-    firsts = order[np.unique(groups[order], return_index=True)[1]]
-    return (groups >= 0) & ~fixed & ~np.isin(np.arange(len(results)), firsts)
+    """Return which columns can be left out because a near-duplicate stands for them.
+
+    A column that is kept, given or in a block always stays, and stands for its group. In any other
+    group, the best column does.
+    """
+    must_stay = results["reason"].isin(FORCED).to_numpy() | results["block"].notna().to_numpy()
+    groups = results["duplicate_of"].factorize()[0]  # Negative for a column that is in none.
+    preferred_first = np.lexsort((results["rank"].to_numpy(), ~must_stay))
+    _, first_of_each_group = np.unique(groups[preferred_first], return_index=True)
+    stands_for_group = np.isin(np.arange(len(results)), preferred_first[first_of_each_group])
+    return (groups >= 0) & ~must_stay & ~stands_for_group
+
+
+def with_frequencies(result: Result, frequency: "pd.Series[float]") -> Result:
+    """Return `result` with the share of repeats that selected each column."""
+    if not frequency.index.equals(result.results.index):
+        raise ValueError("stability is of other columns than the selector was fitted on.")
+    return replace(result, results=result.results.assign(frequency=frequency.to_numpy()))
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Held-out scores of the selected columns and of all columns, with a row for each fold."""
+
     folds: pd.DataFrame
     score_name: str
     n_columns: int
-    held_out_per_trained: float | None = None  # rows, over the folds
+    held_out_per_trained: float | None = None  # The ratio of those rows, over the folds.
     falls_with_time: bool = False
 
     @property
-    def score_kept(self) -> float | None:
-        return float(self.folds["score_kept"].mean()) if "score_kept" in self.folds else None
-
-    @property
-    def difference_interval(self) -> tuple[float, float]:
-        n_folds = int(self.folds["difference"].count())
-        reach = float(half_width(self.difference_se, n_folds, self.held_out_per_trained))
-        return self.difference - reach, self.difference + reach
-
-    @property
     def score_all(self) -> float:
+        """The mean score with all columns."""
         return float(self.folds["score_all"].mean())
 
     @property
     def score_selected(self) -> float:
+        """The mean score with the columns that each fold selected."""
         return float(self.folds["score_selected"].mean())
 
     @property
+    def score_kept(self) -> float | None:
+        """The mean score with only the kept or given columns, if there are any."""
+        return float(self.folds["score_kept"].mean()) if "score_kept" in self.folds else None
+
+    @property
     def difference(self) -> float:
+        """The mean of the selected columns' score minus that of all columns."""
         return float(self.folds["difference"].mean())
 
     @property
     def difference_se(self) -> float:
+        """The standard error of `difference`, as if the folds were independent."""
         return float(self.folds["difference"].std() / self.folds["difference"].count() ** 0.5)
 
-
-def column_index(names: list[Hashable]) -> "pd.Index[Any]":
-    return pd.Index(names, name="column", tupleize_cols=False)
-
-
-def with_frequencies(result: Result, frequency: "pd.Series[float]") -> Result:
-    """With the share of repeats that selected each column."""
-    if not frequency.index.equals(result.results.index):
-        raise ValueError("stability is of other columns than the selector was fitted on.")
-    return replace(result, results=result.results.assign(frequency=frequency.to_numpy()))
+    @property
+    def difference_interval(self) -> tuple[float, float]:
+        """The 95% interval of `difference`, which allows for the rows that the folds share."""
+        n_folds = int(self.folds["difference"].count())
+        margin = float(half_width(self.difference_se, n_folds, self.held_out_per_trained))
+        return self.difference - margin, self.difference + margin

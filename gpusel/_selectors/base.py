@@ -7,7 +7,7 @@ import time
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -30,28 +30,28 @@ from gpusel._readers.base import Reader
 from gpusel._run import pipeline
 from gpusel._run.checkpoint import CheckpointPath
 from gpusel._run.data import FitData
-from gpusel._run.result import Comparison, Result, Wording, spare_duplicates, with_frequencies
+from gpusel._run.result import (
+    STORED_FIELDS,
+    Comparison,
+    Result,
+    Wording,
+    spare_duplicates,
+    with_frequencies,
+)
 from gpusel._run.run import Details, open_run
 from gpusel._run.settings import Settings, fields_in
 from gpusel._run.setup import Candidates
 from gpusel._selectors import params
 from gpusel._selectors.docstrings import filled
-from gpusel._selectors.plain import name_key, packed, unpacked
-from gpusel._selectors.saving import read_selection, write_selection
+from gpusel._selectors.pickling import pack, unpack
+from gpusel._selectors.plain import name_key
+from gpusel._selectors.saving import write_selection
 from gpusel._selectors.transform import columns_of, take_columns, take_named
 from gpusel._types import Mask
 from gpusel._warnings import SelectionWarning, recording_warnings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_PUBLIC = "results history threshold_history stop_reason task device n_workers explainer seed"
-FITTED = {field: f"{field}_" for field in [*_PUBLIC.split(), "timings", "duration", "warnings"]}
-FITTED |= {"names": "_names", "duplicates_once_settled": "_duplicates_once_settled"}
-DESCRIBING = {"target_name": "target_name_", "n_rows": "n_rows_", "file": "_file"}
-DESCRIBING |= {"effects": "_effects", "output_names": "_output_names"}
-FITTED |= DESCRIBING | {"deciding_p_values": "_deciding_p_values"}
-"""The attribute in which a selector keeps each field of its result."""
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -78,7 +78,6 @@ class Selector(SelectorMixin, BaseEstimator):
 
     _method: ClassVar[type[Method]]
     _wording: ClassVar[Wording]
-    _fitted: ClassVar = FITTED
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -180,8 +179,7 @@ class Selector(SelectorMixin, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted selector as JSON, which `gpusel.load` reads."""
-        check_is_fitted(self)
-        write_selection(self, Path(path))
+        write_selection(self, result_of(self), Path(path))
 
     def summary(self) -> str:
         """What was selected, why the run stopped, and where and how long it ran."""
@@ -235,14 +233,17 @@ class Selector(SelectorMixin, BaseEstimator):
         write_report(result, Path(path), evaluation)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Plain data, so that it outlives changes to gpusel and pandas, and skops can hold it."""
+        """Return plain data, which outlives changes to gpusel and pandas, and which skops holds."""
         self._list_splits()
         state = super().__getstate__() | {"client": address_of(self.client)}
-        return {name: packed(value) for name, value in state.items()}
+        return {name: pack(value) for name, value in state.items()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {name: unpacked(value) for name, value in state.items()}
-        super().__setstate__(upgrade_pickled(state, self._defaults()))
+        state = {name: unpack(value) for name, value in state.items()}
+        result_attributes = [
+            storage.attribute for storage in STORED_FIELDS.values() if storage.always_an_attribute
+        ]
+        super().__setstate__(upgrade_pickled(state, self._defaults(), result_attributes))
 
     def __sklearn_clone__(self) -> Self:
         """A clone shares the client, which cannot be copied."""
@@ -272,13 +273,11 @@ class Selector(SelectorMixin, BaseEstimator):
         checkpoint: CheckpointPath = None,
         details: Details = Details.ALL,
     ) -> Self:
-        with recording_warnings() as so_far:
-            result, source = self._select(settings, data, checkpoint, details, time.perf_counter())
-        self._check_columns(source, reset=True)
-        for name, attribute in self._fitted.items():
-            setattr(self, attribute, getattr(result, name))
-        self.n_trials_, self.warnings_ = len(result.history), so_far + result.warnings
-        self._adopt(result.results)
+        """Do one run, keep its result, and issue its warnings."""
+        with recording_warnings() as issued:
+            result, reader = self._select(settings, data, checkpoint, details, time.perf_counter())
+        self._check_columns(reader, reset=True)
+        self._set_fitted(_attributes_of(replace(result, warnings=issued + result.warnings)))
         for message in result.warnings:
             warnings.warn(message, SelectionWarning, stacklevel=3)
         return self
@@ -306,13 +305,27 @@ class Selector(SelectorMixin, BaseEstimator):
         ):
             return pipeline.fit(run), executor.reader
 
+    def _set_fitted(self, attributes: dict[str, Any]) -> None:
+        """Keep the fields of a result, given by their attributes' names, and what follows."""
+        for storage in STORED_FIELDS.values():
+            value = attributes[storage.attribute]
+            if value is not None or storage.always_an_attribute:
+                setattr(self, storage.attribute, value)
+        self.n_trials_ = len(self.history_)
+        self._adopt(self.results_)
+
     def _adopt(self, results: pd.DataFrame) -> None:
-        self.results_, decisions = results, results["decision"].to_numpy()
+        """Take `results` as `results_`, and set the attributes that list its decisions."""
+        decisions = results["decision"].to_numpy()
+
+        def names_that_are(decision: str) -> list[Any]:
+            return [self._names[position] for position in np.flatnonzero(decisions == decision)]
+
+        self.results_ = results
         self.support_: Mask = decisions == "selected"
-        self.selected_, self.tentative_, self.rejected_ = (
-            [self._names[at] for at in np.flatnonzero(decisions == decision)]
-            for decision in ("selected", "tentative", "rejected")
-        )
+        self.selected_ = names_that_are("selected")
+        self.tentative_ = names_that_are("tentative")
+        self.rejected_ = names_that_are("rejected")
 
     def _check_columns(self, source: Reader, reset: bool) -> None:
         """Have scikit-learn check a stand-in: it cannot read data on a GPU."""
@@ -328,18 +341,21 @@ class Selector(SelectorMixin, BaseEstimator):
                 raise ValueError("X's columns differ, in name or in order, from those seen in fit.")
 
 
-def load(path: str | os.PathLike[str]) -> Selector:
-    """Read a fitted selector that `save` wrote. No code from the file is run.
-
-    A damaged file, or one of a later version, raises ValueError.
-    """
-    return read_selection(Path(path))
-
-
 def result_of(selector: Any) -> Result:
+    """Return the result that a fitted selector holds in its attributes."""
     check_is_fitted(selector)
-    kept: dict[str, Any] = {
-        field: getattr(selector, name) for field, name in selector._fitted.items()
+    stored: dict[str, Any] = {
+        name: getattr(selector, storage.attribute)
+        for name, storage in STORED_FIELDS.items()
+        if storage.always_an_attribute or hasattr(selector, storage.attribute)
     }
-    settings = selector.get_params(deep=False)
-    return Result(type(selector).__name__, selector._wording, settings, **kept)
+    return Result(
+        method=type(selector).__name__,
+        wording=selector._wording,
+        settings=selector.get_params(deep=False),
+        **stored,
+    )
+
+
+def _attributes_of(result: Result) -> dict[str, Any]:
+    return {storage.attribute: getattr(result, name) for name, storage in STORED_FIELDS.items()}

@@ -16,7 +16,7 @@ from gpusel._run.run import Details
 from gpusel._run.settings import Settings
 from gpusel._run.setup import Candidates
 from gpusel._selectors import params
-from gpusel._selectors.base import FITTED, Selector, result_of
+from gpusel._selectors.base import Selector, result_of
 from gpusel._selectors.boruta import BorutaShap
 from gpusel._stats import benjamini_hochberg
 from gpusel._types import Floats, Mask
@@ -113,7 +113,6 @@ class MinimalSet(Selector):
         importance="How much worse the model's predictions got without the column's part in them.",
         measure="path",
     )
-    _fitted = FITTED | {"path": "path_"}
 
     def plot(self, *, ax: "Axes | None" = None, max_columns: int = 50) -> "Axes":
         """The score against the number of columns, with its standard error and the chosen size."""

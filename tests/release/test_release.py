@@ -219,7 +219,7 @@ def test_a_stored_selector_keeps_its_results_and_gains_todays_attributes_and_col
         path = unpacked(release, f"{name}.pickle", tmp_path)
         todays = cases.fit_stored_run(name, max_duration=0)
     upgraded = pickle.loads(path.read_bytes())
-    with mock.patch("gpusel._selectors.base.upgrade_pickled", lambda state, defaults: state):
+    with mock.patch("gpusel._selectors.base.upgrade_pickled", lambda state, *_: state):
         as_stored = pickle.loads(path.read_bytes()).results_
 
     assert list(as_stored) == list(PROMISED[release]["selectors"][name]["columns"])

@@ -2,6 +2,8 @@
 
 import datetime
 import json
+import pickle
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +16,10 @@ from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier
 
 import gpusel
-from gpusel import MinimalSet, PowerShap
+from gpusel import ConditionalFDR, MinimalSet, PowerShap
+from gpusel._readers.lazy import LazyReader
+from gpusel._run.result import Result
+from gpusel._selectors.base import result_of
 from tests.release import cases
 from tests.release.test_release import stored
 from tests.tables import SELECTORS, make_frame, quick
@@ -59,6 +64,37 @@ def test_a_loaded_selector_is_the_saved_one(kind, tmp_path):
     pd.testing.assert_frame_equal(loaded.transform(X), selector.transform(X))
     json.loads((tmp_path / "selection.json").read_text(), parse_constant=pytest.fail)
     assert loaded.fit(X, y).results_.equals(selector.results_)
+
+
+def assert_same_value(actual, expected):
+    assert type(actual) is type(expected)
+    if isinstance(expected, pd.DataFrame):
+        pd.testing.assert_frame_equal(actual, expected, check_exact=True)
+    elif isinstance(expected, pd.Series):
+        pd.testing.assert_series_equal(actual, expected, check_exact=True)
+    else:
+        assert actual == expected
+
+
+def test_every_field_of_a_result_survives_saving_and_pickling(tmp_path):
+    X, y = table()
+    reader = LazyReader(list(X), len(X), lambda names: X[names], "table.csv")
+    selectors = [
+        fitted(MinimalSet),
+        fitted(ConditionalFDR),
+        quick(n_trials=1, screens=False).fit(reader, y),  # It has tentative columns, and a file.
+        stored("ShadowFDR"),
+    ]
+    filled = set()
+    for selector in selectors:
+        original = result_of(selector)
+        for copy in (reloaded(selector, tmp_path), pickle.loads(pickle.dumps(selector))):
+            for field in fields(Result):
+                expected = getattr(original, field.name)
+                assert_same_value(getattr(result_of(copy), field.name), expected)
+                if expected is not None:
+                    filled.add(field.name)
+    assert filled == {field.name for field in fields(Result)}
 
 
 @pytest.mark.parametrize("kind", [PowerShap, MinimalSet])
