@@ -2,10 +2,11 @@
 
 A shadow must have as few independent stretches as its source, so each column is shuffled in the
 way that suits it: row by row, group by group, or in runs of time. And columns differ in their
-flexibility, which is how well they can fit noise, so each is compared only with shadows that are
+*flexibility*, which is how well they can fit noise, so each is compared only with shadows that are
 about as flexible or less.
 """
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -17,34 +18,64 @@ from gpusel._table.dependence import GroupOrder, group_spans, periodic_and_monot
 from gpusel._target.target import Target, design_effect
 from gpusel._types import Floats, Ints, Mask
 
+# All of these are judgements. `benchmarks.promises` guards them with noise of each kind.
+
+# With fewer groups, swapping them tells little, and a fit warns.
 FEW_GROUPS = 20
-_BLOCK_COLUMNS = 2048
-_CLEAR_OF_CHANCE = 4  # standard errors
+
+# A column that is set in at most this share of the rows is a step less flexible, for each share.
 _RARE_SHARES = (0.1, 0.01)
-_FLEXIBILITY_STEP = 2  # neighbouring flexibilities are compared
-_PERIODIC_STEPS = 3  # a span gives runs of a whole period, whose shuffle is a mere relabelling
-_SHARE_ROWS, _MEDIAN_ROWS = 4096, 31
+# A column with over this many times the usual number of bins is a step more flexible.
+_MANY_BINS_RATIO = 2
+# Neighbouring flexibilities are compared with each other, so a step must be 2 to set a kind apart.
+_FLEXIBILITY_STEP = 2
+
+# How often the runs of a periodic column are halved. Its span would give runs of a whole period,
+# whose shuffle is a mere relabelling.
+_PERIODIC_HALVINGS = 3
+
+# A column that is constant within groups has runs of that length too, but runs would be cut across
+# the groups' borders. So its span in groups counts this many times when a shuffle is chosen.
+_PREFERENCE_FOR_GROUPS = 2
+
+# The random rows on which a column's share of set rows is measured, and those that give its median.
+_ROWS_FOR_SHARE = 4096
+_ROWS_FOR_MEDIAN = 31
+
+# The columns that are read at a time. It bounds memory, and changes no result.
+_BLOCK_COLUMNS = 2048
 
 
 class Shuffle(IntEnum):
-    ROWS = 0
-    GROUPS = 1
-    RUNS = 2
-    RUNS_WITHIN_GROUPS = 3
+    """How the rows of a column's shadow are rearranged."""
+
+    ROWS = 0  # One by one.
+    GROUPS = 1  # Whole groups change places.
+    RUNS = 2  # Runs of neighbouring rows are reordered.
+    RUNS_WITHIN_GROUPS = 3  # The same, once the rows are sorted by group.
 
 
 @dataclass(frozen=True)
 class Structure:
-    """For each column of the table.
+    """What each of a table's columns needs of its shadows. All arrays are of shape (n_columns,).
 
-    A plain column has flexibility 0, a rarely set one less, and one with many bins more. For a
-    grouped or drifting column, about ``2**flexibility`` rows count as one independent row.
+    Attributes
+    ----------
+    shuffles : array of int
+        The `Shuffle` that suits the column.
+    flexibilities : array of int
+        A plain column has 0, a rarely set one less, and one with many bins more. For a grouped or
+        drifting column, about ``2**flexibility`` rows count as one independent row.
+    spans : array of float
+        The number of rows that count as one, at worst.
+    monotone : mask
+        The column only rises or only falls with time.
     """
 
     shuffles: Ints
     flexibilities: Ints
-    spans: Floats  # the rows that count as one, at worst
-    monotone: Mask  # it only rises or only falls with time
+    spans: Floats
+    monotone: Mask
 
 
 def measure_structure(
@@ -54,57 +85,103 @@ def measure_structure(
     usual_bins: int | None,
     with_screens: bool = True,
 ) -> Structure:
-    """Without screens, periods and large groups of a rare class are not allowed for."""
-    n_columns, n_rows = table.cells.shape
-    groups, rng = target.groups, np.random.default_rng(0)
-    spans = np.zeros((len(Shuffle), n_columns))
-    spans[Shuffle.ROWS] = 1
-    if time_ordered:
-        spans[Shuffle.RUNS] = run_spans(table, np.arange(n_rows), rng)
-    if groups is not None:
-        order = GroupOrder.of(groups)
-        spans[Shuffle.GROUPS] = group_spans(table, groups, order, rng)
-        if with_screens:
-            by_rows = max(design_effect(groups) - 1, 1e-9)
-            weight = max((design_effect(groups, target) - 1) / by_rows, 1)
-            spans[Shuffle.GROUPS] = 1 + (spans[Shuffle.GROUPS] - 1) * weight
-        if time_ordered:
-            spans[Shuffle.RUNS_WITHIN_GROUPS] = run_spans(table, order.rows, rng)
-    # A column that is constant within groups has runs of that length too, but runs would be cut
-    # across the groups' borders.
-    preference = np.array([1, 2, 1, 1])[:, None]
-    flexibilities = np.round(np.log2(spans.max(axis=0))).astype(int)
-    shuffles = np.where(flexibilities > 0, (spans * preference).argmax(axis=0), Shuffle.ROWS)
-    monotone = np.zeros(n_columns, bool)
+    """Return the structure of each of the table's columns.
+
+    `usual_bins` is the number of bins that a numeric column was given, if the table is binned.
+    Unless `with_screens`, no allowance is made for periodic or monotone columns, nor for large
+    groups of a rare class.
+    """
+    rng = np.random.default_rng(0)  # The structure is the same whatever the fit's seed.
+    spans_by_shuffle = _spans_by_shuffle(table, target, time_ordered, with_screens, rng)
+    spans = spans_by_shuffle.max(axis=0)
+    flexibilities = np.round(np.log2(spans)).astype(int)
+
+    spans_by_shuffle[Shuffle.GROUPS] *= _PREFERENCE_FOR_GROUPS
+    shuffles = np.where(flexibilities > 0, spans_by_shuffle.argmax(axis=0), Shuffle.ROWS)
+
+    monotone = np.zeros(table.n_columns, bool)
     if with_screens:
         in_runs = np.flatnonzero(shuffles == Shuffle.RUNS)
-        recurs, monotone[in_runs] = periodic_and_monotone(table, in_runs)
-        periodic = in_runs[recurs]
-        flexibilities[periodic] = np.maximum(flexibilities[periodic] - _PERIODIC_STEPS, 1)
-    plain = -_FLEXIBILITY_STEP * (_unusual_shares(table, rng)[:, None] <= _RARE_SHARES).sum(axis=1)
+        is_periodic, is_monotone = periodic_and_monotone(table, in_runs)
+        monotone[in_runs] = is_monotone
+        periodic = in_runs[is_periodic]
+        flexibilities[periodic] = np.maximum(flexibilities[periodic] - _PERIODIC_HALVINGS, 1)
+
+    of_values = _flexibilities_of_values(table, usual_bins, rng)
+    flexibilities = np.where(flexibilities > 0, np.maximum(flexibilities, of_values), of_values)
+    return Structure(shuffles, flexibilities, spans, monotone)
+
+
+def _spans_by_shuffle(
+    table: BinnedTable,
+    target: Target,
+    time_ordered: bool,
+    with_screens: bool,
+    rng: np.random.Generator,
+) -> Floats:
+    """Return shuffles x columns: the rows that count as one, by the dependence that each keeps.
+
+    It is 0 for a shuffle that does not apply to the table.
+    """
+    spans = np.zeros((len(Shuffle), table.n_columns))
+    spans[Shuffle.ROWS] = 1
+    if time_ordered:
+        spans[Shuffle.RUNS] = run_spans(table, np.arange(table.n_rows), rng)
+
+    groups = target.groups
+    if groups is None:
+        return spans
+
+    order = GroupOrder.of(groups)
+    spans[Shuffle.GROUPS] = group_spans(table, groups, order, rng)
+    if with_screens:
+        # The rows of a rare class weigh most in a test. If they gather in large groups, the design
+        # effect is larger than the groups' sizes alone suggest.
+        unweighted_excess = max(design_effect(groups) - 1, 1e-9)
+        weighted_excess = design_effect(groups, target) - 1
+        inflation = max(weighted_excess / unweighted_excess, 1)
+        spans[Shuffle.GROUPS] = 1 + (spans[Shuffle.GROUPS] - 1) * inflation
+    if time_ordered:
+        spans[Shuffle.RUNS_WITHIN_GROUPS] = run_spans(table, order.rows, rng)
+    return spans
+
+
+def _flexibilities_of_values(
+    table: BinnedTable, usual_bins: int | None, rng: np.random.Generator
+) -> Ints:
+    """Return the flexibility that each column would have if its rows were independent."""
+    steps_down = (_set_shares(table, rng)[:, None] <= _RARE_SHARES).sum(axis=1)
+    flexibilities = -_FLEXIBILITY_STEP * steps_down
     if table.n_bins is not None and usual_bins:
-        plain[table.n_bins > 2 * usual_bins] = _FLEXIBILITY_STEP
-    flexibilities = np.where(flexibilities > 0, np.maximum(flexibilities, plain), plain)
-    return Structure(shuffles, flexibilities, spans.max(axis=0), monotone)
+        flexibilities[table.n_bins > _MANY_BINS_RATIO * usual_bins] = _FLEXIBILITY_STEP
+    return flexibilities
 
 
-def _unusual_shares(table: BinnedTable, rng: np.random.Generator) -> Floats:
-    """The share of rows that differ from a column's median: small only for a rarely set column."""
-    xp, n_rows = table.backend.xp, table.n_rows
-    rows, shares = rng.choice(n_rows, min(n_rows, _SHARE_ROWS), replace=False), []
-    for block in np.array_split(np.arange(table.n_columns), -(-table.n_columns // _BLOCK_COLUMNS)):
-        if table.n_bins is not None:
-            few = table.counts(block, rows[:_MEDIAN_ROWS]).cumsum(axis=1)
-            middles = (few > few[:, -1:] // 2).argmax(axis=1)
-            shares.append(
-                (len(rows) - table.counts(block, rows)[block - block[0], middles]) / len(rows)
-            )
-            continue
-        cells = table.gather(block, rows)
-        cells = xp.where(xp.isnan(cells), np.inf, cells)
-        few = xp.sort(cells[:, :_MEDIAN_ROWS], axis=1)
-        shares.append(
-            to_host((cells != few[:, few.shape[1] // 2, None]).astype("f4").sum(axis=1))
-            / np.float64(len(rows))
-        )
-    return np.concatenate(shares)
+def _set_shares(table: BinnedTable, rng: np.random.Generator) -> Floats:
+    """Return the share of rows in which each column differs from its median.
+
+    It is small only for a rarely set column, whose usual value is the median of almost any rows.
+    """
+    rows = rng.choice(table.n_rows, min(table.n_rows, _ROWS_FOR_SHARE), replace=False)
+    count_set = _count_set_values if table.n_bins is None else _count_set_codes
+    n_blocks = math.ceil(table.n_columns / _BLOCK_COLUMNS)
+    blocks = np.array_split(np.arange(table.n_columns), n_blocks)
+    return np.concatenate([count_set(table, columns, rows) for columns in blocks]) / len(rows)
+
+
+def _count_set_codes(table: BinnedTable, columns: Ints, rows: Ints) -> Floats:
+    """Return in how many of `rows` each column of codes differs from its median."""
+    running_counts = table.counts(columns, rows[:_ROWS_FOR_MEDIAN]).cumsum(axis=1)
+    medians = (running_counts > running_counts[:, -1:] // 2).argmax(axis=1)
+    return len(rows) - table.counts(columns, rows)[np.arange(len(columns)), medians]
+
+
+def _count_set_values(table: BinnedTable, columns: Ints, rows: Ints) -> Floats:
+    """Return in how many of `rows` each column of real values differs from its median."""
+    xp = table.backend.xp
+    values = table.gather(columns, rows)
+    values = xp.where(xp.isnan(values), np.inf, values)
+    first_values = xp.sort(values[:, :_ROWS_FOR_MEDIAN], axis=1)
+    medians = first_values[:, first_values.shape[1] // 2, None]
+    # A sum of float32 needs no further CuPy kernel, as one of booleans would.
+    return to_host((values != medians).astype(np.float32).sum(axis=1)).astype(float)

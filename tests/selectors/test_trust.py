@@ -25,25 +25,27 @@ pytestmark = [
 
 
 def public_data(name, whole=False):
+    """Return a public data set with its known truth, or skip the test if it is not at hand."""
     if not DATA.is_dir():
         pytest.skip(f"the public data sets are not in {DATA}")
     return public.load(DATA, name, whole)
 
 
-def assert_kept(made):
-    made = list(made)
-    assert made
-    assert [promise for promise in made if not promise.holds] == []
+def assert_kept(measured_promises):
+    """Assert that there are some promises, and that all of them hold."""
+    measured_promises = list(measured_promises)
+    assert measured_promises
+    assert [promise for promise in measured_promises if not promise.holds] == []
 
 
 @pytest.mark.parametrize(
-    ("name", "least_found", "most_false"),
+    ("name", "min_found", "max_false"),
     [("madelon", 19, 1), ("srx", 5, 0), ("gametes_binary", 2, 1)],
 )
-def test_public_data(name, least_found, most_false):
+def test_the_known_columns_of_public_data_are_found(name, min_found, max_false):
     counts = trust.select(lambda _: public_data(name), "BorutaShap", 0)
-    assert counts["found"] >= least_found
-    assert counts["false"] <= most_false
+    assert counts["found"] >= min_found
+    assert counts["false"] <= max_false
 
 
 def test_ozone_gets_r_borutas_columns_and_no_day_of_the_month_or_week():
@@ -52,12 +54,14 @@ def test_ozone_gets_r_borutas_columns_and_no_day_of_the_month_or_week():
     selector = BorutaShap(random_state=0).fit(problem.X, problem.y)
     assert selector.support_[problem.relevant].all()
     assert not {"V2", "V3"} & set(selector.selected_)
-    assert stats.kruskal(*(each for _, each in problem.y.groupby(problem.X["V6"]))).pvalue < 1e-3
+    ozone_by_wind = [ozone for _, ozone in problem.y.groupby(problem.X["V6"])]
+    assert stats.kruskal(*ozone_by_wind).pvalue < 1e-3
 
 
 def test_powershap_keeps_the_copy_that_its_rounds_would_leave_without_a_partner():
     counts = trust.select(lambda _: public_data("srx"), "PowerShap", 0, force_convergence=True)
-    assert (counts["found"], counts["false"]) == (5, 0)
+    assert counts["found"] == 5
+    assert counts["false"] == 0
 
 
 def test_appliances_keeps_its_sensors_and_not_its_random_columns():
@@ -78,7 +82,9 @@ def test_copies_are_kept_and_rank_follows_effect_size(seed):
 
 def test_a_pair_that_acts_only_together_is_found(rng):
     X = rng.integers(2, size=(1000, 12))
-    assert quick().fit(X, X[:, 0] ^ X[:, 1] ^ (rng.random(1000) < 0.2)).selected_ == [0, 1]
+    is_flipped = rng.random(1000) < 0.2
+    y = X[:, 0] ^ X[:, 1] ^ is_flipped
+    assert quick().fit(X, y).selected_ == [0, 1]
 
 
 @pytest.mark.parametrize("method", ["PowerShap", "ShadowFDR"])
@@ -86,7 +92,7 @@ def test_a_noisy_pair_is_found_on_a_small_table(method):
     assert_kept(promises.noisy_pair(method, n_seeds=1))
 
 
-def test_nothing_from_nothing():
+def test_nothing_is_selected_from_pure_noise():
     assert_kept(promises.nothing_from_nothing(n_seeds=4))
 
 
@@ -121,28 +127,34 @@ def test_a_row_sample_does_not_lose_a_rare_flag_of_a_rare_class(rng):
 def test_each_column_gets_the_shuffle_that_suits_it(device):
     problem = generated.panel(0)
     target = read_target(problem.y, None, problem.groups, len(problem.y), "auto", None)
-    structure = measure_structure(binned(problem.X, device.backend), target, True, 32)
+    table = binned(problem.X, device.backend)
+    structure = measure_structure(table, target, time_ordered=True, usual_bins=32)
     assert structure.flexibilities[:2].tolist() == [0, 0]
-    kinds = [
+    assert structure.shuffles.tolist() == [
+        Shuffle.ROWS,
         Shuffle.ROWS,
         Shuffle.RUNS_WITHIN_GROUPS,
         Shuffle.GROUPS,
+        Shuffle.GROUPS,
+        Shuffle.RUNS_WITHIN_GROUPS,
         Shuffle.RUNS_WITHIN_GROUPS,
         Shuffle.RUNS,
+        Shuffle.RUNS,
     ]
-    assert structure.shuffles.tolist() == np.repeat(kinds, [2, 1, 2, 2, 2]).tolist()
 
 
 def test_row_maps_keep_groups_whole_and_neighbours_together(device, rng):
     problem = generated.grouped(0, equal_sizes=False)
-    maps, draws = (
-        RowMaps(binned(problem.X, device.backend), pd.factorize(problem.groups)[0]),
-        Draws(device.backend, rng),
-    )
-    donors = pd.Series(problem.groups[to_host(maps.draw(Shuffle.GROUPS, 5, None, draws))])
+    maps = RowMaps(binned(problem.X, device.backend), pd.factorize(problem.groups)[0])
+    draws = Draws(device.backend, rng)
+
+    swapped = to_host(maps.draw(Shuffle.GROUPS, flexibility=5, rows=None, draws=draws))
+    donors = pd.Series(problem.groups[swapped])
     assert (donors.groupby(problem.groups).nunique() == 1).all()
     assert donors.nunique() == len(set(problem.groups))
     assert (donors != problem.groups).mean() > 0.8
-    shuffled = to_host(maps.draw(Shuffle.RUNS, 4, None, draws))
+
+    shuffled = to_host(maps.draw(Shuffle.RUNS, flexibility=4, rows=None, draws=draws))
     assert sorted(shuffled) == list(range(1500))
-    assert 10 <= (np.abs(np.diff(shuffled)) > 1).sum() <= 16
+    n_jumps = (np.abs(np.diff(shuffled)) > 1).sum()
+    assert 10 <= n_jumps <= 16
