@@ -23,7 +23,8 @@ from gpusel._run.data import FitData
 from gpusel._run.executor import Executor
 from gpusel._run.prepare import bin_table, prepare, read_target
 from gpusel._run.run import open_run
-from gpusel._screens.stages import SCREENS, Screen, Screening
+from gpusel._screens.stages import SCREENS
+from gpusel._screens.state import Screening
 
 GIB = 2**30
 _WARM_ROWS = 100_000
@@ -96,7 +97,7 @@ def first_fit(bench: Bench) -> Figures:
 
 
 def screens(bench: Bench) -> Figures:
-    """Every stage before the first trial, by itself."""
+    """Time each stage before the first trial by itself."""
     X, y = bench.table(1_000_000, 500)
     _warm_up(X, y)
     settings = gpusel.BorutaShap(random_state=0)._settings()
@@ -104,19 +105,12 @@ def screens(bench: Bench) -> Figures:
     with open_run(settings, Executor(settings, FitData(X, y))) as fit:
         setup = prepare(fit, bin_table(fit), read_target(fit))
         yield {"binning s": bench.best(lambda: bin_table(fit), 1)}
-    state = Screening(setup.table, setup.target, setup.structure, setup.seeds, True)
 
-    def run(screen: Screen) -> None:
-        state.best = np.minimum(
-            state.best, screen.test(state, state.best * screen.share) / screen.share
-        )
-
-    yield {
-        "seconds of the screens": {
-            name: bench.best(partial(run, each), 1) for name, each in SCREENS.items()
-        }
-    }
-    expect((state.best[: n_signals(X.shape[1])] < 1e-3).all(), "the screens miss a signal")
+    state = Screening(setup.table, setup.target, setup.structure, setup.seeds, shortlist=True)
+    seconds = {name: bench.best(partial(stage.run, state), 1) for name, stage in SCREENS.items()}
+    yield {"seconds of the screens": seconds}
+    of_signals = state.best_p_values[: n_signals(X.shape[1])]
+    expect((of_signals < 1e-3).all(), "the screens miss a signal")
 
 
 def shortlist(bench: Bench) -> Figures:

@@ -1,7 +1,8 @@
 """Finds the columns that drive only the censoring, the exposure, a query's level or the offset.
 
-Whatever a model has not yet learnt of the signals shows up along such a column, so trees and
-marginal tests pick it. Once the signals are fitted, its residuals are flat.
+Those are the *nuisance*: they shape how the target is recorded, but are no signal. Whatever a model
+has not yet learnt of the signals shows up along such a column, so trees and marginal tests pick it.
+Once the signals are fitted, the residuals are flat along it.
 """
 
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 from gpusel._backend.containers import to_host
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import draws_for
-from gpusel._screens.histograms import ColumnTests, Statistics, coarse
+from gpusel._screens.histograms import ColumnTests, Statistics, with_tested_bins
 from gpusel._screens.tails import TINY
 from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
@@ -19,74 +20,142 @@ from gpusel._target.target import Target
 from gpusel._trial.rows import RowSampler
 from gpusel._types import Floats, Ints, Mask
 
-_MAX_ROWS = 2**17
-_MAX_STEPS = 48
-_MAX_FITTED = 256
-_DRIVES, _MATTERS, _PROXIES = 0.01, 0.01, 0.001  # the levels of the three tests
-_PRIOR_CURVATURE = 2.0
+# All of these are judgements, guarded by the decoy columns of `benchmarks/targets.py`.
+
+# A column is a suspect if it is related to the nuisance at the first level. It is cleared if it is
+# related to the residuals at the second, or to the fitted signals at the third.
+_NUISANCE_LEVEL = 0.01
+_RESIDUAL_LEVEL = 0.01
+_PROXY_LEVEL = 0.001
+
+# A column enters the model of the signals if it passes Bonferroni at this level.
+_ENTRY_LEVEL = 0.01
+# A ridge penalty and a limit on the link scale, which keep the steps of sparse bins small.
+_PRIOR_HESSIAN = 2.0
+_MAX_NEWTON_STEP = 1
+
+# Budgets of time.
+_MAX_TESTED_ROWS = 2**17
+_MAX_FITTING_STEPS = 48
+_MAX_CANDIDATES = 256  # The columns that may still enter after the first step, beside the suspects.
 
 
 def only_nuisance(table: BinnedTable, target: Target, seeds: Seeds) -> Mask:
-    """Columns related to the nuisance, but neither to the fitted signals nor to what they leave."""
-    kind, found = target.kind, np.zeros(len(table.names), bool)
+    """Return which of the table's columns are related to the nuisance and to nothing else.
+
+    Such a column is not in an additive model of the signals, and is related neither to that model's
+    predictions nor to its residuals.
+    """
+    is_only_nuisance = np.zeros(len(table.names), bool)
+    kind = target.kind
     if not len(table.usable) or kind.nuisance(target) is None:
-        return found
-    tests = _Tests(table, target, seeds)
-    nuisance = kind.nuisance(tests.rows)
+        return is_only_nuisance
+
+    usable = table.usable
+    table, target = _sample_rows(table, target, seeds)
+    tests = _RobustTests(table, target)
+    nuisance = kind.nuisance(target)
     assert nuisance is not None
-    span = kind.nuisance_span(tests.rows)
-    suspects = table.usable[tests.p_values(table.usable, nuisance, span) < _DRIVES]
-    if len(suspects):
-        margin, fitted = tests.fit_signals(table.usable, suspects)
-        matters = tests.p_values(suspects, kind.residuals(tests.rows, margin)[0]) < _MATTERS
-        proxies = tests.p_values(suspects, margin) < _PROXIES
-        found[suspects] = ~(matters | proxies | np.isin(suspects, fitted))
-    return found
+    of_nuisance = tests.p_values(usable, nuisance, span=kind.nuisance_span(target))
+    suspects = usable[of_nuisance < _NUISANCE_LEVEL]
+    if not len(suspects):
+        return is_only_nuisance
+
+    margin, fitted = _fit_signals(tests, usable, suspects)
+    residuals = kind.residuals(target, margin)[0]
+    explains_residuals = tests.p_values(suspects, residuals) < _RESIDUAL_LEVEL
+    is_proxy = tests.p_values(suspects, margin) < _PROXY_LEVEL
+    is_only_nuisance[suspects] = ~(explains_residuals | is_proxy | np.isin(suspects, fitted))
+    return is_only_nuisance
 
 
-class _Tests:
-    def __init__(self, table: BinnedTable, target: Target, seeds: Seeds) -> None:
-        backend, rows = table.backend, target
-        if len(rows) > _MAX_ROWS:
-            every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))
-            draws = draws_for(backend, seeds, 1, Purpose.SCREENS)
-            sample = RowSampler(rows, backend).sample(every, _MAX_ROWS, draws)
-            indices = to_host(sample.indices)
-            table = table.take(indices)
-            rows = replace(target.subset(indices), weights=to_host(sample.weights))
-        self.rows, self._table = rows, coarse(table)
-        self._every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))
+def _sample_rows(table: BinnedTable, target: Target, seeds: Seeds) -> tuple[BinnedTable, Target]:
+    """Return the table and the target on as many rows as are tested."""
+    if len(target) <= _MAX_TESTED_ROWS:
+        return table, target
+
+    backend = table.backend
+    weights = None if target.weights is None else backend.asarray(target.weights)
+    draws = draws_for(backend, seeds, 1, Purpose.SCREENS)
+    sample = RowSampler(target, backend).sample(RowSet(None, weights), _MAX_TESTED_ROWS, draws)
+    indices = to_host(sample.indices)
+    return table.take(indices), replace(target.subset(indices), weights=to_host(sample.weights))
+
+
+class _RobustTests:
+    """Tests columns against values whose spread may follow a column.
+
+    Each row's own squared deviation stands for its variance, as in a sandwich estimator. The values
+    are rows x outputs on the host, and the columns are positions in the table.
+    """
+
+    def __init__(self, table: BinnedTable, target: Target) -> None:
+        self.table = with_tested_bins(table)
+        self.target = target
+        weights = None if target.weights is None else table.backend.asarray(target.weights)
+        self._all_rows = RowSet(None, weights)
 
     def p_values(self, columns: Ints, values: Floats, span: float = 1) -> Floats:
-        return 2 * self._statistics(columns, values).tails(span)[0].min(axis=1)
+        """Return each column's p-value against `values`, of which `span` rows count as one."""
+        return _smaller_p_values(self.statistics(columns, values), span)
 
-    def fit_signals(self, usable: Ints, suspects: Ints) -> tuple[Floats, list[int]]:
-        """An additive model, a step for each bin, of the strongest column left in turn."""
-        kind, rows, fitted = self.rows.kind, self.rows, list[int]()
-        margin, columns = np.zeros(rows.expected.shape), usable
-        weights = 1 if rows.weights is None else rows.weights[:, None]
-        for step in range(_MAX_STEPS):
-            descent, curvature = kind.residuals(rows, margin)
-            found = self._statistics(columns, descent)
-            p_values, excess = 2 * found.tails()[0].min(axis=1), (found.found - found.freedom)[0]
-            strength = np.where(p_values * len(usable) < _MATTERS, excess.max(axis=1), 0)
-            if not strength.any():
-                break
-            fitted.append(columns[strength.argmax()])
-            codes = to_host(self._table.gather(np.array(fitted[-1:]))[0])
-            for at, pair in enumerate(
-                zip((weights * descent).T, (weights * curvature).T, strict=True)
-            ):
-                pull, resistance = (np.bincount(codes, each) for each in pair)
-                margin[:, at] += np.clip(pull / (resistance + _PRIOR_CURVATURE), -1, 1)[codes]
-            if not step:
-                columns = np.union1d(columns[np.argsort(p_values)[:_MAX_FITTED]], suspects)
-        return margin, fitted
+    def statistics(self, columns: Ints, values: Floats) -> Statistics:
+        backend = self.table.backend
+        means = np.average(values, axis=0, weights=self.target.weights)
+        variances = (_weighted(values - means, self.target) ** 2).sum(axis=1)
+        tests = ColumnTests(self.table, self._all_rows, backend.asarray(variances + TINY))
+        return tests.statistics(columns, tests.response(backend.asarray(values).T))
 
-    def _statistics(self, columns: Ints, values: Floats) -> Statistics:
-        """The values' spread may follow a column."""
-        weights = 1 if self.rows.weights is None else self.rows.weights[:, None]
-        squares = ((weights * (values - np.average(values, 0, self.rows.weights))) ** 2).sum(axis=1)
-        on_device = self._table.backend.asarray
-        tests = ColumnTests(self._table, self._every, on_device(squares + TINY))
-        return tests.statistics(columns, tests.response(on_device(values).T))
+
+def _fit_signals(tests: _RobustTests, usable: Ints, suspects: Ints) -> tuple[Floats, list[int]]:
+    """Fit an additive model with a value for each bin, by forward stagewise Newton steps.
+
+    Each step takes the column that is most strongly related to the residuals, until none is. The
+    result is the margin, which is the prediction on the link scale as rows x outputs, and the
+    column of each step.
+    """
+    target = tests.target
+    margin = np.zeros(target.expected.shape)
+    fitted: list[int] = []
+    candidates = usable
+    for step in range(_MAX_FITTING_STEPS):
+        negative_gradient, hessian = target.kind.residuals(target, margin)
+        statistics = tests.statistics(candidates, negative_gradient)
+        p_values = _smaller_p_values(statistics)
+        strengths = np.where(p_values * len(usable) < _ENTRY_LEVEL, statistics.excess()[0], 0)
+        if not strengths.any():
+            break
+
+        column = candidates[strengths.argmax()]
+        fitted.append(column)
+        codes = to_host(tests.table.gather(np.array([column]))[0])
+        _add_newton_step(
+            margin, codes, _weighted(negative_gradient, target), _weighted(hessian, target)
+        )
+        if step == 0:
+            candidates = np.union1d(candidates[np.argsort(p_values)[:_MAX_CANDIDATES]], suspects)
+    return margin, fitted
+
+
+def _add_newton_step(
+    margin: Floats, codes: Ints, negative_gradient: Floats, hessian: Floats
+) -> None:
+    """Add to `margin`, in place, one Newton step for each bin of a column with these `codes`.
+
+    The other three arrays are rows x outputs.
+    """
+    for output in range(negative_gradient.shape[1]):
+        gradient_sums = np.bincount(codes, negative_gradient[:, output])
+        hessian_sums = np.bincount(codes, hessian[:, output])
+        steps = gradient_sums / (hessian_sums + _PRIOR_HESSIAN)
+        margin[:, output] += np.clip(steps, -_MAX_NEWTON_STEP, _MAX_NEWTON_STEP)[codes]
+
+
+def _smaller_p_values(statistics: Statistics, span: float = 1) -> Floats:
+    """Return the smaller of each column's two p-values, doubled by Bonferroni."""
+    return 2 * statistics.p_values(inflation=span)[0].min(axis=1)
+
+
+def _weighted(values: Floats, target: Target) -> Floats:
+    """Return rows x outputs `values` times the weights of the target's rows."""
+    return values if target.weights is None else target.weights[:, None] * values

@@ -1,290 +1,225 @@
-"""The screens: each gives p-values, for the columns on which it might have more to say."""
+"""The six screens, and `screen`, which runs them in turn.
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import cached_property
+A screen takes the `Screening` that all share and each usable column's bound, which is the p-value
+that it must get below to improve on the earlier screens. It returns a p-value for each usable
+column. Where it makes several tests, that allows for them by Bonferroni.
+
+The order matters: `residual` and `region` replace the scores by residuals, which all later tests
+are made against.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from gpusel._backend.containers import row_means, to_host
+from gpusel._backend.containers import row_means
 from gpusel._backend.host import run_fork_safe
 from gpusel._findings import Finding, Screened
-from gpusel._models.learner import training_weights
-from gpusel._plan import Purpose, Seeds
-from gpusel._probes.draws import RowMaps, draws_for, flexibility_for
-from gpusel._probes.structure import Shuffle, Structure
-from gpusel._screens.boosted import boosted_residual
-from gpusel._screens.histograms import ColumnTests, Response, Statistics
-from gpusel._screens.products import CURVE, HIGH, LINE, LOW, Search, Shapes, product_p_values
-from gpusel._screens.tails import TINY, tail_among_shadows
-from gpusel._stats import q_values
+from gpusel._plan import Seeds
+from gpusel._probes.structure import Structure
+from gpusel._screens.boosted import boosted_residuals
+from gpusel._screens.partner_search import Search
+from gpusel._screens.shapes import CONSTANT, ShapeKind
+from gpusel._screens.shortlist import listed
+from gpusel._screens.state import Screening
 from gpusel._table.binned import BinnedTable
-from gpusel._table.row_set import RowSet
 from gpusel._target import REGRESSION
-from gpusel._target.target import Target, target_scores
-from gpusel._trial.rows import RowSampler
-from gpusel._types import Array, Floats, Ints, Mask
+from gpusel._target.target import Target
+from gpusel._types import Floats, Ints
 
-_TREND_AND_BINS = np.array([0.6, 0.4])
-_BEYOND_DOUBT = 1e-30  # no level is so small, so the column needs no further screen
-_STRONG = 0.05  # a p-value, times the columns, at which others are tested beside the column
-_MAX_TELLING = 0.01  # a product's p-value that is worth its exact tail
-_MAX_FITTED, _MAX_BOOSTED, _MAX_PAIRED = 32, 256, 24
-_MAX_ROUNDS = 4
-_MAX_OUTPUTS = 32
-_MAX_VALUES = 2**22
-_MAX_ROWS_WITH_SHADOWS = 2**16
-_SHADOWS = 64
-_TREND_RUNS = 32
-_MAX_MAP_CELLS = 2**24
+# How many of the strongest columns the others are tested beside. More would find more, but take
+# longer and add to the tests that each p-value allows for. These are judgements, guarded by
+# `benchmarks.quality`.
+_MAX_RESIDUALIZED = 32
+_MAX_BOOSTED = 256
+_MAX_LINE_PARTNERS = 32
+_MAX_REGION_PARTNERS = 8
+_MAX_PAIRED_PARTNERS = 24
+_MAX_REGION_ROUNDS = 4
 
-# What the searches for products may spend: cells of shapes, and multiplications.
-_PAIR_CELLS, _PRODUCTS, _WIDE_PRODUCTS_PER_CELL = 2**23, 2**31, 4000
-_MAX_COLUMNS_WITH_CURVES, _MAX_COLUMNS_ALWAYS_PAIRED = 1024, 8192
-_MIN_PAIR_ROWS, _MIN_TRIPLE_ROWS = 300, 1000
+# Budgets of time for the searches for products, which take as many rows as these allow. They are
+# judgements too, and `docs/methods.md` says on which tables they bind.
+_MAX_PAIR_CELLS = 2**23  # Shapes x rows.
+_MAX_COLUMNS_WITH_CURVES = 1024
+_MAX_COLUMNS_ALWAYS_PAIRED = 8192
+_MAX_PAIR_PRODUCTS_PER_CELL = 4000  # Multiplications for each cell of a table wider than that.
+_MAX_TRIPLE_PRODUCTS = 2**31
+# With fewer rows, a search has too little power to be worth its time.
+_MIN_PAIR_ROWS = 300
+_MIN_TRIPLE_ROWS = 1000
 
-_LISTED_SHARE, _LISTED_NOISE, _MIN_LISTED = 0.3, 4, 4
+# A list that holds a larger share of the columns saves the trials little, so "auto" makes none.
+# It is a judgement.
+_MAX_AUTO_LISTED_SHARE = 0.5
 
-
-def listed(p_values: Floats) -> Mask:
-    """The shortlist: far more than any usual level selects, and the best few in any case."""
-    is_best = np.isin(np.arange(len(p_values)), np.argsort(p_values)[:_MIN_LISTED])
-    return (
-        is_best
-        | (p_values * len(p_values) <= _LISTED_NOISE)
-        | (q_values(p_values) <= _LISTED_SHARE)
-    )
+# The tests that `_test_beside` makes at most.
+_TESTS_PER_REGION_ROUND = 4
 
 
-class Screening:
-    """A table on its way through the screens. P-values are those of its usable columns."""
+def association(state: Screening, bounds: Floats) -> Floats:
+    """Test each column by itself against the target."""
+    return state.single_column_p_values(state.scores, bounds)
 
-    def __init__(
-        self,
-        table: BinnedTable,
-        target: Target,
-        structure: Structure,
-        seeds: Seeds,
-        shortlist: bool | str,
-    ) -> None:
-        backend, rows = table.backend, target
-        self.target = target
-        self.structure, self._maps = structure, RowMaps(table, target.groups)
-        self._draws = draws_for(backend, seeds, 0, Purpose.SCREENS)
-        self._kept_maps: dict[tuple[int, int], Array] = {}
-        self.shortlist, self.best = shortlist, np.ones(len(table.usable))  # p-values so far
-        self._strength = np.zeros(len(table.usable))  # for ties among those that are 0
 
-        most = _MAX_VALUES // (2 + 2 * min(int(rows.strata.max()) or 1, _MAX_OUTPUTS))
-        most = min(most, _MAX_ROWS_WITH_SHADOWS) if structure.shuffles.any() else most
-        every = RowSet(None, None if rows.weights is None else backend.asarray(rows.weights))
-        sample, variances = RowSampler(rows, backend).sample(every, most, self._draws), None
-        if rows.weights is not None:  # those that follow the class alone cannot follow a column
-            usual = np.bincount(rows.strata, rows.weights) / np.bincount(rows.strata).clip(1)
-            variances = sample.take(backend.asarray((rows.weights / usual[rows.strata]) ** 2))
-        if rows.kind.is_plain(rows):
-            self.scores = target_scores(rows, sample.indices, _MAX_OUTPUTS, backend, np.float32)
-        else:  # one step of weighted least squares, as in a generalised linear model
-            descent, curvature = rows.kind.residuals(rows, np.zeros(rows.expected.shape))
-            curvature = backend.asarray(curvature.mean(axis=1))
-            self.scores = (
-                sample.take(backend.asarray(descent)) / sample.take(curvature)[:, None]
-            ).T
-            variances = training_weights(replace(sample, weights=variances), curvature)
-            sample = replace(sample, weights=training_weights(sample, curvature))
-        self.tests = ColumnTests(table, sample, variances)
-        self.scores = backend.xp.ascontiguousarray(self.scores.astype(np.float32, copy=False))
-        self._last: tuple[Array, Response] | None = None
+def spread_of_target(state: Screening, bounds: Floats) -> Floats:
+    """Test each column against a numeric target's distance from its middle (Levene's test)."""
+    if state.target.task != REGRESSION:
+        return np.ones(state.n_columns)
+    deviations = state.scores - row_means(state.scores)
+    return state.single_column_p_values(state.tests.backend.xp.abs(deviations), bounds)
 
-    @cached_property
-    def shapes(self) -> Shapes:
-        return Shapes(self.tests)
 
-    def strongest(self, most: int, p_values: Floats | None = None) -> Ints:
-        """Numbered among the usable columns."""
-        p_values = self.best if p_values is None else p_values
-        order = np.lexsort((-self._strength, p_values))[:most]
-        return order[p_values[order] * len(p_values) <= _STRONG]
+def residual(state: Screening, bounds: Floats) -> Floats:
+    """Test each column against the residuals of the strongest column, then of all strong ones.
 
-    def response(self, scores: Array) -> Response:
-        if self._last is None or self._last[0] is not scores:
-            self._last = scores, self.tests.response(scores)
-        return self._last[1]
+    The first test uncovers suppressors, and the second faint signals. Each gets half the level.
+    """
+    p_values = np.ones(state.n_columns)
+    strong = state.strongest(_MAX_RESIDUALIZED, state.best_p_values)
+    for columns in (strong[:1], strong[1:]):
+        if not len(columns):
+            continue
+        state.residualize(columns)
+        of_step = state.single_column_p_values(state.scores, np.minimum(bounds, p_values) / 2)
+        p_values = np.minimum(p_values, 2 * of_step)
+    return p_values
 
-    def in_products(self, search: Search, below: Floats) -> Floats:
-        spans = self.structure.spans[self.tests.table.usable]
-        bounds = np.where(below > _BEYOND_DOUBT, below.clip(max=_MAX_TELLING), 0)
-        return product_p_values(self.shapes, search, self.response(self.scores), spans, bounds)
 
-    def alone(self, scores: Array, below: Floats) -> Floats:
-        """A grouped or drifting column must also stand out among shadows of its own."""
-        usable, tests, structure = self.tests.table.usable, self.tests, self.structure
-        p_values, at = np.ones(len(usable)), np.flatnonzero(below > _BEYOND_DOUBT)
-        if not len(at):
-            return p_values
-        columns, response = usable[at], self.response(scores)
-        real = tests.statistics(columns, response)
-        tails, excess = real.tails()[0], (real.found - real.freedom)[0].max(axis=1)
-        self._strength[at] = np.maximum(self._strength[at], excess)
+def pair(state: Screening, bounds: Floats) -> Floats:
+    """Test each column's product with each other column against the residuals.
 
-        kinds = np.column_stack([structure.shuffles, structure.flexibilities])[columns]
-        # A few long pieces of a trend are still a trend. Short ones are a fair test of its slope.
-        monotone = structure.monotone[columns]
-        kinds[monotone, 1], tails[monotone, 1] = (
-            flexibility_for(_TREND_RUNS, tests.table.n_rows),
-            1,
-        )
-        is_plain = kinds[:, 0] == Shuffle.ROWS
-        checked = ~is_plain & ((tails / _TREND_AND_BINS).min(axis=1) < below[at].clip(max=0.1))
-        tails[~is_plain & ~checked] = 1
-        for shuffle, flexibility in np.unique(kinds[checked], axis=0).tolist():
-            alike = checked & (kinds == (shuffle, flexibility)).all(axis=1)
-            shadows = tests.statistics(
-                columns[alike], response, self._shadow_maps(shuffle, flexibility)
-            )
-            own = Statistics(real.found[0, alike], real.freedom[0, alike])
-            inflation = np.maximum(shadows.found.mean(axis=0) / own.freedom, 1)
-            bounds = (
-                tails[alike],
-                own.tails(inflation),
-                tail_among_shadows(own.found, shadows.found),
-            )
-            tails[alike] = np.max(bounds, axis=0)
-        p_values[at] = (tails / _TREND_AND_BINS).min(axis=1)
+    The factors are the columns' ranks and, unless the table is wide, their U-shapes too.
+    """
+    n_columns = state.n_columns
+    is_wide = n_columns > _MAX_COLUMNS_WITH_CURVES
+    kinds = [ShapeKind.LINE] if is_wide else [ShapeKind.LINE, ShapeKind.CURVE]
+
+    max_rows = max(_MAX_PAIR_CELLS // (len(kinds) * n_columns), 2 * _MIN_PAIR_ROWS)
+    if n_columns > _MAX_COLUMNS_ALWAYS_PAIRED:
+        # Each searched row costs n_columns**2 / 2 multiplications.
+        affordable_rows = 2 * _MAX_PAIR_PRODUCTS_PER_CELL * state.tests.n_rows // n_columns
+        max_rows = min(max_rows, affordable_rows)
+        if max_rows < _MIN_PAIR_ROWS:
+            return np.ones(n_columns)
+
+    partners = _single_partners(state.shapes.numbers(kinds, np.arange(n_columns)))
+    return state.interaction_p_values(Search(kinds, partners, max_rows, symmetric=is_wide), bounds)
+
+
+def triple(state: Screening, bounds: Floats) -> Floats:
+    """Test each column's product with each two other columns against the residuals.
+
+    Rarely set columns hardly ever meet in threes, so they are not among the two.
+    """
+    is_rarely_set = state.structure.flexibilities[state.usable] < 0
+    common = np.flatnonzero(~is_rarely_set)
+
+    # Each searched row costs n_columns * len(common)**2 / 2 multiplications.
+    affordable_rows = 2 * _MAX_TRIPLE_PRODUCTS // (state.n_columns * max(len(common), 1) ** 2)
+    if affordable_rows < _MIN_TRIPLE_ROWS:
+        return np.ones(state.n_columns)
+    return state.interaction_p_values(_search_with_pairs(state, common), bounds)
+
+
+def region(state: Screening, bounds: Floats) -> Floats:
+    """Test each column beside the strongest ones, in place of the trees that it may never meet.
+
+    This runs only with a shortlist, and so first settles whether "auto" gets one. It is repeated
+    while further columns become strong. The first round gets half the level, the second a quarter,
+    and so on.
+    """
+    if state.shortlist == "auto":
+        state.shortlist = bool(listed(state.best_p_values).mean() <= _MAX_AUTO_LISTED_SHARE)
+    p_values = np.ones(state.n_columns)
+    if not state.shortlist:
         return p_values
 
-    def take_off(self, columns: Ints) -> None:
-        """The means by bin of one column after another.
-
-        It needs no cross-fitting: a noise column is independent of any function of these.
-        """
-        tests, weights, columns = self.tests, self.tests.weights, self.tests.table.usable[columns]
-        scores = self.scores - row_means(weights * self.scores)
-        left = to_host((weights * scores * scores).sum(axis=1)).sum()
-        for column, sizes in zip(columns[:, None], tests.sizes(columns)[0][0], strict=True):
-            sums = tests.sums(column, weights * scores)[0, 0]
-            means = sums / (sizes + TINY)
-            if (explained := (means * sums).sum()) > 2 * (sizes > 0).sum() * left / len(weights):
-                scores -= tests.look_up(column.repeat(len(means)), means)
-                left -= explained
-        self.scores = scores
-
-    def _shadow_maps(self, shuffle: int, flexibility: int) -> Array:
-        """They cost more than the statistics, so later screens share as many as fit."""
-        kept, rows, kind = self._kept_maps, self.tests.rows.indices, (shuffle, flexibility)
-        if kind in kept:
-            return kept[kind]
-        drawn = [self._maps.draw(*kind, rows, self._draws) for _ in range(_SHADOWS)]
-        maps = self.tests.backend.xp.stack(drawn)
-        if (len(kept) + 1) * maps.size <= _MAX_MAP_CELLS:
-            kept[kind] = maps
-        return maps
-
-
-def association(state: Screening, below: Floats) -> Floats:
-    return state.alone(state.scores, below)
-
-
-def spread_of_target(state: Screening, below: Floats) -> Floats:
-    if state.target.task != REGRESSION:
-        return np.ones(len(below))
-    gaps = state.scores - row_means(state.scores)
-    return state.alone(state.tests.backend.xp.abs(gaps), below)
-
-
-def residual(state: Screening, below: Floats) -> Floats:
-    """What one column leaves uncovers suppressors, and what all leave, faint signals."""
-    p_values = np.ones(len(below))
-    for fitted in filter(len, np.split(state.strongest(_MAX_FITTED), [1])):
-        state.take_off(fitted)
-        found = state.alone(state.scores, np.minimum(below, p_values) / 2)
-        p_values = np.minimum(p_values, 2 * found)
-    return p_values
-
-
-def pair(state: Screening, below: Floats) -> Floats:
-    every, n_rows = np.arange(len(below)), len(state.tests.indices)
-    is_wide = len(every) > _MAX_COLUMNS_WITH_CURVES
-    kinds = (LINE,) if is_wide else (LINE, CURVE)
-    most_rows = max(_PAIR_CELLS // (len(kinds) * len(every)), 2 * _MIN_PAIR_ROWS)
-    if len(every) > _MAX_COLUMNS_ALWAYS_PAIRED:
-        most_rows = min(most_rows, 2 * _WIDE_PRODUCTS_PER_CELL * n_rows // len(every))
-        if most_rows < _MIN_PAIR_ROWS:
-            return np.ones(len(below))
-    partners = _by_themselves(state.shapes.numbers(kinds, every))
-    return state.in_products(Search(kinds, partners, most_rows, is_wide), below)
-
-
-def triple(state: Screening, below: Floats) -> Floats:
-    """Rarely set columns hardly ever meet in threes."""
-    common = np.flatnonzero(state.structure.flexibilities[state.tests.table.usable] >= 0)
-    most_rows = 2 * _PRODUCTS // (len(below) * max(len(common), 1) ** 2)
-    if most_rows < _MIN_TRIPLE_ROWS:
-        return np.ones(len(below))
-    return state.in_products(_by_pairs(state, common, below), below)
-
-
-def region(state: Screening, below: Floats) -> Floats:
-    """Where only a shortlist will meet the trees, this stands in for them.
-
-    Each column is tested against what trees of the strongest leave, and within the regions of
-    those. That repeats while others join them.
-    """
-    p_values, fitted = np.ones(len(below)), np.empty(0, int)
-    if state.shortlist == "auto":
-        state.shortlist = bool(listed(state.best).mean() <= 0.5)
-    for turn in range(_MAX_ROUNDS if state.shortlist else 0):
-        strong = state.strongest(
-            _MAX_BOOSTED, np.minimum(state.best, p_values / SCREENS["region"].share)
-        )
-        if np.isin(strong, fitted).all():
+    last_strong = np.empty(0, int)
+    for round_number in range(1, _MAX_REGION_ROUNDS + 1):
+        best_p_values = np.minimum(state.best_p_values, p_values / SCREENS["region"].share)
+        strong = state.strongest(_MAX_BOOSTED, best_p_values)
+        if np.isin(strong, last_strong).all():
             break
-        fitted, share = strong, 1 / 2 ** (turn + 1)
-        bounds = np.minimum(below, p_values) * share / 4
-        found = np.min(list(_beside(state, strong, bounds)), axis=0)
-        p_values = np.minimum(p_values, 4 * found / share)
+        last_strong = strong
+
+        share = 1 / 2**round_number
+        test_bounds = np.minimum(bounds, p_values) * share / _TESTS_PER_REGION_ROUND
+        smallest = np.min(_test_beside(state, strong, test_bounds), axis=0)
+        p_values = np.minimum(p_values, _TESTS_PER_REGION_ROUND * smallest / share)
     return p_values
 
 
-def _beside(state: Screening, strong: Ints, below: Floats) -> Iterator[Floats]:
-    """Up to four tests."""
-    tests, shapes, columns = state.tests, state.shapes, state.tests.table.usable[strong]
-    left = run_fork_safe(boosted_residual, tests, columns, state.scores)
-    if left is not None:
-        state.scores = tests.backend.xp.ascontiguousarray(left)
-        yield state.alone(state.scores, below)
-    regions = shapes.numbers((CURVE, LOW, HIGH), strong[: _MAX_FITTED // 4])
-    partners = _by_themselves(np.append(shapes.numbers((LINE,), strong[:_MAX_FITTED]), regions))
-    yield state.in_products(Search((LINE,), partners, len(tests.indices)), below)
-    yield state.in_products(_by_pairs(state, strong[:_MAX_PAIRED], below), below)
-    # Levels and curves have no slope, so they are tested bin by bin, beside the strongest column.
-    side = shapes.values(strong[:1], tests.indices)
-    yield state.alone(
-        side * (state.scores - row_means(state.scores)),
-        below * (np.arange(len(below)) != strong[0]),
+def _test_beside(state: Screening, strong: Ints, bounds: Floats) -> list[Floats]:
+    """Return the p-values of up to four tests of each column beside the `strong` columns.
+
+    Those are given with the strongest first. What boosted trees of them can fit is first taken off
+    the scores.
+    """
+    tests = state.tests
+    shapes = state.shapes
+    p_values = []
+
+    # Each column by itself, if the trees have changed the scores.
+    residuals = run_fork_safe(boosted_residuals, tests, state.usable[strong], state.scores)
+    if residuals is not None:
+        state.scores = tests.backend.xp.ascontiguousarray(residuals)
+        p_values.append(state.single_column_p_values(state.scores, bounds))
+
+    # Times a strong column, or within a region of one.
+    lines = shapes.numbers([ShapeKind.LINE], strong[:_MAX_LINE_PARTNERS])
+    regions = shapes.numbers(
+        [ShapeKind.CURVE, ShapeKind.LOW, ShapeKind.HIGH], strong[:_MAX_REGION_PARTNERS]
     )
+    partners = _single_partners(np.append(lines, regions))
+    with_one = Search([ShapeKind.LINE], partners, max_rows=tests.n_rows)
+    p_values.append(state.interaction_p_values(with_one, bounds))
+
+    # Times two strong columns.
+    with_two = _search_with_pairs(state, strong[:_MAX_PAIRED_PARTNERS])
+    p_values.append(state.interaction_p_values(with_two, bounds))
+
+    # Categories and U-shapes have no slope, so they are tested bin by bin, against the scores times
+    # the strongest column. The number of a column's line is that of the column.
+    strongest_line = shapes.values(strong[:1], tests.indices)
+    interaction_terms = strongest_line * (state.scores - row_means(state.scores))
+    bounds_of_others = bounds.copy()
+    bounds_of_others[strong[0]] = 0
+    p_values.append(state.single_column_p_values(interaction_terms, bounds_of_others))
+    return p_values
 
 
-def _by_themselves(shapes: Ints) -> Ints:
-    return np.column_stack([shapes, np.full(len(shapes), -1)])
+def _single_partners(shapes: Ints) -> Ints:
+    """Return partners x 2, in which each of `shapes` stands by itself."""
+    return np.column_stack([shapes, np.full(len(shapes), CONSTANT)])
 
 
-def _by_pairs(state: Screening, columns: Ints, below: Floats) -> Search:
-    lines = state.shapes.numbers((LINE,), columns)
+def _search_with_pairs(state: Screening, columns: Ints) -> Search:
+    """Return the search of every column's line times the lines of each two of `columns`."""
+    lines = state.shapes.numbers([ShapeKind.LINE], columns)
     pairs = lines[np.transpose(np.triu_indices(len(lines), 1))]
-    return Search(
-        (LINE,), pairs, max(_PRODUCTS // (len(below) * max(len(pairs), 1)), _MIN_TRIPLE_ROWS)
-    )
+    affordable_rows = _MAX_TRIPLE_PRODUCTS // (state.n_columns * max(len(pairs), 1))
+    return Search([ShapeKind.LINE], pairs, max_rows=max(affordable_rows, _MIN_TRIPLE_ROWS))
 
 
 class Screen(NamedTuple):
-    test: Callable[[Screening, Floats], Floats]  # a p-value matters only below the second
-    share: float  # of the screens' part of the error level
-    finding: str
+    """One screen, with what the rest of a fit must know of it."""
+
+    test: Callable[[Screening, Floats], Floats]
+    share: float  # Of the screens' part of the error level.
+    finding: str  # What users are told of a column that it selects.
+
+    def run(self, state: Screening) -> Floats:
+        """Return each usable column's p-value over the share, and note the best in `state`."""
+        bounds = state.best_p_values * self.share
+        p_values = np.minimum(self.test(state, bounds) / self.share, 1)
+        state.best_p_values = np.minimum(state.best_p_values, p_values)
+        return p_values
 
 
+# The shares add up to 1, which is all that the error level needs. How they are divided is a
+# judgement of how common each kind of effect is, guarded by `benchmarks.quality`.
 SCREENS = {
     "association": Screen(association, 0.4, "it is related to the target by itself"),
     "spread": Screen(spread_of_target, 0.04, "it is related to how widely the target varies"),
@@ -304,14 +239,15 @@ def screen(
     seeds: Seeds,
     shortlist: bool | str = False,
 ) -> Screened:
-    """A `shortlist` of "auto" is granted if it holds at most half the columns."""
+    """Run all screens, and return a finding of each, with a p-value for each usable column.
+
+    The p-values are divided by their screens' shares, so a column's smallest one allows for all
+    the screens. A `shortlist` of "auto" is granted if it holds at most half the columns.
+    """
     if not len(table.usable):
         return Screened([Finding(name, np.ones(0)) for name in SCREENS])
-    state, found = Screening(table, target, structure, seeds, shortlist), {}
+
+    state = Screening(table, target, structure, seeds, shortlist)
     with threadpool_limits(table.backend.n_threads, "blas"):
-        for name, (test, share, _) in SCREENS.items():
-            found[name] = np.minimum(test(state, state.best * share) / share, 1)
-            state.best = np.minimum(state.best, found[name])
-    return Screened(
-        [Finding(name, p_values) for name, p_values in found.items()], bool(state.shortlist)
-    )
+        findings = [Finding(name, stage.run(state)) for name, stage in SCREENS.items()]
+    return Screened(findings, shortlisted=bool(state.shortlist))

@@ -1,4 +1,7 @@
-"""Only a shortlist goes through the trials; the screens for products stand in for the trees."""
+"""Tests of fits in which only a shortlist of columns goes through the trials.
+
+For the other columns, the screens for products stand in for the trees.
+"""
 
 import os
 import re
@@ -24,6 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
 
 
 def in_trials(selector):
+    """Return which columns took part in any trial."""
     return selector.history_.notna().any().to_numpy()
 
 
@@ -31,22 +35,26 @@ def in_trials(selector):
 def test_a_column_in_no_trial_has_its_p_value_rank_and_sentence(kind, device, tmp_path):
     X, y = make_table(n_columns=60)
     selector = quick(kind, shortlist=True, keep=[59], blocks={"b": [2, 58]}, device=device.name)
-    results, held = selector.fit(X, y).results_, in_trials(selector)
+    results = selector.fit(X, y).results_
+    is_listed = in_trials(selector)
     assert selector.support_[[0, 1, 2, 58, 59]].all()
-    assert held[selector.support_].all()
-    assert held.sum() < 15
-    others = results[~held].sort_values("rank")
-    assert others["rank"].tolist() == list(range(held.sum() + 1, 61))
+    assert is_listed[selector.support_].all()
+    assert is_listed.sum() < 15
+
+    others = results[~is_listed].sort_values("rank")
+    assert others["rank"].tolist() == list(range(is_listed.sum() + 1, 61))
     assert others["p_value"].is_monotonic_increasing
     assert others["p_value"].iloc[0] < 1
     assert re.search(r"p = .*took no part in the trials", selector.explain(others.index[0]))
+
     selector.save(tmp_path / "saved.json")
     pd.testing.assert_frame_equal(load(tmp_path / "saved.json").history_, selector.history_)
 
 
 def test_the_plots_and_the_report_take_columns_in_no_trial(tmp_path):
     selector = quick(shortlist=True).fit(*make_table(n_columns=60))
-    ax = selector.plot(ax=pytest.importorskip("matplotlib.figure").Figure().subplots())
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    ax = selector.plot(ax=figure.subplots())
     assert ax.child_axes[0].get_yticklabels()[-2].get_text().startswith("p = ")
     selector.report(tmp_path / "report.html")
     assert "<td>59</td>" in (tmp_path / "report.html").read_text()
@@ -75,7 +83,8 @@ def test_a_shortlist_needs_screens():
         quick(shortlist=True, screens=False).fit(*make_table())
 
 
-TOGETHER = {
+# Terms of the target in which column 0 acts only together with the listed columns 1 to 3.
+INTERACTIONS = {
     "times a listed column": lambda x: 0.25 * x[0] * x[3],
     "in a tail of one": lambda x: 2.5 * x[0] * (1.0 * (x[2] > 1.3) + (x[2] < -1.3) - 0.2) / 3,
     "times two": lambda x: 0.4 * x[0] * np.sign(x[1] * x[2]),
@@ -84,18 +93,18 @@ TOGETHER = {
 }
 
 
-@pytest.mark.parametrize("case", TOGETHER)
+@pytest.mark.parametrize("case", INTERACTIONS)
 def test_a_column_that_acts_only_with_listed_ones_joins_them(case, rng, monkeypatch):
     for name in ("triple", "spread", "pair"):
         monkeypatch.delitem(SCREENS, name)
     X = rng.normal(size=(4000, 40))
-    y = X[:, 1:4] @ [1.2, 0.8, 0.6] + TOGETHER[case](X.T) + rng.normal(size=4000)
+    y = X[:, 1:4] @ [1.2, 0.8, 0.6] + INTERACTIONS[case](X.T) + rng.normal(size=4000)
     selector = quick(shortlist=True, n_trials=1).fit(X, y)
     assert selector.selected_ == [0, 1, 2, 3]
     assert selector.results_["screen_p_value"][0] < 0.01
 
 
-def test_the_step_repeats_while_columns_join(rng, monkeypatch):
+def test_the_region_screen_repeats_while_columns_join(rng, monkeypatch):
     monkeypatch.delitem(SCREENS, "pair")
     X = rng.normal(size=(3000, 40))
     y = X[:, 0] + X[:, 0] * X[:, 1] + X[:, 1] * X[:, 2] + X[:, 2] * X[:, 3] + rng.normal(size=3000)
@@ -106,7 +115,8 @@ def test_three_columns_that_act_only_together_are_found_among_100(device, rng):
     X = rng.integers(2, size=(1500, 100))
     y = (X[:, [5, 50, 95]].sum(axis=1) + (rng.random(1500) < 0.2)) % 2
     results = quick(n_trials=1, device=device.name).fit(X, y).results_
-    assert results["found_by"][results["decision"] == "selected"].to_dict().keys() == {5, 50, 95}
+    found_by = results["found_by"][results["decision"] == "selected"]
+    assert set(found_by.index) == {5, 50, 95}
 
 
 def test_two_noise_columns_that_are_alike_do_not_stand_for_a_signal(rng):
@@ -123,14 +133,14 @@ def test_a_pair_is_found_past_8192_columns_if_the_rows_allow(rng):
 
 
 @pytest.mark.parametrize("name", ["groups in time order", "hour and weekday"])
-def test_groups_and_time(name):
+def test_a_shortlist_works_with_groups_and_time(name):
     problem = generated.DEPENDENT_PROBLEMS[name](0)
     selector = quick(shortlist=True, **problem.options)
     assert selector.fit(problem.X, problem.y, groups=problem.groups).selected_ == [0, 1, 2]
 
 
 @pytest.mark.parametrize("name", list(targets.CASES)[1::2])
-def test_other_targets(name):
+def test_a_shortlist_works_with_other_targets(name):
     case = targets.CASES[name](0, 2000)
     selector = quick(shortlist=True, task=case.task).fit(case.X, case.y, **case.per_row)
     assert selector.selected_ == [0, 1, 2]
@@ -147,20 +157,31 @@ def test_a_checkpoint_continues_to_the_unbroken_result(tmp_path):
 def test_a_minimal_set_passes_it_on_and_reads_the_data_once(small_cells, binned_again, monkeypatch):
     """Only a small table's rejected columns get a second look."""
     monkeypatch.setattr("gpusel._run.second_look._MAX_CELLS", small_cells)
-    read, binned = [], []
-    monkeypatch.setattr(data, "read_target", lambda **given: read.append(1) or read_target(**given))
-    cut = CpuBackend.find_cuts
-    monkeypatch.setattr(
-        CpuBackend, "find_cuts", lambda *given: binned.append(len(given[2])) or cut(*given)
-    )
+    targets_read = []
+    widths_binned = []
+    find_cuts = CpuBackend.find_cuts
+
+    def logged_read_target(**arguments):
+        targets_read.append(arguments)
+        return read_target(**arguments)
+
+    def logged_find_cuts(backend, sample, max_bins, open_ended):
+        widths_binned.append(len(max_bins))
+        return find_cuts(backend, sample, max_bins, open_ended)
+
+    monkeypatch.setattr(data, "read_target", logged_read_target)
+    monkeypatch.setattr(CpuBackend, "find_cuts", logged_find_cuts)
     selector = quick(MinimalSet, shortlist=True, cv=2).fit(*make_table(n_columns=60))
-    assert (selector.selected_, read, binned) == ([0, 1, 2], [1], [60, binned_again])
+    assert selector.selected_ == [0, 1, 2]
+    assert len(targets_read) == 1
+    assert widths_binned == [60, binned_again]
 
 
 def test_spread_trials_give_the_serial_result(client):
     X, y = make_table(n_columns=60)
-    here, there = (quick(shortlist=True, client=each).fit(X, y) for each in (None, client))
-    pd.testing.assert_frame_equal(here.results_, there.results_)
+    serial = quick(shortlist=True, client=None).fit(X, y)
+    spread = quick(shortlist=True, client=client).fit(X, y)
+    pd.testing.assert_frame_equal(serial.results_, spread.results_)
 
 
 def test_spread_rows_are_screened_beyond_the_callers_sample(client, rng, monkeypatch):
@@ -175,16 +196,20 @@ def test_spread_rows_are_screened_beyond_the_callers_sample(client, rng, monkeyp
 
 @pytest.mark.full_learner
 def test_on_a_device_launches_and_compiled_kernels_do_not_grow_with_the_columns(double, rng):
-    counts = []
+    n_launches = {}
+    n_downloads = {}
     for n_columns in (40, 400):
         X = rng.standard_normal((70_000, n_columns), np.float32)
-        table, y = double.asarray(X), X[:, :3].sum(axis=1) > 0
+        table = double.asarray(X)
+        y = X[:, :3].sum(axis=1) > 0
         clear_logs()
         selector = BorutaShap(random_state=0, explain_rows=4000)
         assert selector.fit(table, y).selected_[:3] == [0, 1, 2]
-        counts.append((len(double.launches), len(double.downloads)))
+        n_launches[n_columns] = len(double.launches)
+        n_downloads[n_columns] = len(double.downloads)
         assert len(double.compiled) < 40
-    assert (np.divide(counts[1], counts[0]) < 2).all()
+    assert n_launches[400] < 2 * n_launches[40]
+    assert n_downloads[400] < 2 * n_downloads[40]
 
 
 def test_the_first_fit_says_why_it_waits(tmp_path):
@@ -192,9 +217,12 @@ def test_the_first_fit_says_why_it_waits(tmp_path):
         "import numpy as np; from gpusel._backend.cpu import CpuBackend; "
         "CpuBackend(1).recode(np.zeros((1, 1), 'u1'), np.zeros(1), np.zeros((1, 256), 'u1'))"
     )
-    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "text": True, "check": True}
-    first, second = (
-        subprocess.run([sys.executable, "-c", program], capture_output=True, **options).stderr
-        for _ in range(2)
-    )
-    assert ("compiling" in first, second) == (True, "")
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+
+    def stderr_of_a_run():
+        command = [sys.executable, "-c", program]
+        run = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+        return run.stderr
+
+    assert "compiling" in stderr_of_a_run()
+    assert stderr_of_a_run() == ""

@@ -1,4 +1,7 @@
-"""The screens, and the repairs that come with them. `benchmarks.quality` runs the many seeds."""
+"""Tests of the screens and of the repairs that come with them.
+
+These use a few seeds. `benchmarks.quality` runs many more.
+"""
 
 import numpy as np
 import pandas as pd
@@ -10,7 +13,7 @@ from xgboost import XGBRegressor
 
 from benchmarks import generated, kinds
 from gpusel import BorutaShap, SelectionWarning, ShadowFDR, compat
-from gpusel._screens.histograms import ColumnTests
+from gpusel._screens.histograms import BINS, TREND, ColumnTests
 from gpusel._screens.stages import screen
 from gpusel._stats import holm
 from gpusel._table.row_set import RowSet
@@ -22,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
 
 
 def fitted(problem, kind=BorutaShap, **options):
-    """Two trials confirm nothing, so Boruta selects only what the screens find."""
+    """Return a selector fitted with two trials, so that Boruta selects only what screens find."""
     selector = quick(kind, **{"n_trials": 2} | problem.options | options)
     return selector.fit(problem.X, problem.y, groups=problem.groups)
 
@@ -31,14 +34,22 @@ def set_up(X, y, weights=None, groups=None, **options):
     return setup_of(quick(**options), X, y, weights, groups)
 
 
-def screened(*data, **options):
-    setup = set_up(*data, **options)
-    found = setup.screen()
-    return holm(found.best_p_values)
+def screened_p_values(*data, **options):
+    """Return each column's best p-value from the screens, adjusted by Holm's method."""
+    screened = set_up(*data, **options).screen()
+    return holm(screened.best_p_values)
+
+
+def shuffled_statistics(column, y, maps):
+    """Return the statistics of one column against y, read through each of some maps of rows."""
+    setup = set_up(column[:, None].astype(float), y)
+    tests = ColumnTests(setup.table, RowSet(None, None))
+    response = tests.response(target_scores(setup.target, None, 32, setup.table.backend))
+    return tests.statistics(np.array([0]), response, maps.astype(np.int32))
 
 
 @pytest.mark.parametrize(
-    ("name", "evidence"),
+    ("name", "expected_test"),
     [
         ("proxies", "association"),
         ("a spectrum", "association"),
@@ -49,12 +60,12 @@ def screened(*data, **options):
         ("postcodes", "model"),
     ],
 )
-def test_each_kind_of_table_gives_its_relevant_columns(device, name, evidence):
+def test_each_kind_of_table_gives_its_relevant_columns(device, name, expected_test):
     problem = kinds.KINDS[name](0)
     selector = fitted(problem, device=device.name)
     np.testing.assert_array_equal(selector.support_, problem.relevant)
     found_by = selector.results_["found_by"]
-    assert evidence in set(found_by)
+    assert expected_test in set(found_by)
     np.testing.assert_array_equal(found_by != "", selector.support_)
 
 
@@ -76,41 +87,38 @@ def test_a_column_that_sets_only_the_spread_is_found(rng):
     assert selector.selected_ == [0]
 
 
-@pytest.mark.parametrize(("load", "least"), [(load_breast_cancer, 27), (load_diabetes, 9)])
-def test_correlated_real_columns_are_kept(load, least):
-    assert quick(n_trials=1).fit(*load(return_X_y=True)).support_.sum() >= least
+@pytest.mark.parametrize(("load", "min_selected"), [(load_breast_cancer, 27), (load_diabetes, 9)])
+def test_correlated_real_columns_are_kept(load, min_selected):
+    assert quick(n_trials=1).fit(*load(return_X_y=True)).support_.sum() >= min_selected
 
 
 def test_the_statistic_of_bins_is_close_to_the_likelihood_ratio(rng):
     codes = rng.integers(6, size=(1, 3000), dtype=np.uint8)
     y = rng.random(3000) < 0.03 + 0.04 * (codes[0] == 2)
-    found, freedom = shuffled_statistics(codes[0], y, np.arange(3000)[None])
+    unshuffled = np.arange(3000)[None]
+    statistics = shuffled_statistics(codes[0], y, unshuffled)
     expected = stats.chi2_contingency(pd.crosstab(codes[0], y), lambda_="log-likelihood")
-    assert freedom.tolist() == [[[1, expected.dof]]]
-    assert found[0, 0, 1] == pytest.approx(expected.statistic, rel=0.02)
-
-
-def shuffled_statistics(column, y, maps):
-    setup = set_up(1.0 * column[:, None], y)
-    table = setup.table
-    tests = ColumnTests(table, RowSet(None, None))
-    response = tests.response(target_scores(setup.target, None, 32, table.backend))
-    return tests.statistics(np.array([0]), response, maps.astype(np.int32))
+    assert statistics.degrees_of_freedom.tolist() == [[[1, expected.dof]]]
+    assert statistics.chi_squared[0, 0, BINS] == pytest.approx(expected.statistic, rel=0.02)
 
 
 @pytest.mark.parametrize(("n_set", "n_events"), [(5, 20), (40, 20), (12, 1000), (300, 10)])
 def test_a_flags_tail_is_close_to_the_exact_one_however_far_out(n_set, n_events):
-    rows, overlaps = np.arange(2000), np.arange(1, min(n_set, n_events) + 1)
+    rows = np.arange(2000)
+    # Each map shifts the flag, so that it shares one of these numbers of rows with the events.
+    overlaps = np.arange(1, min(n_set, n_events) + 1)
     maps = (rows + n_set - overlaps[:, None]) % 2000
-    found = shuffled_statistics(rows < n_set, rows < n_events, maps).tails()[:, 0]
+    p_values = shuffled_statistics(rows < n_set, rows < n_events, maps).p_values()[:, 0]
     exact = stats.hypergeom.sf(overlaps - 1, 2000, n_events, n_set)
-    far = (exact < 1e-2) & (exact > 1e-12)
-    assert far.sum() >= 2
-    assert (found[far].min(axis=1) > exact[far] / 2).all()
-    assert (found[far, 0] < exact[far] ** 0.7).all()
+
+    in_tail = (exact < 1e-2) & (exact > 1e-12)
+    assert in_tail.sum() >= 2
+    assert (p_values[in_tail].min(axis=1) > exact[in_tail] / 2).all()
+    assert (p_values[in_tail, TREND] < exact[in_tail] ** 0.7).all()
 
 
 ROWS = np.arange(300)
+# Each case is a column and a target.
 FEW_ROWS_CARRY = {
     "spikes": (ROWS < 4, (ROWS < 12) * np.exp(ROWS % 12)),
     "rare classes": (ROWS < 5, np.minimum(ROWS // 6, 4)),
@@ -123,16 +131,18 @@ FEW_ROWS_CARRY = {
 @pytest.mark.parametrize("case", FEW_ROWS_CARRY)
 def test_p_values_are_true_under_shuffling_where_few_rows_carry_them(case, rng):
     maps = rng.permuted(np.tile(ROWS, (10_000, 1)), axis=1)
-    found = shuffled_statistics(*FEW_ROWS_CARRY[case], maps).tails()[:, 0]
+    column, y = FEW_ROWS_CARRY[case]
+    p_values = shuffled_statistics(column, y, maps).p_values()[:, 0]
     for level in (1e-2, 1e-3, 1e-4):
-        assert (found <= level).sum(axis=0).max() <= stats.poisson.ppf(0.999, 10_000 * level)
+        assert (p_values <= level).sum(axis=0).max() <= stats.poisson.ppf(0.999, 10_000 * level)
 
 
 def test_a_pair_of_rare_columns_without_an_event_is_nothing_special(rng):
     """Their 50 rows have no event in one table of 13."""
-    is_set, y = np.arange(8000) < 50, np.arange(8000) % 20 == 0
+    is_set = np.arange(8000) < 50
+    y = np.arange(8000) % 20 == 0
     X = np.column_stack([is_set, is_set * rng.lognormal(size=8000), rng.normal(size=(8000, 3))])
-    assert screened(X, y & ~is_set)[:2].min() > 0.2
+    assert screened_p_values(X, y & ~is_set)[:2].min() > 0.2
 
 
 def test_noise_that_overlaps_a_rare_signal_by_luck_is_no_pair(rng):
@@ -140,7 +150,10 @@ def test_noise_that_overlaps_a_rare_signal_by_luck_is_no_pair(rng):
     rows = np.arange(20_000)
     X = np.column_stack([rows < 600, (rows < 30) | (rows >= 19_030)])
     y = np.where(X[:, 0], rows % 10 == 0, rows % 200 == 0) & (rows >= 30)
-    assert (screened(X, y) < 0.05).tolist() == [True, False]
+    assert (screened_p_values(X, y) < 0.05).tolist() == [True, False]
+
+
+# Each of these makes a table of noise: X, y, and perhaps weights and groups.
 
 
 def rare_flags(rng):
@@ -167,14 +180,16 @@ def codes_of_groups(rng):
     "make", [rare_flags, class_weights, columns_that_set_the_weights, codes_of_groups]
 )
 def test_awkward_noise_stays_within_the_budget(make):
-    smallest = [screened(*make(np.random.default_rng(seed))).min() for seed in range(12)]
+    smallest = [screened_p_values(*make(np.random.default_rng(seed))).min() for seed in range(12)]
     assert np.less_equal(smallest, 0.03).sum() <= 1
 
 
 def test_drifting_noise_is_compared_with_drifting_shadows():
     problem = generated.drifting(0, correlation=1)
-    assert (screened(problem.X, problem.y)[3:] < 0.03).sum() >= 4
-    assert (screened(problem.X, problem.y, time_ordered=True) < 0.03).tolist() == [1] * 3 + [0] * 6
+    as_independent = screened_p_values(problem.X, problem.y)
+    assert (as_independent[3:] < 0.03).sum() >= 4
+    as_time_ordered = screened_p_values(problem.X, problem.y, time_ordered=True)
+    assert (as_time_ordered < 0.03).tolist() == [True] * 3 + [False] * 6
 
 
 def test_a_trend_is_found_beside_drifting_noise():
@@ -182,29 +197,30 @@ def test_a_trend_is_found_beside_drifting_noise():
 
 
 def test_rows_count_by_their_weight(rng):
-    X, first = rng.normal(size=(1000, 4)), np.arange(1000) < 500
-    y = np.where(first, X[:, 0], X[:, 1]) + rng.normal(size=1000)
-    assert (screened(X, y, np.where(first, 1, 1e-6)) < 0.03).tolist() == [1, 0, 0, 0]
+    X = rng.normal(size=(1000, 4))
+    in_first_half = np.arange(1000) < 500
+    y = np.where(in_first_half, X[:, 0], X[:, 1]) + rng.normal(size=1000)
+    weights = np.where(in_first_half, 1, 1e-6)
+    assert (screened_p_values(X, y, weights) < 0.03).tolist() == [True, False, False, False]
 
 
 @pytest.mark.parametrize("name", ["postcodes", "seasons", "oversampled"])
 def test_both_backends_screen_alike(cuda, name):
     problem = kinds.KINDS[name](1)
     X = pd.DataFrame(problem.X)
-    here, there = (
-        screened(X, problem.y, device=device, **problem.options) for device in ("cpu", cuda.name)
-    )
-    np.testing.assert_allclose(there, here, rtol=1e-2, atol=1e-12)
+    on_cpu = screened_p_values(X, problem.y, device="cpu", **problem.options)
+    on_cuda = screened_p_values(X, problem.y, device=cuda.name, **problem.options)
+    np.testing.assert_allclose(on_cuda, on_cpu, rtol=1e-2, atol=1e-12)
 
 
 def test_screens_download_nothing_that_grows_with_the_rows(double):
-    sizes = []
+    largest_downloads = []
     for n_rows in (5000, 10_000):
         setup = set_up(*make_table("regression", n_rows), device="cuda")
         double.downloads.clear()
         screen(setup.table, setup.target, setup.structure, setup.seeds)
-        sizes.append(max(double.downloads))
-    assert sizes[0] == sizes[1] <= 7 * 256 * 8  # histograms
+        largest_downloads.append(max(double.downloads))
+    assert largest_downloads[0] == largest_downloads[1] <= 7 * 256 * 8  # A few histograms.
 
 
 @pytest.mark.parametrize("model", [XGBRegressor(n_estimators=5), LinearRegression()])
@@ -260,7 +276,8 @@ def test_copies_of_rows_become_groups_with_a_warning(device):
 
 
 def test_a_few_copies_count_if_they_are_of_a_rare_class(rng):
-    rows = np.arange(4000).repeat(np.where(np.arange(4000) < 25, 6, 1))
+    n_copies = np.where(np.arange(4000) < 25, 6, 1)
+    rows = np.arange(4000).repeat(n_copies)
     selector = quick(n_trials=1).fit(rng.normal(size=(4000, 20))[rows], rows < 25)
     assert selector.selected_ == []
 
@@ -268,9 +285,9 @@ def test_a_few_copies_count_if_they_are_of_a_rare_class(rng):
 def test_a_level_is_encoded_without_its_own_rows_target(device):
     problem = kinds.postcodes(0)
     cells = cells_of(set_up(problem.X, problem.y, device=device.name).table)
-    related = np.corrcoef(cells[[0, 3]], problem.y)[-1]
-    assert related[0] > 0.4
-    assert abs(related[1]) < 0.04
+    correlations = np.corrcoef(cells[[0, 3]], problem.y)[-1]
+    assert correlations[0] > 0.4
+    assert abs(correlations[1]) < 0.04
     assert fitted(problem).results_["rank"][0] == 1
 
 
@@ -284,7 +301,9 @@ def test_dependent_rows_and_counts_get_a_warning(rng):
 
 def test_ordinary_tables_get_no_warning(rng):
     X, score = make_table("regression", 2000)
-    flags, by_target, by_column = X[:, :5] > 0, np.argsort(score), np.argsort(X[:, 0])
+    flags = X[:, :5] > 0
+    by_target = np.argsort(score)
+    by_column = np.argsort(X[:, 0])
     one_hot = np.hstack([np.eye(12)[rng.integers(12, size=2000)] for _ in range(2)])
     tables = {
         "sorted by the target": (X[by_target], score[by_target]),
@@ -297,4 +316,4 @@ def test_ordinary_tables_get_no_warning(rng):
     }
     for name, table in tables.items():
         warnings = quick(n_trials=1).fit(*table).warnings_
-        assert not [each for each in warnings if "possible leak" not in each], name
+        assert not [warning for warning in warnings if "possible leak" not in warning], name
