@@ -28,7 +28,8 @@ return [...page.querySelectorAll("th button")].map(button => {
 
 
 def chromium(page: Path, *flags: str) -> str:
-    as_root = " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    as_root = " no-sandbox" if is_root else ""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         options = [f"--{flag}" for flag in (*(_FLAGS + as_root).split(), *flags)]
         command = [str(shutil.which("chromium")), f"--user-data-dir={profile}", *options]
@@ -54,7 +55,8 @@ def in_browser(report: Path, script: str, width: int = 1200, waits: bool = False
         }});</script></body>""",
         "utf-8",
     )
-    dumped = chromium(holder, "dump-dom", *["virtual-time-budget=20000"] * waits)
+    waiting = ["virtual-time-budget=20000"] if waits else []
+    dumped = chromium(holder, "dump-dom", *waiting)
     return json.loads(unescape(re.findall(r"<body>(.*)</body>", dumped, re.DOTALL)[0]))
 
 

@@ -8,6 +8,12 @@ _PEER = "#e69f00"
 _BASELINE = "#999999"
 
 
+def _colour_of(method: str) -> str:
+    if method.startswith("gpusel"):
+        return _OWN
+    return _BASELINE if method == "all columns" else _PEER
+
+
 def draw_scores(table: pd.DataFrame) -> Figure:
     """One panel for each data set and evaluation set, with bars of one standard deviation."""
     table = table.dropna(subset="evaluated on")
@@ -21,10 +27,7 @@ def draw_scores(table: pd.DataFrame) -> Figure:
                 axis=1, how="all"
             )
             score = "AUC" if "AUC mean" in shown else "R2"
-            colours = [
-                _OWN if name.startswith("gpusel") else _BASELINE if name == "all columns" else _PEER
-                for name in shown["method"]
-            ]
+            colours = [_colour_of(name) for name in shown["method"]]
             bars = panel.barh(
                 shown["method"], shown[f"{score} mean"], xerr=shown[f"{score} std"], color=colours
             )

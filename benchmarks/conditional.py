@@ -42,7 +42,9 @@ def derived(known: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     numbers = numbers.loc[:, numbers.nunique() > 2].fillna(numbers.median())
     made = {}
     for at in range(_EACH_KIND):
-        a, b = (numbers.iloc[:, each] for each in rng.choice(numbers.shape[1], 2, replace=False))
+        first, second = rng.choice(numbers.shape[1], 2, replace=False)
+        a = numbers.iloc[:, first]
+        b = numbers.iloc[:, second]
         ratio = a / (b - b.min() + 0.1 * b.std())
         kinds = {"copy": a, "sum": a / a.std() + b / b.std(), "product": a * b, "ratio": ratio}
         for kind, values in kinds.items():
@@ -177,12 +179,13 @@ def gains_beside_lightgbm(folder: Path, seed: int) -> pd.DataFrame:
     folds = KFold(5)
     X = X.apply(lambda each: each if each.dtype.kind in "iuf" else each.astype("category"))
     results = gpusel.ConditionalFDR(given=given, cv=folds, random_state=seed).fit(X, y).results_
-    base, *scores = (
-        cross_val_score(
-            LGBMRegressor(verbose=-1, n_jobs=joblib.cpu_count()), X[given + added], y, cv=folds
-        ).mean()
-        for added in ([], *([name] for name in useful))
-    )
+
+    def score_with(added: list[Any]) -> float:
+        model = LGBMRegressor(verbose=-1, n_jobs=joblib.cpu_count())
+        return cross_val_score(model, X[given + added], y, cv=folds).mean()
+
+    base = score_with([])
+    scores = [score_with([name]) for name in useful]
     return results.loc[useful, ["gain", "gain_se"]].assign(LightGBM=np.array(scores) - base)
 
 

@@ -129,7 +129,8 @@ def grouped(seed: int, equal_sizes: bool = True, with_id: bool = False) -> Probl
     problem = first_relevant(X, y, 3, groups=groups)
     if not with_id:
         return problem
-    relevant, noise = (np.append(mask, False) for mask in (problem.relevant, problem.noise))
+    relevant = np.append(problem.relevant, False)
+    noise = np.append(problem.noise, False)
     return Problem(np.column_stack([X, groups]), y, relevant, noise, groups)
 
 

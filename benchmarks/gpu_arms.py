@@ -39,10 +39,10 @@ def complete_row(bench: Bench) -> Figures:
             return bench.train(bench.matrix(cells, labels, None, weights), 30, base_score=0.5)
 
         seconds = {name: bench.best(partial(trial, *arm)) for name, arm in arms.items()}
-        first, second = (
+        predictions = [
             to_host(trial(*arm).inplace_predict(codes, missing=255)) for arm in arms.values()
-        )
-        gap = float(np.abs(first - second).mean())
+        ]
+        gap = float(np.abs(predictions[0] - predictions[1]).mean())
         yield {f"{missing:.0%} missing": seconds | {"mean gap in predictions": gap}}
         expect(gap < 0.02, "a row of weight 0 changes the model")
 

@@ -260,8 +260,19 @@ def start_up(options: argparse.Namespace) -> Runs:
 PARTS: dict[str, Callable[[argparse.Namespace], Runs]] = {
     part.__name__: part
     for part in (
-        *(boruta, powershap, same_model, shap, lightgbm_shap, catboost_shap),
-        *(shapes, selectors, one_matrix, shortcuts, twenty_targets, held, start_up),
+        boruta,
+        powershap,
+        same_model,
+        shap,
+        lightgbm_shap,
+        catboost_shap,
+        shapes,
+        selectors,
+        one_matrix,
+        shortcuts,
+        twenty_targets,
+        held,
+        start_up,
     )
 }
 BESIDE_RELEASE = {
@@ -276,8 +287,11 @@ PARTS |= {
 
 
 def _span(values: "pd.Series[Any]") -> str:
-    low, high = (f"{value:.3g}" for value in (values.min(), values.max()))
-    return "" if values.isna().all() else low if low == high else f"{low} to {high}"
+    if values.isna().all():
+        return ""
+    low = f"{values.min():.3g}"
+    high = f"{values.max():.3g}"
+    return low if low == high else f"{low} to {high}"
 
 
 def table_of(runs: Runs) -> pd.DataFrame:
@@ -304,8 +318,11 @@ def main() -> None:
         kind(n_trials=10).fit(*as_numbers(small.X, small.y))
     store = Store(options.results / "speed.jsonl")
     for name in options.parts:
-        needed = ("data",) * (name in ("boruta", "powershap"))
-        needed += ("data", "release") * name.startswith("release")
+        needed = []
+        if name in ("boruta", "powershap"):
+            needed = ["data"]
+        elif name.startswith("release"):
+            needed = ["data", "release"]
         lacking = [option for option in needed if getattr(options, option) is None]
         if lacking:
             print(f"{name} is skipped: it needs --{lacking[0]}")

@@ -99,9 +99,8 @@ def main() -> None:
             key = {"package": package, "home": home, "seed": seed}
             store.once(key, partial(selection, package, home, seed))
         own = [record for record in store.records() if record["package"] == package]
-        original, twin = (
-            [set(record["selected"]) for record in own if record["home"] == home] for home in homes
-        )
+        original = [set(record["selected"]) for record in own if record["home"] == package]
+        twin = [set(record["selected"]) for record in own if record["home"] == "gpusel.compat"]
         rows.append(
             {
                 "package": package,

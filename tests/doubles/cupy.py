@@ -100,7 +100,7 @@ def _note(name, operands, options=()):
             return tuple(dict.fromkeys(map(form, value))) if name != "ones" else ""
         if not isinstance(value, np.ndarray):
             return getattr(value, "__name__", "")
-        return f"{value.dtype}{' strided' * (not value.flags.c_contiguous)}"
+        return f"{value.dtype}" if value.flags.c_contiguous else f"{value.dtype} strided"
 
     if not _NOT_COMPILED.search(name):
         operation = re.sub(r"ndarray\.|__[ri]?(?=[a-z]{3,}__)|__", "", name)

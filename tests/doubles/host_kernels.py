@@ -30,16 +30,11 @@ def build(source):
     flags = ["-O0", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernels.so")
-        subprocess.run(
-            [
-                *("g++", "-std=c++17", "-O2", "-Wall", "-Werror", "-shared", "-fPIC"),
-                *(flags if os.environ.get(SANITIZE) else []),
-                *("-include", Path(__file__).with_name("shim.h"), "-x", "c++", "-", "-o", library),
-            ],
-            input=source + entries,
-            text=True,
-            check=True,
-        )
+        command = ["g++", "-std=c++17", "-O2", "-Wall", "-Werror", "-shared", "-fPIC"]
+        if os.environ.get(SANITIZE):
+            command += flags
+        command += ["-include", Path(__file__).with_name("shim.h"), "-x", "c++", "-", "-o", library]
+        subprocess.run(command, input=source + entries, text=True, check=True)
         return ctypes.PyDLL(str(library))  # holds the GIL, as the shim has one grid for all threads
 
 

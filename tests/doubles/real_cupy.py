@@ -18,9 +18,12 @@ def signature_of(function):
     except ValueError:
         listed = re.match(r"[\w.]+\((.*)\)", function.__doc__)[1].replace("\\", "")
     parameters = []
-    for parameter in filter(None, re.sub(r"\(.*?\)", "0", listed).split(", ")):
-        name, has_default, _ = parameter.partition("=")
-        parameters.append(name.partition(":")[0].split()[-1] + has_default + "0" * len(has_default))
+    for parameter in re.sub(r"\(.*?\)", "0", listed).split(", "):
+        if not parameter:
+            continue
+        declaration, has_default, _ = parameter.partition("=")
+        name = declaration.partition(":")[0].split()[-1]
+        parameters.append(f"{name}=0" if has_default else name)
     return inspect.signature(eval(f"lambda {', '.join(parameters)}: 0"))
 
 
