@@ -1,1 +1,1 @@
-"""Learners, and from a fitted model to one score for each column."""
+"""The learners that trials train, and the ways to get a score for each column from a model."""
