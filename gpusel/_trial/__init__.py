@@ -1,1 +1,1 @@
-"""One trial: its rows, its split and its scores."""
+"""One trial: the rows that it trains on and holds out, its model, and the scores that result."""

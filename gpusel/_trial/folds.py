@@ -1,5 +1,10 @@
-"""Trials that train on a fold and score its held-out rows."""
+"""Trials that train on the training rows of a fold, and are scored on its held-out rows.
 
+A model that stops early must not see the rows that will score it. So the training rows are split
+again, and the model watches its loss on the smaller part, the *watched* rows.
+"""
+
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -21,157 +26,307 @@ from gpusel._models.loss_rise import loss_rises
 from gpusel._models.shap_sums import Explain
 from gpusel._plan import Layout, Outcome, Plan, Purpose
 from gpusel._probes.design import lay_out
-from gpusel._probes.draws import Draws, draws_for
+from gpusel._probes.draws import Draws
 from gpusel._table.row_set import RowSet
 from gpusel._table.terms import TermMaker, together
-from gpusel._target.target import HeldOut
-from gpusel._trial.scoring import Scorer
+from gpusel._target.target import Target
+from gpusel._trial.scoring import Scorer, loss_weights
 from gpusel._trial.trials import Trials
 from gpusel._types import Array, Floats, Ints
 
-_REMEMBERED_ROWS = 2**20
+# Under a limit on the training rows, gpusel's own learner watches one row for every so many. That
+# is the proportion of the inner split itself, which holds out a fifth.
+_TRAINED_ROWS_PER_WATCHED_ROW = 4
+
+# Splits are cached until they hold about so many row numbers in all. This changes no result.
+_MAX_CACHED_ROWS = 2**20
 
 
 class FoldModel(NamedTuple):
+    """A model that was trained on one fold, with all that is needed to predict from it."""
+
     layout: Layout
     fitted: Fitted
-    start: LinearStart | None
-    watched: RowSet | None
+    start: LinearStart | None  # The ridge fit that its trees add to.
+    watched: RowSet | None  # The rows that it stopped early on.
 
 
 @dataclass(frozen=True)
 class FoldTrials(Trials):
-    """Every set of columns meets the same folds, samples and seeds, so that scores pair up."""
+    """Trials that also give a held-out score.
 
-    scoring: Any = None
+    Every set of columns meets the same folds, samples and seeds, so that their scores pair up. All
+    predictions are rows x outputs, laid out like `Target.expected`.
+    """
+
+    scoring: Any = None  # See `Scorer`.
 
     def run(self, plan: Plan, log: RunLog) -> Outcome:
-        """With SHAP, a column's importance is the rise in held-out loss without its value."""
+        """Train on one fold, and return the held-out score and each column's importance."""
         fold = self._fold_of(plan)
         try:
-            model, held_out = self.fit(replace(plan, index=fold), log), self.held_out(fold)
-        except Exception as error:  # a user's model may raise anything
-            has_worked = plan.index >= self.splitter.n_splits
-            if self.training.is_own or not has_worked or isinstance(error, MemoryError):
+            model = self.fit(replace(plan, index=fold), log)
+            held_out = self.held_out(fold)
+        except Exception as error:  # A user's model may raise anything.
+            # Such a model may fail on too few columns, once it has worked on the first set.
+            has_worked_before = plan.index >= self.splitter.n_splits
+            if self.training.is_own or not has_worked_before or isinstance(error, MemoryError):
                 raise
             return Outcome(np.zeros(len(plan.columns)), np.empty(0), failure=str(error).strip())
+
         with log.stage("explain"):
             design = self.design(model, held_out)
-            predicted = self.predicted(model, design)
+            predicted = self.predict_design(model, design)
             score = self._scorer.score(predicted, held_out)
-            draws = draws_for(self.table.backend, self.seeds, fold, Purpose.EXPLAIN_ROWS)
-            rows = self.sampler.sample(held_out, self.explain_rows, draws)
-            if rows is not held_out:
-                design = self.design(model, rows)
-                predicted = self.predicted(model, design)
+
+            draws = self._draws(fold, Purpose.EXPLAIN_ROWS)
+            explained_rows = self.sampler.sample(held_out, self.explain_rows, draws)
+            if explained_rows is not held_out:
+                design = self.design(model, explained_rows)
+                predicted = self.predict_design(model, design)
+
             if self.importance.measure == "shap":
-                scores = self._loss_rises(model, design, predicted, log)
+                importances = self._loss_rises(model, design, predicted, log)
             else:
-                rng = self.seeds.rng(fold, Purpose.PERMUTATION)
-                scores = self.importance.score(
-                    model.fitted, design, self.target, self.table.backend, rng, log
-                )
-        return Outcome(scores[model.layout.real_slots], np.empty(0), score)
+                importances = self._importances(model.fitted, design, fold, log)
+        return Outcome(importances[model.layout.real_slots], np.empty(0), score=score)
 
     def score(self, plan: Plan, log: RunLog) -> float:
-        rows = self.held_out(plan.index)
+        """Return the held-out score of the plan's columns, on the fold that its index names."""
+        held_out = self.held_out(plan.index)
         if not plan.columns:
             predicted = self.mean_predictions(plan.index)
         elif self.training.n_pairs:
-            predicted = self._by_committee(plan, log)
+            predicted = self._committee_predictions(plan, log)
         else:
-            predicted = self.predict(self.fit(plan, log), rows)
-        return self._scorer.score(predicted, rows)
+            predicted = self.predict(self.fit(plan, log), held_out)
+        return self._scorer.score(predicted, held_out)
 
     def linear_score(self, plan: Plan) -> float:
-        """That of the ridge fit, without any tree."""
+        """Return what `score` would for the ridge fit alone, without any tree."""
+        train_rows, held_out = self._split(plan.index)
         if not plan.columns:
-            return self._scorer.score(self.mean_predictions(plan.index), self.held_out(plan.index))
-        train, rows = self._split(plan.index)
-        draws = draws_for(self.table.backend, self.seeds, plan.index, Purpose.TRAIN_ROWS)
-        start = self._linear_start(self.table.usable[list(plan.columns)], train, draws)
-        predicted = self._link.predictions(start.margins(rows.indices).astype(np.float64))
-        return self._scorer.score(
-            with_offset(predicted, self.target, rows, self.table.backend), rows
-        )
+            return self._scorer.score(self.mean_predictions(plan.index), held_out)
+
+        draws = self._draws(plan.index, Purpose.TRAIN_ROWS)
+        start = self._fit_linear_start(self.table.usable[list(plan.columns)], train_rows, draws)
+        predicted = self._link.predictions(start.margins(held_out.indices).astype(np.float64))
+        return self._scorer.score(self._with_offset(predicted, held_out), held_out)
 
     def held_out(self, fold: int) -> RowSet:
-        return self._split(fold)[1]
+        """Return the rows that a fold is scored on."""
+        _, held_out = self._split(fold)
+        return held_out
 
     def mean_predictions(self, fold: int) -> Array:
-        """Those of a model without columns."""
-        train, rows = self._split(fold)
-        known, unseen = self._scorer.part(train), self._scorer.part(rows)
-        weights = _loss_weights(known)[:, None]
-        mean = (weights * known.expected).sum(axis=0) / weights.sum()
-        if self.target.offset is not None:  # it holds the intercept
+        """Return the held-out predictions of a model without columns: the training rows' mean."""
+        train_rows, held_out = self._split(fold)
+        train_truth = self._scorer.truth_of(train_rows)
+        held_out_truth = self._scorer.truth_of(held_out)
+        weights = loss_weights(train_truth)[:, None]
+        mean = (weights * train_truth.expected).sum(axis=0) / weights.sum()
+
+        # Here `0 * x + value` fills an array like x, with kernels that CuPy has compiled anyway.
+        if self.target.offset is not None:
+            # The offset holds the intercept, so all classes start out equally likely.
             mean = 0 * mean + 1 / max(len(mean), 2)
-        return with_offset(0 * unseen.expected + mean, self.target, rows, self.table.backend)
+        return self._with_offset(0 * held_out_truth.expected + mean, held_out)
 
     def fit(self, plan: Plan, log: RunLog, member: int = 0, linear: bool = True) -> FoldModel:
-        """Each member of a committee has its own seeds, and stops on other rows."""
-        index, start = plan.index + member * self.splitter.n_splits, None
+        """Train a model on the plan's columns, and on the fold that its index names.
+
+        Each `member` of a committee has its own seeds, and stops early on other rows. With
+        ``linear=False``, the trees get no linear start even if the training has one.
+        """
+        fold = plan.index
+        seed_index = fold + member * self.splitter.n_splits
         with log.stage("probes"):
-            layout = lay_out(replace(plan, index=index), self.table, self.seeds)
-            draws = draws_for(self.table.backend, self.seeds, index, Purpose.TRAIN_ROWS)
-            rows = whole = self._split(plan.index)[0]
-            watched = None
+            layout = lay_out(replace(plan, index=seed_index), self.table, self.seeds)
+            draws = self._draws(seed_index, Purpose.TRAIN_ROWS)
+            fold_rows, _ = self._split(fold)
+            train_rows = fold_rows
+            watched_rows = None
             if self._stops_early:
-                rows, watched = self._inner_split(plan.index, index)
-                most = self.train_rows and -(-self.train_rows // (4 if self.training.is_own else 1))
-                watched = self.sampler.sample(watched, most, draws)
-            rows = self.sampler.sample(rows, self.train_rows, draws)
+                train_rows, watched_rows = self._inner_split(fold, seed_index)
+                watched_rows = self.sampler.sample(watched_rows, self._max_watched_rows, draws)
+            train_rows = self.sampler.sample(train_rows, self.train_rows, draws)
+
+        start = None
         with log.stage("train"):
             if linear and self.training.linear_start:
                 # A committee weighs its members by the watched rows, so it must not learn those.
-                seen = rows if self.training.n_pairs else whole
-                start = self._linear_start(layout.sources, seen, draws)
+                linear_rows = train_rows if self.training.n_pairs else fold_rows
+                start = self._fit_linear_start(layout.sources, linear_rows, draws)
+
         with log.stage("probes"):
-            train = self._design("train", layout, start, rows)
-            other = self._design("other", layout, start, watched) if watched else None
-        seed = self.seeds.integer(index, Purpose.MODEL)
-        return FoldModel(layout, self.learner.fit(layout, train, other, seed, log), start, watched)
+            train = self._write_design("train", layout, start, train_rows)
+            watched = None
+            if watched_rows is not None:
+                watched = self._write_design("other", layout, start, watched_rows)
 
-    def predict(self, model: FoldModel, rows: RowSet) -> Array:
-        return self.predicted(model, self.design(model, rows))
-
-    def _fold_of(self, plan: Plan) -> int:
-        return plan.index % self.splitter.n_splits if plan.fold is None else plan.fold
-
-    def _linear_start(self, columns: Ints, rows: RowSet, draws: Draws) -> LinearStart:
-        maker = TermMaker(self.table, np.sort(columns))
-        terms = together(maker.numbers(), maker.levels())
-        most = min(filter(None, [most_rows(len(terms.columns)), self.train_rows]))
-        return fit_linear_start(
-            self.table, self.target, terms, self.sampler.sample(rows, most, draws), self._link
-        )
-
-    def _by_committee(self, plan: Plan, log: RunLog) -> Array:
-        """Pairs of models, with a linear start and without, mixed as their watched rows say."""
-        held_out, n_pairs = self.held_out(plan.index), self.training.n_pairs
-        plain: Array = 0
-        leads: Array = 0
-        agreement = size = 0.0
-        for member in range(n_pairs):
-            pair = [self.fit(plan, log, member, linear) for linear in (False, True)]
-            first, second = (self.predict(each, held_out) for each in pair)
-            plain, leads, watched = plain + first, leads + second - first, pair[0].watched
-            assert watched is not None
-            first, second = (self.predict(each, watched) for each in pair)
-            part = self._scorer.part(watched)
-            lead = (second - first) * _loss_weights(part)[:, None]
-            agreement += float((lead * (part.expected - first)).sum())
-            size += float((lead * (second - first)).sum())
-        return (plain + min(max(agreement / (size or 1), 0), 1) * leads) / n_pairs
+        seed = self.seeds.integer(seed_index, Purpose.MODEL)
+        fitted = self.learner.fit(layout, train, watched, seed, log)
+        return FoldModel(layout, fitted, start, watched_rows)
 
     def design(self, model: FoldModel, rows: RowSet) -> Design:
-        return self._design("other", model.layout, model.start, rows)
+        """Return the model's design matrix on `rows`. It lasts until the next one is written."""
+        return self._write_design("other", model.layout, model.start, rows)
 
-    def _design(
+    def predict(self, model: FoldModel, rows: RowSet) -> Array:
+        """Return the model's predictions for `rows`."""
+        return self.predict_design(model, self.design(model, rows))
+
+    def predict_design(self, model: FoldModel, design: Design) -> Array:
+        """Return the model's predictions for a design matrix, as float64 on the device."""
+        predicted = self.table.backend.asarray(
+            _raw_predictions(model.fitted, design, self.target), np.float64
+        )
+        predicted = self._with_offset(predicted, design.rows)
+        if predicted.shape[1] == self.target.expected.shape[1]:
+            return predicted
+        if self.target.classes:  # The model gave the probabilities of both classes of a pair.
+            return predicted[:, -1:]
+        return predicted.mean(axis=1, keepdims=True)  # It gave several quantiles.
+
+    def _with_offset(self, predicted: Array, rows: RowSet) -> Array:
+        return with_offset(predicted, self.target, rows, self.table.backend)
+
+    def _write_design(
         self, buffer: str, layout: Layout, start: LinearStart | None, rows: RowSet
     ) -> Design:
+        # The trial's index, here 0, would only seed probes, and these trials have none.
         design = self.writer.write(buffer, 0, layout, rows)
-        return replace(design, start=start and start.margins(rows.indices))
+        return design if start is None else replace(design, start=start.margins(rows.indices))
+
+    def _fit_linear_start(self, columns: Ints, rows: RowSet, draws: Draws) -> LinearStart:
+        """Fit a ridge model to the values and levels of `columns`, on a sample of `rows`."""
+        maker = TermMaker(self.table, np.sort(columns))
+        terms = together(maker.numbers(), maker.levels())
+        max_rows = most_rows(len(terms.columns))
+        if self.train_rows:
+            max_rows = min(max_rows, self.train_rows)
+        sample = self.sampler.sample(rows, max_rows, draws)
+        return fit_linear_start(self.table, self.target, terms, sample, self._link)
+
+    def _committee_predictions(self, plan: Plan, log: RunLog) -> Array:
+        """Return the held-out predictions of a committee, which stacks pairs of models.
+
+        Each pair has a plain model and one with a linear start. The result is the mean of
+        ``plain + share * (linear - plain)`` over the pairs. One share, from 0 to 1, is fitted by
+        weighted least squares on the watched rows of all pairs.
+        """
+        held_out = self.held_out(plan.index)
+        plain_sum: Array = 0
+        difference_sum: Array = 0
+        cross_product = 0.0  # Of the differences with the plain models' residuals.
+        sum_of_squares = 0.0  # Of the differences.
+
+        for member in range(self.training.n_pairs):
+            plain_model = self.fit(plan, log, member, linear=False)
+            linear_model = self.fit(plan, log, member, linear=True)
+
+            plain = self.predict(plain_model, held_out)
+            linear = self.predict(linear_model, held_out)
+            plain_sum = plain_sum + plain
+            difference_sum = difference_sum + linear - plain
+
+            watched = plain_model.watched  # Both models of a pair watch the same rows.
+            assert watched is not None
+            plain = self.predict(plain_model, watched)
+            linear = self.predict(linear_model, watched)
+            truth = self._scorer.truth_of(watched)
+            weighted_difference = (linear - plain) * loss_weights(truth)[:, None]
+            cross_product += float((weighted_difference * (truth.expected - plain)).sum())
+            sum_of_squares += float((weighted_difference * (linear - plain)).sum())
+
+        share = min(max(cross_product / (sum_of_squares or 1), 0), 1)
+        return (plain_sum + share * difference_sum) / self.training.n_pairs
+
+    def _loss_rises(
+        self, model: FoldModel, design: Design, predicted: Array, log: RunLog
+    ) -> Floats:
+        """Return for each slot how much the loss on `design` rises without its SHAP value."""
+        backend = self.table.backend
+        fitted = model.fitted
+        sources = model.layout.sources
+        truth = self._scorer.truth_of(design.rows)
+        expected = truth.expected
+
+        is_multiclass = len(self.target.classes) == 1 and expected.shape[1] > 1
+        if is_multiclass and isinstance(fitted, FittedEstimator):
+            # An estimator has SHAP values only for the classes that it was trained on.
+            trained_classes = backend.asarray(fitted.trained_classes())
+            predicted = predicted[:, trained_classes]
+            expected = expected[:, trained_classes]
+
+        weights = loss_weights(truth)
+        leaders = self.writer.leaders[sources]  # The columns of a block share a leader.
+        is_kept = self.kept[sources]
+
+        def linear_shap(chunk: slice) -> Array:
+            if model.start is None:
+                return 0
+            assert design.rows.indices is not None
+            return model.start.shap_values(design.rows.indices[chunk], sources)
+
+        def rises_by(explain: Explain) -> Floats:
+            return loss_rises(
+                explain,
+                design.cells.T,
+                predicted,
+                expected,
+                weights,
+                self._link,
+                leaders,
+                linear_shap,
+                is_kept,
+            )
+
+        rises, explainer = reduced(self.importance.explainer, fitted, backend, rises_by)
+        log.explainers.add(explainer)
+        return rises
+
+    def _fold_of(self, plan: Plan) -> int:
+        """Return the fold that a rule's plan names. Without one, the folds take turns."""
+        return plan.index % self.splitter.n_splits if plan.fold is None else plan.fold
+
+    def _split(self, fold: int) -> tuple[RowSet, RowSet]:
+        train_rows, held_out = self._outer_split(fold)
+        assert held_out is not None
+        return train_rows, held_out
+
+    @cached_property
+    def _outer_split(self) -> Callable[[int], tuple[RowSet, RowSet | None]]:
+        """A function from a fold to its training rows and its held-out rows.
+
+        Every set of columns meets the same splits, so those of a small table are all cached.
+        """
+        n_cached = max(_MAX_CACHED_ROWS // len(self.target), 1)
+        return lru_cache(n_cached)(self.splitter.split)
+
+    @cached_property
+    def _inner_split(self) -> Callable[[int, int], tuple[RowSet, RowSet]]:
+        """A function from a fold and a seed's index to the rows to train on and those to watch."""
+        # If the function held `self`, the cycle would keep the trials' buffers alive for longer.
+        splitter = self.splitter
+        outer_split = self._outer_split
+
+        @lru_cache(_MAX_CACHED_ROWS // len(self.target))
+        def inner_split(fold: int, seed_index: int) -> tuple[RowSet, RowSet]:
+            train_rows, _ = outer_split(fold)
+            return splitter.for_early_stopping(train_rows, seed_index)
+
+        return inner_split
+
+    @property
+    def _max_watched_rows(self) -> int | None:
+        if self.train_rows and self.training.is_own:
+            return math.ceil(self.train_rows / _TRAINED_ROWS_PER_WATCHED_ROW)
+        return self.train_rows
+
+    @cached_property
+    def _stops_early(self) -> bool:
+        return stops_early(self.training.model)
 
     @cached_property
     def _link(self) -> Link:
@@ -181,84 +336,27 @@ class FoldTrials(Trials):
     def _scorer(self) -> Scorer:
         return Scorer(self.target, self.table.backend, self.scoring)
 
-    def _split(self, fold: int) -> tuple[RowSet, RowSet]:
-        train, held_out = self._outer_split(fold)
-        assert held_out is not None
-        return train, held_out
-
-    @cached_property
-    def _stops_early(self) -> bool:
-        return stops_early(self.training.model)
-
-    @cached_property
-    def _outer_split(self) -> Callable[[int], tuple[RowSet, RowSet | None]]:
-        """Every size meets the same splits, so a small table's are all remembered."""
-        return lru_cache(max(_REMEMBERED_ROWS // len(self.target), 1))(self.splitter.split)
-
-    @cached_property
-    def _inner_split(self) -> Callable[[int, int], tuple[RowSet, RowSet]]:
-        splitter, outer = self.splitter, self._outer_split
-        remembering = lru_cache(_REMEMBERED_ROWS // len(self.target))
-        return remembering(lambda fold, index: splitter.for_early_stopping(outer(fold)[0], index))
-
-    def predicted(self, of: FoldModel, design: Design) -> Array:
-        """In the shape of `Target.expected`."""
-        fitted = of.fitted
-        model, rows, matrix = fitted.model, self.target, design.cells.T
-        has_only_margins = hasattr(model, "decision_function") > hasattr(model, "predict_proba")
-        if rows.classes and has_only_margins:
-            assert isinstance(fitted, FittedEstimator)
-            margins = to_host(model.decision_function(fitted.model_input(matrix))).reshape(
-                len(matrix), -1
-            )
-            predicted = special.expit(margins.astype(float))
-        elif isinstance(fitted, FittedBooster):
-            predicted = fitted.predict(matrix, design.start)
-        else:
-            predicted = fitted.predict(matrix)
-        predicted = with_offset(
-            self.table.backend.asarray(predicted, np.float64),
-            self.target,
-            design.rows,
-            self.table.backend,
-        )
-        if predicted.shape[1] == rows.expected.shape[1]:
-            return predicted
-        if rows.classes:  # both chances of a pair of classes
-            return predicted[:, -1:]
-        return predicted.mean(axis=1, keepdims=True)  # several quantiles
-
-    def _loss_rises(
-        self, model: FoldModel, design: Design, predicted: Array, log: RunLog
-    ) -> Floats:
-        (layout, fitted, start, _), rows, backend = model, self.target, self.table.backend
-        part, link = self._scorer.part(design.rows), self._link
-        truth = part.expected
-        if isinstance(fitted, FittedEstimator) and len(rows.classes) == 1 < truth.shape[1]:
-            known = backend.asarray(np.unique(fitted.train.rows.take(rows.values)))  # its outputs
-            predicted, truth = predicted[:, known], truth[:, known]
-        weights, leaders = _loss_weights(part), self.writer.leaders[layout.sources]
-
-        def linear_part(chunk: slice) -> Array:
-            assert design.rows.indices is not None
-            return start.shap_values(design.rows.indices[chunk], layout.sources) if start else 0
-
-        def reduce(explain: Explain) -> Floats:
-            given = design.cells.T, predicted, truth, weights, link, leaders
-            return loss_rises(explain, *given, linear_part, self.kept[layout.sources])
-
-        rises, explainer = reduced(self.importance.explainer, fitted, backend, reduce)
-        log.explainers.add(explainer)
-        return rises
-
-
-def _loss_weights(part: HeldOut) -> Array:
-    return part.weights if part.exposure is None else part.weights * part.exposure
-
 
 class ScoreTrials(FoldTrials):
-    """They explain nothing."""
+    """Trials that give only the held-out score, and no importances."""
 
     def run(self, plan: Plan, log: RunLog) -> Outcome:
-        fold = replace(plan, index=self._fold_of(plan))
-        return Outcome(np.empty(0), np.empty(0), self.score(fold, log))
+        score = self.score(replace(plan, index=self._fold_of(plan)), log)
+        return Outcome(np.empty(0), np.empty(0), score=score)
+
+
+def _raw_predictions(fitted: Fitted, design: Design, target: Target) -> Array:
+    """Return rows x outputs as the model gives them, without any offset.
+
+    For a classifier that gives margins but no probabilities, it is the margins' logistic function.
+    """
+    model = fitted.model
+    matrix = design.cells.T
+    has_only_margins = hasattr(model, "decision_function") and not hasattr(model, "predict_proba")
+    if target.classes and has_only_margins:
+        assert isinstance(fitted, FittedEstimator)
+        margins = to_host(model.decision_function(fitted.model_input(matrix)))
+        return special.expit(margins.reshape(len(matrix), -1).astype(float))
+    if isinstance(fitted, FittedBooster):
+        return fitted.predict(matrix, design.start)
+    return fitted.predict(matrix)

@@ -1,31 +1,37 @@
-"""Runs one trial."""
+"""Runs one trial: trains a model on a plan's columns and probes, and measures their importances."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpusel._log import Report, RunLog
 from gpusel._models.importance import Importance
-from gpusel._models.learner import Learner
+from gpusel._models.learner import Design, Fitted, Learner
 from gpusel._models.libraries import stops_early
 from gpusel._models.training import Training
 from gpusel._plan import Outcome, Plan, Purpose, Seeds
 from gpusel._probes.design import DesignWriter, lay_out
-from gpusel._probes.draws import draws_for
+from gpusel._probes.draws import Draws, draws_for
 from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
 from gpusel._target.target import Target
 from gpusel._trial.rows import RowSampler, Splitter
-from gpusel._types import Mask
+from gpusel._types import Floats, Mask
 from gpusel._warnings import recording_warnings
+
+MapTrials = Callable[[Callable[[Any, Any], Any], Iterable[Any]], list[Any]]
+"""Returns ``work(trials, item)`` for each item, and runs them side by side where that pays."""
 
 
 @dataclass(frozen=True)
 class Trials:
-    """Runs plans. An outcome depends on the table and the plan alone, never on earlier trials."""
+    """Runs plans. An outcome depends on the table and the plan alone, never on earlier trials.
+
+    Design matrices are written into two buffers that all trials reuse. "train" holds the training
+    rows. "other" holds the rows that are watched, predicted or explained, one set after another.
+    """
 
     table: BinnedTable
     target: Target
@@ -35,51 +41,59 @@ class Trials:
     sampler: RowSampler
     writer: DesignWriter
     seeds: Seeds
-    train_rows: int | None
-    explain_rows: int | None
+    train_rows: int | None  # The most rows that a trial trains on. None is all.
+    explain_rows: int | None  # The most rows that a trial explains. None is all.
     training: Training
-    kept: Mask  # of the table's columns
+    kept: Mask  # The table's columns that the user keeps in any case.
+    # Narrows the rows to explain further, for a selector that has its own way to sample them.
     pick_explained: Callable[[RowSet, np.random.Generator], RowSet] | None = None
 
     def run(self, plan: Plan, log: RunLog) -> Outcome:
-        index, seeds, sample = plan.index, self.seeds, self.sampler.sample
-        draws_of = partial(draws_for, self.table.backend, seeds, index)
+        """Train one model, and return the importances of the plan's columns and probes."""
+        index = plan.index
         with log.stage("probes"):
-            layout = lay_out(plan, self.table, seeds)
+            layout = lay_out(plan, self.table, self.seeds)
             train_rows, held_out_rows = self.splitter.split(index)
-            draws = draws_of(Purpose.TRAIN_ROWS)
-            train = self.writer.write(
-                "train", index, layout, sample(train_rows, self.train_rows, draws)
-            )
-            held_out = None
+            draws = self._draws(index, Purpose.TRAIN_ROWS)
+            train_sample = self.sampler.sample(train_rows, self.train_rows, draws)
+            train = self.writer.write("train", index, layout, train_sample)
+
+            watched = None
             if held_out_rows is not None and stops_early(self.training.model):
-                held_out_rows = sample(held_out_rows, self.train_rows, draws)
-                held_out = self.writer.write("other", index, layout, held_out_rows)
+                held_out_rows = self.sampler.sample(held_out_rows, self.train_rows, draws)
+                watched = self.writer.write("other", index, layout, held_out_rows)
 
-        seed = seeds.integer(index, Purpose.MODEL)
-        fitted = self.learner.fit(layout, train, held_out, seed, log)
+        seed = self.seeds.integer(index, Purpose.MODEL)
+        fitted = self.learner.fit(layout, train, watched, seed, log)
 
-        explained = held_out or train
+        explained = watched or train
         if self.importance.needs_rows:
             with log.stage("probes"):
-                draws = draws_of(Purpose.EXPLAIN_ROWS)
-                rows = sample(held_out_rows or train.rows, self.explain_rows, draws)
-                rows = self.pick_explained(rows, draws.rng) if self.pick_explained else rows
+                rows = self._rows_to_explain(held_out_rows or train.rows, index)
                 if rows is not explained.rows:
                     explained = self.writer.write("other", index, layout, rows)
+
         with log.stage("explain"):
-            rng = seeds.rng(index, Purpose.PERMUTATION)
-            scores = self.importance.score(
-                fitted, explained, self.target, self.table.backend, rng, log
-            )
-        return Outcome(scores[layout.real_slots], scores[layout.probe_slots])
+            importances = self._importances(fitted, explained, index, log)
+        return Outcome(importances[layout.real_slots], importances[layout.probe_slots])
+
+    def _draws(self, index: int, purpose: Purpose) -> Draws:
+        return draws_for(self.table.backend, self.seeds, index, purpose)
+
+    def _rows_to_explain(self, rows: RowSet, index: int) -> RowSet:
+        """Return trial `index`'s sample of `rows`, which is `rows` itself if it takes them all."""
+        draws = self._draws(index, Purpose.EXPLAIN_ROWS)
+        sample = self.sampler.sample(rows, self.explain_rows, draws)
+        return self.pick_explained(sample, draws.rng) if self.pick_explained else sample
+
+    def _importances(self, fitted: Fitted, design: Design, index: int, log: RunLog) -> Floats:
+        rng = self.seeds.rng(index, Purpose.PERMUTATION)
+        return self.importance.score(fitted, design, self.target, self.table.backend, rng, log)
 
 
 def reported_trial(trials: Trials, plan: Plan) -> Report:
+    """Run a plan, and return its outcome together with its timings and warnings."""
     log = RunLog(trials.table.backend.synchronize)
     with recording_warnings() as warned:
-        return Report(trials.run(plan, log), log.seconds, log.explainers, warned)
-
-
-MapTrials = Callable[[Callable[[Any, Any], Any], Iterable[Any]], list[Any]]
-"""Calls a function of the trials and of each item in turn, side by side where that pays."""
+        outcome = trials.run(plan, log)
+        return Report(outcome, log.seconds, log.explainers, warned)
