@@ -33,6 +33,7 @@ def catboost(kind, **options):
     return getattr(library("catboost"), kind)(iterations=15, depth=4, learning_rate=0.3, **options)
 
 
+# For each name: the task that the model is tried on, and a function that makes the model.
 MODELS = {
     "xgboost": ("multiclass", lambda: XGBClassifier(n_estimators=8)),
     "xgboost, early": ("binary", lambda: XGBClassifier(n_estimators=30, early_stopping_rounds=2)),
@@ -66,18 +67,20 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_model_is_used_quietly_and_left_untouched(kind, name, capfd, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    task, make = MODELS[name]
-    model, (X, y) = make(), make_table(task)
+    task, make_model = MODELS[name]
+    model = make_model()
+    X, y = make_table(task)
     before = pickle.dumps(model)
     selector = quick(kind, model, n_trials=8).fit(X, y, sample_weight=1 + np.arange(400) % 2)
     assert sorted(selector.results_["rank"].iloc[:3]) == [1, 2, 3]
     assert selector.support_[:3].all()
     assert pickle.dumps(model) == before
-    assert (capfd.readouterr().out, list(tmp_path.iterdir())) == ("", [])
+    assert capfd.readouterr().out == ""
+    assert list(tmp_path.iterdir()) == []
 
 
 class Correlations:
-    """No scikit-learn base, and no `get_params`."""
+    """A model that has no scikit-learn base class, and no `get_params`."""
 
     def fit(self, X, y):
         self.feature_importances_ = np.corrcoef(X.T, y)[-1, :-1]
@@ -96,9 +99,8 @@ def test_class_weights_still_name_the_callers_labels():
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 @pytest.mark.parametrize("importance", ["shap", "model", "permutation"])
 def test_each_importance(device, importance, task):
-    assert_finds_signals(
-        quick(importance=importance, n_trials=8, device=device.name).fit(*make_table(task))
-    )
+    selector = quick(importance=importance, n_trials=8, device=device.name)
+    assert_finds_signals(selector.fit(*make_table(task)))
 
 
 @pytest.mark.parametrize("model", [KNeighborsClassifier(20), RidgeClassifier()], ids=str)
@@ -110,23 +112,21 @@ def test_permutation_importance_serves_any_model(model):
 def test_a_function_gets_an_estimator_and_real_values(device):
     X, y = make_table()
     X[:, 0] = 1000 + X[:, 0] / 7
-    places = []
+    slots_of_first_column = []
 
     def importance(model, rows, target, *, sample_weight):
         assert isinstance(model, XGBClassifier)
         assert type(rows) is type(device.put(X))
         np.testing.assert_array_equal(target, y)
         np.testing.assert_array_equal(sample_weight, np.ones(400))
-        places.append(
-            [bool((rows[:, at] == device.put(X[:, 0])).all()) for at in range(rows.shape[1])].index(
-                True
-            )
-        )
+        first_column = device.put(X[:, 0])
+        matches = [bool((rows[:, slot] == first_column).all()) for slot in range(rows.shape[1])]
+        slots_of_first_column.append(matches.index(True))
         return model.feature_importances_
 
     selector = quick(importance=importance, n_trials=8, device=device.name)
     assert_finds_signals(selector.fit(X, y, sample_weight=np.ones(400)))
-    assert len(set(places)) > 3
+    assert len(set(slots_of_first_column)) > 3
 
 
 @pytest.mark.parametrize("explainer", ["xgboost", "shap", "cuml", "auto"])
@@ -144,7 +144,7 @@ def test_explainers_agree(device, kind, explainer):
         )
         return selector.fit(X, y, sample_weight=np.arange(400) % 3).history_
 
-    if (explainer, device.name) == ("cuml", "cpu"):
+    if explainer == "cuml" and device.name == "cpu":
         with pytest.raises(ValueError, match="cuML needs a GPU"):
             history(explainer)
     else:
@@ -165,16 +165,17 @@ def test_cuml_forest(cuda, options):
 
 @pytest.fixture
 def fits(monkeypatch):
-    """The layout and the fitted booster of each trial on the fast path."""
-    seen, fit = [], BinnedLearner.fit
+    """The layout, the fitted booster and the training cells of each trial on the fast path."""
+    recorded = []
+    fit = BinnedLearner.fit
 
     def recording(self, layout, *arguments):
         fitted = fit(self, layout, *arguments)
-        seen.append((layout, fitted, fitted.train.cells.copy()))
+        recorded.append((layout, fitted, fitted.train.cells.copy()))
         return fitted
 
     monkeypatch.setattr(BinnedLearner, "fit", recording)
-    return seen
+    return recorded
 
 
 @pytest.mark.parametrize(
@@ -196,7 +197,9 @@ def test_fast_path_trains_what_the_estimator_would(fits, monkeypatch, settings):
     X[::4, 1] = np.nan
     model = XGBClassifier(n_estimators=4, **settings)
     quick(model=model, n_trials=1).fit(X, y)
-    ((_, fitted, cells),) = fits
+
+    assert len(fits) == 1
+    _, fitted, cells = fits[0]
     values = np.where(cells == 255, np.nan, cells).T
     assert np.nanmax(values) == settings.get("max_bin", 254) - 1
     model.set_params(random_state=5, max_bin=256).fit(values, y)
@@ -211,11 +214,8 @@ def test_fast_path_trains_what_the_estimator_would(fits, monkeypatch, settings):
 def test_monotone_constraints_follow_their_column(constraints):
     model = XGBRegressor(n_estimators=8, max_depth=3, monotone_constraints=constraints)
     selector = quick(model=model).fit(*make_frame("regression"))
-    assert selector.results_["decision"][["a", "b", "c"]].tolist() == [
-        "rejected",
-        "selected",
-        "selected",
-    ]
+    decisions = selector.results_["decision"]
+    assert decisions[["a", "b", "c"]].tolist() == ["rejected", "selected", "selected"]
 
 
 def test_feature_weights_follow_their_column():
@@ -240,9 +240,9 @@ def test_native_categories_and_a_missing_marker_are_honoured(device, fits, rng):
     X["c"] = pd.Categorical(np.array(list("qwertyuiop"))[pd.qcut(X["c"], 10, labels=False)])
     X.loc[::7, "a"] = -999
     model = XGBRegressor(n_estimators=8, enable_categorical=True, missing=-999)
-    assert_finds_signals(
-        quick(model=model, n_trials=8, explainer="fused", device=device.name).fit(X, y)
-    )
+    selector = quick(model=model, n_trials=8, explainer="fused", device=device.name)
+    assert_finds_signals(selector.fit(X, y))
+
     layout, fitted, cells = fits[0]
     assert [kind == "c" for kind in fitted.view.feature_types] == list(layout.sources == 2)
     assert float((cells[int(layout.real_slots[0])] == 255).sum()) == len(X[::7])
@@ -264,10 +264,10 @@ def squared_error(truth, predicted):
     ids=lambda setting: next(iter(setting)),
 )
 def test_what_codes_cannot_honour_is_named_and_still_honoured(kind, setting, fits):
-    with pytest.warns(SelectionWarning, match=next(iter(setting))):
-        selector = quick(kind, XGBRegressor(n_estimators=8, **setting), n_trials=8).fit(
-            *make_table("regression")
-        )
+    (setting_name,) = setting
+    selector = quick(kind, XGBRegressor(n_estimators=8, **setting), n_trials=8)
+    with pytest.warns(SelectionWarning, match=setting_name):
+        selector.fit(*make_table("regression"))
     assert selector.support_[:3].all()
     assert not fits
 
@@ -275,9 +275,8 @@ def test_what_codes_cannot_honour_is_named_and_still_honoured(kind, setting, fit
 def test_a_users_model_gets_the_target_as_it_is(rng):
     X, score = make_table("regression")
     model = XGBRegressor(n_estimators=15, max_depth=3, objective="count:poisson")
-    assert_finds_signals(
-        quick(model=model, task="regression").fit(X, rng.poisson(np.exp(1 + score / 2)))
-    )
+    counts = rng.poisson(np.exp(1 + score / 2))
+    assert_finds_signals(quick(model=model, task="regression").fit(X, counts))
 
 
 def test_verbosity_does_not_leak():
@@ -286,7 +285,7 @@ def test_verbosity_does_not_leak():
     assert xgboost.get_config() == before
 
 
-class Silent(BaseEstimator):
+class WithoutImportances(BaseEstimator):
     def fit(self, X, y):
         return self
 
@@ -307,7 +306,7 @@ class Silent(BaseEstimator):
         ({"model": LogisticRegression(), "explainer": "fused"}, "needs an XGBoost model"),
         ({"model": LogisticRegression(), "device": "cuda"}, "cannot be honoured"),
         ({"model": KNeighborsClassifier()}, "shap cannot explain"),
-        ({"model": Silent(), "importance": "model"}, "neither feature_importances_"),
+        ({"model": WithoutImportances(), "importance": "model"}, "neither feature_importances_"),
         ({"importance": lambda *_, **__: [1, 2]}, "one score for each"),
         ({"importance": lambda _, X, *__, **___: X[0] * np.nan}, "NaN"),
     ],
@@ -332,7 +331,7 @@ def test_a_pipeline_that_reorders_columns_is_permuted_rightly_and_not_explained(
     for importance in ("shap", "model"):
         with pytest.raises(ValueError, match="move or mix columns"):
             quick(model=model, importance=importance).fit(X, y)
-    model.steps[0] = "squash", FunctionTransformer(np.tanh)
+    model.steps[0] = ("squash", FunctionTransformer(np.tanh))
     assert_finds_signals(quick(model=model).fit(X, y))
 
 
@@ -341,10 +340,10 @@ def test_explainer_names_what_did_the_work():
     model = XGBClassifier(n_estimators=5, enable_categorical=True)
     assert quick(model=model, n_trials=2).fit(X, y).explainer_ == "fused"
     X["a"] = pd.qcut(X["a"], 5, labels=False).astype("category")
-    fused, native = (
-        quick(model=model, n_trials=2, explainer=name).fit(X, y) for name in ("auto", "xgboost")
-    )
-    assert (fused.explainer_, native.explainer_) == ("fused", "xgboost")
+    fused = quick(model=model, n_trials=2, explainer="auto").fit(X, y)
+    native = quick(model=model, n_trials=2, explainer="xgboost").fit(X, y)
+    assert fused.explainer_ == "fused"
+    assert native.explainer_ == "xgboost"
     np.testing.assert_allclose(fused.history_, native.history_, atol=1e-6)
     model.set_params(booster="dart", rate_drop=0.5)
     assert quick(model=model, n_trials=2).fit(X, y).explainer_ == "xgboost"
@@ -352,19 +351,22 @@ def test_explainer_names_what_did_the_work():
 
 @pytest.mark.parametrize("field", [b"left_children", b"sum_hessian", b"tree_info"])
 def test_an_unknown_dump_is_explained_slowly_with_a_warning(field, monkeypatch):
-    save = xgboost.Booster.save_raw
-    monkeypatch.setattr(
-        xgboost.Booster, "save_raw", lambda *given: save(*given).replace(field, field.upper())
-    )
+    save_raw = xgboost.Booster.save_raw
+
+    def save_with_field_renamed(*arguments):
+        return save_raw(*arguments).replace(field, field.upper())
+
+    monkeypatch.setattr(xgboost.Booster, "save_raw", save_with_field_renamed)
     with pytest.warns(SelectionWarning, match="is not recognised") as warned:
         selector = quick(model=XGBClassifier(n_estimators=5)).fit(*make_table())
     assert_finds_signals(selector)
-    assert (selector.explainer_, len(warned)) == ("xgboost", 1)
+    assert selector.explainer_ == "xgboost"
+    assert len(warned) == 1
 
 
 def test_warnings_from_before_the_first_trial_are_kept():
     model = XGBClassifier(n_estimators=2, tree_method="approx")
     with pytest.warns(SelectionWarning) as warned:
         selector = quick(model=model, n_trials=2).fit(*make_table())
-    assert selector.warnings_ == [str(each.message) for each in warned]
+    assert selector.warnings_ == [str(warning.message) for warning in warned]
     assert selector.warnings_[0].startswith("Byte codes cannot")

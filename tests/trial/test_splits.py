@@ -1,3 +1,5 @@
+"""The splits of the rows that trials get, and the samples that are drawn from them."""
+
 import numpy as np
 import pytest
 from sklearn.model_selection import (
@@ -17,22 +19,23 @@ from gpusel._target.reading import read_target
 from gpusel._trial.rows import RowSampler, Splitter
 
 CPU = CpuBackend(1)
-Y = np.repeat([0, 1, 2], [189, 10, 1])
+Y = np.repeat([0, 1, 2], [189, 10, 1])  # A common class, a rare one, and one of a single row.
 GROUPS = np.arange(200) % 25
 
 
 def splitter(cv, y=Y, groups=None, weights=None, stratify=None, time_ordered=False, backend=CPU):
-    rows = read_target(y, weights, groups, len(y), "auto", None)
-    return Splitter(rows, cv, stratify, time_ordered, Seeds(0), backend)
+    target = read_target(y, weights, groups, len(y), "auto", None)
+    return Splitter(target, cv, stratify, time_ordered, Seeds(0), backend)
 
 
-def sample_of(rows, most, seed=0, y=Y, backend=CPU):
+def sample_of(rows, max_rows, seed=0, y=Y, backend=CPU):
     sampler = RowSampler(read_target(y, None, None, len(y), "auto", None), backend)
-    return sampler.sample(rows, most, Draws(backend, np.random.default_rng(seed)))
+    return sampler.sample(rows, max_rows, Draws(backend, np.random.default_rng(seed)))
 
 
-def held_out(splitter, index):
-    return tuple(splitter.split(index)[1].indices)
+def held_out(splits, index):
+    _, rows = splits.split(index)
+    return tuple(rows.indices)
 
 
 @pytest.mark.parametrize("time_ordered", [False, True])
@@ -57,13 +60,12 @@ def test_own_splits_are_fresh_whole_and_train_on_every_class(cv, stratify, group
 
 def test_folds_cover_every_row_once_in_a_pass():
     splits = splitter(4, y=np.linspace(0, 1, 200))
-    assert sorted(row for index in range(4, 8) for row in held_out(splits, index)) == list(
-        range(200)
-    )
+    second_pass = [row for index in range(4, 8) for row in held_out(splits, index)]
+    assert sorted(second_pass) == list(range(200))
 
 
 @pytest.mark.parametrize(
-    ("cv", "distinct"),
+    ("cv", "n_distinct"),
     [
         (KFold(3), 3),
         (KFold(3, shuffle=True), 9),
@@ -73,29 +75,31 @@ def test_folds_cover_every_row_once_in_a_pass():
         (list(KFold(2).split(Y)), 2),
     ],
 )
-def test_a_callers_splitter_cycles_and_is_left_unchanged(cv, distinct):
-    before, groups = repr(cv), GROUPS if isinstance(cv, GroupKFold) else None
+def test_a_callers_splitter_cycles_and_is_left_unchanged(cv, n_distinct):
+    before = repr(cv)
+    groups = GROUPS if isinstance(cv, GroupKFold) else None
     splits = splitter(cv, groups=groups)
     forwards = [held_out(splits, index) for index in range(9)]
-    assert len(set(forwards)) == distinct
+    assert len(set(forwards)) == n_distinct
     assert [held_out(splits, index) for index in reversed(range(9))] == forwards[::-1]
     assert repr(cv) == before
 
 
 def test_a_callers_rows_keep_their_meaning_when_some_have_no_weight():
-    splits = splitter(
-        PredefinedSplit(np.where(np.arange(200) < 10, 0, -1)), weights=np.arange(200) >= 5
-    )
+    first_ten_held_out = PredefinedSplit(np.where(np.arange(200) < 10, 0, -1))
+    splits = splitter(first_ten_held_out, weights=np.arange(200) >= 5)
+    # The fit drops the first five rows, and numbers the others from 0.
     assert held_out(splits, 0) == (0, 1, 2, 3, 4)
 
 
 @pytest.mark.parametrize("weights", [None, 1 + Y], ids=["plain", "weighted"])
 def test_a_row_sample_keeps_rare_classes_at_their_true_weight(weights):
-    sample = sample_of(splitter(None, weights=weights).split(0)[0], 60)
+    all_rows, _ = splitter(None, weights=weights).split(0)
+    sample = sample_of(all_rows, 60)
     assert len(set(sample.indices)) == 60
     assert np.bincount(Y[sample.indices]).tolist() == [49, 10, 1]
-    whole = np.bincount(Y, None if weights is None else weights / weights.mean())
-    assert np.bincount(Y[sample.indices], sample.weights) == pytest.approx(whole)
+    class_totals = np.bincount(Y, None if weights is None else weights / weights.mean())
+    assert np.bincount(Y[sample.indices], sample.weights) == pytest.approx(class_totals)
 
 
 def test_a_sample_stays_within_the_rows_it_is_drawn_from():
@@ -105,10 +109,12 @@ def test_a_sample_stays_within_the_rows_it_is_drawn_from():
 
 
 def test_every_row_is_sampled_and_held_out_as_often_as_any_other():
-    y, splits = np.arange(200) % 2, splitter(0.2, y=np.arange(200) % 2)
+    y = np.arange(200) % 2
+    splits = splitter(0.2, y=y)
     sampled = [sample_of(RowSet(None, None), 40, seed, y).indices for seed in range(300)]
     for drawn in (sampled, [held_out(splits, index) for index in range(300)]):
         counts = np.bincount(np.ravel(drawn))
+        # Each row's count is binomial, and a drawn row's neighbour is no likelier to be drawn.
         assert counts.std() == pytest.approx(np.sqrt(300 * 0.2 * 0.8), rel=0.15)
         assert np.mean(np.diff(drawn) == 1) == pytest.approx(0.2, abs=0.02)
 
@@ -120,8 +126,8 @@ def test_both_backends_draw_the_same_rows(cuda, cv, groups, time_ordered):
     def drawn(backend):
         options = {"weights": 1 + np.arange(200) % 3, "time_ordered": time_ordered}
         train, test = splitter(cv, groups=groups, backend=backend, **options).split(5)
-        sets = train, test, sample_of(train, 50, backend=backend)
-        return [to_host(array) for rows in sets for array in (rows.indices, rows.weights)]
+        row_sets = [train, test, sample_of(train, 50, backend=backend)]
+        return [to_host(array) for rows in row_sets for array in (rows.indices, rows.weights)]
 
     for on_gpu, on_cpu in zip(drawn(cuda.backend), drawn(CPU), strict=True):
         np.testing.assert_array_equal(on_gpu, on_cpu, strict=True)
