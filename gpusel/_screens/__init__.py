@@ -9,5 +9,6 @@
 - `tails`, which gives p-values that hold even where a few rows carry a statistic.
 
 `shortlist` picks the columns that go on to the trials, `nuisance` finds those that only seem to be
-related to the target, and `conditional` tests what a column adds to others.
+related to the target, and `conditional` tests what a column adds to others, with the help of
+`known`, `projection` and `covariance`.
 """

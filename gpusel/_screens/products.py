@@ -11,7 +11,6 @@ There are three steps, each on fewer products than the one before:
 import numpy as np
 from scipy import special
 
-from gpusel._backend.base import Backend
 from gpusel._backend.containers import row_means, to_host
 from gpusel._screens.histograms import Response, ValueHistograms, value_histograms
 from gpusel._screens.partner_search import Search, best_partners, thin_rows, variances_of_sums
@@ -88,7 +87,7 @@ class _MeasuredProducts:
     def __init__(
         self, shapes: Shapes, factors: Ints, outputs: Ints, rows: Array, terms: Array
     ) -> None:
-        self._backend: Backend = shapes.tests.backend
+        self._backend = shapes.tests.backend
         self._outputs = outputs
 
         # All of these are products x rows.

@@ -173,6 +173,7 @@ class _ScoredRows(NamedTuple):
 
 def _sample_rows(target: Target, structure: Structure, draws: Draws, backend: Backend) -> RowSet:
     """Return as many rows as the budgets allow, with the weights that they stand for."""
+    # The budget counts an output for each class but one, and one for a target without classes.
     n_outputs = min(int(target.strata.max()) or 1, _MAX_SCORED_OUTPUTS)
     max_rows = _MAX_SCORE_CELLS // (n_outputs + 1)
     if structure.shuffles.any():
