@@ -18,12 +18,11 @@ from gpusel._cli.main import main
 from gpusel._run.checkpoint import open_checkpoint
 from tests.release import cases
 
-FIRST, SECOND, THIRD = (cases.FOLDER / commit for commit in cases.RELEASES)
+FIRST, SECOND, THIRD = [cases.FOLDER / commit for commit in cases.RELEASES]
 PROMISED = {
     release: json.loads((release / "expected.json").read_text())
     for release in (FIRST, SECOND, THIRD)
 }
-EXPECTED = PROMISED[FIRST]
 pytestmark = [
     pytest.mark.full_learner,
     pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning"),
@@ -35,11 +34,13 @@ def stored(name, release=FIRST):
 
 
 def unpacked(release, name, folder):
+    """Decompress a stored file into `folder`, and return its path."""
     (folder / name).write_bytes(gzip.decompress((release / f"{name}.gz").read_bytes()))
     return folder / name
 
 
 def in_each_release(part, releases=PROMISED):
+    """Run a test for each name in one part of each release's expected.json."""
     listed = [(release, name) for release in releases for name in PROMISED[release][part]]
     ids = [f"{release.name}-{name}" for release, name in listed]
     return pytest.mark.parametrize(("release", "name"), listed, ids=ids)
@@ -80,17 +81,17 @@ def test_a_checkpoint_keeps_every_stored_trial_and_runs_none_again(
 ):
     path = unpacked(release, f"{name}.jsonl", tmp_path)
     released = load(unpacked(release, f"{name}.json", tmp_path))
-    whole = path.read_bytes()
-    before = b"".join(whole.splitlines(keepends=True)[: -1 if cut_short else None])
+    lines = path.read_bytes().splitlines(keepends=True)
+    before = b"".join(lines[:-1] if cut_short else lines)
     path.write_bytes(before)
     resumed = cases.fit_stored_run(name, path)
     assert path.read_bytes().startswith(before)
 
-    n_stored = released.n_trials_ - cut_short
+    n_stored = released.n_trials_ - 1 if cut_short else released.n_trials_
     n_added = path.read_bytes().count(b"\n") - before.count(b"\n")
     if release == SECOND:
         assert n_added == resumed.n_trials_ - n_stored
-    else:  # a race's fits and the refits for the gains are no rows of the history
+    else:  # A race's fits and the refits for the gains are no rows of the history.
         assert bool(n_added) == cut_short
     pd.testing.assert_frame_equal(resumed.history_[:n_stored], released.history_[:n_stored])
     assert {"x0", "x1"} <= set(resumed.selected_)
@@ -129,9 +130,8 @@ def test_a_generator_gives_the_same_cuts_layouts_probes_splits_and_samples(
     device, release, name, tmp_path
 ):
     path = tmp_path / "run.jsonl"
-    with open_checkpoint(
-        shutil.copy(release / f"seeded-{name.replace(' ', '-')}.jsonl", tmp_path)
-    ) as released:
+    released_path = shutil.copy(release / f"seeded-{name.replace(' ', '-')}.jsonl", tmp_path)
+    with open_checkpoint(released_path) as released:
         header = released.header | {"device": device.name.partition(":")[0]}
     with open_checkpoint(path) as checkpoint:
         checkpoint.start(header)
@@ -143,7 +143,9 @@ def test_a_generator_gives_the_same_cuts_layouts_probes_splits_and_samples(
 
 @pytest.mark.parametrize("name", cases.SELECTORS)
 def test_a_pickled_selector_transforms_summarises_plots_reports_and_fits(name, tmp_path):
-    selector, (X, y), expected = stored(name), cases.table(), EXPECTED["selectors"][name]
+    selector = stored(name)
+    X, y = cases.table()
+    expected = PROMISED[FIRST]["selectors"][name]
     pd.testing.assert_frame_equal(selector.transform(X), X[expected["selected"]])
     facts, _, advice = selector.summary().partition("\n2 columns are undecided")
     assert (facts, bool(advice)) == (expected["summary"], bool(selector.tentative_))
@@ -160,7 +162,8 @@ def test_a_pickled_selector_transforms_summarises_plots_reports_and_fits(name, t
 
 @pytest.mark.parametrize("release", PROMISED, ids=cases.RELEASES)
 def test_pickled_stand_ins_and_stability_open(release):
-    others, X = stored("others", release), cases.table()[0][["a", "noise"]]
+    others = stored("others", release)
+    X = cases.table()[0][["a", "noise"]]
     for name in ("BorutaShap", "PowerShap", "BorutaPy"):
         assert list(others[name].transform(X).columns) == ["a"]
     others["BorutaShap"].TentativeRoughFix()
@@ -188,11 +191,14 @@ def test_a_pickled_table_gives_the_same_values_and_selection_as_a_new_one():
 
 @in_each_release("signatures")
 def test_a_call_that_the_release_took_means_the_same(release, name):
-    released, now = PROMISED[release]["signatures"][name], cases.signatures()[name]
-    by_position = [each for each in released if each[1].startswith("POSITIONAL")]
-    assert now[: len(by_position)] == by_position
-    assert all(each in now for each in released)
-    assert all(each[2] or each[1].startswith("VAR") for each in now if each not in released)
+    """Each parameter is listed by its name, its kind and its default."""
+    released = PROMISED[release]["signatures"][name]
+    todays = cases.signatures()[name]
+    by_position = [parameter for parameter in released if parameter[1].startswith("POSITIONAL")]
+    assert todays[: len(by_position)] == by_position
+    assert all(parameter in todays for parameter in released)
+    added = [parameter for parameter in todays if parameter not in released]
+    assert all(default or kind.startswith("VAR") for _, kind, default in added)
 
 
 @in_each_release("selectors")
@@ -230,6 +236,20 @@ def test_a_stored_selector_keeps_its_results_and_gains_todays_attributes_and_col
     assert set(vars(upgraded)) == set(vars(todays))
     if "adjusted_p_value" in added:
         assert upgraded.results_["adjusted_p_value"].isna().all()
+
+
+def test_a_column_that_a_screen_of_the_second_release_found_quotes_the_screens_p_value(tmp_path):
+    """No stored run has such a column, so one is made by changing what `found_by` says."""
+    path = unpacked(SECOND, "BorutaShap.pickle", tmp_path)
+    with mock.patch("gpusel._selectors.base.upgrade_pickled", lambda state, *_: state):
+        as_stored = pickle.loads(path.read_bytes())
+    as_stored.results_.loc["x20", "found_by"] = "association"
+
+    upgraded = pickle.loads(pickle.dumps(as_stored))
+    upgraded.save(tmp_path / "again.json")
+    for selector in (upgraded, load(tmp_path / "again.json")):
+        assert "(p = 0.0006), though the model does without it" in selector.explain("x20")
+        assert selector.results_["p_value"].equals(as_stored.results_["p_value"])
 
 
 @in_each_release("flags")
