@@ -16,6 +16,8 @@ from tests.tables import SELECTORS, make_frame, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
+ALL_SELECTORS = [*SELECTORS, MinimalSet, ConditionalFDR]
+
 # docs/api.md explains each.
 DEPARTURES = dict.fromkeys(
     [
@@ -27,19 +29,27 @@ DEPARTURES = dict.fromkeys(
 
 
 def cheap(kind):
-    """Two trials that still select something, so that no check passes on an empty table."""
+    """Return a quick selector that selects something, so no check passes on an empty table."""
     if kind is MinimalSet:
         return quick(kind, screen=None, n_features=2, cv=2)
     if kind is ConditionalFDR:
         return quick(kind, given=[0], cv=2)
-    lenient = {PowerShap: {"alpha": 0.99}, ShadowFDR: {"fdr": 0.9, "screens": False}}.get(
-        kind, {"rough_fix": True, "percentile": 0}
-    )
-    return quick(kind, n_trials=2, **lenient)
+    if kind is PowerShap:
+        return quick(kind, n_trials=2, alpha=0.99)
+    if kind is ShadowFDR:
+        return quick(kind, n_trials=2, fdr=0.9, screens=False)
+    return quick(kind, n_trials=2, rough_fix=True, percentile=0)
+
+
+def cheap_on_frames(kind):
+    """Return `cheap(kind)` for checks that also fit on frames, where a position is no name."""
+    if kind is ConditionalFDR:
+        return quick(kind, given="others", fdr=0.99, cv=2)
+    return cheap(kind)
 
 
 @estimator_checks.parametrize_with_checks(
-    [cheap(kind) for kind in (*SELECTORS, MinimalSet, ConditionalFDR)],
+    [cheap(kind) for kind in ALL_SELECTORS],
     expected_failed_checks=lambda selector: (
         {} if isinstance(selector, ConditionalFDR) else DEPARTURES
     ),
@@ -48,7 +58,7 @@ def test_standard_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("kind", SELECTORS)
+@pytest.mark.parametrize("kind", ALL_SELECTORS)
 @pytest.mark.parametrize(
     "check",
     [
@@ -60,17 +70,17 @@ def test_standard_checks(estimator, check):
     ],
 )
 def test_checks_that_the_standard_set_leaves_out(kind, check):
-    getattr(estimator_checks, check)(kind.__name__, cheap(kind))
+    getattr(estimator_checks, check)(kind.__name__, cheap_on_frames(kind))
 
 
-@pytest.mark.parametrize("kind", SELECTORS)
+@pytest.mark.parametrize("kind", ALL_SELECTORS)
 @pytest.mark.parametrize(
     "check", ["check_set_output_transform_pandas", "check_global_output_transform_pandas"]
 )
 def test_pandas_output_departs_only_for_a_frame_after_a_fit_on_an_array(kind, check):
     """There the check expects the frame's own names to be lost even without `set_output`."""
     with pytest.raises(AssertionError, match=r"fit\.transform/array/df"):
-        getattr(estimator_checks, check)(kind.__name__, cheap(kind))
+        getattr(estimator_checks, check)(kind.__name__, cheap_on_frames(kind))
     X, y = make_frame()
     X.index += 10
     selector = quick(kind).set_output(transform="pandas").fit(X.to_numpy(), y)
@@ -81,7 +91,8 @@ def test_pandas_output_departs_only_for_a_frame_after_a_fit_on_an_array(kind, ch
 
 def test_grid_search_routes_weights_and_groups(monkeypatch):
     X, y = make_frame()
-    seen, fit = [], BorutaShap.fit
+    seen = []
+    fit = BorutaShap.fit
 
     def recording(self, X, y, sample_weight=None, groups=None):
         seen.append((len(X), len(sample_weight), len(groups)))
@@ -105,13 +116,11 @@ def test_grid_search_routes_weights_and_groups(monkeypatch):
 
 def test_clone_pickle_and_set_params_with_a_splitter():
     X, y = make_frame()
-    groups, selector = np.arange(400) % 50, quick(PowerShap, cv=GroupKFold(3), n_trials=4)
+    groups = np.arange(400) % 50
+    selector = quick(PowerShap, cv=GroupKFold(3), n_trials=4)
     history = selector.fit(X, y, groups=groups).history_
     for twin in (clone(selector), pickle.loads(pickle.dumps(selector))):
         pd.testing.assert_frame_equal(twin.fit(X, y, groups=groups).history_, history)
     assert selector.model is None
-    assert (
-        not selector.set_params(model=XGBClassifier(n_estimators=2))
-        .fit(X, y, groups=groups)
-        .history_.equals(history)
-    )
+    selector.set_params(model=XGBClassifier(n_estimators=2))
+    assert not selector.fit(X, y, groups=groups).history_.equals(history)
