@@ -121,6 +121,7 @@ def _path(tests: Tests) -> pd.DataFrame | None:
 
 
 def _warnings(run: Run, tests: Tests, results: pd.DataFrame, sample: Sample) -> list[str]:
+    """Return the warnings about the data and the evidence."""
     setup = tests.setup
     examined = Examined(
         table=setup.table,
@@ -133,11 +134,17 @@ def _warnings(run: Run, tests: Tests, results: pd.DataFrame, sample: Sample) -> 
 
 
 def _with_duplicates(result: Result, run: Run, table: BinnedTable) -> Result:
+    """Return `result` with the near-duplicates among its selected columns marked."""
     results = result.results
     once_settled = None
     if run.choices.method.rough_fix is False and (results["decision"] == "tentative").any():
         # These are for a later rough fix, when the table is no longer at hand.
-        settled = settle(results, result.history.to_numpy(), True, run.settings.max_features)
+        settled = settle(
+            results,
+            result.history.to_numpy(),
+            rough_fix=True,
+            max_features=run.settings.max_features,
+        )
         once_settled = _duplicate_of(settled, table)
     results = results.assign(duplicate_of=_duplicate_of(results, table))
     return replace(result, results=results, duplicates_once_settled=once_settled)
@@ -153,6 +160,7 @@ def _duplicate_of(results: pd.DataFrame, table: BinnedTable) -> "pd.Series[Any]"
 
 
 def _with_effects(result: Result, run: Run, tests: Tests, sample: Sample) -> Result:
+    """Return `result` with the effects of its selected and tentative columns that vary."""
     table = tests.setup.table
     spans = tests.setup.structure.spans
     target = run.executor.target  # In the caller's own units.

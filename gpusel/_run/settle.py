@@ -27,12 +27,14 @@ def settle(
     p_values = results["p_value"].to_numpy()
     is_kept = np.isin(reasons, FORCED)
     was_cut = reasons == "max_features"
-    decisions = np.where(is_kept | was_cut, SELECTED, results["decision"].map(DECISION_NAMES.index))
+    decisions = results["decision"].map(DECISION_NAMES.index).to_numpy()
+    decisions = np.where(is_kept | was_cut, SELECTED, decisions)
 
     if rough_fix:
         is_tentative = decisions == TENTATIVE
         beats_shadows = medians(history) > results["threshold"].to_numpy()
-        decisions = np.where(is_tentative, np.where(beats_shadows, SELECTED, REJECTED), decisions)
+        decisions[is_tentative & beats_shadows] = SELECTED
+        decisions[is_tentative & ~beats_shadows] = REJECTED
         found_by = np.where(is_tentative, MODEL, found_by)
 
     is_cut = np.zeros(len(results), bool)
@@ -43,9 +45,10 @@ def settle(
         is_cut = _without_room(contenders, ranks, blocks, max_features - is_kept.sum())
         decisions[is_cut] = REJECTED
 
-    found_by = np.select(
-        [is_kept, decisions != SELECTED, found_by == ""], [reasons, "", MODEL], found_by
-    )
+    # A selected column that has no finder counts as found by the model.
+    found_by = np.where(found_by == "", MODEL, found_by)
+    found_by = np.where(decisions == SELECTED, found_by, "")
+    found_by = np.where(is_kept, reasons, found_by)
     reasons = np.select([is_cut, was_cut], ["max_features", ""], reasons)
     return results.assign(
         **_ranking(history, decisions, lifetimes, p_values),

@@ -27,15 +27,15 @@ def tabulate(tests: Tests, decisions: Decisions) -> pd.DataFrame:
     names = column_index(setup.table.names)
     adjusted = _p_values_by_column(decisions.adjusted_p_values, units)
 
-    of_screens = {}
-    of_trials = {}
+    screens_column = {}
+    trials_column = {}
     trials_cutoff = 0.0
     if evidence.finding is not None:
         trials_cutoff = decisions.cutoff * evidence.finding.share
     if evidence.finding is not None and tests.screened is not None:
         by_screens = decide(tests.screened.findings, tests.level).adjusted_p_values
-        of_screens["screen_p_value"] = _p_values_by_column(by_screens, units)
-        of_trials["trial_p_value"] = _p_values_by_column(evidence.finding.p_values, units)
+        screens_column["screen_p_value"] = _p_values_by_column(by_screens, units)
+        trials_column["trial_p_value"] = _p_values_by_column(evidence.finding.p_values, units)
 
     columns = {
         "decision": np.array(DECISION_NAMES)[units.widened(decisions.decisions, REJECTED)],
@@ -48,11 +48,11 @@ def tabulate(tests: Tests, decisions: Decisions) -> pd.DataFrame:
         "reason": _reasons(tests),
         "duplicate_of": None,
         "found_by": units.widened(decisions.found_by, ""),
-        **of_screens,
+        **screens_column,
         "block": to_host(pd.Series(units.blocks, names, object)),
         **_figures_by_column(evidence.bars(trials_cutoff), units),
         "adjusted_p_value": adjusted,
-        **of_trials,
+        **trials_column,
     }
     return settle(
         to_host(pd.DataFrame(columns, index=names)),
@@ -64,14 +64,17 @@ def tabulate(tests: Tests, decisions: Decisions) -> pd.DataFrame:
 
 
 def _p_values_by_column(p_values: Floats, units: Units) -> Floats:
-    """An untested column gets 1 and a kept one NaN. Where the units have none, no column has."""
+    """Return each column's p-value: its unit's, or 1 if it was untested, or NaN if it was kept.
+
+    If the units have no p-values, all columns get NaN.
+    """
     if np.isnan(p_values).any():
         return units.widened(p_values, np.nan)
     return np.where(units.kept, np.nan, units.widened(p_values, 1))
 
 
 def _figures_by_column(figures: dict[str, Any], units: Units) -> dict[str, Any]:
-    """An untested column gets NaN, or a count of 0."""
+    """Return each figure for every column. An untested column gets NaN, or a count of 0."""
     return {
         name: units.widened(values, np.nan if values.dtype.kind == "f" else 0)
         for name, values in figures.items()
@@ -79,11 +82,12 @@ def _figures_by_column(figures: dict[str, Any], units: Units) -> dict[str, Any]:
 
 
 def _figures_of_screens(tests: Tests, names: "pd.Index[Any]") -> dict[str, Any]:
+    """Return the screens' figures for every column. An empty or constant one has none."""
     figures = {} if tests.screened is None else tests.screened.figures
     columns = {}
-    for name, of_usable in figures.items():
-        values = np.full(len(names), None if of_usable.dtype == object else np.nan)
-        values[tests.setup.table.usable] = of_usable
+    for name, usable_values in figures.items():
+        values = np.full(len(names), None if usable_values.dtype == object else np.nan)
+        values[tests.setup.table.usable] = usable_values
         columns[name] = to_host(pd.Series(values, names, values.dtype))
     return columns
 
@@ -100,5 +104,5 @@ def _reasons(tests: Tests) -> Any:
         "nuisance": setup.only_nuisance & ~units.take_part,
     }
     reasons = tests.evidence.reasons
-    of_trials = "" if reasons is None else units.widened(reasons, "")
-    return np.select(list(untested.values()), list(untested), of_trials)
+    trials_reasons = "" if reasons is None else units.widened(reasons, "")
+    return np.select(list(untested.values()), list(untested), trials_reasons)

@@ -42,7 +42,7 @@ from gpusel._run.run import Details, open_run
 from gpusel._run.settings import Settings, fields_in
 from gpusel._run.setup import Candidates
 from gpusel._selectors import params
-from gpusel._selectors.docstrings import filled
+from gpusel._selectors.docstrings import fill_placeholders
 from gpusel._selectors.pickling import pack, unpack
 from gpusel._selectors.plain import name_key
 from gpusel._selectors.saving import write_selection
@@ -56,6 +56,12 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Selector(SelectorMixin, BaseEstimator):
+    """The parameters and methods that all selectors share.
+
+    A subclass adds its own parameters as fields and checks them in `_check_method`. It names the
+    `_method` that runs, whose fields are among those parameters, and its `_wording`.
+    """
+
     model: Any = field(default=None, kw_only=False)
     task: str = "auto"
     importance: str | Callable[..., Any] = "shap"
@@ -82,9 +88,9 @@ class Selector(SelectorMixin, BaseEstimator):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.__module__.startswith("gpusel._selectors") and not cls.__name__.startswith("_"):
-            cls.__module__ = "gpusel"  # the name that pickles store, and that skops must trust
+            cls.__module__ = "gpusel"  # Pickles store this name, and skops must trust it.
         if cls.__doc__:
-            cls.__doc__ = filled(cls.__doc__)
+            cls.__doc__ = fill_placeholders(cls.__doc__)
 
     @abstractmethod
     def _check_method(self) -> None:
@@ -92,10 +98,10 @@ class Selector(SelectorMixin, BaseEstimator):
 
     def _defaults(self) -> dict[str, Any]:
         parameters = inspect.signature(type(self)).parameters
-        return {name: each.default for name, each in parameters.items()}
+        return {name: parameter.default for name, parameter in parameters.items()}
 
     def _list_splits(self) -> None:
-        """A generator can be neither copied nor used twice, so its splits take its place."""
+        """Replace a generator of splits by a list, which can be copied and used again."""
         if isinstance(self.cv, Iterator):
             self.cv = list(self.cv)
 
@@ -107,14 +113,14 @@ class Selector(SelectorMixin, BaseEstimator):
         parameters = self.get_params(deep=False)
         parameters.pop("client", None)  # Settings travel to workers, and a client cannot.
         method = self._method(**fields_in(vars(self), self._method))
-        described: dict[str, Any] = {
+        of_selector: dict[str, Any] = {
             "name": type(self).__name__,
             "method": method,
             "wording": self._wording,
             "parameters": parameters,
             "defaults": self._defaults(),
         }
-        return Settings(**fields_in(vars(self), Settings) | described | method.fixed | overrides)
+        return Settings(**fields_in(vars(self), Settings) | of_selector | method.fixed | overrides)
 
     def fit(
         self,
@@ -152,9 +158,9 @@ class Selector(SelectorMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """Return the selected columns of `X`: its own values, in its own kind of container."""
         check_is_fitted(self)
-        source = columns_of(X)
-        self._check_columns(source, reset=False)
-        return take_columns(X, source, np.flatnonzero(self.support_))
+        reader = columns_of(X)
+        self._check_columns(reader, reset=False)
+        return take_columns(X, reader, np.flatnonzero(self.support_))
 
     def subset(self, X: Any, *, tentative: bool = False, duplicates: bool = True) -> Any:
         """Return the selected columns of any table that has them, in the order seen in `fit`.
@@ -171,10 +177,12 @@ class Selector(SelectorMixin, BaseEstimator):
         check_is_fitted(self)
         params.check_flag("tentative", tentative)
         params.check_flag("duplicates", duplicates)
-        results = self.results_
-        wanted = self.support_ | (tentative & (results["decision"] == "tentative").to_numpy())
+
+        wanted = self.support_.copy()
+        if tentative:
+            wanted |= (self.results_["decision"] == "tentative").to_numpy()
         if not duplicates:
-            wanted &= ~spare_duplicates(results)
+            wanted &= ~spare_duplicates(self.results_)
         return take_named(X, self._names, np.flatnonzero(wanted), self._fitted_on_frame)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -182,15 +190,15 @@ class Selector(SelectorMixin, BaseEstimator):
         write_selection(self, result_of(self), Path(path))
 
     def summary(self) -> str:
-        """What was selected, why the run stopped, and where and how long it ran."""
+        """Return what was selected, why the run stopped, and where and how long it ran."""
         return summarise(result_of(self))
 
     def explain(self, column: Hashable) -> str:
-        """One sentence, with the numbers, on why the column (or position) got its decision."""
+        """Tell in one sentence, with numbers, why the column (or position) got its decision."""
         return Summary(explain(result_of(self), column))
 
     def plot(self, *, ax: "Axes | None" = None, max_columns: int = 50) -> "Axes":
-        """A box of importances for each column, best first, against its own threshold.
+        """Draw a box of importances for each column, best first, against its own threshold.
 
         Columns past `max_columns`, or past the ten best rejected ones, share a box by decision.
         """
@@ -200,15 +208,16 @@ class Selector(SelectorMixin, BaseEstimator):
         return plot_boxes(result_of(self), ax, max_columns)
 
     def plot_history(self, *, ax: "Axes | None" = None) -> "Axes":
-        """Each column's importance over the trials, with a mark where it was decided."""
+        """Draw each column's importance over the trials, with a mark where it was decided."""
         from gpusel._display.plots import plot_history
 
         return plot_history(result_of(self), ax)
 
     def plot_effects(self, columns: Any = None) -> "NDArray[Any]":
-        """For each selected column, the target by the column's values, with 95% intervals.
+        """Draw the target by the values of each selected column, with 95% intervals.
 
-        `columns` picks some, or tentative ones. The best 100 are stored. Returns an axes for each.
+        `columns` picks some of them, or tentative ones. Only the best 100 columns can be drawn.
+        The result holds one axes for each column.
         """
         from gpusel._display.effect_plots import plot_effects
 
@@ -246,19 +255,23 @@ class Selector(SelectorMixin, BaseEstimator):
         super().__setstate__(upgrade_pickled(state, self._defaults(), result_attributes))
 
     def __sklearn_clone__(self) -> Self:
-        """A clone shares the client, which cannot be copied."""
+        """Return an unfitted copy. It shares the client, which cannot be copied."""
         self._list_splits()
-        bare = copy.copy(self)
-        bare.model = None
-        twin = BaseEstimator.__sklearn_clone__(bare)
-        twin.model, twin.client = copy_of(self.model), self.client
-        return twin
+        without_model = copy.copy(self)
+        without_model.model = None
+        clone = BaseEstimator.__sklearn_clone__(without_model)
+        clone.model = copy_of(self.model)
+        clone.client = self.client
+        return clone
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.required = tags.target_tags.multi_output = True
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        tags.input_tags.string = tags.input_tags.categorical = True
+        tags.target_tags.required = True
+        tags.target_tags.multi_output = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        tags.input_tags.string = True
+        tags.input_tags.categorical = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -327,17 +340,20 @@ class Selector(SelectorMixin, BaseEstimator):
         self.tentative_ = names_that_are("tentative")
         self.rejected_ = names_that_are("rejected")
 
-    def _check_columns(self, source: Reader, reset: bool) -> None:
-        """Have scikit-learn check a stand-in: it cannot read data on a GPU."""
-        named = source.is_frame and all(isinstance(name, str) for name in source.names)
-        stand_in = np.empty((1, source.n_columns))
-        frame = pd.DataFrame(stand_in, columns=[str(name) for name in source.names])
-        validate_data(self, frame if named else stand_in, skip_check_array=True, reset=reset)
+    def _check_columns(self, reader: Reader, reset: bool) -> None:
+        """Check that X has the columns seen in `fit` or, with `reset`, record its columns."""
+        # scikit-learn cannot read data on a GPU, so it gets one row with the same columns.
+        stand_in: Any = np.empty((1, reader.n_columns))
+        if reader.is_frame and all(isinstance(name, str) for name in reader.names):
+            stand_in = pd.DataFrame(stand_in, columns=[str(name) for name in reader.names])
+        validate_data(self, stand_in, skip_check_array=True, reset=reset)
+
         if reset:
-            self._fitted_on_frame = source.is_frame
-        elif source.is_frame and self._fitted_on_frame:
-            now, then = (list(map(name_key, each)) for each in (source.names, self._names))
-            if now != then:
+            self._fitted_on_frame = reader.is_frame
+        elif reader.is_frame and self._fitted_on_frame:
+            # scikit-learn compares only names that are text.
+            names = [name_key(name) for name in reader.names]
+            if names != [name_key(name) for name in self._names]:
                 raise ValueError("X's columns differ, in name or in order, from those seen in fit.")
 
 

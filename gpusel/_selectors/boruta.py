@@ -22,23 +22,32 @@ from gpusel._types import Floats
 from gpusel._words import counted, told_apart
 
 
-def _against_shadows(result: Result, row: Row, scores: Floats) -> str:
-    text = f"it beat the shuffled columns in {row['hits']} of {counted(row['trials'], 'trial')}"
-    decision, passed = row["decision"], row["has_rate"] and row["p"] <= result.settings["alpha"]
-    if decision != "tentative" and pd.isna(row["decided_at"]) and not passed:
-        own, theirs = told_apart(float(np.median(scores)), row["threshold"])
+def _reason(result: Result, row: Row, importances: Floats) -> str:
+    """Return what decided on a column: its hits and its p-value, or else the rough fix."""
+    decision = row["decision"]
+    is_significant = row["has_rate"] and row["p"] <= result.settings["alpha"]
+    if decision != "tentative" and pd.isna(row["decided_at"]) and not is_significant:
+        median, threshold = told_apart(float(np.median(importances)), row["threshold"])
         return (
-            f"the rough fix settled it, by a median importance of {own} against shadows' {theirs}"
+            f"the rough fix settled it, by a median importance of {median} against shadows' "
+            f"{threshold}"
         )
-    evidence = evidence_text(result, row) * row["has_rate"]
-    if decision == "selected":
-        return f"{text}, and its link to the target is beyond chance{evidence}" if passed else text
-    yet = "yet " * (decision == "tentative")
-    return f"{text}, and the evidence does not {yet}rule out chance{evidence}"
+
+    hits = f"it beat the shuffled columns in {row['hits']} of {counted(row['trials'], 'trial')}"
+    evidence = evidence_text(result, row) if row["has_rate"] else ""
+    if decision == "tentative":
+        return f"{hits}, and the evidence does not yet rule out chance{evidence}"
+    if decision == "rejected":
+        return f"{hits}, and the evidence does not rule out chance{evidence}"
+    if is_significant:
+        return f"{hits}, and its link to the target is beyond chance{evidence}"
+    return hits
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class _ShadowHitSelector(Selector):
+    """What Boruta and BorutaShap share, which is all but the default importance."""
+
     n_trials: int = 100
     alpha: float = 0.05
     percentile: float = 100
@@ -54,19 +63,23 @@ class _ShadowHitSelector(Selector):
 
     _method = BorutaMethod
     _wording = Wording(
-        f"{SHUFFLED} A column is selected if it beats the shadows again and again.",
-        _against_shadows,
-        "shadow threshold",
+        how=f"{SHUFFLED} A column is selected if it beats the shadows again and again.",
+        reason=_reason,
+        threshold_name="shadow threshold",
         if_nothing="a larger alpha, or ShadowFDR, which finds weaker signals",
     )
 
     def apply_rough_fix(self) -> Self:
         """Settle the tentative columns of a finished fit, as `rough_fix=True` would have."""
         check_is_fitted(self)
-        results = settle(self.results_, self.history_.to_numpy(), True, self.max_features)
-        leaders = result_of(self).duplicates_once_settled  # None if none was tentative.
-        leaders = results["duplicate_of"] if leaders is None else leaders
-        self._adopt(results.assign(duplicate_of=leaders.where(results["found_by"] != "", None)))
+        results = settle(
+            self.results_, self.history_.to_numpy(), rough_fix=True, max_features=self.max_features
+        )
+        duplicate_of = result_of(self).duplicates_once_settled
+        if duplicate_of is None:  # The fit left nothing to settle.
+            duplicate_of = results["duplicate_of"]
+        is_selected = results["decision"] == "selected"
+        self._adopt(results.assign(duplicate_of=duplicate_of.where(is_selected, None)))
         return self
 
     def _check_method(self) -> None:
@@ -98,6 +111,18 @@ class Boruta(_ShadowHitSelector):
     Attributes
     ----------
     {attributes}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from gpusel import Boruta
+    >>> rng = np.random.default_rng(0)
+    >>> X = pd.DataFrame(rng.normal(size=(300, 5)), columns=["a", "b", "c", "d", "e"])
+    >>> y = 2 * X["a"] + X["b"] + 0.3 * rng.normal(size=300)
+    >>> selector = Boruta(random_state=0).fit(X, y)
+    >>> selector.results_.loc[["a", "b"], "decision"].tolist()
+    ['selected', 'selected']
     """
 
     importance: str | Callable[..., Any] = "model"
@@ -116,4 +141,18 @@ class BorutaShap(_ShadowHitSelector):
     Attributes
     ----------
     {attributes}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from gpusel import BorutaShap
+    >>> rng = np.random.default_rng(0)
+    >>> X = pd.DataFrame(rng.normal(size=(300, 5)), columns=["a", "b", "c", "d", "e"])
+    >>> y = 2 * X["a"] + X["b"] + 0.3 * rng.normal(size=300)
+    >>> selector = BorutaShap(max_features=2, random_state=0).fit(X, y)
+    >>> selector.selected_
+    ['a', 'b']
+    >>> selector.transform(X).shape
+    (300, 2)
     """

@@ -16,32 +16,45 @@ from gpusel._types import Floats
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FINDINGS = {
+_HOW_IT_WAS_FOUND = {
     "trend": "",
     "shape": ", by its levels or a curve",
     "interaction": ", by acting together with one of them",
 }
 
 
-def _beyond(result: Result, row: Row, gains: Floats) -> str:
-    of_others = isinstance(given := result.settings["given"], str) and given == OTHERS
-    known, evidence = f"the {'other' if of_others else 'given'} columns", evidence_text(result, row)
+def _reason(result: Result, row: Row, fold_gains: Floats) -> str:
+    """Return what the tests say of a column and, if it is selected, its gain and direction."""
+    given = result.settings["given"]
+    is_given_others = isinstance(given, str) and given == OTHERS
+    known = "the other columns" if is_given_others else "the given columns"
+    evidence = evidence_text(result, row)
+
     if row["decision"] != "selected":
         text = f"no test shows that it tells more than {known}{evidence}"
-        if row["twin"] is None:
-            return text
-        remedy = ", and such twins hide each other, unless blocks has them tested as one"
-        return f"{text}; it nearly duplicates {row['twin']!r}{remedy * of_others}"
-    parts = [f"it tells something that {known} do not{_FINDINGS[row['found_by']]}{evidence}"]
+        if row["twin"] is not None:
+            text += f"; it nearly duplicates {row['twin']!r}"
+            if is_given_others:
+                text += ", and such twins hide each other, unless blocks has them tested as one"
+        return text
+
+    how = _HOW_IT_WAS_FOUND[row["found_by"]]
+    clauses = [f"it tells something that {known} do not{how}{evidence}"]
     if pd.notna(row["gain"]):
-        reach = half_width(row["gain_se"], len(gains))
-        plausible = f" ({row['gain'] - reach:+.2g} to {row['gain'] + reach:+.2g} at 95%)"
-        change = f"it changes the held-out {result.score_name} by {row['gain']:+.2g}"
-        parts.append(change + plausible * (len(gains) > 1))
+        clauses.append(_gain_clause(result, row, n_folds=len(fold_gains)))
     if row["found_by"] == "trend" and result.output_names and pd.notna(row["partial_correlation"]):
-        way = "rises" if row["partial_correlation"] > 0 else "falls"
-        parts.append(f"other things being equal, the {result.output_names[0]} {way} with it")
-    return "; ".join(parts)
+        moves = "rises" if row["partial_correlation"] > 0 else "falls"
+        clauses.append(f"other things being equal, the {result.output_names[0]} {moves} with it")
+    return "; ".join(clauses)
+
+
+def _gain_clause(result: Result, row: Row, n_folds: int) -> str:
+    gain = row["gain"]
+    text = f"it changes the held-out {result.score_name} by {gain:+.2g}"
+    if n_folds > 1:
+        margin = half_width(row["gain_se"], n_folds)
+        text += f" ({gain - margin:+.2g} to {gain + margin:+.2g} at 95%)"
+    return text
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -69,6 +82,20 @@ class ConditionalFDR(Selector):
     Attributes
     ----------
     {attributes}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from gpusel import ConditionalFDR
+    >>> rng = np.random.default_rng(0)
+    >>> X = pd.DataFrame(rng.normal(size=(300, 5)), columns=["a", "b", "c", "d", "e"])
+    >>> y = 2 * X["a"] + X["b"] + 0.3 * rng.normal(size=300)
+    >>> selector = ConditionalFDR(given=["a"], random_state=0).fit(X, y)
+    >>> selector.results_.loc[["a", "b"], ["decision", "reason"]].values.tolist()
+    [['selected', 'given'], ['selected', '']]
+    >>> bool(selector.results_.loc["b", "gain"] > 0)
+    True
     """
 
     given: Any = OTHERS
@@ -78,16 +105,19 @@ class ConditionalFDR(Selector):
 
     _method = ConditionalMethod
     _wording = Wording(
-        "A model predicted the target from the known columns, on rows that it had not been trained "
-        "on. Whatever those columns explain was also taken out of each candidate. A column is "
-        "selected if what is left of it is tied to the model's errors. The false discovery rate is "
-        "the share of the selected candidates that are expected to be there by chance. Then the "
-        "model was trained with each selected column and without it, to measure its gain.",
-        _beyond,
-        "no gain",
-        "fdr",
-        "a larger fdr",
-        ("tells something new", "tell something new"),
+        how=(
+            "A model predicted the target from the known columns, on rows that it had not been "
+            "trained on. Whatever those columns explain was also taken out of each candidate. A "
+            "column is selected if what is left of it is tied to the model's errors. The false "
+            "discovery rate is the share of the selected candidates that are expected to be there "
+            "by chance. Then the model was trained with each selected column and without it, to "
+            "measure its gain."
+        ),
+        reason=_reason,
+        threshold_name="no gain",
+        level_name="fdr",
+        if_nothing="a larger fdr",
+        claim=("tells something new", "tell something new"),
         measure="gain",
     )
 

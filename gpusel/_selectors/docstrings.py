@@ -75,6 +75,7 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
         Seconds from the start of `fit` to its end.
     n_workers_ : int
         The Dask workers that the fit began with; 0 without a cluster."""
+
 BORUTA_PARAMETERS = """n_trials : int, default=100
         Most trials; the run ends sooner once every column is decided.
     alpha : float, default=0.05
@@ -107,6 +108,8 @@ BORUTA_PARAMETERS = """n_trials : int, default=100
         Let those two act from the second trial, and not only from the eighth."""
 
 
-def filled(text: str) -> str:
-    text = text.replace("{parameters}", SHARED_PARAMETERS).replace("{boruta}", BORUTA_PARAMETERS)
-    return text.replace("{attributes}", SHARED_ATTRIBUTES)
+def fill_placeholders(docstring: str) -> str:
+    """Return a selector's docstring with the shared parts in place of their placeholders."""
+    docstring = docstring.replace("{parameters}", SHARED_PARAMETERS)
+    docstring = docstring.replace("{boruta}", BORUTA_PARAMETERS)
+    return docstring.replace("{attributes}", SHARED_ATTRIBUTES)

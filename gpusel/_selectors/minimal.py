@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from gpusel._methods.minimal import MinimalMethod
@@ -26,41 +27,85 @@ from gpusel._words import counted, told_apart
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_PASSED_ON = (
-    *("task", "time_ordered", "keep", "blocks"),
-    *("device", "random_state", "n_jobs", "max_duration", "client", "progress"),
+# The parameters that any screen of gpusel's takes from the MinimalSet, unless it sets them itself.
+_PASSED_TO_ANY_SCREEN = (
+    "task",
+    "time_ordered",
+    "keep",
+    "blocks",
+    "device",
+    "random_state",
+    "n_jobs",
+    "max_duration",
+    "client",
+    "progress",
 )
-_PASSED_ON_TO_OWN = ("model", "importance", "explainer", "explain_rows", "train_rows")
-_NOISE_AMONG_FAINT = 0.25
-_OF_ITS_SCREENS = ("screens", "shortlist")
+_PASSED_TO_DEFAULT_SCREEN = (
+    *_PASSED_TO_ANY_SCREEN,
+    "model",
+    "importance",
+    "explainer",
+    "explain_rows",
+    "train_rows",
+    "screens",
+    "shortlist",
+)
+
+# The false discovery rate at which columns that the default screen rejects still become candidates.
+# It is a judgement: a higher rate passes more faint signals, and more noise for the elimination to
+# remove.
+_FDR_OF_FAINT_CANDIDATES = 0.25
 
 
-def _on_the_path(result: Result, row: Row, _: Floats) -> str:
-    """The path, read from the fewest columns up."""
-    path, is_selected = result.path, row["decision"] == "selected"
+def _reason(result: Result, row: Row, _: Floats) -> str:
+    """Return what a column adds to the score, reading the path from the fewest columns up."""
+    path = result.path
     assert path is not None
-    size, scores = (result.results["decision"] == "selected").sum(), path["score"]
-    score = f"the cross-validated {result.score_name}"
-    for step, removed in enumerate(path["removed"]):
-        if step and row["name"] in removed:
-            company = f" with {counted(len(removed) - 1, 'other')}" * (len(removed) > 1)
-            before, after = told_apart(scores.iloc[step], scores.iloc[step - 1])
-            best = "column" if path.index[step] == 1 else f"{path.index[step]} columns"
-            change = f"adding it{company} to the best {best} takes {score} from {before} to {after}"
-            if is_selected and scores.iloc[step - 1] <= scores.iloc[step]:
-                return f"{change}, but smaller sets do worse on new rows than such scores suggest"
-            return change if is_selected else f"the set of {size} does without it; {change}"
+    is_selected = row["decision"] == "selected"
+    n_selected = (result.results["decision"] == "selected").sum()
+    scores = path["score"]
+    score_name = f"the cross-validated {result.score_name}"
+
+    # The first step has no larger set before it that its score could be compared with.
+    for step in range(1, len(path)):
+        if row["name"] not in path["removed"].iloc[step]:
+            continue
+        change = _change_at(path, step, score_name)
+        if not is_selected:
+            return f"the set of {n_selected} does without it; {change}"
+        if scores.iloc[step - 1] <= scores.iloc[step]:
+            return f"{change}, but smaller sets do worse on new rows than such scores suggest"
+        return change
+
     if is_selected and len(path):
-        alone = "alone" if path.index[-1] == 1 else f"with {counted(path.index[-1] - 1, 'other')}"
-        return f"it was never removed, and {alone} it brings {score} to {scores.iloc[-1]:.3g}"
-    return f"it ranks {row['rank']}, and the set holds {size}"
+        n_others = path.index[-1] - 1
+        company = f"with {counted(n_others, 'other')}" if n_others else "alone"
+        return (
+            f"it was never removed, and {company} it brings {score_name} to {scores.iloc[-1]:.3g}"
+        )
+    return f"it ranks {row['rank']}, and the set holds {n_selected}"
+
+
+def _change_at(path: pd.DataFrame, step: int, score_name: str) -> str:
+    """Return how the score changes if the columns that were removed at `step` are added back."""
+    n_others = len(path["removed"].iloc[step]) - 1
+    company = f" with {counted(n_others, 'other')}" if n_others else ""
+    size = path.index[step]
+    smaller_set = "column" if size == 1 else f"{size} columns"
+    before, after = told_apart(path["score"].iloc[step], path["score"].iloc[step - 1])
+    return (
+        f"adding it{company} to the best {smaller_set} takes {score_name} from {before} to {after}"
+    )
 
 
 def _likely_to_help(p_values: Floats, rejected: Mask) -> Mask:
-    """Many faint signals add up in a model, though none is sure enough to be called relevant."""
+    """Return the rejected columns that pass Benjamini-Hochberg among themselves, at a lax rate.
+
+    Many faint signals add up in a model, though none is sure enough to be called relevant.
+    """
     likely = np.zeros(len(p_values), bool)
     if rejected.any():
-        likely[rejected] = benjamini_hochberg(p_values[rejected], _NOISE_AMONG_FAINT)
+        likely[rejected] = benjamini_hochberg(p_values[rejected], _FDR_OF_FAINT_CANDIDATES)
     return likely
 
 
@@ -95,6 +140,20 @@ class MinimalSet(Selector):
     path_ : DataFrame
         By number of columns: the mean ``score`` over the folds, the ``score_se`` of its difference
         from the best, and the columns ``removed`` to get there.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from gpusel import MinimalSet
+    >>> rng = np.random.default_rng(0)
+    >>> X = pd.DataFrame(rng.normal(size=(300, 5)), columns=["a", "b", "c", "d", "e"])
+    >>> y = 2 * X["a"] + X["b"] + 0.3 * rng.normal(size=300)
+    >>> selector = MinimalSet(n_features=2, random_state=0).fit(X, y)
+    >>> selector.selected_
+    ['a', 'b']
+    >>> selector.path_.columns.tolist()
+    ['score', 'score_se', 'removed']
     """
 
     screen: Any = "auto"
@@ -105,11 +164,13 @@ class MinimalSet(Selector):
 
     _method = MinimalMethod
     _wording = Wording(
-        "Columns with no link to the target may have been screened out first. Then the least "
-        "useful ones were removed step by step, and each smaller set was scored on rows that its "
-        "model had not been trained on, which is called cross-validation.",
-        _on_the_path,
-        "no change in loss",
+        how=(
+            "Columns with no link to the target may have been screened out first. Then the least "
+            "useful ones were removed step by step, and each smaller set was scored on rows that "
+            "its model had not been trained on, which is called cross-validation."
+        ),
+        reason=_reason,
+        threshold_name="no change in loss",
         importance="How much worse the model's predictions got without the column's part in them.",
         measure="path",
     )
@@ -145,7 +206,7 @@ class MinimalSet(Selector):
 
         screen_result = None
         if isinstance(self.screen, Selector | str):
-            screen = self._first_selector()
+            screen = self._screening_selector()
             # The screen sees all columns, so it gives the correlations. Its effects are not shown.
             screen_result, _ = screen._select(
                 screen._settings(), data, checkpoint, details & ~Details.EFFECTS, started
@@ -177,14 +238,18 @@ class MinimalSet(Selector):
             seed=result.seed if screen.random_state is self.random_state else None,
         )
 
-    def _first_selector(self) -> Selector:
-        """What a given one leaves at its default, it takes from here."""
-        is_own = isinstance(self.screen, str)
-        own = BorutaShap(early_rejection=True, early_stopping=True)
-        screen = own if is_own else clone(self.screen)
+    def _screening_selector(self) -> Selector:
+        """Return the screen, with this selector's values for what it leaves at its default."""
+        passed_on: tuple[str, ...]
+        if isinstance(self.screen, str):
+            screen = BorutaShap(early_rejection=True, early_stopping=True)
+            passed_on = _PASSED_TO_DEFAULT_SCREEN
+        else:
+            screen = clone(self.screen)
+            passed_on = _PASSED_TO_ANY_SCREEN
+
         defaults = screen._defaults()
-        for name in _PASSED_ON + (_PASSED_ON_TO_OWN + _OF_ITS_SCREENS) * is_own:
-            given = getattr(screen, name)
-            if given is defaults[name] or (isinstance(given, str) and given == defaults[name]):
+        for name in passed_on:
+            if params.is_among(getattr(screen, name), [defaults[name]]):
                 setattr(screen, name, getattr(self, name))
         return screen

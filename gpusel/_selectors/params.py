@@ -1,4 +1,7 @@
-"""Checks of constructor parameters, each failing with the parameter's name."""
+"""Checks of parameters. Each raises a ValueError that names the parameter.
+
+Where a check takes `alternatives`, those are further values that pass, such as "auto" or None.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
@@ -16,11 +19,13 @@ from gpusel._selectors.plain import Unsaved
 from gpusel._target import TASKS
 
 
-def _refuse(name: str, value: Any, wanted: str, others: Sequence[Any] = ()) -> ValueError:
-    return ValueError(f"{name} must be {' or '.join([wanted, *map(repr, others)])}, not {value!r}")
+def _refusal(name: str, value: Any, wanted: str, alternatives: Sequence[Any] = ()) -> ValueError:
+    allowed = " or ".join([wanted, *map(repr, alternatives)])
+    return ValueError(f"{name} must be {allowed}, not {value!r}")
 
 
-def _is_among(value: Any, options: Sequence[Any]) -> bool:
+def is_among(value: Any, options: Sequence[Any]) -> bool:
+    """Return whether `value` is one of `options`. Only text is compared with `==`."""
     return any(
         value is option or (isinstance(value, str) and value == option) for option in options
     )
@@ -31,69 +36,83 @@ def _is_number(value: Any, kind: type = Real) -> bool:
 
 
 def check_option(name: str, value: Any, options: Sequence[Any]) -> None:
-    if not _is_among(value, options):
-        raise _refuse(name, value, f"one of {', '.join(map(repr, options))}")
+    if not is_among(value, options):
+        raise _refusal(name, value, f"one of {', '.join(map(repr, options))}")
 
 
-def check_flag(name: str, value: Any, *others: Any) -> None:
-    if not isinstance(value, bool | np.bool_) and not _is_among(value, others):
-        raise _refuse(name, value, "True or False", others)
+def check_flag(name: str, value: Any, *alternatives: Any) -> None:
+    if not isinstance(value, bool | np.bool_) and not is_among(value, alternatives):
+        raise _refusal(name, value, "True or False", alternatives)
 
 
-def check_count(name: str, value: Any, *others: Any, least: int = 1) -> None:
-    if not _is_among(value, others) and not (_is_number(value, Integral) and value >= least):
-        raise _refuse(name, value, f"a whole number of at least {least}", others)
+def check_count(name: str, value: Any, *alternatives: Any, least: int = 1) -> None:
+    """Check for a whole number of at least `least`."""
+    is_count = _is_number(value, Integral) and value >= least
+    if not is_count and not is_among(value, alternatives):
+        raise _refusal(name, value, f"a whole number of at least {least}", alternatives)
 
 
 def check_range(
-    name: str, value: Any, low: float, high: float, *others: Any, closed: bool = False
+    name: str, value: Any, low: float, high: float, *alternatives: Any, closed: bool = False
 ) -> None:
-    if _is_among(value, others):
+    """Check for a number between `low` and `high`, which pass themselves only if `closed`."""
+    if is_among(value, alternatives):
         return
-    if not (_is_number(value) and (low <= value <= high if closed else low < value < high)):
-        ends = f"from {low} to {high}" if closed else f"above {low} and below {high}"
-        raise _refuse(name, value, f"a number {ends}", others)
+    if closed:
+        is_in_range = _is_number(value) and low <= value <= high
+        wanted = f"a number from {low} to {high}"
+    else:
+        is_in_range = _is_number(value) and low < value < high
+        wanted = f"a number above {low} and below {high}"
+    if not is_in_range:
+        raise _refusal(name, value, wanted, alternatives)
 
 
 def check_n_jobs(n_jobs: Any) -> None:
     if n_jobs is not None and not (_is_number(n_jobs, Integral) and n_jobs != 0):
-        raise _refuse("n_jobs", n_jobs, "a whole number other than 0", [None])
+        raise _refusal("n_jobs", n_jobs, "a whole number other than 0", [None])
 
 
 def check_cv(cv: Any) -> None:
-    if _is_number(cv):
-        valid = int(cv) >= 2 if isinstance(cv, Integral) else 0 < cv < 1
+    """Check for a splitter, its splits, a number of folds, a held-out share, or None."""
+    if _is_number(cv, Integral):
+        is_valid = cv >= 2
+    elif _is_number(cv):
+        is_valid = 0 < cv < 1
     else:
-        valid = cv is None or hasattr(cv, "split") or isinstance(cv, Iterable)
-    if not valid or isinstance(cv, str | type):
+        is_valid = cv is None or hasattr(cv, "split") or isinstance(cv, Iterable)
+    if not is_valid or isinstance(cv, str | type):
         wanted = "a splitter, a number of folds of at least 2, a held-out share between 0 and 1"
-        raise _refuse("cv", cv, wanted, [None])
+        raise _refusal("cv", cv, wanted, [None])
 
 
 def check_folds(cv: Any) -> None:
+    """Check for a `cv` that holds rows out, which None does not."""
     if cv is None:
-        raise _refuse("cv", cv, "a splitter, a number of folds or a held-out share")
+        raise _refusal("cv", cv, "a splitter, a number of folds or a held-out share")
     check_cv(cv)
 
 
 def check_columns(name: str, value: Any) -> None:
-    if value is None or isinstance(value, Iterator):  # a second fit would find it empty
-        raise _refuse(name, value, "a list of columns")
+    if value is None or isinstance(value, Iterator):  # A second fit would find an iterator empty.
+        raise _refusal(name, value, "a list of columns")
 
 
 def check_scoring(scoring: Any) -> None:
-    if not (scoring is None or callable(scoring) or _is_among(scoring, get_scorer_names())):
+    if not (scoring is None or callable(scoring) or is_among(scoring, get_scorer_names())):
         wanted = "a scorer, one of sklearn.metrics.get_scorer_names()"
-        raise _refuse("scoring", scoring, wanted, [None])
+        raise _refusal("scoring", scoring, wanted, [None])
 
 
 def check_shared(selector: Any) -> None:
+    """Check the parameters that every selector has."""
     for name, value in selector.get_params(deep=False).items():
         if isinstance(value, Unsaved):
             raise ValueError(
                 f"{name} was {value!r}, which a saved selection holds only as text. Give it again "
                 "with set_params before fitting."
             )
+
     if selector.model is not None:
         check_model(selector.model)
     check_option("task", selector.task, ("auto", *TASKS))
@@ -106,10 +125,16 @@ def check_shared(selector: Any) -> None:
     check_flag("time_ordered", selector.time_ordered)
     check_flag("screens", selector.screens, "auto")
     check_flag("shortlist", selector.shortlist, "auto")
+
     if selector.blocks is not None and not isinstance(selector.blocks, Mapping):
-        raise _refuse("blocks", selector.blocks, "a mapping from names to lists of columns", [None])
-    for given in (selector.keep, *(selector.blocks or {}).values()):
-        check_columns("each of keep and blocks", [] if given is None else given)
+        raise _refusal(
+            "blocks", selector.blocks, "a mapping from names to lists of columns", [None]
+        )
+    blocks = selector.blocks or {}
+    for columns in (selector.keep, *blocks.values()):
+        if columns is not None:
+            check_columns("each of keep and blocks", columns)
+
     check_count("max_features", selector.max_features, None)
     check_device(selector.device)
     if not isinstance(selector.random_state, np.random.RandomState | np.random.Generator):

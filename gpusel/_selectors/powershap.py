@@ -9,13 +9,17 @@ from gpusel._selectors.base import Selector
 from gpusel._types import Floats
 
 
-def _by_share(result: Result, row: Row, _: Floats) -> str:
-    share, needed = 1 - row.get("trial_p_value", row["p_value"]), 1 - result.settings["alpha"]
+def _reason(result: Result, row: Row, _: Floats) -> str:
+    """Return the share of the trials that a column won, against the share that it needed."""
+    p_value = row.get("trial_p_value", row["p_value"])  # Without screens, the two are one.
+    needed = 1 - result.settings["alpha"]
     text = (
-        f"its impact beat a random column's mean in {share:.0%} of the trials, where it takes more "
-        f"than {100 * needed:g}%"
+        f"its impact beat a random column's mean in {1 - p_value:.0%} of the trials, where it "
+        f"takes more than {100 * needed:g}%"
     )
-    return text + ", but a warning tells why that is not enough" * (row["decision"] == "tentative")
+    if row["decision"] == "tentative":
+        text += ", but a warning tells why that is not enough"
+    return text
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -48,6 +52,18 @@ class PowerShap(Selector):
     Attributes
     ----------
     {attributes}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from gpusel import PowerShap
+    >>> rng = np.random.default_rng(0)
+    >>> X = pd.DataFrame(rng.normal(size=(300, 5)), columns=["a", "b", "c", "d", "e"])
+    >>> y = 2 * X["a"] + X["b"] + 0.3 * rng.normal(size=300)
+    >>> selector = PowerShap(n_trials=10, random_state=0).fit(X, y)
+    >>> selector.results_.loc[["a", "b"], "decision"].tolist()
+    ['selected', 'selected']
     """
 
     alpha: float = 0.01
@@ -60,11 +76,13 @@ class PowerShap(Selector):
 
     _method = PowerShapMethod
     _wording = Wording(
-        "A model was trained to predict the target several times; each time is a trial. Beside the "
-        "real columns it got one of random numbers. A column is selected if its impact on the "
-        "predictions nearly always exceeds that one's. A few may be there by chance.",
-        _by_share,
-        "random column",
+        how=(
+            "A model was trained to predict the target several times; each time is a trial. Beside "
+            "the real columns it got one of random numbers. A column is selected if its impact on "
+            "the predictions nearly always exceeds that one's. A few may be there by chance."
+        ),
+        reason=_reason,
+        threshold_name="random column",
     )
 
     def _check_method(self) -> None:

@@ -11,7 +11,8 @@ from gpusel._selectors.base import Selector
 from gpusel._types import Floats
 
 
-def _by_rate(result: Result, row: Row, _: Floats) -> str:
+def _reason(result: Result, row: Row, _: Floats) -> str:
+    """Return whether a column stands out from the shadows, with its p-value."""
     verdict = "stands out from" if row["decision"] == "selected" else "cannot be told from"
     return f"it {verdict} the shuffled columns{evidence_text(result, row)}"
 
@@ -36,6 +37,20 @@ class ShadowFDR(Selector):
     Attributes
     ----------
     {attributes}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from gpusel import ShadowFDR
+    >>> rng = np.random.default_rng(0)
+    >>> X = pd.DataFrame(rng.normal(size=(300, 5)), columns=["a", "b", "c", "d", "e"])
+    >>> y = 2 * X["a"] + X["b"] + 0.3 * rng.normal(size=300)
+    >>> selector = ShadowFDR(fdr=0.05, random_state=0).fit(X, y)
+    >>> selector.results_.loc["a", "decision"]
+    'selected'
+    >>> bool(selector.results_.loc["a", "adjusted_p_value"] <= 0.05)
+    True
     """
 
     fdr: float = 0.1
@@ -43,12 +58,14 @@ class ShadowFDR(Selector):
 
     _method = ShadowFdrMethod
     _wording = Wording(
-        f"{SHUFFLED} A column is selected if shadows seldom do as well. The false discovery rate "
-        "is the share of the selected columns that are expected to be there by chance.",
-        _by_rate,
-        "best shadow",
-        "fdr",
-        "a larger fdr",
+        how=(
+            f"{SHUFFLED} A column is selected if shadows seldom do as well. The false discovery "
+            "rate is the share of the selected columns that are expected to be there by chance."
+        ),
+        reason=_reason,
+        threshold_name="best shadow",
+        level_name="fdr",
+        if_nothing="a larger fdr",
     )
 
     def _check_method(self) -> None:

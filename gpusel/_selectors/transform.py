@@ -1,7 +1,7 @@
-"""Takes columns or rows out of the caller's table, and leaves them in its kind of container."""
+"""Takes columns out of the caller's table, and leaves them in its kind of container."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -19,61 +19,83 @@ from gpusel._user_table import Table, reader_of
 
 
 def columns_of(X: Any) -> Reader:
-    """Of a Dask collection, a stand-in without rows, so that nothing is computed."""
+    """Return a reader that knows the columns of `X`.
+
+    For a Dask collection it reads a stand-in without rows, so that nothing is computed.
+    """
     if not is_dask(X):
         return reader_of(X)
-    return MemoryReader(
-        pd.DataFrame(columns=X.columns) if hasattr(X, "iloc") else np.empty((0, *X.shape[1:]))
-    )
+    if hasattr(X, "iloc"):
+        return MemoryReader(pd.DataFrame(columns=X.columns))
+    return MemoryReader(np.empty((0, *X.shape[1:])))
 
 
-def take_columns(X: Any, source: Reader, positions: Ints) -> Any:
-    data = source.data
+def take_columns(X: Any, reader: Reader, positions: Ints) -> Any:
+    """Return the columns of `X` at `positions`. `reader` is `columns_of(X)`."""
+    data = reader.data
     if isinstance(X, Table):
-        return X.select([source.names[at] for at in positions])
-    if is_dask(X) and not source.is_frame:
+        return X.select([reader.names[position] for position in positions])
+    if is_dask(X) and not reader.is_frame:
         return X[:, positions]
     if isinstance(data, nw.DataFrame):
         return data[:, positions.tolist()].to_native()
-    if source.is_frame:
-        return X.iloc[:, positions.tolist()]  # X, so that a cudf.pandas proxy stays one
+    if reader.is_frame:
+        return X.iloc[
+            :, positions.tolist()
+        ]  # From X itself, so that a cudf.pandas proxy stays one.
     if sparse.issparse(data):
         return data.tocsr()[:, positions].asformat(data.format)
     if hasattr(X, "take") and hasattr(X, "dtype") and X is not data:
-        return X[:, positions]  # a masked array or a proxy
+        return X[:, positions]  # A masked array or a proxy.
     with on_device_of(data):
         return data[:, positions]
 
 
-def take_named(X: Any, names: list[Hashable], wanted: Ints, fitted_on_frame: bool) -> Any:
-    """The `wanted` ones of `names`. Where either side has no names, positions count."""
-    chosen = [names[at] for at in wanted]
-    # A Table of an array has its columns' positions as names.
-    if isinstance(X, Table) and (
-        (fitted_on_frame and reader_of(X).is_frame) or set(chosen) <= set(X.columns)
-    ):
-        present = X.columns
-        return X.select([present[at] for at in _positions(chosen, present)])
-    frame = nw.from_native(X, pass_through=True) if not hasattr(X, "iloc") else X
-    is_wrapped = isinstance(frame, nw.DataFrame | nw.LazyFrame)
-    if fitted_on_frame and (is_wrapped or hasattr(frame, "iloc")):
-        present = frame.collect_schema().names() if is_wrapped else list(frame.columns)
-        positions = _positions(chosen, present)
-        return frame.select(*chosen).to_native() if is_wrapped else X.iloc[:, positions]
-    source = columns_of(X)
-    if source.n_columns != len(names):
+def take_named(X: Any, fitted_names: list[Hashable], wanted: Ints, fitted_on_frame: bool) -> Any:
+    """Return the columns of `X` that had the positions `wanted` in the fitted table.
+
+    They are found by name. If `X` or the fitted table has no names, they are found by position.
+    """
+    wanted_names = [fitted_names[position] for position in wanted]
+
+    if isinstance(X, Table):
+        both_have_names = fitted_on_frame and reader_of(X).is_frame
+        # A Table of an array has its columns' positions as names.
+        if both_have_names or set(wanted_names) <= set(X.columns):
+            names = X.columns
+            return X.select([names[position] for position in _positions(wanted_names, names)])
+
+    if fitted_on_frame and hasattr(X, "iloc"):
+        return X.iloc[:, _positions(wanted_names, list(X.columns))]
+
+    if fitted_on_frame:
+        frame = nw.from_native(X, pass_through=True)
+        if isinstance(frame, nw.DataFrame | nw.LazyFrame):
+            _check_present_once(wanted_names, frame.collect_schema().names())
+            return frame.select(*wanted_names).to_native()
+
+    reader = columns_of(X)
+    if reader.n_columns != len(fitted_names):
         raise ValueError(
-            f"Without names, X must have the {len(names)} columns seen in fit, in their order, "
-            f"but it has {source.n_columns}."
+            f"Without names, X must have the {len(fitted_names)} columns seen in fit, in their "
+            f"order, but it has {reader.n_columns}."
         )
-    return take_columns(X, source, wanted)
+    return take_columns(X, reader, wanted)
 
 
-def _positions(chosen: list[Hashable], present: list[Hashable]) -> list[int]:
-    chosen, present = (list(map(name_key, each)) for each in (chosen, present))
-    counts, positions = Counter(present), {name: at for at, name in enumerate(present)}
-    if missing := [name for name in chosen if not counts[name]]:
+def _positions(wanted: Sequence[Hashable], names: Sequence[Hashable]) -> list[int]:
+    """Return the position of each `wanted` name among `names`."""
+    _check_present_once(wanted, names)
+    position_of = {name_key(name): position for position, name in enumerate(names)}
+    return [position_of[name_key(name)] for name in wanted]
+
+
+def _check_present_once(wanted: Sequence[Hashable], names: Sequence[Hashable]) -> None:
+    counts = Counter(name_key(name) for name in names)
+    wanted_keys = [name_key(name) for name in wanted]
+    missing = [key for key in wanted_keys if counts[key] == 0]
+    if missing:
         raise ValueError(f"X lacks {len(missing)} of the selected columns: {missing}")
-    if repeated := [name for name in chosen if counts[name] > 1]:
+    repeated = [key for key in wanted_keys if counts[key] > 1]
+    if repeated:
         raise ValueError(f"X has more than one column named {repeated}")
-    return [positions[name] for name in chosen]

@@ -57,7 +57,8 @@ def assert_same(loaded, selector):
 
 @pytest.mark.parametrize("kind", [*SELECTORS, MinimalSet])
 def test_a_loaded_selector_is_the_saved_one(kind, tmp_path):
-    selector, (X, y) = fitted(kind), table()
+    selector = fitted(kind)
+    X, y = table()
     loaded = reloaded(selector, tmp_path)
     assert_same(loaded, selector)
     assert loaded.get_params() == selector.get_params()
@@ -153,7 +154,8 @@ def test_format_1():
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_that_another_tool_laid_out_anew(encoding, tmp_path):
-    path, document = tmp_path / "again.json", json.loads(SAMPLE.read_text())
+    path = tmp_path / "again.json"
+    document = json.loads(SAMPLE.read_text())
     path.write_text(json.dumps(document, indent=4, sort_keys=True), encoding, newline="\r\n")
     assert gpusel.load(path).results_.equals(gpusel.load(SAMPLE).results_)
 
@@ -176,32 +178,34 @@ def test_a_damaged_or_later_file_is_refused_by_name(damage, reason, tmp_path):
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
-    (path := tmp_path / "selection.json").write_text("old")
+    path = tmp_path / "selection.json"
+    path.write_text("old")
 
-    def full_disk(own, text):
-        own.write_bytes(text[:10].encode())
+    def full_disk(draft, text):
+        draft.write_bytes(text[:10].encode())
         raise OSError("No space left on device")
 
     monkeypatch.setattr(Path, "write_text", full_disk)
     with pytest.raises(OSError, match="No space"):
         fitted().save(path)
-    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars", "lazy", "arrow", "dask"])
 def test_subset_finds_its_columns_in_any_table(library):
     X = table()[0][["twin", "c", "b", "a"]].assign(other="text")
-    given = {
+    other_table = {
         "pandas": lambda: X.join(X[["other"]].add_suffix("2")).rename(columns={"other2": "other"}),
         "polars": lambda: pytest.importorskip("polars").from_pandas(X),
         "lazy": lambda: pytest.importorskip("polars").from_pandas(X).lazy(),
         "arrow": lambda: pytest.importorskip("pyarrow").table(X),
         "dask": lambda: pytest.importorskip("dask.dataframe").from_pandas(X, 2),
     }[library]()
-    small = fitted().subset(given)
-    assert type(small) is type(given)
+    small = fitted().subset(other_table)
+    assert type(small) is type(other_table)
     for step in ("collect", "compute", "to_pandas"):
-        small = getattr(small, step)() if hasattr(small, step) else small
+        if hasattr(small, step):
+            small = getattr(small, step)()
     pd.testing.assert_frame_equal(small, X[["a", "b", "c", "twin"]])
 
 
@@ -213,11 +217,9 @@ def test_subset_on_the_device(cuda):
 
 def test_subset_options_and_faults():
     X, y = table()
-    assert len({"a", "twin"} & set(fitted().subset(X, duplicates=False))) == 1
-    assert list(fitted().subset(X, duplicates=False).columns.difference(["a", "twin"])) == [
-        "b",
-        "c",
-    ]
+    without_duplicates = fitted().subset(X, duplicates=False).columns
+    assert len({"a", "twin"} & set(without_duplicates)) == 1
+    assert list(without_duplicates.difference(["a", "twin"])) == ["b", "c"]
     for kept in ("a", "twin"):
         assert set(quick(keep=kept).fit(X, y).subset(X, duplicates=False)) == {kept, "b", "c"}
     undecided = quick(n_trials=1, screens=False).fit(X, y)
@@ -233,7 +235,8 @@ def test_subset_options_and_faults():
 
 @pytest.mark.parametrize("kind", [*SELECTORS, MinimalSet])
 def test_skops_need_trust_only_the_selectors_class(kind):
-    skops, trusted = pytest.importorskip("skops.io"), [f"gpusel.{kind.__name__}"]
+    skops = pytest.importorskip("skops.io")
+    trusted = [f"gpusel.{kind.__name__}"]
     data = skops.dumps(fitted(kind))
     assert skops.get_untrusted_types(data=data) == trusted
     assert_same(skops.loads(data, trusted=trusted), fitted(kind))
@@ -242,7 +245,8 @@ def test_skops_need_trust_only_the_selectors_class(kind):
 @pytest.mark.parametrize("form", ["skops", "cloudpickle"])
 def test_a_pipeline_saves_with_mlflow(form, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    mlflow, (X, y) = pytest.importorskip("mlflow.sklearn"), table()
+    mlflow = pytest.importorskip("mlflow.sklearn")
+    X, y = table()
     pipeline = make_pipeline(quick(MinimalSet), LogisticRegression()).fit(X, y)
     options = {"pip_requirements": [], "skops_trusted_types": ["gpusel.MinimalSet"]}
     mlflow.save_model(pipeline, tmp_path / "model", serialization_format=form, **options)

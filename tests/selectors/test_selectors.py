@@ -35,24 +35,18 @@ def test_finds_the_signals(device, kind, task):
 def test_fitted_attributes_agree_and_live_on_the_host(device, kind):
     X, y = make_frame()
     selector = quick(kind, device=device.name).fit(X, y)
-    results, names = selector.results_, list(X.columns)
-    assert list(results.index) == list(selector.history_.columns) == names
+    results = selector.results_
+    assert list(results.index) == list(selector.history_.columns) == list(X.columns)
     for decision in ("selected", "tentative", "rejected"):
-        assert getattr(selector, f"{decision}_") == list(
-            results.index[results["decision"] == decision]
-        )
-    assert (
-        list(selector.get_feature_names_out())
-        == selector.selected_
-        == list(X.columns[selector.support_])
-    )
+        names = results.index[results["decision"] == decision]
+        assert getattr(selector, f"{decision}_") == list(names)
+    assert list(selector.get_feature_names_out()) == selector.selected_
+    assert list(X.columns[selector.support_]) == selector.selected_
+
     ranked = results.sort_values("rank")
     assert list(ranked["rank"]) == list(range(1, 8))
-    assert (
-        ranked["decision"]
-        .map({"selected": 0, "tentative": 1, "rejected": 2})
-        .is_monotonic_increasing
-    )
+    decision_order = ranked["decision"].map({"selected": 0, "tentative": 1, "rejected": 2})
+    assert decision_order.is_monotonic_increasing
     assert ranked.groupby("decision")["importance"].is_monotonic_decreasing.all()
     assert results["p_value"].between(0, 1).all()
     assert len(selector.history_) == len(selector.threshold_history_) == selector.n_trials_
@@ -67,7 +61,8 @@ def test_fitted_attributes_agree_and_live_on_the_host(device, kind):
 @every_selector
 def test_a_seed_fixes_the_result_and_nothing_else_is_touched(device, kind):
     X, y = make_frame("regression")
-    original, state = X.copy(), pickle.dumps(np.random.get_state())  # noqa: NPY002
+    original = X.copy()
+    state = pickle.dumps(np.random.get_state())  # noqa: NPY002
     selector = quick(kind, device=device.name, explainer="fused")
     first = selector.fit(X, y).history_
     pd.testing.assert_frame_equal(selector.fit(X, y).history_, first, check_exact=True)
@@ -80,8 +75,9 @@ def test_a_seed_fixes_the_result_and_nothing_else_is_touched(device, kind):
 
 def test_the_thread_count_does_not_change_the_result():
     X, y = make_table(n_rows=6000)
-    one, two = (quick(n_trials=2, n_jobs=n_jobs).fit(X, y).history_ for n_jobs in (1, 2))
-    pd.testing.assert_frame_equal(one, two, check_exact=True)
+    serial = quick(n_trials=2, n_jobs=1).fit(X, y)
+    threaded = quick(n_trials=2, n_jobs=2).fit(X, y)
+    pd.testing.assert_frame_equal(serial.history_, threaded.history_, check_exact=True)
 
 
 @pytest.mark.parametrize("kind", [Boruta, BorutaShap])
@@ -136,11 +132,8 @@ def test_max_duration(kind):
     screened = quick(kind, max_duration=0).fit(*make_table())
     assert (screened.n_trials_, screened.selected_) == (1, [0, 1, 2])
     selector = quick(kind, max_duration=0, screens=False).fit(*make_table())
-    assert (selector.stop_reason_, selector.n_trials_, selector.selected_) == (
-        "max_duration",
-        1,
-        [],
-    )
+    assert selector.stop_reason_ == "max_duration"
+    assert (selector.n_trials_, selector.selected_) == (1, [])
 
 
 @pytest.mark.parametrize("kind", [BorutaShap, PowerShap, ShadowFDR])
@@ -149,9 +142,8 @@ def test_weights_decide_which_rows_count(device, kind):
     first_half = np.arange(800) < 400
     y = np.where(first_half, X[:, :3].sum(axis=1), 3 * X[:, 3])
     weights = np.where(first_half, 1 / 400, 1e-9)
-    assert_finds_signals(
-        quick(kind, device=device.name).fit(X, y, sample_weight=device.put(weights))
-    )
+    selector = quick(kind, device=device.name).fit(X, y, sample_weight=device.put(weights))
+    assert_finds_signals(selector)
 
 
 @pytest.mark.parametrize(("progress", "shown"), [(True, True), (None, False), (False, False)])
@@ -251,6 +243,7 @@ def test_a_rough_fix_afterwards_finds_the_duplicates_too():
 @pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
 def test_trials_side_by_side_give_the_serial_result(kind):
     X, y = make_table(n_columns=70)
-    one, two = (quick(kind, n_trials=12, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 2))
-    pd.testing.assert_frame_equal(one.results_, two.results_, check_exact=True)
-    pd.testing.assert_frame_equal(one.history_, two.history_, check_exact=True)
+    serial = quick(kind, n_trials=12, n_jobs=1).fit(X, y)
+    threaded = quick(kind, n_trials=12, n_jobs=2).fit(X, y)
+    pd.testing.assert_frame_equal(serial.results_, threaded.results_, check_exact=True)
+    pd.testing.assert_frame_equal(serial.history_, threaded.history_, check_exact=True)
