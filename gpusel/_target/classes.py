@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from gpusel._backend.containers import array_module, running_totals
 from gpusel._target import CLASSIFICATION
-from gpusel._target.target import HeldOut, RawTarget, Target, TargetKind
+from gpusel._target.held_out import HeldOut
+from gpusel._target.raw import RawTarget
+from gpusel._target.target import Target, TargetKind
 from gpusel._types import Array, Floats, Ints
 
 MAX_CLASSES = 1000

@@ -4,8 +4,10 @@ import numpy as np
 
 from gpusel._backend.containers import array_module
 from gpusel._target import COUNT
+from gpusel._target.held_out import HeldOut
 from gpusel._target.per_row import quantities
-from gpusel._target.target import HeldOut, RawTarget, Target, TargetKind
+from gpusel._target.raw import RawTarget
+from gpusel._target.target import Target, TargetKind
 from gpusel._types import Array, Floats
 
 _MIN_RATE = 1e-10

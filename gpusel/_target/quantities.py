@@ -8,8 +8,10 @@ import pandas as pd
 
 from gpusel._backend.containers import array_module
 from gpusel._target import REGRESSION
+from gpusel._target.held_out import HeldOut
 from gpusel._target.per_row import quantities
-from gpusel._target.target import HeldOut, RawTarget, Target, TargetKind
+from gpusel._target.raw import RawTarget
+from gpusel._target.target import Target, TargetKind
 from gpusel._types import Array, Floats
 
 _TAIL_SHARE = 0.01  # of the distinct values, so that a mostly zero target keeps its others

@@ -7,8 +7,10 @@ import pandas as pd
 
 from gpusel._backend.containers import array_module, running_totals
 from gpusel._target import RANKING
+from gpusel._target.held_out import HeldOut
 from gpusel._target.per_row import quantities
-from gpusel._target.target import HeldOut, RawTarget, Target, TargetKind, design_effect
+from gpusel._target.raw import RawTarget
+from gpusel._target.target import Target, TargetKind, design_effect
 from gpusel._types import Array, Floats, Ints
 
 _OFFSET_POWERS = 7

@@ -9,7 +9,8 @@ import pandas as pd
 from gpusel._target import CLASSIFICATION, COUNT, RANKING, REGRESSION, SURVIVAL, target_kind
 from gpusel._target.classes import MAX_NUMERIC_CLASSES, whole_values
 from gpusel._target.per_row import as_frame, quantities, read_groups, read_weights
-from gpusel._target.target import RawTarget, Target
+from gpusel._target.raw import RawTarget
+from gpusel._target.target import Target
 from gpusel._types import Floats
 from gpusel._warnings import warn
 

@@ -13,8 +13,10 @@ import pandas as pd
 from gpusel._backend.containers import array_module, running_totals
 from gpusel._target import SURVIVAL
 from gpusel._target.counts import rates
+from gpusel._target.held_out import HeldOut
 from gpusel._target.per_row import quantities
-from gpusel._target.target import HeldOut, RawTarget, Target, TargetKind
+from gpusel._target.raw import RawTarget
+from gpusel._target.target import Target, TargetKind
 from gpusel._types import Array, Floats, Ints
 
 _ANSWERS: dict[Any, float] = {1: 1, 0: 0, "yes": 1, "no": 0, "true": 1, "false": 0, "1": 1, "0": 0}

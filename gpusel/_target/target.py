@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from gpusel._backend.base import Backend
 from gpusel._target import target_kind
+from gpusel._target.held_out import HeldOut
+from gpusel._target.raw import RawTarget
 from gpusel._types import Array, Floats, Ints, Mask
-from gpusel._words import counted
 
 PER_ROW = ("values", "observed", "exposure", "offset", "removed", "is_event")
 
@@ -131,55 +132,6 @@ def design_effect(groups: Ints, rows: Target | None = None) -> float:
     sizes = np.ones(len(groups)) if rows is None else 1 / np.bincount(rows.strata)[rows.strata]
     sizes = sizes if rows is None or rows.weights is None else sizes * rows.weights
     return float((np.bincount(groups, sizes) ** 2).sum() / (sizes**2).sum())
-
-
-@dataclass(frozen=True)
-class RawTarget:
-    """The rows of positive weight, as the caller gave them."""
-
-    y: pd.DataFrame
-    numbers: Ints  # of these rows in the caller's table
-    weights: Floats | None
-    groups: Ints | None
-    exposure: Floats | None
-    offset: Floats | None
-    is_ranker: bool
-
-    def refuse(self, faulty: Any, fault: str, values: Any, remedy: str = "") -> None:
-        if not faulty.any():
-            return
-        at = int(faulty.argmax())
-        number, label = self.numbers[at], self.y.index[at]
-        labelled = "" if label == number else f"; the table labels it {label}"
-        raise ValueError(
-            f"{fault} in {counted(faulty.sum(), 'row')}, first in row {number} "
-            f"(counting from 0{labelled}), "
-            f"which has {np.asarray(values)[at : at + 1].tolist()[0]!r}.{remedy}"
-        )
-
-    def one_column(self, task: str) -> "pd.Series[Any]":
-        if self.y.shape[1] != 1:
-            raise ValueError(f'task="{task}" takes one target column, not {self.y.shape[1]}.')
-        return self.y.iloc[:, 0]
-
-    def offset_for(self, n_outputs: int) -> Floats | None:
-        if self.offset is not None and self.offset.shape[1] != n_outputs:
-            raise ValueError(
-                f"offset must have {counted(n_outputs, 'column')} here, not {self.offset.shape[1]}."
-            )
-        return self.offset
-
-
-class HeldOut(NamedTuple):
-    """The rows that are scored, all on one device. See `Target`."""
-
-    expected: Array
-    weights: Array
-    observed: Array | None
-    exposure: Array | None
-    removed: Array | None
-    groups: Array | None
-    scaling: tuple[Any, Any]
 
 
 class TargetKind(ABC):

@@ -100,7 +100,7 @@ def test_a_trials_own_error_reaches_the_caller(client):
 
 
 def test_a_trial_that_kills_every_worker_is_given_up(client, monkeypatch):
-    monkeypatch.setattr("gpusel._distributed.spread_trials._MAX_LOSSES", 2)
+    monkeypatch.setattr("gpusel._distributed.speculation._MAX_LOSSES", 2)
     with pytest.raises(RuntimeError, match="2 workers in turn were lost"):
         quick(client=client, n_trials=1, importance=lambda *_, **__: os._exit(1)).fit(X, Y)
 

@@ -1,8 +1,7 @@
 """One trial on all shards at once: XGBoost's distributed training, then a sum of the scores."""
 
-import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
@@ -12,52 +11,18 @@ import numpy as np
 from xgboost.collective import CommunicatorContext
 from xgboost.tracker import RabitTracker
 
-from gpusel._distributed.client import wait_briefly
+from gpusel._distributed.spread_rows.tasks import (
+    COLLECTIVE_SECONDS,
+    NOTICE_SECONDS,
+    WorkerLostError,
+    gather,
+    on_each,
+)
 from gpusel._distributed.workers import Payload
 from gpusel._log import Report
 from gpusel._models.binned import BinnedLearner
 from gpusel._plan import Outcome, Plan
 from gpusel._trial.trials import Trials, reported_trial
-
-_NOTICE_SECONDS = 0.5  # XGBoost may notice a dead worker before the scheduler does
-_COLLECTIVE_SECONDS = 60  # the longest that a worker waits for the others, once all have been told
-
-
-class WorkerLostError(RuntimeError):
-    def __init__(self) -> None:
-        super().__init__(
-            "A worker was lost, and its share of the rows with it. Fit again: a checkpoint "
-            "continues from the last finished trial."
-        )
-
-
-def gather(client: Any, futures: dict[str, Any], inputs: dict[str, Any] | None = None) -> list[Any]:
-    """Each worker's result, or the first error, without waiting for a worker that has gone."""
-    inputs = inputs or {}
-    try:
-        while True:
-            pending = [future for future in futures.values() if not future.done()]
-            failed = [each for each in futures.values() if each.status in ("error", "cancelled")]
-            if failed:
-                time.sleep(_NOTICE_SECONDS)
-            if not futures.keys() | inputs.keys() <= client.nthreads().keys():
-                raise WorkerLostError
-            for future in failed:
-                future.result()
-            if not pending:
-                return [future.result(timeout=_COLLECTIVE_SECONDS) for future in futures.values()]
-            wait_briefly(client, pending)
-    except CancelledError as error:
-        raise WorkerLostError from error
-    finally:
-        client.cancel([*futures.values(), *inputs.values()])
-
-
-def on_each(client: Any, function: Any, shards: dict[str, Any], *arguments: Any) -> dict[str, Any]:
-    return {
-        worker: client.submit(function, shard, *arguments, workers=[worker], pure=False)
-        for worker, shard in shards.items()
-    }
 
 
 @contextmanager
@@ -86,7 +51,7 @@ class _Member:
     def __init__(self, collective: dict[str, Any], rank: int) -> None:
         self._thread, self._stack = ThreadPoolExecutor(1), ExitStack()
         link = CommunicatorContext(
-            **collective, dmlc_task_id=f"{rank:09}", dmlc_timeout=_COLLECTIVE_SECONDS
+            **collective, dmlc_task_id=f"{rank:09}", dmlc_timeout=COLLECTIVE_SECONDS
         )
         self._joined = self._thread.submit(self._stack.enter_context, link)
 
@@ -146,7 +111,7 @@ def _on_those_left(client: Any, workers: list[str], undo: Callable[[str], None],
 def _start_tracker(n_workers: int, dask_worker: Any) -> dict[str, Any]:
     address = urlsplit(dask_worker.address)
     host = "127.0.0.1" if address.scheme == "inproc" else address.hostname
-    tracker = RabitTracker(n_workers, host, sortby="task", timeout=_COLLECTIVE_SECONDS)
+    tracker = RabitTracker(n_workers, host, sortby="task", timeout=COLLECTIVE_SECONDS)
     tracker.start()
     collective = tracker.worker_args()
     _TRACKERS[_name(collective)] = tracker
@@ -159,7 +124,7 @@ def _expect_members(name: str) -> None:
 
 def _leave(name: str) -> None:
     """Not for long: after a failure, a member may still be waiting for the others."""
-    wait([member.leave() for member in _MEMBERS.pop(name, {}).values()], _NOTICE_SECONDS)
+    wait([member.leave() for member in _MEMBERS.pop(name, {}).values()], NOTICE_SECONDS)
 
 
 def _stop_tracker(name: str) -> None:

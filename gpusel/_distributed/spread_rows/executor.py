@@ -12,9 +12,10 @@ import numpy as np
 
 from gpusel._backend.base import MAX_ROWS, MISSING_CODE
 from gpusel._distributed.spread_rows.aligned import AlignedReader, forms_of
-from gpusel._distributed.spread_rows.collective import gather, on_each, training_together
+from gpusel._distributed.spread_rows.collective import training_together
 from gpusel._distributed.spread_rows.partitions import Partitions
 from gpusel._distributed.spread_rows.shards import Piece, Sharder, deal_out, extent, joined, thinned
+from gpusel._distributed.spread_rows.tasks import gather, on_each
 from gpusel._distributed.workers import (
     ClusterExecutor,
     Payload,
