@@ -1,19 +1,31 @@
-"""One class for each kind of target: its reading, objective, residuals and score."""
+"""Reads the target, and holds one class for each kind of target.
+
+A kind says how its target is read, which objective learns it, what its residuals are and how
+predictions are scored. See `TargetKind` in `target.py`.
+"""
 
 from importlib import import_module
 from typing import Any
 
-# By task. They are loaded on first use, so that `gpusel --help` can list them at once.
+CLASSIFICATION = "classification"
+REGRESSION = "regression"
+COUNT = "count"
+SURVIVAL = "survival"
+RANKING = "ranking"
+
+# Each task's kind, as "module.Class". The kinds are loaded on first use, so that `gpusel --help`
+# can list the tasks without waiting for NumPy and pandas.
 TASKS = {
-    "classification": "classes.Classes",
-    "regression": "quantities.Quantities",
-    "count": "counts.Counts",
-    "survival": "survival.Survival",
-    "ranking": "ranking.Ranking",
+    CLASSIFICATION: "classes.Classes",
+    REGRESSION: "quantities.Quantities",
+    COUNT: "counts.Counts",
+    SURVIVAL: "survival.Survival",
+    RANKING: "ranking.Ranking",
 }
-CLASSIFICATION, REGRESSION, COUNT, SURVIVAL, RANKING, *_ = TASKS
 
 
 def target_kind(task: str) -> Any:
-    module, name = TASKS[task].split(".")
-    return getattr(import_module(f"{__name__}.{module}"), name)()
+    """Return the `TargetKind` of a task."""
+    module_name, class_name = TASKS[task].split(".")
+    module = import_module(f"{__name__}.{module_name}")
+    return getattr(module, class_name)()

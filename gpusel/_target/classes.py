@@ -1,4 +1,4 @@
-"""Classification."""
+"""Classification: labels in one column or several, learnt by logistic or softmax loss."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,101 +14,152 @@ from gpusel._target.raw import RawTarget
 from gpusel._target.target import Target, TargetKind
 from gpusel._types import Array, Floats, Ints
 
+# Both limits are judgements. More labels than the first are refused, as they are probably IDs. A
+# column of more numbers than the second is a quantity, unless the caller says otherwise.
 MAX_CLASSES = 1000
 MAX_NUMERIC_CLASSES = 20
+
+# Each Newton step moves the intercept by at most 1 in log odds, so this also bounds how far off an
+# offset's constant part may be. The number is a judgement.
 _INTERCEPT_STEPS = 20
-_SURE = 1e-7
+
+# These keep logarithms, quotients and exponentials finite.
+_MIN_PROBABILITY = 1e-7  # 1 minus this is still below 1 in float32.
+_MAX_EXPONENT = 500  # The exponential overflows float64 near 710.
 
 
 class Classes(TargetKind):
-    task, score_name, objective = CLASSIFICATION, "AUC", "binary:logistic"
+    """A target of class labels. Predictions are probabilities, and margins are log odds."""
+
+    task = CLASSIFICATION
+    score_name = "AUC"
+    objective = "binary:logistic"
     suits_spread_rows = True
 
-    def read(self, given: RawTarget) -> Target:
-        codes, classes = zip(
-            *(_class_numbers(column) for _, column in given.y.items()), strict=True
+    def read(self, raw: RawTarget) -> Target:
+        outputs = [_number_classes(column) for _, column in raw.y.items()]
+        class_numbers, classes = zip(*outputs, strict=True)
+        target = Target(
+            self.task,
+            np.column_stack(class_numbers),
+            classes=classes,
+            weights=raw.weights,
+            groups=raw.groups,
         )
-        rows = Target(self.task, np.column_stack(codes), classes, given.weights, given.groups)
-        if given.offset is None:
-            return rows
+        if raw.offset is None:
+            return target
+
         if len(classes) > 1:
             raise ValueError("offset cannot be honoured for several columns of classes.")
-        # A model that starts from an offset has no intercept, so the offset takes it.
-        offset = given.offset_for(rows.expected.shape[1])
+        offset = raw.offset_for(target.expected.shape[1])
         assert offset is not None
+        return replace(target, offset=self._with_intercept(offset, target))
+
+    def _with_intercept(self, offset: Floats, target: Target) -> Floats:
+        """Return the offset plus the constants that fit the target best, by Newton's method.
+
+        A model that starts from an offset has no intercept of its own, so the offset must hold it.
+        """
+        # The classes of a softmax all move at once, so full steps would overshoot.
+        damping = min(offset.shape[1], 2)
         for _ in range(_INTERCEPT_STEPS):
-            both = self.residuals(replace(rows, offset=offset), np.zeros((len(rows), 1)))
-            descent, curvature = (np.average(each, 0, given.weights) for each in both)
-            offset = offset + np.clip(descent / curvature, -1, 1) / min(len(descent), 2)
-        return replace(rows, offset=offset)
+            margin = np.zeros((len(target), 1))
+            residuals, hessian = self.residuals(replace(target, offset=offset), margin)
+            mean_residual = np.average(residuals, axis=0, weights=target.weights)
+            mean_hessian = np.average(hessian, axis=0, weights=target.weights)
+            offset = offset + np.clip(mean_residual / mean_hessian, -1, 1) / damping
+        return offset
 
     def score(self, predicted: Array, held_out: HeldOut) -> list[float | None]:
-        truth, weights = held_out.expected, held_out.weights
-        return [_auc(predicted[:, at], truth[:, at], weights) for at in range(truth.shape[1])]
+        """Return the AUC of each predicted class against the rest."""
+        truth = held_out.expected
+        return [
+            _auc(predicted[:, column], truth[:, column], held_out.weights)
+            for column in range(truth.shape[1])
+        ]
 
     def in_callers_terms(self, predicted: Array, held_out: HeldOut) -> tuple[Array, Array]:
         return held_out.expected, predicted
 
-    def residuals(self, rows: Target, margin: Floats) -> tuple[Floats, Floats]:
-        return self.prediction_residuals(
-            rows, _chances(margin if rows.offset is None else margin + rows.offset)
-        )
+    def residuals(self, target: Target, margin: Floats) -> tuple[Floats, Floats]:
+        probabilities = _probabilities(margin if target.offset is None else margin + target.offset)
+        return self.prediction_residuals(target, probabilities)
 
-    def prediction_residuals(self, rows: Target, predicted: Floats) -> tuple[Floats, Floats]:
-        return rows.expected - predicted, np.maximum(predicted * (1 - predicted), _SURE)
+    def prediction_residuals(self, target: Target, predicted: Floats) -> tuple[Floats, Floats]:
+        hessian = np.maximum(predicted * (1 - predicted), _MIN_PROBABILITY)
+        return target.expected - predicted, hessian
 
     def shifted(self, predicted: Array, offset: Array) -> Array:
+        """Return the probabilities that result from adding the offset to their log odds."""
         xp = array_module(predicted)
-        chances = xp.minimum(xp.maximum(predicted[:, -offset.shape[1] :], _SURE), 1 - _SURE)
-        return _chances(
-            offset + xp.log(chances / (1 - chances) if offset.shape[1] == 1 else chances)
-        )
+        n_columns = offset.shape[1]
+        # Of two classes, only the second has an offset.
+        probabilities = xp.maximum(predicted[:, -n_columns:], _MIN_PROBABILITY)
+        probabilities = xp.minimum(probabilities, 1 - _MIN_PROBABILITY)
+        if n_columns == 1:
+            return _probabilities(offset + xp.log(probabilities / (1 - probabilities)))
+        return _probabilities(offset + xp.log(probabilities))
 
 
-def _chances(margin: Array) -> Array:
+def _probabilities(margin: Array) -> Array:
+    """Return the logistic function of a margin with one column, or else each row's softmax."""
     xp = array_module(margin)
     if margin.shape[1] == 1:
-        return 1 / (1 + xp.exp(xp.minimum(0 - margin, 500)))
+        # `0 - margin` saves CuPy the compilation of a kernel for negation.
+        return 1 / (1 + xp.exp(xp.minimum(0 - margin, _MAX_EXPONENT)))
     odds = xp.exp(margin - margin.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)
 
 
-def whole_values(column: "pd.Series[Any]") -> NDArray[Any] | None:
-    """The distinct values, if all are whole numbers."""
+def distinct_whole_numbers(column: "pd.Series[Any]") -> NDArray[Any] | None:
+    """Return a column's distinct values if all are whole numbers, and None otherwise."""
     if column.dtype.kind not in "iuf":
         return None
     values = np.asarray(column.unique())
-    return values if np.isfinite(values).all() and (values == np.round(values)).all() else None
+    are_whole = np.isfinite(values).all() and (values == np.round(values)).all()
+    return values if are_whole else None
 
 
-def _class_numbers(column: "pd.Series[Any]") -> tuple[Ints, NDArray[Any]]:
-    codes, levels = column.factorize(sort=True)
-    classes = np.array(
-        levels.tolist(), object if levels.inferred_type.startswith("mixed") else None
-    )
+def _number_classes(column: "pd.Series[Any]") -> tuple[Ints, NDArray[Any]]:
+    """Return each row's class number, and the sorted labels that the numbers stand for."""
+    class_numbers, labels = column.factorize(sort=True)
+    # NumPy would turn a mixture of numbers and text into text throughout.
+    dtype = object if labels.inferred_type.startswith("mixed") else None
+    classes = np.array(labels.tolist(), dtype)
     if len(classes) == 1:
         raise ValueError(
-            f"The target has only one class, {levels.tolist()[0]!r}: nothing to tell apart."
+            f"The target has only one class, {labels.tolist()[0]!r}: nothing to tell apart."
         )
-    fractions = column.dtype.kind == "f" and whole_values(column) is None
-    if len(classes) > (MAX_NUMERIC_CLASSES if fractions else MAX_CLASSES):
+
+    has_fractions = column.dtype.kind == "f" and distinct_whole_numbers(column) is None
+    max_classes = MAX_NUMERIC_CLASSES if has_fractions else MAX_CLASSES
+    if len(classes) > max_classes:
         raise ValueError(
             f"The target has {len(classes)} distinct values, too many for classes (at most "
             f"{MAX_CLASSES} labels or {MAX_NUMERIC_CLASSES} fractional numbers). For a "
             'continuous quantity, use task="regression" and a regressor.'
         )
-    return codes.astype(np.int32), classes
+    return class_numbers.astype(np.int32), classes
 
 
-def _auc(predicted: Array, positive: Array, weights: Array) -> float | None:
+def _auc(predicted: Array, is_positive: Array, weights: Array) -> float | None:
+    """Return the area under the ROC curve, or None if all rows are of one class.
+
+    It is the weighted share of the pairs of a positive and a negative row in which the positive
+    one has the higher prediction. Ties count half. Each argument has one entry for each row.
+    """
     xp = array_module(predicted)
     order = xp.argsort(predicted)
-    rising, ones, zeros = (
-        predicted[order],
-        (weights * positive)[order],
-        (weights * ~positive)[order],
+    predicted = predicted[order]
+    positive_weights = (weights * is_positive)[order]
+    negative_totals = running_totals((weights * ~is_positive)[order])
+
+    # Lower negatives are in both terms and tied ones only in the second, so ties count half.
+    twice_beaten = (
+        negative_totals[xp.searchsorted(predicted, predicted, side="left")]
+        + negative_totals[xp.searchsorted(predicted, predicted, side="right")]
     )
-    below = running_totals(zeros)
-    beaten = sum(below[xp.searchsorted(rising, rising, side=side)] for side in ("left", "right"))
-    pairs = float(ones.sum() * below[-1])
-    return float((ones * beaten).sum()) / 2 / pairs if pairs else None
+    weight_of_pairs = float(positive_weights.sum() * negative_totals[-1])
+    if not weight_of_pairs:
+        return None
+    return float((positive_weights * twice_beaten).sum()) / 2 / weight_of_pairs

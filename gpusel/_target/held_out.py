@@ -6,7 +6,11 @@ from gpusel._types import Array
 
 
 class HeldOut(NamedTuple):
-    """The rows that are scored, all on one device. See `Target`."""
+    """The rows that a model's predictions are scored on, with all arrays on one device.
+
+    Each field holds those rows of the `Target` attribute of the same name. Only `weights` differs:
+    it is all ones where the target has no weights.
+    """
 
     expected: Array
     weights: Array

@@ -1,4 +1,4 @@
-"""What the caller gives for each row, beside the table: a target, weights, groups."""
+"""Handles the containers that the caller gives beside the table: a target, weights and groups."""
 
 from typing import Any
 
@@ -7,27 +7,31 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpusel._backend.containers import (
-    on_device_of,
-    to_host,
-)
+from gpusel._backend.containers import on_device_of, to_host
 from gpusel._readers.memory import pandas_series
 from gpusel._types import Floats, Ints
 from gpusel._warnings import warn
 
 
-def quantities(column: "pd.Series[Any]", need: str = "Regression needs a target") -> Floats:
-    if column.dtype.kind in "mM":
-        zone = getattr(column.dtype, "tz", None)
-        since = column - pd.Timestamp(0, tz=zone) if column.dtype.kind == "M" else column
-        column = since.dt.total_seconds()
+def as_quantities(
+    column: "pd.Series[Any]", requirement: str = "Regression needs a target"
+) -> Floats:
+    """Return a column as float64. Durations become seconds, and dates seconds since 1970.
+
+    `requirement` starts the message for a column that does not hold numbers.
+    """
+    if column.dtype.kind == "M":
+        column = column - pd.Timestamp(0, tz=getattr(column.dtype, "tz", None))
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
     try:
         return column.to_numpy(np.float64)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{need} of numbers: {error}") from error
+        raise ValueError(f"{requirement} of numbers: {error}") from error
 
 
 def read_weights(sample_weight: Any, n_rows: int, may_all_be_zero: bool = False) -> Floats | None:
+    """Return the caller's weights as float64, checked to be finite and not negative."""
     if sample_weight is None:
         return None
     column = _one_column(sample_weight, "sample_weight", n_rows)
@@ -35,23 +39,27 @@ def read_weights(sample_weight: Any, n_rows: int, may_all_be_zero: bool = False)
         weights = column.to_numpy(np.float64, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"sample_weight must hold numbers: {error}") from error
-    for fault, rows in (("missing or infinite", ~np.isfinite(weights)), ("negative", weights < 0)):
-        if rows.any():
-            raise ValueError(f"sample_weight is {fault} in {rows.sum()} of {n_rows} rows.")
+
+    faults = {"missing or infinite": ~np.isfinite(weights), "negative": weights < 0}
+    for fault, is_faulty in faults.items():
+        if is_faulty.any():
+            raise ValueError(f"sample_weight is {fault} in {is_faulty.sum()} of {n_rows} rows.")
     if not weights.any() and not may_all_be_zero:
         raise ValueError("sample_weight is zero in every row.")
     return weights
 
 
 def read_groups(groups: Any, n_rows: int) -> Ints | None:
+    """Return each row's group, numbered from 0 in the order of appearance."""
     if groups is None:
         return None
-    numbers, levels = _one_column(groups, "groups", n_rows).factorize()
-    if n_missing := int((numbers < 0).sum()):
+    group_numbers, labels = _one_column(groups, "groups", n_rows).factorize()
+    n_missing = int((group_numbers < 0).sum())
+    if n_missing:
         raise ValueError(f"groups is missing in {n_missing} of {n_rows} rows.")
-    if len(levels) < 2:
+    if len(labels) < 2:
         raise ValueError("groups puts every row in the same group.")
-    return numbers
+    return group_numbers
 
 
 def _one_column(data: Any, name: str, n_rows: int) -> "pd.Series[Any]":
@@ -62,26 +70,33 @@ def _one_column(data: Any, name: str, n_rows: int) -> "pd.Series[Any]":
 
 
 def as_frame(data: Any, name: str, n_rows: int) -> pd.DataFrame:
-    data = to_host(data)
-    if not isinstance(data, pd.DataFrame | pd.Series | pd.Index | pd.Categorical):
-        data = nw.from_native(data, allow_series=True, pass_through=True)
-        if isinstance(data, nw.Series):
-            data = pandas_series(data)
-        elif isinstance(data, nw.DataFrame):
-            data = data.to_pandas()
-        else:
-            data = np.array(data, object) if isinstance(data, list | tuple) else np.asarray(data)
-            if data.dtype.names:
-                data = pd.DataFrame(data)
-            if data.ndim not in (1, 2):
-                raise ValueError(f"{name} must have one entry per row, but has shape {data.shape}.")
+    """Return the argument called `name` as a pandas frame on the host, with `n_rows` rows."""
+    data = _as_pandas_or_numpy(to_host(data), name)
     if len(data) != n_rows:
         raise ValueError(f"X has {n_rows} rows but {name} has {len(data)}: their lengths differ.")
     return to_host(pd.DataFrame(data))
 
 
+def _as_pandas_or_numpy(data: Any, name: str) -> Any:
+    if isinstance(data, pd.DataFrame | pd.Series | pd.Index | pd.Categorical):
+        return data
+    data = nw.from_native(data, allow_series=True, pass_through=True)
+    if isinstance(data, nw.Series):
+        return pandas_series(data)
+    if isinstance(data, nw.DataFrame):
+        return data.to_pandas()
+
+    # A list is read as objects, or one of mixed values would become text throughout.
+    array = np.array(data, object) if isinstance(data, list | tuple) else np.asarray(data)
+    if array.dtype.names:
+        return pd.DataFrame(array)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{name} must have one entry per row, but has shape {array.shape}.")
+    return array
+
+
 def take_rows(data: Any, rows: Ints) -> Any:
-    """Of a table, a target, weights or groups, in the same kind of container."""
+    """Return some rows of a table, a target, weights or groups, in the same kind of container."""
     if data is None:
         return None
     if hasattr(data, "iloc"):
@@ -91,22 +106,31 @@ def take_rows(data: Any, rows: Ints) -> Any:
         return wrapped[rows].to_native()
     if isinstance(data, list | tuple):
         return [data[row] for row in rows]
+    if sparse.issparse(data):
+        return data.tocsr()[rows]
     with on_device_of(data):
-        return (data.tocsr() if sparse.issparse(data) else data)[rows]
+        return data[rows]
 
 
 def warn_if_reordered(labels: Any, data: Any, name: str) -> None:
-    """Rows are paired by position, which is hardly meant where only the labels' order differs."""
+    """Warn if the index of `data` holds X's row `labels` in another order.
+
+    Rows are paired by position, which the caller can hardly have meant in that case.
+    """
     if labels is None or not hasattr(data, "iloc") or len(data) != len(labels):
         return
-    labels, own = to_host(labels), to_host(data.index)
-    if (
-        own.equals(labels)
-        or own.nlevels != labels.nlevels
-        or not (own.isin(labels).all() and labels.isin(own).all())
-    ):
+    labels = to_host(labels)
+    index = to_host(data.index)
+    if index.equals(labels) or index.nlevels != labels.nlevels:
         return
-    remedy = f"{name} = {name}.loc[X.index]" if own.is_unique else "a label of its own for each row"
+    has_the_same_labels = index.isin(labels).all() and labels.isin(index).all()
+    if not has_the_same_labels:
+        return
+
+    if index.is_unique:
+        remedy = f"{name} = {name}.loc[X.index]"
+    else:
+        remedy = "a label of its own for each row"
     warn(
         f"{name} has X's index labels in another order, but rows are paired by position. If the "
         f"labels are meant, align them first, with {remedy}."
@@ -114,11 +138,18 @@ def warn_if_reordered(labels: Any, data: Any, name: str) -> None:
 
 
 def name_of(y: Any) -> Any:
-    """A target's name, a list for several columns, or None."""
+    """Return a target's name, a list of names if it has several columns, or None if it has none."""
     if isinstance(y, np.ndarray):
-        return y.dtype.names and list(y.dtype.names)
-    wrapped = y if hasattr(y, "loc") else nw.from_native(y, allow_series=True, pass_through=True)
-    if wrapped is y and not hasattr(y, "loc"):
+        return list(y.dtype.names) if y.dtype.names else None
+    if not hasattr(y, "loc"):
+        wrapped = nw.from_native(y, allow_series=True, pass_through=True)
+        if wrapped is y:  # It is no frame or series of any library.
+            return None
+        y = wrapped
+
+    names = list(y.columns) if len(y.shape) == 2 else [y.name]
+    if len(names) > 1:
+        return names
+    if names == [""]:  # A series of polars or Arrow that has no name.
         return None
-    names = list(wrapped.columns) if len(wrapped.shape) == 2 else [wrapped.name]
-    return names if len(names) > 1 else None if names == [""] else names[0]
+    return names[0]

@@ -1,4 +1,7 @@
-"""What is known of each row, on the host, and what a kind of target must say about itself."""
+"""The target of a fit, and what each kind of target must offer.
+
+`Target` and `TargetKind` refer to each other, so they share this module.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -15,28 +18,76 @@ from gpusel._target.held_out import HeldOut
 from gpusel._target.raw import RawTarget
 from gpusel._types import Array, Floats, Ints, Mask
 
-PER_ROW = ("values", "observed", "exposure", "offset", "removed", "is_event")
+# A floor that keeps logarithms and quotients of rates finite. Any tiny value would do.
+MIN_RATE = 1e-10
+
+# A checkpoint's digest of the target takes these fields in this order.
+_PER_ROW_FIELDS = ("values", "observed", "exposure", "offset", "removed", "is_event")
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
+    """All that a fit knows of its rows apart from the table. Every array is on the host.
+
+    An *output* is one column of the caller's `y`. The rows are those that take part in the fit, in
+    its order, which need not be the caller's.
+
+    Attributes
+    ----------
+    task : str
+        The kind of target, as a key of `TASKS`.
+    values : array of rows x outputs
+        The target as a model learns it. Classes are numbered from 0. All else is float64:
+        quantities, rates for counts and survival, and standings within a query for ranking.
+    classes : tuple of arrays
+        For each output, the caller's label of each class number. It is empty for other tasks.
+    weights : array or None
+        The rows' weights. They are positive, and their mean is 1.
+    groups : array or None
+        Each row's group or query, numbered from 0.
+    source_rows : array or None
+        Each row's position in the caller's table. None means all rows, in the caller's order.
+    weighted_rows : array or None
+        The positions in the caller's table of all rows whose weight is not 0. None means all.
+    unfiltered : Target or None
+        The target with one row for each of the caller's, as a splitter or a keyword of the user's
+        model expects it. Rows of weight 0 hold zeros there. None means that this is that target.
+    scaling : tuple
+        The centre and the scale that undo a standardisation: ``values * scale + centre`` is in the
+        target's own units.
+    observed : array or None
+        What rates or standings were made from: the counts or the relevance labels, as rows x 1, or
+        the times and events, as rows x 2.
+    exposure : array or None
+        What each row's count was divided by to give its rate. A model learns the rate with this as
+        a further weight.
+    offset : array of rows x predicted columns, or None
+        The prediction on the link scale that a model starts from.
+    removed : array of rows x outputs, or None
+        An offset that was taken out of `values` instead, so that a model never sees it. It is put
+        back when predictions are scored.
+    is_event : boolean array or None
+        For counts and survival, whether a row has an event. It is None if every row has one.
+    are_copies : bool
+        Whether `groups` are sets of copied rows that gpusel found. A caller's splitter does not
+        know of those.
+    """
+
     task: str
-    values: NDArray[Any]  # rows x outputs, as a model learns it: class numbers, or float64
-    classes: tuple[NDArray[Any], ...]  # of each output
-    weights: Floats | None  # positive, with mean 1
-    groups: Ints | None  # numbered from 0
-    # Which of the caller's rows these are, unless they are all, in their order.
+    values: NDArray[Any]
+    classes: tuple[NDArray[Any], ...]
+    weights: Floats | None
+    groups: Ints | None
     source_rows: Ints | None = None
-    # The caller's rows whose weight is not 0, unless that is all.
     weighted_rows: Ints | None = None
     unfiltered: Self | None = None
-    scaling: tuple[Any, Any] = (0.0, 1.0)  # the centre and scale that undo a standard target
-    observed: Floats | None = None  # what a target of rates or standings was made from
-    exposure: Floats | None = None  # a rate is learnt with this as a further weight
-    offset: Floats | None = None  # rows x outputs, for the model to start from
-    removed: Floats | None = None  # the same, where it is taken out of the target instead
+    scaling: tuple[Any, Any] = (0.0, 1.0)
+    observed: Floats | None = None
+    exposure: Floats | None = None
+    offset: Floats | None = None
+    removed: Floats | None = None
     is_event: Mask | None = None
-    are_copies: bool = False  # the groups were found, so a caller's splitter does not know them
+    are_copies: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -46,143 +97,239 @@ class Target:
         return target_kind(self.task)
 
     def in_source(self, indices: Any) -> Any:
-        """These rows as the caller numbers them."""
+        """Return the positions in the caller's table of some rows, given as indices or a slice."""
         return indices if self.source_rows is None else self.source_rows[indices]
 
     def per_row(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in PER_ROW if getattr(self, name) is not None}
+        """Return, by name, the arrays that describe each row's outcome and are not None."""
+        arrays = {name: getattr(self, name) for name in _PER_ROW_FIELDS}
+        return {name: array for name, array in arrays.items() if array is not None}
 
     def subset(self, indices: Ints) -> Self:
-        weights, groups = self.weights, self.groups
+        """Return these rows, with their weights rescaled and their groups numbered anew."""
+        weights = None
+        if self.weights is not None:
+            weights = self.weights[indices] / self.weights[indices].mean()
+        groups = None
+        if self.groups is not None:
+            groups = pd.factorize(self.groups[indices])[0]
         return replace(
             self,
-            **{name: values[indices] for name, values in self.per_row().items()},
-            weights=None if weights is None else weights[indices] / weights[indices].mean(),
-            groups=None if groups is None else pd.factorize(groups[indices])[0],
+            **{name: array[indices] for name, array in self.per_row().items()},
+            weights=weights,
+            groups=groups,
             source_rows=self.in_source(indices),
             unfiltered=self.unfiltered or self,
         )
 
     @cached_property
     def strata(self) -> Ints:
-        """Each row's rarest class over all outputs, or whether it has an event."""
+        """Each row's stratum for splits and samples, numbered from 0.
+
+        For classes it is the rarest class that the row has in any output. For counts and survival
+        it tells whether the row has an event. Any other target has one stratum.
+        """
         if not self.classes:
-            return np.zeros(len(self), np.intp) + (self.is_event is not None and self.is_event)
-        numbered = self.values + np.cumsum([0, *map(len, self.classes[:-1])])
-        counts, rarest = np.bincount(numbered.ravel()), numbered[:, 0]
-        for other in numbered.T[1:]:
-            rarest = np.where(counts[other] < counts[rarest], other, rarest)
-        return (np.cumsum(np.bincount(rarest) > 0) - 1)[rarest]
+            if self.is_event is None:
+                return np.zeros(len(self), np.intp)
+            return self.is_event.astype(np.intp)
+
+        # The classes of all outputs are numbered in one sequence.
+        first_numbers = np.cumsum([0, *map(len, self.classes[:-1])])
+        class_numbers = self.values + first_numbers
+        class_sizes = np.bincount(class_numbers.ravel())
+        rarest = class_numbers[:, 0]
+        for other in class_numbers.T[1:]:
+            rarest = np.where(class_sizes[other] < class_sizes[rarest], other, rarest)
+
+        # A class that is no row's rarest must leave no gap in the numbers.
+        stratum_of_class = np.cumsum(np.bincount(rarest) > 0) - 1
+        return stratum_of_class[rarest]
 
     @cached_property
     def labels(self) -> NDArray[Any]:
-        """The target in the caller's own values, rows x outputs."""
+        """The same as `values`, but with the caller's labels in place of class numbers."""
         if not self.classes:
             return self.values
-        columns = [known[codes] for known, codes in zip(self.classes, self.values.T, strict=True)]
-        return np.column_stack(columns)
+        outputs = zip(self.classes, self.values.T, strict=True)
+        return np.column_stack([classes[class_numbers] for classes, class_numbers in outputs])
 
     @cached_property
     def expected(self) -> NDArray[Any]:
-        """What a perfect model predicts: the target, or indicators of all classes but of a pair."""
+        """What a perfect model would predict, as rows x predicted columns.
+
+        Classes have one indicator column each, except that an output with two classes has only
+        that of the second. For other tasks it is `values`.
+        """
         if not self.classes:
             return self.values
-        indicators = [
-            codes[:, None] == np.arange(1 if len(known) == 2 else 0, len(known))
-            for known, codes in zip(self.classes, self.values.T, strict=True)
-        ]
+        indicators = []
+        for classes, class_numbers in zip(self.classes, self.values.T, strict=True):
+            first_class = 1 if len(classes) == 2 else 0
+            indicators.append(class_numbers[:, None] == np.arange(first_class, len(classes)))
         return np.hstack(indicators)
 
 
-def target_scores(
-    rows: Target, indices: Array | None, most: int, backend: Backend, dtype: type = np.float64
-) -> Array:
-    """At most `most` outputs x rows, from 0 to 1: ranks, or indicators of classes.
-
-    Each output's commonest class is implied by the others. Outputs past `most` are added on to
-    earlier ones.
-    """
-    xp, n_rows = backend.xp, len(rows) if indices is None else len(indices)
-    n_scores = sum(len(known) - 1 for known in rows.classes) or rows.values.shape[1]
-    scores, first = xp.zeros((min(n_scores, most), n_rows), dtype), 0
-    for position, output in enumerate(rows.values.T):
-        values = backend.asarray(np.ascontiguousarray(output))
-        values = values if indices is None else values[indices]
-        if not rows.classes:
-            order = xp.argsort(values)
-            rising, ranks = values[order], xp.zeros(n_rows, np.int64)
-            ranks[order] = sum(xp.searchsorted(rising, rising, side=at) for at in ("left", "right"))
-            scores[first % most] += ranks / (2 * n_rows)
-            first += 1
-            continue
-        sizes = np.bincount(output, minlength=len(rows.classes[position]))
-        others = np.argsort(-sizes, kind="stable")[1:]
-        indicators = np.zeros((len(scores), len(others) + 1))
-        indicators[(first + np.arange(len(others))) % most, others] = 1
-        scores += backend.asarray(indicators.astype(dtype))[:, values]
-        first += len(others)
-    return scores
-
-
-def design_effect(groups: Ints, rows: Target | None = None) -> float:
-    """How many rows count as one, if a group's rows are all alike.
-
-    With `rows`, they count by their weights, and unusual targets weigh most.
-    """
-    sizes = np.ones(len(groups)) if rows is None else 1 / np.bincount(rows.strata)[rows.strata]
-    sizes = sizes if rows is None or rows.weights is None else sizes * rows.weights
-    return float((np.bincount(groups, sizes) ** 2).sum() / (sizes**2).sum())
-
-
 class TargetKind(ABC):
-    """Splits and samples are stratified by the classes or events of the rows that it reads."""
+    """How one kind of target is read, learnt and scored. A kind holds no data.
+
+    The methods that are not abstract suit a plain quantity, learnt by squared error. A *margin* is
+    a prediction on the link scale, such as log odds or a log rate. Margins and predictions have
+    the shape of `Target.expected`.
+
+    Attributes
+    ----------
+    task : str
+        The kind's key in `TASKS`.
+    score_name : str
+        What `score` computes, in words for a user.
+    objective : str
+        The XGBoost objective that learns `Target.values`. XGBoost computes each on the GPU.
+    mean_name : str
+        What to call the mean of `Target.values` in a sentence for a user.
+    takes_exposure : bool
+        Whether the caller may pass `exposure`.
+    suits_spread_rows : bool
+        Whether a row's target can be read without the other rows, so that the rows may be spread
+        over Dask workers.
+    """
 
     task: ClassVar[str]
     score_name: ClassVar[str]
-    objective: ClassVar[str]  # XGBoost computes each on the GPU
-    mean_name: ClassVar = "mean"  # of what a model learns, for a reader
+    objective: ClassVar[str]
+    mean_name: ClassVar = "mean"
     takes_exposure: ClassVar = False
-    suits_spread_rows: ClassVar = False  # a row's target needs no other row
+    suits_spread_rows: ClassVar = False
 
     @abstractmethod
-    def read(self, given: RawTarget) -> Target: ...
+    def read(self, raw: RawTarget) -> Target:
+        """Check the caller's values, and return them as a model learns them.
+
+        Splits and samples will be stratified by the `classes` or `is_event` that this sets.
+        """
 
     @abstractmethod
     def score(self, predicted: Array, held_out: HeldOut) -> list[float | None]:
-        """For each output; None where the rows leave it undefined."""
+        """Return a score for each predicted column. Higher is better.
+
+        A score is None where the held-out rows leave it undefined.
+        """
 
     @abstractmethod
     def in_callers_terms(self, predicted: Array, held_out: HeldOut) -> tuple[Array, Array]:
-        """The truth and the predictions, as a scorer takes them."""
+        """Return the true values and the predictions, as the caller's scorer expects them."""
 
-    def arranged(self, rows: Target) -> Target:
-        """The rows that selection uses, in its order."""
-        return rows
+    def arranged(self, target: Target) -> Target:
+        """Return the rows that selection uses, in the order in which it needs them."""
+        return target
 
-    def is_plain(self, rows: Target) -> bool:
-        """Whether the target's ranks or classes alone say what a column must explain."""
-        return rows.exposure is None and rows.offset is None
+    def is_plain(self, target: Target) -> bool:
+        """Tell whether the target's ranks or classes alone say what a column must explain.
 
-    def residuals(self, rows: Target, margin: Floats) -> tuple[Floats, Floats]:
-        """The loss's descent and curvature at a prediction on the link scale."""
-        return rows.values - margin, np.ones_like(margin)
+        If they do not, the screens test the columns against `residuals` instead.
+        """
+        return target.exposure is None and target.offset is None
 
-    def prediction_residuals(self, rows: Target, predicted: Floats) -> tuple[Floats, Floats]:
-        """`residuals`, of a model's predictions."""
-        is_rate = rows.exposure is not None
-        return self.residuals(rows, np.log(predicted.clip(1e-10)) if is_rate else predicted)
+    def residuals(self, target: Target, margin: Floats) -> tuple[Floats, Floats]:
+        """Return the loss's negative gradient and its hessian in each row, at a margin.
 
-    def nuisance(self, rows: Target) -> Floats | None:
-        """Rows x k: what shapes the target's record without being signal."""
-        return rows.offset
+        Both have the margin's shape. The first is the observed value less the fitted one.
+        """
+        return target.values - margin, np.ones_like(margin)
 
-    def nuisance_span(self, rows: Target) -> float:
-        """How many rows count as one in it."""
+    def prediction_residuals(self, target: Target, predicted: Floats) -> tuple[Floats, Floats]:
+        """Return the same as `residuals`, from a model's predictions in place of a margin."""
+        is_rate = target.exposure is not None
+        margin = np.log(predicted.clip(MIN_RATE)) if is_rate else predicted
+        return self.residuals(target, margin)
+
+    def nuisance(self, target: Target) -> Floats | None:
+        """Return rows x k variables that shape how the target is recorded, but are no signal.
+
+        Examples are an offset, an exposure and censoring. A column that is related only to these
+        is rejected. None means that the target has no nuisance.
+        """
+        return target.offset
+
+    def nuisance_span(self, target: Target) -> float:
+        """Return how many rows count as one independent observation of the nuisance."""
         return 1
 
-    def standardised(self, rows: Target, like: Target, clips: bool) -> Target:
-        """For gpusel's own learner, on the scale of the rows `like`."""
-        return rows
+    def standardised(self, target: Target, like: Target, clips: bool) -> Target:
+        """Return the target in the units that suit gpusel's own learner.
+
+        The centre and the scale are those of the target `like`. With `clips`, outliers are first
+        clipped to the range of its other values.
+        """
+        return target
 
     def shifted(self, predicted: Array, offset: Array) -> Array:
+        """Return predictions with the offset added, which a model that started from it omits."""
         return predicted + offset
+
+
+def target_scores(
+    target: Target,
+    indices: Array | None,
+    max_scores: int,
+    backend: Backend,
+    dtype: type = np.float64,
+) -> Array:
+    """Return the target as scores x rows on the backend, each from 0 to 1, for rank tests.
+
+    A quantity gives one score: its midranks, scaled to that range. An output of classes gives an
+    indicator of each class but the commonest, which the others imply. Scores past `max_scores` are
+    added on to earlier ones, in turn. `indices` are the rows to score, or None for all.
+    """
+    n_rows = len(target) if indices is None else len(indices)
+    if target.classes:
+        n_scores = sum(len(classes) - 1 for classes in target.classes)
+    else:
+        n_scores = target.values.shape[1]
+    scores = backend.xp.zeros((min(n_scores, max_scores), n_rows), dtype)
+
+    next_score = 0
+    for position, output in enumerate(target.values.T):
+        values = backend.asarray(np.ascontiguousarray(output))
+        if indices is not None:
+            values = values[indices]
+        if target.classes:
+            n_classes = len(target.classes[position])
+            class_sizes = np.bincount(output, minlength=n_classes)
+            scored_classes = np.argsort(-class_sizes, kind="stable")[1:]
+            slots = (next_score + np.arange(len(scored_classes))) % max_scores
+            scores_of_class: Floats = np.zeros((len(scores), n_classes), dtype)
+            scores_of_class[slots, scored_classes] = 1
+            scores += backend.asarray(scores_of_class)[:, values]
+            next_score += len(scored_classes)
+        else:
+            scores[next_score % max_scores] += _doubled_midranks(values, backend) / (2 * n_rows)
+            next_score += 1
+    return scores
+
+
+def _doubled_midranks(values: Array, backend: Backend) -> Array:
+    """Return, for each value, the number of smaller ones plus the number that are no larger."""
+    xp = backend.xp
+    order = xp.argsort(values)
+    sorted_values = values[order]
+    n_smaller = xp.searchsorted(sorted_values, sorted_values, side="left")
+    ranks = xp.zeros(len(values), np.int64)
+    ranks[order] = n_smaller + xp.searchsorted(sorted_values, sorted_values, side="right")
+    return ranks
+
+
+def design_effect(groups: Ints, target: Target | None = None) -> float:
+    """Return how many rows count as one, if all rows of a group are alike.
+
+    Without a target, that is the mean size of a row's group. With one, a row counts by its weight
+    and by the inverse size of its stratum, so that rows of a rare class weigh most.
+    """
+    if target is None:
+        weights = np.ones(len(groups))
+    else:
+        weights = 1 / np.bincount(target.strata)[target.strata]
+        if target.weights is not None:
+            weights = weights * target.weights
+    group_weights = np.bincount(groups, weights)
+    return float((group_weights**2).sum() / (weights**2).sum())

@@ -17,7 +17,7 @@ from gpusel._distributed.spread_rows.aligned import AlignedReader, ColumnForm
 from gpusel._distributed.spread_rows.partitions import Part
 from gpusel._distributed.workers import worker_backend
 from gpusel._table.binning import Encoding, bin_table
-from gpusel._target.per_row import quantities
+from gpusel._target.per_row import as_quantities
 from gpusel._target.target import Target
 from gpusel._types import Array, Floats, Ints
 
@@ -69,7 +69,7 @@ class Sharder:
             if (target < 0).any():
                 raise ValueError("y gives other rows each time it is computed: persist it.")
         else:
-            target = np.column_stack(list(map(quantities, columns)))
+            target = np.column_stack(list(map(as_quantities, columns)))
         weights = None if part.weights is None else part.weights / self.mean_weight
         return self.rescale(replace(self.sample, values=target, weights=weights))
 
