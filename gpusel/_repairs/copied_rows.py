@@ -1,4 +1,7 @@
-"""Finds rows that are copies of others, as oversampling or a faulty join leaves them."""
+"""Finds rows that are copies of others, as oversampling or a faulty join leaves them.
+
+Copies are not independent evidence, so a fit treats each set of them as a group.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -12,104 +15,157 @@ from gpusel._table.binned import BinnedTable
 from gpusel._target.target import Target, design_effect
 from gpusel._types import Array, Ints
 
-_HARMFUL_DESIGN_EFFECT = 1.1
-_TIMES_CHANCE = 100
-_MAX_DISAGREEMENT = 0.1  # in the target, against that of any two rows
-_MATCHED_ROWS = 1024
-_BLOCK_COLUMNS = 16
-_EXACT_BITS = 53  # of a float64
+# Equal rows count as copies only if they pass all three of these limits. Each is a judgement: a
+# laxer one would group rows that match by chance, and a stricter one would let copies pass for
+# independent rows.
+_MIN_PAIRS_OVER_CHANCE = 100  # Pairs of equal rows, against what independent columns would give.
+_MAX_RELATIVE_DISAGREEMENT = 0.1  # How often their targets differ, against any two rows' targets.
+_MIN_DESIGN_EFFECT = 1.1  # How many rows count as one. Up to here, copies do little harm.
+
+# The random pairs of rows from which the chance of a match is estimated. The number is a judgement
+# between precision and time.
+_SAMPLED_PAIRS = 1024
+
+# These set how many columns are read and hashed at a time, and change no result.
+_COLUMNS_PER_BLOCK = 16
+_FIRST_COLUMNS_HASHED = 2
+_MAX_COLUMNS_HASHED = 32
+
+_EXACT_FLOAT64_BITS = 53
 
 
 def copy_groups(reader: Reader, table: BinnedTable, target: Target) -> Ints | None:
-    """Number the rows so that copies share a number; None unless there are enough to matter.
+    """Return a number for each row, which copies share, or None if they are too few to matter.
 
-    Few discrete columns repeat by chance. Such rows are told from copies by being about as many as
-    chance would make, or by differing in the target.
+    In a table of a few discrete columns, rows also repeat by chance. Such rows are told from copies
+    by being about as many as chance would make, or by differing in the target.
     """
-    if _codes_differ(table):
-        return None
-    all_pairs = len(target) * (len(target) - 1) / 2
+    n_rows = len(target)
+    # Copies have the same codes. Those are at hand, so most tables need no read of their values.
+    if table.n_bins is not None:
+        if _codes_tell_rows_apart(table):
+            return None
+        if not _exceed_chance(_repeated_rows(_blocks_of_codes(table), n_rows)[1], table, n_rows):
+            return None
 
-    def are_many(keys: Ints) -> bool:
-        n_pairs = _pairs(keys)
-        return n_pairs > 0 and n_pairs >= _TIMES_CHANCE * all_pairs * _chance_of_a_match(table)
+    repeated, row_hashes = _repeated_rows(reader.blocks(target.in_source(slice(None))), n_rows)
+    if not _exceed_chance(row_hashes, table, n_rows):
+        return None
 
-    # Copies have the same codes, and those are at hand.
-    if table.n_bins is not None and not are_many(_twinned(_blocks_of_codes(table), len(target))[1]):
+    target_hashes = pd.util.hash_pandas_object(pd.DataFrame(target.values), index=False).to_numpy()
+    joint_hashes = row_hashes + target_hashes[repeated]
+    equal_rows_disagree = 1 - _n_equal_pairs(joint_hashes) / _n_equal_pairs(row_hashes)
+    any_rows_disagree = 1 - _n_equal_pairs(target_hashes) / _n_pairs(n_rows)
+    if equal_rows_disagree / any_rows_disagree > _MAX_RELATIVE_DISAGREEMENT:
         return None
-    twinned, keys = _twinned(reader.blocks(target.in_source(slice(None))), len(target))
-    if not are_many(keys):
-        return None
-    outcomes = pd.util.hash_pandas_object(pd.DataFrame(target.values), index=False).to_numpy()
-    whole = keys + outcomes[twinned]
-    disagreement = (1 - _pairs(whole) / _pairs(keys)) / (1 - _pairs(outcomes) / all_pairs)
-    if disagreement > _MAX_DISAGREEMENT:
-        return None
-    numbers = np.arange(len(target))
-    numbers[twinned] = len(target) + pd.factorize(whole)[0]
-    groups = pd.factorize(numbers)[0]
-    return groups if design_effect(groups, target) > _HARMFUL_DESIGN_EFFECT else None
+
+    # Each set of copies gets one label past the row numbers, and every other row keeps its number.
+    labels = np.arange(n_rows)
+    labels[repeated] = n_rows + pd.factorize(joint_hashes)[0]
+    groups = pd.factorize(labels)[0]
+    return groups if design_effect(groups, target) > _MIN_DESIGN_EFFECT else None
 
 
-def _codes_differ(table: BinnedTable) -> bool:
-    """Whether a few columns' codes already tell all rows apart, as they do in most tables."""
-    if table.n_bins is None:
-        return False
-    backend, finest = table.backend, np.argsort(-table.n_bins, kind="stable")
-    bits = np.ceil(np.log2(table.n_bins[finest]))
-    rows = backend.xp.arange(table.n_rows, dtype=np.int32)
-    keys = backend.xp.zeros(len(rows), float)
-    for column, end, width in zip(finest, bits.cumsum(), bits, strict=True):
-        if end > _EXACT_BITS or not width:
+def _codes_tell_rows_apart(table: BinnedTable) -> bool:
+    """Tell whether the codes of a few columns differ in every row, as they do in most tables.
+
+    The columns with the most bins are packed side by side into the bits of one float64 for each
+    row. A missing value may get the same bits as the first bin, so False proves nothing.
+    """
+    assert table.n_bins is not None
+    xp = table.backend.xp
+    finest_first = np.argsort(-table.n_bins, kind="stable")
+    bits_per_column = np.ceil(np.log2(table.n_bins[finest_first]))
+    rows = xp.arange(table.n_rows, dtype=np.int32)
+
+    keys = xp.zeros(len(rows), float)
+    first_bit = 0
+    for column, n_bits in zip(finest_first, bits_per_column, strict=True):
+        if n_bits == 0 or first_bit + n_bits > _EXACT_FLOAT64_BITS:
             break
-        digits = np.arange(table.n_bins[column] + 1.0) % 2**width * 2 ** (end - width)
-        keys += table.cells.look_up(column[None], rows, digits[None])[0]
+        # There is one entry for each bin, and a last one for missing values.
+        shifted_codes = np.arange(table.n_bins[column] + 1.0) % 2**n_bits * 2**first_bit
+        keys += table.cells.look_up(column[None], rows, shifted_codes[None])[0]
+        first_bit += n_bits
+
     keys.sort()
-    return bool(to_host((keys[1:] - keys[:-1]).min()))
+    smallest_gap = (keys[1:] - keys[:-1]).min()
+    return bool(to_host(smallest_gap))
 
 
 def _blocks_of_codes(table: BinnedTable) -> Iterator[Block]:
-    for first in range(0, table.n_columns, _BLOCK_COLUMNS):
-        columns = np.arange(first, min(first + _BLOCK_COLUMNS, table.n_columns))
-        yield Block(columns, table.gather(columns).T.astype(np.float32), [])
+    """Yield the table's codes as a reader would yield values."""
+    for first in range(0, table.n_columns, _COLUMNS_PER_BLOCK):
+        columns = np.arange(first, min(first + _COLUMNS_PER_BLOCK, table.n_columns))
+        yield Block(columns, table.gather(columns).T.astype(np.float32), kinds=[])
 
 
-def _twinned(blocks: Iterable[Block], n_rows: int) -> tuple[Ints, Ints]:
-    """The rows that equal another, and their digests. Most tables have none after one block."""
-    twinned: Array = None
-    keys: Array = np.uint64(0)
+def _repeated_rows(blocks: Iterable[Block], n_rows: int) -> tuple[Ints, Ints]:
+    """Return the rows that equal another row in all blocks, and their hashes, on the host.
+
+    Columns are hashed a few at a time, and a row is dropped as soon as its hash is unique. In most
+    tables, no row is left after the first block.
+    """
+    candidates: Array = None
+    hashes: Array = np.uint64(0)
     for block in blocks:
         with on_device_of(block.values):
-            xp, first, width = array_module(block.values), 0, 2
-            twinned = xp.arange(n_rows) if twinned is None else twinned
-            while first < len(block.positions) and len(twinned):
-                span = slice(first, first + width)
-                salts = xp.asarray(block.positions[span], np.uint64)
-                keys = scrambled(block.values[:, span][twinned], salts).sum(axis=1) + keys
-                repeated = _repeated(keys)
-                twinned, keys = twinned[repeated], keys[repeated]
-                first, width = span.stop, min(2 * width, 32)
-        if not len(twinned):
+            xp = array_module(block.values)
+            if candidates is None:
+                candidates = xp.arange(n_rows)
+            first = 0
+            width = _FIRST_COLUMNS_HASHED
+            while first < len(block.positions) and len(candidates):
+                columns = slice(first, first + width)
+                salts = xp.asarray(block.positions[columns], np.uint64)
+                hashes = scrambled(block.values[:, columns][candidates], salts).sum(axis=1) + hashes
+                is_repeated = _is_repeated(hashes)
+                candidates = candidates[is_repeated]
+                hashes = hashes[is_repeated]
+                first += width
+                width = min(2 * width, _MAX_COLUMNS_HASHED)
+        if not len(candidates):
             break
-    return to_host(twinned), to_host(keys)
+    return to_host(candidates), to_host(hashes)
 
 
-def _repeated(keys: Array) -> Array:
-    xp = array_module(keys)
-    order, repeated = xp.argsort(keys), xp.zeros(len(keys), bool)
-    same = xp.flatnonzero(keys[order[1:]] == keys[order[:-1]])
-    repeated[order[same]] = repeated[order[same + 1]] = True
-    return repeated
+def _is_repeated(hashes: Array) -> Array:
+    """Return a mask of the hashes that occur more than once."""
+    xp = array_module(hashes)
+    order = xp.argsort(hashes)
+    equal_to_next = xp.flatnonzero(hashes[order[1:]] == hashes[order[:-1]])
+    is_repeated = xp.zeros(len(hashes), bool)
+    is_repeated[order[equal_to_next]] = True
+    is_repeated[order[equal_to_next + 1]] = True
+    return is_repeated
 
 
-def _pairs(keys: Array) -> float:
-    counts = np.bincount(pd.factorize(keys)[0])
+def _exceed_chance(row_hashes: Ints, table: BinnedTable, n_rows: int) -> bool:
+    """Tell whether far more pairs of rows have equal hashes than chance would give."""
+    n_equal = _n_equal_pairs(row_hashes)
+    if n_equal == 0:
+        return False
+    return n_equal >= _MIN_PAIRS_OVER_CHANCE * _n_pairs(n_rows) * _chance_of_a_match(table)
+
+
+def _n_pairs(n_rows: int) -> float:
+    return n_rows * (n_rows - 1) / 2
+
+
+def _n_equal_pairs(hashes: Ints) -> float:
+    counts = np.bincount(pd.factorize(hashes)[0])
     return float((counts * (counts - 1.0)).sum() / 2)
 
 
 def _chance_of_a_match(table: BinnedTable) -> float:
-    """Of two rows, if the columns were independent."""
-    rows = np.random.default_rng(0).integers(table.n_rows, size=(2, _MATCHED_ROWS))
-    one, other = (table.gather(np.arange(table.n_columns), each) for each in rows)
-    same = (one == other) | ((one != one) & (other != other))
-    return float(np.prod(np.maximum(to_host(same.mean(axis=1)), 1 / _MATCHED_ROWS)))
+    """Return the chance that two rows agree in every column, if the columns were independent."""
+    first_rows, second_rows = np.random.default_rng(0).integers(
+        table.n_rows, size=(2, _SAMPLED_PAIRS)
+    )
+    columns = np.arange(table.n_columns)
+    first = table.gather(columns, first_rows)
+    second = table.gather(columns, second_rows)
+    are_both_nan = (first != first) & (second != second)
+    chance_by_column = to_host(((first == second) | are_both_nan).mean(axis=1))
+    # A column that matched in no sampled pair counts as if it had matched in one.
+    return float(np.prod(np.maximum(chance_by_column, 1 / _SAMPLED_PAIRS)))
