@@ -43,7 +43,9 @@ def wait_for_both_workers(client):
 
 def _held_here(dask_worker):
     gc.collect()
-    tables = [each for each in gc.get_objects() if type(each).__name__ in ("BinnedTable", "Piece")]
+    tables = [
+        each for each in gc.get_objects() if type(each).__name__ in ("BinnedTable", "BinnedRows")
+    ]
     return len(dask_worker.data) + len(tables) + len(collective._MEMBERS | collective._TRACKERS)
 
 

@@ -193,7 +193,7 @@ def test_cudf_partitions_take_the_cuda_path_with_a_worker_for_each_gpu(double, m
     """The workers are threads here, so that they see the doubles."""
     X, y = sorted_by_target()
     X = X.assign(text=np.where(X["d"] > 0, "up", "down"))
-    pieces, gpus = partitions._pieces, cycle(range(n_gpus))
+    pieces, gpus = partitions._delayed_partitions, cycle(range(n_gpus))
 
     def on_device(data):
         return [dask.delayed(cudf.from_pandas)(piece) for piece in pieces(data)]
@@ -206,7 +206,7 @@ def test_cudf_partitions_take_the_cuda_path_with_a_worker_for_each_gpu(double, m
     )
     with start_cluster(n_gpus, processes=False) as cluster:
         on_cpu = fit(cluster, "cpu")
-    monkeypatch.setattr(partitions, "_pieces", on_device)
+    monkeypatch.setattr(partitions, "_delayed_partitions", on_device)
     shared = pytest.warns(SelectionWarning, match="2 workers share 1 GPU.*LocalCUDACluster")
     with start_cluster(2, processes=False) as cluster, shared if n_gpus == 1 else nullcontext():
         on_cuda = fit(cluster, "cuda")

@@ -15,6 +15,7 @@ from gpusel._backend.base import Cuts
 from gpusel._backend.containers import to_host
 from gpusel._distributed.spread_rows.aligned import AlignedReader, ColumnForm
 from gpusel._distributed.spread_rows.partitions import Part
+from gpusel._distributed.spread_rows.tasks import submit_to
 from gpusel._distributed.workers import worker_backend
 from gpusel._table.binning import Encoding, bin_table
 from gpusel._target.per_row import as_quantities
@@ -22,86 +23,119 @@ from gpusel._target.target import Target
 from gpusel._types import Array, Floats, Ints
 
 
-class Piece(NamedTuple):
-    cells: Ints  # columns x rows, on the host
-    target: Array
+class BinnedRows(NamedTuple):
+    """Some rows of the table, on the host: a shard, or a piece of one."""
+
+    codes: Ints  # Columns x rows.
+    target_values: Array  # Rows x outputs, as in `Target.values`.
     weights: Floats | None
 
 
-@dataclass(frozen=True)
+class ShardSummary(NamedTuple):
+    """Each column's lowest and highest code in a shard, and the total weight of its rows."""
+
+    lowest_codes: Ints
+    highest_codes: Ints
+    weight: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Sharder:
-    """What all partitions must agree on."""
+    """Bins partitions and divides their rows. It holds all that the partitions must agree on.
+
+    Attributes
+    ----------
+    forms, encoding, cuts
+        How the columns are read and binned.
+    sample_target : Target
+        The target of the caller's sample, which has every class.
+    rescale : callable
+        Puts a target on the scale that the learner wants.
+    mean_weight : float
+        The mean of the positive weights in the whole table.
+    device : str
+        The workers' kind of device.
+    n_shards : int
+        The number of workers that train.
+    """
 
     forms: list[ColumnForm] | None
     encoding: Encoding
     cuts: Cuts
-    sample: Target
+    sample_target: Target
     rescale: Callable[[Target], Target]
     mean_weight: float
     device: str
     n_shards: int
 
-    def deal(self, part: Part) -> list[Piece | None]:
-        if not len(part.numbers):
+    def deal(self, part: Part) -> list[BinnedRows | None]:
+        """Return a partition's piece of each shard. A partition without rows gives Nones."""
+        if not len(part.row_numbers):
             return [None] * self.n_shards
-        backend, rows = worker_backend(self.device, 1), self._rows(part)
+        backend = worker_backend(self.device, n_threads=1)
+        target = self._target_of(part)
         with backend.activated():
-            source = AlignedReader(part.X, self.forms)
-            table = bin_table(source, self.encoding, backend, cuts=self.cuts)
-            cells = to_host(table.cells.array())
-        shards = part.draws % self.n_shards
-        return [
-            Piece(
-                cells.take(places, axis=1),
-                rows.values[places],
-                None if rows.weights is None else rows.weights[places],
-            )
-            for places in (np.flatnonzero(shards == shard) for shard in range(self.n_shards))
-        ]
+            reader = AlignedReader(part.X, self.forms)
+            table = bin_table(reader, self.encoding, backend, cuts=self.cuts)
+            codes = to_host(table.cells.array())
 
-    def _rows(self, part: Part) -> Target:
+        shard_of_row = part.row_hashes % self.n_shards
+        pieces: list[BinnedRows | None] = []
+        for shard in range(self.n_shards):
+            rows = np.flatnonzero(shard_of_row == shard)
+            weights = None if target.weights is None else target.weights[rows]
+            pieces.append(BinnedRows(codes.take(rows, axis=1), target.values[rows], weights))
+        return pieces
+
+    def _target_of(self, part: Part) -> Target:
+        """Return a partition's target, with the sample's class numbers and scale."""
         columns = [column for _, column in part.y.items()]
-        if self.sample.classes:
-            pairs = zip(self.sample.classes, columns, strict=True)
-            target = np.column_stack(
-                [pd.Index(known).get_indexer(column.astype(object)) for known, column in pairs]
-            ).astype(np.int32)
-            if (target < 0).any():
+        if self.sample_target.classes:
+            class_numbers = [
+                pd.Index(classes).get_indexer(column.astype(object))
+                for classes, column in zip(self.sample_target.classes, columns, strict=True)
+            ]
+            values = np.column_stack(class_numbers).astype(np.int32)
+            if (values < 0).any():  # The sample had every class when it was drawn.
                 raise ValueError("y gives other rows each time it is computed: persist it.")
         else:
-            target = np.column_stack(list(map(as_quantities, columns)))
+            values = np.column_stack([as_quantities(column) for column in columns])
         weights = None if part.weights is None else part.weights / self.mean_weight
-        return self.rescale(replace(self.sample, values=target, weights=weights))
+        return self.rescale(replace(self.sample_target, values=values, weights=weights))
 
 
-def joined(pieces: list[Piece | None]) -> Piece:
-    cells, target, weights = zip(*filter(None, pieces), strict=True)
-    return Piece(
-        np.concatenate(cells, axis=1),
-        np.concatenate(target),
+def deal_out(client: Any, parts: list[Any], sharder: Sharder, workers: list[str]) -> dict[str, Any]:
+    """Start to deal out delayed `Part`s, and return a future of each worker's shard."""
+    from dask import delayed
+
+    n_shards = len(workers)
+    delayed_sharder = delayed(sharder, traverse=False)
+    deal = delayed(Sharder.deal, nout=n_shards)
+    # The pieces come partition by partition, so those of one shard are `n_shards` apart.
+    pieces = client.compute([piece for part in parts for piece in deal(delayed_sharder, part)])
+    return {
+        worker: submit_to(client, worker, concatenated, pieces[shard::n_shards])
+        for shard, worker in enumerate(workers)
+    }
+
+
+def concatenated(pieces: list[BinnedRows | None]) -> BinnedRows:
+    """Return the rows of all pieces that are not None, in their order."""
+    present = [piece for piece in pieces if piece is not None]
+    codes, target_values, weights = zip(*present, strict=True)
+    return BinnedRows(
+        np.concatenate(codes, axis=1),
+        np.concatenate(target_values),
         None if weights[0] is None else np.concatenate(weights),
     )
 
 
-def thinned(shard: Piece, step: int) -> Piece:
+def thinned(shard: BinnedRows, step: int) -> BinnedRows:
+    """Return one row in every `step`."""
     weights = None if shard.weights is None else shard.weights[::step]
-    return Piece(shard.cells[:, ::step], shard.target[::step], weights)
+    return BinnedRows(shard.codes[:, ::step], shard.target_values[::step], weights)
 
 
-def extent(shard: Piece) -> tuple[Ints, Ints, float]:
-    """Each column's lowest and highest code, and the weight of all rows."""
-    weight = len(shard.target) if shard.weights is None else shard.weights.sum()
-    return shard.cells.min(axis=1), shard.cells.max(axis=1), float(weight)
-
-
-def deal_out(client: Any, parts: list[Any], sharder: Sharder, workers: list[str]) -> dict[str, Any]:
-    """A future of each worker's shard."""
-    from dask import delayed
-
-    shared = delayed(sharder, traverse=False)
-    dealt = [delayed(Sharder.deal, nout=len(workers))(shared, part) for part in parts]
-    pieces = client.compute([piece for hand in dealt for piece in hand])
-    return {
-        worker: client.submit(joined, pieces[rank :: len(workers)], workers=[worker], pure=False)
-        for rank, worker in enumerate(workers)
-    }
+def summarise(shard: BinnedRows) -> ShardSummary:
+    weight = len(shard.target_values) if shard.weights is None else shard.weights.sum()
+    return ShardSummary(shard.codes.min(axis=1), shard.codes.max(axis=1), float(weight))
