@@ -1,6 +1,7 @@
 """A real cluster of worker processes on loopback."""
 
 import gc
+import logging
 import multiprocessing
 import os
 import signal
@@ -16,12 +17,12 @@ distributed = pytest.importorskip("distributed")
 
 # A killed worker comes back at once if it is forked with the slow imports done.
 pytest.importorskip("dask").config.set({"distributed.worker.multiprocessing-method": "forkserver"})
-distributed.utils.get_mp_context()  # sets Dask's own list, once
+distributed.utils.get_mp_context()  # This sets Dask's own list of modules to preload, once.
 multiprocessing.set_forkserver_preload(["distributed", "dask.dataframe", "gpusel._selectors.base"])
 
 
 def start_cluster(n_workers=2, **options):
-    options = {"threads_per_worker": 1, "silence_logs": 50} | options
+    options = {"threads_per_worker": 1, "silence_logs": logging.CRITICAL} | options
     return distributed.LocalCluster(
         n_workers=n_workers,
         host="127.0.0.1",
@@ -32,7 +33,7 @@ def start_cluster(n_workers=2, **options):
 
 
 def wait_for_both_workers(client):
-    """Dask's own wait is not safe after a kill: see `live_workers`."""
+    """Wait until two workers run. Dask's own wait is not safe after a kill: see `live_workers`."""
     for _ in range(1200):
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         if [worker["status"] for worker in workers] == ["running"] * 2:
@@ -41,19 +42,22 @@ def wait_for_both_workers(client):
     pytest.fail("a worker did not come back")
 
 
-def _held_here(dask_worker):
+def _n_held_here(dask_worker):
+    """Count the results, tables and connections that a worker still holds."""
     gc.collect()
-    tables = [
-        each for each in gc.get_objects() if type(each).__name__ in ("BinnedTable", "BinnedRows")
-    ]
+    table_types = ("BinnedTable", "BinnedRows")
+    tables = [held for held in gc.get_objects() if type(held).__name__ in table_types]
     return len(dask_worker.data) + len(tables) + len(collective._MEMBERS | collective._TRACKERS)
 
 
 def assert_holds_nothing(client):
-    """Dask frees memory in the background, and a discarded trial first has to end."""
+    """Wait for the cluster to be empty, and fail if it does not get so.
+
+    Dask frees memory in the background, and a discarded trial first has to end.
+    """
     for _ in range(200):
         tasks = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
-        held = [] if tasks else client.run(_held_here, on_error="ignore").values()
+        held = [] if tasks else client.run(_n_held_here, on_error="ignore").values()
         if not tasks and not any(held):
             return
         time.sleep(0.1)
@@ -61,14 +65,18 @@ def assert_holds_nothing(client):
 
 
 def kill_a_worker_after(trial, client, monkeypatch, rank=0):
-    """Needs a fit with a checkpoint. The worker's nanny starts a new one."""
+    """Have a worker killed once a checkpoint has stored this trial, and return its address.
+
+    The fit must have a checkpoint. The worker's nanny then starts a new worker.
+    """
     wait_for_both_workers(client)
-    victim, add = sorted(client.run(os.getpid).items())[rank], Checkpoint.add
+    address, process_id = sorted(client.run(os.getpid).items())[rank]
+    add = Checkpoint.add
 
     def add_and_kill(checkpoint, plan, outcome):
         add(checkpoint, plan, outcome)
         if plan.index == trial:
-            os.kill(victim[1], signal.SIGKILL)
+            os.kill(process_id, signal.SIGKILL)
 
     monkeypatch.setattr(Checkpoint, "add", add_and_kill)
-    return victim[0]
+    return address

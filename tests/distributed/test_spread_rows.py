@@ -23,14 +23,16 @@ from tests.doubles import cudf
 from tests.tables import SELECTORS, assert_finds_signals, make_frame, quick
 
 dask = pytest.importorskip("dask")
-da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
+da = pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
 pytestmark = pytest.mark.filterwarnings("ignore:PowerShap stopped short")
 
 N_ROWS = 1200
-UNEVEN = (0, 0, 30, 700, 700, 1200)
+UNEVEN_BORDERS = (0, 0, 30, 700, 700, 1200)  # Two of these partitions are empty.
 
 
-def in_pieces(table, borders=UNEVEN):
+def in_pieces(table, borders=UNEVEN_BORDERS):
+    """Return a pandas frame or series as a Dask one, divided at these row numbers."""
     pieces = [dask.delayed(table.iloc[start:stop]) for start, stop in pairwise(borders)]
     return dd.from_delayed(pieces, meta=table.iloc[:0], verify_meta=False)
 
@@ -41,7 +43,7 @@ def sorted_by_target(task="binary"):
     return X.iloc[order], y.iloc[order]
 
 
-def small(client, **options):
+def small_selector(client, **options):
     return quick(model=XGBClassifier(n_estimators=5, subsample=0.7), client=client, **options)
 
 
@@ -51,7 +53,10 @@ def small(client, **options):
 )
 def test_sorted_uneven_and_empty_partitions_give_the_right_columns(client, kind, task):
     X, y = sorted_by_target(task)
-    y = {"multiclass": y.map("class {}".format), "regression": y * 1e-9}.get(task, y)
+    if task == "multiclass":
+        y = y.map("class {}".format)
+    elif task == "regression":
+        y = y * 1e-9
     selector = quick(kind, client=client).fit(in_pieces(X), in_pieces(y))
     assert_finds_signals(selector)
     assert selector.n_workers_ == 2
@@ -60,9 +65,10 @@ def test_sorted_uneven_and_empty_partitions_give_the_right_columns(client, kind,
 def test_the_workers_train_one_model_and_their_sums_are_those_of_all_rows(client):
     """Stumps without sampling are the same however the rows are dealt."""
     X, y = sorted_by_target("regression")
-    X, weights = X.round(1), pd.Series(np.arange(N_ROWS) % 4 * np.linspace(1, 9, N_ROWS))
+    X = X.round(1)
+    weights = pd.Series(np.arange(N_ROWS) % 4 * np.linspace(1, 9, N_ROWS))
     options = {"model": XGBRegressor(n_estimators=6, max_depth=1), "n_trials": 1}
-    spread = quick(client=client, **options).fit(*map(in_pieces, (X, y, weights)))
+    spread = quick(client=client, **options).fit(in_pieces(X), in_pieces(y), in_pieces(weights))
     serial = quick(**options).fit(X, y, weights)
     assert serial.history_.to_numpy().max() > 0.1
     pd.testing.assert_frame_equal(spread.history_, serial.history_, rtol=1e-4)
@@ -102,15 +108,17 @@ def test_only_a_sample_reaches_the_caller_and_it_has_every_class(client, monkeyp
 
 def test_containers_and_partitioning_have_no_say_and_transform_is_lazy(client):
     X, y = sorted_by_target()
-    frame, array = in_pieces(X), da.from_array(X.to_numpy(), chunks=(500, 3))
-    on_frame = small(client).fit(frame, y.to_numpy())
-    on_array = small(None).fit(array, da.from_array(y.to_numpy(), chunks=130))
+    frame = in_pieces(X)
+    array = da.from_array(X.to_numpy(), chunks=(500, 3))
+    on_frame = small_selector(client).fit(frame, y.to_numpy())
+    on_array = small_selector(None).fit(array, da.from_array(y.to_numpy(), chunks=130))
     np.testing.assert_array_equal(on_frame.history_, on_array.history_)
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("transform computed")):
-        reduced = on_frame.transform(frame), on_array.transform(array)
-    assert list(reduced[0].columns) == on_frame.selected_ != []
-    for each in reduced:
-        np.testing.assert_array_equal(each.compute(), X[on_frame.selected_])
+        reduced_frame = on_frame.transform(frame)
+        reduced_array = on_array.transform(array)
+    assert list(reduced_frame.columns) == on_frame.selected_ != []
+    np.testing.assert_array_equal(reduced_frame.compute(), X[on_frame.selected_])
+    np.testing.assert_array_equal(reduced_array.compute(), X[on_frame.selected_])
     with pytest.raises(ValueError, match="same order"):
         on_frame.transform(frame[list(frame.columns[::-1])])
 
@@ -119,17 +127,17 @@ def test_containers_and_partitioning_have_no_say_and_transform_is_lazy(client):
 def test_a_lost_worker_fails_the_fit_and_the_checkpoint_continues(
     client, tmp_path, monkeypatch, rank
 ):
-    (X, y), path = sorted_by_target(), tmp_path / "run.jsonl"
-    table = in_pieces(X), in_pieces(y)
+    X, y = map(in_pieces, sorted_by_target())
+    path = tmp_path / "run.jsonl"
     with monkeypatch.context() as patch:
         kill_a_worker_after(2, client, patch, rank)
         with pytest.raises(RuntimeError, match="A worker was lost"):
-            small(client, n_trials=5).fit(*table, checkpoint=path)
+            small_selector(client, n_trials=5).fit(X, y, checkpoint=path)
     assert len(path.read_text().splitlines()) == 4
     wait_for_both_workers(client)
     assert_holds_nothing(client)
-    resumed = small(client, n_trials=5).fit(*table, checkpoint=path)
-    assert resumed.history_.equals(small(client, n_trials=5).fit(*table).history_)
+    resumed = small_selector(client, n_trials=5).fit(X, y, checkpoint=path)
+    assert resumed.history_.equals(small_selector(client, n_trials=5).fit(X, y).history_)
 
 
 def test_a_worker_that_dies_in_training_does_not_hang_the_others(client):
@@ -139,22 +147,24 @@ def test_a_worker_that_dies_in_training_does_not_hang_the_others(client):
                 os._exit(1)
 
     X, y = sorted_by_target()
+    selector = quick(model=XGBClassifier(callbacks=[Dies()]), client=client)
     with pytest.raises(RuntimeError, match="A worker was lost"):
-        quick(model=XGBClassifier(callbacks=[Dies()]), client=client).fit(
-            in_pieces(X), in_pieces(y)
-        )
+        selector.fit(in_pieces(X), in_pieces(y))
 
 
 def test_a_checkpoint_sees_every_cell(client, tmp_path, monkeypatch):
     monkeypatch.setattr(partitions, "CUT_SAMPLE_ROWS", 50)
-    (X, y), path = sorted_by_target(), tmp_path / "run.jsonl"
+    X, y = sorted_by_target()
+    path = tmp_path / "run.jsonl"
     X = X.assign(text=np.where(X["a"] > 0, "up", "down"))
-    small(client, n_trials=1).fit(in_pieces(X), in_pieces(y), checkpoint=path)
+    small_selector(client, n_trials=1).fit(in_pieces(X), in_pieces(y), checkpoint=path)
     halves = (0, 600, 1200)
-    small(client, n_trials=1).fit(in_pieces(X, halves), in_pieces(y, halves), checkpoint=path)
+    small_selector(client, n_trials=1).fit(
+        in_pieces(X, halves), in_pieces(y, halves), checkpoint=path
+    )
     X.iloc[901, 7] = "sideways"
     with pytest.raises(ValueError, match="differs in the values in X"):
-        small(client, n_trials=1).fit(in_pieces(X), in_pieces(y), checkpoint=path)
+        small_selector(client, n_trials=1).fit(in_pieces(X), in_pieces(y), checkpoint=path)
 
 
 @pytest.mark.parametrize(
@@ -193,13 +203,14 @@ def test_cudf_partitions_take_the_cuda_path_with_a_worker_for_each_gpu(double, m
     """The workers are threads here, so that they see the doubles."""
     X, y = sorted_by_target()
     X = X.assign(text=np.where(X["d"] > 0, "up", "down"))
-    pieces, gpus = partitions._delayed_partitions, cycle(range(n_gpus))
+    delayed_partitions = partitions._delayed_partitions
+    gpus = cycle(range(n_gpus))
 
     def on_device(data):
-        return [dask.delayed(cudf.from_pandas)(piece) for piece in pieces(data)]
+        return [dask.delayed(cudf.from_pandas)(piece) for piece in delayed_partitions(data)]
 
     def fit(cluster, device):
-        return small(cluster, device=device, n_trials=2).fit(in_pieces(X), in_pieces(y))
+        return small_selector(cluster, device=device, n_trials=2).fit(in_pieces(X), in_pieces(y))
 
     monkeypatch.setattr(
         double.cuda.runtime, "getDeviceProperties", lambda _: {"uuid": b"%d" % next(gpus)}
@@ -207,36 +218,49 @@ def test_cudf_partitions_take_the_cuda_path_with_a_worker_for_each_gpu(double, m
     with start_cluster(n_gpus, processes=False) as cluster:
         on_cpu = fit(cluster, "cpu")
     monkeypatch.setattr(partitions, "_delayed_partitions", on_device)
-    shared = pytest.warns(SelectionWarning, match="2 workers share 1 GPU.*LocalCUDACluster")
-    with start_cluster(2, processes=False) as cluster, shared if n_gpus == 1 else nullcontext():
+    warning = nullcontext()
+    if n_gpus == 1:
+        warning = pytest.warns(SelectionWarning, match="2 workers share 1 GPU.*LocalCUDACluster")
+    with start_cluster(2, processes=False) as cluster, warning:
         on_cuda = fit(cluster, "cuda")
-    assert (on_cuda.device_, on_cuda.n_workers_, on_cuda.explainer_) == ("cuda", n_gpus, "fused")
+    assert on_cuda.device_ == "cuda"
+    assert on_cuda.n_workers_ == n_gpus
+    assert on_cuda.explainer_ == "fused"
     pd.testing.assert_frame_equal(on_cuda.history_, on_cpu.history_, rtol=1e-4)
 
 
 def test_the_workers_connect_once_in_a_fit_and_part_at_its_end(monkeypatch):
-    calls, (X, y) = [], sorted_by_target()
-    for name in ("init", "finalize"):
-        real = getattr(collective, name)
-        monkeypatch.setattr(
-            collective, name, lambda f=real, **args: calls.append(f.__name__) or f(**args)
-        )
+    X, y = sorted_by_target()
+    calls = []
+
+    def recorded(function):
+        def record_and_call(**arguments):
+            calls.append(function.__name__)
+            return function(**arguments)
+
+        return record_and_call
+
+    monkeypatch.setattr(collective, "init", recorded(collective.init))
+    monkeypatch.setattr(collective, "finalize", recorded(collective.finalize))
     with start_cluster(2, processes=False, threads_per_worker=3) as cluster:
-        assert small(cluster, n_trials=4).fit(in_pieces(X), in_pieces(y)).n_trials_ == 4
+        assert small_selector(cluster, n_trials=4).fit(in_pieces(X), in_pieces(y)).n_trials_ == 4
     assert calls == ["init", "init", "finalize", "finalize"]
 
 
 def test_a_frame_sorted_by_an_ordered_category_keeps_its_signal(client):
     X, y = make_frame(n_rows=N_ROWS)
     X["a"] = pd.qcut(X["a"], 4, labels=["low", "mid", "high", "all"])
-    order, borders = X["a"].argsort(), range(0, N_ROWS + 1, N_ROWS // 4)
-    pieces = in_pieces(X.iloc[order], borders), in_pieces(y.iloc[order], borders)
-    assert_finds_signals(small(client).fit(*pieces))
+    order = X["a"].argsort()
+    borders = range(0, N_ROWS + 1, N_ROWS // 4)
+    X = in_pieces(X.iloc[order], borders)
+    y = in_pieces(y.iloc[order], borders)
+    assert_finds_signals(small_selector(client).fit(X, y))
 
 
 def test_the_screens_and_the_warnings_see_the_callers_sample(client):
     X, y = make_frame("regression", n_rows=N_ROWS)
-    X[list("hijklmnop")], y[900] = np.tile(X[["a"]], 9), 1e6
+    X[list("hijklmnop")] = np.tile(X[["a"]], 9)
+    y[900] = 1e6
     with pytest.warns(SelectionWarning, match="in row 900 "):
         selector = quick(client=client, n_trials=1).fit(in_pieces(X), in_pieces(y))
     assert selector.selected_ == list("abchijklmnop")

@@ -37,16 +37,17 @@ def assert_same(one, other):
     ],
 )
 def test_the_result_is_the_serial_one(client, kind, options):
-    rows = {"sample_weight": np.arange(400) % 5}
-    spread = quick(kind, client=client, **options).fit(X, Y, **rows)
-    assert_same(spread, quick(kind, **options).fit(X, Y, **rows))
-    assert (spread.n_workers_, spread.device_) == (2, "cpu")
+    weights = np.arange(400) % 5
+    spread = quick(kind, client=client, **options).fit(X, Y, sample_weight=weights)
+    assert_same(spread, quick(kind, **options).fit(X, Y, sample_weight=weights))
+    assert spread.n_workers_ == 2
+    assert spread.device_ == "cpu"
     assert spread.timings_["train"] > 0
     assert "2 Dask workers" in spread.summary()
 
 
 @pytest.mark.parametrize("n_workers", [1, 3])
-def test_nor_does_the_number_of_workers_or_threads_matter(n_workers):
+def test_the_number_of_workers_or_threads_does_not_matter(n_workers):
     groups = np.arange(400) % 40
     with start_cluster(n_workers, processes=False, threads_per_worker=2) as cluster:
         spread = quick(client=cluster, n_jobs=None).fit(X, Y, groups=groups)
@@ -54,14 +55,18 @@ def test_nor_does_the_number_of_workers_or_threads_matter(n_workers):
 
 
 def test_the_table_goes_to_each_worker_once_and_both_work(client, monkeypatch):
-    sent, scatter = [], client.scatter
-    monkeypatch.setattr(
-        client, "scatter", lambda data, **to: sent.extend(to["workers"]) or scatter(data, **to)
-    )
+    recipients = []
+    scatter = client.scatter
+
+    def recorded_scatter(data, **options):
+        recipients.extend(options["workers"])
+        return scatter(data, **options)
+
+    monkeypatch.setattr(client, "scatter", recorded_scatter)
     with distributed.get_task_stream(client) as stream:
         quick(ShadowFDR, client=client).fit(X, Y)
-    assert sorted(sent) == sorted({task["worker"] for task in stream.data})
-    assert len(sent) == 2
+    assert sorted(recipients) == sorted({task["worker"] for task in stream.data})
+    assert len(recipients) == 2
 
 
 def test_stability_repeats_spread_too(client):
@@ -115,17 +120,10 @@ def test_a_selector_with_a_client_clones_and_pickles(client):
 
 
 def test_the_command_line_takes_a_scheduler(client, tmp_path, capsys):
-    X.assign(y=Y).to_parquet(tmp_path / "table.parquet")
-    arguments = [
-        "select",
-        str(tmp_path / "table.parquet"),
-        "--target",
-        "y",
-        "--seed",
-        "0",
-        "--json",
-    ]
-    assert main([*arguments, "--trials", "12", "--scheduler", client.scheduler.address]) == 0
+    path = tmp_path / "table.parquet"
+    X.assign(y=Y).to_parquet(path)
+    flags = f"--target y --seed 0 --json --trials 12 --scheduler {client.scheduler.address}"
+    assert main(["select", str(path), *flags.split()]) == 0
     out, err = capsys.readouterr()
     assert json.loads(out)["selected"] == quick().fit(X, Y).selected_
     assert "2 Dask workers" in err

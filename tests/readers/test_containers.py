@@ -27,6 +27,7 @@ every_selector = pytest.mark.parametrize("kind", SELECTORS)
 
 
 def cells_of(X, backend=None, bins=32):
+    """Return a table as columns x rows on the host: byte codes, or real values without `bins`."""
     if bins is None:
         table = table_of_values(MemoryReader(X), Encoding(None), backend or CpuBackend(1))
     else:
@@ -35,7 +36,7 @@ def cells_of(X, backend=None, bins=32):
 
 
 def gapped(values, dtype=None):
-    """The values in the order 2, 0, missing, 1."""
+    """Return a series of three rising values and a gap, in the order 2, 0, missing, 1."""
     return pd.Series([values[2], values[0], None, values[1]], dtype=dtype)
 
 
@@ -132,7 +133,8 @@ CONTAINERS = {
 def test_every_container_gives_the_same_answer_and_comes_back(name):
     X, y = make_frame()
     table = CONTAINERS[name](X)
-    expected, selector = quick().fit(X, y), quick().fit(table, y.tolist())
+    expected = quick().fit(X, y)
+    selector = quick().fit(table, y.tolist())
     np.testing.assert_array_equal(selector.history_, expected.history_)
     reduced = selector.transform(table)
     assert type(reduced) is type(table)
@@ -156,8 +158,10 @@ def test_transform_keeps_names_index_and_dtypes_and_refuses_another_order(device
 @pytest.mark.full_learner
 def test_awkward_signals_are_found_beside_awkward_noise(device, kind, rng):
     n_rows = 3000
-    hidden, levels = rng.normal(size=(3, n_rows)), rng.integers(40, size=n_rows)
-    gaps, flag = rng.random(n_rows) < 0.3, rng.random(n_rows) < 0.02
+    hidden = rng.normal(size=(3, n_rows))
+    levels = rng.integers(40, size=n_rows)
+    gaps = rng.random(n_rows) < 0.3
+    flag = rng.random(n_rows) < 0.02
     X = pd.DataFrame(
         {
             "missingness": np.where(gaps, np.nan, hidden[0]),
@@ -189,7 +193,8 @@ def test_awkward_signals_are_found_beside_awkward_noise(device, kind, rng):
 @pytest.mark.parametrize(("scale", "offset"), [(1e-9, 0), (1, 1e10), (1e200, 0)])
 def test_the_targets_units_do_not_matter(scale, offset):
     X, y = make_table("regression")
-    plain, moved = (quick().fit(X, target) for target in (y, y * scale + offset))
+    plain = quick().fit(X, y)
+    moved = quick().fit(X, y * scale + offset)
     assert moved.selected_ == plain.selected_ == [0, 1, 2]
 
 
@@ -217,8 +222,9 @@ def test_several_targets(device, kind, task):
         "regression": X[:, :3] * [1, 1e3, 1e-3],
         "labels": X[:, :3] > 0,
         "classes": np.digitize(X[:, :3], [-1, 1]),
-    }
-    noisy = np.where(np.arange(400)[:, None] % 10, y[task], y[task][::-1])
+    }[task]
+    # Every tenth row gets another row's target.
+    noisy = np.where(np.arange(400)[:, None] % 10, y, y[::-1])
     assert_finds_signals(quick(kind, device=device.name).fit(X, noisy))
 
 
@@ -229,13 +235,18 @@ def test_rows_of_weight_zero_have_no_say(device, model):
     if model is not None:
         pytest.importorskip("shap")
     X, y = make_table("regression")
-    weights, name = (np.arange(400) % 4 > 0) * 1.0, device.name if model is None else "cpu"
-    clean = quick(
-        model=model, device=name, explainer="fused" if model is None else "shap", n_trials=3
+    weights = (np.arange(400) % 4 > 0).astype(float)
+    selector = quick(
+        model=model,
+        device=device.name if model is None else "cpu",
+        explainer="fused" if model is None else "shap",
+        n_trials=3,
     )
-    expected = clean.fit(X[weights > 0], y[weights > 0], np.ones(300)).history_
-    X[::4], y[::4] = 1e6, np.nan
-    pd.testing.assert_frame_equal(clean.fit(X, y, weights / weights.sum()).history_, expected)
+    expected = selector.fit(X[weights > 0], y[weights > 0], np.ones(300)).history_
+
+    X[::4] = 1e6
+    y[::4] = np.nan
+    pd.testing.assert_frame_equal(selector.fit(X, y, weights / weights.sum()).history_, expected)
 
 
 def test_task_follows_the_target(rng):
@@ -244,18 +255,14 @@ def test_task_follows_the_target(rng):
     def task(target, **options):
         return quick(n_trials=1, **options).fit(X, target).task_
 
-    assert [task(np.arange(400) % 20), task(y), task(np.arange(400) % 2 / 2)] == [
-        "classification",
-        "regression",
-        "regression",
-    ]
+    assert task(np.arange(400) % 20) == "classification"
+    assert task(y) == "regression"
+    assert task(np.arange(400) % 2 / 2) == "regression"
     assert task(np.arange(400) % 21, task="classification") == "classification"
-    for target, options in (
-        (np.arange(400) % 21, {}),
-        (y > 0, {"model": XGBRegressor(n_estimators=1)}),
-    ):
-        with pytest.warns(SelectionWarning, match="look like class labels"):
-            assert task(target * 1, **options) == "regression"
+    with pytest.warns(SelectionWarning, match="look like class labels"):
+        assert task(np.arange(400) % 21) == "regression"
+    with pytest.warns(SelectionWarning, match="look like class labels"):
+        assert task((y > 0).astype(int), model=XGBRegressor(n_estimators=1)) == "regression"
     with pytest.raises(ValueError, match="too many for classes"):
         task(y, task="classification")
 
@@ -265,31 +272,29 @@ def test_task_follows_the_target(rng):
 def test_one_column_all_relevant_and_nothing_usable(kind, columns, expected):
     X, y = make_table("regression")
     selector = quick(kind).fit(np.column_stack([X, np.ones(400)])[:, columns], y)
-    assert (selector.selected_, selector.tentative_, selector.stop_reason_) == (
-        expected,
-        [],
-        "decided",
-    )
+    assert selector.selected_ == expected
+    assert selector.tentative_ == []
+    assert selector.stop_reason_ == "decided"
     assert selector.history_.shape == (selector.n_trials_, len(columns))
 
 
 def test_a_model_that_makes_no_split_gets_a_warning():
+    X, y = make_table("regression")
     with pytest.warns(SelectionWarning, match="no split"):
-        selector = BorutaShap(XGBRegressor(n_estimators=2, gamma=1e9)).fit(
-            *make_table("regression")
-        )
+        selector = BorutaShap(XGBRegressor(n_estimators=2, gamma=1e9)).fit(X, y)
     assert len(selector.rejected_) == 7
 
 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_an_id_in_a_sorted_file_is_a_possible_leak(device, task):
     X, y = make_frame(task)
-    X, y = X.loc[y.sort_values().index].assign(flag=lambda X: X["a"] > 0), y.sort_values()
+    y = y.sort_values()
+    X = X.loc[y.index].assign(flag=lambda X: X["a"] > 0)
     assert quick(n_trials=1, device=device.name).fit(X, y).warnings_ == []
+
+    with_id = X.assign(id=[f"{row:03}" for row in range(400)])
     with pytest.warns(SelectionWarning, match="Column 'id' alone .* leak"):
-        quick(n_trials=1, device=device.name).fit(
-            X.assign(id=[f"{row:03}" for row in range(400)]), y
-        )
+        quick(n_trials=1, device=device.name).fit(with_id, y)
 
 
 def test_work_that_cannot_fit_is_refused_before_it_starts(device):
@@ -309,7 +314,8 @@ def test_input_past_the_limits_is_refused():
 
 @every_selector
 def test_a_row_sample_for_each_trial_keeps_a_rare_class(device, kind, rng):
-    X, y = rng.normal(size=(6000, 7)), np.arange(6000) < 60
+    X = rng.normal(size=(6000, 7))
+    y = np.arange(6000) < 60
     X[y, :3] += 2
     assert_finds_signals(
         quick(kind, train_rows=2000, explain_rows=300, device=device.name).fit(X, y)

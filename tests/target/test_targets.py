@@ -15,14 +15,19 @@ from benchmarks import targets
 from gpusel import BorutaShap, MinimalSet, SelectionWarning
 from gpusel._cli.main import main
 from gpusel._target import target_kind
+from gpusel._target.held_out import HeldOut
 from gpusel._target.reading import read_target
 from gpusel._target.survival import concordance, expected_events
-from gpusel._target.target import HeldOut
 from tests.selectors.test_trust import DATA
 from tests.tables import SELECTORS, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore:PowerShap stopped short")
-ONE_OF_EACH = ["survival, log-normal", "count", "ranking", "classification with an offset"]
+ONE_CASE_OF_EACH_TASK = [
+    "survival, log-normal",
+    "count",
+    "ranking",
+    "classification with an offset",
+]
 
 
 def fit(name, kind=BorutaShap, model=None, n_rows=900, **options):
@@ -30,7 +35,8 @@ def fit(name, kind=BorutaShap, model=None, n_rows=900, **options):
     return quick(kind, model, task=case.task, **options).fit(case.X, case.y, **case.per_row)
 
 
-def assert_right(selector):
+def assert_signals_without_decoy(selector):
+    """Columns 0 to 2 are the signals, and column 3 the decoy. One noise column may slip in."""
     assert selector.support_[:4].tolist() == [True, True, True, False]
     assert selector.support_.sum() <= 4
 
@@ -38,11 +44,11 @@ def assert_right(selector):
 @pytest.mark.full_learner
 @pytest.mark.parametrize("name", targets.CASES)
 def test_the_signals_are_found_and_the_decoy_is_not(name):
-    assert_right(fit(name, n_rows=1500, n_trials=8))
+    assert_signals_without_decoy(fit(name, n_rows=1500, n_trials=8))
 
 
 @pytest.mark.parametrize("kind", [*SELECTORS, MinimalSet])
-@pytest.mark.parametrize("name", ONE_OF_EACH)
+@pytest.mark.parametrize("name", ONE_CASE_OF_EACH_TASK)
 def test_every_selector_on_the_device(name, kind, cuda):
     selector = fit(name, kind, device=cuda.name)
     assert selector.support_[:4].tolist() == [True, True, True, False]
@@ -53,11 +59,10 @@ def test_every_selector_on_the_device(name, kind, cuda):
 def test_evaluate_on_each_backend(name, device):
     case = targets.CASES[name](1, 900)
     selector = quick(task=case.task, n_trials=1, device=device.name)
-    found, none = (
-        gpusel.evaluate(selector, X, case.y, cv=2, **case.per_row) for X in (case.X, case.X[:, 4:])
-    )
-    assert found.score_selected > none.score_selected + 0.01
-    assert target_kind(case.task).score_name in found.summary()
+    with_signals = gpusel.evaluate(selector, case.X, case.y, cv=2, **case.per_row)
+    only_noise = gpusel.evaluate(selector, case.X[:, 4:], case.y, cv=2, **case.per_row)
+    assert with_signals.score_selected > only_noise.score_selected + 0.01
+    assert target_kind(case.task).score_name in with_signals.summary()
 
 
 def test_gbsg_keeps_nodes_and_pgr():
@@ -73,7 +78,8 @@ def test_gbsg_keeps_nodes_and_pgr():
 def test_forms_of_a_survival_target():
     X, y, *_ = targets.survival(0, 400)
     frame = pd.DataFrame({"t": pd.to_timedelta(y[:, 0], "D"), "e": np.where(y[:, 1], "Yes", "no")})
-    plain, worded = (quick(task="survival").fit(X, each) for each in (y, frame))
+    plain = quick(task="survival").fit(X, y)
+    worded = quick(task="survival").fit(X, frame)
     assert plain.results_["reason"][targets.DECOY] == "nuisance"
     pd.testing.assert_frame_equal(plain.history_, worded.history_)
     assert quick(task="survival", keep=[targets.DECOY]).fit(X, y).support_[targets.DECOY]
@@ -94,56 +100,75 @@ def test_a_column_with_an_effect_beyond_its_offset_is_selected():
 
 @pytest.mark.full_learner
 def test_a_column_of_the_query_is_selected_if_it_changes_the_order(rng):
-    queries, X = np.arange(3000) // 15, rng.normal(size=(3000, 4))
+    queries = np.arange(3000) // 15
+    X = rng.normal(size=(3000, 4))
     X[:, 2:] = rng.normal(size=(200, 2))[queries]
     labels = np.digitize(np.where(X[:, 2] > 0, X[:, 0], X[:, 1]) + X[:, 3], [-1, 0, 1])
     selector = quick(task="ranking").fit(X, labels, groups=queries)
-    assert (selector.selected_, selector.results_["reason"][3]) == ([0, 1, 2], "nuisance")
+    assert selector.selected_ == [0, 1, 2]
+    assert selector.results_["reason"][3] == "nuisance"
 
 
 def test_the_hazard_is_nelson_and_aalens():
-    found = expected_events(np.array([3.0, 1, 2, 2]), np.array([1.0, 1, 1, 0]), np.ones(4), None)
-    np.testing.assert_allclose(found, [1 / 4 + 1 / 3 + 1, 1 / 4, 1 / 4 + 1 / 3, 1 / 4 + 1 / 3])
+    times = np.array([3.0, 1, 2, 2])
+    events = np.array([1.0, 1, 1, 0])
+    hazards = expected_events(times, events, risks=np.ones(4), weights=None)
+    np.testing.assert_allclose(hazards, [1 / 4 + 1 / 3 + 1, 1 / 4, 1 / 4 + 1 / 3, 1 / 4 + 1 / 3])
 
 
 @pytest.mark.parametrize("n_rows", [2, 16, 101])
 def test_concordance_counts_every_comparable_pair(n_rows, device, rng):
     times, risks = rng.integers(6, size=(2, n_rows)).astype(float)
-    events, weights = np.arange(n_rows) % 3 < 2, rng.random(n_rows)
-    times[:2] = 0, 1
+    events = np.arange(n_rows) % 3 < 2
+    weights = rng.random(n_rows)
+    times[:2] = [0, 1]  # So at least one pair can be compared.
     outlasts = (times > times[:, None]) | ((times == times[:, None]) & ~events)
     pairs = np.outer(weights * events, weights) * outlasts
     expected = (pairs * (np.sign(risks[:, None] - risks) + 1) / 2).sum() / pairs.sum()
-    given = map(device.put, (times, events * 1.0, risks, weights))
-    assert concordance(*given) == pytest.approx(expected)
+    on_device = map(device.put, (times, events.astype(float), risks, weights))
+    assert concordance(*on_device) == pytest.approx(expected)
 
 
 def test_ndcg_and_deviance_are_scikit_learns(device, rng):
     labels, scores = rng.integers(1, 5, size=(2, 60, 1)).astype(float)
-    exposure, groups = rng.random(60) + 0.5, np.arange(60) // 6
-    given = map(device.put, (labels, np.ones(60), labels, exposure))
-    part = HeldOut(*given, None, device.put(groups), (0, 1))
-    found = [target_kind(task).score(device.put(scores), part)[0] for task in ("ranking", "count")]
-    expected = (
-        metrics.ndcg_score(labels.reshape(-1, 6), scores.reshape(-1, 6)),
-        -metrics.mean_poisson_deviance(labels, scores[:, 0] * exposure),
+    exposure = rng.random(60) + 0.5
+    held_out = HeldOut(
+        expected=device.put(labels),
+        weights=device.put(np.ones(60)),
+        observed=device.put(labels),
+        exposure=device.put(exposure),
+        removed=None,
+        groups=device.put(np.arange(60) // 6),
+        scaling=(0, 1),
     )
-    assert found == pytest.approx(expected)
+
+    ndcg = metrics.ndcg_score(labels.reshape(-1, 6), scores.reshape(-1, 6))
+    assert target_kind("ranking").score(device.put(scores), held_out) == pytest.approx([ndcg])
+    deviance = metrics.mean_poisson_deviance(labels, scores[:, 0] * exposure)
+    assert target_kind("count").score(device.put(scores), held_out) == pytest.approx([-deviance])
 
 
 def test_queries_come_together_and_those_of_one_label_go():
-    rows = read_target([1, 0, 5, 2, 5, 7, 3], None, list("abcacbb"), 7, "ranking", None)
-    assert (rows.source_rows.tolist(), rows.groups.tolist()) == ([0, 3, 1, 5, 6], [0, 0, 1, 1, 1])
-    assert rows.values[:2, 0].tolist() == [-1, 1]
+    target = read_target(
+        y=[1, 0, 5, 2, 5, 7, 3],
+        sample_weight=None,
+        groups=list("abcacbb"),
+        n_rows=7,
+        task="ranking",
+        model_task=None,
+    )
+    assert target.source_rows.tolist() == [0, 3, 1, 5, 6]
+    assert target.groups.tolist() == [0, 0, 1, 1, 1]
+    assert target.values[:2, 0].tolist() == [-1, 1]
 
 
 def library_model(library, kind, **options):
     if library == "catboost":
-        made = getattr(pytest.importorskip(library), f"CatBoost{kind}")
-        return made(n_estimators=20, depth=3, learning_rate=0.3, **options)
+        model_class = getattr(pytest.importorskip(library), f"CatBoost{kind}")
+        return model_class(n_estimators=20, depth=3, learning_rate=0.3, **options)
     prefix = {"xgboost": "XGB", "lightgbm": "LGBM"}[library]
-    made = getattr(pytest.importorskip(library), prefix + kind)
-    return made(n_estimators=15, max_depth=3, learning_rate=0.3, **options)
+    model_class = getattr(pytest.importorskip(library), prefix + kind)
+    return model_class(n_estimators=15, max_depth=3, learning_rate=0.3, **options)
 
 
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm", "catboost"])
@@ -158,11 +183,13 @@ def library_model(library, kind, **options):
     ],
 )
 def test_a_users_model_with_weights_and_early_stopping(name, kind, library):
-    case, model = targets.CASES[name](0, 900), library_model(library, kind, early_stopping_rounds=5)
+    case = targets.CASES[name](0, 900)
+    model = library_model(library, kind, early_stopping_rounds=5)
     task = "auto" if kind == "Ranker" or name == "count" else case.task
     selector = quick(MinimalSet, model, task=task, screen=None, n_features=3, cv=2)
-    selector.fit(case.X[:, :5], case.y, 1 + np.arange(900) % 2, **case.per_row)
-    assert (selector.task_, selector.selected_) == (case.task, [0, 1, 2])
+    selector.fit(case.X[:, :5], case.y, sample_weight=1 + np.arange(900) % 2, **case.per_row)
+    assert selector.task_ == case.task
+    assert selector.selected_ == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -179,9 +206,10 @@ def test_other_models_and_importances(name, model, options, recwarn):
     assert sorted(ranks[:3]) == [1, 2, 3]
 
 
-@pytest.mark.parametrize("name", ONE_OF_EACH)
+@pytest.mark.parametrize("name", ONE_CASE_OF_EACH_TASK)
 def test_a_checkpoint_continues_and_knows_its_data(name, tmp_path):
-    (X, y, task, per_row), path = targets.CASES[name](0, 600), tmp_path / "run"
+    X, y, task, per_row = targets.CASES[name](0, 600)
+    path = tmp_path / "run"
     quick(task=task, n_trials=2).fit(X, y, checkpoint=path, **per_row)
     resumed = quick(task=task, n_trials=4).fit(X, y, checkpoint=path, **per_row)
     assert resumed.results_.equals(quick(task=task, n_trials=4).fit(X, y, **per_row).results_)
@@ -200,16 +228,19 @@ def test_a_checkpoint_continues_and_knows_its_data(name, tmp_path):
 )
 def test_on_the_command_line(name, flags, tmp_path, capsys):
     X, y, _, per_row = targets.CASES[name](0, 900)
-    target = dict(zip("ye", np.reshape(y, (900, -1)).T, strict=False))
-    pd.DataFrame(X[:, :5], columns=list("abcdf")).assign(**target, **per_row).to_csv(
-        tmp_path / "table.csv", index=False
-    )
-    given = f"select {tmp_path / 'table.csv'} --target y --seed 0 --json --trials 8 {flags}"
-    assert main(given.split()) == 0
+    # Only a survival target has a second column, of events.
+    target_columns = dict(zip(["y", "e"], np.reshape(y, (900, -1)).T, strict=False))
+    table = pd.DataFrame(X[:, :5], columns=list("abcdf")).assign(**target_columns, **per_row)
+    path = tmp_path / "table.csv"
+    table.to_csv(path, index=False)
+
+    command = f"select {path} --target y --seed 0 --json --trials 8 {flags}"
+    assert main(command.split()) == 0
     assert json.loads(capsys.readouterr().out)["selected"] == ["a", "b", "c"]
 
 
-ONES, AT_2 = np.ones(6), np.arange(6) == 2
+ONES = np.ones(6)
+AT_2 = np.arange(6) == 2  # True only in row 2, where most of the faults below are put.
 
 
 @pytest.mark.parametrize(
@@ -245,8 +276,9 @@ def test_faults_name_their_cause_and_row(options, y, per_row, message):
 
 def test_on_dask_the_trials_spread_and_the_rows_do_not(client):
     X, y, task, per_row = targets.count(0, 600)
-    here, there = (quick(client=each).fit(X, y, **per_row) for each in (None, client))
-    assert here.results_.equals(there.results_)
+    serial = quick().fit(X, y, **per_row)
+    on_dask = quick(client=client).fit(X, y, **per_row)
+    assert serial.results_.equals(on_dask.results_)
     spread = pytest.importorskip("dask.array").from_array(X, (300, -1))
     with pytest.raises(ValueError, match="exposure and the task count cannot be honoured"):
         quick(task=task, client=client).fit(spread, y, **per_row)
