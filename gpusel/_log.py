@@ -1,4 +1,4 @@
-"""Where a run's time goes, and which explainers did its work."""
+"""A record of where a run's time goes, and of which explainers did its work."""
 
 import sys
 import time
@@ -13,7 +13,7 @@ STAGES = ("prepare", "probes", "matrix", "train", "explain", "decide")
 
 
 class Report(NamedTuple):
-    """A trial that ran in another process."""
+    """The outcome of a trial that ran in another process, with what it logged and warned of."""
 
     outcome: Outcome
     seconds: dict[str, float]
@@ -22,18 +22,27 @@ class Report(NamedTuple):
 
 
 class RunLog:
+    """Adds up the seconds of each stage, and collects the names of the explainers in use.
+
+    `synchronize` waits for the device, so that queued work counts for the stage that queued it.
+    `started` is the `time.perf_counter()` at the start of the run, if that was earlier.
+    """
+
     def __init__(self, synchronize: Callable[[], None], started: float | None = None) -> None:
-        self.seconds, self.explainers = dict.fromkeys(STAGES, 0.0), set[str]()
+        self.seconds = dict.fromkeys(STAGES, 0.0)
+        self.explainers: set[str] = set()
         self._synchronize = synchronize
         self._started = time.perf_counter() if started is None else started
 
     @property
     def elapsed(self) -> float:
+        """The seconds since the run started."""
         return time.perf_counter() - self._started
 
     def add(self, report: Report) -> Outcome:
-        for name, spent in report.seconds.items():
-            self.seconds[name] += spent
+        """Merge a report into this log, repeat its warnings here, and return its outcome."""
+        for stage_name, seconds in report.seconds.items():
+            self.seconds[stage_name] += seconds
         self.explainers |= report.explainers
         for message in report.warnings:
             warn(message)
@@ -41,6 +50,7 @@ class RunLog:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
+        """Count the time of the `with` block towards one of the STAGES."""
         start = time.perf_counter()
         yield
         self._synchronize()
@@ -48,5 +58,6 @@ class RunLog:
 
 
 def is_watched() -> bool:
-    """Whether a progress bar would be seen: in a terminal or a notebook."""
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    """Return whether a progress bar would be seen, which it is in a terminal or a notebook."""
+    in_notebook = "ipykernel" in sys.modules
+    return in_notebook or (sys.stderr is not None and sys.stderr.isatty())

@@ -1,23 +1,36 @@
-"""Numbers in sentences."""
+"""Writes counts, lists and numbers as they read in a sentence."""
 
 from collections.abc import Sequence
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """The `noun` may bring its verb: "column is", and "columns are"."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    """Return the count with its noun, as in "1 column" or "2,000 columns".
+
+    The noun may bring its verb along, as in ``counted(n, "column is", "columns are")``.
+    """
+    if count == 1:
+        return f"{count:,} {noun}"
+    return f"{count:,} {plural or noun + 's'}"
 
 
-def in_words(items: Sequence[str], most: int = 10) -> str:
-    """As "a, b and c", or "a, b and 3 more"."""
-    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else list(items)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+def in_words(items: Sequence[str], max_items: int = 10) -> str:
+    """Return the items as "a, b and c", or as "a, b and 3 more" past `max_items`."""
+    shown = list(items[:max_items])
+    if len(items) > max_items:
+        shown.append(f"{len(items) - max_items:,} more")
+
+    all_but_last = ", ".join(shown[:-1])
+    last = shown[-1] if shown else ""
+    if all_but_last and last:
+        return f"{all_but_last} and {last}"
+    return all_but_last or last
 
 
 def told_apart(one: float, other: float) -> tuple[str, str]:
-    """With three digits, or as many as show that they differ."""
-    for digits in range(3, 9):
-        texts = f"{one:.{digits}g}", f"{other:.{digits}g}"
-        if one == other or texts[0] != texts[1]:
+    """Return two numbers as text, with the three to eight digits that show how they differ."""
+    for n_digits in range(3, 9):
+        one_text = f"{one:.{n_digits}g}"
+        other_text = f"{other:.{n_digits}g}"
+        if one == other or one_text != other_text:
             break
-    return texts
+    return one_text, other_text

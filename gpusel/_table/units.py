@@ -1,10 +1,14 @@
-"""What gets one decision: a block of columns, or a column that is in none."""
+"""Groups columns into *units*, each of which gets one decision.
+
+A unit is a block of columns, or a column that is in no block. The user's `blocks`, `keep` and
+`given` settle which columns belong together, and which units are kept without a test.
+"""
 
 import difflib
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,35 +20,70 @@ NO_UNIT = -1
 
 @dataclass(frozen=True)
 class Units:
-    """The tested units are numbered first, and the kept ones after them."""
+    """The units of a table. The tested ones are numbered first, and the kept ones after them.
+
+    Attributes
+    ----------
+    of_column : array of shape (n_columns,)
+        Each column's unit, or NO_UNIT if it takes no part in the run.
+    usable : array of shape (n_usable,)
+        The positions of the table's usable columns, among which a plan numbers its own.
+    n_tested : int
+        The number of tested units.
+    kept : mask of shape (n_columns,)
+        The columns that `keep` or `given` names, and the others of their blocks.
+    blocks : list of length n_columns
+        The name of each column's block, or None.
+    given : mask of shape (n_columns,)
+        Those kept columns that `given` accounts for.
+    """
 
     of_column: Ints
-    usable: Ints  # the table's
+    usable: Ints
     n_tested: int
-    kept: Mask  # of each column
-    blocks: list[Hashable]  # each column's, or None
-    given: Mask  # among the kept ones
+    kept: Mask
+    blocks: list[Hashable]
+    given: Mask
 
     @classmethod
     def of(
         cls, table: BinnedTable, keep: Any, blocks: Any, given: Any, candidates: Mask
     ) -> "Units":
-        """Only `candidates` are tested."""
-        kept, firsts, block_names = named_columns(table.names, keep, blocks, given)
-        is_given = named_columns(table.names, None, blocks, given)[0]
-        varies = np.isin(firsts, firsts[table.usable])
-        tested = ~kept & np.isin(firsts, firsts[candidates & ~table.constant])
-        of_column, taking_part = np.full(len(kept), NO_UNIT), tested | (varies & kept)
-        order = (firsts + kept * len(kept))[taking_part]
-        of_column[taking_part] = np.unique(order, return_inverse=True)[1]
-        n_tested = len(np.unique(firsts[tested]))
-        return cls(of_column, table.usable, n_tested, kept, block_names, is_given)
+        """Return the units that follow from the user's `keep`, `blocks` and `given`.
+
+        `candidates` has shape (n_columns,). A unit that is not kept is tested if it holds a
+        candidate that varies. A kept unit takes part if any of its columns varies.
+        """
+        kept, first_of_block, block_names = named_columns(table.names, keep, blocks, given)
+        is_given = named_columns(table.names, keep=None, blocks=blocks, given=given).kept
+
+        unit_varies = np.isin(first_of_block, first_of_block[table.usable])
+        has_candidate = np.isin(first_of_block, first_of_block[candidates & ~table.constant])
+        is_tested = ~kept & has_candidate
+        takes_part = is_tested | (unit_varies & kept)
+
+        # Units are in the order of their first columns, except that the kept ones come last.
+        n_columns = len(kept)
+        sort_keys = np.where(kept, first_of_block + n_columns, first_of_block)
+        _, unit_numbers = np.unique(sort_keys[takes_part], return_inverse=True)
+        of_column = np.full(n_columns, NO_UNIT)
+        of_column[takes_part] = unit_numbers
+
+        return cls(
+            of_column=of_column,
+            usable=table.usable,
+            n_tested=len(np.unique(first_of_block[is_tested])),
+            kept=kept,
+            blocks=block_names,
+            given=is_given,
+        )
 
     def __len__(self) -> int:
         return int(self.of_column.max()) + 1
 
     @property
     def are_columns(self) -> bool:
+        """Whether each usable column is a tested unit of its own, so that their numbers agree."""
         return self.n_tested == len(self.usable)
 
     @cached_property
@@ -58,26 +97,40 @@ class Units:
 
     @property
     def take_part(self) -> Mask:
+        """Which of the table's columns belong to a unit."""
         return self.of_column != NO_UNIT
 
     def columns_of(self, units: Iterable[int]) -> tuple[int, ...]:
-        """As a plan numbers them."""
+        """Return the columns of these units, numbered among the usable ones, as in a plan."""
         return tuple(column for unit in units for column in self.members[unit])
 
     def widened(self, per_unit: Any, filler: Any) -> Any:
-        """One value for each column, along the last axis."""
-        full = np.full((*per_unit.shape[:-1], len(self.of_column)), filler, per_unit.dtype)
-        covered = self.take_part & (self.of_column < per_unit.shape[-1])
-        full[..., covered] = per_unit[..., self.of_column[covered]]
-        return full
+        """Give each column its unit's value: turn shape (..., n_units) into (..., n_columns).
+
+        `per_unit` may end after the tested units. A column that it does not cover gets `filler`.
+        """
+        *leading_shape, n_units = per_unit.shape
+        per_column = np.full((*leading_shape, len(self.of_column)), filler, per_unit.dtype)
+        covered = self.take_part & (self.of_column < n_units)
+        per_column[..., covered] = per_unit[..., self.of_column[covered]]
+        return per_column
 
     def reduced(self, per_usable: Floats | Ints, how: Any) -> Any:
-        """One value for each tested unit."""
-        tested = self.members[: self.n_tested]
-        return per_usable if self.are_columns else np.array([how(per_usable[m]) for m in tested])
+        """Give each tested unit one value: turn shape (n_usable,) into (n_tested,).
+
+        `how` is a function such as `min`, which reduces the values of one unit's columns.
+        """
+        tested_members = self.members[: self.n_tested]
+        if self.are_columns:
+            return per_usable
+        return np.array([how(per_usable[members]) for members in tested_members])
 
     def leaders(self, flexibilities: Ints) -> Ints:
-        """For each column, the member of its block whose kind of shuffle suits them all."""
+        """Return, for each column, the position of the most flexible column in its unit.
+
+        Both arrays have shape (n_columns,). A block is shuffled as a whole, and the kind of shuffle
+        that its most flexible column needs suits all the others.
+        """
         leaders = np.arange(len(self.of_column))
         for members in self.members:
             if len(members) > 1:
@@ -86,12 +139,25 @@ class Units:
         return leaders
 
 
+class NamedColumns(NamedTuple):
+    """What `keep`, `blocks` and `given` say of each column of the table."""
+
+    kept: Mask  # Whether `keep` or `given` names it, or another column of its block.
+    first_of_block: Ints  # The position of its block's first column; without a block, its own.
+    block_names: list[Hashable]  # The name of its block, or None.
+
+
 def named_columns(
     names: list[Hashable], keep: Any, blocks: Mapping[Hashable, Any] | None, given: Any
-) -> tuple[Mask, Ints, list[Hashable]]:
-    """For each column: whether it is kept, its block's first column, and that block's name."""
+) -> NamedColumns:
+    """Look up the columns of `keep`, `blocks` and `given` among the table's `names`.
+
+    Raises ValueError for an unknown name, an empty block, or a column that is in two blocks.
+    """
     positions = {name: position for position, name in enumerate(names)}
-    firsts, block_names = np.arange(len(names)), list[Hashable]([None] * len(names))
+
+    first_of_block = np.arange(len(names))
+    block_names: list[Hashable] = [None] * len(names)
     for block, columns in (blocks or {}).items():
         members = sorted(positions_named(columns, positions, f"blocks[{block!r}]"))
         if not members:
@@ -103,20 +169,36 @@ def named_columns(
                     f"{block!r}."
                 )
             block_names[member] = block
-        firsts[members] = members[0]
-    kept = [] if keep is None else positions_named(keep, positions, "keep")
-    kept += [] if given is None else positions_named(given, positions, "given")
-    return np.isin(firsts, firsts[kept]), firsts, block_names
+        first_of_block[members] = members[0]
+
+    kept_positions = []
+    if keep is not None:
+        kept_positions += positions_named(keep, positions, "keep")
+    if given is not None:
+        kept_positions += positions_named(given, positions, "given")
+    kept = np.isin(first_of_block, first_of_block[kept_positions])
+    return NamedColumns(kept, first_of_block, block_names)
 
 
-def positions_named(given: Any, positions: dict[Hashable, int], what: str) -> list[int]:
-    """Of one name, or of several."""
-    is_one = isinstance(given, str) or not isinstance(given, Iterable)
-    is_one = is_one or (isinstance(given, tuple) and given in positions)
-    listed = [given] if is_one else given.tolist() if hasattr(given, "tolist") else list(given)
-    for name in listed:
+def positions_named(columns: Any, positions: dict[Hashable, int], parameter: str) -> list[int]:
+    """Return the positions of `columns`, which is one name or several, in order and each once.
+
+    An unknown name raises a ValueError that blames `parameter`, and suggests a similar name.
+    """
+    names = _as_list_of_names(columns, positions)
+    for name in names:
+        # True and False equal 1 and 0, so a mask would otherwise pass for the names of an array.
         if isinstance(name, bool) or not isinstance(name, Hashable) or name not in positions:
-            near = difflib.get_close_matches(str(name), map(str, positions), 1)
-            hint = f" Did you mean {near[0]!r}?" if near and near[0] != str(name) else ""
-            raise ValueError(f"{what} names {name!r}, which is no column of X.{hint}")
-    return list(dict.fromkeys(positions[name] for name in listed))
+            similar = difflib.get_close_matches(str(name), map(str, positions), n=1)
+            hint = f" Did you mean {similar[0]!r}?" if similar and similar[0] != str(name) else ""
+            raise ValueError(f"{parameter} names {name!r}, which is no column of X.{hint}")
+    return list(dict.fromkeys(positions[name] for name in names))
+
+
+def _as_list_of_names(columns: Any, positions: dict[Hashable, int]) -> list[Any]:
+    """Return one name or several as a list. A tuple is one name if a column is called that."""
+    if isinstance(columns, str) or not isinstance(columns, Iterable):
+        return [columns]
+    if isinstance(columns, tuple) and columns in positions:
+        return [columns]
+    return columns.tolist() if hasattr(columns, "tolist") else list(columns)

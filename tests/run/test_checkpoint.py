@@ -1,4 +1,4 @@
-"""A long run is never lost."""
+"""Checkpoints: a run that is stopped in any way resumes to the result of an unbroken one."""
 
 import os
 import shutil
@@ -37,13 +37,15 @@ def path(tmp_path):
 
 @pytest.fixture
 def trained(monkeypatch):
-    """The index of each trial that really ran."""
-    indices, run = [], Trials.run
-    monkeypatch.setattr(
-        Trials,
-        "run",
-        lambda self, plan, timings: indices.append(plan.index) or run(self, plan, timings),
-    )
+    """Return a list that collects the index of each trial that really runs."""
+    indices = []
+    run = Trials.run
+
+    def recording_run(self, plan, log):
+        indices.append(plan.index)
+        return run(self, plan, log)
+
+    monkeypatch.setattr(Trials, "run", recording_run)
     return indices
 
 
@@ -68,7 +70,8 @@ def test_an_unseeded_run_continues_to_the_unbroken_result(device, kind, path, tr
     resumed = quick(kind, random_state=None, n_jobs=2, progress=False, **options).fit(
         X, Y, checkpoint=path
     )
-    assert (first.n_trials_, sorted(trained)) == (2, [0, 1, 2, 3, 4])
+    assert first.n_trials_ == 2
+    assert sorted(trained) == [0, 1, 2, 3, 4]
     assert_same_run(resumed, quick(kind, random_state=first.seed_, **options).fit(X, Y))
 
 
@@ -79,13 +82,12 @@ def test_more_trials_continue_and_the_rough_fix_needs_no_training(
     selector = partial(quick, screens=screens)
     short = selector(n_trials=3).fit(X, Y, checkpoint=path)
     fixed = selector(n_trials=3, rough_fix=True).fit(X, Y, checkpoint=path)
-    assert (len(short.tentative_), fixed.selected_[:3], trained) == (
-        n_tentative,
-        ["a", "b", "c"],
-        [0, 1, 2],
-    )
+    assert len(short.tentative_) == n_tentative
+    assert fixed.selected_[:3] == ["a", "b", "c"]
+    assert trained == [0, 1, 2]
     assert_same_run(short.apply_rough_fix(), fixed)
-    assert (short.selected_, short.tentative_) == (fixed.selected_, [])
+    assert short.selected_ == fixed.selected_
+    assert short.tentative_ == []
     assert_same_run(selector().fit(X, Y, checkpoint=path), selector().fit(X, Y))
 
 
@@ -99,7 +101,7 @@ def test_a_release_with_other_defaults_goes_on_as_the_run_began(path, monkeypatc
 
 
 def sample_table():
-    """Made without a random generator, whose stream a later NumPy may change."""
+    """Return the data of SAMPLE. It uses no generator, whose stream a later NumPy may change."""
     rows = np.arange(300)[:, None]
     values = (rows * rows * [7, 13, 29, 31] + rows * [3, 5, 11, 17]) % [101, 103, 107, 109]
     return pd.DataFrame(values, columns=list("abcd")), values[:, 0] + values[:, 1] > 100
@@ -108,13 +110,16 @@ def sample_table():
 def test_format_1_resumes(path, trained):
     shutil.copy(SAMPLE, path)
     selector = BorutaShap(n_trials=9).fit(*sample_table(), checkpoint=path)
-    assert (selector.selected_, selector.seed_, trained[0]) == (["a", "b"], 7, 3)
+    assert selector.selected_ == ["a", "b"]
+    assert selector.seed_ == 7
+    assert trained[0] == 3
     assert path.read_bytes().startswith(SAMPLE.read_bytes())
 
 
 @given(st.integers(0, SAMPLE.stat().st_size if SAMPLE.exists() else 0))
 def test_a_file_cut_anywhere_keeps_its_whole_trials(tmp_path_factory, length):
-    path, content = tmp_path_factory.mktemp("cut") / "run", SAMPLE.read_bytes()[:length]
+    path = tmp_path_factory.mktemp("cut") / "run"
+    content = SAMPLE.read_bytes()[:length]
     path.write_bytes(content)
     with open_checkpoint(path) as checkpoint:
         plans = [Plan(index, (0, 1, 2, 3), (0, 0, 1, 1, 2, 2, 3, 3)) for index in range(3)]
@@ -124,7 +129,8 @@ def test_a_file_cut_anywhere_keeps_its_whole_trials(tmp_path_factory, length):
 
 @given(st.data())
 def test_any_changed_byte_is_refused(tmp_path_factory, data):
-    path, content = tmp_path_factory.mktemp("changed") / "run", bytearray(SAMPLE.read_bytes())
+    path = tmp_path_factory.mktemp("changed") / "run"
+    content = bytearray(SAMPLE.read_bytes())
     content[data.draw(st.integers(-1, len(content) - 1))] ^= data.draw(st.integers(1, 255))
     path.write_bytes(content)
     with pytest.raises(CheckpointError, match="damaged"), open_checkpoint(path):
@@ -187,12 +193,13 @@ def test_a_full_disk_loses_no_earlier_trial(path, trained):
 
 
 def test_ctrl_c_keeps_the_trial_in_hand(path, monkeypatch):
-    run, handler = Trials.run, signal.getsignal(signal.SIGINT)
+    run = Trials.run
+    handler = signal.getsignal(signal.SIGINT)
 
-    def interrupted(self, plan, timings):
+    def interrupted(self, plan, log):
         if plan.index == 1:
             signal.raise_signal(signal.SIGINT)
-        return run(self, plan, timings)
+        return run(self, plan, log)
 
     monkeypatch.setattr(Trials, "run", interrupted)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
@@ -201,7 +208,8 @@ def test_ctrl_c_keeps_the_trial_in_hand(path, monkeypatch):
             quick().fit(X, Y, checkpoint=path)
     finally:
         restored = signal.signal(signal.SIGINT, handler)
-    assert (path.read_bytes().count(b"\n"), restored) == (3, signal.default_int_handler)
+    assert path.read_bytes().count(b"\n") == 3
+    assert restored == signal.default_int_handler
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
