@@ -1,4 +1,9 @@
-"""What passes between a rule and its trials: plans, seeds, layouts and outcomes."""
+"""What passes between a rule and its trials: plans, seeds, layouts and outcomes.
+
+A *trial* trains one model, and measures the importance of its columns. Beside the real columns the
+model may get *probes*, which are known to be useless. A probe is either a *shadow*, a shuffled copy
+of its source column, or a column of uniform random numbers.
+"""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -9,38 +14,57 @@ import numpy as np
 from gpusel._types import Floats, Ints
 
 UNIFORM = -1
-"""The source of a probe that is drawn, not shuffled from a column."""
+"""Stands for the source column of a probe that is drawn at random, and so has none."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """One trial. Its index also fixes its split, its row sample and all its seeds.
+    """The description of one trial. Columns are numbered among the table's usable ones.
 
-    Columns are numbered among the table's usable ones. A rule that compares sets of columns on
-    the same folds may name the `fold`, which then takes the index's place in all that; without one,
-    the folds take turns. An `imposed` plan is one that the rule is handed, and need not be one that
-    it would have made.
+    Attributes
+    ----------
+    index : int
+        The trial's position in the run. It also fixes its split, its row sample and all its seeds.
+    columns : tuple of int
+        The real columns that the model gets.
+    probes : tuple of int
+        The source column of each probe, or UNIFORM.
+    fold : int, optional
+        Fixes the split, the row sample and the seeds in place of `index`, so that a rule can
+        compare sets of columns on the same folds. Without it, the folds take turns.
+    imposed : bool
+        Whether the plan is handed to the rule, which might not have made it itself.
     """
 
     index: int
     columns: tuple[int, ...]
-    probes: tuple[int, ...]  # each probe's source column, or UNIFORM
+    probes: tuple[int, ...]
     fold: int | None = None
     imposed: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The importances of a plan's columns and of its probes, in the plan's order."""
+    """What one trial measured. Stored selectors name this class, so it must stay in this module.
+
+    Attributes
+    ----------
+    real, probes : arrays
+        The importances of the plan's columns and of its probes, in the plan's order.
+    score : float, optional
+        The model's score on the held-out rows, if the method asks for one.
+    failure : str, optional
+        Why a user's model could not be fitted on so few columns.
+    """
 
     real: Floats
     probes: Floats
-    score: float | None = None  # on the held-out rows, where the method asks for one
-    failure: str | None = None  # why a user's model could not be fitted on so few columns
+    score: float | None = None
+    failure: str | None = None
 
 
 class Purpose(IntEnum):
-    """Each use of randomness has its own stream. The numbers are part of every seeded result."""
+    """The uses of randomness, each with its own stream. Every seeded result rests on the values."""
 
     LAYOUT = 0
     PROBES = 1
@@ -61,21 +85,38 @@ GENERATOR_VERSION = 2
 
 @dataclass(frozen=True)
 class Seeds:
+    """The source of a run's randomness, with an independent stream for each trial and purpose.
+
+    Attributes
+    ----------
+    entropy : int
+        The seed of the whole run.
+    draws : class, optional
+        Takes the place of `Draws`, where a checkpoint calls for that.
+    shard : int
+        Which part of the rows this process holds, if they are spread over a cluster. All shards
+        train one model on one layout, but each draws its own probes and rows.
+    """
+
     entropy: int
-    draws: Any = None  # A class to use in place of `Draws`, where a checkpoint calls for one.
-    shard: int = 0  # shards train one model on one layout, but draw their own probes and rows
+    draws: Any = None
+    shard: int = 0
 
     def rng(self, index: int, purpose: Purpose) -> np.random.Generator:
-        own = self.shard and purpose not in (Purpose.LAYOUT, Purpose.MODEL)
-        key = (index, int(purpose), self.shard) if own else (index, int(purpose))
-        return np.random.default_rng(np.random.SeedSequence(self.entropy, spawn_key=key))
+        """Return a new generator at the start of the stream for this trial and purpose."""
+        spawn_key = [index, int(purpose)]
+        if self.shard and purpose not in (Purpose.LAYOUT, Purpose.MODEL):
+            spawn_key.append(self.shard)
+        sequence = np.random.SeedSequence(self.entropy, spawn_key=tuple(spawn_key))
+        return np.random.default_rng(sequence)
 
     def integer(self, index: int, purpose: Purpose) -> int:
+        """Return a seed from that stream, for a library that takes a signed 32-bit integer."""
         return int(self.rng(index, purpose).integers(2**31 - 1))
 
 
-def spread(values: Floats, columns: tuple[int, ...], n_columns: int) -> Floats:
-    """One row of a history: `values` at `columns`, NaN elsewhere."""
+def history_row(values: Floats, columns: tuple[int, ...], n_columns: int) -> Floats:
+    """Return an array of shape (n_columns,), with `values` at `columns` and NaN elsewhere."""
     row = np.full(n_columns, np.nan)
     row[list(columns)] = values
     return row
@@ -83,12 +124,23 @@ def spread(values: Floats, columns: tuple[int, ...], n_columns: int) -> Floats:
 
 @dataclass(frozen=True)
 class Layout:
-    """Where each column lies in a design matrix. Only position tells a probe from a feature."""
+    """Where each column lies in a design matrix. Only position tells a probe from a real column.
+
+    Attributes
+    ----------
+    real_slots, probe_slots : arrays of int
+        The *slots*, or positions in the matrix, of the plan's columns and of its probes.
+    sources : array of shape (n_slots,)
+        The table column behind each slot, or UNIFORM.
+    """
 
     real_slots: Ints
     probe_slots: Ints
-    sources: Ints  # the table column behind each slot, or UNIFORM
+    sources: Ints
 
     def by_slot(self, per_column: Ints, for_uniform: float) -> Ints:
-        """A property of the table's columns, passed on to their shadows."""
+        """Return a property of the table's columns for each slot, with shape (n_slots,).
+
+        A shadow gets the value of its source column, and a uniform probe gets `for_uniform`.
+        """
         return np.where(self.sources == UNIFORM, for_uniform, per_column[self.sources])

@@ -1,1 +1,4 @@
-"""One file for each method: its rule over outcomes, and what it asks of the learner. Host code."""
+"""The selection methods: each one's rule over the outcomes of trials, and what it asks of a run.
+
+The rules work on small NumPy arrays on the host, and never train a model themselves.
+"""

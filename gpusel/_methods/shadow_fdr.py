@@ -1,4 +1,4 @@
-"""ShadowFDR's rule: pool all shadows into one null distribution, for Benjamini-Hochberg."""
+"""ShadowFDR's method: pool all shadows into a null distribution, for Benjamini-Hochberg."""
 
 import math
 from dataclasses import dataclass
@@ -8,23 +8,37 @@ import numpy as np
 
 from gpusel._findings import MODEL, TENTATIVE, AfterScreens, Evidence, Finding, Rule
 from gpusel._methods.base import RelevanceMethod
-from gpusel._methods.shadow_pool import PooledShadows, topped_up
-from gpusel._plan import Outcome, Plan, Seeds, spread
+from gpusel._methods.null_distribution import PooledShadows
+from gpusel._methods.shadow_pool import topped_up
+from gpusel._plan import Outcome, Plan, Seeds, history_row
 from gpusel._stats import ErrorLevel
 from gpusel._types import Floats, Ints
 from gpusel._words import counted
 
+# The fewest trials of n_trials="auto", the trials' share of the rate where screens run, and the
+# settings of gpusel's own learner. All are judgements, which trade time against power.
+# `benchmarks.trust` and `benchmarks.promises` measure the false discovery rate that results.
 _MIN_AUTO_TRIALS = 10
-_TRIALS_SHARE = 0.5  # of the rate, after screens
+_TRIALS_SHARE = 0.5
+_BOOSTING = {"n_estimators": 50, "learning_rate": 0.08, "colsample_bynode": 0.3}
+
+_ROUNDING_SLACK = 1e-9  # Keeps a whole number from being rounded down to the one below.
 
 
 def trials_for_lone_signal(fdr: float, n_columns: int) -> int:
-    """The fewest trials whose smallest p-value, 1 / (1 + shadows), passes on its own."""
-    return max(1, math.floor(1 / fdr - 1 / max(n_columns, 1) + 1e-9) + 1)
+    """Return the fewest trials in which counting shadows can select a single signal.
+
+    The smallest p-value is `1 / (1 + n_trials * n_columns)`. On its own, it passes
+    Benjamini-Hochberg if it is below `fdr / n_columns`.
+    """
+    break_even = 1 / fdr - 1 / max(n_columns, 1)
+    return max(1, math.floor(break_even + _ROUNDING_SLACK) + 1)
 
 
 @dataclass(frozen=True)
 class ShadowFdrMethod(RelevanceMethod):
+    """The method of `ShadowFDR`."""
+
     fdr: float = 0.1
     n_trials: int | str = "auto"
 
@@ -44,11 +58,16 @@ class ShadowFdrMethod(RelevanceMethod):
         return {"q_value": adjusted_p_values}
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
-        return {"n_estimators": 50, "learning_rate": 0.08, "colsample_bynode": 0.3}
+        return dict(_BOOSTING)
 
 
 class ShadowFdrRule:
-    """After screens, p-values follow the shadows' tail; without, they only count shadows."""
+    """Runs a fixed number of trials in which every column has a shadow, and gives p-values.
+
+    After screens, the p-values follow a power law past the highest shadow. Without screens, they
+    only count shadows, so a small p-value takes many trials. If `n_trials` is None, the rule runs
+    enough for a lone signal.
+    """
 
     def __init__(
         self,
@@ -57,50 +76,62 @@ class ShadowFdrRule:
         n_trials: int | None,
         screened: AfterScreens | None = None,
     ) -> None:
-        self._n_columns, self._fdr, after_screens = len(flexibilities), fdr, screened is not None
-        held = np.flatnonzero(screened.listed) if screened else np.arange(self._n_columns)
-        self._fewest = 1 if after_screens else trials_for_lone_signal(fdr, self._n_columns)
-        self._share = _TRIALS_SHARE if after_screens else 1
-        self._automatic = n_trials is None
-        self._n_trials = n_trials or max(self._fewest, _MIN_AUTO_TRIALS)
-        self._held, self._probes = (
-            tuple(held.tolist()),
-            topped_up(held, flexibilities) if len(held) else (),
-        )
-        self._shadows = PooledShadows(flexibilities, after_screens)
-        self._history, self._highest = list[Floats](), list[float]()
+        self._n_columns = len(flexibilities)
+        self._fdr = fdr
+        if screened is None:
+            columns = np.arange(self._n_columns)
+            self._trials_needed = trials_for_lone_signal(fdr, self._n_columns)
+            self._share: float = 1
+        else:
+            columns = np.flatnonzero(screened.listed)
+            self._trials_needed = 1
+            self._share = _TRIALS_SHARE
+
+        self._is_automatic = n_trials is None
+        self._n_trials = n_trials or max(self._trials_needed, _MIN_AUTO_TRIALS)
+        self._columns = tuple(columns.tolist())
+        self._probes = topped_up(columns, flexibilities) if len(columns) else ()
+
+        self._shadows = PooledShadows(flexibilities, follows_tail=screened is not None)
+        self._history: list[Floats] = []
+        self._highest_shadows: list[float] = []
 
     def next_plan(self, ahead: int = 0) -> Plan | None:
         index = len(self._history) + ahead
         if index >= self._n_trials or not self._n_columns:
             return None
-        return Plan(index, self._held, self._probes)
+        return Plan(index, self._columns, self._probes)
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
-        self._history.append(spread(outcome.real, plan.columns, self._n_columns))
-        self._highest.append(float(outcome.probes.max()))
+        self._history.append(history_row(outcome.real, plan.columns, self._n_columns))
+        self._highest_shadows.append(float(outcome.probes.max()))
         self._shadows.add(plan, outcome)
 
     def progress(self) -> tuple[Ints, int]:
         return np.full(self._n_columns, TENTATIVE), self._n_trials
 
     def evidence(self) -> Evidence:
-        n_trials, warnings = len(self._history), []
-        history = np.reshape(self._history, (n_trials, self._n_columns))
-        p_values = self._shadows.p_values(history)
-        if 0 < n_trials < self._fewest:
-            warnings.append(
-                f"{counted(n_trials, 'trial pools', 'trials pool')} too few shadows "
-                "for a lone signal to be selected at "
-                f"fdr={self._fdr}: that takes {self._fewest}."
-            )
-        finished = "decided" if self._automatic or not n_trials else "n_trials"
+        history = np.reshape(self._history, (len(self._history), self._n_columns))
         return Evidence(
-            Finding(MODEL, p_values, self._share),
-            history,
-            np.array(self._highest),
-            {},
-            "max_duration" if self.next_plan() else finished,
-            warnings,
-            lambda p_value: {"threshold": self._shadows.importances_for(p_value)},
+            finding=Finding(MODEL, self._shadows.p_values(history), share=self._share),
+            history=history,
+            thresholds=np.array(self._highest_shadows),
+            figures={},
+            stop_reason=self._stop_reason(),
+            warnings=self._warnings(),
+            bars=lambda p_value: {"threshold": self._shadows.importances_for(p_value)},
         )
+
+    def _stop_reason(self) -> str:
+        if self.next_plan() is not None:
+            return "max_duration"
+        return "decided" if self._is_automatic or not self._history else "n_trials"
+
+    def _warnings(self) -> list[str]:
+        n_done = len(self._history)
+        if not 0 < n_done < self._trials_needed:
+            return []
+        return [
+            f"{counted(n_done, 'trial pools', 'trials pool')} too few shadows for a lone signal to "
+            f"be selected at fdr={self._fdr}: that takes {self._trials_needed}."
+        ]

@@ -1,7 +1,9 @@
-"""Which columns have shadows in a trial, and the threshold that those shadows set.
+"""Chooses the columns that have shadows in a trial, and derives thresholds from those shadows.
 
 A noise column that survives is the luckiest of all columns, so it must beat the luckiest of as
 many shadows. The classic pool shrinks with the active columns, and lets such noise through.
+
+A column's *flexibility* tells how well it can fit noise, and a shadow has that of its source.
 """
 
 import math
@@ -11,118 +13,147 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from gpusel._plan import Outcome, Plan, Purpose, Seeds
-from gpusel._stats import ShadowTail, medians
+from gpusel._plan import Plan, Purpose, Seeds
 from gpusel._types import Floats, Ints, Mask
 
 SHADOW_POOLS = ("sampled", "all", "active")
-MIN_SAMPLED = 64
-_MIN_ON_A_SHORTLIST = 12
+
+# Every column is compared with at least this many shadows, which is Boruta's own minimum.
 _MIN_SHADOWS = 5
+
+# The size of a sampled pool, for each flexibility. With a shortlist the screens decide, so fewer
+# shadows will do. These are judgements, which trade the time of a trial against the precision of
+# its threshold. `benchmarks.trust` measures how much noise gets through.
+MIN_SAMPLED_SHADOWS = 64
+_MIN_SAMPLED_SHADOWS_ON_SHORTLIST = 12
 _ACTIVE_COLUMNS_PER_SHADOW = 4
-_TAIL_SHADOWS = 10
+
+# The tail of a sampled pool is extrapolated from this many of its highest shadows. It is a
+# judgement between noise and bias, and must be below both minimum sizes of a sample.
+_N_TAIL_SHADOWS = 10
 
 
-def comparisons(of_columns: Ints, of_shadows: Ints) -> Iterator[tuple[Mask, Mask]]:
-    """Columns of one flexibility, and the shadows to compare: those that fit noise hardly better.
+def comparable_shadows(
+    column_flexibilities: Ints, shadow_flexibilities: Ints
+) -> Iterator[tuple[Mask, Mask]]:
+    """Yield a mask of the columns of each flexibility, with a mask of the shadows they must beat.
 
-    The shadow of a trend or a group ID can predict well, and must not lift the bar for all.
+    Those are the shadows that fit noise hardly better than the columns do. The shadow of a trend or
+    of a group ID can predict well, and must not lift the threshold for all columns.
     """
-    for flexibility in np.unique(of_columns):
-        yield of_columns == flexibility, of_shadows <= flexibility + 1
+    for flexibility in np.unique(column_flexibilities):
+        yield column_flexibilities == flexibility, shadow_flexibilities <= flexibility + 1
+
+
+def count_alike(flexibilities: Ints, flexibility: int) -> int:
+    """Return how many of `flexibilities` are about the same as `flexibility`: within one of it."""
+    return int((np.abs(flexibilities - flexibility) <= 1).sum())
 
 
 def topped_up(sources: Ints, flexibilities: Ints) -> tuple[int, ...]:
-    """Repeat `sources` so that each column has several shadows of about its flexibility."""
-    own = flexibilities[sources]
-    alike = {flexibility: (np.abs(own - flexibility) <= 1).sum() for flexibility in np.unique(own)}
-    return tuple(
-        np.repeat(sources, [-(-_MIN_SHADOWS // alike[flexibility]) for flexibility in own]).tolist()
-    )
+    """Return the source columns, repeated so that each has enough shadows of about its flexibility.
+
+    `sources` indexes `flexibilities`, which has shape (n_columns,).
+    """
+    source_flexibilities = flexibilities[sources]
+    n_copies = {
+        flexibility: math.ceil(_MIN_SHADOWS / count_alike(source_flexibilities, flexibility))
+        for flexibility in np.unique(source_flexibilities)
+    }
+    repeats = [n_copies[flexibility] for flexibility in source_flexibilities]
+    return tuple(np.repeat(sources, repeats).tolist())
 
 
 @dataclass(frozen=True)
 class ShadowPool:
+    """The shadows of Boruta's trials.
+
+    Attributes
+    ----------
+    kind : str
+        "all" shadows every column, and "active" those that are not rejected. "sampled" shadows a
+        random sample of all columns, and estimates the thresholds that "all" would give.
+    flexibilities : array of shape (n_columns,)
+        Those of all columns, active or not.
+    seeds : Seeds
+        The source of the samples.
+    shortlisted : bool
+        Whether the trials hold only a shortlist of the columns.
+    """
+
     kind: str
-    flexibilities: Ints  # of every column
+    flexibilities: Ints
     seeds: Seeds
-    shortlisted: bool = False  # then the screens decide, and fewer shadows will do
+    shortlisted: bool = False
 
     def sources(self, index: int, active: Ints) -> tuple[int, ...]:
-        if self.kind != "sampled":
-            every = np.arange(len(self.flexibilities))
-            return topped_up(active if self.kind == "active" else every, self.flexibilities)
-        rng, drawn = self.seeds.rng(index, Purpose.SHADOW_SOURCES), []
-        fewest = _MIN_ON_A_SHORTLIST if self.shortlisted else MIN_SAMPLED
-        for flexibility in np.unique(self.flexibilities[active if self.shortlisted else ...]):
-            columns = np.flatnonzero(self.flexibilities == flexibility)
-            size = max(fewest, int(np.isin(active, columns).sum()) // _ACTIVE_COLUMNS_PER_SHADOW)
-            drawn.append(rng.choice(columns, min(size, len(columns)), replace=False))
-        return topped_up(np.sort(np.concatenate(drawn)), self.flexibilities)
+        """Return the source column of each shadow in trial `index`, whose columns are `active`."""
+        if self.kind == "sampled":
+            sources = self._sample(index, active)
+        elif self.kind == "active":
+            sources = active
+        else:
+            sources = np.arange(len(self.flexibilities))
+        return topped_up(sources, self.flexibilities)
 
     def thresholds(self, plan: Plan, shadows: Floats, percentile: float) -> Floats:
-        """What each column must beat: the highest bar among the shadows it is compared with."""
-        of_shadows = self.flexibilities[list(plan.probes)]
-        flexibilities, bars = np.unique(of_shadows), []
-        for flexibility in flexibilities:
-            whole_pool = (
-                int((self.flexibilities == flexibility).sum()) if self.kind == "sampled" else 0
-            )
-            bars.append(_percentile(shadows[of_shadows == flexibility], percentile, whole_pool))
+        """Return the importance that each of the plan's columns must exceed for a hit.
+
+        `shadows` holds the importances of the plan's probes. Those of each flexibility give one
+        percentile, and a column's threshold is the highest among those that it is compared with.
+        """
+        shadow_flexibilities = self.flexibilities[list(plan.probes)]
+        distinct_flexibilities = np.unique(shadow_flexibilities)
+        percentiles = np.empty(len(distinct_flexibilities))
+        for position, flexibility in enumerate(distinct_flexibilities):
+            importances = shadows[shadow_flexibilities == flexibility]
+            pool_size = int((self.flexibilities == flexibility).sum())
+            if self.kind == "sampled" and len(importances) < pool_size:
+                percentiles[position] = _percentile_of_pool(importances, percentile, pool_size)
+            else:
+                percentiles[position] = np.percentile(importances, percentile)
+
+        column_flexibilities = self.flexibilities[list(plan.columns)]
         thresholds = np.empty(len(plan.columns))
-        for columns, compared in comparisons(self.flexibilities[list(plan.columns)], flexibilities):
-            thresholds[columns] = np.array(bars)[compared].max()
+        for columns, compared in comparable_shadows(column_flexibilities, distinct_flexibilities):
+            thresholds[columns] = percentiles[compared].max()
         return thresholds
 
+    def _sample(self, index: int, active: Ints) -> Ints:
+        """Return a sorted sample of all columns, stratified by flexibility."""
+        if self.shortlisted:
+            min_size = _MIN_SAMPLED_SHADOWS_ON_SHORTLIST
+            strata = np.unique(self.flexibilities[active])
+        else:
+            min_size = MIN_SAMPLED_SHADOWS
+            strata = np.unique(self.flexibilities)
 
-def _percentile(shadows: Floats, percentile: float, whole_pool: int) -> float:
-    """The percentile of the shadows; if they are a sample, an estimate of the whole pool's."""
-    if len(shadows) >= whole_pool:
-        return float(np.percentile(shadows, percentile))
-    rank_in_pool = 1 + (1 - percentile / 100) * (whole_pool - 1)
-    share = len(shadows) / whole_pool
-    rank = (rank_in_pool - 0.5) * share + 0.5
-    falling = np.sort(shadows)[::-1]
-    if rank >= 1:
-        return float(np.interp(rank - 1, np.arange(len(falling)), falling))
-    # In an exponential tail the maximum grows by the mean excess for each e-fold of draws.
-    mean_excess = falling[:_TAIL_SHADOWS].mean() - falling[_TAIL_SHADOWS]
-    e_folds = -math.log(share) - (special.digamma(rank_in_pool) - special.digamma(1))
-    return float(falling[0] + mean_excess * e_folds)
+        rng = self.seeds.rng(index, Purpose.SHADOW_SOURCES)
+        samples = []
+        for flexibility in strata:
+            columns = np.flatnonzero(self.flexibilities == flexibility)
+            n_active = int(np.isin(active, columns).sum())
+            size = max(min_size, n_active // _ACTIVE_COLUMNS_PER_SHADOW)
+            samples.append(rng.choice(columns, min(size, len(columns)), replace=False))
+        return np.sort(np.concatenate(samples))
 
 
-class PooledShadows:
-    """The shadows of all trials, as what chance can do for columns of each flexibility."""
+def _percentile_of_pool(sample: Floats, percentile: float, pool_size: int) -> float:
+    """Estimate a percentile of `pool_size` shadows, from the importances of a smaller `sample`.
 
-    def __init__(self, flexibilities: Ints, follows_tail: bool = True) -> None:
-        self._of_columns, self._follows_tail = flexibilities, follows_tail
-        self._importances, self._of_shadows = np.empty(0), np.empty(0, int)
+    Ranks count from 1 for the highest. A rank that falls within the sample is interpolated, and one
+    above its highest value is extrapolated along an exponential tail.
+    """
+    sampled_share = len(sample) / pool_size
+    rank_in_pool = 1 + (1 - percentile / 100) * (pool_size - 1)
+    rank_in_sample = (rank_in_pool - 0.5) * sampled_share + 0.5
+    descending = np.sort(sample)[::-1]
+    if rank_in_sample >= 1:
+        return float(np.interp(rank_in_sample - 1, np.arange(len(descending)), descending))
 
-    def add(self, plan: Plan, outcome: Outcome) -> None:
-        self._importances = np.append(self._importances, outcome.probes)
-        self._of_shadows = np.append(self._of_shadows, self._of_columns[list(plan.probes)])
-
-    def _nulls(self) -> Iterator[tuple[Mask, ShadowTail]]:
-        counted_as = 0 if self._follows_tail else len(self._importances)
-        for columns, compared in comparisons(self._of_columns, self._of_shadows):
-            if n_alike := int((np.abs(self._of_shadows - self._of_columns[columns][0]) <= 1).sum()):
-                yield columns, ShadowTail(self._importances[compared], n_alike, counted_as)
-
-    def p_values(self, history: Floats) -> Floats:
-        """Of each column's median, which is no likelier to be high than one shadow is.
-
-        A mean would not do: where most importances are 0, one lucky trial would lift a noise
-        column above nearly every shadow.
-        """
-        p_values, typical = np.ones(len(self._of_columns)), medians(history, self._follows_tail)
-        for columns, null in self._nulls():
-            at = columns & np.isfinite(typical)
-            p_values[at] = null.p_values(typical[at])
-        return p_values
-
-    def importances_for(self, p_value: float) -> Floats:
-        """NaN if too few shadows allow no such p-value."""
-        found = np.full(len(self._of_columns), np.nan)
-        for columns, null in self._nulls():
-            found[columns] = null.importance_for(p_value)
-        return found
+    # In an exponential tail, the maximum grows by the mean excess for each e-fold of draws. The
+    # value of rank k is expected to lie digamma(k) - digamma(1) mean excesses below the maximum.
+    mean_excess = descending[:_N_TAIL_SHADOWS].mean() - descending[_N_TAIL_SHADOWS]
+    below_maximum = special.digamma(rank_in_pool) - special.digamma(1)
+    e_folds = -math.log(sampled_share) - below_maximum
+    return float(descending[0] + mean_excess * e_folds)

@@ -1,4 +1,9 @@
-"""Finds columns that say nearly the same."""
+"""Finds near-duplicate columns, by their correlations on a sample of the rows.
+
+Between byte codes, a correlation is that of the ranks, so a monotone transform counts as a copy.
+"""
+
+import math
 
 import numpy as np
 
@@ -6,48 +11,75 @@ from gpusel._backend.containers import to_host
 from gpusel._table.binned import BinnedTable
 from gpusel._types import Array, Floats, Ints
 
-NEARLY_THE_SAME = 0.95  # absolute correlation; between byte codes, that of the ranks
+# Two columns are near-duplicates from this absolute correlation on, where one explains nine tenths
+# of the other's variance. It is a judgement: a lower value would also join mere proxies.
+NEAR_DUPLICATE_CORRELATION = 0.95
+
+# The sample is a budget of time. On this many rows, a normal pair's correlation of 0.95 has a
+# standard error of about 0.0015. `correlations` takes more rows as long as they fit in the cells.
 _SAMPLE_ROWS = 4096
 _SAMPLE_CELLS = 2**22
-_BLOCK_COLUMNS = 512
+
+# This many columns are compared with all others at once. It bounds memory, and changes no answer.
+_BATCH_COLUMNS = 512
+
+_NO_LEADER = -1
 
 
 def correlations(table: BinnedTable, columns: Ints) -> Floats:
-    values = _unit_vectors(table, columns, max(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns)), True)
-    return to_host(values @ values.T)
-
-
-def _unit_vectors(table: BinnedTable, columns: Ints, most_rows: int, exact: bool = False) -> Array:
-    n_rows = table.n_rows
-    rows = np.random.default_rng(0).choice(n_rows, min(n_rows, most_rows), replace=False)
-    return table.unit_vectors(columns, rows, exact)
+    """Return the float64 correlation matrix of `columns`, with shape (n_columns, n_columns)."""
+    max_rows = max(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns))
+    vectors = _unit_vectors(table, columns, max_rows, exact=True)
+    return to_host(vectors @ vectors.T)
 
 
 def group_leaders(table: BinnedTable, best_first: Ints) -> dict[int, int]:
-    """For each member of a group of near-duplicates, the position of the group's best column."""
+    """Group near-duplicates, and map each member of a group to the group's leader.
+
+    `best_first` holds positions in the table, and so does the result. In that order, each column
+    that is in no group yet leads a group of its near-duplicates that are in none either. A leader
+    maps to itself, and a column without a group is left out.
+    """
     if len(best_first) < 2:
         return {}
-    values = _unit_vectors(table, best_first, _SAMPLE_ROWS)
-    leaders = np.full(len(best_first), -1)
-    for start in range(0, len(values), _BLOCK_COLUMNS):
-        alike = abs(to_host(values[start : start + _BLOCK_COLUMNS] @ values.T)) >= NEARLY_THE_SAME
-        for column, row in enumerate(alike, start):
-            members = row & (leaders < 0)
-            if leaders[column] < 0 and members.sum() > 1:
-                leaders[members] = column
-    return {
-        int(best_first[at]): int(best_first[leaders[at]]) for at in np.flatnonzero(leaders >= 0)
-    }
+
+    vectors = _unit_vectors(table, best_first, _SAMPLE_ROWS)
+    leader_ranks = np.full(len(best_first), _NO_LEADER)
+    for start in range(0, len(vectors), _BATCH_COLUMNS):
+        batch = vectors[start : start + _BATCH_COLUMNS]
+        are_duplicates = abs(to_host(batch @ vectors.T)) >= NEAR_DUPLICATE_CORRELATION
+        for rank, duplicates in enumerate(are_duplicates, start):
+            members = duplicates & (leader_ranks == _NO_LEADER)
+            if leader_ranks[rank] == _NO_LEADER and members.sum() > 1:
+                leader_ranks[members] = rank
+
+    in_a_group = leader_ranks != _NO_LEADER
+    leaders = best_first[leader_ranks[in_a_group]]
+    return dict(zip(best_first[in_a_group].tolist(), leaders.tolist(), strict=True))
 
 
 def twins(table: BinnedTable, columns: Ints, among: Ints, units: Ints) -> dict[int, int]:
-    """For those `columns` that have one, the nearest near-duplicate of another unit."""
+    """Map each of `columns` to its closest near-duplicate in `among`, if it has one.
+
+    All are positions in the table. `units` gives the unit of each of the table's columns, and
+    columns of the same unit do not count as twins.
+    """
     if not (len(columns) and len(among)):
         return {}
-    others, found = _unit_vectors(table, among, _SAMPLE_ROWS), dict[int, int]()
-    for block in np.array_split(columns, -(-len(columns) // _BLOCK_COLUMNS)):
-        alike = abs(to_host(_unit_vectors(table, block, _SAMPLE_ROWS) @ others.T))
-        alike[units[block, None] == units[among]] = 0
-        near = alike.max(axis=1) >= NEARLY_THE_SAME
-        found |= zip(block[near].tolist(), among[alike[near].argmax(axis=1)].tolist(), strict=True)
-    return found
+
+    candidates = _unit_vectors(table, among, _SAMPLE_ROWS)
+    twin_of: dict[int, int] = {}
+    for batch in np.array_split(columns, math.ceil(len(columns) / _BATCH_COLUMNS)):
+        similarity = abs(to_host(_unit_vectors(table, batch, _SAMPLE_ROWS) @ candidates.T))
+        similarity[units[batch, None] == units[among]] = 0
+        has_twin = similarity.max(axis=1) >= NEAR_DUPLICATE_CORRELATION
+        closest = among[similarity[has_twin].argmax(axis=1)]
+        twin_of.update(zip(batch[has_twin].tolist(), closest.tolist(), strict=True))
+    return twin_of
+
+
+def _unit_vectors(table: BinnedTable, columns: Ints, max_rows: int, exact: bool = False) -> Array:
+    """Return columns x sampled rows, centred and of length 1. The sample is the same every time."""
+    n_rows = table.n_rows
+    rows = np.random.default_rng(0).choice(n_rows, min(n_rows, max_rows), replace=False)
+    return table.unit_vectors(columns, rows, exact)

@@ -1,3 +1,5 @@
+"""Boruta's rules on scripted importances, and against other implementations' answers."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,7 @@ from scipy import stats
 from gpusel import _stats
 from gpusel._findings import DECISION_NAMES, AfterScreens
 from gpusel._methods.boruta import BorutaMethod
-from gpusel._methods.published_boruta import passes
+from gpusel._methods.published_boruta import is_significant
 from gpusel._methods.shadow_pool import ShadowPool
 from gpusel._plan import Plan, Seeds
 from gpusel._run.settle import settle
@@ -26,6 +28,7 @@ def letters_after_rough_fix(evidence):
 
 
 def run_patterns(patterns, max_duration=None, **settings):
+    """Run one column for each pattern, such as "101", in which a 1 is a trial with a hit."""
     rule = rule_for(len(patterns), **{"n_trials": len(patterns[0]), **settings})
     return run_script(
         rule,
@@ -38,7 +41,8 @@ def run_patterns(patterns, max_duration=None, **settings):
 @pytest.mark.parametrize("reference", ["two-step", "bonferroni", "bonferroni-active", "r"])
 @pytest.mark.parametrize("case", GOLDEN["histories"])
 def test_decides_as_the_references_do(case, reference):
-    patterns, golden = GOLDEN["histories"][case]["patterns"], GOLDEN["histories"][case][reference]
+    patterns = GOLDEN["histories"][case]["patterns"]
+    golden = GOLDEN["histories"][case][reference]
     settings = {
         "correction": "bonferroni" if reference == "r" else reference,
         "alpha": golden["alpha"],
@@ -60,15 +64,19 @@ def test_decides_as_the_references_do(case, reference):
 
 @pytest.mark.parametrize("golden", GOLDEN["single_step"])
 def test_one_step_of_each_correction(golden):
-    hits, trial = np.array(golden["hits"]), golden["trial"]
-    tails = _stats.binomial_tails(hits, trial)
-    np.testing.assert_allclose(tails, [golden["p_upper"], golden["p_lower"]], rtol=1e-9)
+    hits = np.array(golden["hits"])
+    trial = golden["trial"]
+    upper_tail, lower_tail = _stats.binomial_tails(hits, trial)
+    np.testing.assert_allclose(upper_tail, golden["p_upper"], rtol=1e-9)
+    np.testing.assert_allclose(lower_tail, golden["p_lower"], rtol=1e-9)
     for correction, reference in (
         ("two-step", "borutapy_two_step"),
         ("bonferroni", "borutapy_bonferroni"),
         ("bonferroni-active", "borutashap"),
     ):
-        up, down = (passes(tail, correction, golden["alpha"], trial, len(hits)) for tail in tails)
+        settings = {"alpha": golden["alpha"], "n_trials": trial, "n_columns": len(hits)}
+        up = is_significant(upper_tail, correction, **settings)
+        down = is_significant(lower_tail, correction, **settings)
         assert "".join(np.select([up, down], ["C", "R"], "T")) == golden[reference]
 
 
@@ -80,14 +88,14 @@ def test_trial_of_the_first_rejection(golden):
         "borutapy_bonferroni": {"correction": "bonferroni"},
         "r_formula": {"correction": "bonferroni", "alpha": 0.01},
     }.items():
-        assert (
-            len(run_patterns(["0" * 20] * golden["n_features"], **settings)[1]) == golden[reference]
-        )
+        _, plans = run_patterns(["0" * 20] * golden["n_features"], **settings)
+        assert len(plans) == golden[reference]
 
 
 def test_no_correction_decides_after_five_trials():
     evidence, plans = run_patterns(["1" * 9, "0" * 9], correction="none")
-    assert (letters(evidence), len(plans)) == ("CR", 5)
+    assert letters(evidence) == "CR"
+    assert len(plans) == 5
 
 
 def test_rough_fix_uses_real_trials_only():
@@ -102,7 +110,8 @@ def test_rough_fix_uses_real_trials_only():
 
 @pytest.mark.parametrize(("percentile", "golden"), GOLDEN["percentile"]["by_percentile"].items())
 def test_percentile_threshold(percentile, golden):
-    pool, columns = ShadowPool("all", np.zeros(4, int), Seeds(0)), (0, 1, 2, 3)
+    pool = ShadowPool("all", np.zeros(4, int), Seeds(0))
+    columns = (0, 1, 2, 3)
     shadows = np.array(GOLDEN["percentile"]["shadow"])
     thresholds = pool.thresholds(Plan(0, columns, columns), shadows, int(percentile))
     assert thresholds == pytest.approx(golden["raw_threshold"])
@@ -135,15 +144,14 @@ def test_rejected_columns_leave_and_their_history_is_nan():
 @pytest.mark.parametrize(("pool", "n_shadows"), [("all", 200), ("sampled", 64), ("active", 6)])
 def test_shadow_pool_after_most_columns_are_rejected(pool, n_shadows):
     _, plans = run_patterns(["10" * 6, "1" * 12] + ["0" * 12] * 198, shadow_pool=pool)
-    assert (plans[-1].columns, len(plans[-1].probes)) == ((0, 1), n_shadows)
+    assert plans[-1].columns == (0, 1)
+    assert len(plans[-1].probes) == n_shadows
 
 
 @pytest.mark.parametrize("percentile", [100, 99.5, 90])
 def test_a_sampled_pool_estimates_the_whole_pools_threshold(rng, percentile):
-    pool, draws = (
-        ShadowPool("sampled", np.zeros(1000, int), Seeds(0)),
-        rng.gamma(2, size=(400, 1000)),
-    )
+    pool = ShadowPool("sampled", np.zeros(1000, int), Seeds(0))
+    draws = rng.gamma(2, size=(400, 1000))
     plan = Plan(0, (0,), tuple(range(64)))
     estimated = np.mean([pool.thresholds(plan, shadows[:64], percentile) for shadows in draws])
     assert estimated == pytest.approx(np.percentile(draws, percentile, axis=1).mean(), rel=0.07)
@@ -162,20 +170,21 @@ def test_null_guard_holds_back_a_column_that_only_just_wins():
     bars = np.resize([0.9, 0.8, 0.95, 0.7, 0.85, 0.9, 0.8, 1.3], 40)
     for guard, expected in ((True, "T"), (False, "C")):
         rule = rule_for(1, n_trials=40, null_guard=guard)
-        assert (
-            letters(run_script(rule, lambda _: [1], lambda plan: bars[plan.index])[0]) == expected
-        )
+        evidence, _ = run_script(rule, lambda _: [1], lambda plan: bars[plan.index])
+        assert letters(evidence) == expected
 
 
 def test_early_rejection_spares_columns_that_came_close():
     rule = rule_for(3, early_rejection=True, by_margin=True)
     evidence, _ = run_script(rule, lambda _: [0.1, 0.9, 2], lambda _: 1)
-    assert (letters(evidence), evidence.figures["decided_at"].tolist()) == ("RRC", [2, 8, 8])
+    assert letters(evidence) == "RRC"
+    assert evidence.figures["decided_at"].tolist() == [2, 8, 8]
 
 
 def test_early_stopping_ends_only_a_run_that_cannot_confirm():
     evidence, plans = run_patterns(["1" * 100, "10" * 50], early_stopping=True)
-    assert (letters(evidence), evidence.stop_reason) == ("CT", "undecidable")
+    assert letters(evidence) == "CT"
+    assert evidence.stop_reason == "undecidable"
     assert len(plans) < 50
     evidence, _ = run_patterns(["1" * 100, "0111" * 25], early_stopping=True)
     assert letters(evidence) == "CC"
@@ -183,13 +192,15 @@ def test_early_stopping_ends_only_a_run_that_cannot_confirm():
 
 def test_max_duration_runs_one_trial_and_decides_nothing():
     evidence, plans = run_patterns(["1" * 9, "0" * 9], max_duration=0)
-    assert (letters(evidence), len(plans), evidence.stop_reason) == ("TT", 1, "max_duration")
+    assert letters(evidence) == "TT"
+    assert len(plans) == 1
+    assert evidence.stop_reason == "max_duration"
 
 
 BY_MARGIN = {"early_rejection": True, "early_stopping": True, "by_margin": True}
 
 
-def wobbling(plan):
+def alternating_shadows(plan):
     return 1 + plan.index % 2 / 10
 
 
@@ -200,16 +211,21 @@ def wobbling(plan):
 def test_by_margin_a_run_ends_early_only_if_every_column_is_far_from_the_threshold(
     importances, expected, decided_at
 ):
-    evidence, _ = run_script(rule_for(3, **BY_MARGIN), lambda _: importances, wobbling)
-    assert (letters(evidence), evidence.figures["decided_at"].tolist()) == (expected, decided_at)
+    evidence, _ = run_script(rule_for(3, **BY_MARGIN), lambda _: importances, alternating_shadows)
+    assert letters(evidence) == expected
+    assert evidence.figures["decided_at"].tolist() == decided_at
 
 
 def test_a_model_that_uses_no_shadow_gives_no_margin():
-    assert len(run_script(rule_for(1, **BY_MARGIN), lambda _: [1e-9], lambda _: 0)[1]) == 8
+    _, plans = run_script(rule_for(1, **BY_MARGIN), lambda _: [1e-9], lambda _: 0)
+    assert len(plans) == 8
 
 
 def after_screens(needed, real, **settings):
-    """The shadows of each trial lie evenly between 0.5 and 1."""
+    """Run the rule after screens, with shadows that lie evenly between 0.5 and 1 in each trial.
+
+    `needed` is the p-value that would select each column, and 1 for one that the screens select.
+    """
     screened = AfterScreens(
         selected=np.equal(needed, 1),
         cutoff=min(needed) / BorutaMethod.trials_share,
@@ -224,7 +240,8 @@ def after_screens(needed, real, **settings):
 def test_after_screens_each_other_column_must_stand_clear_of_the_shadows():
     """A clear column, one that always just wins, and two that a screen found."""
     evidence, plans = after_screens([1e-9, 1e-9, 1, 1], lambda _: [90, 1.1, 1.1, 0])
-    assert (letters(evidence), evidence.stop_reason) == ("CRCC", "decided")
+    assert letters(evidence) == "CRCC"
+    assert evidence.stop_reason == "decided"
     assert plans[-1].columns == (0, 1, 2, 3)
     assert evidence.finding.p_values[0] < 1e-9 < evidence.finding.p_values[1]
     guards = evidence.bars(1e-9)["guard"]
@@ -242,7 +259,9 @@ def test_a_column_leaves_sooner_the_further_it_is_below_what_it_needs():
 def test_a_column_on_the_edge_does_not_keep_a_large_run_going():
     """It is far above the shadows in one trial of two."""
     evidence, plans = after_screens([1e-4], lambda trial: [50 * (trial % 2)], early_stopping=True)
-    assert (letters(evidence), len(plans), evidence.stop_reason) == ("T", 8, "undecidable")
+    assert letters(evidence) == "T"
+    assert len(plans) == 8
+    assert evidence.stop_reason == "undecidable"
 
 
 @pytest.mark.parametrize(
@@ -251,7 +270,9 @@ def test_a_column_on_the_edge_does_not_keep_a_large_run_going():
 )
 def test_after_screens_two_trials_can_do(settings, n_trials):
     evidence, plans = after_screens([1, 1e-3], lambda _: [3, 0.9], **BY_MARGIN | settings)
-    assert (letters(evidence), len(plans), evidence.stop_reason) == ("CR", n_trials, "decided")
+    assert letters(evidence) == "CR"
+    assert len(plans) == n_trials
+    assert evidence.stop_reason == "decided"
 
 
 def test_a_column_that_only_the_trees_find_in_one_trial_of_two_is_not_rejected_early():
@@ -260,10 +281,12 @@ def test_a_column_that_only_the_trees_find_in_one_trial_of_two_is_not_rejected_e
 
 
 def test_by_margin_every_guess_at_an_early_trial_holds(rng):
-    rule, guesses = rule_for(30, **BY_MARGIN), []
+    rule = rule_for(30, **BY_MARGIN)
+    guesses = []
 
     def shadows(plan):
-        guesses.extend(filter(None, map(rule.next_plan, range(1, 9))))
+        later_plans = [rule.next_plan(ahead) for ahead in range(1, 9)]
+        guesses.extend(guess for guess in later_plans if guess is not None)
         return 1
 
     _, plans = run_script(rule, lambda _: rng.random(30) * np.linspace(0, 3, 30), shadows)

@@ -6,7 +6,7 @@ import pytest
 from sklearn.feature_selection import SelectKBest
 
 from gpusel import MinimalSet
-from gpusel._methods.minimal import EliminationRule
+from gpusel._methods.elimination import EliminationRule
 from gpusel._methods.path_size import last_as_good, optimism
 from gpusel._models import binned
 from gpusel._plan import Outcome
@@ -16,15 +16,20 @@ from tests.tables import make_frame, quick
 
 @pytest.fixture
 def script(monkeypatch):
-    """Later columns seem dearer. `score` takes the columns' letters and the fold."""
+    """Return a function that replaces all fits by a script, and returns the list of their plans.
+
+    Its argument `score` takes the columns' letters and the fold, and returns None for a fit that
+    fails. Later columns always have the larger rises.
+    """
 
     def install(score):
         def run(self, plan, log):
             plans.append(plan)
-            found = score("".join("abcdefg"[at] for at in sorted(plan.columns)), plan.fold)
-            if found is None:
+            letters = "".join("abcdefg"[column] for column in sorted(plan.columns))
+            fold_score = score(letters, plan.fold)
+            if fold_score is None:
                 return Outcome(np.zeros(len(plan.columns)), np.empty(0), failure="singular")
-            return Outcome(np.add(plan.columns, 1.0), np.empty(0), found)
+            return Outcome(np.add(plan.columns, 1.0), np.empty(0), fold_score)
 
         plans = []
         monkeypatch.setattr(FoldTrials, "run", run)
@@ -39,7 +44,7 @@ def three_of_four(**options):
 
 
 @pytest.mark.parametrize(
-    ("holder", "rival", "expected", "n_fits"),
+    ("incumbent", "rival", "expected", "n_fits"),
     [
         ([0.7] * 5, [0.75] * 5, "abd", 17),
         ([0.7] * 5, [0.8, 0.7, 0.65, 0.65, 0.75], "bcd", 17),
@@ -51,12 +56,13 @@ def three_of_four(**options):
     ],
     ids=["better", "lucky", "worse", "little lost", "fails", "a fold has no score", "one fold"],
 )
-def test_new_fits_overrule_the_rises_only_surely(holder, rival, expected, n_fits, script):
-    scores = {"abcd": [0.8] * 5, "bcd": holder, "abd": rival}
+def test_new_fits_overrule_the_rises_only_surely(incumbent, rival, expected, n_fits, script):
+    scores = {"abcd": [0.8] * 5, "bcd": incumbent, "abd": rival}
     plans = script(lambda columns, fold: scores.get(columns, [0.5] * 5)[fold])
     halves = np.split(np.arange(400), 2)
-    selector = three_of_four(cv=[halves] * len(holder))
-    assert ("".join(selector.selected_), len(plans)) == (expected, n_fits)
+    selector = three_of_four(cv=[halves] * len(incumbent))
+    assert "".join(selector.selected_) == expected
+    assert len(plans) == n_fits
     assert selector.path_["score"][3] == pytest.approx(np.nanmean(scores[expected]))
     assert selector.path_["removed"][3] == sorted(set("abcd") - set(expected))
     assert "".join(selector.history_.iloc[-1].dropna().index) == expected
@@ -70,11 +76,16 @@ def test_a_block_is_only_exchanged_for_one_as_wide(script):
 
 
 def test_the_bar_never_promises_too_few_fits(script, monkeypatch):
-    plans = script(lambda columns, _: sum(1 / (ord(each) - 90) for each in columns))
-    totals, progress = [], EliminationRule.progress
-    monkeypatch.setattr(
-        EliminationRule, "progress", lambda rule: totals.append(progress(rule)[1]) or progress(rule)
-    )
+    plans = script(lambda columns, _: sum(1 / (ord(letter) - 90) for letter in columns))
+    totals = []
+    progress = EliminationRule.progress
+
+    def recording_progress(rule):
+        votes, total = progress(rule)
+        totals.append(total)
+        return votes, total
+
+    monkeypatch.setattr(EliminationRule, "progress", recording_progress)
     selector = quick(MinimalSet, screen=None, n_features=2).fit(*make_frame())
     assert totals == sorted(totals, reverse=True)
     assert totals[-1] == len(plans) > selector.n_trials_
@@ -95,7 +106,8 @@ def test_a_column_that_new_trees_recover_goes_first(device, rng):
 
 
 def test_a_race_goes_on_from_any_line_of_a_checkpoint(rng, tmp_path):
-    (X, y), path = with_a_square(rng), tmp_path / "run.jsonl"
+    X, y = with_a_square(rng)
+    path = tmp_path / "run.jsonl"
     selector = quick(MinimalSet, screen=None, cv=3, n_features=2)
     whole = selector.fit(X, y, checkpoint=path).path_
     lines = path.read_bytes().splitlines(keepends=True)
@@ -112,7 +124,13 @@ def test_a_race_goes_on_from_any_line_of_a_checkpoint(rng, tmp_path):
     ids=["distinct", "alike", "a number as tolerance", "not known to be relevant"],
 )
 def test_on_a_flat_path_only_distinct_relevant_columns_stay(options, are_alike, size, script):
-    script(lambda columns, fold: 0.7 + 0.01 * (-1) ** (fold + len(columns)) - peak(columns))
+    def score(columns, fold):
+        """The path is noisy and all but flat, with its best at two columns and a drop at one."""
+        noise = 0.01 * (-1) ** (fold + len(columns))
+        loss = 0.1 if len(columns) == 1 else 1e-4 * len(columns)
+        return 0.7 + noise - loss
+
+    script(score)
     X, y = make_frame()
     X = X / 10 + X[["a"]].to_numpy() if are_alike else X
     selector = quick(MinimalSet, **{"screen": SelectKBest(k=7), "cv": 2, **options}).fit(X, y)
@@ -121,18 +139,15 @@ def test_on_a_flat_path_only_distinct_relevant_columns_stay(options, are_alike, 
     assert ("do worse on new rows" in selector.explain("a")) == (size == 7)
 
 
-def peak(columns):
-    return 0.1 if len(columns) == 1 else 1e-4 * len(columns)
-
-
-def test_flattery_follows_what_is_left_to_learn_and_fades_with_rows():
-    effective_sizes, flat = np.array([40, 16, 8, 4]), np.ones(4)
-    found = optimism(0.5 * flat, effective_sizes, 400)
-    np.testing.assert_allclose(found, found[2] * np.array([0, 0, 1, 2]))
-    assert found[2] > 0
-    np.testing.assert_allclose(optimism(0.9 * flat, effective_sizes, 400), found / 5)
-    np.testing.assert_allclose(optimism(-500 * flat, effective_sizes, 400), found * 1000)
-    np.testing.assert_allclose(optimism(0.5 * flat, effective_sizes, 40_000), found / 10)
+def test_optimism_follows_what_is_left_to_learn_and_fades_with_rows():
+    effective_sizes = np.array([40, 16, 8, 4])
+    flat = np.ones(4)
+    baseline = optimism(0.5 * flat, effective_sizes, 400)
+    np.testing.assert_allclose(baseline, baseline[2] * np.array([0, 0, 1, 2]))
+    assert baseline[2] > 0
+    np.testing.assert_allclose(optimism(0.9 * flat, effective_sizes, 400), baseline / 5)
+    np.testing.assert_allclose(optimism(-500 * flat, effective_sizes, 400), baseline * 1000)
+    np.testing.assert_allclose(optimism(0.5 * flat, effective_sizes, 40_000), baseline / 10)
 
 
 def test_a_lucky_size_after_a_dip_sets_no_bar():

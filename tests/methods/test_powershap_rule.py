@@ -1,7 +1,9 @@
+"""PowerShap's rule on scripted impacts, and against the original library's answers."""
+
 import numpy as np
 import pytest
 
-from gpusel import _stats
+from gpusel._methods.power_analysis import effect_sizes, required_trials, t_test_power
 from gpusel._methods.powershap import PowerShapMethod, PowerShapRule, round_figures
 from gpusel._plan import UNIFORM
 from tests.scripted import GOLDEN, letters, run_script
@@ -12,6 +14,7 @@ ORIGINAL_LIMITS = {"max_trials": None, "max_extra_batches": 3}
 
 
 def run_cycled(impacts, max_duration=None, **settings):
+    """Run the rule on a list of impacts for each name, which starts over whenever it is used up."""
     columns = np.array([values for name, values in impacts.items() if name != PROBE]).T
     rule = PowerShapRule(np.zeros(columns.shape[1], int), PowerShapMethod(**settings))
     evidence, _ = run_script(
@@ -36,30 +39,32 @@ def test_figures_are_the_originals(golden):
         golden["alpha"],
         golden["power"],
     )
-    for at, name in enumerate(impacts):
-        found = [figures[key][at] for key in ("impact", "p_value", "effect_size", "power")]
+    for column, name in enumerate(impacts):
+        actual = [figures[key][column] for key in ("impact", "p_value", "effect_size", "power")]
         selected = name in golden["selected"]
         compared = 4 if selected else 2  # the original leaves the rest at 0
-        assert found[:compared] == pytest.approx(golden["rows"][name][:compared], abs=1e-9)
-        assert (figures["p_value"][at] < golden["alpha"]) == selected
+        assert actual[:compared] == pytest.approx(golden["rows"][name][:compared], abs=1e-9)
+        assert (figures["p_value"][column] < golden["alpha"]) == selected
         if selected:
-            assert figures["required_trials"][at] == golden["smallest_integer_n_independent"][name]
+            assert (
+                figures["required_trials"][column] == golden["smallest_integer_n_independent"][name]
+            )
 
 
 @pytest.mark.parametrize("golden", GOLDEN["powershap_power"])
 def test_power_and_required_trials(golden):
     effect = np.array([golden["effect_size"]], float)
-    assert _stats.t_test_power(effect, 10, golden["alpha"]) == pytest.approx(
+    assert t_test_power(effect, 10, golden["alpha"]) == pytest.approx(
         golden["power_at_10"], abs=1e-9
     )
-    required = _stats.required_trials(effect, golden["alpha"], golden["power"])
+    required = required_trials(effect, golden["alpha"], golden["power"])
     assert required == golden["smallest_integer_n_independent"]
 
 
 def test_required_trials_where_the_original_fails():
     effects = np.array([0.5, 0, -1e-12, -np.inf])
-    assert _stats.required_trials(effects, 0.01, 0.99).tolist() == [np.inf, np.inf, np.inf, 2]
-    constant = _stats.effect_sizes(np.tile([2.0, 1.0, 0.0], (4, 1)), np.ones(4))
+    assert required_trials(effects, 0.01, 0.99).tolist() == [np.inf, np.inf, np.inf, 2]
+    constant = effect_sizes(np.tile([2.0, 1.0, 0.0], (4, 1)), np.ones(4))
     assert constant.tolist() == [-np.inf, 0, np.inf]
 
 
@@ -72,8 +77,8 @@ def test_automatic_mode_runs_the_originals_batches(name, limits):
     assert len(evidence.history) == golden["total_iterations"]
     assert letters(evidence) == "".join("RC"[kept] for kept in golden["support"])
     for column in range(2):
-        found = [evidence.figures["impact"][column], evidence.finding.p_values[column]]
-        assert found == pytest.approx(golden["final_rows"][str(column)][:2])
+        actual = [evidence.figures["impact"][column], evidence.finding.p_values[column]]
+        assert actual == pytest.approx(golden["final_rows"][str(column)][:2])
     capped = name == "capped_at_40"
     assert evidence.stop_reason == ("max_trials" if capped else "decided")
     assert any("short of the required power" in text for text in evidence.warnings) == capped
@@ -116,7 +121,9 @@ def test_forced_convergence_uncovers_masked_columns(max_rounds, expected, reason
         lambda trial: 5.0 * (np.arange(4) == min(trial // 10, 2)),
         lambda plan: 1 + plan.index % 2,
     )
-    assert (letters(evidence), evidence.stop_reason, len(plans)) == (expected, reason, n_trials)
+    assert letters(evidence) == expected
+    assert evidence.stop_reason == reason
+    assert len(plans) == n_trials
     assert plans[-1].columns == tuple(range(n_trials // 10 - 1, 4))
     assert [plan.index for plan in plans] == list(range(n_trials))
     assert evidence.figures["impact"][0] == 5
@@ -124,15 +131,18 @@ def test_forced_convergence_uncovers_masked_columns(max_rounds, expected, reason
 
 def test_forced_convergence_never_trains_on_the_probe_alone():
     evidence, _ = run_cycled({"a": [5, 6], PROBE: [1, 2]}, force_convergence=True)
-    assert (letters(evidence), len(evidence.history)) == ("C", 10)
+    assert letters(evidence) == "C"
+    assert len(evidence.history) == 10
 
 
 def test_a_round_cut_short_by_time_selects_nothing():
     evidence, _ = run_cycled({"a": [5, 6], "b": [0, 0], PROBE: [1, 2]}, max_duration=0)
-    assert (letters(evidence), evidence.stop_reason) == ("TR", "max_duration")
+    assert letters(evidence) == "TR"
+    assert evidence.stop_reason == "max_duration"
 
 
 def test_a_drifting_column_must_also_beat_its_own_shadow():
     rule = PowerShapRule(np.array([0, 6, 6]), PowerShapMethod())
     evidence, plans = run_script(rule, lambda _: [3, 3, 9], lambda _: [1, 5, 5])
-    assert (plans[0].probes, letters(evidence)) == ((UNIFORM, 1, 2), "CRC")
+    assert plans[0].probes == (UNIFORM, 1, 2)
+    assert letters(evidence) == "CRC"

@@ -1,3 +1,5 @@
+"""ShadowFDR's rule on scripted importances."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +13,12 @@ from tests.scripted import letters, run_script
 
 def run(real, shadows, fdr=0.1, n_trials=None, max_duration=None):
     rule = ShadowFdrRule(np.zeros(len(real), int), fdr, n_trials)
-    return decided(run_script(rule, lambda _: real, lambda _: shadows, max_duration)[0], fdr)
+    evidence, _ = run_script(rule, lambda _: real, lambda _: shadows, max_duration)
+    return decided(evidence, fdr)
 
 
 def decided(evidence, fdr):
+    """Return the evidence with the decisions, p-values and q-values that it gives on its own."""
     method = ShadowFdrMethod(fdr=fdr)
     finding = replace(evidence.finding, share=1)
     decisions = decide([finding], method.error_level())
@@ -34,7 +38,8 @@ def test_p_values_rank_each_column_in_the_pooled_shadows():
 def test_automatic_trials_suffice_for_a_lone_signal(fdr, n_columns):
     evidence = run([9] + [0] * (n_columns - 1), [1], fdr)
     assert letters(evidence) == "C" + "R" * (n_columns - 1)
-    assert (evidence.stop_reason, evidence.warnings) == ("decided", [])
+    assert evidence.stop_reason == "decided"
+    assert evidence.warnings == []
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,16 @@ from gpusel import Boruta, BorutaShap, MinimalSet, PowerShap, SelectionWarning, 
 from gpusel._cli.main import main
 from gpusel._findings import MODEL, REJECTED, SELECTED, TENTATIVE, Finding
 from gpusel._methods.boruta import BorutaMethod
+from gpusel._methods.null_distribution import ShadowTail
 from gpusel._methods.shadow_fdr import ShadowFdrMethod
 from gpusel._run.decide import decide
 from gpusel._screens.stages import SCREENS
-from gpusel._stats import ErrorLevel, ShadowTail
+from gpusel._stats import ErrorLevel
 from tests.tables import make_frame, quick
 
-N_RUNS, N_COLUMNS, N_SIGNALS = 1500, 30, 5
+N_RUNS = 1500
+N_COLUMNS = 30
+N_SIGNALS = 5
 
 
 def scripted(rng, correlation, method):
@@ -99,7 +102,7 @@ SHADOW_LAWS = {
 def test_the_shadows_tail_is_true_far_past_the_highest_of_them(law, n_shadows, rng):
     draws = SHADOW_LAWS[law].rvs(size=(1500, n_shadows), random_state=rng)
     for level in (0.1, 1e-3, 1e-5):
-        bars = [ShadowTail(each, n_shadows).importance_for(level) for each in draws]
+        bars = [ShadowTail(shadows, n_shadows).importance_for(level) for shadows in draws]
         chances = SHADOW_LAWS[law].sf(bars)
         assert chances.mean() <= level + 3 * stats.sem(chances)
     tail = ShadowTail(draws[0], n_shadows)
@@ -116,21 +119,23 @@ def test_shadows_that_the_model_never_used_give_no_tail():
     ("kind", "name"), [(Boruta, "alpha"), (BorutaShap, "alpha"), (ShadowFDR, "fdr")]
 )
 def test_a_column_is_selected_exactly_when_its_adjusted_value_is_within_the_level(kind, name):
-    problem, found = kinds.ladder(0), []
+    problem = kinds.ladder(0)
+    n_selected = []
     for level in (1e-4, 1e-2, 0.3):
         selector = quick(kind, **{name: level}).fit(problem.X, problem.y)
         results = selector.results_
         np.testing.assert_array_equal(selector.support_, results["adjusted_p_value"] <= level)
         assert (results["p_value"] <= results["adjusted_p_value"]).all()
         assert selector.n_trials_ <= 12
-        found.append(selector.support_.sum())
-    assert 0 < found[0] < found[1] < found[2]
+        n_selected.append(selector.support_.sum())
+    assert 0 < n_selected[0] < n_selected[1] < n_selected[2]
     assert f"p = {results['adjusted_p_value'][12]:.2g}," in selector.explain(12)
 
 
 def test_a_very_small_level_still_gets_the_later_screens():
     problem = kinds.dominant(0)
-    X, y = problem.X, problem.y + 5 * problem.X[:, 1]
+    X = problem.X
+    y = problem.y + 5 * X[:, 1]
     results = quick(alpha=1e-7, n_trials=1).fit(X, y).results_
     assert results["decision"][:5].eq("selected").all()
 
@@ -168,18 +173,9 @@ def test_settings_of_the_test_on_hits_are_not_ignored_in_silence():
 )
 def test_the_command_line_sets_the_level(method, flag, other, tmp_path, capsys):
     problem = kinds.ladder(0)
-    pd.DataFrame(problem.X).rename(columns=str).assign(y=problem.y).to_parquet(
-        tmp_path / "t.parquet"
-    )
-    arguments = [
-        "select",
-        str(tmp_path / "t.parquet"),
-        "--target",
-        "y",
-        "--method",
-        method,
-        "--json",
-    ]
+    path = tmp_path / "t.parquet"
+    pd.DataFrame(problem.X).rename(columns=str).assign(y=problem.y).to_parquet(path)
+    arguments = ["select", str(path), "--target", "y", "--method", method, "--json"]
     assert main([*arguments, "--seed", "0", flag, "1e-25"]) == 0
     assert json.loads(capsys.readouterr().out)["selected"] == []
     for wrong, message in (([other, "0.1"], f"takes {flag}"), ([flag, "5"], f"{flag} must be")):

@@ -6,24 +6,24 @@ import pytest
 
 from gpusel import BorutaShap, MinimalSet
 from gpusel._backend.containers import to_host
-from gpusel._methods.base import unit_flexibilities
+from gpusel._methods.blocks import unit_flexibilities
 from gpusel._plan import Plan
 from gpusel._probes.design import lay_out
 from gpusel._table.row_set import RowSet
 from tests.setups import setup_of
 from tests.tables import SELECTORS, make_frame, quick
 
-EVERY = [*SELECTORS, MinimalSet]
+ALL_SELECTORS = [*SELECTORS, MinimalSet]
 
 
 def with_dummies(rng):
-    """Only one of the four levels matters."""
+    """Return a table with dummies for four regions, of which one matters, and for an empty one."""
     X, y = make_frame("regression")
     dummies = pd.get_dummies(rng.integers(4, size=len(X)), prefix="region")
     return X.join(dummies.assign(region_4=False)), y + 3 * dummies["region_0"]
 
 
-@pytest.mark.parametrize("kind", EVERY)
+@pytest.mark.parametrize("kind", ALL_SELECTORS)
 def test_kept_columns_stay_and_a_block_gets_one_decision(kind, device, rng):
     X, y = with_dummies(rng)
     blocks = {"region": list(X.columns[7:]), "noise": ["e", "f"]}
@@ -51,7 +51,8 @@ def test_a_wide_block_neither_wins_by_its_width_nor_hides_a_signal(kind):
 @pytest.mark.parametrize("shadows", ["independent", "joint"])
 @pytest.mark.parametrize("grouped", [False, True])
 def test_a_blocks_shadow_moves_its_columns_together(shadows, grouped, device, rng):
-    groups, X = np.arange(400) // 10, pd.get_dummies(rng.integers(3, size=400)).astype(int)
+    groups = np.arange(400) // 10
+    X = pd.get_dummies(rng.integers(3, size=400)).astype(int)
     X[3] = groups % 7
     selector = quick(blocks={"all": X.columns}, shadows=shadows, device=device.name)
     setup = setup_of(selector, X, rng.normal(size=400), None, groups if grouped else None)
@@ -77,7 +78,7 @@ def test_max_features_cuts_no_kept_column_and_no_part_of_a_block():
     assert quick(max_features=2, **options).fit(X, y).selected_ == ["c", "g"]
 
 
-@pytest.mark.parametrize("kind", EVERY)
+@pytest.mark.parametrize("kind", ALL_SELECTORS)
 def test_positions_of_an_array_and_all_columns_kept(kind):
     X, y = make_frame()
     selector = quick(kind, keep=np.array([5]), blocks={"pair": (5, 6)}).fit(X.to_numpy(), y)
@@ -104,11 +105,9 @@ def test_faults_are_named(options, message):
 
 
 def test_a_checkpoint_continues_only_with_the_same_blocks(tmp_path):
-    (X, y), path, options = (
-        make_frame(),
-        tmp_path / "run",
-        {"keep": ["g"], "blocks": {1: ["a", "d"]}},
-    )
+    X, y = make_frame()
+    path = tmp_path / "run"
+    options = {"keep": ["g"], "blocks": {1: ["a", "d"]}}
     quick(n_trials=2, **options).fit(X, y, checkpoint=path)
     resumed = quick(**options).fit(X, y, checkpoint=path)
     pd.testing.assert_frame_equal(resumed.results_, quick(**options).fit(X, y).results_)

@@ -1,3 +1,5 @@
+"""`MinimalSet` in whole fits, and the rises, scores and steps that it is made of."""
+
 import itertools
 import json
 import re
@@ -23,8 +25,9 @@ from sklearn.tree import DecisionTreeRegressor
 import gpusel
 from gpusel import MinimalSet, PowerShap, SelectionWarning
 from gpusel._backend.containers import to_host
-from gpusel._methods.minimal import best_that_fit, next_size
+from gpusel._methods.knapsack import best_that_fit
 from gpusel._methods.path_size import paired_errors
+from gpusel._methods.step_sizes import next_size
 from gpusel._models import shap_sums
 from gpusel._models.link import Link
 from gpusel._models.loss_rise import loss_rises
@@ -44,7 +47,8 @@ def test_it_keeps_the_signals_and_one_of_their_copies(task, device):
     X, y = make_frame(task)
     X = X.assign(a2=X["a"], a3=np.exp(X["a"]))
     selector = minimal(device=device.name).fit(device.put_frame(X), y)
-    results, path = selector.results_, selector.path_
+    results = selector.results_
+    path = selector.path_
     assert selector.selected_ == ["a", "b", "c"]
     assert results["reason"].tolist() == [""] * 3 + ["screen"] * 4 + ["duplicate"] * 2
     assert list(path) == ["score", "score_se", "removed"]
@@ -58,26 +62,27 @@ def test_it_keeps_the_signals_and_one_of_their_copies(task, device):
 
 @pytest.mark.full_learner
 def test_madelon_needs_few_columns():
-    lightgbm, problem = pytest.importorskip("lightgbm"), public_data("madelon", whole=True)
-    X, y = problem.X, problem.y
+    lightgbm = pytest.importorskip("lightgbm")
+    problem = public_data("madelon", whole=True)
+    X = problem.X
+    y = problem.y
     selector = MinimalSet(random_state=0).fit(X[:2000], y[:2000])
     six = selector.results_["rank"].nsmallest(6).index
     assert len(selector.selected_) <= 10
-    for columns, least in ((selector.selected_, 0.94), (six, 0.92)):
+    for columns, min_auc in ((selector.selected_, 0.94), (six, 0.92)):
         model = lightgbm.LGBMClassifier(verbose=-1).fit(X[columns][:2000], y[:2000])
-        assert metrics.get_scorer("roc_auc")(model, X[columns][2000:], y[2000:]) >= least
+        assert metrics.get_scorer("roc_auc")(model, X[columns][2000:], y[2000:]) >= min_auc
 
 
 @pytest.mark.full_learner
 def test_near_copies_go_before_a_weak_signal_and_so_does_a_kept_columns_twin(rng):
     X = pd.DataFrame(rng.normal(size=(1500, 2)), columns=["strong", "weak"])
     y = 3 * X["strong"] + 0.6 * X["weak"] + rng.normal(size=1500)
-    X = X.assign(**{f"twin{at}": X["strong"] + 0.03 * rng.normal(size=1500) for at in range(4)})
+    X = X.assign(**{f"twin{n}": X["strong"] + 0.03 * rng.normal(size=1500) for n in range(4)})
     assert "weak" in minimal(screen=None, n_features=2).fit(X, y).selected_
     assert minimal(keep=["twin0"], tolerance=0.005).fit(X, y).selected_ == ["weak", "twin0"]
-    assert minimal(keep=["same"]).fit(X[["strong"]].assign(same=X["strong"]), y).selected_ == [
-        "same"
-    ]
+    exact_copies = X[["strong"]].assign(same=X["strong"])
+    assert minimal(keep=["same"]).fit(exact_copies, y).selected_ == ["same"]
 
 
 @pytest.mark.filterwarnings("ignore:n_features=5 selects only 3")
@@ -115,8 +120,10 @@ def test_the_error_is_that_of_the_paired_difference():
 @pytest.mark.parametrize("link", Link)
 def test_the_rise_is_that_of_the_loss_without_a_blocks_shap_values(link, device, rng, monkeypatch):
     monkeypatch.setattr(shap_sums, "_CHUNK_CELLS", 1000)
-    phi, weights = rng.normal(size=(50, 3, 4)) / 2, rng.random(50)
-    truth, margin = np.eye(3)[rng.integers(3, size=50)], phi.sum(axis=2)
+    phi = rng.normal(size=(50, 3, 4)) / 2  # SHAP values: rows x outputs x columns
+    weights = rng.random(50)
+    truth = np.eye(3)[rng.integers(3, size=50)]
+    margin = phi.sum(axis=2)
     predict, loss = {
         Link.IDENTITY: (lambda m: m, lambda p: (truth - p) ** 2 / 2),
         Link.LOGIT: (special.expit, lambda p: -np.log(np.where(truth, p, 1 - p))),
@@ -128,24 +135,28 @@ def test_the_rise_is_that_of_the_loss_without_a_blocks_shap_values(link, device,
         weights @ (loss(predict(margin - phi[:, :, out].sum(2))) - loss(predict(margin))).sum(1)
         for out in ([0], [1, 3], [2], [1, 3])
     ]
-    given = map(device.put, (phi.reshape(50, -1)[:, :4], predict(margin), truth, weights))
+    on_device = map(device.put, (phi.reshape(50, -1)[:, :4], predict(margin), truth, weights))
     rows = iter(range(50))
-    explain = lambda chunk: device.put(phi[[next(rows) for _ in range(len(chunk))]])  # noqa: E731
-    found = loss_rises(explain, *given, link, np.array([0, 1, 2, 1]))
-    np.testing.assert_allclose(found * [1, 2, 1, 2] * weights.sum(), expected, rtol=1e-4)
+
+    def explain(chunk):
+        return device.put(phi[[next(rows) for _ in range(len(chunk))]])
+
+    rises = loss_rises(explain, *on_device, link, np.array([0, 1, 2, 1]))
+    np.testing.assert_allclose(rises * [1, 2, 1, 2] * weights.sum(), expected, rtol=1e-4)
 
 
 def test_a_column_costs_what_a_refit_without_it_would_lose(device, rng):
     """Column 1 nearly cancels column 0, and 3 is a proxy of 4, which stays."""
     X = rng.normal(size=(4000, 5))
-    X[:, 1], X[:, 3] = X[:, 0] + X[:, 1] / 4, X[:, 4] + X[:, 3] / 2
+    X[:, 1] = X[:, 0] + X[:, 1] / 4
+    X[:, 3] = X[:, 4] + X[:, 3] / 2
     y = X @ [3, -3, 0.9, 1, 0.1] + rng.normal(size=len(X))
     slopes = np.linalg.lstsq(X, y, rcond=None)[0]
     phi = device.put((X * slopes)[:, None])
-    given = map(device.put, (X, (X @ slopes)[:, None], y[:, None], np.ones(len(X))))
-    found = loss_rises(
+    on_device = map(device.put, (X, (X @ slopes)[:, None], y[:, None], np.ones(len(X))))
+    rises = loss_rises(
         lambda _: 0.3 * phi,
-        *given,
+        *on_device,
         Link.IDENTITY,
         np.arange(5),
         lambda _: 0.7 * phi,
@@ -156,16 +167,18 @@ def test_a_column_costs_what_a_refit_without_it_would_lose(device, rng):
         return np.linalg.lstsq(X[:, columns], y, rcond=None)[1][0] / len(X) / 2
 
     sets = [[0, 1, 2, 3, 4], [0, 1, 2, 4], [1, 2, 4], [2, 4], [4]]
-    np.testing.assert_allclose(found[[3, 0, 1, 2]], np.diff(list(map(loss, sets))), atol=0.01)
+    np.testing.assert_allclose(rises[[3, 0, 1, 2]], np.diff(list(map(loss, sets))), atol=0.01)
 
 
 @pytest.mark.full_learner
 @pytest.mark.parametrize("classes", [False, True])
 def test_columns_that_tell_only_all_together_get_past_the_screen(classes, device, rng):
     """As in a spectrum: each is mostly a few baselines, and a little of the signal."""
-    signal, X = rng.normal(size=200), rng.normal(size=(200, 4)) @ rng.normal(size=(4, 8))
+    signal = rng.normal(size=200)
+    X = rng.normal(size=(200, 4)) @ rng.normal(size=(4, 8))
     X += 0.01 * signal[:, None] * rng.normal(size=8) + 1e-3 * rng.normal(size=X.shape)
-    y, options = signal > 0 if classes else signal, {"random_state": 0, "device": device.name}
+    y = signal > 0 if classes else signal
+    options = {"random_state": 0, "device": device.name}
     assert not gpusel.BorutaShap(**options).fit(X, y).selected_
     small = MinimalSet(**options).fit(X, y)
     assert small.path_["score"][len(small.selected_)] > 0.9
@@ -176,10 +189,9 @@ def test_columns_that_tell_only_all_together_get_past_the_screen(classes, device
 def test_the_fused_kernel_gives_xgboosts_rises(task, device):
     X, y = make_frame(task)
     X[X > 1.5] = np.nan
-    fused, native = (
-        minimal(screen=None, n_features=7, explainer=name, device=device.name).fit(X, y).history_
-        for name in ("fused", "xgboost")
-    )
+    options = {"screen": None, "n_features": 7, "device": device.name}
+    fused = minimal(explainer="fused", **options).fit(X, y).history_
+    native = minimal(explainer="xgboost", **options).fit(X, y).history_
     np.testing.assert_allclose(fused, native, atol=1e-6)
 
 
@@ -197,7 +209,9 @@ def test_the_fused_kernel_gives_xgboosts_rises(task, device):
 )
 def test_scores_are_scikit_learns(task, model, scoring, reference):
     X, y = make_frame(task)
-    y, cv = y if task == "regression" else "level " + y.astype(str), KFold(3)
+    if task != "regression":
+        y = "level " + y.astype(str)
+    cv = KFold(3)
     selector = minimal(
         model, screen=None, n_features=7, scoring=scoring, cv=cv, importance="permutation"
     )
@@ -207,22 +221,18 @@ def test_scores_are_scikit_learns(task, model, scoring, reference):
 
 @pytest.mark.parametrize(("task", "scoring"), [("binary", "roc_auc"), ("regression", "r2")])
 def test_weighted_scores_on_the_device_are_scikit_learns(task, scoring, device, rng):
-    (X, y), weights = make_frame(task), rng.integers(4, size=400)
-    own, theirs = (
-        minimal(screen=None, n_features=6, scoring=each, device=device.name)
-        .fit(X, y, weights)
-        .path_
-        for each in (None, scoring)
-    )
-    np.testing.assert_allclose(own["score"], theirs["score"])
+    X, y = make_frame(task)
+    weights = rng.integers(4, size=400)
+    options = {"screen": None, "n_features": 6, "device": device.name}
+    by_gpusel = minimal(scoring=None, **options).fit(X, y, weights).path_
+    by_scikit_learn = minimal(scoring=scoring, **options).fit(X, y, weights).path_
+    np.testing.assert_allclose(by_gpusel["score"], by_scikit_learn["score"])
 
 
 def test_a_score_is_in_the_targets_units():
     X, y = make_frame("regression")
-    small, large = (
-        minimal(scoring="neg_mean_absolute_error").fit(X, y * scale + 5).path_["score"]
-        for scale in (1, 1000)
-    )
+    small = minimal(scoring="neg_mean_absolute_error").fit(X, y + 5).path_["score"]
+    large = minimal(scoring="neg_mean_absolute_error").fit(X, y * 1000 + 5).path_["score"]
     np.testing.assert_allclose(large, 1000 * small, rtol=1e-4)
 
 
@@ -238,7 +248,9 @@ def test_a_score_is_in_the_targets_units():
 )
 def test_a_users_model(task, model):
     X, y = make_frame(task)
-    selector = minimal(model, screen=None, n_features=3).fit(X, y + 7 * (task == "regression"))
+    if task == "regression":
+        y = y + 7  # The Poisson objective needs a positive target.
+    selector = minimal(model, screen=None, n_features=3).fit(X, y)
     assert selector.selected_ == ["a", "b", "c"]
 
 
@@ -266,26 +278,32 @@ def test_nothing_passes_the_screen(rng, tmp_path):
 
 @pytest.mark.parametrize("in_time", [False, True])
 def test_every_size_meets_the_same_folds_of_whole_groups_or_stretches(in_time, monkeypatch):
-    held_out, score = [], Scorer.score
-    monkeypatch.setattr(
-        Scorer, "score", lambda *given: held_out.append(given[2].indices) or score(*given)
-    )
+    held_out = []
+    score = Scorer.score
+
+    def recording_score(self, predicted, rows):
+        held_out.append(rows.indices)
+        return score(self, predicted, rows)
+
+    monkeypatch.setattr(Scorer, "score", recording_score)
     groups = None if in_time else np.arange(400) % 40
     minimal(time_ordered=in_time).fit(*make_frame(), groups=groups)
     assert len(held_out) > 3
-    assert all(np.array_equal(rows, held_out[at % 3]) for at, rows in enumerate(held_out))
+    assert all(np.array_equal(rows, held_out[fit % 3]) for fit, rows in enumerate(held_out))
     for rows in map(to_host, held_out[:3]):
-        assert (
-            (np.diff(rows) > 1).sum() <= 1 if in_time else set(np.bincount(groups[rows])) == {0, 10}
-        )
+        if in_time:
+            assert (np.diff(rows) > 1).sum() <= 1
+        else:
+            assert set(np.bincount(groups[rows])) == {0, 10}
 
 
 def test_a_checkpoint_holds_both_runs_and_continues_from_any_line(tmp_path):
-    (X, y), path = make_frame(), tmp_path / "run.jsonl"
+    X, y = make_frame()
+    path = tmp_path / "run.jsonl"
     whole = minimal(random_state=None).fit(X, y, checkpoint=path)
     lines = path.read_bytes().splitlines(keepends=True)
     records = [json.loads(line.split(b"\t")[0]) for line in lines]
-    headers = [(each["selector"], each["version"]) for each in records if "format" in each]
+    headers = [(record["selector"], record["version"]) for record in records if "format" in record]
     assert headers == [("BorutaShap", 1), ("MinimalSet", 2)]
     for n_lines in (3, len(lines) - whole.n_trials_ - 1, len(lines) - 2, len(lines)):
         path.write_bytes(b"".join(lines[:n_lines]))
@@ -303,17 +321,22 @@ def test_time_limits_leave_a_usable_set_and_a_checkpoint_that_gets_there(tmp_pat
     X, y = make_frame()
     with pytest.warns(SelectionWarning, match="cut the elimination short"):
         cut = minimal(max_duration=0, n_features=2).fit(X, y, checkpoint=tmp_path / "run")
-    assert (len(cut.selected_), cut.stop_reason_) == (2, "max_duration")
+    assert len(cut.selected_) == 2
+    assert cut.stop_reason_ == "max_duration"
     resumed = minimal(n_features=2).fit(X, y, checkpoint=tmp_path / "run")
     assert resumed.path_.equals(minimal(n_features=2).fit(X, y).path_)
 
 
 def test_folds_side_by_side_give_the_same_path(monkeypatch):
     alone = minimal(screen=None).fit(*make_frame())
-    threads, run = set(), FoldTrials.run
-    monkeypatch.setattr(
-        FoldTrials, "run", lambda *given: threads.add(threading.current_thread()) or run(*given)
-    )
+    threads = set()
+    run = FoldTrials.run
+
+    def recording_run(self, plan, log):
+        threads.add(threading.current_thread())
+        return run(self, plan, log)
+
+    monkeypatch.setattr(FoldTrials, "run", recording_run)
     assert minimal(screen=None, n_jobs=2).fit(*make_frame()).path_.equals(alone.path_)
     assert len(threads - {threading.main_thread()}) == 2
 
@@ -348,7 +371,7 @@ def test_the_plot_shows_the_path_and_the_chosen_size():
 @pytest.mark.parametrize(
     "options",
     [{"n_features": 0}, {"tolerance": -1}, {"tolerance": "2se"}, {"scoring": "auc"}, {"cv": None}]
-    + [{"screen": each} for each in ("boruta", PowerShap, MinimalSet())],
+    + [{"screen": screen} for screen in ("boruta", PowerShap, MinimalSet())],
     ids=str,
 )
 def test_a_bad_parameter_is_named(options):
@@ -359,7 +382,8 @@ def test_a_bad_parameter_is_named(options):
 def test_a_column_on_which_the_folds_disagree_outlasts_one_that_surely_adds_little(monkeypatch):
     def scripted(self, plan, log):
         rises = {0: 9, 1: 0.1, 2: 2 * (-1) ** plan.index}
-        return Outcome(np.array([rises[at] for at in plan.columns], float), np.empty(0), 0.5)
+        planned_rises = np.array([rises[column] for column in plan.columns], float)
+        return Outcome(planned_rises, np.empty(0), score=0.5)
 
     monkeypatch.setattr(FoldTrials, "run", scripted)
     X, y = make_frame()
@@ -386,9 +410,8 @@ def four_signals(rng):
 )
 @pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
 def test_under_a_limit_the_best_set_that_fits_is_chosen(block, options, expected, warning, rng):
-    selector = minimal(blocks={"B": list(block)} if block else None, **options).fit(
-        *four_signals(rng)
-    )
+    blocks = {"B": list(block)} if block else None
+    selector = minimal(blocks=blocks, **options).fit(*four_signals(rng))
     assert re.fullmatch(expected, "".join(selector.selected_))
     assert len(selector.warnings_) == bool(warning)
     assert re.search(warning or "", "".join(selector.warnings_))
@@ -396,31 +419,30 @@ def test_under_a_limit_the_best_set_that_fits_is_chosen(block, options, expected
 
 def test_the_knapsack_is_solved(rng):
     for _ in range(20):
-        values, widths = rng.random(7), rng.integers(1, 4, 7)
+        values = rng.random(7)
+        widths = rng.integers(1, 4, 7)
         choices = np.array(list(itertools.product([0, 1], repeat=7)))
-        taken = best_that_fit(values, widths, 6, False)
+        taken = best_that_fit(values, widths, capacity=6, prefer_full=False)
         assert widths @ taken <= 6
         assert values @ taken == pytest.approx((choices @ values)[choices @ widths <= 6].max())
 
 
 def test_kept_columns_are_no_part_of_a_step(rng):
     X = rng.normal(size=(400, 50))
-    selector = minimal(screen=None, keep=list(range(30)), cv=2, tolerance=0.01).fit(
-        X, X[:, 25:35].sum(axis=1)
-    )
+    y = X[:, 25:35].sum(axis=1)
+    selector = minimal(screen=None, keep=list(range(30)), cv=2, tolerance=0.01).fit(X, y)
     assert selector.path_.index[:5].tolist() == [50, 46, 43, 40, 39]
     assert selector.selected_ == list(range(35))
 
 
 def test_the_path_ends_where_the_model_cannot_go_on(rng, tmp_path):
-    selector, (X, y) = (
-        minimal(PLSRegression(3), screen=None, importance="permutation"),
-        four_signals(rng),
-    )
+    X, y = four_signals(rng)
+    selector = minimal(PLSRegression(3), screen=None, importance="permutation")
     for _ in range(2):
         with pytest.warns(SelectionWarning, match="ends at 3 columns.* on 2: .*n_components"):
             selector.fit(X, y, checkpoint=tmp_path / "run")
-        assert (selector.path_.index[-1], selector.selected_[:4]) == (3, list("abcd"))
+        assert selector.path_.index[-1] == 3
+        assert selector.selected_[:4] == list("abcd")
     with pytest.raises(ValueError, match="n_components"):
         selector.fit(X[["a", "b"]], y)
 
@@ -438,10 +460,8 @@ def test_the_path_ends_where_the_model_cannot_go_on(rng, tmp_path):
 )
 def test_a_search_is_explained_by_its_best_estimator(model, rng):
     X, y = four_signals(rng)
-    assert minimal(model, screen=None, n_features=2, cv=2).fit(X.iloc[:, :4], y).selected_ == [
-        "a",
-        "b",
-    ]
+    selector = minimal(model, screen=None, n_features=2, cv=2).fit(X.iloc[:, :4], y)
+    assert selector.selected_ == ["a", "b"]
 
 
 @pytest.mark.full_learner
@@ -461,7 +481,8 @@ def test_a_column_that_the_others_add_up_to_is_cheap(rng):
 
 def test_a_noisy_path_gives_up_little(monkeypatch):
     def scripted(self, plan, log):
-        size, noise = len(plan.columns), 0.05 * (-1) ** plan.index * (len(plan.columns) < 7)
+        size = len(plan.columns)
+        noise = 0.05 * (-1) ** plan.index if size < 7 else 0
         return Outcome(np.array(plan.columns, float), np.empty(0), 0.8 + 0.003 * size + noise)
 
     monkeypatch.setattr(FoldTrials, "run", scripted)

@@ -1,0 +1,330 @@
+"""MinimalSet's rule: backward elimination, with every set cross-validated on the same folds.
+
+The *path* is a list of stages, each with fewer units than the one before. A unit's *rise* is how
+far the held-out loss rises without it, and the units with the smallest rises go first. A *size*
+always counts columns, with the kept ones. docs/minimal.md describes the method.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpusel._findings import MODEL, REJECTED, SELECTED, TENTATIVE, Evidence, Finding, Step
+from gpusel._methods.base import Inputs
+from gpusel._methods.knapsack import best_that_fit
+from gpusel._methods.path_size import in_units_of, last_as_good, optimism, paired_errors
+from gpusel._methods.race import Race, max_fits_per_race
+from gpusel._methods.redundancy import Redundancy
+from gpusel._methods.stage import Fit, Stage
+from gpusel._methods.step_sizes import next_size
+from gpusel._plan import Outcome, Plan, history_row
+from gpusel._table.units import NO_UNIT
+from gpusel._trial.scoring import NO_FOLD_SCORED
+from gpusel._types import Floats, Ints
+
+# A step is put to a race if it loses more than this score, on the way to one of this many sizes
+# from `n_features` up. Both are judgements of time against score, guarded by `benchmarks.minimal`.
+_MIN_LOSS_FOR_A_RACE = 0.002
+_N_RACED_SIZES = 4
+
+# The most blocks that get a warning for being too wide. It changes no answer.
+_MAX_BLOCKS_WARNED_OF = 3
+
+
+class EliminationRule:
+    """Builds the path stage by stage, and selects the smallest set on it that is good enough.
+
+    `n_features`, `max_features` and `tolerance` are the parameters of `MinimalSet`.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        *,
+        n_features: int | None,
+        max_features: int | None,
+        tolerance: float | str,
+    ) -> None:
+        units = inputs.units
+        self._units = units
+        self._n_features = n_features
+        self._max_features = max_features
+        self._tolerance = tolerance
+        self._n_folds = inputs.n_splits()
+        self._n_rows = inputs.table.n_rows
+        self._relevant_units = units.of_column[[] if inputs.relevant is None else inputs.relevant]
+        self._redundancy = Redundancy(inputs.table, units)
+
+        # A set's size is the sum of its units' widths and the kept columns, so kept units have 0.
+        self._n_kept_columns = int(units.kept.sum())
+        self._widths = np.bincount(units.of_column[units.of_column != NO_UNIT])
+        self._widths[units.n_tested :] = 0
+
+        # The selection has at most `_max_size` columns, and the path ends at `_min_size`.
+        n_columns = len(units.of_column)
+        self._max_size = min(n_features or n_columns, max_features or n_columns, n_columns)
+        self._min_size = self._max_size if n_features else 0
+
+        self._stages: list[Stage] = []
+        self._pending_fits: deque[Fit] = deque()
+        self._race: Race | None = None  # The race that the last stage may still have to run.
+        self._n_fits = 0
+        self._n_fits_before_last_stage = 0
+        self._duplicates: list[int] = []
+        self._failure_warning: str | None = None
+        if len(units):
+            self._begin_stage(np.arange(len(units)), removed=[])
+
+    def next_plan(self, ahead: int = 0) -> Plan | None:
+        if ahead >= len(self._pending_fits):
+            return None
+        stage, fold = self._pending_fits[ahead]
+        columns = self._units.columns_of(stage.active)
+        return Plan(self._n_fits + ahead, columns, probes=(), fold=fold)
+
+    def observe(self, plan: Plan, outcome: Outcome) -> None:
+        if not self._pending_fits:  # Imposed plans may go on past the end of the path.
+            return
+        stage = self._pending_fits.popleft().stage
+        self._n_fits += 1
+        # A rival that fails only loses its race.
+        if outcome.failure is not None and stage is self._stages[-1]:
+            self._abandon_last_stage(outcome.failure)
+            return
+
+        units = self._units
+        unit_of_column = units.of_column[units.usable[list(plan.columns)]]
+        if plan.imposed:
+            stage.impose(unit_of_column)
+        rises = np.zeros(len(units))
+        np.add.at(rises, unit_of_column, outcome.real)
+        stage.rises.append(history_row(rises[stage.active], tuple(stage.active), len(units)))
+        stage.scores.append(outcome.score)
+
+        if not self._pending_fits:
+            self._queue_next_fits()
+
+    def progress(self) -> tuple[Ints, int]:
+        votes = np.full(len(self._units), REJECTED)
+        if self._stages:
+            votes[self._stages[-1].active] = TENTATIVE
+        if not self._pending_fits:
+            return votes, self._n_fits
+
+        sizes_ahead = [self._size(self._stages[-1].active)]
+        while sizes_ahead[-1] > max(self._min_size, self._n_kept_columns, 1):
+            sizes_ahead.append(self._next_size(sizes_ahead[-1]))
+        n_races = sum(self._is_raced(size) for size in sizes_ahead)
+        n_fits_ahead = len(sizes_ahead) * self._n_folds + n_races * max_fits_per_race(self._n_folds)
+        return votes, self._n_fits_before_last_stage + n_fits_ahead
+
+    def evidence(self) -> Evidence:
+        n_units = len(self._units)
+        rises_by_fit = [rises for stage in self._stages for rises in stage.rises]
+        history = np.reshape(rises_by_fit, (len(rises_by_fit), n_units))
+
+        votes = np.full(n_units, REJECTED)
+        lifetimes = np.full(n_units, n_units + 1)  # Kept units outlive all others.
+        path: list[Step] = []
+        if self._stages:
+            removal_order = [unit for stage in self._stages for unit in stage.removed]
+            removal_order += self._cheapest_first()
+            lifetimes[removal_order] = np.arange(1, len(removal_order) + 1)
+            path, chosen = self._path_and_choice()
+            votes[self._within_max_size(chosen, removal_order)] = SELECTED
+
+        selected_size = self._size(np.flatnonzero(votes == SELECTED))
+        is_duplicate = np.isin(np.arange(n_units), self._duplicates)
+        return Evidence(
+            finding=Finding(MODEL, np.full(n_units, np.nan), share=0, votes=votes),
+            history=history,
+            thresholds=np.zeros(len(history)),
+            figures={},
+            stop_reason="max_duration" if self._pending_fits else "decided",
+            warnings=list(self._warnings(selected_size)),
+            reasons=np.where(is_duplicate, "duplicate", ""),
+            lifetimes=lifetimes,
+            path=path,
+        )
+
+    # Building the path.
+
+    def _begin_stage(self, active: Ints, removed: list[int]) -> Stage:
+        """Add a stage of the `active` units less their exact copies, and queue its folds."""
+        # The last copies go first, and only as many as the path can spare.
+        copies = self._redundancy.copies(active)[::-1]
+        n_spare_columns = self._size(active) - self._min_size
+        n_spare_copies = (self._widths[copies].cumsum() <= n_spare_columns).sum()
+        copies = copies[:n_spare_copies]
+        self._duplicates += copies
+
+        stage = Stage(np.setdiff1d(active, copies), removed + copies)
+        self._stages.append(stage)
+        self._pending_fits.extend(Fit(stage, fold) for fold in range(self._n_folds))
+        self._n_fits_before_last_stage = self._n_fits
+        return stage
+
+    def _queue_next_fits(self) -> None:
+        """Go on with the last stage's race, if it is worth one, and then with the next stage."""
+        if self._race is not None and self._last_step_is_worth_a_race():
+            self._pending_fits.extend(self._race.next_fits())
+            if self._pending_fits:
+                return
+            self._stages[-1] = self._race.winner()
+        self._race = None
+
+        active = self._stages[-1].active
+        order = self._cheapest_first()
+        removed = self._units_to_remove(active, order, self._next_size(self._size(active)))
+        if not removed:
+            return
+
+        stage = self._begin_stage(np.setdiff1d(active, removed), removed)
+        if self._is_raced(self._size(stage.active)):
+            # A unit is only exchanged for one as wide, so that every rival has the same size.
+            remaining = np.array(order)[np.isin(order, stage.active)]
+            is_as_wide = self._widths[remaining] == self._widths[removed[-1]]
+            self._race = Race(stage, removed[-1], alternatives=remaining[is_as_wide].tolist())
+
+    def _is_raced(self, size: int) -> bool:
+        """Return whether a step to this size is close enough to `n_features` for a race."""
+        return self._n_features is not None and 0 <= size - self._n_features < _N_RACED_SIZES
+
+    def _last_step_is_worth_a_race(self) -> bool:
+        """Return whether the last step lost much score. An imposed step stands in any case."""
+        if self._stages[-1].is_imposed:
+            return False
+        scores = np.array([stage.scores for stage in self._stages[-2:]])
+        is_scored = np.isfinite(scores).all(axis=0)
+        if not is_scored.any():
+            return False
+        score_before, score_after = scores[:, is_scored].mean(axis=1)
+        return bool(score_before - score_after > in_units_of(score_before, _MIN_LOSS_FOR_A_RACE))
+
+    def _abandon_last_stage(self, failure: str) -> None:
+        """End the path before the last stage, on which the user's model cannot be fitted."""
+        failed_size = self._size(self._stages.pop().active)
+        self._pending_fits.clear()
+        self._failure_warning = (
+            f"The path ends at {self._size(self._stages[-1].active)} columns, as the model cannot "
+            f"be fitted on {failed_size}: {failure}"
+        )
+
+    def _size(self, active: Ints) -> int:
+        """Return the number of columns in a set of units, with all the kept columns."""
+        return int(self._widths[active].sum()) + self._n_kept_columns
+
+    def _next_size(self, size: int) -> int:
+        """Return the size after the next step, in which kept columns do not count."""
+        n_kept = self._n_kept_columns
+        return max(next_size(size - n_kept) + n_kept, self._min_size)
+
+    def _cheapest_first(self) -> list[int]:
+        """Return the tested units of the last stage, in the order in which they should go.
+
+        A unit on which the folds disagree is not surely cheap, so its mean rise counts with its
+        standard error added. With blocks, the most valuable set that fits the limit comes last.
+        """
+        # If time cut the last stage short, the stage before it makes up the number of folds.
+        active = self._stages[-1].active
+        recent_rises = [rises for stage in self._stages[-2:] for rises in stage.rises]
+        by_fold = np.array(recent_rises[-self._n_folds :])[:, active]
+        errors = by_fold.std(axis=0) / max(len(by_fold) - 1, 1) ** 0.5  # 0 for a single fold.
+        cost_of = dict(self._redundancy.cheapest_first(active, by_fold.mean(axis=0) + errors))
+        order = np.array(list(cost_of), int)
+
+        has_blocks = self._widths.max() > 1
+        if has_blocks and self._size(active) > self._max_size:
+            goes_last = best_that_fit(
+                values=np.array(list(cost_of.values())),
+                widths=self._widths[order],
+                capacity=self._max_size - self._n_kept_columns,
+                prefer_full=self._min_size > 0,
+            )
+            order = order[np.argsort(goes_last, kind="stable")]
+        return order.tolist()
+
+    def _units_to_remove(
+        self, active: Ints, order: list[int], size: int, min_units_left: int = 1
+    ) -> list[int]:
+        """Return the fewest first units of `order` whose removal brings `active` down to `size`."""
+        sizes_on_the_way = self._size(active) - np.append(0, self._widths[order].cumsum())
+        n_needed = int((sizes_on_the_way > size).sum())
+        return order[: min(n_needed, len(active) - min_units_left)]
+
+    # Choosing from the path.
+
+    def _path_and_choice(self) -> tuple[list[Step], Ints]:
+        """Return a step for each stage that has met every fold, and the units of the chosen one."""
+        stages = [stage for stage in self._stages if len(stage.scores) == self._n_folds]
+        if not stages:
+            return [], self._stages[0].active
+
+        # Sizes are compared only on the folds that gave all of them a score.
+        scores = np.array([stage.scores for stage in stages])
+        scores = scores[:, np.isfinite(scores).all(axis=0)]
+        if not scores.size:
+            raise ValueError(NO_FOLD_SCORED)
+        mean_scores = scores.mean(axis=1)
+
+        # The stages from `first` on are within `max_features`. If none is, the last must do.
+        sizes = np.array([self._size(stage.active) for stage in stages])
+        largest_allowed = max(self._max_features or sizes[0], sizes[-1])
+        first = int((sizes > largest_allowed).sum())
+        errors = paired_errors(scores, best=first + int(mean_scores[first:].argmax()))
+        chosen = self._smallest_good_stage(stages[first:], mean_scores[first:], errors[first:])
+
+        path = [
+            Step(int(size), float(score), float(error), stage.removed)
+            for stage, size, score, error in zip(stages, sizes, mean_scores, errors, strict=True)
+        ]
+        return path, chosen.active
+
+    def _smallest_good_stage(
+        self, stages: list[Stage], mean_scores: Floats, errors: Floats
+    ) -> Stage:
+        """Return the last stage within `tolerance` of the best; with `n_features`, the very last.
+
+        `mean_scores` and `errors` have one value for each of the `stages`.
+        """
+        if self._min_size:
+            return stages[-1]
+        if not isinstance(self._tolerance, str):
+            return stages[np.flatnonzero(mean_scores >= mean_scores.max() - self._tolerance)[-1]]
+
+        relevant_sets = [np.intersect1d(stage.active, self._relevant_units) for stage in stages]
+        sizes = np.array([self._redundancy.effective_size(units) for units in relevant_sets])
+        corrected_scores = mean_scores - optimism(mean_scores, sizes, self._n_rows)
+        return stages[last_as_good(corrected_scores, errors)]
+
+    def _within_max_size(self, chosen: Ints, removal_order: list[int]) -> Ints:
+        """Return the `chosen` units, less the cheapest if the path ended above the size limit."""
+        order = np.array(removal_order, int)[np.isin(removal_order, chosen)].tolist()
+        excess = self._units_to_remove(chosen, order, self._max_size, min_units_left=0)
+        return np.setdiff1d(chosen, excess)
+
+    def _warnings(self, selected_size: int) -> Iterator[str]:
+        """Yield a sentence for each way in which the selection falls short of what was asked."""
+        units = self._units
+        if self._failure_warning:
+            yield self._failure_warning
+
+        room = self._max_size - self._n_kept_columns
+        if room:
+            for unit in np.flatnonzero(self._widths > room)[:_MAX_BLOCKS_WARNED_OF]:
+                block = units.blocks[units.usable[units.members[unit][0]]]
+                width = self._widths[unit]
+                yield f"Block {block!r} has {width} columns, but there is room for {room}."
+
+        if selected_size < self._min_size:
+            if self._size(np.arange(len(units))) >= self._min_size:
+                cause = "no good choice of whole blocks comes closer"
+            elif not units.take_part[units.usable].all():
+                cause = "no more passed the screen. Pass screen=None to choose among more"
+            else:
+                cause = "no other column varies"
+            yield f"n_features={self._n_features} selects only {selected_size}, as {cause}."
+
+        if self._pending_fits:
+            yield "max_duration cut the elimination short: a smaller set may do as well."
