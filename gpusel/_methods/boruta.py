@@ -34,7 +34,7 @@ from gpusel._warnings import warn
 
 # gpusel's own learner. The learning rates of all rounds add up to a factor times
 # sqrt(rows / columns), within two bounds. The share of rows is that of the distinct rows in a
-# bootstrap sample, 1 - 1/e. The others are judgements, which `benchmarks.quality` guards.
+# bootstrap sample, 1 - 1/e. The rest are judgements; `benchmarks.quality` measures the result.
 _BOOSTING_ROUNDS = 30
 _TOTAL_RATE_FACTOR = 0.6
 _MIN_TOTAL_RATE = 1

@@ -24,7 +24,7 @@ from gpusel._trial.scoring import NO_FOLD_SCORED
 from gpusel._types import Floats, Ints
 
 # A step is put to a race if it loses more than this score, on the way to one of this many sizes
-# from `n_features` up. Both are judgements of time against score, guarded by `benchmarks.minimal`.
+# from `n_features` up. Both are judgements of time against score; see `benchmarks.minimal`.
 _MIN_LOSS_FOR_A_RACE = 0.002
 _N_RACED_SIZES = 4
 

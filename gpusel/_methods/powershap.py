@@ -40,7 +40,7 @@ _FIRST_BATCH_TRIALS = 10
 _NEGLIGIBLE_IMPACT_SHARE = 0.01
 
 # gpusel's own learner. Without early stopping, a random target's luckiest columns pass every trial.
-# The values are judgements, which `benchmarks.trust` guards.
+# The values are judgements. `benchmarks.trust` measures the result.
 _BOOSTING = {
     "n_estimators": 100,
     "learning_rate": 0.2,

@@ -33,7 +33,7 @@ _HEATS = (
 )
 
 # A rival wins only with a lead of this many standard errors, since on a small table the best of
-# many is mostly the luckiest. It is a judgement, which `benchmarks.minimal` guards.
+# many is mostly the luckiest. It is a judgement. `benchmarks.minimal` measures the result.
 _WINNING_STANDARD_ERRORS = 1.5
 
 

@@ -16,10 +16,9 @@ from gpusel._table.duplicates import NEAR_DUPLICATE_CORRELATION, correlations
 from gpusel._table.units import Units
 from gpusel._types import Floats, Ints
 
-# Budgets of time. Past the first number of columns no correlations are measured: among so many,
-# the model leaves most unused, and those go first anyway. Past the second, a unit is only compared
-# with its closest stand-in, and not regressed on all the others.
+# Budgets of time. Among more columns, the model leaves most unused, and those go first anyway.
 _MAX_CORRELATED_COLUMNS = 2048
+# Among more, a unit is only compared with its closest stand-in, and not regressed on all others.
 _MAX_REGRESSED_COLUMNS = 64
 
 # The ridge penalty of that regression is a floor, plus a part that grows with the columns per row,
