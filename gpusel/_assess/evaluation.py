@@ -16,7 +16,7 @@ from gpusel._display.summary import Summary
 from gpusel._log import RunLog
 from gpusel._methods.minimal import MinimalMethod
 from gpusel._models.libraries import check_model
-from gpusel._models.training import thorough_boosting
+from gpusel._models.own_learner import thorough_boosting
 from gpusel._plan import Plan
 from gpusel._run.data import FitData
 from gpusel._run.executor import Executor

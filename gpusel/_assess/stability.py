@@ -25,7 +25,7 @@ from gpusel._run.tabulate import tabulate
 from gpusel._run.testing import run_tests
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
-from gpusel._trial.rows import Splitter
+from gpusel._trial.splits import Splitter
 from gpusel._types import Ints, Mask
 from gpusel._warnings import warn
 

@@ -5,7 +5,8 @@ import numpy as np
 from gpusel._backend.containers import row_means, to_host
 from gpusel._table.binned import BinnedTable
 from gpusel._table.dependence import likeness
-from gpusel._target.target import Target, target_scores
+from gpusel._target.scores import target_scores
+from gpusel._target.target import Target
 from gpusel._types import Ints
 
 # Where two series' autocorrelations have the product r, the variance of their correlation grows by

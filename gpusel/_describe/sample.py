@@ -11,7 +11,7 @@ from gpusel._screens.tails import TINY
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import coarsened
 from gpusel._target.target import Target
-from gpusel._trial.rows import sampled_rows
+from gpusel._trial.samples import sampled_rows
 from gpusel._types import Floats, Ints
 
 # Both trade precision against time, and are judgements. On this many rows of equal weight, a

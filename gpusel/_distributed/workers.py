@@ -10,8 +10,8 @@ from gpusel._backend.base import Backend
 from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.devices import choose_backend
 from gpusel._distributed.client import live_workers
+from gpusel._models.device_choice import device_for
 from gpusel._models.shap_sums import fused_fault
-from gpusel._models.training import device_for
 from gpusel._run.executor import Executor
 from gpusel._run.settings import Settings
 from gpusel._run.setup import Setup

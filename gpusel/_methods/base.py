@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from gpusel._findings import AfterScreens, Rule, Screened
 from gpusel._methods.blocks import BlockRule, unit_flexibilities
-from gpusel._models.training import AUTO_TRAIN_ROWS
+from gpusel._models.own_learner import AUTO_TRAIN_ROWS
 from gpusel._plan import Plan, Seeds
 from gpusel._probes.structure import Structure
 from gpusel._screens.stages import screen

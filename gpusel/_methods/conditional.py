@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from gpusel._findings import REJECTED, SELECTED, AfterScreens, Evidence, Finding, Rule, Screened
 from gpusel._methods.base import Inputs, Method
-from gpusel._models.training import predictive_boosting
+from gpusel._models.own_learner import predictive_boosting
 from gpusel._plan import Outcome, Plan
 from gpusel._screens.conditional import ConditionalTests, tested_rows
 from gpusel._screens.covariance import TEST_SHARES
-from gpusel._screens.stages import listed, screen
+from gpusel._screens.shortlist import listed
+from gpusel._screens.stages import screen
 from gpusel._stats import ErrorLevel, standard_error
 from gpusel._table.duplicates import twins
 from gpusel._table.units import Units

@@ -6,7 +6,7 @@ from typing import Any
 from gpusel._findings import Rule
 from gpusel._methods.base import Inputs, Method
 from gpusel._methods.elimination import EliminationRule
-from gpusel._models.training import path_boosting
+from gpusel._models.own_learner import path_boosting
 from gpusel._trial.folds import FoldTrials
 from gpusel._trial.trials import Trials
 

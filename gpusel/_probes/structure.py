@@ -15,7 +15,8 @@ import numpy as np
 from gpusel._backend.containers import to_host
 from gpusel._table.binned import BinnedTable
 from gpusel._table.dependence import GroupOrder, group_spans, periodic_and_monotone, run_spans
-from gpusel._target.target import Target, design_effect
+from gpusel._target.scores import design_effect
+from gpusel._target.target import Target
 from gpusel._types import Floats, Ints, Mask
 
 # All of these are judgements. `benchmarks.promises` guards them with noise of each kind.

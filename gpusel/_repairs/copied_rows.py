@@ -12,7 +12,8 @@ from gpusel._backend.checksums import scrambled
 from gpusel._backend.containers import array_module, on_device_of, to_host
 from gpusel._readers.base import Block, Reader
 from gpusel._table.binned import BinnedTable
-from gpusel._target.target import Target, design_effect
+from gpusel._target.scores import design_effect
+from gpusel._target.target import Target
 from gpusel._types import Array, Ints
 
 # Equal rows count as copies only if they pass all three of these limits. Each is a judgement: a

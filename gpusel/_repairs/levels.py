@@ -18,7 +18,8 @@ from gpusel._readers.columns import Kind
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import CUT_SAMPLE_ROWS, Encoding
 from gpusel._table.cells import Cells
-from gpusel._target.target import Target, target_scores
+from gpusel._target.scores import target_scores
+from gpusel._target.target import Target
 from gpusel._types import Array, Ints
 
 # The values of the following constants are judgements.

@@ -10,8 +10,9 @@ from gpusel._methods.base import Method
 from gpusel._models.explainers import check_explainer, choose_explainer
 from gpusel._models.importance import auto_explain_rows
 from gpusel._models.libraries import adapt_to_target, best_of_search
+from gpusel._models.own_learner import default_settings
 from gpusel._models.shap_sums import warn_of_fault
-from gpusel._models.training import Training, default_settings, own_training, plan_training
+from gpusel._models.training import Training, own_training, plan_training
 from gpusel._plan import Seeds
 from gpusel._run.checkpoint import Checkpoint
 from gpusel._run.resume import start_or_resume

@@ -5,10 +5,10 @@ from typing import Any
 
 from gpusel._backend.base import Backend, Device
 from gpusel._backend.devices import choose_backend
+from gpusel._models.device_choice import device_for
 from gpusel._models.libraries import library_of
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.shap_sums import fused_fault
-from gpusel._models.training import device_for
 from gpusel._run.choices import Choices
 from gpusel._run.data import FitData
 from gpusel._run.runner import Runner

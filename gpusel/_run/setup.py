@@ -16,7 +16,7 @@ from gpusel._findings import AfterScreens, Screened
 from gpusel._methods.base import Inputs
 from gpusel._models.importance import Importance
 from gpusel._models.libraries import stops_early
-from gpusel._models.training import HISTOGRAM_ROWS
+from gpusel._models.own_learner import HISTOGRAM_ROWS
 from gpusel._plan import Seeds
 from gpusel._probes.design import DesignWriter
 from gpusel._probes.structure import Structure, measure_structure
@@ -26,7 +26,8 @@ from gpusel._screens.nuisance import only_nuisance
 from gpusel._table.binned import BinnedTable
 from gpusel._table.units import Units
 from gpusel._target.target import Target
-from gpusel._trial.rows import HELD_OUT_SHARE, RowSampler, Splitter
+from gpusel._trial.samples import RowSampler
+from gpusel._trial.splits import HELD_OUT_SHARE, Splitter
 from gpusel._trial.trials import Trials
 from gpusel._types import Ints, Mask
 

@@ -12,7 +12,7 @@ from gpusel._run.decide import decide
 from gpusel._run.loop import progress_bar, run_rule
 from gpusel._run.runner import Runner
 from gpusel._run.setup import Setup
-from gpusel._screens.stages import listed
+from gpusel._screens.shortlist import listed
 from gpusel._stats import ErrorLevel
 from gpusel._types import Floats
 

@@ -25,14 +25,14 @@ from gpusel._screens.covariance import (
     p_values,
 )
 from gpusel._screens.known import KnownColumns
-from gpusel._screens.stages import listed
+from gpusel._screens.shortlist import listed
 from gpusel._stats import q_values
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import coarsened
 from gpusel._table.units import Units
 from gpusel._target.target import Target
 from gpusel._trial.cross_fit import CrossFit
-from gpusel._trial.rows import Drawn, sampled_rows
+from gpusel._trial.samples import Drawn, sampled_rows
 from gpusel._types import Array, Floats, Ints
 
 # Budgets of memory and time, which trade against power. They are judgements.

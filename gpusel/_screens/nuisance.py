@@ -17,7 +17,7 @@ from gpusel._screens.tails import TINY
 from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
 from gpusel._target.target import Target
-from gpusel._trial.rows import RowSampler
+from gpusel._trial.samples import RowSampler
 from gpusel._types import Floats, Ints, Mask
 
 # All of these are judgements, guarded by the decoy columns of `benchmarks/targets.py`.

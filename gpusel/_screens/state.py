@@ -20,8 +20,9 @@ from gpusel._screens.shapes import Shapes
 from gpusel._screens.tails import TINY
 from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
-from gpusel._target.target import Target, target_scores
-from gpusel._trial.rows import RowSampler
+from gpusel._target.scores import target_scores
+from gpusel._target.target import Target
+from gpusel._trial.samples import RowSampler
 from gpusel._types import Array, Floats, Ints
 
 # Budgets of time and memory, which cost power on tall tables and with many classes. They are

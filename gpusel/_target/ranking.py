@@ -14,7 +14,8 @@ from gpusel._target import RANKING
 from gpusel._target.held_out import HeldOut
 from gpusel._target.per_row import as_quantities
 from gpusel._target.raw import RawTarget
-from gpusel._target.target import Target, TargetKind, design_effect
+from gpusel._target.scores import design_effect
+from gpusel._target.target import Target, TargetKind
 from gpusel._types import Array, Floats, Ints
 
 # The degree of the polynomial in an offset's ranks that is regressed out of the standings. It is a

@@ -12,7 +12,8 @@ from gpusel._backend.base import Backend
 from gpusel._backend.containers import to_host
 from gpusel._table.row_set import RowSet
 from gpusel._target import target_kind
-from gpusel._target.target import HeldOut, Target
+from gpusel._target.held_out import HeldOut
+from gpusel._target.target import Target
 from gpusel._types import Array
 
 NO_FOLD_SCORED = (

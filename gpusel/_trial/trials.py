@@ -17,7 +17,8 @@ from gpusel._probes.draws import Draws, draws_for
 from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
 from gpusel._target.target import Target
-from gpusel._trial.rows import RowSampler, Splitter
+from gpusel._trial.samples import RowSampler
+from gpusel._trial.splits import Splitter
 from gpusel._types import Floats, Mask
 from gpusel._warnings import recording_warnings
 

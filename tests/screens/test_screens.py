@@ -17,7 +17,7 @@ from gpusel._screens.histograms import BINS, TREND, ColumnTests
 from gpusel._screens.stages import screen
 from gpusel._stats import holm
 from gpusel._table.row_set import RowSet
-from gpusel._target.target import target_scores
+from gpusel._target.scores import target_scores
 from tests.setups import cells_of, setup_of
 from tests.tables import SELECTORS, make_table, quick
 

@@ -16,7 +16,8 @@ from gpusel._plan import Seeds
 from gpusel._probes.draws import Draws
 from gpusel._table.row_set import RowSet
 from gpusel._target.reading import read_target
-from gpusel._trial.rows import RowSampler, Splitter
+from gpusel._trial.samples import RowSampler
+from gpusel._trial.splits import Splitter
 
 CPU = CpuBackend(1)
 Y = np.repeat([0, 1, 2], [189, 10, 1])  # A common class, a rare one, and one of a single row.
