@@ -48,12 +48,12 @@ def complete_row(bench: Bench) -> Figures:
 
 
 def padded_bins(bench: Bench) -> Figures:
-    """Sets MAX_PADDING: empty bins on the device, against a new reference in every trial."""
+    """Sets MAX_BIN_PADDING: empty bins on the device, against a new reference in every trial."""
     X, y = bench.table(250_000, 500)
     X[:, X.shape[1] // 2 :] = X[:, X.shape[1] // 2 :] > 0.5
     gpusel.BorutaShap(n_trials=1).fit(X, y)
-    for name, most in (("a reference for each trial", binned.MAX_PADDING), ("padded", np.inf)):
-        with mock.patch.object(binned, "MAX_PADDING", most):
+    for name, most in (("a reference for each trial", binned.MAX_BIN_PADDING), ("padded", np.inf)):
+        with mock.patch.object(binned, "MAX_BIN_PADDING", most):
             yield from report(
                 name, gpusel.BorutaShap(n_trials=3, shortlist=False, random_state=0).fit(X, y)
             )

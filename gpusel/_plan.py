@@ -45,7 +45,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one trial measured. Stored selectors name this class, so it must stay in this module.
+    """What one trial measured.
 
     Attributes
     ----------

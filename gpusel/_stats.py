@@ -84,24 +84,24 @@ class ErrorLevel(NamedTuple):
     ----------
     level : float
         The rate, between 0 and 1.
-    is_share : bool
+    is_fdr : bool
         True for a false discovery rate, which is the expected share of noise in the selection.
         False for a family-wise error rate, which is the chance that any noise is selected.
     """
 
     level: float
-    is_share: bool
+    is_fdr: bool
 
     def adjusted(self, p_values: Floats) -> Floats:
         """Return the p-values adjusted for their number, by Benjamini-Hochberg or by Holm."""
-        if self.is_share and len(p_values):
+        if self.is_fdr and len(p_values):
             return q_values(p_values)
         return holm(p_values)
 
     def cutoff(self, p_values: Floats) -> float:
         """Return an unadjusted p-value that separates those which pass from the others."""
         n_passing = int((self.adjusted(p_values) <= self.level).sum())
-        if self.is_share:
+        if self.is_fdr:
             return self.level * max(n_passing, 1) / max(len(p_values), 1)
         return self.level / max(len(p_values) - n_passing, 1)
 
@@ -161,7 +161,7 @@ def half_width(error: Any, n_folds: int, held_out_per_trained: float | None = No
     return t_quantile * error * (1 + n_folds * held_out_per_trained) ** 0.5
 
 
-def falls(skills: Floats) -> bool:
+def falls_significantly(skills: Floats) -> bool:
     """Return whether a series of scores falls significantly, and by more than a fifth.
 
     `skills` has one score per fold, in time order, on a scale where 0 means no skill. It is

@@ -26,7 +26,7 @@ def in_words(items: Sequence[str], max_items: int = 10) -> str:
     return all_but_last or last
 
 
-def told_apart(one: float, other: float) -> tuple[str, str]:
+def format_distinctly(one: float, other: float) -> tuple[str, str]:
     """Return two numbers as text, with the three to eight digits that show how they differ."""
     for n_digits in range(3, 9):
         one_text = f"{one:.{n_digits}g}"

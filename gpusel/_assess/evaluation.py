@@ -27,7 +27,7 @@ from gpusel._run.settings import Settings
 from gpusel._run.setup import Setup
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector
-from gpusel._stats import falls
+from gpusel._stats import falls_significantly
 from gpusel._table.units import named_columns
 from gpusel._trial.scoring import NO_FOLD_SCORED, score_name
 from gpusel._types import Ints, Mask
@@ -218,7 +218,7 @@ def _select_in_each_fold(
     """Return what a clone of the selector selects on each fold's training rows."""
     # The task is fixed, as a fold's own rows could make "auto" come to another one.
     template = clone(selector).set_params(random_state=setup.seeds.entropy, task=setup.target.task)
-    training_rows = (setup.target.in_source(split.train) for split in splits)
+    training_rows = (setup.target.source_positions(split.train) for split in splits)
     return [
         _Selection(refitted.support_, refitted.selected_)
         for refitted in refit_on_parts(template, data, training_rows, "fold")
@@ -238,7 +238,7 @@ def _column_sets(
         "score_all": [np.ones(len(names), bool)] * n_folds,
         "score_selected": [selection.mask for selection in selections],
     }
-    is_kept = named_columns(names, settings.keep, settings.blocks, settings.given_columns)[0]
+    is_kept = named_columns(names, settings.keep, settings.blocks, settings.given_columns).kept
     if is_kept.any():
         column_sets["score_kept"] = [is_kept] * n_folds
     if is_forecast:
@@ -290,7 +290,7 @@ def _evaluation_of(
     falls_with_time = False
     if "chance" in scores:  # Only the folds of a forecast have it.
         gains_over_chance = (scores["score_selected"] - scores["chance"]).dropna()
-        falls_with_time = falls(gains_over_chance.to_numpy())
+        falls_with_time = falls_significantly(gains_over_chance.to_numpy())
 
     size_ratios = [len(split.held_out) / len(split.train) for split in splits]
     return Evaluation(

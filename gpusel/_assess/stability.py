@@ -152,7 +152,8 @@ def _repeat_whole_fits(
 ) -> list[Mask]:
     """Return the columns that a clone of the selector selects on each subsample."""
     subsamples = (
-        setup.target.in_source(_subsample(setup, repeat, fraction)) for repeat in range(n_repeats)
+        setup.target.source_positions(_subsample(setup, repeat, fraction))
+        for repeat in range(n_repeats)
     )
     return [refitted.support_ for refitted in refit_on_parts(selector, data, subsamples, "repeat")]
 

@@ -24,7 +24,7 @@ _MAX_CHECKED_COLUMNS = 256
 _MAX_NAMED_MARKERS = 5
 
 
-class Examined(NamedTuple):
+class WarningInputs(NamedTuple):
     """What the warnings look at, beside the evidence and the results."""
 
     table: BinnedTable
@@ -35,11 +35,11 @@ class Examined(NamedTuple):
 
 
 def cautions(
-    evidence: Evidence, results: pd.DataFrame, examined: Examined, sample: Sample
+    evidence: Evidence, results: pd.DataFrame, inputs: WarningInputs, sample: Sample
 ) -> Iterator[str]:
     """Yield the warnings about a fit, beginning with those that its tests gave."""
     yield from dict.fromkeys(evidence.warnings)  # Each comes once, in its order.
-    if not len(examined.table.usable):
+    if not len(inputs.table.usable):
         yield "Every column is constant or empty, so there was nothing to select."
         return
 
@@ -48,12 +48,12 @@ def cautions(
     best_selected = selected[by_rank][:_MAX_CHECKED_COLUMNS]
 
     yield from _about_an_idle_model(evidence)
-    yield from _about_few_groups(examined.target)
-    if examined.target.groups is None and not examined.time_ordered:
-        yield from _about_dependent_rows(examined, selected)
-    yield from _about_leaks(examined, sample, best_selected)
-    if examined.time_ordered:
-        yield from _about_fading(examined.table, sample, best_selected)
+    yield from _about_few_groups(inputs.target)
+    if inputs.target.groups is None and not inputs.time_ordered:
+        yield from _about_dependent_rows(inputs, selected)
+    yield from _about_leaks(inputs, sample, best_selected)
+    if inputs.time_ordered:
+        yield from _about_fading(inputs.table, sample, best_selected)
 
 
 def _about_an_idle_model(evidence: Evidence) -> Iterator[str]:
@@ -77,10 +77,10 @@ def _about_few_groups(target: Target) -> Iterator[str]:
         )
 
 
-def _about_dependent_rows(examined: Examined, selected: Ints) -> Iterator[str]:
-    drifting = drifting_with_target(examined.table, examined.target, selected)
+def _about_dependent_rows(inputs: WarningInputs, selected: Ints) -> Iterator[str]:
+    drifting = drifting_with_target(inputs.table, inputs.target, selected)
     if len(drifting):
-        example = examined.table.names[drifting[0]]
+        example = inputs.table.names[drifting[0]]
         yield (
             "The rows look dependent: neighbours are alike in the target and in "
             f"{counted(len(drifting), 'selected column')}, such as {example!r}, so chance "
@@ -89,11 +89,11 @@ def _about_dependent_rows(examined: Examined, selected: Ints) -> Iterator[str]:
         )
 
 
-def _about_leaks(examined: Examined, sample: Sample, best_selected: Ints) -> Iterator[str]:
-    table = examined.table
-    importances = examined.first_importances[:, table.usable]
+def _about_leaks(inputs: WarningInputs, sample: Sample, best_selected: Ints) -> Iterator[str]:
+    table = inputs.table
+    importances = inputs.first_importances[:, table.usable]
     strongest = table.usable[np.argsort(-importances)[:, :_N_LEAK_CANDIDATES].ravel()]
-    leaks = determining_the_target(examined.sort_keys, examined.target, strongest, table.backend)
+    leaks = determining_the_target(inputs.sort_keys, inputs.target, strongest, table.backend)
     for position in leaks:
         yield (
             f"Column {table.names[position]!r} alone nearly determines the target: a possible "

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpusel._backend.containers import row_means, to_host
 from gpusel._table.binned import BinnedTable
-from gpusel._table.dependence import likeness
+from gpusel._table.dependence import pair_correlations
 from gpusel._target.scores import target_scores
 from gpusel._target.target import Target
 from gpusel._types import Ints
@@ -41,8 +41,8 @@ def drifting_with_target(table: BinnedTable, target: Target, columns: Ints) -> I
     scores = scores * (1 / (length + 1e-30))  # A division would be one more kernel for CuPy.
     correlations = (values * scores).sum(axis=1, keepdims=True)
 
-    column_autocorrelations = likeness(values - scores * correlations)
-    target_autocorrelations = likeness(scores - values * correlations)
+    column_autocorrelations = pair_correlations(values - scores * correlations)
+    target_autocorrelations = pair_correlations(scores - values * correlations)
     products = column_autocorrelations * target_autocorrelations
     return columns[products > _HARMFUL_AUTOCORRELATION_PRODUCT]
 

@@ -90,7 +90,7 @@ def label_bins(
     The binned table holds only codes, so a few rows of each bin are read from the source.
     """
     rows_by_bin = _example_rows(sample, column, bins.middle_slots)
-    examples = reader.some_values(column, target.in_source(np.concatenate(rows_by_bin)))
+    examples = reader.some_values(column, target.source_positions(np.concatenate(rows_by_bin)))
     sort_keys = read_column(examples, column)[0]
     originals = examples.tolist()
     has_numeric_values = is_number and examples.dtype.kind in "iuf"

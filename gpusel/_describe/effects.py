@@ -31,7 +31,7 @@ MAX_COLUMNS = 100
 _MAX_OUTPUTS = 6  # A plot has a colour for each.
 
 
-def effects_of(
+def effect_table(
     reader: Reader, target: Target, sample: Sample, columns: Ints, kinds: Ints, spans: Floats
 ) -> pd.DataFrame:
     """Return the table of effects, with a row for each column, output and bin.

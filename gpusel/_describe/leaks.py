@@ -38,7 +38,7 @@ def determining_the_target(
 
     # Shuffled, so that the order of a sorted file cannot show through a column's ties.
     rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _MAX_ORDERED_ROWS), replace=False)
-    source_rows = backend.asarray(target.in_source(rows))
+    source_rows = backend.asarray(target.source_positions(rows))
     are_classes = bool(target.classes)
 
     leaks = []

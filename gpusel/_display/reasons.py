@@ -131,7 +131,7 @@ def _reason(result: Result, row: Row, importances: Floats) -> str:
     if row["reason"] == "screen" or was_no_candidate:
         return f"the screen for relevant columns found too little evidence of a link{evidence}"
     if category_of(row) == BY_A_SCREEN:
-        return f"{SCREENS[row['found_by']].finding}{evidence}, though the model does without it"
+        return f"{SCREENS[row['found_by']].reason}{evidence}, though the model does without it"
     if was_in_no_trial and result.has_screens:
         return f"no direct test ties it to the target{evidence}, so it took no part in the trials"
     return result.wording.reason(result, row, importances)

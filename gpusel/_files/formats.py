@@ -12,7 +12,7 @@ import pandas as pd
 from gpusel._backend.host import free_host_bytes
 from gpusel._files.compression import ENCODING_ADVICE, format_suffix, open_bytes
 from gpusel._readers.base import MAX_COLUMNS
-from gpusel._readers.parquet import check_unique, unreadable
+from gpusel._readers.parquet import check_unique, unreadable_file_error
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
@@ -114,7 +114,7 @@ def read_whole(path: Path, encoding: str) -> pd.DataFrame:
     except MemoryError:
         raise
     except Exception as error:  # these libraries share no error class
-        message = str(unreadable(path, error))
+        message = str(unreadable_file_error(path, error))
         if suffix in JSON_SUFFIXES:
             message += (
                 ". A .json file holds one array of records, and a .jsonl file one on each line."

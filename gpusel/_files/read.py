@@ -17,7 +17,7 @@ from gpusel._files.formats import JSON_SUFFIXES, WHOLE_FILE_READERS, read_whole
 from gpusel._files.grid import Grid, RowError
 from gpusel._files.sheets import as_text_rows, read_sheet
 from gpusel._files.totals import ends_in_totals
-from gpusel._readers.parquet import PARQUET, Parts, unreadable
+from gpusel._readers.parquet import PARQUET_SUFFIXES, Parts, unreadable_file_error
 from gpusel._warnings import warn
 from gpusel._words import counted
 
@@ -162,7 +162,7 @@ def open_table(path: Path, known_name: str, flag: str, options: FileOptions) -> 
 
     suffix = path.suffix.lower()
     try:
-        if path.is_dir() or suffix in PARQUET:
+        if path.is_dir() or suffix in PARQUET_SUFFIXES:
             return TypedFile(Parts.of_parquet(path))
         if suffix in _FEATHER_SUFFIXES:
             return TypedFile(Parts.of_feather(path))
@@ -174,7 +174,7 @@ def open_table(path: Path, known_name: str, flag: str, options: FileOptions) -> 
             table = pa.Table.from_pandas(read_whole(path, options.encoding), preserve_index=False)
             return TypedFile(Parts.of_table(table, path))
     except (pa.ArrowException, python_calamine.CalamineError) as error:
-        raise unreadable(path, error) from error
+        raise unreadable_file_error(path, error) from error
     return _open_delimited(path, known_name, flag, options)
 
 

@@ -106,7 +106,7 @@ class Method(ABC):
         """Run the tests that come before the trials."""
         return screen(inputs.table, inputs.target, inputs.structure, inputs.seeds, inputs.shortlist)
 
-    def rows_after_screens(self, screened: Screened, selected: Mask) -> int | None:
+    def train_rows_after_screens(self, screened: Screened, selected: Mask) -> int | None:
         """Return a lower limit than `train_rows` if the screens make that enough, or else None.
 
         `selected` marks the units that the screens alone select.
@@ -116,7 +116,7 @@ class Method(ABC):
     def n_columns_in_trials(self, units: Units, screened: AfterScreens | None) -> int:
         """Return about how many real columns the widest trial holds."""
         n_unlisted = 0 if screened is None else (~screened.listed).sum()
-        return int(units.take_part.sum() - n_unlisted)
+        return int(units.in_a_unit.sum() - n_unlisted)
 
     def needs_real_values(self) -> bool:
         """Return whether the model must get the table's values, and not its byte codes."""
@@ -126,7 +126,7 @@ class Method(ABC):
         """Return the object that runs the method's plans. `parts` are the fields of `Trials`."""
         return Trials(**parts)
 
-    def adjusted(self, trials: Trials, plan: Plan) -> Trials:
+    def trials_for_plan(self, trials: Trials, plan: Plan) -> Trials:
         """Return `trials` with any changes that this one plan needs, such as another learner."""
         return trials
 

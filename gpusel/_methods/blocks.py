@@ -29,7 +29,7 @@ def unit_flexibilities(units: Units, per_usable: Ints) -> Ints:
 
     kinds = []
     tested_members = units.members[: units.n_tested]
-    for flexibility, members in zip(units.reduced(per_usable, max), tested_members, strict=True):
+    for flexibility, members in zip(units.to_units(per_usable, max), tested_members, strict=True):
         if len(members) > 1:
             flexibility = max(flexibility, 0)
         kinds.append((flexibility, len(members)))

@@ -93,7 +93,7 @@ class BorutaMethod(RelevanceMethod, PublishedSettings):
         return RuleAfterScreens(flexibilities, self, seeds, screened)
 
     def error_level(self) -> ErrorLevel:
-        return ErrorLevel(self.alpha, is_share=False)
+        return ErrorLevel(self.alpha, is_fdr=False)
 
     def trial_limit(self) -> int:
         return self.n_trials

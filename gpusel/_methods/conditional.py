@@ -68,7 +68,7 @@ class ConditionalMethod(Method):
         return None if self.given_others else self.given
 
     def error_level(self) -> ErrorLevel:
-        return ErrorLevel(self.fdr, is_share=True)
+        return ErrorLevel(self.fdr, is_fdr=True)
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         return predictive_boosting(n_rows, _TREE_DEPTH)
@@ -93,7 +93,7 @@ class ConditionalMethod(Method):
         figures = {**screened.figures, "twin": _twin_names(inputs, known_columns)}
         return screened._replace(figures=figures)
 
-    def rows_after_screens(self, screened: Screened, selected: Mask) -> int:
+    def train_rows_after_screens(self, screened: Screened, selected: Mask) -> int:
         """Return the rows of each refit, so that a fold's refits share one budget of cells."""
         n_refits = 1 + int(selected.sum())
         columns_per_refit = 1 + len(screened.modelled)
@@ -131,7 +131,7 @@ class ConditionalMethod(Method):
 def _related_units(inputs: Inputs) -> list[int]:
     """Return the units that a screen ties to the target. A model of the rest would learn noise."""
     screened = screen(inputs.table, inputs.target, inputs.structure, inputs.seeds)
-    p_values = inputs.units.reduced(screened.best_p_values, min)
+    p_values = inputs.units.to_units(screened.best_p_values, min)
     best = np.argsort(p_values, kind="stable")[:_MAX_MODELLED_CANDIDATES]
     return sorted(best[listed(p_values)[best]].tolist())
 

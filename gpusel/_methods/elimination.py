@@ -13,7 +13,7 @@ import numpy as np
 from gpusel._findings import MODEL, REJECTED, SELECTED, TENTATIVE, Evidence, Finding, Step
 from gpusel._methods.base import Inputs
 from gpusel._methods.knapsack import best_that_fit
-from gpusel._methods.path_size import in_units_of, last_as_good, optimism, paired_errors
+from gpusel._methods.path_size import optimism, paired_errors, scaled_margin, smallest_good_size
 from gpusel._methods.race import Race, max_fits_per_race
 from gpusel._methods.redundancy import Redundancy
 from gpusel._methods.stage import Fit, Stage
@@ -200,7 +200,7 @@ class EliminationRule:
         if not is_scored.any():
             return False
         score_before, score_after = scores[:, is_scored].mean(axis=1)
-        return bool(score_before - score_after > in_units_of(score_before, _MIN_LOSS_FOR_A_RACE))
+        return bool(score_before - score_after > scaled_margin(score_before, _MIN_LOSS_FOR_A_RACE))
 
     def _abandon_last_stage(self, failure: str) -> None:
         """End the path before the last stage, on which the user's model cannot be fitted."""
@@ -296,7 +296,7 @@ class EliminationRule:
         relevant_sets = [np.intersect1d(stage.active, self._relevant_units) for stage in stages]
         sizes = np.array([self._redundancy.effective_size(units) for units in relevant_sets])
         corrected_scores = mean_scores - optimism(mean_scores, sizes, self._n_rows)
-        return stages[last_as_good(corrected_scores, errors)]
+        return stages[smallest_good_size(corrected_scores, errors)]
 
     def _within_max_size(self, chosen: Ints, removal_order: list[int]) -> Ints:
         """Return the `chosen` units, less the cheapest if the path ended above the size limit."""
@@ -320,7 +320,7 @@ class EliminationRule:
         if selected_size < self._min_size:
             if self._size(np.arange(len(units))) >= self._min_size:
                 cause = "no good choice of whole blocks comes closer"
-            elif not units.take_part[units.usable].all():
+            elif not units.in_a_unit[units.usable].all():
                 cause = "no more passed the screen. Pass screen=None to choose among more"
             else:
                 cause = "no other column varies"

@@ -32,7 +32,7 @@ def paired_errors(scores: Floats, best: int) -> Floats:
     return standard_errors(scores - scores[best])
 
 
-def in_units_of(score: float, margin: float) -> float:
+def scaled_margin(score: float, margin: float) -> float:
     """Return a margin on the scale of `score`.
 
     A score up to 1 in size, such as AUC, takes the margin as it is. A larger one has the target's
@@ -61,7 +61,7 @@ def optimism(mean_scores: Floats, effective_sizes: Floats, n_rows: int) -> Float
     return scale * np.log(sizes[0] / sizes)
 
 
-def last_as_good(mean_scores: Floats, errors: Floats) -> int:
+def smallest_good_size(mean_scores: Floats, errors: Floats) -> int:
     """Return the position of the smallest set that scores within a standard error of the best.
 
     Both arrays have shape (n_sizes,). The scores are first smoothed to fall along the path, by
@@ -71,5 +71,5 @@ def last_as_good(mean_scores: Floats, errors: Floats) -> int:
     best_score = smoothed[0]
     # The best size has an error of 0 against itself, but its score is no surer than the others.
     errors = np.maximum.accumulate(errors)
-    tolerances = np.minimum(errors, in_units_of(best_score, _MAX_SCORE_GIVEN_UP))
+    tolerances = np.minimum(errors, scaled_margin(best_score, _MAX_SCORE_GIVEN_UP))
     return int(np.flatnonzero(smoothed >= best_score - tolerances)[-1])

@@ -79,7 +79,7 @@ class PowerShapMethod(RelevanceMethod):
 
     def error_level(self) -> ErrorLevel:
         """Return the level of the screens alone, as PowerShap's trials state no error rate."""
-        return ErrorLevel(self.alpha, is_share=False)
+        return ErrorLevel(self.alpha, is_fdr=False)
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         return dict(_BOOSTING)

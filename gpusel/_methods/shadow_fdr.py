@@ -49,7 +49,7 @@ class ShadowFdrMethod(RelevanceMethod):
         return ShadowFdrRule(flexibilities, self.fdr, self.trial_limit(), screened)
 
     def error_level(self) -> ErrorLevel:
-        return ErrorLevel(self.fdr, is_share=True)
+        return ErrorLevel(self.fdr, is_fdr=True)
 
     def trial_limit(self) -> int | None:
         return None if isinstance(self.n_trials, str) else self.n_trials

@@ -2,6 +2,9 @@
 
 Such a pickle holds its fitted selector under the name of a private subclass. The plain selector
 takes the same attributes, so the stored name need only lead to it.
+
+These pickles also name `gpusel.compat._classic.LabelledSplits` and `gpusel._plan.Outcome`, and a
+pickled summary names `gpusel._display.summary.Summary`. All of these must stay importable.
 """
 
 import sys

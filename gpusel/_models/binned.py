@@ -48,7 +48,7 @@ _OVERRIDDEN_PARAMS = (
 # The limits below trade time against time or memory, and change no result.
 # All columns are padded to the same number of bins if that multiplies the total by at most this.
 # Every node of a tree pays for every bin, also for an empty one.
-MAX_PADDING = 1.25
+MAX_BIN_PADDING = 1.25
 # Up to this total they are padded in any case, as so few bins cost less than a new matrix of cuts.
 _FEW_BINS = 1024
 # Held-out rows of up to so many cells go into a plain DMatrix, which is quicker than a binned one
@@ -210,7 +210,7 @@ class BinnedLearner:
 
         # Empty bins change no tree. So where a few more make all columns alike, one matrix serves
         # every order of the columns.
-        max_padded_bins = max(MAX_PADDING * highest.sum(), _FEW_BINS)
+        max_padded_bins = max(MAX_BIN_PADDING * highest.sum(), _FEW_BINS)
         if feature_types is None and highest.max() * len(highest) <= max_padded_bins:
             highest = np.full_like(highest, highest.max())
 

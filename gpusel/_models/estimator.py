@@ -271,7 +271,7 @@ class EstimatorLearner:
     def _for_rows(self, argument: Any, rows: RowSet) -> Any:
         """Return a user's argument to `fit`, cut down to `rows` if it has an entry for each row."""
         target = self._target
-        n_callers_rows = len(target.unfiltered or target)
+        n_callers_rows = len(target.with_all_rows or target)
         if getattr(argument, "shape", ())[:1] != (n_callers_rows,):
             return argument
         values = np.asarray(to_host(argument))

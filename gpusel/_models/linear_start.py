@@ -86,7 +86,7 @@ class LinearStart:
         return self.terms.values(self.table, rows).astype(np.float64)
 
 
-def most_rows(n_terms: int) -> int:
+def max_training_rows(n_terms: int) -> int:
     """Return the most rows to train on, so that the terms or the rows are few enough to solve."""
     if n_terms > _MAX_GRAM_SIDE:
         return _MAX_GRAM_SIDE

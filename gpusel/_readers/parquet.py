@@ -17,7 +17,7 @@ import pyarrow.parquet
 from gpusel._readers.base import SourceChangedError
 from gpusel._words import in_words
 
-PARQUET = (".parquet", ".pq")  # The suffixes of Parquet files.
+PARQUET_SUFFIXES = (".parquet", ".pq")
 
 # These change no result.
 _BATCH_CELLS = 2**22  # This bounds the memory of a batch of rows.
@@ -140,7 +140,7 @@ def _parquet_files(path: Path) -> list[str]:
     """
     # With these options, Arrow lists the files without opening any.
     all_files = pa.dataset.dataset(path, exclude_invalid_files=False, schema=pa.schema([])).files
-    files = [file for file in all_files if file.lower().endswith(PARQUET)] or all_files
+    files = [file for file in all_files if file.lower().endswith(PARQUET_SUFFIXES)] or all_files
     if not files:
         raise ValueError(f"The folder {path} holds no Parquet file.")
     return sorted(files, key=_with_numbers_padded)
@@ -190,10 +190,10 @@ def _errors_naming(path: Path | str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
-        raise unreadable(path, error) from error
+        raise unreadable_file_error(path, error) from error
 
 
-def unreadable(path: Path | str, error: Exception) -> ValueError:
+def unreadable_file_error(path: Path | str, error: Exception) -> ValueError:
     """Return the error for a file that cannot be read, with the reason on one line."""
     reason = " ".join(str(error).split())[:_MAX_REASON_CHARACTERS]
     return ValueError(f"Cannot read {path}: {reason or type(error).__name__}")

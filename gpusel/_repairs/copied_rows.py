@@ -49,7 +49,9 @@ def copy_groups(reader: Reader, table: BinnedTable, target: Target) -> Ints | No
         if not _exceed_chance(_repeated_rows(_blocks_of_codes(table), n_rows)[1], table, n_rows):
             return None
 
-    repeated, row_hashes = _repeated_rows(reader.blocks(target.in_source(slice(None))), n_rows)
+    repeated, row_hashes = _repeated_rows(
+        reader.blocks(target.source_positions(slice(None))), n_rows
+    )
     if not _exceed_chance(row_hashes, table, n_rows):
         return None
 

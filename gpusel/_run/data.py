@@ -16,7 +16,7 @@ from gpusel._run.settings import Settings
 from gpusel._table.binned import BinnedTable, empty_and_constant
 from gpusel._table.binning import Encoding, bin_table
 from gpusel._table.values import table_of_values
-from gpusel._target.per_row import name_of, take_rows, warn_if_reordered
+from gpusel._target.per_row import take_rows, target_name_of, warn_if_reordered
 from gpusel._target.reading import read_target
 from gpusel._target.target import Target
 from gpusel._types import Array, Ints
@@ -53,7 +53,7 @@ class FitData:
 
     @property
     def target_name(self) -> Any:
-        return name_of(self.y)
+        return target_name_of(self.y)
 
     def take(self, rows: Ints) -> "FitData":
         """Return these rows of every argument."""

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
-from gpusel._describe.cautions import Examined, cautions
-from gpusel._describe.effects import effects_of, output_names
+from gpusel._describe.cautions import WarningInputs, cautions
+from gpusel._describe.effects import effect_table, output_names
 from gpusel._describe.sample import Sample
 from gpusel._run.decide import Decisions
 from gpusel._run.result import Result, trial_index
@@ -69,7 +69,7 @@ def _bare_result(run: Run, tests: Tests, results: pd.DataFrame) -> Result:
     evidence = tests.evidence
     executor = run.executor
     trials = trial_index(len(evidence.history))
-    importances = setup.units.widened(evidence.history, np.nan)
+    importances = setup.units.to_columns(evidence.history, np.nan)
     explainer = None
     if run.choices.importance == "shap":  # A trial may have had to fall back on another one.
         chosen = run.choices.explainer
@@ -123,14 +123,14 @@ def _path(tests: Tests) -> pd.DataFrame | None:
 def _warnings(run: Run, tests: Tests, results: pd.DataFrame, sample: Sample) -> list[str]:
     """Return the warnings about the data and the evidence."""
     setup = tests.setup
-    examined = Examined(
+    inputs = WarningInputs(
         table=setup.table,
         target=setup.target,
         time_ordered=run.settings.time_ordered,
-        first_importances=setup.units.widened(tests.evidence.history[:1], np.nan),
+        first_importances=setup.units.to_columns(tests.evidence.history[:1], np.nan),
         sort_keys=lambda column: run.executor.data.sort_keys(column, setup.table.backend),
     )
-    return list(cautions(tests.evidence, results, examined, sample))
+    return list(cautions(tests.evidence, results, inputs, sample))
 
 
 def _with_duplicates(result: Result, run: Run, table: BinnedTable) -> Result:
@@ -166,7 +166,7 @@ def _with_effects(result: Result, run: Run, tests: Tests, sample: Sample) -> Res
     target = run.executor.target  # In the caller's own units.
     shown = _best_first(result.results, result.results["decision"] != "rejected")
     shown = shown[~table.constant[shown]]
-    effects = effects_of(run.executor.reader, target, sample, shown, table.kinds, spans)
+    effects = effect_table(run.executor.reader, target, sample, shown, table.kinds, spans)
     return replace(result, effects=effects, output_names=output_names(target, result.target_name))
 
 

@@ -105,7 +105,7 @@ def _with_copies_as_groups(run: Run, table: BinnedTable, target: Target) -> Targ
     if target.groups is not None or run.settings.time_ordered:
         return None
     groups = run.executor.data.copy_groups(table, target, run.executor.target)
-    return None if groups is None else replace(target, groups=groups, are_copies=True)
+    return None if groups is None else replace(target, groups=groups, groups_are_copies=True)
 
 
 def _with_copies_repaired(run: Run, table: BinnedTable, target: Target) -> Target:
@@ -167,7 +167,7 @@ def _warn_of_outliers(run: Run) -> None:
 
     row, output = np.unravel_index(excess.argmax(), excess.shape)
     if executor.sampled_rows is None:
-        row_number = executor.target.in_source(row)
+        row_number = executor.target.source_positions(row)
     else:
         row_number = executor.sampled_rows[row]
     effect = "can hide every signal"

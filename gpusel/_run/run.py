@@ -72,7 +72,7 @@ def open_run(
 
 def _check_room_for_kept_columns(settings: Settings, executor: Executor) -> None:
     names = executor.reader.names
-    n_kept = named_columns(names, settings.keep, settings.blocks, settings.given_columns)[0].sum()
+    n_kept = named_columns(names, settings.keep, settings.blocks, settings.given_columns).kept.sum()
     limits = {
         "max_features": settings.max_features,
         "n_features": getattr(settings.method, "n_features", None),

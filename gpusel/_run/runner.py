@@ -35,7 +35,7 @@ def _in_turn(setup: Setup, log: RunLog) -> Iterator[RunTrial]:
     trials = setup.trials()
 
     def run(plan: Plan) -> Outcome:
-        return run_fork_safe(setup.choices.method.adjusted(trials, plan).run, plan, log)
+        return run_fork_safe(setup.choices.method.trials_for_plan(trials, plan).run, plan, log)
 
     with setup.within_n_jobs():
         yield run

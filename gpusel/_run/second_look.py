@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpusel._methods.path_size import in_units_of
+from gpusel._methods.path_size import scaled_margin
 from gpusel._plan import Plan
 from gpusel._run.setup import Candidates, Setup
 from gpusel._stats import half_width, standard_error
@@ -45,5 +45,5 @@ def widened_if_better(setup: Setup) -> Setup:
     if len(gains) < 2:
         return setup
     by_chance = half_width(standard_error(gains), len(gains))
-    worthwhile = in_units_of(with_all.mean(), _MIN_GAIN)
+    worthwhile = scaled_margin(with_all.mean(), _MIN_GAIN)
     return widened if gains.mean() > max(by_chance, worthwhile) else setup

@@ -23,7 +23,7 @@ def settle(
     in an elimination. Results that are settled already can be settled again with other wishes.
     """
     reasons = results["reason"].to_numpy(object)
-    found_by = np.asarray(results.get("found_by", ""), object)
+    found_by = results["found_by"].to_numpy(object)
     p_values = results["p_value"].to_numpy()
     is_kept = np.isin(reasons, FORCED)
     was_cut = reasons == "max_features"

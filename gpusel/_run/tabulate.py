@@ -38,7 +38,7 @@ def tabulate(tests: Tests, decisions: Decisions) -> pd.DataFrame:
         trials_column["trial_p_value"] = _p_values_by_column(evidence.finding.p_values, units)
 
     columns = {
-        "decision": np.array(DECISION_NAMES)[units.widened(decisions.decisions, REJECTED)],
+        "decision": np.array(DECISION_NAMES)[units.to_columns(decisions.decisions, REJECTED)],
         "importance": 0,
         "rank": 0,
         "p_value": _p_values_by_column(decisions.p_values, units),
@@ -47,7 +47,7 @@ def tabulate(tests: Tests, decisions: Decisions) -> pd.DataFrame:
         **_figures_of_screens(tests, names),
         "reason": _reasons(tests),
         "duplicate_of": None,
-        "found_by": units.widened(decisions.found_by, ""),
+        "found_by": units.to_columns(decisions.found_by, ""),
         **screens_column,
         "block": to_host(pd.Series(units.blocks, names, object)),
         **_figures_by_column(evidence.bars(trials_cutoff), units),
@@ -56,10 +56,10 @@ def tabulate(tests: Tests, decisions: Decisions) -> pd.DataFrame:
     }
     return settle(
         to_host(pd.DataFrame(columns, index=names)),
-        history=units.widened(evidence.history, np.nan),
+        history=units.to_columns(evidence.history, np.nan),
         rough_fix=bool(method.rough_fix),
         max_features=setup.settings.max_features,
-        lifetimes=None if evidence.lifetimes is None else units.widened(evidence.lifetimes, 0),
+        lifetimes=None if evidence.lifetimes is None else units.to_columns(evidence.lifetimes, 0),
     )
 
 
@@ -69,14 +69,14 @@ def _p_values_by_column(p_values: Floats, units: Units) -> Floats:
     If the units have no p-values, all columns get NaN.
     """
     if np.isnan(p_values).any():
-        return units.widened(p_values, np.nan)
-    return np.where(units.kept, np.nan, units.widened(p_values, 1))
+        return units.to_columns(p_values, np.nan)
+    return np.where(units.kept, np.nan, units.to_columns(p_values, 1))
 
 
 def _figures_by_column(figures: dict[str, Any], units: Units) -> dict[str, Any]:
     """Return each figure for every column. An untested column gets NaN, or a count of 0."""
     return {
-        name: units.widened(values, np.nan if values.dtype.kind == "f" else 0)
+        name: units.to_columns(values, np.nan if values.dtype.kind == "f" else 0)
         for name, values in figures.items()
     }
 
@@ -101,8 +101,8 @@ def _reasons(tests: Tests) -> Any:
         KEEP: units.kept,
         "empty": setup.table.empty,
         "constant": setup.table.constant,
-        "nuisance": setup.only_nuisance & ~units.take_part,
+        "nuisance": setup.only_nuisance & ~units.in_a_unit,
     }
     reasons = tests.evidence.reasons
-    trials_reasons = "" if reasons is None else units.widened(reasons, "")
+    trials_reasons = "" if reasons is None else units.to_columns(reasons, "")
     return np.select(list(untested.values()), list(untested), trials_reasons)

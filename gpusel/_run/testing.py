@@ -59,7 +59,7 @@ def _of_units(screened: Screened, setup: Setup) -> Screened:
 
     share = 1 - setup.choices.method.trials_share
     findings = [
-        replace(finding, p_values=setup.units.reduced(finding.p_values, of_block), share=share)
+        replace(finding, p_values=setup.units.to_units(finding.p_values, of_block), share=share)
         for finding in screened.findings
     ]
     return screened._replace(findings=findings)
@@ -76,7 +76,7 @@ def _after_screens(setup: Setup, screened: Screened) -> Setup:
 
     row_limits = setup.row_limits
     if setup.settings.train_rows == "auto" and setup.settings.model is None:
-        fewer_rows = method.rows_after_screens(screened, selected)
+        fewer_rows = method.train_rows_after_screens(screened, selected)
         row_limits = row_limits._replace(train=fewer_rows or row_limits.train)
     after = AfterScreens(selected, by_screens.cutoff, in_trials, screened.modelled)
     return replace(setup, screened=after, row_limits=row_limits)

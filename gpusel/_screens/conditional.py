@@ -32,7 +32,7 @@ from gpusel._table.binning import coarsened
 from gpusel._table.units import Units
 from gpusel._target.target import Target
 from gpusel._trial.cross_fit import CrossFit
-from gpusel._trial.samples import Drawn, sampled_rows
+from gpusel._trial.samples import HostSample, sampled_rows
 from gpusel._types import Array, Floats, Ints
 
 # Budgets of memory and time, which trade against power. They are judgements.
@@ -56,7 +56,7 @@ _MAX_STRETCHES = 512
 _BLOCK_CELLS = 2**22
 
 
-def tested_rows(target: Target, n_known: int, seeds: Seeds, backend: Backend) -> Drawn:
+def tested_rows(target: Target, n_known: int, seeds: Seeds, backend: Backend) -> HostSample:
     """Draw the rows that the tests use. There are fewer of them for many known columns."""
     affordable = _MAX_KNOWN_CELLS // max(n_known, 1)
     max_rows = int(np.clip(affordable, _MIN_TESTED_ROWS, _MAX_TESTED_ROWS))
@@ -163,7 +163,7 @@ class ConditionalTests:
         return KnownColumns(
             self._table,
             columns=columns,
-            unit_of_column=np.where(units.take_part, units.of_column, lone_labels),
+            unit_of_column=np.where(units.in_a_unit, units.of_column, lone_labels),
             rows=backend.asarray(self._rows.astype(np.int32)),
             root_weights=backend.asarray(self._root_weights, np.float32),
             predicted=predicted,

@@ -13,7 +13,7 @@ from gpusel._backend.containers import array_module, row_means, row_squares, to_
 from gpusel._screens.covariance import ResidualTerms
 from gpusel._screens.projection import Projection
 from gpusel._table.binned import BinnedTable
-from gpusel._table.terms import TermMaker, Terms, concatenate_terms, together
+from gpusel._table.terms import TermMaker, Terms, concatenate_terms, merge_by_column
 from gpusel._types import Array, Ints
 
 # The constants that follow are judgements, which `benchmarks/conditional.py` guards.
@@ -97,7 +97,7 @@ class KnownColumns:
         self._levels = maker.levels()
         basis_families, tested_families = self._choose_families(maker, columns)
 
-        self._tested_terms = together(*tested_families)
+        self._tested_terms = merge_by_column(*tested_families)
         self._family_of_tested_term = _family_numbers(tested_families)
 
         basis, self._column_of_basis_term = self._basis(basis_families, columns, predicted)
@@ -240,7 +240,7 @@ class KnownColumns:
         self, families: list[Terms], columns: Ints, predicted: Array | None
     ) -> tuple[Array, Ints]:
         """Return the unweighted basis, as terms x rows, and the column behind each term."""
-        terms = together(*families)
+        terms = merge_by_column(*families)
         intercept = self._xp.ones((1, len(self._rows)), np.float32)
         blocks = [terms.values(self._table, self._rows), intercept]
         column_of_term = [*terms.columns.tolist(), _NO_COLUMN]
@@ -286,7 +286,7 @@ class KnownColumns:
 
 
 def _family_numbers(families: list[Terms]) -> Ints:
-    """Return the index of each term's family, in the order of ``together(*families)``."""
+    """Return the index of each term's family, in the order of ``merge_by_column(*families)``."""
     numbers = np.repeat(range(len(families)), [len(family.columns) for family in families])
     columns = np.concatenate([family.columns for family in families])
     return numbers[np.argsort(columns, kind="stable")]

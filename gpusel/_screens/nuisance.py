@@ -56,7 +56,7 @@ def only_nuisance(table: BinnedTable, target: Target, seeds: Seeds) -> Mask:
     tests = _RobustTests(table, target)
     nuisance = kind.nuisance(target)
     assert nuisance is not None
-    of_nuisance = tests.p_values(usable, nuisance, span=kind.nuisance_span(target))
+    of_nuisance = tests.p_values(usable, nuisance, span=kind.nuisance_design_effect(target))
     suspects = usable[of_nuisance < _NUISANCE_LEVEL]
     if not len(suspects):
         return is_only_nuisance

@@ -208,7 +208,7 @@ class Screen(NamedTuple):
 
     test: Callable[[Screening, Floats], Floats]
     share: float  # Of the screens' part of the error level.
-    finding: str  # What users are told of a column that it selects.
+    reason: str  # What users are told of a column that it selects.
 
     def run(self, state: Screening) -> Floats:
         """Return each usable column's p-value over the share, and note the best in `state`."""

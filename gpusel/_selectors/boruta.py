@@ -19,7 +19,7 @@ from gpusel._run.settle import settle
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector, result_of
 from gpusel._types import Floats
-from gpusel._words import counted, told_apart
+from gpusel._words import counted, format_distinctly
 
 
 def _reason(result: Result, row: Row, importances: Floats) -> str:
@@ -27,7 +27,7 @@ def _reason(result: Result, row: Row, importances: Floats) -> str:
     decision = row["decision"]
     is_significant = row["has_rate"] and row["p"] <= result.settings["alpha"]
     if decision != "tentative" and pd.isna(row["decided_at"]) and not is_significant:
-        median, threshold = told_apart(float(np.median(importances)), row["threshold"])
+        median, threshold = format_distinctly(float(np.median(importances)), row["threshold"])
         return (
             f"the rough fix settled it, by a median importance of {median} against shadows' "
             f"{threshold}"

@@ -22,7 +22,7 @@ from gpusel._selectors.boruta import BorutaShap
 from gpusel._stats import benjamini_hochberg
 from gpusel._types import Floats, Mask
 from gpusel._user_table import Table
-from gpusel._words import counted, told_apart
+from gpusel._words import counted, format_distinctly
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -92,7 +92,7 @@ def _change_at(path: pd.DataFrame, step: int, score_name: str) -> str:
     company = f" with {counted(n_others, 'other')}" if n_others else ""
     size = path.index[step]
     smaller_set = "column" if size == 1 else f"{size} columns"
-    before, after = told_apart(path["score"].iloc[step], path["score"].iloc[step - 1])
+    before, after = format_distinctly(path["score"].iloc[step], path["score"].iloc[step - 1])
     return (
         f"adding it{company} to the best {smaller_set} takes {score_name} from {before} to {after}"
     )

@@ -46,7 +46,7 @@ class GroupOrder:
         return cls(np.argsort(groups, kind="stable"), np.cumsum(sizes) - sizes, sizes)
 
 
-def likeness(values: Array, n_pairs: float | None = None) -> Floats:
+def pair_correlations(values: Array, n_pairs: float | None = None) -> Floats:
     """Return each column's correlation between the two rows of a pair.
 
     `values` is columns x 2k, and centred. It holds the first rows of k pairs, and then their second
@@ -145,10 +145,10 @@ def periodic_and_monotone(table: BinnedTable, columns: Ints) -> tuple[Mask, Mask
 def _column_correlations(
     table: BinnedTable, columns: Ints, rows: Ints, n_pairs: float | None = None
 ) -> Floats:
-    """Return the `likeness` of `columns`, where `rows` holds some pairs' firsts, then seconds."""
+    """Return the columns' `pair_correlations`. `rows` holds the pairs' firsts, then seconds."""
     blocks = np.array_split(columns, math.ceil(len(columns) / _BLOCK_COLUMNS))
     return np.concatenate(
-        [likeness(centred(table.gather(block, rows)), n_pairs) for block in blocks]
+        [pair_correlations(centred(table.gather(block, rows)), n_pairs) for block in blocks]
     )
 
 

@@ -60,7 +60,7 @@ def concatenate_terms(*parts: Terms) -> Terms:
     )
 
 
-def together(*parts: Terms) -> Terms:
+def merge_by_column(*parts: Terms) -> Terms:
     """Return the terms of all `parts`, sorted by column, and within one in the order of `parts`."""
     terms = concatenate_terms(*parts)
     return terms.select(np.argsort(terms.columns, kind="stable"))

@@ -96,7 +96,7 @@ class Units:
         return members
 
     @property
-    def take_part(self) -> Mask:
+    def in_a_unit(self) -> Mask:
         """Which of the table's columns belong to a unit."""
         return self.of_column != NO_UNIT
 
@@ -104,18 +104,18 @@ class Units:
         """Return the columns of these units, numbered among the usable ones, as in a plan."""
         return tuple(column for unit in units for column in self.members[unit])
 
-    def widened(self, per_unit: Any, filler: Any) -> Any:
+    def to_columns(self, per_unit: Any, filler: Any) -> Any:
         """Give each column its unit's value: turn shape (..., n_units) into (..., n_columns).
 
         `per_unit` may end after the tested units. A column that it does not cover gets `filler`.
         """
         *leading_shape, n_units = per_unit.shape
         per_column = np.full((*leading_shape, len(self.of_column)), filler, per_unit.dtype)
-        covered = self.take_part & (self.of_column < n_units)
+        covered = self.in_a_unit & (self.of_column < n_units)
         per_column[..., covered] = per_unit[..., self.of_column[covered]]
         return per_column
 
-    def reduced(self, per_usable: Floats | Ints, how: Any) -> Any:
+    def to_units(self, per_usable: Floats | Ints, how: Any) -> Any:
         """Give each tested unit one value: turn shape (n_usable,) into (n_tested,).
 
         `how` is a function such as `min`, which reduces the values of one unit's columns.

@@ -137,7 +137,7 @@ def warn_if_reordered(labels: Any, data: Any, name: str) -> None:
     )
 
 
-def name_of(y: Any) -> Any:
+def target_name_of(y: Any) -> Any:
     """Return a target's name, a list of names if it has several columns, or None if it has none."""
     if isinstance(y, np.ndarray):
         return list(y.dtype.names) if y.dtype.names else None

@@ -61,7 +61,7 @@ class Ranking(TargetKind):
             return replace(target, offset=offset)
         return replace(target, removed=explained)
 
-    def arranged(self, target: Target) -> Target:
+    def arrange_rows(self, target: Target) -> Target:
         """Return the rows query by query, without the queries whose labels are all alike."""
         assert target.groups is not None
         assert target.observed is not None
@@ -101,7 +101,7 @@ class Ranking(TargetKind):
         offsets = [offset for offset in (target.offset, target.removed) if offset is not None]
         return np.hstack([query_means, *offsets])
 
-    def nuisance_span(self, target: Target) -> float:
+    def nuisance_design_effect(self, target: Target) -> float:
         """Return the mean size of a row's query, as all its rows share one level."""
         assert target.groups is not None
         return design_effect(target.groups)

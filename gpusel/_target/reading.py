@@ -48,7 +48,7 @@ def read_target(
     target = kind.read(raw)
     if weighted_rows is not None:
         target = _placed_among_all_rows(target, weighted_rows, all_groups, n_rows)
-    return kind.arranged(target)
+    return kind.arrange_rows(target)
 
 
 def _is_survival_array(y: Any) -> bool:
@@ -119,7 +119,7 @@ def _placed_among_all_rows(
         padded: Any = np.zeros((n_rows, *values.shape[1:]), values.dtype)
         padded[weighted_rows] = values
         padded_arrays[name] = padded
-    unfiltered = replace(target, **padded_arrays, weights=None, groups=all_groups)
+    with_all_rows = replace(target, **padded_arrays, weights=None, groups=all_groups)
     return replace(
-        target, source_rows=weighted_rows, weighted_rows=weighted_rows, unfiltered=unfiltered
+        target, source_rows=weighted_rows, weighted_rows=weighted_rows, with_all_rows=with_all_rows
     )

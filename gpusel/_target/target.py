@@ -48,7 +48,7 @@ class Target:
         Each row's position in the caller's table. None means all rows, in the caller's order.
     weighted_rows : array or None
         The positions in the caller's table of all rows whose weight is not 0. None means all.
-    unfiltered : Target or None
+    with_all_rows : Target or None
         The target with one row for each of the caller's, as a splitter or a keyword of the user's
         model expects it. Rows of weight 0 hold zeros there. None means that this is that target.
     scaling : tuple
@@ -67,7 +67,7 @@ class Target:
         back when predictions are scored.
     is_event : boolean array or None
         For counts and survival, whether a row has an event. It is None if every row has one.
-    are_copies : bool
+    groups_are_copies : bool
         Whether `groups` are sets of copied rows that gpusel found. A caller's splitter does not
         know of those.
     """
@@ -79,14 +79,14 @@ class Target:
     groups: Ints | None
     source_rows: Ints | None = None
     weighted_rows: Ints | None = None
-    unfiltered: Self | None = None
+    with_all_rows: Self | None = None
     scaling: tuple[Any, Any] = (0.0, 1.0)
     observed: Floats | None = None
     exposure: Floats | None = None
     offset: Floats | None = None
     removed: Floats | None = None
     is_event: Mask | None = None
-    are_copies: bool = False
+    groups_are_copies: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -95,7 +95,7 @@ class Target:
     def kind(self) -> "TargetKind":
         return target_kind(self.task)
 
-    def in_source(self, indices: Any) -> Any:
+    def source_positions(self, indices: Any) -> Any:
         """Return the positions in the caller's table of some rows, given as indices or a slice."""
         return indices if self.source_rows is None else self.source_rows[indices]
 
@@ -117,8 +117,8 @@ class Target:
             **{name: array[indices] for name, array in self.per_row().items()},
             weights=weights,
             groups=groups,
-            source_rows=self.in_source(indices),
-            unfiltered=self.unfiltered or self,
+            source_rows=self.source_positions(indices),
+            with_all_rows=self.with_all_rows or self,
         )
 
     @cached_property
@@ -218,7 +218,7 @@ class TargetKind(ABC):
     def in_callers_terms(self, predicted: Array, held_out: HeldOut) -> tuple[Array, Array]:
         """Return the true values and the predictions, as the caller's scorer expects them."""
 
-    def arranged(self, target: Target) -> Target:
+    def arrange_rows(self, target: Target) -> Target:
         """Return the rows that selection uses, in the order in which it needs them."""
         return target
 
@@ -250,7 +250,7 @@ class TargetKind(ABC):
         """
         return target.offset
 
-    def nuisance_span(self, target: Target) -> float:
+    def nuisance_design_effect(self, target: Target) -> float:
         """Return how many rows count as one independent observation of the nuisance."""
         return 1
 

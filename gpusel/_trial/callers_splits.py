@@ -53,7 +53,7 @@ class CallersSplits:
         # The splitter does not know of the groups of copied rows that the fit has found. Each copy
         # goes where its group's first row goes, unless that would leave one side empty.
         groups = self._target.groups
-        if self._target.are_copies and groups is not None:
+        if self._target.groups_are_copies and groups is not None:
             first_rows = np.unique(groups, return_index=True)[1][groups]
             if is_train[first_rows].any() and is_held_out[first_rows].any():
                 is_train = is_train[first_rows]
@@ -81,13 +81,13 @@ class CallersSplits:
 
     def _splitter_arguments(self) -> tuple[Any, Any, Any]:
         """Return `X`, `y` and `groups` for all the caller's rows. `X` gives only their number."""
-        target = self._target.unfiltered or self._target
+        target = self._target.with_all_rows or self._target
         has_strata = target.classes or target.is_event is not None
         y = target.strata if has_strata else target.values[:, 0]
         return np.zeros((len(target), 1), np.uint8), y, target.groups
 
     def _mask_of_fit_rows(self, callers_rows: Ints) -> Mask:
         """Return which of the fit's rows are among `callers_rows`."""
-        is_chosen = np.zeros(len(self._target.unfiltered or self._target), bool)
+        is_chosen = np.zeros(len(self._target.with_all_rows or self._target), bool)
         is_chosen[callers_rows] = True
-        return is_chosen[self._target.in_source(slice(None))]
+        return is_chosen[self._target.source_positions(slice(None))]

@@ -20,7 +20,7 @@ from gpusel._models.estimator import FittedEstimator
 from gpusel._models.explainers import reduced
 from gpusel._models.learner import Design, Fitted, with_offset
 from gpusel._models.libraries import stops_early
-from gpusel._models.linear_start import LinearStart, fit_linear_start, most_rows
+from gpusel._models.linear_start import LinearStart, fit_linear_start, max_training_rows
 from gpusel._models.link import Link, link_of
 from gpusel._models.loss_rise import loss_rises
 from gpusel._models.shap_sums import Explain
@@ -28,7 +28,7 @@ from gpusel._plan import Layout, Outcome, Plan, Purpose
 from gpusel._probes.design import lay_out
 from gpusel._probes.draws import Draws
 from gpusel._table.row_set import RowSet
-from gpusel._table.terms import TermMaker, together
+from gpusel._table.terms import TermMaker, merge_by_column
 from gpusel._target.target import Target
 from gpusel._trial.scoring import Scorer, loss_weights
 from gpusel._trial.trials import Trials
@@ -201,8 +201,8 @@ class FoldTrials(Trials):
     def _fit_linear_start(self, columns: Ints, rows: RowSet, draws: Draws) -> LinearStart:
         """Fit a ridge model to the values and levels of `columns`, on a sample of `rows`."""
         maker = TermMaker(self.table, np.sort(columns))
-        terms = together(maker.numbers(), maker.levels())
-        max_rows = most_rows(len(terms.columns))
+        terms = merge_by_column(maker.numbers(), maker.levels())
+        max_rows = max_training_rows(len(terms.columns))
         if self.train_rows:
             max_rows = min(max_rows, self.train_rows)
         sample = self.sampler.sample(rows, max_rows, draws)

@@ -109,7 +109,7 @@ def _quotas(class_sizes: Ints, max_rows: int) -> Ints:
     return reserved + n_unreserved * remaining // max(remaining.sum(), 1)
 
 
-class Drawn(NamedTuple):
+class HostSample(NamedTuple):
     """A sample of rows on the host. Unlike a `RowSet`, it always lists its rows and weights."""
 
     indices: Ints  # Rising.
@@ -120,11 +120,11 @@ class Drawn(NamedTuple):
         return values[self.indices]
 
 
-def sampled_rows(target: Target, max_rows: int, seeds: Seeds, backend: Backend) -> Drawn:
+def sampled_rows(target: Target, max_rows: int, seeds: Seeds, backend: Backend) -> HostSample:
     """Return a sample of all the target's rows, drawn and weighted as `RowSampler` does."""
     all_rows = RowSet(None, None if target.weights is None else backend.asarray(target.weights))
     draws = draws_for(backend, seeds, _SAMPLE_STREAM, Purpose.SCREENS)
     sample = RowSampler(target, backend).sample(all_rows, max_rows, draws)
     indices = np.arange(len(target)) if sample.indices is None else to_host(sample.indices)
     weights = np.ones(len(indices)) if sample.weights is None else to_host(sample.weights)
-    return Drawn(indices, weights)
+    return HostSample(indices, weights)

@@ -47,7 +47,7 @@ class Trials:
     training: Training
     kept: Mask  # The table's columns that the user keeps in any case.
     # Narrows the rows to explain further, for a selector that has its own way to sample them.
-    pick_explained: Callable[[RowSet, np.random.Generator], RowSet] | None = None
+    pick_explained_rows: Callable[[RowSet, np.random.Generator], RowSet] | None = None
 
     def run(self, plan: Plan, log: RunLog) -> Outcome:
         """Train one model, and return the importances of the plan's columns and probes."""
@@ -85,7 +85,7 @@ class Trials:
         """Return trial `index`'s sample of `rows`, which is `rows` itself if it takes them all."""
         draws = self._draws(index, Purpose.EXPLAIN_ROWS)
         sample = self.sampler.sample(rows, self.explain_rows, draws)
-        return self.pick_explained(sample, draws.rng) if self.pick_explained else sample
+        return self.pick_explained_rows(sample, draws.rng) if self.pick_explained_rows else sample
 
     def _importances(self, fitted: Fitted, design: Design, index: int, log: RunLog) -> Floats:
         rng = self.seeds.rng(index, Purpose.PERMUTATION)

@@ -85,7 +85,7 @@ class _BorutaPyMethod(BorutaMethod):
         patience = self.n_trials if self.patience is None else self.patience
         return _EarlyStoppingRule(np.zeros_like(flexibilities), self, seeds, patience)
 
-    def adjusted(self, trials: Trials, plan: Plan) -> Trials:
+    def trials_for_plan(self, trials: Trials, plan: Plan) -> Trials:
         n_trees = self.n_trees
         if n_trees == "auto":
             n_trees = automatic_trees(len(plan.columns), self.forest.get_params().get("max_depth"))

@@ -92,12 +92,12 @@ class _BorutaShapMethod(BorutaMethod):
     def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
         return _RecordingRule(np.zeros_like(flexibilities), self, seeds, self.record)
 
-    def adjusted(self, trials: Trials, plan: Plan) -> Trials:
+    def trials_for_plan(self, trials: Trials, plan: Plan) -> Trials:
         pick_rows = None
         if self.sampler is not None:
             seed = trials.seeds.integer(0, Purpose.EXPLAIN_ROWS)
             pick_rows = partial(self.sampler.pick, trials.table, trials.target, seed)
-        return replace(trials, pick_explained=pick_rows)
+        return replace(trials, pick_explained_rows=pick_rows)
 
 
 @dataclass(repr=False, eq=False)

@@ -39,7 +39,7 @@ class _OriginalMethod(PowerShapMethod):
         """Tell whether there are keywords, which need the model's own `fit` on the values."""
         return bool(self.fit_keywords)
 
-    def adjusted(self, trials: Trials, plan: Plan) -> Trials:
+    def trials_for_plan(self, trials: Trials, plan: Plan) -> Trials:
         if not isinstance(trials.learner, EstimatorLearner):
             return trials
         return replace(trials, learner=trials.learner.with_fit_keywords(self.fit_keywords))

@@ -14,13 +14,13 @@ SELECTOR_OPTIONS = {BorutaShap: {}, MinimalSet: {"cv": 2}}
 def effects_calls(monkeypatch):
     """Return a list that gets an entry whenever a fit works out its effects."""
     calls = []
-    effects_of = describe.effects_of
+    effect_table = describe.effect_table
 
     def recording(*arguments, **keywords):
         calls.append(1)
-        return effects_of(*arguments, **keywords)
+        return effect_table(*arguments, **keywords)
 
-    monkeypatch.setattr(describe, "effects_of", recording)
+    monkeypatch.setattr(describe, "effect_table", recording)
     return calls
 
 

@@ -93,7 +93,7 @@ def test_one_reference_matrix_serves_every_order_of_the_columns(monkeypatch):
     )
     padded = quick(n_trials=4).fit(X, y).history_
     assert len(built) == 1
-    monkeypatch.setattr("gpusel._models.binned.MAX_PADDING", 1)
+    monkeypatch.setattr("gpusel._models.binned.MAX_BIN_PADDING", 1)
     monkeypatch.setattr("gpusel._models.binned._FEW_BINS", 0)
     assert quick(n_trials=4).fit(X, y).history_.equals(padded)
     assert len(built) == 1 + 4

@@ -21,7 +21,9 @@ def rule_for(n_columns, flexibilities=None, **settings):
 
 
 def letters_after_rough_fix(evidence):
-    results = pd.DataFrame(evidence.figures).assign(reason="", p_value=evidence.finding.p_values)
+    results = pd.DataFrame(evidence.figures).assign(
+        reason="", found_by="", block=None, p_value=evidence.finding.p_values
+    )
     results["decision"] = np.take(DECISION_NAMES, evidence.finding.votes)
     settled = settle(results, evidence.history, True, None)["decision"]
     return "".join(settled.map({"selected": "C", "rejected": "R"}))

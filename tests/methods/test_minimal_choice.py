@@ -7,7 +7,7 @@ from sklearn.feature_selection import SelectKBest
 
 from gpusel import MinimalSet
 from gpusel._methods.elimination import EliminationRule
-from gpusel._methods.path_size import last_as_good, optimism
+from gpusel._methods.path_size import optimism, smallest_good_size
 from gpusel._models import binned
 from gpusel._plan import Outcome
 from gpusel._trial.folds import FoldTrials
@@ -151,8 +151,10 @@ def test_optimism_follows_what_is_left_to_learn_and_fades_with_rows():
 
 
 def test_a_lucky_size_after_a_dip_sets_no_bar():
-    assert last_as_good(np.array([0.8, 0.78, 0.78, 0.805]), np.array([1e-3, 1e-3, 1e-3, 0])) == 0
-    assert last_as_good(np.array([0.803, 0.8, 0.7]), np.array([0.01, 0, 0.01])) == 1
+    assert (
+        smallest_good_size(np.array([0.8, 0.78, 0.78, 0.805]), np.array([1e-3, 1e-3, 1e-3, 0])) == 0
+    )
+    assert smallest_good_size(np.array([0.803, 0.8, 0.7]), np.array([0.01, 0, 0.01])) == 1
 
 
 def test_watched_rows_stop_the_trees_alike_in_either_kind_of_matrix(device, monkeypatch):

@@ -41,14 +41,14 @@ def scripted(rng, correlation, method):
 @pytest.mark.parametrize("level", [0.01, 0.05, 0.2])
 @pytest.mark.parametrize("method", [BorutaMethod, ShadowFdrMethod])
 def test_the_level_is_spent_and_not_passed(method, level, correlation, rng):
-    is_share = method is ShadowFdrMethod
-    spent = method(**{"fdr" if is_share else "alpha": level}).error_level()
+    is_fdr = method is ShadowFdrMethod
+    spent = method(**{"fdr" if is_fdr else "alpha": level}).error_level()
     runs = [decide(scripted(rng, correlation, method), spent) for _ in range(N_RUNS)]
     selected = np.array([run.decisions == SELECTED for run in runs])
     adjusted = np.array([run.adjusted_p_values for run in runs])
     np.testing.assert_array_equal(selected, adjusted <= level)
     false = selected[:, N_SIGNALS:].sum(axis=1)
-    errors = false / selected.sum(axis=1).clip(1) if is_share else false > 0
+    errors = false / selected.sum(axis=1).clip(1) if is_fdr else false > 0
     assert errors.mean() <= level + 2.5 * errors.std() / N_RUNS**0.5
     assert correlation or errors.mean() > level / 2
     assert selected[:, :N_SIGNALS].mean() > 0.9
@@ -72,7 +72,7 @@ def test_a_test_without_a_share_selects_by_its_votes_and_leaves_no_rate():
     np.testing.assert_array_equal(alone.decisions, votes)
     np.testing.assert_array_equal(alone.p_values, trials.p_values)
 
-    both = decide([trials, screen], ErrorLevel(0.05, is_share=False))
+    both = decide([trials, screen], ErrorLevel(0.05, is_fdr=False))
     assert both.decisions.tolist() == [SELECTED, TENTATIVE, SELECTED, REJECTED]
     assert both.found_by[[0, 2]].tolist() == [MODEL, "association"]
     assert both.p_values.tolist() == [0.002, 0.4, 2e-6, 0.6]
@@ -84,7 +84,7 @@ def test_a_test_with_a_share_cannot_select_by_a_vote():
     credited = np.array([True, True, False])
     trials = Finding(MODEL, np.full(3, 0.5), 0.2, votes, credited)
     screen = Finding("pair", np.array([0.5, 1e-6, 1e-6]), 0.8)
-    decided = decide([trials, screen], ErrorLevel(0.05, is_share=False))
+    decided = decide([trials, screen], ErrorLevel(0.05, is_fdr=False))
     assert decided.decisions.tolist() == [TENTATIVE, SELECTED, SELECTED]
     assert decided.found_by[1:].tolist() == [MODEL, "pair"]
 

@@ -230,7 +230,7 @@ def _with_rows(setup: Setup, rows: BinnedRows) -> Setup:
         values=rows.target_values,
         weights=rows.weights,
         source_rows=None,
-        unfiltered=None,
+        with_all_rows=None,
     )
     table = replace(setup.table, cells=Cells.of(setup.table.backend, rows.codes))
     return replace(setup, table=table, target=target)
