@@ -129,7 +129,8 @@ def held_table(bench: Bench) -> Figures:
     gpusel.BorutaShap(n_trials=1).fit(gpusel.Table(X[:_WARM_ROWS]), y[:_WARM_ROWS])
     tables: list[gpusel.Table] = []
     yield {"Table s": bench.best(lambda: tables.append(gpusel.Table(X)), 1)}
-    whole, half = tables[0], np.arange(0, len(X), 2)
+    whole = tables[0]
+    half = np.arange(0, len(X), 2)
     expect(whole.device == bench.backend.name, "the codes have left the device")
     fits = [gpusel.BorutaShap(random_state=0).fit(each, y) for each in (whole, X)]
     yield from report("on the Table", fits[0])
@@ -153,14 +154,16 @@ def minimal_set(bench: Bench) -> Figures:
 
 def evaluation(bench: Bench) -> Figures:
     X, y = bench.table(200_000, 100)
-    selector, found = gpusel.BorutaShap(n_trials=8, random_state=0), []
+    selector = gpusel.BorutaShap(n_trials=8, random_state=0)
+    found = []
     yield {"seconds": bench.best(lambda: found.append(gpusel.evaluate(selector, X, y, cv=2)), 1)}
     expect(found[0].score_selected > 0.6, "the selection predicts little on unseen rows")
 
 
 def conditional(bench: Bench) -> Figures:
     X, y = bench.table(100_000, 1000)
-    n_columns, count = X.shape[1], n_signals(X.shape[1])
+    n_columns = X.shape[1]
+    count = n_signals(X.shape[1])
     noise = list(range(max(n_columns - 30, count), n_columns))
     for name, given in {"given some": noise, "given the others": "others"}.items():
         selector = gpusel.ConditionalFDR(given=given, cv=2, random_state=0).fit(X, y)
@@ -192,7 +195,8 @@ def shap_speed(bench: Bench) -> Figures:
     chunked = partial(contribs_sums, view, codes, None, False)
     expected = chunked().mean
     error = float(np.abs(fused().mean - expected).max() / expected.max())
-    ours, theirs = bench.best(fused), bench.best(chunked, 2)
+    ours = bench.best(fused)
+    theirs = bench.best(chunked, 2)
     yield {"fused s": ours, "pred_contribs s": theirs, "ratio": theirs / ours, "error": error}
     rows = xgboost.DMatrix(codes, missing=MISSING_CODE)
     bare = bench.best(lambda: view.booster.predict(rows, pred_contribs=True), 2)
@@ -204,7 +208,8 @@ def shap_speed(bench: Bench) -> Figures:
 def usual_way(bench: Bench) -> Figures:
     """One trial: shadows in pandas, XGBoost on the GPU, and `pred_contribs` of all rows."""
     X, y = bench.table(500_000, 200)
-    frame, model = pd.DataFrame(to_host(X)), partial(xgboost.XGBClassifier, device="cuda")
+    frame = pd.DataFrame(to_host(X))
+    model = partial(xgboost.XGBClassifier, device="cuda")
 
     def usual() -> None:
         shadows = frame.apply(np.random.default_rng(0).permutation).add_prefix("shadow")
@@ -224,14 +229,16 @@ def usual_way(bench: Bench) -> Figures:
 
 def shadow_bandwidth(bench: Bench) -> Figures:
     table = bench.codes(1_000_000, 500)[0].T
-    design, columns = bench.xp.empty(table.shape, np.uint8), np.arange(len(table))
+    design = bench.xp.empty(table.shape, np.uint8)
+    columns = np.arange(len(table))
     keys = draw_keys(np.random.default_rng(0), len(table))
     copy = bench.best(lambda: design.__setitem__(Ellipsis, table))
     shuffle = bench.best(
         lambda: bench.backend.gather_columns(design, columns, table, columns, None, keys)
     )
     yield {"copy s": copy, "shadows s": shuffle, "share of copy bandwidth": copy / shuffle}
-    shadow, source = to_host(design[-1]), to_host(table[-1])
+    shadow = to_host(design[-1])
+    source = to_host(table[-1])
     shuffled = np.array_equal(np.sort(shadow), np.sort(source)) and (shadow == source).mean() < 0.1
     expect(shuffled, "a shadow is no shuffle of its source")
 
@@ -247,7 +254,8 @@ def tall_memory(bench: Bench) -> Figures:
 
 def host_table_memory(bench: Bench) -> Figures:
     X, y = bench.table(5_000_000, 800)
-    X[::3, ::2], X[1::3, 1::2] = np.nan, np.nan
+    X[::3, ::2] = np.nan
+    X[1::3, 1::2] = np.nan
     X = to_host(X)
     with bench.peak_memory() as peak:
         selector = gpusel.BorutaShap(n_trials=2, device="cuda", random_state=0).fit(X, y)
@@ -256,7 +264,8 @@ def host_table_memory(bench: Bench) -> Figures:
 
 
 def repeated_fits(bench: Bench) -> Figures:
-    (X, y), used = bench.table(50_000, 50), []
+    X, y = bench.table(50_000, 50)
+    used = []
     for seed in range(50):
         gpusel.BorutaShap(n_trials=1, random_state=seed).fit(X, y)
         used.append(bench.used_memory() / GIB)

@@ -46,7 +46,9 @@ def test_a_device_table_never_comes_to_the_host(double, kind, container):
 @pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
 @pytest.mark.parametrize("structure", ["none", "groups", "time"])
 def test_nothing_that_grows_with_the_rows_crosses_in_a_trial(double, monkeypatch, kind, structure):
-    (X, y), run, crossed = make_table(n_rows=3000), Trials.run, []
+    X, y = make_table(n_rows=3000)
+    run = Trials.run
+    crossed = []
     groups = np.arange(3000) // 4
     X[:, 3] = X[groups, 3]
 
@@ -68,7 +70,8 @@ def test_nothing_that_grows_with_the_rows_crosses_in_a_trial(double, monkeypatch
 def test_a_tall_host_array_goes_up_in_whole_rows_and_gets_the_same_codes(double, monkeypatch, rng):
     for reader in (base, memory):
         monkeypatch.setattr(reader, "BLOCK_CELLS", 2**18)
-    X, y = rng.standard_normal((70_000, 20), np.float32), np.arange(70_000) % 2
+    X = rng.standard_normal((70_000, 20), np.float32)
+    y = np.arange(70_000) % 2
     backend = devices.choose_backend("cuda", None, 0, 1)
     for weights in (None, np.arange(70_000) % 50):
         rows = read_target(y, weights, None, len(y), "auto", None)
@@ -86,7 +89,9 @@ def test_a_tall_host_array_goes_up_in_whole_rows_and_gets_the_same_codes(double,
 
 def test_one_reference_matrix_serves_every_order_of_the_columns(monkeypatch):
     X, y = make_table(n_columns=12)
-    X[:, 0], X[::3, 0], built = X[:, 0] > 0, np.nan, set()
+    X[:, 0] = X[:, 0] > 0
+    X[::3, 0] = np.nan
+    built = set()
     cuts_for = BinnedLearner._cuts_for
     monkeypatch.setattr(
         BinnedLearner, "_cuts_for", lambda *given: built.add(cuts := cuts_for(*given)) or cuts

@@ -35,7 +35,8 @@ def untrained(monkeypatch):
 
 @pytest.mark.parametrize("explainer", ["auto", "xgboost", "shap"])
 def test_a_linear_booster_is_explained(cuda, explainer):
-    model, (X, y) = XGBRegressor(booster="gblinear", n_estimators=8), make_table("regression")
+    model = XGBRegressor(booster="gblinear", n_estimators=8)
+    X, y = make_table("regression")
     selector = quick(model=model, explainer=explainer, n_trials=8).fit(cuda.put(X), y)
     assert (selector.device_, selector.support_[:3].all()) == ("cuda:0", True)
     np.testing.assert_allclose(
@@ -53,11 +54,9 @@ def test_a_linear_booster_of_several_classes_scores_the_right_columns():
     "setting", [{"tree_method": "exact"}, {"updater": "grow_quantile_histmaker"}], ids=str
 )
 def test_a_way_of_growing_that_the_gpu_lacks_stays_on_the_cpu(double, monkeypatch, setting):
-    (X, y), model, name = (
-        make_table(),
-        XGBClassifier(n_estimators=2, **setting),
-        next(iter(setting)),
-    )
+    X, y = make_table()
+    model = XGBClassifier(n_estimators=2, **setting)
+    name = next(iter(setting))
     monkeypatch.setattr("gpusel._backend.devices.AUTO_CUDA_CELLS", 1)
     assert quick(model=model, n_trials=1).fit(X, y).device_ == "cpu"
     with pytest.warns(SelectionWarning, match=f"copied from the GPU.*{name}"):
@@ -84,7 +83,8 @@ def test_a_linear_model_of_cumls_needs_no_tree_explainer(double):
 def test_a_tree_too_deep_for_cuml_goes_to_the_shap_library(double):
     pytest.importorskip("shap")
     X = np.eye(90, 45)  # each split peels off one row
-    model, y = cuml.RandomForestClassifier(3), np.arange(90) < 45
+    model = cuml.RandomForestClassifier(3)
+    y = np.arange(90) < 45
     with pytest.warns(SelectionWarning, match="max_depth of at most 31"):
         deep = quick(model=model, n_trials=1).fit(X.repeat(4, axis=0), y.repeat(4)).history_
     by_shap = quick(model=model, n_trials=1, explainer="shap").fit(X.repeat(4, axis=0), y.repeat(4))
@@ -151,7 +151,8 @@ def test_a_copy_to_the_host_is_never_silent(cuda):
 
 
 def test_the_fused_kernel_is_the_default_and_is_checked_once(cuda, monkeypatch):
-    checks, check = [], shap_sums._largest_error
+    checks = []
+    check = shap_sums._largest_error
     monkeypatch.setattr(shap_sums, "_faults", {})
     monkeypatch.setattr(shap_sums, "_largest_error", lambda on: checks.append(on) or check(on))
     for _ in range(2):
@@ -164,7 +165,8 @@ def test_the_fused_kernel_is_the_default_and_is_checked_once(cuda, monkeypatch):
     [(lambda sums: 1.01 * sums, "differs"), (lambda sums: np.nan * sums, "differs"), (int, "run")],
 )
 def test_a_fused_kernel_that_fails_its_check_is_not_used(double, monkeypatch, broken, message):
-    (X, y), working = make_table(), CudaBackend.shap_sums
+    X, y = make_table()
+    working = CudaBackend.shap_sums
     expected = quick(n_trials=2, explainer="xgboost").fit(X, y).history_
     monkeypatch.setattr(shap_sums, "_faults", {"cpu": None})
     monkeypatch.setattr(CudaBackend, "shap_sums", lambda *given: broken(working(*given)))
@@ -210,7 +212,8 @@ def test_the_real_cupy_has_every_name_and_signature_in_use():
 
 def test_the_stand_ins_have_these_traps(double):
     X, y = make_frame()
-    tiny, frame = double.asarray(np.float32([1e-45])), cudf.from_pandas(X)
+    tiny = double.asarray(np.float32([1e-45]))
+    frame = cudf.from_pandas(X)
     assert (tiny.astype(np.float64).get(), (tiny == 0).get()) == (0, True)
     with double.Device(1), pytest.raises(AssertionError, match="does not hold the data"):
         frame.iloc[:, 0]
@@ -235,10 +238,8 @@ def test_a_device_without_cublas_is_passed_over(double, monkeypatch):
 
 
 def test_the_check_of_the_fused_kernel_notices_flushed_thresholds(double):
-    backend, source = (
-        choose_backend("cuda", None, 0, 1),
-        (Path(__file__).parents[2] / "kernels/tree_shap.cu").read_text(),
-    )
+    backend = choose_backend("cuda", None, 0, 1)
+    source = (Path(__file__).parents[2] / "kernels/tree_shap.cu").read_text()
     assert shap_sums._error_at_zero(backend) < 1e-6
     naive = host_kernels.build(
         source.replace("a < b || (a == b && signed_size(a) < signed_size(b))", "a < b")

@@ -34,7 +34,8 @@ def fetched(nvrtc, program, what):
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
 @pytest.mark.parametrize("file", sorted(kernel_folder().glob("*.cu")), ids=lambda file: file.name)
 def test_nvrtc_compiles_without_a_warning(nvrtc, file, architecture):
-    program, source = ctypes.c_void_p(), file.read_text()
+    program = ctypes.c_void_p()
+    source = file.read_text()
     assert not nvrtc.nvrtcCreateProgram(
         ctypes.byref(program), source.encode(), b"k.cu", 0, None, None
     )
@@ -45,7 +46,8 @@ def test_nvrtc_compiles_without_a_warning(nvrtc, file, architecture):
     ]  # as CuPy passes them
     status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * 3)(*options))
     assert (status, fetched(nvrtc, program, "ProgramLog").strip(b"\0\n")) == (0, b"")
-    cubin, names = fetched(nvrtc, program, "CUBIN"), kernel_names(source)
+    cubin = fetched(nvrtc, program, "CUBIN")
+    names = kernel_names(source)
     assert names
     assert all(f".text.{name}\0".encode() in cubin for name in names)
 

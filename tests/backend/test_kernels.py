@@ -36,7 +36,8 @@ def permutations(backend, n_rows, keys, rows=None):
 def awkward_values(rng, dtype):
     if dtype == np.int64:
         values = np.column_stack([2**60 + rng.integers(900, size=700), rng.integers(-3, 3, 700)])
-        values[::9], values[1, 1] = MISSING_KEY, 2**63 - 1
+        values[::9] = MISSING_KEY
+        values[1, 1] = 2**63 - 1
         return values
     tiny = np.finfo(dtype).smallest_subnormal
     special = rng.choice([-np.inf, -1, -0.0, 0.0, tiny, 2 * tiny, np.inf, np.nan], 700)
@@ -65,11 +66,13 @@ def test_codes_keep_order_ties_and_gaps(device, rng, dtype, bins):
 @pytest.mark.parametrize("open_ended", [False, True])
 @pytest.mark.parametrize("n_rows", [1, 2, 40, 900])
 def test_cuts_found_in_parallel_are_those_of_one_walk(cuda, rng, n_rows, open_ended):
-    spread, gaps = np.geomspace(0.1, 3000, 200), rng.choice([0, 0.3, 1], 200, p=[0.5, 0.45, 0.05])
+    spread = np.geomspace(0.1, 3000, 200)
+    gaps = rng.choice([0, 0.3, 1], 200, p=[0.5, 0.45, 0.05])
     values = np.round(rng.lognormal(size=(n_rows, 200)) * spread)
     values[rng.random(values.shape) < rng.random(200)] = 7
     values[rng.random(values.shape) < gaps] = np.nan
-    bins, backend = rng.choice([2, 3, 16, 48, MAX_BINS], 200), cuda.backend
+    bins = rng.choice([2, 3, 16, 48, MAX_BINS], 200)
+    backend = cuda.backend
     found = backend.find_cuts(backend.asarray(values), bins, open_ended)
     for field, expected in zip(found, CPU.find_cuts(values, bins, open_ended), strict=True):
         np.testing.assert_array_equal(to_host(field), expected)
@@ -116,7 +119,8 @@ def test_all_orders_of_few_rows_are_equally_likely(rng):
 
 @pytest.mark.parametrize("n_rows", [200, 2000, 40_000])
 def test_shadows_keep_no_trace_of_position_or_neighbours(rng, n_rows):
-    shuffled, rows = permutations(CPU, n_rows, draw_keys(rng, 300)), np.arange(n_rows)
+    shuffled = permutations(CPU, n_rows, draw_keys(rng, 300))
+    rows = np.arange(n_rows)
     for first, second in (
         (shuffled, rows),
         (shuffled % 2, rows % 2),
@@ -130,8 +134,10 @@ def test_shadows_keep_no_trace_of_position_or_neighbours(rng, n_rows):
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
 def test_columns_land_in_their_slots_and_nowhere_else(device, rng, dtype, monkeypatch):
     monkeypatch.setattr(cuda_module, "_MAX_BLOCKS_ACROSS", 2)
-    backend, table = device.backend, rng.integers(1, 200, (4, 300)).astype(dtype)
-    rows, keys = np.arange(299, 0, -2, dtype=np.int32), draw_keys(rng, 3)
+    backend = device.backend
+    table = rng.integers(1, 200, (4, 300)).astype(dtype)
+    rows = np.arange(299, 0, -2, dtype=np.int32)
+    keys = draw_keys(rng, 3)
     design = backend.xp.zeros((7, len(rows)), dtype)
     on_device = backend.asarray(table), np.array([3, 0, 3]), backend.asarray(rows)
     backend.gather_columns(design, np.array([6, 1, 2]), *on_device)
@@ -151,8 +157,10 @@ def test_columns_land_in_their_slots_and_nowhere_else(device, rng, dtype, monkey
     ],
 )
 def test_the_uniform_probe_is_uniform_and_the_same_on_every_backend(device, rng, dtype, levels):
-    keys, backend = draw_keys(rng, 1)[0, :2], device.backend
-    expected, column = np.empty(6400, dtype), backend.xp.empty(6400, dtype)
+    keys = draw_keys(rng, 1)[0, :2]
+    backend = device.backend
+    expected = np.empty(6400, dtype)
+    column = backend.xp.empty(6400, dtype)
     CPU.uniform_column(expected, None, keys, levels)
     backend.uniform_column(column, None, keys, levels)
     np.testing.assert_array_equal(to_host(column), expected)
@@ -168,11 +176,13 @@ def test_the_uniform_probe_is_uniform_and_the_same_on_every_backend(device, rng,
 @pytest.mark.parametrize(("dtype", "depth"), [("u1", 3), ("u1", 16), ("f4", 3), ("f4", 16)])
 def test_shap_sums_over_several_tiles(device, rng, monkeypatch, dtype, depth, row_max):
     monkeypatch.setattr(cuda_module, "_SHAP_TILE_CELLS", 9 * 300)
-    X, weights = rng.integers(0, 256, (700, 9)).astype(dtype), rng.random(700)
+    X = rng.integers(0, 256, (700, 9)).astype(dtype)
+    weights = rng.random(700)
     X[rng.random(X.shape) < 0.1] = 255
     rows = xgboost.DMatrix(X, rng.normal(size=(700, 2)), missing=255)
     booster = xgboost.train({"max_depth": depth}, rows, 2)
-    program, backend = program_of(booster), device.backend
+    program = program_of(booster)
+    backend = device.backend
     assert program.depth == depth
     sizes = np.abs(booster.predict(rows, pred_contribs=True)[..., program.features])
     expected = weights @ (sizes.max(axis=1) if row_max else sizes.sum(axis=1))
@@ -183,8 +193,10 @@ def test_shap_sums_over_several_tiles(device, rng, monkeypatch, dtype, depth, ro
 
 
 def test_launchers_refuse_what_would_corrupt_memory(cuda):
-    backend, first = cuda.backend, np.zeros(1, int)
-    table, design = backend.xp.zeros((2, 10), np.uint8), backend.xp.zeros((2, 10), np.uint8)
+    backend = cuda.backend
+    first = np.zeros(1, int)
+    table = backend.xp.zeros((2, 10), np.uint8)
+    design = backend.xp.zeros((2, 10), np.uint8)
     with pytest.raises(ValueError, match="indices below 2"):
         backend.gather_columns(design, first + 2, table, first, None)
     with pytest.raises(TypeError, match="got float32"):
@@ -203,7 +215,8 @@ def test_launchers_refuse_what_would_corrupt_memory(cuda):
 @pytest.mark.parametrize("n_rows", [1, 700, 5000])
 def test_bin_sums_are_weighted_counts_with_the_missing_last(device, rng, n_rows):
     codes = rng.choice(np.array([0, 1, 4, MISSING_CODE], np.uint8), (3, n_rows))
-    values, sources = rng.normal(size=(2, n_rows)).astype(np.float32), np.array([2, 0, 1, 1, 2])
+    values = rng.normal(size=(2, n_rows)).astype(np.float32)
+    sources = np.array([2, 0, 1, 1, 2])
     maps = rng.integers(n_rows, size=(3, n_rows), dtype=np.int32)
     for given, rows in ((None, [np.arange(n_rows)]), (device.put(maps), maps)):
         found = device.backend.bin_sums(device.put(codes), sources, given, device.put(values), 6)
@@ -214,7 +227,8 @@ def test_bin_sums_are_weighted_counts_with_the_missing_last(device, rng, n_rows)
 
 def test_look_up_gives_each_code_its_columns_value(device, rng):
     codes = rng.choice(np.array([0, 1, 4, MISSING_CODE], np.uint8), (3, 500))
-    rows, sources = rng.integers(500, size=300, dtype=np.int32), np.array([2, 0, 2])
+    rows = rng.integers(500, size=300, dtype=np.int32)
+    sources = np.array([2, 0, 2])
     by_slot = rng.normal(size=(3, 6)).astype(np.float32)
     found = device.backend.xp.zeros((3, 300), np.float32)
     device.backend.look_up(
@@ -235,7 +249,8 @@ def test_signed_roots_are_finer_near_zero(device):
 def test_a_wide_block_gets_the_codes_of_a_search_among_its_cuts(device, rng, dtype, n_bins):
     values = (rng.normal(size=(600, 70)) * 1000).astype(dtype)
     values[0] = np.iinfo(dtype).max if dtype is np.int64 else np.inf
-    backend, codes = device.backend, device.put(np.zeros((70, 600), np.uint8))
+    backend = device.backend
+    codes = device.put(np.zeros((70, 600), np.uint8))
     cuts = backend.find_cuts(device.put(values), np.full(70, n_bins), False)
     backend.apply_cuts(device.put(values), cuts, codes, np.arange(70))
     ranked = np.take_along_axis(to_host(codes).astype(int), values.T.argsort(axis=1), 1)

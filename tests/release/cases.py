@@ -17,7 +17,8 @@ from gpusel import compat
 FOLDER = Path(__file__).parent
 RELEASES = ("88f8b71", "b6cd305", "9115bb8")
 SELECTORS = ("Boruta", "BorutaShap", "PowerShap", "ShadowFDR")
-HALF, WHOLE = 5, 10  # trials
+HALF = 5  # trials
+WHOLE = 10
 
 
 def table(n_rows=300):
@@ -98,7 +99,8 @@ def fit_stored_run(case, checkpoint=None, **more):
     return selector.fit(*data_of(case), checkpoint=checkpoint)
 
 
-GROUPS, WEIGHTS = np.arange(300) % 25, np.arange(300) % 4
+GROUPS = np.arange(300) % 25
+WEIGHTS = np.arange(300) % 4
 SEEDED = {  # the selector, its options, those of `fit`, and the rows
     "plain": ("BorutaShap", {}, {}, 300),
     "samples": (

@@ -33,7 +33,8 @@ def facts(selector):
 
 
 def seeded_digests(folder):
-    digests, scratch = {}, Path(tempfile.mkdtemp(), "run.jsonl")
+    digests = {}
+    scratch = Path(tempfile.mkdtemp(), "run.jsonl")
     for case in cases.SEEDED:
         path = folder / f"seeded-{case.replace(' ', '-')}.jsonl"
         cases.fit_seeded(case, path, resumed=False)
@@ -44,7 +45,8 @@ def seeded_digests(folder):
 
 def stand_ins():
     X, y = cases.table()
-    X, model = X[["a", "noise"]], LogisticRegression()
+    X = X[["a", "noise"]]
+    model = LogisticRegression()
     return {
         "BorutaShap": compat.BorutaShap(model).fit(X, y, n_trials=8, stratify=y),
         "PowerShap": compat.PowerShap(automatic=False).fit(X, y),
@@ -67,7 +69,8 @@ def first_release(folder):
 
 
 def later_release(folder):
-    selectors, scratch = {}, Path(tempfile.mkdtemp())
+    selectors = {}
+    scratch = Path(tempfile.mkdtemp())
     for case in cases.STORED_RUNS:
         selector = cases.fit_stored_run(case, scratch / f"{case}.jsonl")
         selector.save(scratch / f"{case}.json")
@@ -91,7 +94,8 @@ def later_release(folder):
 
 
 def main(commit):
-    folder, is_first = cases.FOLDER / commit, commit == cases.RELEASES[0]
+    folder = cases.FOLDER / commit
+    is_first = commit == cases.RELEASES[0]
     folder.mkdir(exist_ok=True)
     commands = ("demo", "select") if is_first else ("demo", "select", "apply")
     expected = {

@@ -62,7 +62,8 @@ def codes_of(X, bins=32, backend=None):
 @pytest.fixture
 def binned(monkeypatch):
     """The number of columns in each block that is binned on the CPU."""
-    widths, apply = [], CpuBackend.apply_cuts
+    widths = []
+    apply = CpuBackend.apply_cuts
     monkeypatch.setattr(
         CpuBackend, "apply_cuts", lambda *given: widths.append(given[1].shape[1]) or apply(*given)
     )
@@ -84,7 +85,8 @@ def test_coarser_codes_by_look_up_are_those_of_binning_afresh(n_rows, device, rn
 @pytest.mark.parametrize("kind", [*SELECTORS, MinimalSet])
 def test_a_table_gives_exactly_its_sources_result(kind, device):
     X, y = mixed()
-    table, selector = Table(X, device=device.name), quick(kind, device=device.name)
+    table = Table(X, device=device.name)
+    selector = quick(kind, device=device.name)
     assert_same(quick(kind).fit(table, y), selector.fit(X, y))
     assert {"a", "place"} <= set(selector.selected_)
 
@@ -93,7 +95,8 @@ def test_a_table_gives_exactly_its_sources_result(kind, device):
 def test_other_targets_need_no_values(name):
     case = targets.CASES[name](0, 1000)
     X = np.array(case.X, float)
-    table, expected = Table(X), quick(task=case.task).fit(X, case.y, **case.per_row)
+    table = Table(X)
+    expected = quick(task=case.task).fit(X, case.y, **case.per_row)
     X[:] = 0
     assert_same(quick(task=case.task).fit(table, case.y, **case.per_row), expected)
 
@@ -116,7 +119,8 @@ MODELS = [DecisionTreeClassifier(max_depth=3), XGBClassifier(n_estimators=3)]
 def test_other_models_get_real_values_unless_the_source_has_changed(model, device):
     X, y = make_table()
     table = Table(X, device=device.name)
-    part, columns = table.take(np.arange(1, 400, 2)), [2, 1, 0]
+    part = table.take(np.arange(1, 400, 2))
+    columns = [2, 1, 0]
     assert_same(quick(model=model, device="cpu").fit(table, y), quick(model=model).fit(X, y))
     on_part = quick(model=model, device="cpu").fit(part.select(columns), y[1::2])
     assert on_part.history_.values.tolist() == (
@@ -132,7 +136,8 @@ def test_other_models_get_real_values_unless_the_source_has_changed(model, devic
 
 def test_a_frame_may_lose_columns_after_its_table_is_made():
     X, y = mixed()
-    table, expected = Table(X), quick(model=MODELS[0]).fit(X, y)
+    table = Table(X)
+    expected = quick(model=MODELS[0]).fit(X, y)
     del X["a"]
     assert_same(quick(model=MODELS[0]).fit(table, y), expected)
 
@@ -142,7 +147,8 @@ def test_select_drop_take_and_with_columns(binned):
     table = Table(X, columns=["place", "a", "tied"])
     assert (table.columns, table.shape, len(table)) == (["place", "a", "tied"], (600, 3), 600)
     assert "600 rows x 3 columns" in repr(table)
-    whole, mask = codes_of(X)[0], (X["a"] > 0)
+    whole = codes_of(X)[0]
+    mask = X["a"] > 0
     binned.clear()
     made = table.take(mask).with_columns(X["gaps"][mask]).drop("tied").select(["gaps", "a"])
     made = made.take([-1, 0, 0])
@@ -212,7 +218,8 @@ def test_transform_and_subset_give_tables():
 @pytest.mark.parametrize("kind", [SELECTORS[0], MinimalSet])
 def test_folds_and_repeats_bin_nothing_again(kind, binned):
     X, y = make_table()
-    table, selector = Table(X), quick(kind)
+    table = Table(X)
+    selector = quick(kind)
     for assess, field in (
         (lambda X: evaluate(selector, X, y, cv=2), "folds"),
         (lambda X: stability(selector, X, y, 2), "selections"),
@@ -238,7 +245,8 @@ def test_a_checkpoint_moves_between_a_table_and_its_source_but_not_to_other_rows
 
 def test_threads_and_workers_share_one_table(client):
     X, y = mixed()
-    table, ys = Table(X), [y, X["a"], X["tied"], 1 - y]
+    table = Table(X)
+    ys = [y, X["a"], X["tied"], 1 - y]
     with ThreadPoolExecutor(4) as pool:
         fitted = list(pool.map(lambda target: quick().fit(table, target), ys))
     for selector, target in zip(fitted, ys, strict=True):
@@ -275,12 +283,14 @@ class TestParquet:
         assert list(table.take([599, 120]).read("a")) == list(X["a"][[599, 120]])
         assert table.columns == list(X)
         np.testing.assert_array_equal(codes_of(table)[0], codes_of(X)[0])
-        table, y = Table(str(path), columns=["t.ied", "place", "a"]), X["y"]
+        table = Table(str(path), columns=["t.ied", "place", "a"])
+        y = X["y"]
         for model in (None, MODELS[0]):
             assert_same(*(quick(model=model).fit(each, y) for each in (table, X[table.columns])))
 
     def test_a_file_that_has_changed_or_gone_gives_no_values(self, tmp_path):
-        (X, y), path = mixed(), tmp_path / "t.parquet"
+        X, y = mixed()
+        path = tmp_path / "t.parquet"
         X.set_axis(X.index * 7 % 601).to_parquet(path)
         table = Table(path)
         for change in (lambda: X[::-1].to_parquet(path), path.unlink):
@@ -293,7 +303,8 @@ class TestParquet:
     @pytest.mark.parametrize("part", [0, 7])
     def test_a_bad_part_is_named(self, folder, fault, part):
         file = next((folder[0] / f"part={part}").iterdir())
-        content, frame = file.read_bytes(), pd.read_parquet(file)
+        content = file.read_bytes()
+        frame = pd.read_parquet(file)
         if fault == "cut short":
             file.write_bytes(content[:-50])
         elif fault == "garbled":
@@ -315,7 +326,9 @@ class TestParquet:
         from gpusel._cli.main import main
         from gpusel._readers import parquet
 
-        (path, X), widths, frame = folder, [], parquet.Parts.frame
+        path, X = folder
+        widths = []
+        frame = parquet.Parts.frame
         monkeypatch.setattr(parquet, "_BATCH_CELLS", 50)
         monkeypatch.setattr(
             parquet.Parts, "frame", lambda *given: widths.append(len(given[1])) or frame(*given)
