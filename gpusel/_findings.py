@@ -62,7 +62,7 @@ class Screened(NamedTuple):
     @property
     def best_p_values(self) -> Floats:
         """Each column's smallest p-value over the screens."""
-        return np.min([finding.p_values for finding in self.findings], axis=0)
+        return np.array([finding.p_values for finding in self.findings]).min(axis=0)
 
 
 class AfterScreens(NamedTuple):

@@ -46,7 +46,7 @@ class ShadowTail:
         self._count_weight = self._sample_size / n_alike
 
         # The power law starts at one shadow, and is fitted to the `_n_tail` shadows above it.
-        self._n_tail = 0 if counted_as else _tail_size(n_used=(shadows > 0).sum())
+        self._n_tail = 0 if counted_as else _tail_size(n_used=int((shadows > 0).sum()))
         tail = self._ascending[-self._n_tail - 1 :]
         self._tail_start = tail[0]
         self._tail_probability = (self._n_tail + 1) / (n_alike + 1)

@@ -42,7 +42,7 @@ def settle(
         ranks = _ranking(history, decisions, lifetimes, p_values)["rank"]
         blocks = results["block"].factorize()[0]
         contenders = (decisions == SELECTED) & ~is_kept
-        is_cut = _without_room(contenders, ranks, blocks, max_features - is_kept.sum())
+        is_cut = _without_room(contenders, ranks, blocks, max_features - int(is_kept.sum()))
         decisions[is_cut] = REJECTED
 
     # A selected column that has no finder counts as found by the model.

@@ -55,7 +55,7 @@ def _of_units(screened: Screened, setup: Setup) -> Screened:
     """Turn the findings on columns into those on units, with the screens' share of the level."""
 
     def of_block(p_values: Floats) -> float:
-        return min(p_values.min() * len(p_values), 1)  # Bonferroni's allowance for its width.
+        return min(float(p_values.min()) * len(p_values), 1)  # Bonferroni's, for its width.
 
     share = 1 - setup.choices.method.trials_share
     findings = [

@@ -105,8 +105,8 @@ def _quotas(class_sizes: Ints, max_rows: int) -> Ints:
     reserved_per_class = max(1, int(_RESERVED_SHARE * max_rows / len(class_sizes)))
     reserved = np.minimum(class_sizes, reserved_per_class)
     remaining = class_sizes - reserved
-    n_unreserved = max(max_rows - reserved.sum(), 0)
-    return reserved + n_unreserved * remaining // max(remaining.sum(), 1)
+    n_unreserved = max(max_rows - int(reserved.sum()), 0)
+    return reserved + n_unreserved * remaining // max(int(remaining.sum()), 1)
 
 
 class HostSample(NamedTuple):

@@ -132,11 +132,9 @@ def test_both_backends_feed_xgboost_the_same_bytes(double, kind, structured):
     X, y = make_table()
     groups = np.arange(400) % 25 if structured else None
     if structured:
-        X[:, 3], X[:, 4], X[:, 5] = (
-            X[groups, 3],
-            X[:, 4].cumsum(),
-            X[:, 5].reshape(16, 25).cumsum(0).ravel(),
-        )
+        X[:, 3] = X[groups, 3]
+        X[:, 4] = X[:, 4].cumsum()
+        X[:, 5] = X[:, 5].reshape(16, 25).cumsum(0).ravel()
     cpu, cuda = (
         quick(kind, device=device, explainer="xgboost", time_ordered=structured).fit(
             X, y, groups=groups

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -151,6 +152,7 @@ def digests_of_matrices(to_host=lambda array: array):
         yield digests
 
 
+@cache
 def signatures():
     """Each public callable's parameters: name, kind and default."""
     public = {name: getattr(gpusel, name) for name in gpusel.__all__ if name != "SelectionWarning"}

@@ -342,3 +342,21 @@ class TestParquet:
             assert list(written[name]) == list(X[name])
         assert written["late"].isna().sum() == 1
         assert "none" not in written
+
+
+def test_a_table_on_a_device_can_be_pickled(cuda):
+    X, y = make_table()
+    table = Table(X, device=cuda.name).take(np.arange(300))
+    restored = pickle.loads(pickle.dumps(table))
+    assert restored.device == table.device
+    assert_same(quick().fit(restored, y[:300]), quick().fit(table, y[:300]))
+
+
+def test_a_fit_needs_no_room_for_the_codes_that_a_table_holds(monkeypatch):
+    X, y = make_table(n_rows=5000, n_columns=20)
+    table = Table(X)
+    monkeypatch.setattr(CpuBackend, "free_bytes", lambda _: X.size // 2)
+    selector = quick(train_rows=500)
+    assert selector.fit(table, y).selected_ == [0, 1, 2]
+    with pytest.raises(MemoryError, match="Pass fewer rows or columns"):
+        selector.fit(X, y)
