@@ -1,39 +1,26 @@
 """The CPU backend: NumPy arrays, and Numba loops that run on threads without the GIL."""
 
 import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xgboost
 
-from gpusel._backend import cpu_binning, cpu_histograms, cpu_probes, cpu_shap
+from gpusel._backend import cpu_histograms, cpu_probes, cpu_shap
 from gpusel._backend.base import (
-    CUTS_PER_COLUMN,
     N_CODES,
-    Cuts,
     UniformValues,
-    infinity_bits,
     permutation_grid,
 )
 from gpusel._backend.containers import to_host
+from gpusel._backend.cpu_binning import CpuBinning
 from gpusel._backend.host import free_host_bytes
 from gpusel._backend.shap_program import ShapProgram
 from gpusel._types import Array, Floats, Ints
 
-_Result = TypeVar("_Result")
-
-# Work is divided into pieces of about a millisecond, against the cost of starting a thread. The
-# pieces fix the order of a sum of SHAP values, and so its last bits.
-_WORK_PER_PIECE = 2**20  # Cells, or steps of a SHAP program.
-_MAX_PIECES = 256
-
 # These change no result.
-_CACHED_ROWS = 512  # Of a C-ordered table, while they are turned into columns.
 # Adding up fine bins pays from so many rows on, and checking that it is exact from so many columns.
 _MIN_ROWS_FOR_FINE_BINS = 2048
 _MIN_COLUMNS_FOR_FINE_BINS = 32
@@ -41,14 +28,11 @@ _MIN_COLUMNS_FOR_FINE_BINS = 32
 _NO_ROWS = np.empty(0, np.int32)
 
 
-class CpuBackend:
+class CpuBackend(CpuBinning):
     """Runs the kernels on `n_threads` threads. `Backend` describes each method."""
 
     name = "cpu"
     xp: Any = np
-
-    def __init__(self, n_threads: int) -> None:
-        self.n_threads = n_threads
 
     def identity(self) -> None:
         return None
@@ -67,45 +51,6 @@ class CpuBackend:
 
     def check_ran_here(self, booster: xgboost.Booster) -> None:
         """XGBoost never leaves the CPU unasked."""
-
-    def find_cuts(self, sample: Array, max_bins: Ints, open_ended: bool) -> Cuts:
-        n_rows, n_columns = sample.shape
-        cuts = Cuts(np.zeros((n_columns, CUTS_PER_COLUMN), np.int64), np.zeros(n_columns, np.int32))
-        infinity = infinity_bits(sample.dtype)
-        max_bins = max_bins.astype(np.int32)
-
-        def cut(span: slice) -> None:
-            columns = np.empty((span.stop - span.start, n_rows), sample.dtype)
-            for first in range(0, n_rows, _CACHED_ROWS):
-                rows = slice(first, first + _CACHED_ROWS)
-                columns[:, rows] = sample[rows, span].T
-            columns.sort(axis=1)
-            own_cuts = Cuts(cuts.edges[span], cuts.counts[span])
-            scratch = np.empty((2, n_rows), np.int64)
-            cpu_binning.find_cuts(
-                _bits(columns), infinity, max_bins[span], open_ended, own_cuts, scratch
-            )
-
-        self._in_pieces(cut, n_columns, sample.size)
-        return cuts
-
-    def apply_cuts(
-        self, values: Array, cuts: Cuts, codes: Array, positions: Ints, first_row: int = 0
-    ) -> None:
-        bits = _bits(values)
-        infinity = infinity_bits(values.dtype)
-        positions = positions.astype(np.int32)
-        is_edge = np.arange(CUTS_PER_COLUMN) < cuts.counts[:, None]
-        edges = np.where(is_edge, cuts.edges.astype(bits.dtype), np.iinfo(bits.dtype).max)
-        padded_cuts = Cuts(edges, cuts.counts)
-
-        def write(span: slice) -> None:
-            tile = np.zeros((cpu_binning.TILE_COLUMNS + 1, cpu_binning.TILE_ROWS), bits.dtype)
-            cpu_binning.apply_cuts(
-                bits[span], infinity, padded_cuts, positions, codes, first_row + span.start, tile
-            )
-
-        self._in_pieces(write, len(values), values.size)
 
     def recode(self, codes: Array, slots: Ints, recoding: Ints) -> None:
         slots = slots.astype(np.int32)
@@ -257,22 +202,3 @@ class CpuBackend:
 
         n_tiles = math.ceil(n_rows / cpu_shap.TILE)
         return np.sum(self._in_pieces(explain, n_tiles, n_rows * len(program.steps)), axis=0)
-
-    def _in_pieces(
-        self, task: Callable[[slice], _Result], n_items: int, work: int
-    ) -> list[_Result]:
-        """Run `task` over spans of items. The spans ignore the thread count, so sums repeat."""
-        n_pieces = max(1, min(n_items, work // _WORK_PER_PIECE, _MAX_PIECES))
-        borders = (n_items * piece // n_pieces for piece in range(n_pieces + 1))
-        spans = [slice(start, stop) for start, stop in pairwise(borders)]
-        if n_pieces == 1 or self.n_threads == 1:
-            return list(map(task, spans))
-        with ThreadPoolExecutor(self.n_threads) as pool:
-            return list(pool.map(task, spans))
-
-
-def _bits(values: Array) -> Array:
-    """Return the bit patterns, read-only, so that one compiled variant serves any input."""
-    bits = values.view(f"i{values.itemsize}")
-    bits.flags.writeable = False
-    return bits

@@ -7,17 +7,67 @@ values' type, or 0 for integers.
 
 import numpy as np
 
-from gpusel._backend.base import MISSING_CODE, MISSING_KEY, Cuts
+from gpusel._backend.base import CUTS_PER_COLUMN, MISSING_CODE, MISSING_KEY, Cuts, infinity_bits
+from gpusel._backend.cpu_threads import Threaded
 from gpusel._backend.host import compiled, inner
-from gpusel._types import Ints
+from gpusel._types import Array, Ints
 
 # These suit the loops to the CPU, and change no result.
+_CACHED_ROWS = 512  # Of a C-ordered table, while they are turned into columns.
 TILE_ROWS = 256
 TILE_COLUMNS = 16  # A cache line of each row of a C-ordered table.
 _MAX_CUTS_COUNTED = 64  # Up to here, comparing with all cuts in SIMD beats a binary search.
 
 _LARGEST_KEY = 2**63 - 1
 _FLOAT32_INFINITY = 0x7F800000
+
+
+class CpuBinning(Threaded):
+    """The CPU backend's binning. `Backend` describes each method."""
+
+    def find_cuts(self, sample: Array, max_bins: Ints, open_ended: bool) -> Cuts:
+        n_rows, n_columns = sample.shape
+        cuts = Cuts(np.zeros((n_columns, CUTS_PER_COLUMN), np.int64), np.zeros(n_columns, np.int32))
+        infinity = infinity_bits(sample.dtype)
+        max_bins = max_bins.astype(np.int32)
+
+        def cut(span: slice) -> None:
+            columns = np.empty((span.stop - span.start, n_rows), sample.dtype)
+            for first in range(0, n_rows, _CACHED_ROWS):
+                rows = slice(first, first + _CACHED_ROWS)
+                columns[:, rows] = sample[rows, span].T
+            columns.sort(axis=1)
+            own_cuts = Cuts(cuts.edges[span], cuts.counts[span])
+            scratch = np.empty((2, n_rows), np.int64)
+            find_cuts(_bits(columns), infinity, max_bins[span], open_ended, own_cuts, scratch)
+
+        self._in_pieces(cut, n_columns, sample.size)
+        return cuts
+
+    def apply_cuts(
+        self, values: Array, cuts: Cuts, codes: Array, positions: Ints, first_row: int = 0
+    ) -> None:
+        bits = _bits(values)
+        infinity = infinity_bits(values.dtype)
+        positions = positions.astype(np.int32)
+        is_edge = np.arange(CUTS_PER_COLUMN) < cuts.counts[:, None]
+        edges = np.where(is_edge, cuts.edges.astype(bits.dtype), np.iinfo(bits.dtype).max)
+        padded_cuts = Cuts(edges, cuts.counts)
+
+        def write(span: slice) -> None:
+            tile = np.zeros((TILE_COLUMNS + 1, TILE_ROWS), bits.dtype)
+            apply_cuts(
+                bits[span], infinity, padded_cuts, positions, codes, first_row + span.start, tile
+            )
+
+        self._in_pieces(write, len(values), values.size)
+
+
+def _bits(values: Array) -> Array:
+    """Return the bit patterns, read-only, so that one compiled variant serves any input."""
+    bits = values.view(f"i{values.itemsize}")
+    bits.flags.writeable = False
+    return bits
 
 
 @inner

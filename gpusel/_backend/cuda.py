@@ -5,38 +5,31 @@ import math
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xgboost
 
 from gpusel._backend.base import (
-    CUTS_PER_COLUMN,
     N_CODES,
     PERMUTATION_KEYS,
-    Cuts,
     UniformValues,
-    infinity_bits,
     permutation_grid,
 )
+from gpusel._backend.cuda_binning import CudaBinning
+from gpusel._backend.cuda_launch import check, element_strides, launch
 from gpusel._backend.shap_program import STEP, ShapProgram
 from gpusel._types import Array, Floats, Ints
 
 # The types and depths for which the kernels are built.
-_VALUE_TYPES = (np.float32, np.float64, np.int64)
 _CELL_TYPES = (np.uint8, np.int32, np.float32, np.float64)
 _STACK_DEPTHS = (12, 64)
 
 # These must agree with the kernels.
-_COLUMNS_PER_THREAD = 32  # As in kernels/binning.cu.
 _LANES = 256  # As in kernels/tree_shap.cu.
 
 # How work is divided. None of these is tuned on a real GPU yet, and at most they change the last
 # bits of a sum.
-_THREADS = 128
-_MAX_BLOCKS_ACROSS = 65535  # CUDA's limit on a grid's second dimension.
 _HISTOGRAM_THREADS = 2**17
 _MIN_LANE_ROWS = 256
 _SHAP_TILE_CELLS = 2**26  # 256 MiB of float32.
@@ -46,7 +39,7 @@ class CudaUnavailableError(RuntimeError):
     """CUDA was asked for and cannot be used."""
 
 
-class CudaBackend:
+class CudaBackend(CudaBinning):
     """Runs the kernels on GPU number `ordinal`. `Backend` describes each method."""
 
     def __init__(self, cupy: Any, ordinal: int, n_threads: int) -> None:
@@ -67,9 +60,6 @@ class CudaBackend:
     def activated(self) -> AbstractContextManager[Any]:
         return self.xp.cuda.Device(self._ordinal)
 
-    def asarray(self, array: Array, dtype: Any = None) -> Array:
-        return self.xp.asarray(array, dtype)
-
     def synchronize(self) -> None:
         self.xp.cuda.Device(self._ordinal).synchronize()
 
@@ -88,37 +78,6 @@ class CudaBackend:
                 "suits the driver: `xgboost` for CUDA 13, `xgboost-cu12` for CUDA 12, and never "
                 "`xgboost-cpu`."
             )
-
-    def find_cuts(self, sample: Array, max_bins: Ints, open_ended: bool) -> Cuts:
-        xp = self.xp
-        n_rows, n_columns = sample.shape
-        keys = xp.empty((n_columns, n_rows), np.int64)
-        self._read_values("order_keys", sample, keys)
-        keys.sort(axis=1)
-        marks = xp.empty(keys.shape, np.int32)
-        launch(xp, "binning.mark_values", keys.size, keys, keys.size, n_rows, marks)
-        ranks = check(xp.cumsum(marks, axis=1, dtype=np.int32), np.int32)
-
-        # Both kernels take the columns' ranks, their shape and their numbers of bins.
-        columns = (ranks, n_columns, n_rows, self._indices(max_bins, n_columns, CUTS_PER_COLUMN))
-        cuts = Cuts(xp.empty((n_columns, CUTS_PER_COLUMN), np.int64), xp.empty(n_columns, np.int32))
-        launch(xp, "binning.find_bin_starts", cuts.edges.size, keys, *columns, cuts.edges)
-        launch(xp, "binning.list_cuts", n_columns, *columns, open_ended, *cuts)
-        return cuts
-
-    def apply_cuts(
-        self, values: Array, cuts: Cuts, codes: Array, positions: Ints, first_row: int = 0
-    ) -> None:
-        n_rows, n_columns = values.shape
-        self._read_values(
-            "apply_cuts",
-            values,
-            check(cuts.edges, np.int64, shape=(n_columns, CUTS_PER_COLUMN)),
-            check(cuts.counts, np.int32, shape=(n_columns,)),
-            self._indices(positions, n_columns, len(codes)),
-            check(check(codes, np.uint8)[0, first_row:][:n_rows], np.uint8, shape=(n_rows,)),
-            codes.shape[1],
-        )
 
     def recode(self, codes: Array, slots: Ints, recoding: Ints) -> None:
         n_rows = codes.shape[1]
@@ -346,78 +305,13 @@ class CudaBackend:
 
         return explain
 
-    def _read_values(self, kernel: str, values: Array, *more: Any) -> None:
-        """Launch a kernel of binning.cu that reads rows x columns `values` with any strides."""
-        n_rows, n_columns = check(values, *_VALUE_TYPES, strided=True).shape
-        launch(
-            self.xp,
-            f"binning.{kernel}_{values.itemsize}",
-            n_rows,
-            values,
-            n_columns,
-            n_rows,
-            *element_strides(values),
-            infinity_bits(values.dtype),
-            *more,
-            across=math.ceil(n_columns / _COLUMNS_PER_THREAD),
-        )
-
     def _recoding(self, recoding: Ints | None, n_columns: int) -> Array | None:
         if recoding is None:
             return None
         return check(self.asarray(recoding), np.uint8, shape=(n_columns, N_CODES))
-
-    def _indices(self, indices: Ints, count: int, bound: int) -> Array:
-        """Upload host indices once they are known to be in range."""
-        if len(indices) != count or (count and not 0 <= indices.min() <= indices.max() < bound):
-            raise ValueError(f"a kernel needs {count} indices below {bound}")
-        return self.asarray(np.ascontiguousarray(indices, np.int32))
 
 
 def _restored(ordinal: int, n_threads: int) -> CudaBackend:
     import cupy
 
     return CudaBackend(cupy, ordinal, n_threads)
-
-
-def kernel_folder() -> Path:
-    """Return the folder of the kernels: inside an installed package, or beside its source."""
-    package = Path(__file__).resolve().parents[1]
-    return package / "kernels" if (package / "kernels").is_dir() else package.parent / "kernels"
-
-
-@cache
-def _module(cupy: Any, file: str) -> Any:
-    source = (kernel_folder() / f"{file}.cu").read_text(encoding="utf-8")
-    return cupy.RawModule(code=source, options=("--std=c++17",))
-
-
-def launch(cupy: Any, kernel: str, n_threads: int, *arguments: Any, across: int = 1) -> None:
-    """Run ``file.function`` on `n_threads` threads, in a grid that is `across` columns high.
-
-    Python integers go as 64-bit ones, and None as a null pointer.
-    """
-    if n_threads == 0 or across == 0:
-        return
-    file, function = kernel.split(".")
-    grid = (math.ceil(n_threads / _THREADS), min(across, _MAX_BLOCKS_ACROSS))
-    typed = tuple(
-        np.int64(value or 0) if value is None or isinstance(value, int) else value
-        for value in arguments
-    )
-    _module(cupy, file).get_function(function)(grid, (_THREADS,), typed)
-
-
-def check(array: Array, *dtypes: Any, shape: tuple[int, ...] = (), strided: bool = False) -> Array:
-    """Return `array` if a kernel may read it through a bare pointer."""
-    if array.dtype not in dtypes:
-        raise TypeError(f"a kernel got {array.dtype}, not {[np.dtype(d).name for d in dtypes]}")
-    if shape and array.shape != shape:
-        raise ValueError(f"a kernel got shape {array.shape}, not {shape}")
-    if not (strided or array.flags.c_contiguous):
-        raise ValueError("a kernel got an array that is not C-contiguous")
-    return array
-
-
-def element_strides(array: Array) -> tuple[int, ...]:
-    return tuple(stride // array.itemsize for stride in array.strides)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gpusel._backend.cuda import kernel_folder
+from gpusel._backend.cuda_launch import kernel_folder
 from tests.doubles.host_kernels import SANITIZE, kernel_names
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC and libasan need Linux")

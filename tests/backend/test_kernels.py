@@ -6,6 +6,7 @@ import xgboost
 from scipy import stats
 
 from gpusel._backend import cuda as cuda_module
+from gpusel._backend import cuda_launch
 from gpusel._backend.base import MAX_BINS, MISSING_CODE, MISSING_KEY, UniformValues, draw_keys
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
@@ -133,7 +134,7 @@ def test_shadows_keep_no_trace_of_position_or_neighbours(rng, n_rows):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
 def test_columns_land_in_their_slots_and_nowhere_else(device, rng, dtype, monkeypatch):
-    monkeypatch.setattr(cuda_module, "_MAX_BLOCKS_ACROSS", 2)
+    monkeypatch.setattr(cuda_launch, "_MAX_BLOCKS_ACROSS", 2)
     backend = device.backend
     table = rng.integers(1, 200, (4, 300)).astype(dtype)
     rows = np.arange(299, 0, -2, dtype=np.int32)
