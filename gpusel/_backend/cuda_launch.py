@@ -42,19 +42,27 @@ def _module(cupy: Any, file: str) -> Any:
 
 
 def launch(cupy: Any, kernel: str, n_threads: int, *arguments: Any, across: int = 1) -> None:
-    """Run ``file.function`` on `n_threads` threads, in a grid that is `across` columns high.
+    """Run ``file.function`` on `n_threads` threads, in a grid that is `across` columns high."""
+    launch_blocks(cupy, kernel, (math.ceil(n_threads / _THREADS), across), _THREADS, *arguments)
 
-    Python integers go as 64-bit ones, and None as a null pointer.
+
+def launch_blocks(
+    cupy: Any, kernel: str, grid: tuple[int, int], block_threads: int, *arguments: Any
+) -> None:
+    """Run ``file.function`` on a grid of blocks, each of `block_threads` threads.
+
+    The grid's height is capped, so a kernel must step through it by ``gridDim.y``. Python integers
+    go as 64-bit ones, and None as a null pointer.
     """
-    if n_threads == 0 or across == 0:
+    if 0 in grid:
         return
     file, function = kernel.split(".")
-    grid = (math.ceil(n_threads / _THREADS), min(across, _MAX_BLOCKS_ACROSS))
+    grid = (grid[0], min(grid[1], _MAX_BLOCKS_ACROSS))
     typed = tuple(
         np.int64(value or 0) if value is None or isinstance(value, int) else value
         for value in arguments
     )
-    _module(cupy, file).get_function(function)(grid, (_THREADS,), typed)
+    _module(cupy, file).get_function(function)(grid, (block_threads,), typed)
 
 
 def check(array: Array, *dtypes: Any, shape: tuple[int, ...] = (), strided: bool = False) -> Array:

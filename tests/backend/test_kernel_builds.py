@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
 from importlib import metadata
@@ -31,25 +32,53 @@ def fetched(nvrtc, program, what):
     return buffer.raw
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
-@pytest.mark.parametrize("file", sorted(kernel_folder().glob("*.cu")), ids=lambda file: file.name)
-def test_nvrtc_compiles_without_a_warning(nvrtc, file, architecture):
+def compiled(nvrtc, source, architecture, *more_options):
+    """Return the machine code, ptxas's report on it, and the rest of the log."""
     program = ctypes.c_void_p()
-    source = file.read_text()
     assert not nvrtc.nvrtcCreateProgram(
         ctypes.byref(program), source.encode(), b"k.cu", 0, None, None
     )
-    options = [
-        b"--std=c++17",
-        b"-ftz=true",
-        f"-arch={architecture}".encode(),
-    ]  # as CuPy passes them
-    status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * 3)(*options))
-    assert (status, fetched(nvrtc, program, "ProgramLog").strip(b"\0\n")) == (0, b"")
-    cubin = fetched(nvrtc, program, "CUBIN")
+    as_by_cupy = ["--std=c++17", "-ftz=true", f"-arch={architecture}"]
+    options = [option.encode() for option in (*as_by_cupy, "--ptxas-options=-v", *more_options)]
+    status = nvrtc.nvrtcCompileProgram(
+        program, len(options), (ctypes.c_char_p * len(options))(*options)
+    )
+    log = fetched(nvrtc, program, "ProgramLog").decode().strip("\0\n")
+    assert status == 0, log
+    report_line = re.compile(r"^ptxas (?:info|  ).*\n?", re.MULTILINE)
+    report = "".join(report_line.findall(log))
+    return fetched(nvrtc, program, "CUBIN"), report, report_line.sub("", log)
+
+
+def spilled_bytes(report):
+    """Return the bytes of registers that each function stores in local memory."""
+    found = re.findall(r"properties for (\w+)\n.* (\d+) bytes spill stores", report)
+    return {name: int(n_bytes) for name, n_bytes in found}
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
+@pytest.mark.parametrize("file", sorted(kernel_folder().glob("*.cu")), ids=lambda file: file.name)
+def test_nvrtc_compiles_without_a_warning_or_a_spill(nvrtc, file, architecture):
+    source = file.read_text()
+    cubin, report, warnings = compiled(nvrtc, source, architecture)
+    assert warnings == ""
     names = kernel_names(source)
     assert names
     assert all(f".text.{name}\0".encode() in cubin for name in names)
+    spills = spilled_bytes(report)
+    assert set(names) <= set(spills)
+    assert not any(spills.values()), spills
+
+
+def test_the_report_would_show_a_spill(nvrtc):
+    source = """
+    extern "C" __global__ void hoard(volatile float* values) {
+      float held[64];
+      for (int at = 0; at < 64; ++at) held[at] = values[at];
+      for (int at = 0; at < 64; ++at) values[at] = held[63 - at];
+    }"""
+    _, report, _ = compiled(nvrtc, source, "sm_90", "--maxrregcount=32")
+    assert spilled_bytes(report)["hoard"] > 0
 
 
 def run_sanitized(*arguments):
@@ -72,7 +101,8 @@ def run_sanitized(*arguments):
 
 
 def test_kernels_are_clean_under_address_sanitizer():
-    done = run_sanitized("-m", "pytest", "-qs", "tests/backend/test_kernels.py", "-k", "double")
+    files = sorted(Path(__file__).parent.glob("test_*kernels.py"))
+    done = run_sanitized("-m", "pytest", "-qs", *files, "-k", "double")
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -13,15 +13,25 @@ import numpy as np
 SANITIZE = "GPUSEL_TEST_SANITIZE"
 
 
+@cache
+def expanded(source):
+    """Return the source with its macros expanded."""
+    command = ["g++", "-E", "-P", "-x", "c++", "-"]
+    return subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+
+
 def kernel_names(source):
-    expanded = subprocess.run(
-        ["g++", "-E", "-P", "-x", "c++", "-"],
-        input=source,
-        capture_output=True,
-        text=True,
-        check=True,
-    ).stdout
-    return re.findall(r"__global__\s+void\s+(\w+)", expanded)
+    pattern = r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s*)?(\w+)"
+    return re.findall(pattern, expanded(source))
+
+
+def with_shared_memory(source):
+    """Make each `__shared__` variable static, and fill it with garbage when a block starts.
+
+    It must be declared alone, inside a function and with a fixed size.
+    """
+    declaration = r"__shared__([^;\[]*?(\w+)\s*(?:\[[^;\]]+\])*;)"
+    return re.sub(declaration, r"static\1 START_AS_GARBAGE(\2)", expanded(source))
 
 
 @cache
@@ -31,10 +41,12 @@ def build(source):
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernels.so")
         command = ["g++", "-std=c++17", "-O2", "-Wall", "-Werror", "-shared", "-fPIC"]
+        command += ["-Wno-unknown-pragmas", "-fno-strict-aliasing", "-fvisibility-inlines-hidden"]
+        command += ["-U_FORTIFY_SOURCE"]  # It would forbid a jump to a fibre's stack.
         if os.environ.get(SANITIZE):
             command += flags
         command += ["-include", Path(__file__).with_name("shim.h"), "-x", "c++", "-", "-o", library]
-        subprocess.run(command, input=source + entries, text=True, check=True)
+        subprocess.run(command, input=with_shared_memory(source) + entries, text=True, check=True)
         return ctypes.PyDLL(str(library))  # holds the GIL, as the shim has one grid for all threads
 
 
@@ -56,4 +68,5 @@ def launch(library, name, grid, block, arguments):
     assert 0 < grid[1] < 2**16
     assert 0 < block[0] <= 1024
     pointers = (ctypes.c_void_p * len(boxed))(*(value.ctypes.data for value in boxed))
-    getattr(library, f"launch_{name}")(*grid, *block, pointers)
+    have_met = getattr(library, f"launch_{name}")(*grid, *block, pointers)
+    assert have_met, f"{name} has a barrier that not all threads of a block reach"
