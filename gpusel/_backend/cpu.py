@@ -16,6 +16,7 @@ from gpusel._backend.base import (
 )
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu_binning import CpuBinning
+from gpusel._backend.cpu_codes import CpuCodes
 from gpusel._backend.host import free_host_bytes
 from gpusel._backend.shap_program import ShapProgram
 from gpusel._types import Array, Floats, Ints
@@ -28,7 +29,7 @@ _MIN_COLUMNS_FOR_FINE_BINS = 32
 _NO_ROWS = np.empty(0, np.int32)
 
 
-class CpuBackend(CpuBinning):
+class CpuBackend(CpuBinning, CpuCodes):
     """Runs the kernels on `n_threads` threads. `Backend` describes each method."""
 
     name = "cpu"

@@ -83,7 +83,7 @@ class CudaBackend(CudaBinning):
         n_rows = codes.shape[1]
         launch(
             self.xp,
-            "binning.recode",
+            "codes.recode",
             n_rows,
             check(codes, np.uint8),
             n_rows,
