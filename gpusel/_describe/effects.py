@@ -74,7 +74,7 @@ class _Histograms:
 
     def __init__(self, target: Target, sample: Sample, columns: Ints) -> None:
         # The sums are taken in float32, so each output is first brought near 0 and within 1.
-        outputs = sample.rows.take(target.expected[:, :_MAX_OUTPUTS]).T.astype(float)
+        outputs = target.expected_in(sample.rows.indices)[:, :_MAX_OUTPUTS].T.astype(float)
         self._centres = np.median(outputs, axis=1, keepdims=True)
         self._scales = np.abs(outputs - self._centres).max(axis=1, keepdims=True) + 1e-300
         outputs = (outputs - self._centres) / self._scales

@@ -68,7 +68,7 @@ def _histograms_by_stretch(sample: Sample, columns: Ints) -> tuple[Floats, Float
     The sums are stretches x outputs x columns x slots. The weights have 1 in place of the outputs.
     """
     n_rows = len(sample.rows.indices)
-    outputs = sample.rows.take(sample.target.expected)[:, :_MAX_TESTED_OUTPUTS]
+    outputs = sample.target.expected_in(sample.rows.indices)[:, :_MAX_TESTED_OUTPUTS]
     values = np.vstack([np.ones(n_rows), *map(sample.ranks, outputs.T)])
 
     borders = np.arange(_N_STRETCHES + 1) * n_rows // _N_STRETCHES

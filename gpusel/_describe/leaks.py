@@ -78,7 +78,7 @@ def marking_a_class(sample: Sample, columns: Ints) -> Ints:
     if not sample.target.classes or not len(columns):
         return columns[:0]
 
-    in_class = sample.rows.take(sample.target.expected)  # rows x classes
+    in_class = sample.target.expected_in(sample.rows.indices)  # rows x classes
     if in_class.shape[1] == 1:  # Two classes share one indicator.
         in_class = np.hstack([~in_class, in_class])
     class_weights = sample.rows.weights @ in_class

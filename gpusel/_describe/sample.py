@@ -77,7 +77,7 @@ class Sample:
         """
         usable = self._table.usable
         correlations = np.full(len(self._table.names), np.nan)
-        if self.target.expected.shape[1] > 1:
+        if self.target.n_predicted > 1:
             return correlations
 
         target_ranks = self.ranks(self.rows.take(self.target.values[:, 0]))

@@ -13,7 +13,6 @@ from gpusel._table.binned import BinnedTable
 from gpusel._table.units import named_columns
 from gpusel._table.values import with_numbers
 from gpusel._target import REGRESSION
-from gpusel._target.quantities import range_without_outliers
 from gpusel._target.target import Target
 from gpusel._types import Mask
 from gpusel._warnings import warn
@@ -159,12 +158,11 @@ def _warn_of_outliers(run: Run) -> None:
     if executor.target.task != REGRESSION:
         return
     values = executor.target.values
-    low, high = range_without_outliers(values)
+    low, high = executor.target.usual_range
+    if (values.min(axis=0) >= low).all() and (values.max(axis=0) <= high).all():
+        return
     excess = np.maximum(low - values, values - high) / (high - low)
     n_outliers = (excess > 0).any(axis=1).sum()
-    if not n_outliers:
-        return
-
     row, output = np.unravel_index(excess.argmax(), excess.shape)
     if executor.sampled_rows is None:
         row_number = executor.target.source_positions(row)

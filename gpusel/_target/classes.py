@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpusel._backend.containers import array_module, running_totals
 from gpusel._target import CLASSIFICATION
 from gpusel._target.held_out import HeldOut
+from gpusel._target.per_row import evenly_spaced
 from gpusel._target.raw import RawTarget
 from gpusel._target.target import Target, TargetKind
 from gpusel._types import Array, Floats, Ints
@@ -111,13 +112,20 @@ def _probabilities(margin: Array) -> Array:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
-def distinct_whole_numbers(column: "pd.Series[Any]") -> NDArray[Any] | None:
-    """Return a column's distinct values if all are whole numbers, and None otherwise."""
+def few_whole_numbers(column: "pd.Series[Any]", max_values: int) -> NDArray[Any] | None:
+    """Return a column's distinct values if they are at most `max_values` whole numbers, or None."""
     if column.dtype.kind not in "iuf":
         return None
-    values = np.asarray(column.unique())
-    are_whole = np.isfinite(values).all() and (values == np.round(values)).all()
-    return values if are_whole else None
+    # Finding all distinct values is slow if they are many, and then a sample is enough to say no.
+    for rows in (evenly_spaced(len(column)), slice(None)):
+        values = np.asarray(column.iloc[rows].unique())
+        if len(values) > max_values or not _are_whole(values):
+            return None
+    return values
+
+
+def _are_whole(values: NDArray[Any]) -> bool:
+    return bool(np.isfinite(values).all() and (values == np.round(values)).all())
 
 
 def _number_classes(column: "pd.Series[Any]") -> tuple[Ints, NDArray[Any]]:
@@ -131,7 +139,7 @@ def _number_classes(column: "pd.Series[Any]") -> tuple[Ints, NDArray[Any]]:
             f"The target has only one class, {labels.tolist()[0]!r}: nothing to tell apart."
         )
 
-    has_fractions = column.dtype.kind == "f" and distinct_whole_numbers(column) is None
+    has_fractions = column.dtype.kind == "f" and not _are_whole(classes)
     max_classes = MAX_NUMERIC_CLASSES if has_fractions else MAX_CLASSES
     if len(classes) > max_classes:
         raise ValueError(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._target import CLASSIFICATION, COUNT, REGRESSION
-from gpusel._target.classes import MAX_NUMERIC_CLASSES, distinct_whole_numbers
+from gpusel._target.classes import MAX_NUMERIC_CLASSES, few_whole_numbers
 from gpusel._target.per_row import as_quantities
 from gpusel._warnings import warn
 
@@ -50,8 +50,7 @@ def _check_model_suits(task: str, model_task: str | None) -> None:
 def _holds_classes(column: "pd.Series[Any]") -> bool:
     """Tell whether a column holds labels that are not numbers, or only a few whole numbers."""
     if column.dtype.kind in "iufmM":
-        values = distinct_whole_numbers(column)
-        return values is not None and len(values) <= MAX_NUMERIC_CLASSES
+        return few_whole_numbers(column, MAX_NUMERIC_CLASSES) is not None
     content = pd.api.types.infer_dtype(column)
     if content == "integer":  # Python's integers, as some are past 64 bits.
         return column.nunique() <= MAX_NUMERIC_CLASSES
@@ -79,8 +78,10 @@ def _warn_if_doubtful(task: str, model_task: str | None, columns: list["pd.Serie
 
 def _looks_like_survival(columns: list["pd.Series[Any]"]) -> bool:
     """Tell whether there are two columns: one of 0 and 1, and one of numbers from 0 up."""
+    if len(columns) != 2:
+        return False
     not_binary = [column for column in columns if not column.isin([0, 1]).all()]
-    if len(columns) != 2 or len(not_binary) != 1:
+    if len(not_binary) != 1:
         return False
     times = not_binary[0]
     return times.dtype.kind in "iufm" and bool((as_quantities(times) >= 0).all())
@@ -88,9 +89,9 @@ def _looks_like_survival(columns: list["pd.Series[Any]"]) -> bool:
 
 def _looks_like_labels(column: "pd.Series[Any]") -> bool:
     """Tell whether a column repeats whole numbers that are few, or consecutive from 0 or 1."""
-    values = distinct_whole_numbers(column)
     max_values = min(_MAX_LABEL_LIKE_VALUES, len(column) // _MIN_ROWS_PER_LABEL)
-    if values is None or len(values) > max_values:
+    values = few_whole_numbers(column, max_values)
+    if values is None:
         return False
     are_consecutive = values.min() in (0, 1) and np.ptp(values) == len(values) - 1
     return bool(are_consecutive or len(values) <= MAX_NUMERIC_CLASSES)
@@ -98,7 +99,7 @@ def _looks_like_labels(column: "pd.Series[Any]") -> bool:
 
 def _looks_like_counts(column: "pd.Series[Any]") -> bool:
     """Tell whether a column has several whole numbers from 0 up, of which the largest are rare."""
-    values = distinct_whole_numbers(column)
+    values = few_whole_numbers(column, MAX_NUMERIC_CLASSES)
     if values is None or len(values) < _MIN_COUNT_LIKE_VALUES or values.min() < 0:
         return False
     frequencies = column.value_counts().sort_index().to_numpy()

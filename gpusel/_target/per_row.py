@@ -12,6 +12,14 @@ from gpusel._readers.memory import pandas_series
 from gpusel._types import Floats, Ints
 from gpusel._warnings import warn
 
+# About so many rows get a first look, where a sample may settle a question. It changes no result.
+_ROWS_OF_A_FIRST_LOOK = 2**14
+
+
+def evenly_spaced(n_rows: int) -> slice:
+    """Return a sample of the rows for a first look, which is all of them if they are few."""
+    return slice(None, None, max(n_rows // _ROWS_OF_A_FIRST_LOOK, 1))
+
 
 def as_quantities(
     column: "pd.Series[Any]", requirement: str = "Regression needs a target"

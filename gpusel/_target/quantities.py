@@ -10,7 +10,7 @@ import pandas as pd
 from gpusel._backend.containers import array_module
 from gpusel._target import REGRESSION
 from gpusel._target.held_out import HeldOut
-from gpusel._target.per_row import as_quantities
+from gpusel._target.per_row import as_quantities, evenly_spaced
 from gpusel._target.raw import RawTarget
 from gpusel._target.target import Target, TargetKind
 from gpusel._types import Array, Floats
@@ -63,25 +63,44 @@ class Quantities(TargetKind):
 
         Units matter to XGBoost, which works in float32 and has absolute limits on a split's gain.
         """
-        low, high = range_without_outliers(like.values) if clips else (-np.inf, np.inf)
-        values = np.clip(target.values, low, high)
+        low, high = like.usual_range if clips else (-np.inf, np.inf)
+        # The steps work in place, as a new array of many rows costs more than the arithmetic.
         reference = np.clip(like.values, low, high)
-
-        centre = np.median(reference, axis=0)
+        centre = np.array([_median(output) for output in reference.T])
+        reference -= centre
         # Dividing by the largest distance first keeps the squares of huge values finite.
-        extent = np.abs(reference - centre).max(axis=0)
-        deviation = ((reference - centre) / extent).std(axis=0)
-        standard_values = (values - centre) / extent / deviation
-        return replace(target, values=standard_values, scaling=(centre, extent * deviation))
+        extent = np.maximum(reference.max(axis=0), -reference.min(axis=0))
+        reference /= extent
+        deviation = reference.std(axis=0)
+
+        values = reference
+        if target is not like:
+            values = (np.clip(target.values, low, high) - centre) / extent
+        values /= deviation
+        return replace(target, values=values, scaling=(centre, extent * deviation))
+
+    def usual_range(self, target: Target) -> tuple[Floats, Floats]:
+        return range_without_outliers(target.values)
+
+
+def _median(values: Floats) -> float:
+    """Return what `np.median` does. That selects several ranks at once, which is far slower."""
+    middle = len(values) // 2
+    parted = np.partition(values, middle)
+    if len(values) % 2:
+        return parted[middle]
+    return (parted[:middle].max() + parted[middle]) / 2
 
 
 def _varying_quantities(column: "pd.Series[Any]") -> Floats:
     """Return a column as float64, and refuse one that is constant or has infinite values."""
     values = as_quantities(column)
-    n_infinite = int(np.isinf(values).sum())
-    if n_infinite:
+    lowest = values.min()
+    highest = values.max()
+    if np.isinf(lowest) or np.isinf(highest):
+        n_infinite = np.isinf(values).sum()
         raise ValueError(f"The target is infinite in {n_infinite} of {len(values)} rows.")
-    if values.min() == values.max():
+    if lowest == highest:
         raise ValueError(f"The target is {values[0]} in every row, so no column can explain it.")
     return values
 
@@ -98,16 +117,42 @@ def _r2(predicted: Array, truth: Array, weights: Array) -> float | None:
 
 def range_without_outliers(values: Floats) -> tuple[Floats, Floats]:
     """Return each output's lowest and highest value that is no outlier, from rows x outputs."""
-    lowest = []
-    highest = []
-    for output in values.T:
-        distinct = np.unique(output)
-        n_in_tail = math.ceil(_TAIL_SHARE * len(distinct))
-        if len(distinct) > 4 * n_in_tail:  # Over half of the values must lie between the tails.
-            low = distinct[n_in_tail]
-            high = distinct[-1 - n_in_tail]
-            reach = _OUTLIER_REACH_IN_WIDTHS * (high - low)
-            distinct = distinct[(distinct >= low - reach) & (distinct <= high + reach)]
-        lowest.append(distinct[0])
-        highest.append(distinct[-1])
-    return np.array(lowest), np.array(highest)
+    ranges = [_range_if_no_outliers(output) or _range_by_sorting(output) for output in values.T]
+    lowest, highest = np.transpose(ranges)
+    return lowest, highest
+
+
+def _range_by_sorting(values: Floats) -> tuple[float, float]:
+    distinct = np.unique(values)
+    n_in_tail = math.ceil(_TAIL_SHARE * len(distinct))
+    if len(distinct) <= 4 * n_in_tail:  # Over half of the values must lie between the tails.
+        return distinct[0], distinct[-1]
+    low_fence, high_fence = _fences(distinct[n_in_tail], distinct[-1 - n_in_tail])
+    first = distinct.searchsorted(low_fence, side="left")
+    last = distinct.searchsorted(high_fence, side="right") - 1
+    return distinct[first], distinct[last]
+
+
+def _range_if_no_outliers(values: Floats) -> tuple[float, float] | None:
+    """Return the lowest and highest value, if the tails alone prove that neither is an outlier.
+
+    The distinct values are no more than the rows. So leaving out that share of the rows' number
+    gives a range within the central one, and what is near that range is near the central one too.
+    """
+    sample = values[evenly_spaced(len(values))]
+    low_cut, high_cut = np.quantile(sample, [2 * _TAIL_SHARE, 1 - 2 * _TAIL_SHARE], method="lower")
+    low_tail = np.unique(values[values < low_cut])
+    high_tail = np.unique(values[values > high_cut])
+    n_in_tail = math.ceil(_TAIL_SHARE * len(values))
+    if min(len(low_tail), len(high_tail)) <= n_in_tail:
+        return None
+    low_fence, high_fence = _fences(low_tail[n_in_tail], high_tail[-1 - n_in_tail])
+    if low_tail[0] < low_fence or high_tail[-1] > high_fence:
+        return None
+    return low_tail[0], high_tail[-1]
+
+
+def _fences(low: float, high: float) -> tuple[float, float]:
+    """Return the limits past which a value is an outlier, given the ends of the central range."""
+    reach = _OUTLIER_REACH_IN_WIDTHS * (high - low)
+    return low - reach, high + reach

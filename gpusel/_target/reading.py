@@ -78,7 +78,7 @@ def _raw_target(
     """Return the rows of positive weight, and refuse values that no kind of target can take."""
     rows = slice(None) if weighted_rows is None else weighted_rows
     y = frame.iloc[rows]
-    n_missing = int(y.isna().any(axis=1).sum())
+    n_missing = np.count_nonzero(y.isna().to_numpy().any(axis=1))
     if n_missing:
         raise ValueError(f"The target is missing (NaN) in {n_missing} of {len(y)} rows: drop them.")
     if any(dtype.kind == "c" for dtype in frame.dtypes):
@@ -88,7 +88,7 @@ def _raw_target(
         weights = weights[rows] / weights[rows].mean()
     if groups is not None and weighted_rows is not None:
         groups = pd.factorize(groups[rows])[0]
-    row_numbers = np.arange(len(frame))[rows]
+    row_numbers = np.arange(len(frame)) if weighted_rows is None else weighted_rows
     return RawTarget(y, row_numbers, weights, groups, is_ranker)
 
 

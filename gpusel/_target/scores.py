@@ -65,10 +65,10 @@ def design_effect(groups: Ints, target: Target | None = None) -> float:
     and by the inverse size of its stratum, so that rows of a rare class weigh most.
     """
     if target is None:
-        weights = np.ones(len(groups))
-    else:
-        weights = 1 / np.bincount(target.strata)[target.strata]
-        if target.weights is not None:
-            weights = weights * target.weights
+        return float((np.bincount(groups) ** 2).sum() / len(groups))
+    stratum_weights = 1 / np.bincount(target.strata).clip(1)
+    weights = stratum_weights[target.strata]
+    if target.weights is not None:
+        weights *= target.weights
     group_weights = np.bincount(groups, weights)
     return float((group_weights**2).sum() / (weights**2).sum())

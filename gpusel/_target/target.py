@@ -133,6 +133,9 @@ class Target:
                 return np.zeros(len(self), np.intp)
             return self.is_event.astype(np.intp)
 
+        if len(self.classes) == 1 and np.bincount(self.values[:, 0]).all():
+            return self.values[:, 0].astype(np.intp)
+
         # The classes of all outputs are numbered in one sequence.
         first_numbers = np.cumsum([0, *map(len, self.classes[:-1])])
         class_numbers = self.values + first_numbers
@@ -144,6 +147,11 @@ class Target:
         # A class that is no row's rarest must leave no gap in the numbers.
         stratum_of_class = np.cumsum(np.bincount(rarest) > 0) - 1
         return stratum_of_class[rarest]
+
+    @cached_property
+    def usual_range(self) -> tuple[Floats, Floats]:
+        """Each output's lowest and highest value that is no outlier."""
+        return self.kind.usual_range(self)
 
     @cached_property
     def labels(self) -> NDArray[Any]:
@@ -160,10 +168,20 @@ class Target:
         Classes have one indicator column each, except that an output with two classes has only
         that of the second. For other tasks it is `values`.
         """
+        return self.expected_in(slice(None))
+
+    @property
+    def n_predicted(self) -> int:
+        """The number of columns of `expected`."""
+        return self.expected_in(slice(0)).shape[1]
+
+    def expected_in(self, rows: Ints | slice) -> NDArray[Any]:
+        """Return some rows of `expected`, without making it for all rows."""
+        values = self.values[rows]
         if not self.classes:
-            return self.values
+            return values
         indicators = []
-        for classes, class_numbers in zip(self.classes, self.values.T, strict=True):
+        for classes, class_numbers in zip(self.classes, values.T, strict=True):
             first_class = 1 if len(classes) == 2 else 0
             indicators.append(class_numbers[:, None] == np.arange(first_class, len(classes)))
         return np.hstack(indicators)
@@ -253,6 +271,10 @@ class TargetKind(ABC):
     def nuisance_design_effect(self, target: Target) -> float:
         """Return how many rows count as one independent observation of the nuisance."""
         return 1
+
+    def usual_range(self, target: Target) -> tuple[Floats, Floats]:
+        """Return each output's lowest and highest value that is no outlier. By default none is."""
+        return target.values.min(axis=0), target.values.max(axis=0)
 
     def standardised(self, target: Target, like: Target, clips: bool) -> Target:
         """Return the target in the units that suit gpusel's own learner.
