@@ -15,12 +15,24 @@ from gpusel._stats import ErrorLevel
 from gpusel._types import Floats, Ints
 from gpusel._words import counted
 
-# The fewest trials of n_trials="auto", the trials' share of the rate where screens run, and the
+# The usual trials of n_trials="auto", the trials' share of the rate where screens run, and the
 # settings of gpusel's own learner. All are judgements, which trade time against power.
 # `benchmarks.trust` and `benchmarks.promises` measure the false discovery rate that results.
-_MIN_AUTO_TRIALS = 10
+_AUTO_TRIALS = 10
 _TRIALS_SHARE = 0.5
 _BOOSTING = {"n_estimators": 50, "learning_rate": 0.08, "colsample_bynode": 0.3}
+
+# After screens, "auto" ends sooner once it has pooled this many shadows. It is a budget of time,
+# and a hundred times the shadows that their tail is fitted to. It takes two trials at least, so
+# that one lucky trial cannot select a column.
+_ENOUGH_SHADOWS = 3000
+_MIN_AUTO_TRIALS = 2
+
+# On a short table with more columns than rows, each node costs a histogram of every column, and the
+# deep ones fit noise. On 18 tables of 200 x 300 without screens, these settings took a fifth of the
+# time of `_BOOSTING`, and selected 98 signals and 8 noise columns against its 96 and 8.
+_MAX_SHORT_ROWS = 1000
+_SHORT_AND_WIDE_BOOSTING = _BOOSTING | {"n_estimators": 30, "learning_rate": 0.13, "max_depth": 3}
 
 _ROUNDING_SLACK = 1e-9  # Keeps a whole number from being rounded down to the one below.
 
@@ -33,6 +45,12 @@ def trials_for_lone_signal(fdr: float, n_columns: int) -> int:
     """
     break_even = 1 / fdr - 1 / max(n_columns, 1)
     return max(1, math.floor(break_even + _ROUNDING_SLACK) + 1)
+
+
+def _trials_after_screens(n_listed: int) -> int:
+    """Return what n_trials="auto" means if each trial holds this many columns and their shadows."""
+    enough_trials = math.ceil(_ENOUGH_SHADOWS / max(n_listed, 1))
+    return min(max(enough_trials, _MIN_AUTO_TRIALS), _AUTO_TRIALS)
 
 
 @dataclass(frozen=True)
@@ -58,7 +76,8 @@ class ShadowFdrMethod(RelevanceMethod):
         return {"q_value": adjusted_p_values}
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
-        return dict(_BOOSTING)
+        is_short_and_wide = n_rows < min(n_columns, _MAX_SHORT_ROWS)
+        return dict(_SHORT_AND_WIDE_BOOSTING if is_short_and_wide else _BOOSTING)
 
 
 class ShadowFdrRule:
@@ -66,7 +85,7 @@ class ShadowFdrRule:
 
     After screens, the p-values follow a power law past the highest shadow. Without screens, they
     only count shadows, so a small p-value takes many trials. If `n_trials` is None, the rule runs
-    enough for a lone signal.
+    enough for a lone signal, and after screens it runs fewer on a long list of columns.
     """
 
     def __init__(
@@ -81,14 +100,16 @@ class ShadowFdrRule:
         if screened is None:
             columns = np.arange(self._n_columns)
             self._trials_needed = trials_for_lone_signal(fdr, self._n_columns)
+            auto_trials = max(self._trials_needed, _AUTO_TRIALS)
             self._share: float = 1
         else:
             columns = np.flatnonzero(screened.listed)
             self._trials_needed = 1
+            auto_trials = _trials_after_screens(len(columns))
             self._share = _TRIALS_SHARE
 
         self._is_automatic = n_trials is None
-        self._n_trials = n_trials or max(self._trials_needed, _MIN_AUTO_TRIALS)
+        self._n_trials = n_trials or auto_trials
         self._columns = tuple(columns.tolist())
         self._probes = topped_up(columns, flexibilities) if len(columns) else ()
 

@@ -32,7 +32,8 @@ class ShadowFDR(Selector):
     fdr : float, default=0.1
         The share of false selections that is accepted on average.
     n_trials : int or "auto", default="auto"
-        "auto" is 10; without `screens`, at least the ``1 / fdr`` that a lone signal needs.
+        "auto" is 10, or as few as 2 if the trials hold hundreds of columns. Without `screens`, it
+        is at least 10, and at least the ``1 / fdr`` that a lone signal needs.
 
     Attributes
     ----------

@@ -63,3 +63,22 @@ def test_sparse_importances_do_not_pass_for_signal(rng, after_screens):
 
     evidence, _ = run_script(ShadowFdrRule(np.zeros(2000, int), 0.2, 20, screened), sparse, sparse)
     assert "C" not in letters(decided(evidence, 0.2))
+
+
+@pytest.mark.parametrize(
+    ("n_listed", "asked", "n_trials"),
+    [(5, None, 10), (300, None, 10), (1000, None, 3), (5000, None, 2), (5000, 4, 4)],
+)
+def test_a_long_list_pools_enough_shadows_in_fewer_trials(n_listed, asked, n_trials):
+    listed = np.arange(5000) < n_listed
+    screened = AfterScreens(np.zeros(5000, bool), 0, listed)
+    rule = ShadowFdrRule(np.zeros(5000, int), 0.1, asked, screened)
+    evidence, _ = run_script(rule, lambda _: np.ones(5000), lambda _: [1])
+    assert len(evidence.history) == n_trials
+    assert evidence.warnings == []
+
+
+def test_only_a_short_and_wide_table_gets_shallow_trees():
+    boosting = ShadowFdrMethod().boosting
+    assert boosting(200, 5000)["max_depth"] == 3
+    assert "max_depth" not in boosting(200, 100) | boosting(2000, 5000)
