@@ -76,6 +76,7 @@ class Purpose(IntEnum):
     SHADOW_SOURCES = 7
     REPEAT = 8
     SCREENS = 9
+    OUTPUTS = 10
 
 
 # Raise this with any change to how a seed becomes cuts, layouts, probes, splits or samples, and

@@ -20,6 +20,9 @@ HISTOGRAM_ROWS = 2048
 _MIN_ROWS_FOR_FINE_BINS = 10_000
 _MIN_ROWS_FOR_DEEP_TREES = 1_000
 
+# A model has trees for each class or output, so this bounds the time of a trial beside the screens.
+_MAX_OUTPUTS = 10
+
 # XGBoost's own default.
 _DEFAULT_DEPTH = 6
 
@@ -38,6 +41,7 @@ def default_settings(n_rows: int, boosting: dict[str, Any]) -> dict[str, Any]:
         "max_bin": 32 if n_rows >= _MIN_ROWS_FOR_FINE_BINS else 16,
         "importance_type": "total_gain",
         "enable_categorical": False,
+        "max_outputs": _MAX_OUTPUTS,
         **boosting,
     }
 

@@ -19,7 +19,7 @@ from gpusel._target.target import Target
 from gpusel._warnings import warn
 
 # The settings of gpusel's own learner that are fields of `Training`. All others are XGBoost's.
-_TRAINING_FIELDS = ("linear_start", "n_pairs")
+_TRAINING_FIELDS = ("linear_start", "n_pairs", "max_outputs")
 
 # `min_child_weight` bounds the sum of a leaf's hessians, and the own learner states it for log
 # loss. There a row's hessian, p (1 - p), is at most 1/4. In squared error it is 1.
@@ -37,6 +37,8 @@ class Training:
     linear_start: bool = False  # The trees start from the margins of a ridge fit.
     # The size of a committee, in pairs of models with and without a linear start. 0 is one model.
     n_pairs: int = 0
+    # Past so many classes or outputs, a trial against probes learns a random summary of them.
+    max_outputs: int | None = None
 
     def rescaled(self, target: Target, like: Target | None = None) -> Target:
         """Return the target that the model learns.
@@ -60,17 +62,20 @@ class Training:
 
 
 def own_training(
-    task: str, settings: dict[str, Any], needs_real_values: bool, clips: bool
+    task: str, settings: dict[str, Any], needs_real_values: bool, screens: bool
 ) -> Training:
     """Return the training of gpusel's own learner, with `settings` from `default_settings`."""
     fields = {name: value for name, value in settings.items() if name in _TRAINING_FIELDS}
     params = {name: value for name, value in settings.items() if name not in _TRAINING_FIELDS}
+    if needs_real_values or not screens:
+        # A user's function must get the true target. Without screens, the trials must see it all.
+        fields["max_outputs"] = None
     if task == REGRESSION and "min_child_weight" in params:
         params["min_child_weight"] *= _HESSIAN_RATIO_OF_SQUARED_ERROR
 
     model_class = xgboost.XGBClassifier if task == CLASSIFICATION else xgboost.XGBRegressor
     model = model_class(objective=target_kind(task).objective, **params)
-    return replace(plan_training(model, needs_real_values), is_own=True, clips=clips, **fields)
+    return replace(plan_training(model, needs_real_values), is_own=True, clips=screens, **fields)
 
 
 def plan_training(model: Any, needs_real_values: bool) -> Training:

@@ -92,8 +92,8 @@ def choose(
         training = own_training(site.target.task, chosen["learner"], needs_real_values, screens)
     else:
         training = plan_training(adapt_to_target(settings.model, site.target), needs_real_values)
-    if not site.holds_all_rows:  # Each shard would fit a linear start of its own.
-        training = replace(training, linear_start=False)
+    if not site.holds_all_rows:  # Each shard would fit a linear start, or draw classes, of its own.
+        training = replace(training, linear_start=False, max_outputs=None)
 
     explainer = values["explainer"]
     is_fused = importance == "shap" and explainer == "fused"

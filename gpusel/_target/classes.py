@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import logsumexp
 
 from gpusel._backend.containers import array_module, running_totals
 from gpusel._target import CLASSIFICATION
@@ -90,6 +91,26 @@ class Classes(TargetKind):
         hessian = np.maximum(predicted * (1 - predicted), _MIN_PROBABILITY)
         return target.expected - predicted, hessian
 
+    def with_fewer_outputs(self, target: Target, n_kept: int, rng: np.random.Generator) -> Target:
+        """Return a random few of the outputs, each with a few of its classes against the rest.
+
+        On 300 classes, that set signals about twice as far above noise as random groups of classes.
+        """
+        outputs = rng.permutation(len(target.classes))[:n_kept]
+        max_classes = max(n_kept // len(outputs), 2)
+        renumberings = [
+            _few_against_the_rest(target.values[:, k], len(target.classes[k]), max_classes, rng)
+            for k in outputs
+        ]
+        values = [new[target.values[:, k]] for k, new in zip(outputs, renumberings, strict=True)]
+        classes = tuple(map(np.unique, renumberings))
+
+        offset = None
+        if target.offset is not None:  # There is only one output then.
+            members = (renumberings[0] == number for number in classes[0])
+            offset = np.column_stack([logsumexp(target.offset[:, m], axis=1) for m in members])
+        return replace(target, values=np.column_stack(values), classes=classes, offset=offset)
+
     def shifted(self, predicted: Array, offset: Array) -> Array:
         """Return the probabilities that result from adding the offset to their log odds."""
         xp = array_module(predicted)
@@ -110,6 +131,19 @@ def _probabilities(margin: Array) -> Array:
         return 1 / (1 + xp.exp(xp.minimum(0 - margin, _MAX_EXPONENT)))
     odds = xp.exp(margin - margin.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)
+
+
+def _few_against_the_rest(
+    class_numbers: Ints, n_classes: int, max_classes: int, rng: np.random.Generator
+) -> Ints:
+    """Return a new number for each class. All but a few that are drawn share the last number.
+
+    A class is drawn by its size, since a tiny one would leave the trees nothing to learn.
+    """
+    sizes = np.bincount(class_numbers, minlength=n_classes)
+    # Sorting by these keys draws without replacement (Efraimidis and Spirakis).
+    drawn = np.argsort(-sizes / rng.exponential(size=n_classes))
+    return np.minimum(np.argsort(drawn), max_classes - 1).astype(np.int32)
 
 
 def few_whole_numbers(column: "pd.Series[Any]", max_values: int) -> NDArray[Any] | None:

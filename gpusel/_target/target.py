@@ -284,6 +284,22 @@ class TargetKind(ABC):
         """
         return target
 
+    def with_fewer_outputs(self, target: Target, n_kept: int, rng: np.random.Generator) -> Target:
+        """Return a random summary of the target that has at most `n_kept` predicted columns.
+
+        It depends on no column of the table, so it favours no noise column over a shadow. This one
+        deals the outputs out to `n_kept` sums, each with a random sign (a count sketch).
+        """
+        n_outputs = target.values.shape[1]
+        sum_of_output = rng.permutation(n_outputs) % n_kept
+        signs = rng.choice([-1, 1], n_outputs)
+        coefficients = np.zeros((n_outputs, n_kept))
+        coefficients[np.arange(n_outputs), sum_of_output] = signs
+        coefficients /= np.bincount(sum_of_output) ** 0.5  # This keeps the outputs' scale.
+        return replace(
+            target, values=target.values @ coefficients, scaling=(0.0, 1.0), removed=None
+        )
+
     def shifted(self, predicted: Array, offset: Array) -> Array:
         """Return predictions with the offset added, which a model that started from it omits."""
         return predicted + offset

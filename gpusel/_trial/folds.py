@@ -88,7 +88,7 @@ class FoldTrials(Trials):
             if self.importance.measure == "shap":
                 importances = self._loss_rises(model, design, predicted, log)
             else:
-                importances = self._importances(model.fitted, design, fold, log)
+                importances = self._importances(model.fitted, design, self.target, fold, log)
         return Outcome(importances[model.layout.real_slots], np.empty(0), score=score)
 
     def score(self, plan: Plan, log: RunLog) -> float:

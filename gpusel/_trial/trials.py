@@ -65,7 +65,8 @@ class Trials:
                 watched = self.writer.write("other", index, layout, held_out_rows)
 
         seed = self.seeds.integer(index, Purpose.MODEL)
-        fitted = self.learner.fit(layout, train, watched, seed, log)
+        target, learner = self._target_and_learner(index)
+        fitted = learner.fit(layout, train, watched, seed, log)
 
         explained = watched or train
         if self.importance.needs_rows:
@@ -75,8 +76,17 @@ class Trials:
                     explained = self.writer.write("other", index, layout, rows)
 
         with log.stage("explain"):
-            importances = self._importances(fitted, explained, index, log)
+            importances = self._importances(fitted, explained, target, index, log)
         return Outcome(importances[layout.real_slots], importances[layout.probe_slots])
+
+    def _target_and_learner(self, index: int) -> tuple[Target, Learner]:
+        """Return what trial `index` learns, which is a summary if the outputs are too many."""
+        max_outputs = self.training.max_outputs
+        if max_outputs is None or self.target.n_predicted <= max_outputs:
+            return self.target, self.learner
+        rng = self.seeds.rng(index, Purpose.OUTPUTS)
+        summary = self.target.kind.with_fewer_outputs(self.target, max_outputs, rng)
+        return summary, self.training.learner(self.table, summary, n_jobs=None)
 
     def _draws(self, index: int, purpose: Purpose) -> Draws:
         return draws_for(self.table.backend, self.seeds, index, purpose)
@@ -87,9 +97,11 @@ class Trials:
         sample = self.sampler.sample(rows, self.explain_rows, draws)
         return self.pick_explained_rows(sample, draws.rng) if self.pick_explained_rows else sample
 
-    def _importances(self, fitted: Fitted, design: Design, index: int, log: RunLog) -> Floats:
+    def _importances(
+        self, fitted: Fitted, design: Design, target: Target, index: int, log: RunLog
+    ) -> Floats:
         rng = self.seeds.rng(index, Purpose.PERMUTATION)
-        return self.importance.score(fitted, design, self.target, self.table.backend, rng, log)
+        return self.importance.score(fitted, design, target, self.table.backend, rng, log)
 
 
 def reported_trial(trials: Trials, plan: Plan) -> Report:
