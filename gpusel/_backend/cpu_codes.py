@@ -1,16 +1,30 @@
-"""Turns values into byte codes, in Numba. Its twin on a GPU is kernels/codes.cu."""
+"""Turns values into byte codes on the CPU. Its twin on a GPU is kernels/codes.cu."""
+
+import math
+from functools import lru_cache
+from itertools import product
+from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from gpusel._backend.base import CUTS_PER_COLUMN, MISSING_CODE, Cuts, infinity_bits
+from gpusel._backend.base import Cuts, infinity_bits
+from gpusel._backend.cpu_code_loops import (
+    GROUP_ROWS,
+    N_SLOTS,
+    TILE_ROWS,
+    TREE_SIZE,
+    CutIndex,
+    Tile,
+    index_cuts,
+    write_codes,
+)
 from gpusel._backend.cpu_threads import Threaded
-from gpusel._backend.host import compiled
 from gpusel._types import Array, Ints
 
-# These suit the loops to the CPU, and change no result.
-TILE_ROWS = 256
-TILE_COLUMNS = 16  # A cache line of each row of a C-ordered table.
-_MAX_CUTS_COUNTED = 64  # Up to here, comparing with all cuts in SIMD beats a binary search.
+# A thread takes a panel of the values at a time. Its size changes no result.
+PANEL_COLUMNS = 64  # Their index stays in the cache.
+PANEL_ROWS = 2**15  # At most. Indexing a column's cuts costs as much as coding a thousand rows.
 
 
 class CpuCodes(Threaded):
@@ -19,20 +33,21 @@ class CpuCodes(Threaded):
     def apply_cuts(
         self, values: Array, cuts: Cuts, codes: Array, positions: Ints, first_row: int = 0
     ) -> None:
-        bits = bit_patterns(values)
-        infinity = infinity_bits(values.dtype)
+        if values.size == 0:
+            return
+        n_rows, n_columns = values.shape
         positions = positions.astype(np.int32)
-        is_edge = np.arange(CUTS_PER_COLUMN) < cuts.counts[:, None]
-        edges = np.where(is_edge, cuts.edges.astype(bits.dtype), np.iinfo(bits.dtype).max)
-        padded_cuts = Cuts(edges, cuts.counts)
+        height = math.ceil(n_rows / math.ceil(n_rows / PANEL_ROWS))
+        corners = list(product(range(0, n_rows, height), range(0, n_columns, PANEL_COLUMNS)))
 
         def write(span: slice) -> None:
-            tile = np.zeros((TILE_COLUMNS + 1, TILE_ROWS), bits.dtype)
-            apply_cuts(
-                bits[span], infinity, padded_cuts, positions, codes, first_row + span.start, tile
-            )
+            for top, left in corners[span]:
+                columns = slice(left, left + PANEL_COLUMNS)
+                panel = values[top : top + height, columns]
+                own_cuts = Cuts(cuts.edges[columns], cuts.counts[columns])
+                _write_panel(panel, own_cuts, codes, positions[columns], first_row + top)
 
-        self._in_pieces(write, len(values), values.size)
+        self._in_pieces(write, len(corners), values.size)
 
 
 def bit_patterns(values: Array) -> Array:
@@ -42,68 +57,55 @@ def bit_patterns(values: Array) -> Array:
     return bits
 
 
-@compiled()
-def apply_cuts(
-    values: Ints,
-    infinity: int,
-    cuts: Cuts,
-    positions: Ints,
-    codes: Ints,
-    first_row: int,
-    tile: Ints,
-) -> None:
-    """Write the codes of rows x columns `values` to ``codes[positions, first_row:]``.
-
-    A code is the number of cuts at or below the value. The edges have the values' type, and those
-    past the last cut are its largest. `tile` is scratch space of that type too, with TILE_ROWS
-    entries for each of TILE_COLUMNS and for one more.
-    """
+def _write_panel(values: Array, cuts: Cuts, codes: Array, positions: Ints, first_row: int) -> None:
     n_rows, n_columns = values.shape
-    sign_bit = 8 * values.itemsize - 1
-    magnitude_bits = (1 << sign_bit) - 1
-    missing_key = -1 << sign_bit
-    n_below = tile[TILE_COLUMNS]
-    for top in range(0, n_rows, TILE_ROWS):
-        height = min(TILE_ROWS, n_rows - top)
-        for left in range(0, n_columns, TILE_COLUMNS):
-            # Unsigned indices spare Numba its check for negative ones.
-            width = min(TILE_COLUMNS, n_columns - left)
-            for row in range(height):
-                for column in range(width):
-                    bits = values[np.uint64(top + row), np.uint64(left + column)]
-                    tile[np.uint64(column), np.uint64(row)] = bits
+    memory, strides = _flat_memory(values)
+    write_codes(
+        memory,
+        strides,
+        n_rows,
+        infinity_bits(values.dtype),
+        _cut_index(cuts, values.dtype),
+        codes,
+        positions,
+        first_row,
+        Tile(*(np.zeros(TILE_ROWS, dtype) for dtype in (memory.dtype, np.uint32, np.uint8))),
+        _next_tile(n_columns, *strides),
+    )
 
-            for column in range(left, left + width):
-                keys = tile[column - left]
-                edges = cuts.edges[column]
-                n_cuts = cuts.counts[column]
-                for row in range(TILE_ROWS):
-                    bits = keys[row]
-                    n_below[row] = 0
-                    if infinity:
-                        key = -(bits & magnitude_bits) if bits < 0 else bits
-                        keys[row] = missing_key if bits & magnitude_bits > infinity else key
 
-                # Few cuts are counted, four at a time. Then no span is left to search.
-                span = n_cuts + 1 if n_cuts > _MAX_CUTS_COUNTED else 1
-                for cut in range(0, n_cuts if span == 1 else 0, 4):
-                    a = edges[cut]
-                    b = edges[cut + 1]
-                    c = edges[cut + 2]
-                    d = edges[cut + 3]
-                    for row in range(TILE_ROWS):
-                        key = keys[row]
-                        n_below[row] += (a <= key) + (b <= key) + (c <= key) + (d <= key)
+def _flat_memory(values: Array) -> tuple[Ints, tuple[int, int]]:
+    """Return all memory from the first value to the last, and the values' strides in it.
 
-                # All rows take each step of the binary search together, so none waits on a branch.
-                while span > 1:
-                    half = span >> 1
-                    for row in range(TILE_ROWS):
-                        edge = edges[np.uint64(n_below[row] + half - 1)]
-                        n_below[row] += half * (edge <= keys[row])
-                    span -= half
+    So one compiled variant serves every layout, and is vectorised where a stride is 1.
+    """
+    size = values.itemsize
+    if any(stride < 0 or stride % size for stride in values.strides) or not values.flags.aligned:
+        values = values.copy()
+    n_rows, n_columns = values.shape
+    row_stride, column_stride = (stride // size for stride in values.strides)
+    last = (n_rows - 1) * row_stride + (n_columns - 1) * column_stride
+    return bit_patterns(as_strided(values, (last + 1,), (size,))), (row_stride, column_stride)
 
-                out = codes[positions[column], first_row + top :]
-                for row in range(height):
-                    is_missing = keys[row] == missing_key
-                    out[row] = MISSING_CODE if is_missing else min(n_below[row], n_cuts)
+
+def _cut_index(cuts: Cuts, value_type: np.dtype[Any]) -> CutIndex:
+    key_type = np.dtype(f"i{value_type.itemsize}")
+    n_columns = len(cuts.counts)
+    trees = np.empty((n_columns, TREE_SIZE), np.int64)
+    ranges = np.empty((n_columns, 2, 3), np.int64)
+    first_bins = np.zeros((n_columns, N_SLOTS), np.uint8)
+    index = CutIndex(trees, ranges, first_bins)
+    scratch = np.empty(TREE_SIZE, np.int64)
+    index_cuts(*cuts, np.iinfo(key_type).max, value_type.kind == "i", index, scratch)
+    return CutIndex(trees.astype(key_type, copy=False), ranges.astype(key_type), first_bins)
+
+
+@lru_cache(maxsize=8)
+def _next_tile(n_columns: int, row_stride: int, column_stride: int) -> Ints:
+    """Return evenly spaced cells of the tile below the first, in the order of memory.
+
+    Fetching them bit by bit lets the wait for memory overlap with the searches.
+    """
+    rows = np.arange(TILE_ROWS, 2 * TILE_ROWS)
+    places = rows[:, None] * row_stride + np.arange(n_columns) * column_stride
+    return places.ravel("C" if row_stride > column_stride else "F")[::GROUP_ROWS].copy()

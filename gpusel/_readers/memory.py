@@ -25,6 +25,7 @@ from gpusel._types import Array, Ints
 # These suit the reads to the CPU's caches, and change no result.
 _MIN_ARRAY_COLUMNS = 16  # A cache line of each row of a C-ordered float32 array.
 _MAX_ROWS_IN_STRIPS = 2**16  # Up to here, a block of all rows is at least 128 columns wide.
+_MIN_SPAN_ROWS = 2**12  # Each block indexes its columns' cuts anew.
 
 
 class MemoryReader(Reader):
@@ -72,7 +73,7 @@ class MemoryReader(Reader):
         row_stride, column_stride = map(abs, self.data.strides)
         if row_stride <= column_stride:
             return super().row_spans(n_rows)
-        step = max(1, BLOCK_CELLS // max(self.n_columns, 1))
+        step = max(BLOCK_CELLS // max(self.n_columns, 1), _MIN_SPAN_ROWS)
         return [slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)]
 
     def _array_column(self, position: int) -> Array:

@@ -1,0 +1,57 @@
+"""Two operations for compiled loops that Numba does not make from Python.
+
+They are written in LLVM's portable instructions, so they compile for every kind of CPU. Neither
+checks any bounds.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+WINDOW = 4  # The entries that `count_below` compares. Four 64-bit ones fill a register of AVX2.
+
+_INT32 = ir.IntType(32)
+
+
+def _count_below(typing_context: Any, array: Any, start: Any, key: Any) -> Any:
+    """Return how many of the WINDOW entries from ``array[start]`` on are less than `key`.
+
+    The array must be contiguous and of signed integers. All are compared by one SIMD instruction.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entries, first, limit = arguments
+        data = context.make_array(array)(context, builder, entries).data
+        vector = ir.VectorType(limit.type, WINDOW)
+        pointer = builder.bitcast(builder.gep(data, [first]), vector.as_pointer())
+        window = builder.load(pointer, align=1)
+        limits = ir.Constant(vector, None)
+        for lane in range(WINDOW):
+            limits = builder.insert_element(limits, limit, _INT32(lane))
+        is_below = builder.bitcast(builder.icmp_signed("<", window, limits), ir.IntType(WINDOW))
+        return builder.ctpop(builder.zext(is_below, ir.IntType(64)))
+
+    return types.int64(array, types.int64, array.dtype), generate
+
+
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Start to fetch ``array[index]`` into the cache. An index out of range does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entries, place = arguments
+        data = context.make_array(array)(context, builder, entries).data
+        address = builder.bitcast(builder.gep(data, [place]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        for_reading, into_second_level, as_data = _INT32(0), _INT32(2), _INT32(1)
+        builder.call(function, [address, for_reading, into_second_level, as_data])
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64), generate
+
+
+count_below = intrinsic(_count_below)
+prefetch = intrinsic(_prefetch)
