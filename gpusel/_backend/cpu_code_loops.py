@@ -20,12 +20,11 @@ from gpusel._types import Ints
 
 # These suit the loops to the CPU, and change no result.
 TILE_ROWS = 256
-GROUP_ROWS = 8  # They share one branch, and one request for a line of the next tile.
+GROUP_ROWS = 8  # They go to the tree together, and prefetch one line of the next tile.
 _CACHE_LINE_BYTES = 64
-_SLOTS_PER_RANGE = 512  # With 253 cuts, even a uniform column has at most four in a slot.
+N_SLOTS = 1024  # With 253 cuts, a uniform or normal column has at most three in a slot.
 
-_MISSING_SLOT = 2 * _SLOTS_PER_RANGE
-N_SLOTS = _MISSING_SLOT + 1
+_MISSING_SLOT = N_SLOTS - 1
 
 # A tree lies level after level. The children of entry n start at WINDOW * (n + 1), and it equals
 # the last of them. The leaves are the tops, with padding for a window that starts at the last one.
@@ -52,6 +51,7 @@ class Tile(NamedTuple):
     keys: Ints
     slots: Ints
     codes: Ints
+    unsettled: Ints  # The first row of each group that needs the tree.
 
 
 @inner
@@ -70,9 +70,9 @@ def _key_as_float(integer: int) -> Any:
 
 
 @inner
-def _write_range(lowest: int, highest: int, entries: Ints) -> None:
+def _write_range(lowest: int, highest: int, max_slots: int, entries: Ints) -> None:
     shift = 0
-    while np.uint64((highest >> shift) - (lowest >> shift)) >= _SLOTS_PER_RANGE:
+    while np.uint64((highest >> shift) - (lowest >> shift)) >= max_slots:
         shift += 1
     entries[0] = lowest
     entries[1] = highest
@@ -111,8 +111,9 @@ def index_cuts(
                 before_gap = cut
         low = index.ranges[column, 0]
         high = index.ranges[column, 1]
-        _write_range(tops[first], tops[before_gap], low)
-        _write_range(tops[min(before_gap + 3, last)], tops[last], high)
+        low_slots = _MISSING_SLOT * (before_gap + 1) // (n_cuts + 2)
+        _write_range(tops[first], tops[before_gap], low_slots, low)
+        _write_range(tops[min(before_gap + 3, last)], tops[last], _MISSING_SLOT - low_slots, high)
 
         first_bins = index.first_bins[column]
         for cut in range(n_cuts):
@@ -147,7 +148,7 @@ def write_codes(
     `next_tile` has a place to prefetch for each group of a tile, counted from the tile's start.
     """
     row_stride, column_stride = strides
-    keys, slots, found = tile
+    keys, slots, found, unsettled = tile
     as_key = keys.dtype.type
     magnitude_bits = np.iinfo(keys.dtype).max
     missing_key = as_key(np.iinfo(keys.dtype).min)
@@ -184,6 +185,7 @@ def write_codes(
 
             tree = index.trees[column]
             first_bins = index.first_bins[column]
+            n_unsettled = 0
             for group in range(0, height, GROUP_ROWS):
                 prefetch(memory, top * row_stride + next_tile[n_groups])
                 n_groups += np.uint64(1)
@@ -194,11 +196,13 @@ def write_codes(
                     count = count_below(tree, _FIRST_LEAF + first_bin, keys[at])
                     found[at] = first_bin + count
                     all_counts |= count
-                if all_counts >= WINDOW:
-                    for row in range(group, min(group + GROUP_ROWS, height)):
-                        key = keys[np.uint64(row)]
-                        code = MISSING_CODE if key == missing_key else _search(tree, key)
-                        found[np.uint64(row)] = code
+                unsettled[np.uint64(n_unsettled)] = group
+                n_unsettled += all_counts >= WINDOW
+
+            for number in range(n_unsettled):
+                for member in range(GROUP_ROWS):
+                    at = np.uint64(unsettled[number] + member)
+                    found[at] = _search(tree, keys[at]) | MISSING_CODE * (keys[at] == missing_key)
 
             for row in range(height):
                 out[row] = found[row]

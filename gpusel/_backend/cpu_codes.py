@@ -60,6 +60,12 @@ def bit_patterns(values: Array) -> Array:
 def _write_panel(values: Array, cuts: Cuts, codes: Array, positions: Ints, first_row: int) -> None:
     n_rows, n_columns = values.shape
     memory, strides = _flat_memory(values)
+    tile = Tile(
+        keys=np.zeros(TILE_ROWS, memory.dtype),
+        slots=np.zeros(TILE_ROWS, np.uint32),
+        codes=np.zeros(TILE_ROWS, np.uint8),
+        unsettled=np.zeros(TILE_ROWS, np.uint32),
+    )
     write_codes(
         memory,
         strides,
@@ -69,7 +75,7 @@ def _write_panel(values: Array, cuts: Cuts, codes: Array, positions: Ints, first
         codes,
         positions,
         first_row,
-        Tile(*(np.zeros(TILE_ROWS, dtype) for dtype in (memory.dtype, np.uint32, np.uint8))),
+        tile,
         _next_tile(n_columns, *strides),
     )
 

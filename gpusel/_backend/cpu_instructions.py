@@ -53,5 +53,5 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
-count_below = intrinsic(_count_below)
-prefetch = intrinsic(_prefetch)
+count_below: Any = intrinsic(_count_below)
+prefetch: Any = intrinsic(_prefetch)
