@@ -56,10 +56,15 @@ class Tile(NamedTuple):
 
 @inner
 def _slot_in(key: Any, lowest: Any, highest: Any, shift: int) -> Any:
-    """Return a key's slot in one range. The casts and the mask keep 32-bit keys in 32-bit lanes."""
+    """Return a key's slot in one range. All keys above the range share one more slot.
+
+    The casts and the mask keep 32-bit keys in 32-bit lanes of SIMD registers.
+    """
     as_key = type(key)
     shift &= np.iinfo(key).bits - 1
-    return as_key(as_key(min(max(key, lowest), highest) >> shift) - as_key(lowest >> shift))
+    inside = as_key(max(key, lowest) >> shift)
+    above = as_key((highest >> shift) + 1)
+    return as_key((above if key > highest else inside) - as_key(lowest >> shift))
 
 
 @inner
@@ -72,7 +77,7 @@ def _key_as_float(integer: int) -> Any:
 @inner
 def _write_range(lowest: int, highest: int, max_slots: int, entries: Ints) -> None:
     shift = 0
-    while np.uint64((highest >> shift) - (lowest >> shift)) >= max_slots:
+    while np.uint64((highest >> shift) - (lowest >> shift)) >= max_slots - 1:
         shift += 1
     entries[0] = lowest
     entries[1] = highest

@@ -6,17 +6,19 @@ checks any bounds.
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from gpusel._backend.host import instruction
 
 WINDOW = 4  # The entries that `count_below` compares. Four 64-bit ones fill a register of AVX2.
 
 _INT32 = ir.IntType(32)
+_ADDRESS = ir.IntType(8).as_pointer()
 
 
-def _count_below(typing_context: Any, array: Any, start: Any, key: Any) -> Any:
+@instruction
+def count_below(typing_context: Any, array: Any, start: Any, key: Any) -> Any:
     """Return how many of the WINDOW entries from ``array[start]`` on are less than `key`.
 
     The array must be contiguous and of signed integers. All are compared by one SIMD instruction.
@@ -34,24 +36,23 @@ def _count_below(typing_context: Any, array: Any, start: Any, key: Any) -> Any:
         is_below = builder.bitcast(builder.icmp_signed("<", window, limits), ir.IntType(WINDOW))
         return builder.ctpop(builder.zext(is_below, ir.IntType(64)))
 
-    return types.int64(array, types.int64, array.dtype), generate
+    int64 = typing_context.resolve_value_type(np.int64(0))
+    return int64(array, int64, array.dtype), generate
 
 
-def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+@instruction
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """Start to fetch ``array[index]`` into the cache. An index out of range does no harm."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         entries, place = arguments
         data = context.make_array(array)(context, builder, entries).data
-        address = builder.bitcast(builder.gep(data, [place]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        address = builder.bitcast(builder.gep(data, [place]), _ADDRESS)
+        kind = ir.FunctionType(ir.VoidType(), [_ADDRESS, _INT32, _INT32, _INT32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [_ADDRESS], kind)
         for_reading, into_second_level, as_data = _INT32(0), _INT32(2), _INT32(1)
         builder.call(function, [address, for_reading, into_second_level, as_data])
         return context.get_dummy_value()
 
-    return types.void(array, types.int64), generate
-
-
-count_below: Any = intrinsic(_count_below)
-prefetch: Any = intrinsic(_prefetch)
+    void = typing_context.resolve_value_type(None)
+    return void(array, typing_context.resolve_value_type(np.int64(0))), generate

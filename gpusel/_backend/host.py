@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import joblib
 import psutil
-from numba import njit
+from numba import extending, njit
 from numba.core import event
 from threadpoolctl import threadpool_limits
 
@@ -118,6 +118,13 @@ def compiled(**options: Any) -> Callable[[Any], Any]:
 
 inner = compiled(no_cpython_wrapper=True)
 """The decorator for a function that only compiled loops call. Python must not call it."""
+
+instruction: Callable[[Any], Any] = extending.intrinsic
+"""The decorator for an operation that only compiled loops call, and that is written in LLVM.
+
+The function takes Numba's typing context and the types of the arguments. It returns a signature,
+and a function that generates the code.
+"""
 
 
 class _CompilationNotice(event.Listener):

@@ -7,6 +7,7 @@ from gpusel._backend import cpu_codes
 from gpusel._backend.base import CUTS_PER_COLUMN, MAX_BINS, MISSING_CODE, MISSING_KEY, Cuts
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
+from gpusel._backend.cpu_instructions import WINDOW
 
 DTYPES = [np.float32, np.float64, np.int64]
 
@@ -97,6 +98,18 @@ def test_every_layout_gives_the_same_codes(device, rng, dtype, order, part):
     cuts = cuts_among(rng, whole[part], 100)
     codes = coded(device.backend, device.put(whole)[part], cuts)
     np.testing.assert_array_equal(codes, searched(whole[part], cuts))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_usual_columns_seldom_need_the_cpus_slower_search(rng, dtype):
+    normal = rng.normal(size=20_000)
+    columns = [normal * 1e4, rng.random(20_000) * 1e6, np.exp(2 * normal + 5), normal * 1e3 + 1e6]
+    columns += [np.round(normal), normal > 0, np.where(normal > 0, 0, normal[::-1] * 1e4)]
+    values = np.column_stack(columns).astype(dtype)
+    cuts = CpuBackend(1).find_cuts(values, np.full(len(columns), 128), True)
+    first_bins = cpu_codes._cut_index(cuts, values.dtype).first_bins[:, :-1]
+    cuts_in_slots = np.diff(first_bins.astype(int), axis=1)
+    assert cuts_in_slots.max() < WINDOW
 
 
 def test_the_cpu_reads_packed_records_and_repeated_rows(rng):
