@@ -5,9 +5,10 @@ import numpy as np
 from gpusel._backend.containers import row_means, to_host
 from gpusel._table.binned import BinnedTable
 from gpusel._table.dependence import pair_correlations
+from gpusel._target.per_row import evenly_spaced
 from gpusel._target.scores import target_scores
 from gpusel._target.target import Target
-from gpusel._types import Ints
+from gpusel._types import Floats, Ints
 
 # Where two series' autocorrelations have the product r, the variance of their correlation grows by
 # about (1 + r) / (1 - r). So this product adds half to it.
@@ -35,7 +36,7 @@ def drifting_with_target(table: BinnedTable, target: Target, columns: Ints) -> I
 
     # Both are centred and of length 1, so their products are correlations.
     values = table.unit_vectors(columns, rows)
-    scores = target_scores(target, table.backend.asarray(rows), 1, table.backend, np.float32)
+    scores = target_scores(target.subset(rows), None, 1, table.backend, np.float32)
     scores = scores - row_means(scores)
     length = to_host((scores * scores).sum(axis=1)).item() ** 0.5
     scores = scores * (1 / (length + 1e-30))  # A division would be one more kernel for CuPy.
@@ -49,9 +50,13 @@ def drifting_with_target(table: BinnedTable, target: Target, columns: Ints) -> I
 
 def _is_sorted_by(target: Target) -> bool:
     """Tell whether the first target only rises or falls, or has each class in one run of rows."""
-    steps = np.diff(target.values[:, 0])
-    if steps.min() >= 0 or steps.max() <= 0:
-        return True
-    if not target.classes:
-        return False
-    return bool(np.count_nonzero(steps) < len(target.classes[0]))
+    values = target.values[:, 0]
+    n_classes = len(target.classes[0]) if target.classes else 0
+    # A sample of sorted values is sorted too, so a first look settles most tables.
+    first_look = values[evenly_spaced(len(values))]
+    return _is_sorted(first_look, n_classes) and _is_sorted(values, n_classes)
+
+
+def _is_sorted(values: Floats, n_classes: int) -> bool:
+    steps = np.diff(values)
+    return bool(steps.min() >= 0 or steps.max() <= 0 or np.count_nonzero(steps) < n_classes)

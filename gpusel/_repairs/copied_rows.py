@@ -12,7 +12,7 @@ from gpusel._backend.checksums import scrambled
 from gpusel._backend.containers import array_module, on_device_of, to_host
 from gpusel._readers.base import Block, Reader
 from gpusel._table.binned import BinnedTable
-from gpusel._target.scores import design_effect
+from gpusel._target.scores import design_effect, max_design_effect
 from gpusel._target.target import Target
 from gpusel._types import Array, Ints
 
@@ -44,15 +44,16 @@ def copy_groups(reader: Reader, table: BinnedTable, target: Target) -> Ints | No
     n_rows = len(target)
     # Copies have the same codes. Those are at hand, so most tables need no read of their values.
     if table.n_bins is not None:
-        if _codes_tell_rows_apart(table):
+        if not _may_be_copies(_max_equal_pairs(table), table, target):
             return None
-        if not _exceed_chance(_repeated_rows(_blocks_of_codes(table), n_rows)[1], table, n_rows):
+        _, code_hashes = _repeated_rows(_blocks_of_codes(table), n_rows)
+        if not _may_be_copies(_n_equal_pairs(code_hashes), table, target):
             return None
 
     repeated, row_hashes = _repeated_rows(
         reader.blocks(target.source_positions(slice(None))), n_rows
     )
-    if not _exceed_chance(row_hashes, table, n_rows):
+    if not _may_be_copies(_n_equal_pairs(row_hashes), table, target):
         return None
 
     target_hashes = pd.util.hash_pandas_object(pd.DataFrame(target.values), index=False).to_numpy()
@@ -69,11 +70,11 @@ def copy_groups(reader: Reader, table: BinnedTable, target: Target) -> Ints | No
     return groups if design_effect(groups, target) > _MIN_DESIGN_EFFECT else None
 
 
-def _codes_tell_rows_apart(table: BinnedTable) -> bool:
-    """Tell whether the codes of a few columns differ in every row, as they do in most tables.
+def _max_equal_pairs(table: BinnedTable) -> float:
+    """Return a bound on the pairs of equal rows, from the codes of a few columns. Mostly it is 0.
 
     The columns with the most bins are packed side by side into the bits of one float64 for each
-    row. A missing value may get the same bits as the first bin, so False proves nothing.
+    row. A missing value may get the same bits as the first bin, which only adds pairs.
     """
     assert table.n_bins is not None
     xp = table.backend.xp
@@ -93,7 +94,10 @@ def _codes_tell_rows_apart(table: BinnedTable) -> bool:
 
     keys.sort()
     smallest_gap = (keys[1:] - keys[:-1]).min()
-    return bool(to_host(smallest_gap))
+    if to_host(smallest_gap):
+        return 0
+    n_equal_before = rows - xp.searchsorted(keys, keys)
+    return float(n_equal_before.sum())
 
 
 def _blocks_of_codes(table: BinnedTable) -> Iterator[Block]:
@@ -143,12 +147,11 @@ def _is_repeated(hashes: Array) -> Array:
     return is_repeated
 
 
-def _exceed_chance(row_hashes: Ints, table: BinnedTable, n_rows: int) -> bool:
-    """Tell whether far more pairs of rows have equal hashes than chance would give."""
-    n_equal = _n_equal_pairs(row_hashes)
-    if n_equal == 0:
+def _may_be_copies(n_equal: float, table: BinnedTable, target: Target) -> bool:
+    """Tell whether so many pairs of equal rows could matter, and are far more than by chance."""
+    if n_equal == 0 or max_design_effect(n_equal, target) <= _MIN_DESIGN_EFFECT:
         return False
-    return n_equal >= _MIN_PAIRS_OVER_CHANCE * _n_pairs(n_rows) * _chance_of_a_match(table)
+    return n_equal >= _MIN_PAIRS_OVER_CHANCE * _n_pairs(len(target)) * _chance_of_a_match(table)
 
 
 def _n_pairs(n_rows: int) -> float:

@@ -66,9 +66,19 @@ def design_effect(groups: Ints, target: Target | None = None) -> float:
     """
     if target is None:
         return float((np.bincount(groups) ** 2).sum() / len(groups))
-    stratum_weights = 1 / np.bincount(target.strata).clip(1)
-    weights = stratum_weights[target.strata]
-    if target.weights is not None:
-        weights *= target.weights
+    weights = _balanced_weights(target)
     group_weights = np.bincount(groups, weights)
     return float((group_weights**2).sum() / (weights**2).sum())
+
+
+def max_design_effect(n_pairs: float, target: Target) -> float:
+    """Return a bound on the `design_effect` of any groups that hold this many pairs of rows."""
+    weights = _balanced_weights(target)
+    return float(1 + 2 * n_pairs * weights.max() ** 2 / (weights @ weights))
+
+
+def _balanced_weights(target: Target) -> Floats:
+    weights = (1 / target.stratum_sizes.clip(1))[target.strata]
+    if target.weights is not None:
+        weights *= target.weights
+    return weights

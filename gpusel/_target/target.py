@@ -149,6 +149,19 @@ class Target:
         return stratum_of_class[rarest]
 
     @cached_property
+    def stratum_sizes(self) -> Ints:
+        """The number of rows in each stratum."""
+        if not self.classes and self.is_event is None:
+            return np.array([len(self)])
+        return np.bincount(self.strata)
+
+    @cached_property
+    def rows_by_stratum(self) -> Ints:
+        """All rows, sorted by their stratum, as int32."""
+        # NumPy sorts 16 bits by radix.
+        return np.argsort(self.strata.astype(np.uint16), kind="stable").astype(np.int32)
+
+    @cached_property
     def usual_range(self) -> tuple[Floats, Floats]:
         """Each output's lowest and highest value that is no outlier."""
         return self.kind.usual_range(self)

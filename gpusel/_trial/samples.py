@@ -73,6 +73,8 @@ class RowSampler:
 
     def _by_class(self, indices: Array) -> tuple[Array, Ints]:
         """Return the rows sorted by class, and where each class begins and the last one ends."""
+        if len(self._target.stratum_sizes) == 1:
+            return indices, np.array([0, len(indices)])
         xp = self._backend.xp
         strata = self._strata[indices]
         order = xp.argsort(strata, kind="stable")
@@ -81,9 +83,12 @@ class RowSampler:
     @cached_property
     def _all_rows_by_class(self) -> tuple[Array, Ints]:
         """What `_by_class` would return for all rows."""
-        strata = self._target.strata.astype(np.uint16)
-        members = self._backend.asarray(np.argsort(strata, kind="stable").astype(np.int32))
-        return members, np.append(0, np.bincount(strata).cumsum())
+        sizes = self._target.stratum_sizes
+        if len(sizes) == 1:
+            members = self._backend.xp.arange(len(self._target), dtype=np.int32)
+        else:
+            members = self._backend.asarray(self._target.rows_by_stratum)
+        return members, np.append(0, sizes.cumsum())
 
     @cached_property
     def _strata(self) -> Array:
@@ -93,7 +98,7 @@ class RowSampler:
     @cached_property
     def _stratum_numbers(self) -> Array:
         """The number of each class, and one more to mark the end of the last."""
-        return self._backend.xp.arange(int(self._target.strata.max()) + 2, dtype=np.uint16)
+        return self._backend.xp.arange(len(self._target.stratum_sizes) + 1, dtype=np.uint16)
 
 
 def _quotas(class_sizes: Ints, max_rows: int) -> Ints:

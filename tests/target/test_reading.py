@@ -6,8 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gpusel import BorutaShap
+from gpusel._describe.drift import drifting_with_target
+from gpusel._plan import Seeds
+from gpusel._repairs import copied_rows
 from gpusel._target.quantities import range_without_outliers
 from gpusel._target.reading import read_target
+from gpusel._target.scores import design_effect, max_design_effect
+from gpusel._trial.samples import sampled_rows
+from tests.conftest import Device
+from tests.setups import binned, setup_of
 
 N_ROWS = 40_001  # The first look sees the even rows alone.
 
@@ -81,3 +89,35 @@ def test_strata_leave_no_gap_for_a_class_that_some_rows_lack():
     target = read(np.array(list("abcabc")))
     assert target.strata.tolist() == [0, 1, 2, 0, 1, 2]
     assert target.subset(np.array([0, 2, 5])).strata.tolist() == [0, 1, 1]
+
+
+def test_the_bound_on_the_design_effect_is_reached_by_copies_of_the_rarest_class():
+    target = read(np.arange(100) < 4)
+    among_rare = np.maximum(np.arange(100), 2)  # Three pairs.
+    among_common = np.minimum(np.arange(100), 97)
+    assert max_design_effect(3, target) == pytest.approx(design_effect(among_rare, target))
+    assert max_design_effect(3, target) > design_effect(among_common, target)
+
+
+@pytest.mark.parametrize("n_columns", [2, 20])
+def test_rows_are_not_hashed_for_matches_that_are_few_or_by_chance(n_columns, rng, monkeypatch):
+    monkeypatch.delattr(copied_rows, "_repeated_rows")
+    X = rng.normal(size=(2000, n_columns))
+    X[:5] = X[5:10]
+    assert setup_of(BorutaShap(), X, X[:, 0] + X[:, 1]).target.groups is None
+
+
+@pytest.mark.parametrize("container", ["cupy", "cudf"])
+def test_a_quantity_leaves_the_device_once_and_no_sample_sends_it_back(container, double, rng):
+    device = Device("cuda:0")
+    table = binned(rng.normal(size=(N_ROWS, 1)), device.backend)
+    y = rng.normal(size=N_ROWS)
+    y = device.put(y) if container == "cupy" else device.put_frame(pd.Series(y))
+    double.uploads.clear()
+    double.downloads.clear()
+
+    target = read(y)
+    sampled_rows(target, 100, Seeds(0), table.backend)
+    drifting_with_target(table, target, np.arange(1))
+    assert [size for size in double.downloads if size >= N_ROWS] == [8 * N_ROWS]
+    assert max(double.uploads) < N_ROWS
