@@ -127,8 +127,9 @@ class Backend(Device, Protocol):
         """Sum k x rows float32 `values` by the codes of `sources`, read through each map of rows.
 
         The sums come to the host, as maps x sources x k x `n_slots`, with missing codes in the
-        last slot. With a `recoding`, a coarse bin's sum is that of its fine bins, and is to the
-        last bit what a table of the coarse codes would give.
+        last slot. They are added as the integers of `fixed_point`, so no bit of them depends on the
+        order of the rows, the threads, the backend, or whether a `recoding` merges the bins. A
+        vector with a value that is not finite gives NaN in every slot.
         """
 
     def signed_roots(self, values: Array, largest: Floats) -> Array:

@@ -2,34 +2,25 @@
 
 import math
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any
 
 import numpy as np
 import xgboost
 
-from gpusel._backend import cpu_histograms, cpu_probes, cpu_shap
-from gpusel._backend.base import (
-    N_CODES,
-    UniformValues,
-    permutation_grid,
-)
+from gpusel._backend import cpu_histogram_loops, cpu_probes, cpu_shap
+from gpusel._backend.base import UniformValues, permutation_grid
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu_binning import CpuBinning
 from gpusel._backend.cpu_codes import CpuCodes
+from gpusel._backend.cpu_histograms import CpuHistograms
 from gpusel._backend.host import free_host_bytes
 from gpusel._backend.shap_program import ShapProgram
 from gpusel._types import Array, Floats, Ints
 
-# These change no result.
-# Adding up fine bins pays from so many rows on, and checking that it is exact from so many columns.
-_MIN_ROWS_FOR_FINE_BINS = 2048
-_MIN_COLUMNS_FOR_FINE_BINS = 32
-
 _NO_ROWS = np.empty(0, np.int32)
 
 
-class CpuBackend(CpuBinning, CpuCodes):
+class CpuBackend(CpuBinning, CpuCodes, CpuHistograms):
     """Runs the kernels on `n_threads` threads. `Backend` describes each method."""
 
     name = "cpu"
@@ -57,7 +48,7 @@ class CpuBackend(CpuBinning, CpuCodes):
         slots = slots.astype(np.int32)
 
         def write(span: slice) -> None:
-            cpu_histograms.recode(codes, slots[span], recoding[span])
+            cpu_histogram_loops.recode(codes, slots[span], recoding[span])
 
         self._in_pieces(write, len(slots), len(slots) * codes.shape[1] // 2)
 
@@ -96,74 +87,6 @@ class CpuBackend(CpuBinning, CpuCodes):
         self, column: Array, rows: Array | None, keys: Ints, values: UniformValues
     ) -> None:
         cpu_probes.uniform_column(column, rows, keys, *values)
-
-    def bin_sums(
-        self,
-        table: Array,
-        sources: Ints,
-        maps: Array | None,
-        values: Array,
-        n_slots: int,
-        recoding: Ints | None = None,
-    ) -> Floats:
-        # The loops take the columns in fours, so the last four is filled up with repeats.
-        n_fours = math.ceil(len(sources) / cpu_histograms.SIDE_BY_SIDE)
-        fours = np.resize(np.arange(len(sources)), (n_fours, cpu_histograms.SIDE_BY_SIDE))
-        sources = sources.astype(np.int32)
-        is_exact = (
-            recoding is not None
-            and values.shape[1] >= _MIN_ROWS_FOR_FINE_BINS
-            and len(sources) >= _MIN_COLUMNS_FOR_FINE_BINS
-            and cpu_histograms.sums_are_exact(values)
-        )
-
-        def add_up(rows: Ints | None, span: slice) -> Floats:
-            places = fours[span].ravel()
-            own_recoding = None if recoding is None else recoding[places]
-            return cpu_histograms.histograms(
-                table, sources[places], rows, own_recoding, values, n_slots, is_exact
-            )
-
-        work = len(sources) * len(values) * (values.shape[1] + cpu_histograms.PADDED_CODES) // 2
-        by_map = [
-            np.concatenate(self._in_pieces(partial(add_up, rows), n_fours, work))
-            for rows in ([None] if maps is None else maps)
-        ]
-        return np.array(by_map)[:, : len(sources)]
-
-    def signed_roots(self, values: Array, largest: Floats) -> Array:
-        roots = np.sqrt(np.abs(values) / largest.astype(np.float32)[:, None])
-        return (np.copysign(roots, values) * 127 + 127.5).astype(np.uint8)
-
-    def look_up(
-        self,
-        values: Array,
-        slots: Ints,
-        table: Array,
-        sources: Ints,
-        rows: Array,
-        by_slot: Floats,
-        recoding: Ints | None = None,
-    ) -> None:
-        slots = slots.astype(np.int32)
-        sources = sources.astype(np.int32)
-        by_slot = np.ascontiguousarray(by_slot, np.float32)
-        recoding = np.empty((len(slots), 0), np.uint8) if recoding is None else recoding
-
-        def read(span: slice) -> None:
-            by_code = np.empty(N_CODES, np.float32)
-            cpu_histograms.look_up(
-                values,
-                slots[span],
-                table,
-                sources[span],
-                rows,
-                by_slot[span],
-                recoding[span],
-                by_code,
-            )
-
-        self._in_pieces(read, len(sources), len(sources) * len(rows) // 2)
 
     def shap_sums(
         self,

@@ -1,204 +1,213 @@
-"""From codes to sums and to values, in Numba. Its twin on a GPU is kernels/histograms.cu.
+"""Divides the CPU's histograms and look-ups into pieces, for the loops of `cpu_histogram_loops`."""
 
-A histogram is the float64 sums of float32 values by code. Each sum adds its rows in their order, or
-else is exact, so it is the same to the last bit however its codes are stored.
-"""
+import math
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from gpusel._backend.base import MISSING_CODE, N_CODES
-from gpusel._backend.host import compiled, inner
+from gpusel._backend import cpu_histogram_loops as loops
+from gpusel._backend.base import N_CODES
+from gpusel._backend.cpu_threads import WORK_PER_PIECE, Threaded, even_spans
+from gpusel._backend.fixed_point import ceilings_of, units_of
 from gpusel._types import Array, Floats, Ints
 
-# These suit the loops to the CPU, and change no result.
-SIDE_BY_SIDE = 4  # Columns, so that no addition waits for the one before it.
-PADDED_CODES = 296  # Without padding, the columns' histograms would compete for cache lines.
-_TILE = 4096  # Rows, whose codes stay cached while the values take turns.
-_MAX_VALUES_THROUGH_A_VIEW = 2  # With more, it is quicker to copy a few columns out first.
+# How work is divided. None of these changes a result.
+_MAX_LANES = 4  # They fill an AVX2 register, and the bins of four columns a 32 kB cache.
+_TILE = 2**15  # Rows, whose terms stay cached while the columns take turns.
+_COPIED_CELLS = 2**18  # The codes of scattered rows that are copied at a time.
+_PIECES_PER_THREAD = 2  # A thread that is held up then leaves work for the others.
+_MIN_PIECE_ROWS = 2**16  # Each span of rows needs sums of its own.
+_CACHE_LINE_BYTES = 64
 
-# A float64 has so many times as many significant values as a float32.
-_HEADROOM = 2.0 ** (53 - 24)
+
+class _Runs(NamedTuple):
+    """The codes of a run of neighbouring rows, in some columns of an array."""
+
+    table: Ints
+    sources: Ints
+    first_row: int
 
 
-def histograms(
+class _Vectors(NamedTuple):
+    """Up to _MAX_LANES vectors of values, which are added side by side."""
+
+    bits: Ints  # Vectors x rows: the float32 values as int32.
+    ceilings: Ints
+
+
+class CpuHistograms(Threaded):
+    """The CPU backend's histograms and look-ups. `Backend` describes each method."""
+
+    def bin_sums(
+        self,
+        table: Array,
+        sources: Ints,
+        maps: Array | None,
+        values: Array,
+        n_slots: int,
+        recoding: Ints | None = None,
+    ) -> Floats:
+        n_values, n_rows = values.shape
+        if (table if maps is None else maps).shape[1] != n_rows:
+            raise ValueError(f"a kernel got values for {n_rows} rows, and codes for others")
+        bits = np.ascontiguousarray(values, np.float32).view(np.int32)
+        ceilings, units = self._fixed_point(bits)
+        sources = sources.astype(np.int32)
+        recoding = np.empty((len(sources), 0), np.uint8) if recoding is None else recoding
+
+        n_maps = 1 if maps is None else len(maps)
+        groups = [slice(first, first + _MAX_LANES) for first in range(0, n_values, _MAX_LANES)]
+        column_spans, row_spans = self._divided(len(sources), n_rows, n_maps, len(groups))
+        sums = np.empty((n_maps, len(sources), n_values, n_slots))
+
+        def add_up(group: slice, columns: slice, rows: slice) -> Ints:
+            vectors = _Vectors(bits[group], ceilings[group])
+            return _integer_sums(
+                table, sources[columns], maps, rows, vectors, n_slots, recoding[columns]
+            )
+
+        def fill(block: tuple[slice, slice]) -> None:
+            group, columns = block
+            total, *others = self._map(partial(add_up, group, columns), row_spans)
+            for other in others:
+                total += other
+            np.multiply(total, units[group, None], out=sums[:, columns, group])
+
+        self._map(fill, list(product(groups, column_spans)))
+        return sums
+
+    def signed_roots(self, values: Array, largest: Floats) -> Array:
+        codes = np.empty(values.shape, np.uint8)
+
+        def write(rows: slice) -> None:
+            for vector, size in enumerate(largest.astype(np.float32)):
+                loops.signed_roots(values[vector, rows], size, codes[vector, rows])
+
+        self._in_pieces(write, values.shape[1], values.size // 2)
+        return codes
+
+    def look_up(
+        self,
+        values: Array,
+        slots: Ints,
+        table: Array,
+        sources: Ints,
+        rows: Array,
+        by_slot: Floats,
+        recoding: Ints | None = None,
+    ) -> None:
+        slots = slots.astype(np.int32)
+        sources = sources.astype(np.int32)
+        by_slot = np.ascontiguousarray(by_slot, np.float32)
+        recoding = np.empty((len(slots), 0), np.uint8) if recoding is None else recoding
+
+        def read(span: slice) -> None:
+            by_code = np.empty(N_CODES, np.float32)
+            loops.look_up(
+                values,
+                slots[span],
+                table,
+                sources[span],
+                rows,
+                by_slot[span],
+                recoding[span],
+                by_code,
+            )
+
+        self._in_pieces(read, len(sources), len(sources) * len(rows) // 2)
+
+    def _fixed_point(self, bits: Ints) -> tuple[Ints, Floats]:
+        """Return the ceiling and the unit of each vector of values."""
+        n_rows = bits.shape[1]
+        work = bits.size // 8
+
+        def find_largest(rows: slice) -> list[int]:
+            return [loops.largest_exponent(vector) for vector in bits[:, rows]]
+
+        def add_bounds(rows: slice) -> list[int]:
+            return list(map(loops.bound_sum, bits[:, rows], largest))
+
+        largest = np.array(self._in_pieces(find_largest, n_rows, work), np.int64).max(axis=0)
+        bound_sums = np.array(self._in_pieces(add_bounds, n_rows, work), np.int64).sum(axis=0)
+        ceilings = ceilings_of(largest, bound_sums)
+        return ceilings, units_of(largest, ceilings)
+
+    def _divided(
+        self, n_columns: int, n_rows: int, n_maps: int, n_groups: int
+    ) -> tuple[list[slice], list[slice]]:
+        """Return the spans of columns and of rows whose pairs are a group's pieces of work.
+
+        Rows are divided first, as each span of columns has to round all its rows' values.
+        """
+        work = n_maps * (n_columns + loops.SIDE_BY_SIDE) * n_rows // 2
+        n_wanted = math.ceil(_PIECES_PER_THREAD * self.n_threads / max(n_groups, 1))
+        n_pieces = max(1, min(n_wanted, work // WORK_PER_PIECE))
+        n_row_spans = max(1, min(n_pieces, n_rows // _MIN_PIECE_ROWS))
+
+        n_fours = math.ceil(n_columns / loops.SIDE_BY_SIDE)
+        n_column_spans = max(1, min(math.ceil(n_pieces / n_row_spans), n_fours))
+        column_spans = [
+            slice(fours.start * loops.SIDE_BY_SIDE, fours.stop * loops.SIDE_BY_SIDE)
+            for fours in even_spans(n_fours, n_column_spans)
+        ]
+        return column_spans, even_spans(n_rows, n_row_spans)
+
+
+def _integer_sums(
     table: Ints,
     sources: Ints,
-    rows: Ints | None,
-    recoding: Ints | None,
-    values: Array,
+    maps: Ints | None,
+    span: slice,
+    vectors: _Vectors,
     n_slots: int,
-    is_exact: bool,
-) -> Floats:
-    """Return sources x k x `n_slots` sums of k x rows `values`, with the missing codes last.
-
-    `sources` come in fours. Where `is_exact` says that no sum is rounded, the order of the terms
-    cannot matter, and a coarse bin is simply the sum of its fine ones. Otherwise each row is added
-    straight into its coarse bin, which takes about half as long again.
-    """
-    n_fours = len(sources) // SIDE_BY_SIDE
-    sums = np.zeros((n_fours, len(values), SIDE_BY_SIDE, PADDED_CODES))
-    if recoding is not None and is_exact:
-        fine_sums = np.zeros_like(sums)
-        _add_rows(table, sources, rows, None, values, fine_sums)
-        _add_fine_bins(fine_sums, recoding, sums)
-    else:
-        _add_rows(table, sources, rows, recoding, values, sums)
-    if n_slots <= MISSING_CODE:
-        sums[..., n_slots - 1] += sums[..., MISSING_CODE]
-    return sums[..., :n_slots].swapaxes(1, 2).reshape(len(sources), len(values), n_slots)
-
-
-def sums_are_exact(values: Array) -> bool:
-    """Tell whether float64 holds every partial sum of each row of float32 `values` exactly.
-
-    All values are multiples of the last bit of the smallest, and no sum exceeds that of all sizes.
-    Counts pass this test, and so do the responses of classes.
-    """
-    for row in values:
-        sizes = np.abs(row)
-        smallest = sizes.min(where=sizes > 0, initial=np.inf)
-        if not sizes.sum(dtype=np.float64) < _HEADROOM * float(smallest):
-            return False
-    return True
-
-
-def _add_rows(
-    table: Ints,
-    sources: Ints,
-    rows: Ints | None,
-    recoding: Ints | None,
-    values: Array,
-    sums: Floats,
-) -> None:
-    """Add `values` to `sums`, which is fours x values x 4 x PADDED_CODES, by the quickest loop."""
-    if rows is None and recoding is None:
-        _bin_sums(table, sources, values, sums)
-    elif len(values) > _MAX_VALUES_THROUGH_A_VIEW:
-        copied = table[sources] if rows is None else np.empty((len(sources), len(rows)), np.uint8)
-        places = np.arange(len(sources), dtype=np.int32)
-        if rows is not None:
-            _copy_rows(table, sources, rows, copied)
-        if recoding is not None:
-            recode(copied, places, recoding)
-        _bin_sums(copied, places, values, sums)
-    else:
-        offsets = None
-        if recoding is not None:
-            starts = np.arange(len(sources), dtype=np.uint16) % SIDE_BY_SIDE * PADDED_CODES
-            offsets = (starts[:, None] + recoding).reshape(len(sums), -1)
-        flat_sums = sums.reshape(len(sums), len(values), -1)
-        _bin_sums_of_view(table, sources, rows, offsets, values, flat_sums)
-
-
-@compiled()
-def _bin_sums(table: Ints, sources: Ints, values: Array, sums: Floats) -> None:
-    """Read all rows of the table, with their codes as they are stored."""
-    for four in range(len(sums)):
-        for start in range(0, values.shape[1], _TILE):
-            first = table[sources[SIDE_BY_SIDE * four], start:]
-            second = table[sources[SIDE_BY_SIDE * four + 1], start:]
-            third = table[sources[SIDE_BY_SIDE * four + 2], start:]
-            fourth = table[sources[SIDE_BY_SIDE * four + 3], start:]
-            for value in range(len(values)):
-                added = values[value, start : start + _TILE]
-                out = sums[four, value]
-                for row in range(len(added)):
-                    term = np.float64(added[row])
-                    out[0, first[row]] += term
-                    out[1, second[row]] += term
-                    out[2, third[row]] += term
-                    out[3, fourth[row]] += term
-
-
-@inner
-def _offset(offsets: Ints | None, four: int, column: int, code: int) -> Array:
-    """Return where one of a four's columns has the sum for this code."""
-    if offsets is None:
-        return np.uint64(column * PADDED_CODES + np.int64(code))
-    return np.uint64(offsets[four, np.uint64(column * N_CODES + np.int64(code))])
-
-
-@compiled()
-def _bin_sums_of_view(
-    table: Ints, sources: Ints, rows: Ints | None, offsets: Ints | None, values: Array, sums: Floats
-) -> None:
-    """Read only `rows`, and add each where the offset of its code points.
-
-    `offsets` is fours x (4 x N_CODES), and `sums` is fours x values x (4 x PADDED_CODES). Both are
-    flat, so that the loop needs few enough registers.
-    """
-    for four in range(len(sums)):
-        first = table[sources[SIDE_BY_SIDE * four]]
-        second = table[sources[SIDE_BY_SIDE * four + 1]]
-        third = table[sources[SIDE_BY_SIDE * four + 2]]
-        fourth = table[sources[SIDE_BY_SIDE * four + 3]]
-        for value in range(len(values)):
-            added = values[value]
-            out = sums[four, value]
-            for place in range(len(added)):
-                row = np.uint64(place) if rows is None else np.uint64(np.uint32(rows[place]))
-                term = np.float64(added[place])
-                first_offset = _offset(offsets, four, 0, first[row])
-                second_offset = _offset(offsets, four, 1, second[row])
-                third_offset = _offset(offsets, four, 2, third[row])
-                fourth_offset = _offset(offsets, four, 3, fourth[row])
-                out[first_offset] += term
-                out[second_offset] += term
-                out[third_offset] += term
-                out[fourth_offset] += term
-
-
-@compiled()
-def _add_fine_bins(fine_sums: Floats, recoding: Ints, sums: Floats) -> None:
-    for source in range(len(recoding)):
-        four, column = divmod(source, SIDE_BY_SIDE)
-        for value in range(sums.shape[1]):
-            fine = fine_sums[four, value, column]
-            coarse = sums[four, value, column]
-            for code in range(N_CODES):
-                coarse[recoding[source, code]] += fine[code]
-
-
-@compiled()
-def _copy_rows(table: Ints, sources: Ints, rows: Ints, copied: Ints) -> None:
-    for column in range(len(sources)):
-        codes = table[sources[column]]
-        out = copied[column]
-        for place in range(len(rows)):
-            out[place] = codes[np.uint32(rows[place])]
-
-
-@compiled()
-def recode(codes: Ints, slots: Ints, recoding: Ints) -> None:
-    """Replace each code in ``codes[slots]`` by its entry in that slot's row of `recoding`."""
-    for column in range(len(slots)):
-        cells = codes[slots[column]]
-        new_codes = recoding[column]
-        for row in range(len(cells)):
-            cells[row] = new_codes[cells[row]]
-
-
-@compiled()
-def look_up(
-    values: Array,
-    slots: Ints,
-    table: Ints,
-    sources: Ints,
-    rows: Ints,
-    by_slot: Array,
     recoding: Ints,
-    by_code: Array,
-) -> None:
-    """Fill ``values[slots]``, as `Backend.look_up` describes.
+) -> Ints:
+    """Return the sums in units over one `span` of the rows, as maps x sources x vectors x slots."""
+    n_vectors = len(vectors.bits)
+    n_lanes = 2 ** math.ceil(math.log2(n_vectors))
+    lanes = (0,) * n_lanes
+    tile_rows = min(_TILE, span.stop - span.start)
+    sums = np.zeros((1 if maps is None else len(maps), len(sources), n_slots, n_lanes), np.int64)
+    flat_terms = _aligned_zeros(tile_rows * n_lanes)
+    fine_sums = _aligned_zeros(loops.SIDE_BY_SIDE * loops.PADDED_CODES * n_lanes)
 
-    A `recoding` without entries stands for none. `by_code` is scratch space for N_CODES values.
+    for start in range(span.start, span.stop, _TILE):
+        tile = slice(start, min(start + _TILE, span.stop))
+        for lane, ceiling in enumerate(vectors.ceilings):
+            loops.to_units(vectors.bits[lane, tile], ceiling, flat_terms, lane, lanes)
+        terms = flat_terms.reshape(-1, n_lanes)[: tile.stop - start]
+        for number, map_sums in enumerate(sums):
+            rows = start if maps is None else maps[number, tile]
+            for columns, codes in _runs_of_codes(table, sources, rows):
+                loops.add_rows(
+                    *codes, terms, recoding[columns], map_sums[columns], fine_sums, lanes
+                )
+    return sums[..., :n_vectors].swapaxes(2, 3)
+
+
+def _runs_of_codes(table: Ints, sources: Ints, rows: Ints | int) -> Iterator[tuple[slice, _Runs]]:
+    """Yield spans of `sources`, each with its codes of `rows`, which may be a run's first row.
+
+    The codes of scattered rows are copied, and each copy is overwritten by the next.
     """
-    last_slot = by_slot.shape[1] - 1
-    for column in range(len(sources)):
-        for code in range(N_CODES):
-            slot = np.int64(recoding[column, code]) if recoding.shape[1] else code
-            by_code[code] = by_slot[column, min(slot, last_slot)]
-        codes = table[sources[column]]
-        out = values[slots[column]]
-        for row in range(len(rows)):
-            out[row] = by_code[codes[np.uint32(rows[row])]]
+    if isinstance(rows, int):
+        yield slice(None), _Runs(table, sources, rows)
+    elif loops.is_run(rows):
+        yield slice(None), _Runs(table, sources, int(rows[0]))
+    else:
+        width = _COPIED_CELLS // len(rows) // loops.SIDE_BY_SIDE * loops.SIDE_BY_SIDE
+        copied = np.empty((min(width, len(sources)), len(rows)), np.uint8)
+        for first in range(0, len(sources), width):
+            columns = slice(first, first + width)
+            loops.copy_rows(table, sources[columns], rows, copied)
+            yield columns, _Runs(copied, np.arange(len(sources[columns]), dtype=np.int32), 0)
+
+
+def _aligned_zeros(count: int) -> Ints:
+    """Return int64 zeros that begin a cache line, so that no vector of lanes straddles two."""
+    padded = np.zeros(count + _CACHE_LINE_BYTES // 8, np.int64)
+    skipped = -padded.ctypes.data % _CACHE_LINE_BYTES // 8
+    return padded[skipped : skipped + count]

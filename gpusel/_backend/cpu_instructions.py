@@ -1,6 +1,6 @@
-"""Two operations for compiled loops that Numba does not make from Python.
+"""Operations for compiled loops that Numba does not make from Python.
 
-They are written in LLVM's portable instructions, so they compile for every kind of CPU. Neither
+They are written in LLVM's portable instructions, so they compile for every kind of CPU. None
 checks any bounds.
 """
 
@@ -56,3 +56,26 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
     void = typing_context.resolve_value_type(None)
     return void(array, typing_context.resolve_value_type(np.int64(0))), generate
+
+
+@instruction
+def add_lanes(typing_context: Any, sums: Any, slots: Any, terms: Any, row: Any, lanes: Any) -> Any:
+    """Do ``sums[slot] += terms[row]`` as one vector, for each slot in the tuple `slots`.
+
+    Both arrays are contiguous int64. Their last axis is as long as the tuple `lanes`, and their
+    other axes count as one. The indices are int64. LLVM splits a vector too wide for the CPU.
+    """
+    vector = ir.VectorType(ir.IntType(64), len(lanes))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def address(place: int, index: Any) -> Any:
+            array = context.make_array(signature.args[place])(context, builder, arguments[place])
+            return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [index])
+
+        term = builder.load(address(2, arguments[3]), align=8)
+        for place in range(len(slots)):
+            target = address(0, builder.extract_value(arguments[1], place))
+            builder.store(builder.add(builder.load(target, align=8), term), target, align=8)
+
+    void = typing_context.resolve_value_type(None)
+    return void(sums, slots, terms, row, lanes), generate

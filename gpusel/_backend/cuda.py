@@ -1,7 +1,6 @@
 """The CUDA backend: CuPy arrays, and one checked launcher for each kernel."""
 
 import json
-import math
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -11,12 +10,12 @@ import numpy as np
 import xgboost
 
 from gpusel._backend.base import (
-    N_CODES,
     PERMUTATION_KEYS,
     UniformValues,
     permutation_grid,
 )
 from gpusel._backend.cuda_binning import CudaBinning
+from gpusel._backend.cuda_histograms import CudaHistograms
 from gpusel._backend.cuda_launch import check, element_strides, launch
 from gpusel._backend.shap_program import STEP, ShapProgram
 from gpusel._types import Array, Floats, Ints
@@ -28,10 +27,7 @@ _STACK_DEPTHS = (12, 64)
 # These must agree with the kernels.
 _LANES = 256  # As in kernels/tree_shap.cu.
 
-# How work is divided. None of these is tuned on a real GPU yet, and at most they change the last
-# bits of a sum.
-_HISTOGRAM_THREADS = 2**17
-_MIN_LANE_ROWS = 256
+# How work is divided. It is not tuned on a real GPU yet, and at most changes a sum's last bits.
 _SHAP_TILE_CELLS = 2**26  # 256 MiB of float32.
 
 
@@ -39,7 +35,7 @@ class CudaUnavailableError(RuntimeError):
     """CUDA was asked for and cannot be used."""
 
 
-class CudaBackend(CudaBinning):
+class CudaBackend(CudaBinning, CudaHistograms):
     """Runs the kernels on GPU number `ordinal`. `Backend` describes each method."""
 
     def __init__(self, cupy: Any, ordinal: int, n_threads: int) -> None:
@@ -151,86 +147,6 @@ class CudaBackend(CudaBinning):
             np.float64(values.step),
         )
 
-    def bin_sums(
-        self,
-        table: Array,
-        sources: Ints,
-        maps: Array | None,
-        values: Array,
-        n_slots: int,
-        recoding: Ints | None = None,
-    ) -> Floats:
-        n_values, n_rows = check(values, np.float32).shape
-        n_maps = 1 if maps is None else len(maps)
-        shape = (n_maps, len(sources), n_values)
-        if (table if maps is None else check(maps, np.int32)).shape[1] != n_rows:
-            raise ValueError(f"a kernel got values for {n_rows} rows, and codes for others")
-        n_histograms = math.prod(shape)
-        n_lanes = max(1, min(_HISTOGRAM_THREADS // (n_histograms or 1), n_rows // _MIN_LANE_ROWS))
-        sums = self.xp.zeros((*shape, n_slots, n_lanes), np.float64)
-        launch(
-            self.xp,
-            "histograms.bin_sums",
-            n_histograms * n_lanes,
-            check(table, np.uint8),
-            table.shape[1],
-            self._indices(sources, len(sources), len(table)),
-            len(sources),
-            maps,
-            n_maps,
-            self._recoding(recoding, len(sources)),
-            values,
-            n_values,
-            n_rows,
-            n_slots,
-            n_lanes,
-            sums,
-        )
-        return sums.sum(axis=4).get()
-
-    def signed_roots(self, values: Array, largest: Floats) -> Array:
-        codes = self.xp.empty(values.shape, np.uint8)
-        sizes = check(self.asarray(largest.astype(np.float32)), np.float32, shape=(len(values),))
-        launch(
-            self.xp,
-            "histograms.signed_roots",
-            values.size,
-            check(values, np.float32),
-            values.size,
-            values.shape[1],
-            sizes,
-            codes,
-        )
-        return codes
-
-    def look_up(
-        self,
-        values: Array,
-        slots: Ints,
-        table: Array,
-        sources: Ints,
-        rows: Array,
-        by_slot: Floats,
-        recoding: Ints | None = None,
-    ) -> None:
-        launch(
-            self.xp,
-            "histograms.look_up",
-            len(rows),
-            check(table, np.uint8),
-            table.shape[1],
-            check(rows, np.int32),
-            len(rows),
-            self._indices(sources, len(by_slot), len(table)),
-            len(sources),
-            self._recoding(recoding, len(sources)),
-            self.asarray(np.ascontiguousarray(by_slot, np.float32)),
-            by_slot.shape[1],
-            self._indices(slots, len(sources), len(values)),
-            check(values, np.float32, shape=(len(values), len(rows))),
-            across=len(sources),
-        )
-
     def shap_sums(
         self,
         program: ShapProgram,
@@ -304,11 +220,6 @@ class CudaBackend(CudaBinning):
             )
 
         return explain
-
-    def _recoding(self, recoding: Ints | None, n_columns: int) -> Array | None:
-        if recoding is None:
-            return None
-        return check(self.asarray(recoding), np.uint8, shape=(n_columns, N_CODES))
 
 
 def _restored(ordinal: int, n_threads: int) -> CudaBackend:

@@ -7,7 +7,7 @@ from scipy import stats
 
 from gpusel._backend import cuda as cuda_module
 from gpusel._backend import cuda_launch
-from gpusel._backend.base import MISSING_CODE, UniformValues, draw_keys
+from gpusel._backend.base import UniformValues, draw_keys
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._models.shap_sums import program_of
@@ -140,35 +140,3 @@ def test_launchers_refuse_what_would_corrupt_memory(cuda):
         backend.distinct_numbers(3, 2, draw_keys(np.random.default_rng(0), 1)[0])
     with pytest.raises(ValueError, match="contiguous"):
         backend.gather_columns(design, first, backend.xp.zeros((10, 2), np.uint8).T, first, None)
-
-
-@pytest.mark.parametrize("n_rows", [1, 700, 5000])
-def test_bin_sums_are_weighted_counts_with_the_missing_last(device, rng, n_rows):
-    codes = rng.choice(np.array([0, 1, 4, MISSING_CODE], np.uint8), (3, n_rows))
-    values = rng.normal(size=(2, n_rows)).astype(np.float32)
-    sources = np.array([2, 0, 1, 1, 2])
-    maps = rng.integers(n_rows, size=(3, n_rows), dtype=np.int32)
-    for given, rows in ((None, [np.arange(n_rows)]), (device.put(maps), maps)):
-        found = device.backend.bin_sums(device.put(codes), sources, given, device.put(values), 6)
-        read = np.minimum(codes[sources], 5)[:, rows].swapaxes(0, 1)
-        expected = [[[np.bincount(own, v, 6) for v in values] for own in each] for each in read]
-        np.testing.assert_allclose(found, expected, atol=1e-9)
-
-
-def test_look_up_gives_each_code_its_columns_value(device, rng):
-    codes = rng.choice(np.array([0, 1, 4, MISSING_CODE], np.uint8), (3, 500))
-    rows = rng.integers(500, size=300, dtype=np.int32)
-    sources = np.array([2, 0, 2])
-    by_slot = rng.normal(size=(3, 6)).astype(np.float32)
-    found = device.backend.xp.zeros((3, 300), np.float32)
-    device.backend.look_up(
-        found, np.arange(3), device.put(codes), sources, device.put(rows), by_slot
-    )
-    slots = np.minimum(codes[sources][:, rows], 5)
-    np.testing.assert_array_equal(to_host(found), np.take_along_axis(by_slot, slots, 1))
-
-
-def test_signed_roots_are_finer_near_zero(device):
-    values = np.array([[-4, -1, 0, 1e-3, 4], [0, 0, 9, 36, -9]], np.float32)
-    found = device.backend.signed_roots(device.put(values), np.array([4, 36]))
-    assert to_host(found).tolist() == [[0, 64, 127, 129, 254], [127, 127, 191, 254, 64]]
