@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from gpusel._backend.base import Backend
+from gpusel._backend.base import N_CODES, Backend
 from gpusel._backend.containers import to_host
 from gpusel._backend.devices import choose_backend
 from gpusel._migrations.tables import upgrade_table
@@ -21,17 +21,11 @@ from gpusel._readers.lazy import LazyReader
 from gpusel._readers.memory import MemoryReader
 from gpusel._readers.snapshot import Snapshot, SnapshotReader
 from gpusel._table.binned import BinnedTable
-from gpusel._table.binning import Encoding, bin_table
+from gpusel._table.binning import FINEST, Encoding, bin_table
 from gpusel._table.units import positions_named
 from gpusel._types import Ints
 from gpusel._view import View
 from gpusel._warnings import warn
-
-# The numbers of bins that gpusel's own learners ask for. The coarser ones divide the finest, so
-# their cuts are among its cuts.
-_FINEST_BINS = 128
-_COARSER_BINS = (32, 16)
-_FINEST = Encoding(_FINEST_BINS)
 
 
 class Table:
@@ -93,13 +87,7 @@ class Table:
         _check_memory(reader, backend)
         snapshot = Snapshot.empty(reader)
         with backend.activated():
-            binned = bin_table(
-                reader,
-                _FINEST,
-                backend,
-                coarser_bins=_COARSER_BINS,
-                on_block=partial(snapshot.add, backend),
-            )
+            binned = bin_table(reader, FINEST, backend, on_block=partial(snapshot.add, backend))
             backend.synchronize()
         view = View.of(snapshot, reader.n_columns, reader.n_rows)
         self._hold(binned.names, view, binned, reader.is_frame)
@@ -123,7 +111,7 @@ class Table:
             arrays += snapshot.levels.values()
         distinct = {id(array): int(array.nbytes) for array in arrays}
         n_stored_columns = sum(len(part) for part in codes.parts)
-        return sum(distinct.values()) + n_stored_columns * len(_COARSER_BINS) * _FINEST_BINS
+        return sum(distinct.values()) + n_stored_columns * N_CODES  # With the marks of the bins.
 
     @property
     def device(self) -> str:
@@ -209,14 +197,13 @@ def reader_of(X: Any) -> Reader:
     return X if isinstance(X, Reader) else MemoryReader(X)
 
 
-def held_codes(X: Any, encoding: Encoding = _FINEST) -> BinnedTable | None:
+def held_codes(X: Any, encoding: Encoding = FINEST) -> BinnedTable | None:
     """Return a view of a Table's codes in this encoding; None if X is no Table, or lacks them."""
     is_usual = np.isnan(encoding.missing) and encoding.level_bins == LEVEL_BINS
-    if not (isinstance(X, Table) and is_usual):
+    if not (isinstance(X, Table) and is_usual and encoding.is_view_of_fine_codes):
         return None
-    if encoding.bins in _COARSER_BINS:
-        return X._binned.with_bins(encoding.bins)
-    return X._binned if encoding.bins == _FINEST_BINS else None
+    assert encoding.bins is not None
+    return X._binned.with_bins(encoding.bins, encoding.landmarks)
 
 
 def _open(source: Any, columns: Any) -> Reader:

@@ -1,70 +1,168 @@
-// The cuts of a table's columns. The CPU twin is gpusel/_backend/cpu_binning.py.
+// The cuts of a table's columns. The CPU twin is gpusel/_backend/cpu_binning.py, and
+// gpusel/_backend/fine_cuts.py explains the fine cuts, their marks and the numbers below.
 //
-// Values arrive as the keys that kernels/codes.cu makes: integers that sort as the values do.
+// Values arrive as the keys that kernels/codes.cu makes: integers that sort as the values do. Each
+// column is sorted, so its missing values come first. A *rank* numbers its distinct values, from 0.
+//
+// Whether there is a cut just below a value depends only on that value and its neighbours. So every
+// rank has a thread, and so has the place after the last, which is for a cut above all values.
+// Arrays by rank are therefore columns x (rows + 1).
 
 typedef long long i64;
 
-constexpr i64 MISSING_KEY = -0x7fffffffffffffffLL - 1;
+constexpr i64 LARGEST_KEY = 0x7fffffffffffffffLL;
+constexpr i64 MISSING_KEY = -LARGEST_KEY - 1;
 constexpr int CUTS_PER_COLUMN = 256;
 
-// Marks the first of each value in sorted columns. A running sum of the marks gives `ranks`: 0 for
-// a missing value, and from 1 up for the others.
-extern "C" __global__ void mark_values(const i64* keys, i64 n_cells, i64 n_rows, int* marks) {
-  const i64 cell = (i64)blockIdx.x * blockDim.x + threadIdx.x;
-  if (cell < n_cells) marks[cell] = keys[cell] != (cell % n_rows ? keys[cell - 1] : MISSING_KEY);
+constexpr int FINE = 255;
+constexpr int COARSEST_GRID = 16;
+constexpr int FINEST_GRID = 128;
+constexpr int EVERY_GRID = 16 + 32 + 64 + 128;
+constexpr int LANDMARK = 1;
+constexpr int ONE_VALUE = 2;
+
+constexpr int TAIL_GROWTH = 3;
+constexpr int TAIL_DIVISOR = 24;
+constexpr int OUTERMOST_VALUES = 9;
+constexpr int MAX_SPIKES = 8;
+constexpr int MIN_REPEATS = 3;
+
+__device__ i64 thread_number() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
+
+// Flags the first of each value. A running sum of the flags gives `values_so_far`: 0 for a missing
+// value, and one more than the rank for any other.
+extern "C" __global__ void flag_values(const i64* keys, i64 n_cells, i64 n_rows, int* flags) {
+  const i64 cell = thread_number();
+  if (cell < n_cells) flags[cell] = keys[cell] != (cell % n_rows ? keys[cell - 1] : MISSING_KEY);
 }
 
-// The first row of a column's distinct value number `value`, counted from 0.
-__device__ i64 first_row_of(const int* ranks, i64 n_rows, i64 value) {
-  i64 low = 0, high = n_rows;
-  while (low < high) {
-    const i64 middle = (low + high) / 2;
-    if (ranks[middle] <= value) low = middle + 1;
-    else high = middle;
+// Lists the first row of each distinct value, and then the row after the last.
+extern "C" __global__ void list_starts(const int* values_so_far, i64 n_cells, i64 n_rows,
+                                       int* all_starts, int* n_distinct) {
+  const i64 cell = thread_number();
+  if (cell >= n_cells) return;
+  const i64 column = cell / n_rows;
+  const i64 row = cell % n_rows;
+  int* starts = all_starts + column * (n_rows + 1);
+  const int so_far = values_so_far[cell];
+  if (so_far != (row ? values_so_far[cell - 1] : 0)) starts[so_far - 1] = row;
+  if (row == n_rows - 1) {
+    starts[so_far] = n_rows;
+    n_distinct[column] = so_far;
   }
-  return low;
 }
 
-// One thread searches for the first value in one bin or above it, and leaves its key in `cuts`.
-extern "C" __global__ void find_bin_starts(const i64* keys, const int* all_ranks, i64 n_columns,
-                                           i64 n_rows, const int* max_bins, i64* cuts) {
-  const i64 at = (i64)blockIdx.x * blockDim.x + threadIdx.x;
-  const i64 column = at / CUTS_PER_COLUMN, bin = at % CUTS_PER_COLUMN;
+// The distinct values of one column.
+struct Values {
+  const int* starts;
+  i64 n_distinct;
+
+  __device__ i64 count(i64 rank) const { return starts[rank + 1] - starts[rank]; }
+
+  // Which of `n_bins` even bins holds a value, by the mean of its two mid-ranks: among the rows and
+  // among the distinct values. All is in whole numbers, so that no rounding can move a cut.
+  __device__ i64 even_bin(i64 rank, i64 n_bins) const {
+    const i64 n_present = starts[n_distinct] - starts[0];
+    const i64 among_rows = (i64)starts[rank] + starts[rank + 1] - 2 * (i64)starts[0];
+    const i64 position = among_rows * n_distinct + (2 * rank + 1) * n_present;
+    return position * n_bins / (4 * n_present * n_distinct);
+  }
+
+  __device__ bool is_even_cut(i64 rank, i64 n_bins, bool open_ended) const {
+    if (rank == 0 || rank == n_distinct) return open_ended && n_distinct + 2 <= n_bins;
+    return n_distinct <= n_bins || even_bin(rank - 1, n_bins) != even_bin(rank, n_bins);
+  }
+
+  __device__ bool is_tail_cut(i64 rank, bool open_ended) const {
+    i64 depth = open_ended ? 1 : TAIL_GROWTH;
+    for (; depth * TAIL_DIVISOR <= n_distinct; depth *= TAIL_GROWTH)
+      if (rank == depth || rank == n_distinct - depth) return true;
+    return false;
+  }
+
+  __device__ bool is_outermost(i64 rank) const {
+    return rank < OUTERMOST_VALUES || rank >= n_distinct - OUTERMOST_VALUES;
+  }
+
+  // A value's count less that of its rarer neighbour, with the rank in the low bits to break ties.
+  // It is 0 for a value that cannot be a spike.
+  __device__ i64 spike_score(i64 rank) const {
+    if (is_outermost(rank) || count(rank) < MIN_REPEATS) return 0;
+    const i64 rarer = count(rank - 1) < count(rank + 1) ? count(rank - 1) : count(rank + 1);
+    return count(rank) > rarer ? ((count(rank) - rarer) << 32) + rank : 0;
+  }
+
+  __device__ bool has_own_bin(i64 rank, i64 lowest_spike_score) const {
+    if (is_outermost(rank)) return count(rank) >= MIN_REPEATS;
+    const i64 score = spike_score(rank);
+    return score > 0 && score >= lowest_spike_score;
+  }
+};
+
+extern "C" __global__ void score_spikes(const int* all_starts, const int* n_distinct, i64 n_columns,
+                                        i64 n_rows, i64* scores) {
+  const i64 at = thread_number();
+  const i64 column = at / (n_rows + 1);
   if (column >= n_columns) return;
-  const int* ranks = all_ranks + column * n_rows;
-  const i64 bins = max_bins[column], distinct = ranks[n_rows - 1];
-  const i64 n_missing = first_row_of(ranks, n_rows, 0), present = n_rows - n_missing;
-
-  i64 low = distinct <= bins ? bin : 0, high = distinct <= bins ? bin : distinct;
-  while (low < high) {
-    const i64 value = (low + high) / 2;
-    const i64 twice_middle_row =
-        first_row_of(ranks, n_rows, value) + first_row_of(ranks, n_rows, value + 1) - 2 * n_missing;
-    const i64 position = (twice_middle_row * distinct + (2 * value + 1) * present) * bins;
-    if (position < bin * 4 * present * distinct) low = value + 1;
-    else high = value;
-  }
-  cuts[at] =
-      low < distinct ? keys[column * n_rows + first_row_of(ranks, n_rows, low)] : MISSING_KEY;
+  const Values values = {all_starts + column * (n_rows + 1), n_distinct[column]};
+  scores[at] = values.spike_score(at % (n_rows + 1));
 }
 
-// One thread closes the gaps that empty bins leave in one column's starts.
-extern "C" __global__ void list_cuts(const int* ranks, i64 n_columns, i64 n_rows,
-                                     const int* max_bins, i64 open_ended, i64* all_cuts,
-                                     int* n_cuts) {
-  const i64 column = (i64)blockIdx.x * blockDim.x + threadIdx.x;
+// Gives each rank the mark of the cut just below it, or 0. Each column's `scores` are sorted.
+extern "C" __global__ void mark_cuts(const int* all_starts, const int* n_distinct, i64 n_columns,
+                                     i64 n_rows, const i64* keys, const i64* scores,
+                                     const int* max_bins, i64 open_ended, unsigned char* marks,
+                                     int* is_cut) {
+  const i64 at = thread_number();
+  const i64 column = at / (n_rows + 1);
+  const i64 rank = at % (n_rows + 1);
   if (column >= n_columns) return;
-  i64* cuts = all_cuts + column * CUTS_PER_COLUMN;
-  const i64 distinct = ranks[(column + 1) * n_rows - 1];
-  const bool edge_bins = open_ended && distinct > 0 && distinct + 2 <= max_bins[column];
+  const Values values = {all_starts + column * (n_rows + 1), n_distinct[column]};
+  const bool has_room_above = keys[(column + 1) * n_rows - 1] < LARGEST_KEY;
+  const bool can_be_cut = rank < values.n_distinct || (rank == values.n_distinct && has_room_above);
 
-  i64 last = edge_bins ? MISSING_KEY : cuts[0];
-  int count = 0;
-  for (int bin = 0; bin < CUTS_PER_COLUMN; ++bin) {
-    const i64 start = cuts[bin];
-    cuts[bin] = 0;
-    if (start > last) cuts[count++] = last = start;
+  int mark = 0;
+  if (values.n_distinct > 0 && can_be_cut) {
+    if (max_bins[column] != FINE) {
+      mark = values.is_even_cut(rank, max_bins[column], open_ended) ? EVERY_GRID : 0;
+    } else {
+      for (int grid = FINEST_GRID; grid >= COARSEST_GRID; grid /= 2) {
+        if (!values.is_even_cut(rank, grid, open_ended)) break;
+        mark |= grid;
+      }
+      const i64 last_score = (column + 1) * (n_rows + 1) - 1;
+      const i64 lowest_score = n_rows < MAX_SPIKES ? 0 : scores[last_score - (MAX_SPIKES - 1)];
+      const bool is_inner = 0 < rank && rank < values.n_distinct;
+      if (is_inner && (values.is_tail_cut(rank, open_ended) ||
+                       values.has_own_bin(rank - 1, lowest_score) ||
+                       values.has_own_bin(rank, lowest_score)))
+        mark |= LANDMARK;
+    }
   }
-  if (edge_bins && last < 0x7fffffffffffffffLL) cuts[count++] = last + 1;
-  n_cuts[column] = count;
+  marks[at] = mark;
+  is_cut[at] = mark != 0;
+}
+
+// The first rank of each bin writes that bin's edge and mark. `bins` is the running sum of
+// `is_cut`, and the three outputs come as zeros.
+extern "C" __global__ void list_cuts(const int* all_starts, const int* n_distinct, i64 n_columns,
+                                     i64 n_rows, const i64* all_keys, const unsigned char* marks,
+                                     const int* bins, i64 open_ended, i64* edges, int* n_cuts,
+                                     unsigned char* bin_marks) {
+  const i64 at = thread_number();
+  const i64 column = at / (n_rows + 1);
+  const i64 rank = at % (n_rows + 1);
+  if (column >= n_columns) return;
+  if (rank == n_rows) n_cuts[column] = bins[at];
+  if (rank > 0 && marks[at] == 0) return;
+
+  const Values values = {all_starts + column * (n_rows + 1), n_distinct[column]};
+  const i64* keys = all_keys + column * n_rows;
+  const i64 bin = column * CUTS_PER_COLUMN + bins[at];
+  const bool is_value = rank < values.n_distinct;
+  if (marks[at]) edges[bin - 1] = is_value ? keys[values.starts[rank]] : keys[n_rows - 1] + 1;
+
+  const bool is_alone = is_value && (rank + 1 == values.n_distinct || marks[at + 1]);
+  const bool has_one_value = is_alone && (!open_ended || values.count(rank) >= MIN_REPEATS);
+  bin_marks[bin] = marks[at] | (has_one_value ? ONE_VALUE : 0);
 }

@@ -34,6 +34,8 @@ class Cuts(NamedTuple):
 
     edges: Array  # columns x CUTS_PER_COLUMN
     counts: Array
+    # Columns x CUTS_PER_COLUMN: the mark of each bin, as in `fine_cuts`. No code depends on it.
+    marks: Array = None
 
 
 class UniformValues(NamedTuple):
@@ -82,6 +84,8 @@ class Backend(Device, Protocol):
         Few distinct values get a bin each, and, if the sample is `open_ended`, so does whatever
         lies beyond them on either side. Otherwise the bins are even in the mean of two ranks,
         among rows and among distinct values, so that one frequent value cannot use them all up.
+
+        A column whose `max_bins` is `FINE` gets the cuts that `fine_cuts` describes.
         """
 
     def apply_cuts(

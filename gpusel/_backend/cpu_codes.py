@@ -102,7 +102,8 @@ def _cut_index(cuts: Cuts, value_type: np.dtype[Any]) -> CutIndex:
     first_bins = np.zeros((n_columns, N_SLOTS), np.uint8)
     index = CutIndex(trees, ranges, first_bins)
     scratch = np.empty(TREE_SIZE, np.int64)
-    index_cuts(*cuts, np.iinfo(key_type).max, value_type.kind == "i", index, scratch)
+    largest_key = np.iinfo(key_type).max
+    index_cuts(cuts.edges, cuts.counts, largest_key, value_type.kind == "i", index, scratch)
     return CutIndex(trees.astype(key_type, copy=False), ranges.astype(key_type), first_bins)
 
 

@@ -1,4 +1,8 @@
-"""Upgrades a `Table` that 0.2.0 pickled. Its codes are kept, so nothing is binned again."""
+"""Upgrades a `Table` that 0.2.0 pickled.
+
+Its codes lack the landmarks, so its source is binned again. If that has changed or gone, the stored
+codes are kept.
+"""
 
 import sys
 from dataclasses import replace
@@ -10,14 +14,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpusel._backend.base import N_CODES, Backend
 from gpusel._backend.devices import choose_backend
-from gpusel._readers.base import Reader
+from gpusel._backend.fine_cuts import FINEST_GRID, GRIDS, ONE_VALUE
+from gpusel._readers.base import Reader, SourceChangedError
 from gpusel._readers.lazy import LazyReader
 from gpusel._readers.memory import MemoryReader
 from gpusel._readers.snapshot import Snapshot, SnapshotReader
 from gpusel._table.binned import BinnedTable, empty_and_constant
+from gpusel._table.binning import FINEST, bin_table
 from gpusel._table.cells import Cells
 from gpusel._view import View
+from gpusel._warnings import warn
 
 
 class _Stored:
@@ -86,17 +94,37 @@ def upgrade_table(state: dict[str, Any]) -> dict[str, Any]:
 def _upgraded(held: Any) -> tuple[View[Snapshot], BinnedTable]:
     """Return the views of all of one stored source, and of its codes."""
     reader = _reader(held.source)
-    coarser = dict(held.coarser)
-    finest = coarser.pop(max(coarser))
-    backend = choose_backend("auto", held.codes, 0, None, for_xgboost=False)
-    cells = Cells.of(backend, held.codes)
-    with backend.activated():
-        empty, constant = empty_and_constant(cells)
-    names = [reader.names[position] for position in reader.positions]
-    n_bins = finest[:, -1].astype(np.int32) + 1
-    table = BinnedTable(names, held.kinds, cells, n_bins, empty, constant, coarser)
     snapshot = Snapshot(reader, held.checksums, held.levels)
-    return View.of(snapshot, *cells.shape), table
+    backend = choose_backend("auto", held.codes, 0, None, for_xgboost=False)
+    with backend.activated():
+        try:
+            table = bin_table(snapshot.unchanged(np.arange(reader.n_columns)), FINEST, backend)
+        except SourceChangedError:
+            warn(
+                "This Table is from an earlier release, and its source has changed or gone. So it "
+                "keeps its even bins, in which a thin tail or a rare code may be missed."
+            )
+            table = _with_stored_codes(held, reader, backend)
+    return View.of(snapshot, *table.cells.shape), table
+
+
+def _with_stored_codes(held: Any, reader: Reader, backend: Backend) -> BinnedTable:
+    """Return the table of the stored codes.
+
+    For 16, 32 and 128 bins, `held.coarser` gives columns x stored bins: the bin that holds each.
+    """
+    marks = np.zeros((reader.n_columns, N_CODES), np.uint8)
+    for grid in GRIDS:
+        coarse_bins = held.coarser[max(bins for bins in held.coarser if bins <= grid)]
+        marks[:, 1:FINEST_GRID][coarse_bins[:, 1:] != coarse_bins[:, :-1]] |= grid
+
+    # A column with more values than the finest grid has bins fills at least half of those.
+    n_bins = held.coarser[FINEST_GRID][:, -1].astype(np.int32) + 1
+    marks[n_bins < FINEST_GRID // 2] |= ONE_VALUE
+
+    cells = Cells.of(backend, held.codes)
+    names = [reader.names[position] for position in reader.positions]
+    return BinnedTable(names, held.kinds, cells, n_bins, *empty_and_constant(cells), marks)
 
 
 def _reader(source: Any) -> Reader:

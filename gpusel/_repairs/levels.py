@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpusel._backend.base import Backend
+from gpusel._backend.base import N_CODES, Backend
 from gpusel._backend.checksums import scrambled
-from gpusel._backend.containers import array_module
+from gpusel._backend.containers import array_module, to_host
 from gpusel._readers.base import Reader
 from gpusel._readers.columns import Kind
 from gpusel._table.binned import BinnedTable
@@ -81,17 +81,20 @@ def with_levels_encoded(
     encoder = _OrderedTargetEncoder(target, backend, in_time)
     positions = np.array(list(table.levels))
     codes = backend.xp.empty((len(positions), table.n_rows), np.uint8)
-    n_bins = table.n_bins.copy()
+    n_bins = np.empty(len(positions), np.int32)
+    marks = np.empty((len(positions), N_CODES), np.uint8)
     sample_step = math.ceil(table.n_rows / CUT_SAMPLE_ROWS)
     for slot, (position, levels) in enumerate(table.levels.items()):
         bins = table.gather(np.array([position]))[0].astype(np.int64)
         means = encoder.encode(levels.astype(np.int64), bins)[:, None]
         cuts = backend.find_cuts(means[::sample_step], np.array([encoding.bins]), False)
         backend.apply_cuts(means, cuts, codes, np.array([slot]))
-        n_bins[position] = float(cuts.counts[0]) + 1
+        n_bins[slot] = float(cuts.counts[0]) + 1
+        marks[slot] = to_host(cuts.marks)[0]
 
-    cells = table.cells.with_columns_replaced(positions, Cells.of(backend, codes))
-    return replace(table, cells=cells, n_bins=n_bins, coarser={}, levels_are_encoded=True)
+    cells = Cells.of(backend, codes)
+    encoded = replace(table.select(positions), cells=cells, n_bins=n_bins, marks=marks)
+    return replace(table.with_columns_replaced(positions, encoded), levels_are_encoded=True)
 
 
 class _OrderedTargetEncoder:

@@ -1,7 +1,7 @@
 """The arguments of one `fit`, and what is read from them."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -13,8 +13,8 @@ from gpusel._readers.base import Reader, SourceChangedError
 from gpusel._repairs.copied_rows import copy_groups
 from gpusel._run.fingerprint import fingerprint
 from gpusel._run.settings import Settings
-from gpusel._table.binned import BinnedTable, empty_and_constant
-from gpusel._table.binning import Encoding, bin_table
+from gpusel._table.binned import BinnedTable
+from gpusel._table.binning import Encoding, bin_table, suited_to_its_rows
 from gpusel._table.values import table_of_values
 from gpusel._target.per_row import take_rows, target_name_of, warn_if_reordered
 from gpusel._target.reading import read_target
@@ -143,5 +143,4 @@ def _view_for_a_fit(table: BinnedTable, rows: Ints | None, columns: Ints | None)
     n_stored_rows = max(part.shape[1] for part in table.cells.view.parts)
     if table.n_rows <= _MAX_SHARE_OF_ROWS_COPIED * n_stored_rows:
         table = table.compact()
-    empty, constant = empty_and_constant(table.cells)
-    return replace(table, empty=empty, constant=constant)
+    return suited_to_its_rows(table)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from gpusel._backend.base import MISSING_CODE, N_CODES, Backend
 from gpusel._backend.containers import array_module, to_host, widened
+from gpusel._backend.fine_cuts import FINEST_GRID, LANDMARK
 from gpusel._readers.columns import Kind
 from gpusel._table.cells import Cells
 from gpusel._types import Array, Floats, Ints, Mask
@@ -44,6 +45,9 @@ class BinnedTable:
 
     `select`, `take`, `join` and `with_bins` give views, which share the codes. For a model that
     cannot learn from codes, the cells hold real values instead, and `n_bins` is None.
+
+    The stored codes are usually those of the fine cuts. The cells show them in a learner's bins,
+    and `with_bins` shows them in any other.
     """
 
     names: list[Hashable]
@@ -52,8 +56,8 @@ class BinnedTable:
     n_bins: Ints | None  # Of each column.
     empty: Mask  # Columns without any value.
     constant: Mask  # Columns with one value or none.
-    # For each coarser number of bins: columns x fine bins, the coarse bin that holds each.
-    coarser: Mapping[int, Ints] = field(default_factory=dict)
+    marks: Ints | None = None  # Columns x N_CODES: the mark of each stored bin, as in `fine_cuts`.
+    fine_grid: int = FINEST_GRID  # The even bins that tests use. Views of fewer rows keep it.
     originals: list[Originals] | None = None
     numbers: Numbers | None = None  # For a linear model, for which codes would be too coarse.
     # For each column with more levels than bins: each row's level.
@@ -94,6 +98,7 @@ class BinnedTable:
     def select(self, columns: Ints) -> Self:
         """Return a view of some columns' codes, without any numbers or levels."""
         assert self.n_bins is not None
+        assert self.marks is not None
         return type(self)(
             names=[self.names[column] for column in columns],
             kinds=self.kinds[columns],
@@ -101,13 +106,16 @@ class BinnedTable:
             n_bins=self.n_bins[columns],
             empty=self.empty[columns],
             constant=self.constant[columns],
-            coarser={bins: coarse[columns] for bins, coarse in self.coarser.items()},
+            marks=self.marks[columns],
+            fine_grid=self.fine_grid,
         )
 
     def join(self, other: Self) -> Self:
         """Return a view with the codes of `other`, which was binned alike, after these."""
         assert self.n_bins is not None
         assert other.n_bins is not None
+        assert self.marks is not None
+        assert other.marks is not None
         return type(self)(
             names=self.names + other.names,
             kinds=np.concatenate([self.kinds, other.kinds]),
@@ -115,19 +123,40 @@ class BinnedTable:
             n_bins=np.concatenate([self.n_bins, other.n_bins]),
             empty=np.concatenate([self.empty, other.empty]),
             constant=np.concatenate([self.constant, other.constant]),
-            coarser={
-                bins: np.vstack([coarse, other.coarser[bins]])
-                for bins, coarse in self.coarser.items()
-            },
+            marks=np.vstack([self.marks, other.marks]),
+            fine_grid=self.fine_grid,
         )
 
-    def with_bins(self, bins: int) -> Self:
-        """Return a view with the very codes that one of the `coarser` numbers of bins gives."""
-        coarse = self.coarser[bins]
-        recoding = np.full((self.n_columns, N_CODES), MISSING_CODE, np.uint8)
-        recoding[:, : coarse.shape[1]] = coarse
-        n_bins = coarse[:, -1].astype(np.int32) + 1
-        return replace(self, cells=self.cells.recoded(recoding), n_bins=n_bins, coarser={})
+    def with_columns_replaced(self, columns: Ints, other: Self) -> Self:
+        """Return a view in which the codes of `other` stand in the place of `columns`."""
+        order = np.arange(self.n_columns)
+        order[columns] = self.n_columns + np.arange(len(columns))
+        codes = self.join(other).select(order)
+        return replace(self, cells=codes.cells, n_bins=codes.n_bins, marks=codes.marks)
+
+    def with_bins(self, grid: int, landmarks: bool = False) -> Self:
+        """Return a view with the very codes that cutting at one of the `GRIDS` would give.
+
+        With `landmarks`, the view has those cuts too. A column without fine cuts keeps its bins.
+        """
+        assert self.marks is not None
+        is_cut = self.marks & (grid | LANDMARK if landmarks else grid) != 0
+        recoding = is_cut.cumsum(axis=1, dtype=np.uint8)
+        n_bins = recoding[:, -1].astype(np.int32) + 1
+        cells = self.cells.as_stored()
+        if np.count_nonzero(is_cut) < np.count_nonzero(self.marks & (FINEST_GRID | LANDMARK)):
+            recoding[:, MISSING_CODE] = MISSING_CODE
+            cells = cells.recoded(recoding)
+        return replace(self, cells=cells, n_bins=n_bins)
+
+    def stored_codes(self) -> Array:
+        """Return the codes as they are stored, columns x rows, whatever bins the view shows."""
+        return self.cells.as_stored().array()
+
+    def with_stored_codes(self, codes: Array) -> Self:
+        """Return this view of other rows, given the `stored_codes` that the same cuts gave them."""
+        cells = replace(Cells.of(self.backend, codes), recoding=self.cells.recoding)
+        return replace(self, cells=cells)
 
     def among_blanks(self, names: list[Hashable], positions: Ints) -> Self:
         """Return a view in which these columns stand at `positions` among all of `names`.
@@ -142,10 +171,11 @@ class BinnedTable:
             n_bins=np.ones(1, np.int32),
             empty=np.zeros(1, bool),
             constant=np.ones(1, bool),
+            marks=np.zeros((1, N_CODES), np.uint8),
         )
         order = np.full(len(names), self.n_columns)
         order[positions] = np.arange(self.n_columns)
-        return replace(replace(self, coarser={}).join(blank).select(order), names=names)
+        return replace(self.join(blank).select(order), names=names)
 
     def on(self, backend: Backend) -> Self:
         """Return this table on another backend. What is on its device already is not copied."""
@@ -154,9 +184,9 @@ class BinnedTable:
         return replace(self, cells=self.cells.on(backend), numbers=numbers, levels=levels)
 
     def compact(self) -> Self:
-        """Return this table with cells of its own, which hold nothing outside the view."""
+        """Return this table with cells of its own, which hold no other rows or columns."""
         numbers = self.numbers and Numbers(self.numbers.columns, self.numbers.cells.compact())
-        return replace(self, cells=self.cells.compact(), numbers=numbers)
+        return replace(self.with_stored_codes(self.stored_codes()), numbers=numbers)
 
     def gather(self, columns: Ints, rows: Array | None = None) -> Array:
         """Return a copy of these cells, columns x rows. `rows` may be on either device."""

@@ -1,6 +1,6 @@
 """Turns a reader's values into byte codes. This is the one place that cuts."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from gpusel._backend.base import MISSING_CODE, MISSING_KEY, N_CODES, Backend, Cuts
 from gpusel._backend.containers import to_host, widened
+from gpusel._backend.fine_cuts import COARSEST_GRID, FINE, FINEST_GRID, GRIDS
 from gpusel._readers.base import BLOCK_CELLS, Block, Reader
 from gpusel._readers.columns import LEVEL_BINS, Kind
 from gpusel._readers.memory import MemoryReader
@@ -19,6 +20,10 @@ from gpusel._types import Array, Ints
 # to about 6%. The value is part of the generator version.
 CUT_SAMPLE_ROWS = 2**16
 
+# The tests get the finest grid that leaves each bin so many rows. It is a judgement: smaller bins
+# show hardly anything alone, and a test's time on a wide table grows with the number of bins.
+_MIN_ROWS_PER_FINE_BIN = 16
+
 
 class Encoding(NamedTuple):
     """How a learner wants its columns."""
@@ -27,6 +32,15 @@ class Encoding(NamedTuple):
     missing: float = np.nan  # A number that stands for a missing value.
     level_bins: int = LEVEL_BINS  # For a column of text or categories.
     keeps_originals: bool = False
+    landmarks: bool = False  # Beside the even `bins`, it wants the tails and frequent values cut.
+
+    @property
+    def is_view_of_fine_codes(self) -> bool:
+        return self.bins in GRIDS
+
+
+# The stored codes themselves.
+FINEST = Encoding(FINEST_GRID, landmarks=True)
 
 
 def bin_table(
@@ -37,10 +51,11 @@ def bin_table(
     rows: Ints | None = None,
     cut_rows: Ints | None = None,
     cuts: Cuts | None = None,
-    coarser_bins: Sequence[int] = (),
     on_block: Callable[[Block, int], None] | None = None,
 ) -> BinnedTable:
     """Return the reader's columns as byte codes on the backend's device.
+
+    The fine codes are stored wherever the encoding can be a view of them.
 
     Parameters
     ----------
@@ -50,57 +65,84 @@ def bin_table(
         The reader's rows that may shape the cuts. By default all, whatever `rows` is.
     cuts : optional
         Cuts to use, on the host, in place of the table's own.
-    coarser_bins
-        Further numbers of bins that the table is to offer through `with_bins`. Each must divide
-        that of the encoding, so that its cuts are among the finer ones.
     on_block : optional
         Is called with each block that is read, and the number of its first row.
     """
     assert encoding.bins is not None
-    encodings = [encoding, *(encoding._replace(bins=bins) for bins in coarser_bins)]
     n_columns = reader.n_columns
     n_rows = reader.n_rows if rows is None else len(rows)
     spans = reader.row_spans(n_rows)
-    sample = _cut_sample(reader.n_rows if cut_rows is None else len(cut_rows))
+    sample = cut_sample(reader.n_rows if cut_rows is None else len(cut_rows))
     is_sampled = sample is not None
 
     # A block that holds all rows gives its own cuts. Otherwise they take a read of their own.
     known_cuts = None
     sample_in_block: Array = slice(None)
     if cuts is not None:
-        known_cuts = [Cuts(*map(backend.asarray, cuts))]
+        known_cuts = Cuts(*map(backend.asarray, cuts))
     elif n_columns and (len(spans) > 1 or rows is not None):
         sampled = slice(None) if sample is None else sample
         blocks = reader.blocks(sampled if cut_rows is None else cut_rows[sampled])
-        known_cuts = _cuts_of_blocks(blocks, encodings, is_sampled, backend)
+        known_cuts = _cuts_of_blocks(blocks, encoding, is_sampled, backend)
     elif sample is not None:
         sample_in_block = backend.asarray(sample)
 
     codes = backend.xp.zeros((n_columns, n_rows), np.uint8)
     n_cuts = backend.xp.zeros(n_columns, np.int32)
     kinds = np.zeros(n_columns, np.int32)
-    coarser = {bins: np.zeros((n_columns, encoding.bins), np.uint8) for bins in coarser_bins}
+    marks = backend.xp.zeros((n_columns, N_CODES), np.uint8)
     for span in spans:
         for block in reader.blocks(span if rows is None else rows[span]):
             values = values_on(backend, block, encoding)
             if known_cuts is None:
-                block_cuts = _cuts(values[sample_in_block], block, encodings, is_sampled, backend)
+                block_cuts = _cuts(values[sample_in_block], block, encoding, is_sampled, backend)
             else:
-                block_cuts = [Cuts(edges[block.span], n[block.span]) for edges, n in known_cuts]
-            fine_cuts, *coarser_cuts = block_cuts
-            backend.apply_cuts(values, fine_cuts, codes, block.positions, span.start)
+                block_cuts = Cuts(*(field[block.span] for field in known_cuts))
+            backend.apply_cuts(values, block_cuts, codes, block.positions, span.start)
             if on_block is not None:
                 on_block(block, span.start)
             if span.start == 0:
                 kinds[block.span] = block.kinds
-                n_cuts[block.span] = fine_cuts.counts
-                for coarse, coarse_cuts in zip(coarser.values(), coarser_cuts, strict=True):
-                    _write_coarse_bins(coarse[block.span], fine_cuts, coarse_cuts)
+                n_cuts[block.span] = block_cuts.counts
+                marks[block.span] = block_cuts.marks
 
-    cells = Cells.of(backend, codes)
-    names = [reader.names[position] for position in reader.positions.tolist()]
-    empty, constant = empty_and_constant(cells)
-    return BinnedTable(names, kinds, cells, to_host(n_cuts) + 1, empty, constant, coarser)
+    unknown = np.zeros(n_columns, bool)
+    table = BinnedTable(
+        names=[reader.names[position] for position in reader.positions.tolist()],
+        kinds=kinds,
+        cells=Cells.of(backend, codes),
+        n_bins=to_host(n_cuts) + 1,
+        empty=unknown,
+        constant=unknown,
+        marks=to_host(marks),
+    )
+    if encoding.is_view_of_fine_codes:
+        table = table.with_bins(encoding.bins, encoding.landmarks)
+    return suited_to_its_rows(table)
+
+
+def suited_to_its_rows(table: BinnedTable) -> BinnedTable:
+    """Return the table with the `fine_grid`, and the empty and constant columns, of its rows."""
+    suitable = (grid for grid in GRIDS if grid * _MIN_ROWS_PER_FINE_BIN <= table.n_rows)
+    fine_grid = max(suitable, default=COARSEST_GRID)
+    empty, constant = empty_and_constant(table.cells)
+    return replace(table, empty=empty, constant=constant, fine_grid=fine_grid)
+
+
+def bin_cells(cells: Array, kinds: Ints, encoding: Encoding, backend: Backend) -> BinnedTable:
+    """Return the binned table of columns x rows numbers, which stand for columns of these kinds."""
+    return bin_table(_CellReader(cells, kinds), encoding, backend)
+
+
+def with_fine_bins(table: BinnedTable) -> BinnedTable:
+    """Return the table in the bins that tests use: the landmarks, and even bins that suit its rows.
+
+    Codes give a view, whatever bins their learner sees. Real values are binned.
+    """
+    if table.n_bins is None:
+        binned = bin_cells(table.cells.array(), table.kinds, FINEST, table.backend)
+        table = replace(table, cells=binned.cells, marks=binned.marks, fine_grid=binned.fine_grid)
+    return table.with_bins(table.fine_grid, landmarks=True)
 
 
 def coarsened(table: BinnedTable, max_bins: int) -> BinnedTable:
@@ -112,30 +154,31 @@ def coarsened(table: BinnedTable, max_bins: int) -> BinnedTable:
     if table.n_bins is None:
         values = table.cells.array()
         binned = bin_table(MemoryReader(values.T), Encoding(max_bins), backend)
-        return replace(table, cells=binned.cells, n_bins=binned.n_bins)
+        return replace(table, cells=binned.cells, n_bins=binned.n_bins, marks=binned.marks)
     if table.n_bins.max() <= max_bins:
         return table
 
     # The codes are cut as if they were values. Binning each possible code then gives its new one.
     encoding = Encoding(max_bins, MISSING_CODE)
-    sample = _cut_sample(table.n_rows)
+    sample = cut_sample(table.n_rows)
     recoding = np.empty((table.n_columns, N_CODES), np.uint8)
     n_bins = np.empty(table.n_columns, np.int32)
     width = BLOCK_CELLS // max(min(table.n_rows, CUT_SAMPLE_ROWS), N_CODES)
     for first in range(0, table.n_columns, width):
         columns = np.arange(first, min(first + width, table.n_columns))
         blocks = MemoryReader(table.gather(columns, sample).T).blocks()
-        (cuts,) = _cuts_of_blocks(blocks, [encoding], sample is not None, backend)
+        cuts = _cuts_of_blocks(blocks, encoding, sample is not None, backend)
         every_code = np.tile(np.arange(N_CODES, dtype=np.uint8), (len(columns), 1))
         binned = bin_table(MemoryReader(every_code.T), encoding, backend, cuts=cuts)
         recoding[columns] = to_host(binned.cells.array())
-        n_bins[columns] = to_host(cuts.counts) + 1
-    return replace(table, cells=table.cells.recoded(recoding), n_bins=n_bins, coarser={})
+        assert binned.n_bins is not None
+        n_bins[columns] = binned.n_bins
+    return replace(table, cells=table.cells.recoded(recoding), n_bins=n_bins)
 
 
 def cuts_of(sample: Reader, encoding: Encoding, backend: Backend) -> Cuts:
     """Return cuts, on the host, for a table of which `sample` holds some rows."""
-    (cuts,) = _cuts_of_blocks(sample.blocks(), [encoding], True, backend)
+    cuts = _cuts_of_blocks(sample.blocks(), encoding, True, backend)
     return Cuts(*map(to_host, cuts))
 
 
@@ -154,46 +197,7 @@ def values_on(backend: Backend, block: Block, encoding: Encoding) -> Array:
     return backend.xp.where(is_marked & is_number, blank, values)
 
 
-def _cuts_of_blocks(
-    blocks: Iterable[Block], encodings: Sequence[Encoding], open_ended: bool, backend: Backend
-) -> list[Cuts]:
-    """Return the cuts of all columns of `blocks`, for each encoding."""
-    by_block = [
-        _cuts(values_on(backend, block, encodings[0]), block, encodings, open_ended, backend)
-        for block in blocks
-    ]
-    joined = []
-    for pieces in zip(*by_block, strict=True):
-        edges = backend.xp.concatenate([piece.edges for piece in pieces])
-        counts = backend.xp.concatenate([piece.counts for piece in pieces])
-        joined.append(Cuts(edges, counts))
-    return joined
-
-
-def _cuts(
-    sample: Array, block: Block, encodings: Sequence[Encoding], open_ended: bool, backend: Backend
-) -> list[Cuts]:
-    """Return the cuts of one block's columns for each encoding, from a rows x columns sample."""
-    is_number = np.equal(block.kinds, Kind.NUMBER)
-    max_bins = (np.where(is_number, each.bins or 0, each.level_bins) for each in encodings)
-    return [backend.find_cuts(sample, bins, open_ended) for bins in max_bins]
-
-
-def _write_coarse_bins(coarse_bins: Ints, fine: Cuts, coarse: Cuts) -> None:
-    """Fill columns x fine bins. A fine bin lies in the coarse one that holds its lower edge.
-
-    The entries past a column's last fine bin get its last coarse one.
-    """
-    fine_edges, fine_counts = map(to_host, fine)
-    coarse_edges, coarse_counts = map(to_host, coarse)
-    for column, bins in enumerate(coarse_bins):
-        lower_edges = fine_edges[column, : fine_counts[column]]
-        edges = coarse_edges[column, : coarse_counts[column]]
-        bins[1:] = len(edges)
-        bins[1 : len(lower_edges) + 1] = edges.searchsorted(lower_edges, "right")
-
-
-def _cut_sample(n_rows: int) -> Ints | None:
+def cut_sample(n_rows: int) -> Ints | None:
     """Return the rows that shape the cuts, or None for all.
 
     They are random, as evenly spaced ones could keep step with a period. The seed is fixed.
@@ -201,3 +205,35 @@ def _cut_sample(n_rows: int) -> Ints | None:
     if n_rows <= CUT_SAMPLE_ROWS:
         return None
     return np.sort(np.random.default_rng(0).choice(n_rows, CUT_SAMPLE_ROWS, replace=False))
+
+
+def _cuts_of_blocks(
+    blocks: Iterable[Block], encoding: Encoding, open_ended: bool, backend: Backend
+) -> Cuts:
+    """Return the cuts of all columns of `blocks`."""
+    by_block = [
+        _cuts(values_on(backend, block, encoding), block, encoding, open_ended, backend)
+        for block in blocks
+    ]
+    return Cuts(*(backend.xp.concatenate(pieces) for pieces in zip(*by_block, strict=True)))
+
+
+def _cuts(
+    sample: Array, block: Block, encoding: Encoding, open_ended: bool, backend: Backend
+) -> Cuts:
+    """Return the cuts of one block's columns, from a rows x columns sample."""
+    number_bins = FINE if encoding.is_view_of_fine_codes else encoding.bins or 0
+    max_bins = np.where(np.equal(block.kinds, Kind.NUMBER), number_bins, encoding.level_bins)
+    return backend.find_cuts(sample, max_bins, open_ended)
+
+
+class _CellReader(MemoryReader):
+    """Reads columns x rows numbers, some of which stand for levels."""
+
+    def __init__(self, cells: Array, kinds: Ints) -> None:
+        super().__init__(cells.T)
+        self._kinds = [Kind(kind) for kind in kinds.tolist()]
+
+    def _blocks(self, rows: slice | Ints) -> Iterator[Block]:
+        for block in super()._blocks(rows):
+            yield replace(block, kinds=self._kinds[block.span])

@@ -66,17 +66,15 @@ class Cells:
             recoding = np.vstack([self._full_recoding(), other._full_recoding()])
         return replace(self, view=self.view.join(other.view), recoding=recoding)
 
-    def with_columns_replaced(self, columns: Ints, other: Self) -> Self:
-        """Return a view in which the columns of `other` stand in the place of `columns`."""
-        order = np.arange(self.view.n_columns)
-        order[columns] = self.view.n_columns + np.arange(len(columns))
-        return self.join(other).select(order)
-
     def recoded(self, recoding: Ints) -> Self:
         """Return a view whose codes are these, passed through a further `recoding`."""
         if self.recoding is not None:
             recoding = np.take_along_axis(recoding, self.recoding, axis=1)
         return replace(self, recoding=recoding)
+
+    def as_stored(self) -> Self:
+        """Return a view of the stored codes, without any recoding."""
+        return replace(self, recoding=None)
 
     def on(self, backend: Backend) -> Self:
         """Return these cells on another backend. Arrays that are on its device are not copied."""

@@ -6,6 +6,7 @@ import pytest
 from gpusel._backend.base import MAX_BINS, MISSING_CODE, MISSING_KEY
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
+from gpusel._backend.fine_cuts import FINE
 
 CPU = CpuBackend(2)
 
@@ -57,7 +58,7 @@ def test_cuts_found_in_parallel_are_those_of_one_walk(cuda, rng, n_rows, open_en
     values = np.round(rng.lognormal(size=(n_rows, 200)) * spread)
     values[rng.random(values.shape) < rng.random(200)] = 7
     values[rng.random(values.shape) < gaps] = np.nan
-    bins = rng.choice([2, 3, 16, 48, MAX_BINS], 200)
+    bins = rng.choice([2, 3, 16, 48, MAX_BINS, *[FINE] * 5], 200)
     backend = cuda.backend
     found = backend.find_cuts(backend.asarray(values), bins, open_ended)
     for field, expected in zip(found, CPU.find_cuts(values, bins, open_ended), strict=True):

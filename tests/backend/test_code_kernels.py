@@ -68,14 +68,14 @@ def cuts_among(rng, values, n_cuts):
 def searched(values, cuts):
     keys = keys_of(values).T
     codes = [
-        edges[:n].searchsorted(own, "right") for own, edges, n in zip(keys, *cuts, strict=True)
+        edges[:n].searchsorted(own, "right") for own, edges, n in zip(keys, *cuts[:2], strict=True)
     ]
     return np.where(keys == MISSING_KEY, MISSING_CODE, codes)
 
 
 def coded(backend, values, cuts):
     codes = backend.xp.empty(values.shape[::-1], np.uint8)
-    backend.apply_cuts(values, Cuts(*map(backend.asarray, cuts)), codes, np.arange(len(codes)))
+    backend.apply_cuts(values, Cuts(*map(backend.asarray, cuts[:2])), codes, np.arange(len(codes)))
     return to_host(codes)
 
 
@@ -128,7 +128,7 @@ def test_codes_go_to_their_columns_and_rows_and_nowhere_else(device, rng, monkey
     positions = rng.permutation(75)[:70]
     expected = np.full((75, 1120), 254, np.uint8)
     codes = device.put(expected.copy())
-    on_device = Cuts(*map(device.put, cuts))
+    on_device = Cuts(*map(device.put, cuts[:2]))
     device.backend.apply_cuts(device.put(values), on_device, codes, positions, first_row=7)
     expected[positions, 7:1107] = searched(values, cuts)
     np.testing.assert_array_equal(to_host(codes), expected)

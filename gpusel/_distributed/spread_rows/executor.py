@@ -45,7 +45,6 @@ from gpusel._run.settings import Settings
 from gpusel._run.setup import Setup
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import bin_table, cuts_of
-from gpusel._table.cells import Cells
 from gpusel._target import TASKS, target_kind
 from gpusel._types import Ints
 
@@ -232,7 +231,7 @@ def _with_rows(setup: Setup, rows: BinnedRows) -> Setup:
         source_rows=None,
         with_all_rows=None,
     )
-    table = replace(setup.table, cells=Cells.of(setup.table.backend, rows.codes))
+    table = setup.table.with_stored_codes(rows.codes)
     return replace(setup, table=table, target=target)
 
 

@@ -26,7 +26,7 @@ from gpusel._types import Array, Floats, Ints
 class BinnedRows(NamedTuple):
     """Some rows of the table, on the host: a shard, or a piece of one."""
 
-    codes: Ints  # Columns x rows.
+    codes: Ints  # Columns x rows, as a table stores them.
     target_values: Array  # Rows x outputs, as in `Target.values`.
     weights: Floats | None
 
@@ -77,7 +77,7 @@ class Sharder:
         with backend.activated():
             reader = AlignedReader(part.X, self.forms)
             table = bin_table(reader, self.encoding, backend, cuts=self.cuts)
-            codes = to_host(table.cells.array())
+            codes = to_host(table.stored_codes())
 
         shard_of_row = part.row_hashes % self.n_shards
         pieces: list[BinnedRows | None] = []
