@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 
 from gpusel._backend.base import CUTS_PER_COLUMN, Cuts, infinity_bits
-from gpusel._backend.cuda_launch import Launcher, check, element_strides, launch
+from gpusel._backend.cuda_launch import Launcher, check, element_strides, launch_blocks
 from gpusel._types import Array, Ints
 
 _VALUE_TYPES = (np.float32, np.float64, np.int64)
-_COLUMNS_PER_THREAD = 32  # As in kernels/codes.cu.
+
+# These are as in kernels/codes.cu.
+_THREADS = 256
+_PANEL_ROWS = 1024
+_PANEL_BYTES = 128
 
 
 class CudaCodes(Launcher):
@@ -39,15 +43,16 @@ class CudaCodes(Launcher):
     def _read_values(self, kernel: str, values: Array, *more: Any) -> None:
         """Launch a kernel of codes.cu that reads rows x columns `values` with any strides."""
         n_rows, n_columns = check(values, *_VALUE_TYPES, strided=True).shape
-        launch(
+        panel_columns = _PANEL_BYTES // values.itemsize
+        launch_blocks(
             self.xp,
             f"codes.{kernel}_{values.itemsize}",
-            n_rows,
+            (math.ceil(n_rows / _PANEL_ROWS), math.ceil(n_columns / panel_columns)),
+            _THREADS,
             values,
             n_columns,
             n_rows,
             *element_strides(values),
             infinity_bits(values.dtype),
             *more,
-            across=math.ceil(n_columns / _COLUMNS_PER_THREAD),
         )

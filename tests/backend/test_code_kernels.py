@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpusel._backend import cpu_codes
+from gpusel._backend import cpu_codes, cuda_launch
 from gpusel._backend.base import CUTS_PER_COLUMN, MAX_BINS, MISSING_CODE, MISSING_KEY, Cuts
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
@@ -119,6 +119,20 @@ def test_the_cpu_reads_packed_records_and_repeated_rows(rng):
     for values in (records["values"], np.broadcast_to(rng.normal(size=3), (300, 3))):
         codes = coded(CpuBackend(1), values, cuts)
         np.testing.assert_array_equal(codes, searched(values, cuts))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_grid_lower_than_the_table_is_wide_reads_every_column(
+    cuda, rng, monkeypatch, dtype, order
+):
+    monkeypatch.setattr(cuda_launch, "_MAX_BLOCKS_ACROSS", 2)
+    values = np.array(np.tile(hard_columns(rng, 1030, dtype), 3), order=order)
+    cuts = cuts_among(rng, values, 100)
+    codes = coded(cuda.backend, cuda.put(values), cuts)
+    np.testing.assert_array_equal(codes, searched(values, cuts))
+    keys = cuda.backend._order_keys(cuda.put(values))
+    np.testing.assert_array_equal(to_host(keys), keys_of(values).T)
 
 
 def test_codes_go_to_their_columns_and_rows_and_nowhere_else(device, rng, monkeypatch):
