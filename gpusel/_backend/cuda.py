@@ -1,9 +1,8 @@
 """The CUDA backend: CuPy arrays, and one checked launcher for each kernel."""
 
 import json
-import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from gpusel._backend.base import (
 from gpusel._backend.cuda_binning import CudaBinning
 from gpusel._backend.cuda_histograms import CudaHistograms
 from gpusel._backend.cuda_launch import check, element_strides, launch
+from gpusel._backend.cuda_memory import keeping_the_pool, rmm_is_configured
 from gpusel._backend.shap_program import STEP, ShapProgram
 from gpusel._types import Array, Floats, Ints
 
@@ -53,8 +53,10 @@ class CudaBackend(CudaBinning, CudaHistograms):
         uuid = self.xp.cuda.runtime.getDeviceProperties(self._ordinal)["uuid"]
         return uuid[:16]  # CuPy reads it as a C string, and so past its end
 
-    def activated(self) -> AbstractContextManager[Any]:
-        return self.xp.cuda.Device(self._ordinal)
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        with self.xp.cuda.Device(self._ordinal), keeping_the_pool():
+            yield
 
     def synchronize(self) -> None:
         self.xp.cuda.Device(self._ordinal).synchronize()
@@ -64,7 +66,7 @@ class CudaBackend(CudaBinning, CudaHistograms):
         self.xp.get_default_memory_pool().free_all_blocks()
         free, total = self.xp.cuda.runtime.memGetInfo()
         # RMM, which comes with cuDF, may hold free memory in a pool that the driver counts as used.
-        return total if "rmm" in sys.modules else free
+        return total if rmm_is_configured() else free
 
     def check_ran_here(self, booster: xgboost.Booster) -> None:
         used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]

@@ -17,6 +17,7 @@ import numpy as np
 
 from gpusel._backend.base import Backend
 from gpusel._backend.containers import array_module, to_host
+from gpusel._backend.cuda_memory import keeping_the_pool
 from gpusel._models.estimator import FittedEstimator
 from gpusel._models.float32_trees import ROUNDING_SAMPLE_ROWS, compile_estimator
 from gpusel._models.learner import Design, Fitted
@@ -185,7 +186,8 @@ def _explained_model(fitted: Fitted) -> Any:
 
 def _cuml_explainer(fitted: Fitted) -> _LibraryExplain:
     try:
-        from cuml.explainer import TreeExplainer
+        with keeping_the_pool():
+            from cuml.explainer import TreeExplainer
     except ImportError as error:
         message = 'explainer="cuml" needs cuML: install gpusel[rapids13] or gpusel[rapids12].'
         raise ImportError(message) from error

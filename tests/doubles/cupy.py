@@ -18,6 +18,7 @@ downloads = []  # the bytes of each copy to the host
 uploads = []
 strided_uploads = []
 launches = []  # each kernel's name, and its threads
+allocators = set()  # each one that was current when a kernel was launched
 compiled = set()  # what CuPy would compile: an operation, for its operands' types and layouts
 _NOT_COMPILED = re.compile(r"zeros|view|reshape|transpose|sort$|matmul|ascontiguousarray")
 
@@ -45,9 +46,31 @@ class Device:
         """Host builds of the kernels have finished when they return."""
 
 
+class _Pool:
+    def __init__(self):
+        self.n_releases = 0
+
+    def malloc(self, n_bytes):
+        raise AssertionError("the double's arrays are NumPy's")
+
+    def free_all_blocks(self):
+        self.n_releases += 1
+
+
+_pool = _Pool()
+_allocator = _pool.malloc
+
+
+def _set_allocator(allocator):
+    global _allocator
+    _allocator = allocator
+
+
 __version__ = "double"
 cuda = SimpleNamespace(
     Device=Device,
+    get_allocator=lambda: _allocator,
+    set_allocator=_set_allocator,
     runtime=SimpleNamespace(
         getDeviceCount=lambda: 2,
         getDeviceProperties=lambda ordinal: {"name": b"no GPU", "uuid": b"%16d" % ordinal},
@@ -66,7 +89,7 @@ random = SimpleNamespace(default_rng=_generator)
 
 
 def get_default_memory_pool():
-    return SimpleNamespace(free_all_blocks=lambda: None)
+    return _pool
 
 
 def _operand(value):
@@ -222,6 +245,7 @@ class RawModule:
     def get_function(self, name):
         def kernel(grid, block, arguments):
             launches.append((name, grid[0] * grid[1] * block[0]))
+            allocators.add(_allocator)
             host_kernels.launch(self._library, name, grid, block, _operand(arguments))
 
         return kernel

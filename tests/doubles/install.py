@@ -25,6 +25,7 @@ def install_libraries(monkeypatch, rapids=True):
 def clear_logs():
     for log in (cupy.downloads, cupy.uploads, cupy.strided_uploads, cupy.launches, cupy.compiled):
         log.clear()
+    cupy.allocators.clear()
     cudf.column_steps.clear()
 
 
