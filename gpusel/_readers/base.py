@@ -169,17 +169,19 @@ class Reader(ABC):
                 sums[block.positions] += block.checksums(span.start)
         return sums
 
+    @property
+    def _block_width(self) -> int:
+        """The most columns in a block that is joined from whole columns."""
+        return 1 if self.n_rows >= _ROWS_WORTH_A_BLOCK else max(1, BLOCK_CELLS // self.n_rows)
+
     def _read_columns(self) -> Iterable[tuple[Array, Kind]]:
         return map(self.read, self.positions.tolist())
 
     def _blocks(self, rows: slice | Ints) -> Iterator[Block]:
         """Read column by column, and join neighbours of one type into blocks."""
-        width = 1
-        if self.n_rows < _ROWS_WORTH_A_BLOCK:
-            width = max(1, BLOCK_CELLS // self.n_rows)
         columns = ((position, *column) for position, column in enumerate(self._read_columns()))
         for _, of_one_type in groupby(columns, key=lambda column: column[1].dtype):
-            while batch := list(islice(of_one_type, width)):
+            while batch := list(islice(of_one_type, self._block_width)):
                 positions, values, kinds = zip(*batch, strict=True)
                 xp = array_module(values[0])
                 stacked = xp.stack(values) if len(values) > 1 else values[0][None]

@@ -35,6 +35,14 @@ class Kind(IntEnum):
     CATEGORY = 2  # Declared as a category, and unordered.
 
 
+def is_plain(dtype: Any) -> bool:
+    """Tell whether values of this type are NumPy's numbers, of which any part can be read alone.
+
+    A column of uint64 cannot, because it is shifted by its own largest value.
+    """
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype != np.uint64
+
+
 def exact_dtype(values: Array) -> Array:
     """Return the values as float32, float64 or int64, whichever keeps distinct ones apart."""
     kind = values.dtype.kind
@@ -73,6 +81,8 @@ def read_column(series: Any, name: Hashable) -> tuple[Array, Kind]:
 def _numbers_and_kind(series: Any) -> tuple[Array, Kind]:
     if isinstance(series, pd.Series):
         series = _with_plain_dtype(series)
+        if is_plain(series.dtype):
+            return exact_dtype(series.to_numpy()), Kind.NUMBER
     # Types are told by their names, which pandas and cuDF share.
     dtype = series.dtype
     if str(dtype) == "category":

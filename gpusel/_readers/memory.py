@@ -1,7 +1,9 @@
 """Reads an array or a frame that is in the memory of the host or of a GPU."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -19,13 +21,14 @@ from gpusel._backend.containers import (
     without_proxy,
 )
 from gpusel._readers.base import BLOCK_CELLS, Block, Reader
-from gpusel._readers.columns import Kind, exact_dtype
+from gpusel._readers.columns import Kind, exact_dtype, is_plain
 from gpusel._types import Array, Ints
 
 # These suit the reads to the CPU's caches, and change no result.
 _MIN_ARRAY_COLUMNS = 16  # A cache line of each row of a C-ordered float32 array.
 _MAX_ROWS_IN_STRIPS = 2**16  # Up to here, a block of all rows is at least 128 columns wide.
 _MIN_SPAN_ROWS = 2**12  # Each block indexes its columns' cuts anew.
+_MIN_RUN_COLUMNS = 8  # Fewer columns of a frame are quicker in one block with their neighbours.
 
 
 class MemoryReader(Reader):
@@ -41,7 +44,7 @@ class MemoryReader(Reader):
                 "your data with X.reshape(-1, 1) if it is a single column."
             )
         self._is_sparse = sparse.issparse(self.data)
-        self._by_column = self.is_frame or not (self._is_sparse or _is_plain(self.data.dtype))
+        self._by_column = self.is_frame or not (self._is_sparse or is_plain(self.data.dtype))
         names = self.data.columns if self.is_frame else range(self.data.shape[1])
         super().__init__(int(self.data.shape[0]), names)
 
@@ -82,7 +85,27 @@ class MemoryReader(Reader):
         return self.data[:, position]
 
     def _blocks(self, rows: slice | Ints) -> Iterator[Block]:
+        if isinstance(self.data, pd.DataFrame):
+            return self._frame_blocks(rows)
         return super()._blocks(rows) if self._by_column else self._array_blocks(rows)
+
+    def _frame_blocks(self, rows: slice | Ints) -> Iterator[Block]:
+        """Read neighbours of one plain type at once: without a copy, if pandas stores them so."""
+        positions = self.positions
+        width = self._block_width
+        n_read = 0
+        for run in _plain_runs(self.data.dtypes.iloc[positions]):
+            yield from self._single_columns(np.arange(n_read, run.start), rows)
+            for first in run[::width]:
+                columns = np.arange(first, min(first + width, run.stop))
+                values = _columns_of(self.data, positions[columns]).to_numpy()[rows]
+                yield Block(columns, exact_dtype(values), [Kind.NUMBER] * len(columns))
+            n_read = run.stop
+        yield from self._single_columns(np.arange(n_read, self.n_columns), rows)
+
+    def _single_columns(self, columns: Ints, rows: slice | Ints) -> Iterator[Block]:
+        for block in Reader._blocks(self.only(columns), rows):
+            yield replace(block, positions=columns[block.positions])
 
     def _array_blocks(self, rows: slice | Ints) -> Iterator[Block]:
         if self._is_sparse:  # Its columns are made dense in all rows.
@@ -112,12 +135,21 @@ def pandas_series(series: "nw.Series[Any]") -> "pd.Series[Any]":
     return series.to_arrow().to_pandas(types_mapper=lambda kind: nullable.get(str(kind)))
 
 
-def _is_plain(dtype: Any) -> bool:
-    """Tell whether an array of this type can be read in any part, without the rest.
+def _columns_of(frame: pd.DataFrame, positions: Ints) -> pd.DataFrame:
+    """Return some columns, as a view if they are neighbours."""
+    if (np.diff(positions) == 1).all():
+        return frame.iloc[:, positions[0] : positions[-1] + 1]
+    return frame.iloc[:, positions]
 
-    A column of uint64 cannot, because it is shifted by its own largest value.
-    """
-    return bool(np.dtype(dtype).kind in "biuf" and dtype != np.uint64)
+
+def _plain_runs(dtypes: Iterable[Any]) -> Iterator[range]:
+    """Yield the long stretches of columns that have one plain type."""
+    first = 0
+    for dtype, alike in groupby(dtype.str if is_plain(dtype) else None for dtype in dtypes):
+        run = range(first, first + len(list(alike)))
+        if dtype is not None and len(run) >= _MIN_RUN_COLUMNS:
+            yield run
+        first = run.stop
 
 
 def _as_table(X: Any) -> Any:

@@ -327,3 +327,37 @@ def test_integers_past_64_bits_serve_in_lists_targets_and_groups():
     big = [[10**20 + int(1000 * value) for value in row] for row in X]
     groups = [10**20 + row // 2 for row in range(len(X))]
     assert_finds_signals(quick().fit(big, [int(1e21 * value) for value in y], groups=groups))
+
+
+def mixed_frame(rng):
+    """Return runs of plain columns, long and short, with other columns between them."""
+    dtypes = ["f8"] * 11 + ["str"] + ["i8"] * 9 + ["f4"] * 2 + ["bool"] * 8 + ["u8"] * 8
+    dtypes += ["Int64"] * 8 + [">i2"] * 8 + ["f8"]
+    columns = [pd.Series(rng.integers(0, 90, 60)).astype(dtype) for dtype in dtypes]
+    frame = pd.concat(columns, axis=1)
+    frame.iloc[::7, 3] = np.nan
+    frame[14] += 2**60
+    return frame
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(5, 40), np.array([9, 2, 2, 50])], ids=str)
+@pytest.mark.parametrize(
+    "columns", [np.arange(56), np.r_[0, 2:12, 20:11:-1, 30:47]], ids=["all", "some"]
+)
+def test_runs_of_a_frames_columns_are_read_as_each_is_alone(rng, monkeypatch, rows, columns):
+    monkeypatch.setattr("gpusel._readers.base.BLOCK_CELLS", 60 * 5)
+    reader = MemoryReader(mixed_frame(rng))
+    blocks = list(reader.only(columns).blocks(rows))
+    assert np.concatenate([block.positions for block in blocks]).tolist() == [*range(len(columns))]
+    for block in blocks:
+        for place, values, kind in zip(block.positions, block.values.T, block.kinds, strict=True):
+            expected, expected_kind = reader.read(columns[place])
+            np.testing.assert_array_equal(values, expected[rows], strict=True)
+            assert kind == expected_kind
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+def test_a_frame_of_one_type_is_read_without_a_copy(rng, dtype):
+    values = rng.normal(size=(50, 20)).astype(dtype)
+    (block,) = MemoryReader(pd.DataFrame(values, copy=False)).blocks()
+    assert np.shares_memory(block.values, values)
