@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusel._types import Array
+from gpusel._types import Array, Ints
 
 # The parts of a float32. One with an exponent of 0 is denormal: its mantissa times 2**-149.
 _FLOAT32_EXPONENT_BITS = 0x7F800000
@@ -77,6 +77,14 @@ def on_device_of(data: Any) -> AbstractContextManager[Any]:
 def array_module(array: Array) -> Any:
     """Return CuPy for a CuPy array, and NumPy for anything else."""
     return sys.modules["cupy"] if is_device_array(array) else np
+
+
+def in_rows(values: Array, rows: Ints | None) -> Array:
+    """Return some rows of an array, on its own device. `rows` are on the host, and None is all."""
+    if rows is None:
+        return values
+    with on_device_of(values):
+        return values[array_module(values).asarray(rows)]
 
 
 def frame_values(data: Any, dtype: Any, na_value: Any) -> Array:

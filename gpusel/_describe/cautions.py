@@ -31,7 +31,7 @@ class WarningInputs(NamedTuple):
     target: Target
     time_ordered: bool
     first_importances: Floats  # Of the first trial, if there was one: trials x columns.
-    sort_keys: Callable[[int], Array]  # Gives numbers that order the caller's rows by one column.
+    sort_keys: Callable[[int, Ints], Array]  # Orders some of the caller's rows by one column.
 
 
 def cautions(

@@ -25,12 +25,12 @@ _MAX_CHECKED_CLASSES = 8  # The rarest come first, and each costs a histogram.
 
 
 def determining_the_target(
-    sort_keys: Callable[[int], Array], target: Target, candidates: Ints, backend: Backend
+    sort_keys: Callable[[int, Ints], Array], target: Target, candidates: Ints, backend: Backend
 ) -> list[int]:
     """Return the candidates that alone nearly determine the target, or one of several targets.
 
     In the order of such a column, neighbouring rows have nearly the same target. `sort_keys` gives
-    numbers that order the caller's rows by one column.
+    numbers that order some of the caller's rows by one column.
     """
     n_rows = len(target)
     if n_rows < _MIN_ROWS_TO_CHECK:
@@ -38,12 +38,12 @@ def determining_the_target(
 
     # Shuffled, so that the order of a sorted file cannot show through a column's ties.
     rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _MAX_ORDERED_ROWS), replace=False)
-    source_rows = backend.asarray(target.source_positions(rows))
+    source_rows = target.source_positions(rows)
     are_classes = bool(target.classes)
 
     leaks = []
     for position in candidates.tolist():
-        order = backend.xp.argsort(sort_keys(position)[source_rows], kind="stable")
+        order = backend.xp.argsort(sort_keys(position, source_rows), kind="stable")
         targets = target.values[rows].T
         if any(_is_smooth_in(order, values, are_classes, backend) for values in targets):
             leaks.append(position)

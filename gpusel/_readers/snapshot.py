@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.base import Backend
-from gpusel._backend.containers import array_module, device_of, on_device_of, to_host
+from gpusel._backend.containers import device_of, in_rows, to_host
 from gpusel._readers.base import Block, Reader, SourceChangedError
 from gpusel._readers.columns import Kind, many_levels
 from gpusel._types import Array, Ints
@@ -71,7 +71,7 @@ class SnapshotReader(Reader):
 
     def column(self, position: int) -> Array:
         reader, rows = self._origin(position)
-        return _in_rows(reader.column(int(reader.positions[0])), rows)
+        return in_rows(reader.column(int(reader.positions[0])), rows)
 
     def some_values(self, position: int, rows: Ints) -> "pd.Series[Any]":
         reader, stored_rows = self._origin(position)
@@ -81,7 +81,7 @@ class SnapshotReader(Reader):
     def many_levels(self, position: int) -> Array | None:
         number = self.view.part_of[position]
         levels = self.view.parts[number].levels.get(int(self.view.column_in_part[position]))
-        return None if levels is None else _in_rows(levels, self.view.part_rows[number])
+        return None if levels is None else in_rows(levels, self.view.part_rows[number])
 
     def row_labels(self) -> Any:
         labels = self.view.parts[0].reader.row_labels()
@@ -119,10 +119,3 @@ class SnapshotReader(Reader):
         for number, span in view.runs(positions):
             columns = view.column_in_part[positions[span]]
             yield span, view.parts[number], columns, view.part_rows[number]
-
-
-def _in_rows(values: Array, rows: Ints | None) -> Array:
-    if rows is None:
-        return values
-    with on_device_of(values):
-        return values[array_module(values).asarray(rows)]

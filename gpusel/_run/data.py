@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpusel._backend.base import Backend
+from gpusel._backend.containers import in_rows
 from gpusel._models.libraries import task_of
 from gpusel._readers.base import Reader, SourceChangedError
 from gpusel._repairs.copied_rows import copy_groups
@@ -91,18 +92,18 @@ class FitData:
         is_there = isinstance(self.X, Table) and self.X.device == backend.name
         return is_there and self._held_codes(target, encoding) is not None
 
-    def sort_keys(self, position: int, backend: Backend) -> Array:
-        """Return numbers that order all rows of X as one column does.
+    def sort_keys(self, position: int, rows: Ints, backend: Backend) -> Array:
+        """Return numbers that order some rows of X as one column does.
 
         If a Table's source has changed or gone, its finest codes must do.
         """
         try:
-            return backend.asarray(self.reader.column(position))
+            return backend.asarray(in_rows(self.reader.column(position), rows))
         except SourceChangedError:
             held = held_codes(self.X)
             if held is None:
                 raise
-            return held.on(backend).gather(np.array([position]))[0]
+            return held.on(backend).gather(np.array([position]), rows)[0]
 
     def fingerprint(self, target: Target) -> dict[str, str]:
         """Return the digests by which a checkpoint knows its own data."""

@@ -1,6 +1,7 @@
 """Turns decisions into the result that users read, with its effects and warnings."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -128,7 +129,7 @@ def _warnings(run: Run, tests: Tests, results: pd.DataFrame, sample: Sample) -> 
         target=setup.target,
         time_ordered=run.settings.time_ordered,
         first_importances=setup.units.to_columns(tests.evidence.history[:1], np.nan),
-        sort_keys=lambda column: run.executor.data.sort_keys(column, setup.table.backend),
+        sort_keys=partial(run.executor.data.sort_keys, backend=setup.table.backend),
     )
     return list(cautions(tests.evidence, results, inputs, sample))
 

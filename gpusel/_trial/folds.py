@@ -38,8 +38,9 @@ from gpusel._types import Array, Floats, Ints
 # is the proportion of the inner split itself, which holds out a fifth.
 _TRAINED_ROWS_PER_WATCHED_ROW = 4
 
-# Splits are cached until they hold about so many row numbers in all. This changes no result.
-_MAX_CACHED_ROWS = 2**20
+# The outer splits, and the inner ones, may each fill so much of the device's free memory. This
+# changes no result.
+_SHARE_OF_MEMORY_FOR_SPLITS = 1 / 32
 
 
 class FoldModel(NamedTuple):
@@ -299,10 +300,9 @@ class FoldTrials(Trials):
     def _outer_split(self) -> Callable[[int], tuple[RowSet, RowSet | None]]:
         """A function from a fold to its training rows and its held-out rows.
 
-        Every set of columns meets the same splits, so those of a small table are all cached.
+        Every set of columns meets the same splits, so as many are cached as there is room for.
         """
-        n_cached = max(_MAX_CACHED_ROWS // len(self.target), 1)
-        return lru_cache(n_cached)(self.splitter.split)
+        return lru_cache(max(self._n_cached_splits, 1))(self.splitter.split)
 
     @cached_property
     def _inner_split(self) -> Callable[[int, int], tuple[RowSet, RowSet]]:
@@ -311,12 +311,19 @@ class FoldTrials(Trials):
         splitter = self.splitter
         outer_split = self._outer_split
 
-        @lru_cache(_MAX_CACHED_ROWS // len(self.target))
+        @lru_cache(self._n_cached_splits)
         def inner_split(fold: int, seed_index: int) -> tuple[RowSet, RowSet]:
             train_rows, _ = outer_split(fold)
             return splitter.for_early_stopping(train_rows, seed_index)
 
         return inner_split
+
+    @cached_property
+    def _n_cached_splits(self) -> int:
+        """A split holds an int32 for each row, and the rows' weights."""
+        weights = self.target.weights
+        split_bytes = 4 * len(self.target) + (0 if weights is None else weights.nbytes)
+        return int(_SHARE_OF_MEMORY_FOR_SPLITS * self.table.backend.free_bytes()) // split_bytes
 
     @property
     def _max_watched_rows(self) -> int | None:

@@ -1,6 +1,7 @@
 """Where the work runs, and what crosses between host and device."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,15 @@ from gpusel import SelectionWarning, mean_abs_shap
 from gpusel._backend import devices
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
+from gpusel._backend.cuda import CudaBackend
+from gpusel._describe.leaks import determining_the_target
 from gpusel._models.binned import BinnedLearner
 from gpusel._readers import base, memory
 from gpusel._run.data import FitData
 from gpusel._run.fingerprint import fingerprint
 from gpusel._table.binning import Encoding
 from gpusel._target.reading import read_target
+from gpusel._trial.folds import FoldTrials
 from gpusel._trial.trials import Trials
 from tests.conftest import why_no_gpu
 from tests.doubles import cudf
@@ -213,3 +217,46 @@ def test_the_double_refuses_implicit_conversion(double):
     for convert in (np.asarray, np.abs, lambda array: array + np.ones(3)):
         with pytest.raises(TypeError):
             convert(array)
+
+
+def test_the_warning_of_a_leak_uploads_only_its_sample_of_a_column(double, monkeypatch):
+    monkeypatch.setattr("gpusel._describe.leaks._MAX_ORDERED_ROWS", 200)
+    X, y = make_table("regression", n_rows=3000)
+    X[:, 5] = y
+    uploads = []
+
+    def counted(*arguments):
+        clear_logs()
+        leaks = determining_the_target(*arguments)
+        uploads.extend(double.uploads)
+        return leaks
+
+    monkeypatch.setattr("gpusel._describe.cautions.determining_the_target", counted)
+    with pytest.warns(SelectionWarning, match="Column 5 alone nearly determines"):
+        quick(device="cuda", n_trials=2).fit(X, y)
+    assert max(uploads) == 200 * X.itemsize
+
+
+def test_the_splits_of_a_tall_table_are_drawn_once_where_they_fit(double, monkeypatch):
+    n_rows = 2**20 + 1
+    drawn = []
+
+    def n_splits_drawn(free_bytes):
+        drawn.clear()
+        monkeypatch.setattr(double.cuda.runtime, "memGetInfo", lambda: (free_bytes, 2**40))
+        trials = object.__new__(FoldTrials)
+        vars(trials).update(
+            table=SimpleNamespace(backend=CudaBackend(double, 0, 1)),
+            target=read_target(np.arange(n_rows) % 2, None, None, n_rows, "auto", None),
+            splitter=SimpleNamespace(
+                split=lambda fold: drawn.append(fold) or (fold, fold),
+                for_early_stopping=lambda rows, seed: drawn.append(seed),
+            ),
+        )
+        for fold in [0, 1, 2, 3, 4] * 3:
+            trials._inner_split(fold, fold)
+            trials.held_out(fold)
+        return len(drawn)
+
+    assert n_splits_drawn(free_bytes=2**30) == 2 * 5
+    assert n_splits_drawn(free_bytes=2**26) == 2 * 15
