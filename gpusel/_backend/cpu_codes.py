@@ -19,7 +19,7 @@ from gpusel._backend.cpu_code_loops import (
     index_cuts,
     write_codes,
 )
-from gpusel._backend.cpu_threads import Threaded
+from gpusel._backend.cpu_threads import Threaded, even_spans
 from gpusel._types import Array, Ints
 
 # A thread takes a panel of the values at a time. Its size changes no result.
@@ -37,17 +37,15 @@ class CpuCodes(Threaded):
             return
         n_rows, n_columns = values.shape
         positions = positions.astype(np.int32)
-        height = math.ceil(n_rows / math.ceil(n_rows / PANEL_ROWS))
-        corners = list(product(range(0, n_rows, height), range(0, n_columns, PANEL_COLUMNS)))
+        row_spans = even_spans(n_rows, math.ceil(n_rows / PANEL_ROWS))
+        strips = [slice(left, left + PANEL_COLUMNS) for left in range(0, n_columns, PANEL_COLUMNS)]
 
-        def write(span: slice) -> None:
-            for top, left in corners[span]:
-                columns = slice(left, left + PANEL_COLUMNS)
-                panel = values[top : top + height, columns]
-                own_cuts = Cuts(cuts.edges[columns], cuts.counts[columns])
-                _write_panel(panel, own_cuts, codes, positions[columns], first_row + top)
+        def write(panel: tuple[slice, slice]) -> None:
+            rows, columns = panel
+            own_cuts = Cuts(cuts.edges[columns], cuts.counts[columns])
+            _write_panel(values[panel], own_cuts, codes, positions[columns], first_row + rows.start)
 
-        self._in_pieces(write, len(corners), values.size)
+        self._map(write, list(product(row_spans, strips)))
 
 
 def bit_patterns(values: Array) -> Array:
