@@ -1,1 +1,1 @@
-"""Repairs of a table that need its target: copied rows, and text with many levels."""
+"""Repairs that need both table and target: copied rows, text with many levels, and outliers."""

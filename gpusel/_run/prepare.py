@@ -6,6 +6,7 @@ import numpy as np
 
 from gpusel._readers.base import SourceChangedError
 from gpusel._repairs.levels import with_levels_encoded, with_many_levels
+from gpusel._repairs.outliers import explained_values, extreme_values
 from gpusel._run.run import Run
 from gpusel._run.second_look import is_doubtful, widened_if_better
 from gpusel._run.setup import Candidates, Setup
@@ -45,7 +46,6 @@ def prepare(run: Run, table: BinnedTable, target: Target, repairs: bool = True) 
     Without `repairs`, nothing that a model sees has depended on the target.
     """
     if repairs:
-        _warn_of_outliers(run)
         target = _with_copies_repaired(run, table, target)
         table = _with_levels_repaired(run, table, target)
     else:
@@ -54,6 +54,8 @@ def prepare(run: Run, table: BinnedTable, target: Target, repairs: bool = True) 
 
     candidates = _candidates(run, table)
     setup = Setup.of(run.settings, run.choices, table, target, run.choices.seeds, candidates)
+    if repairs:
+        setup = _with_outliers_told_from_signal(run, setup)
     if _takes_a_second_look(run) and run.choices.training.linear_start:
         return widened_if_better(setup)
     return setup
@@ -152,18 +154,42 @@ def _with_numbers(run: Run, table: BinnedTable, target: Target) -> BinnedTable:
         return table
 
 
-def _warn_of_outliers(run: Run) -> None:
-    """Name the farthest of any values of a quantity that lie far beyond the others."""
+def _with_outliers_told_from_signal(run: Run, setup: Setup) -> Setup:
+    """Leave unclipped the extreme values that a column explains, and warn of the others."""
+    as_read = run.executor.target
+    if as_read.task != REGRESSION:
+        return setup
+    is_outlier = extreme_values(as_read)
+
+    # The imposed trials of an earlier release learnt a target in which all of them were clipped.
+    may_be_signal = run.executor.holds_all_rows and not _has_imposed_plans(run)
+    if may_be_signal and is_outlier.any():
+        spans = setup.structure.spans
+        is_signal = explained_values(setup.table, as_read, is_outlier, spans, setup.target.groups)
+        is_outlier &= ~is_signal
+        if is_signal.any() and run.choices.training.clips:
+            values = np.where(is_signal, as_read.values, as_read.values.clip(*as_read.usual_range))
+            repaired = replace(setup.target, values=values)
+            setup = replace(
+                setup, target=repaired.kind.standardised(repaired, repaired, clips=False)
+            )
+
+    if is_outlier.any():
+        _warn_of_outliers(run, is_outlier)
+    return setup
+
+
+def _warn_of_outliers(run: Run, is_outlier: Mask) -> None:
+    """Name the farthest of the target's outliers. `is_outlier` is rows x outputs."""
     executor = run.executor
-    if executor.target.task != REGRESSION:
-        return
     values = executor.target.values
     low, high = executor.target.usual_range
-    if (values.min(axis=0) >= low).all() and (values.max(axis=0) <= high).all():
-        return
-    excess = np.maximum(low - values, values - high) / (high - low)
-    n_outliers = (excess > 0).any(axis=1).sum()
-    row, output = np.unravel_index(excess.argmax(), excess.shape)
+    rows, outputs = np.nonzero(is_outlier)
+    outliers = values[rows, outputs]
+    excess = np.maximum(low[outputs] - outliers, outliers - high[outputs]) / (high - low)[outputs]
+    row = rows[excess.argmax()]
+    output = outputs[excess.argmax()]
+    n_outliers = len(np.unique(rows))
     if executor.sampled_rows is None:
         row_number = executor.target.source_positions(row)
     else:

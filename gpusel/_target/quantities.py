@@ -20,7 +20,7 @@ from gpusel._types import Array, Floats
 # that a target of mostly zeros keeps its other values. Both numbers are judgements: smaller
 # reaches would clip the true tail of a skewed target, and larger ones let one wild row rule a fit.
 _TAIL_SHARE = 0.01
-_OUTLIER_REACH_IN_WIDTHS = 3
+OUTLIER_REACH_IN_WIDTHS = 3
 
 
 class Quantities(TargetKind):
@@ -154,5 +154,5 @@ def _range_if_no_outliers(values: Floats) -> tuple[float, float] | None:
 
 def _fences(low: float, high: float) -> tuple[float, float]:
     """Return the limits past which a value is an outlier, given the ends of the central range."""
-    reach = _OUTLIER_REACH_IN_WIDTHS * (high - low)
+    reach = OUTLIER_REACH_IN_WIDTHS * (high - low)
     return low - reach, high + reach
