@@ -165,16 +165,19 @@ def look_up(
     rows: Ints,
     by_slot: Array,
     recoding: Ints,
+    columns: Ints,
+    start: int,
     by_code: Array,
 ) -> None:
-    """Fill ``values[slots]``, as `Backend.look_up` describes.
+    """Fill ``values[slots[columns], start:]`` for some `rows`, as `Backend.look_up` describes.
 
     A `recoding` without entries stands for none. `by_code` is scratch space for N_CODES values.
     """
-    for column in range(len(sources)):
+    for place in range(len(columns)):
+        column = columns[place]
         for code in range(N_CODES):
             by_code[code] = by_slot[column, _slot(recoding, column, code, by_slot.shape[1])]
         codes = table[sources[column]]
-        out = values[slots[column]]
+        out = values[slots[column], start:]
         for row in range(len(rows)):
             out[row] = by_code[codes[np.uint32(rows[row])]]

@@ -103,21 +103,26 @@ class CpuHistograms(Threaded):
         sources = sources.astype(np.int32)
         by_slot = np.ascontiguousarray(by_slot, np.float32)
         recoding = np.empty((len(slots), 0), np.uint8) if recoding is None else recoding
+        # The uses of one source follow each other, so that its codes come from memory only once.
+        order = np.argsort(sources)
 
-        def read(span: slice) -> None:
+        def read(piece: tuple[slice, slice]) -> None:
+            columns, span = piece
             by_code = np.empty(N_CODES, np.float32)
             loops.look_up(
                 values,
-                slots[span],
+                slots,
                 table,
-                sources[span],
-                rows,
-                by_slot[span],
-                recoding[span],
+                sources,
+                rows[span],
+                by_slot,
+                recoding,
+                order[columns],
+                span.start,
                 by_code,
             )
 
-        self._in_pieces(read, len(sources), len(sources) * len(rows) // 2)
+        self._map(read, list(product(*self._divided(len(sources), len(rows)))))
 
     def _fixed_point(self, bits: Ints) -> tuple[Ints, Floats]:
         """Return the ceiling and the unit of each vector of values."""
@@ -136,13 +141,13 @@ class CpuHistograms(Threaded):
         return ceilings, units_of(largest, ceilings)
 
     def _divided(
-        self, n_columns: int, n_rows: int, n_maps: int, n_groups: int
+        self, n_columns: int, n_rows: int, n_maps: int = 1, n_groups: int = 1
     ) -> tuple[list[slice], list[slice]]:
         """Return the spans of columns and of rows whose pairs are a group's pieces of work.
 
-        Rows are divided first, as each span of columns has to round all its rows' values.
+        Rows are divided first, as each span of columns has to read or round all its rows again.
         """
-        work = n_maps * (n_columns + loops.SIDE_BY_SIDE) * n_rows // 2
+        work = n_maps * (n_columns + loops.SIDE_BY_SIDE) * n_rows
         n_wanted = math.ceil(_PIECES_PER_THREAD * self.n_threads / max(n_groups, 1))
         n_pieces = max(1, min(n_wanted, work // WORK_PER_PIECE))
         n_row_spans = max(1, min(n_pieces, n_rows // _MIN_PIECE_ROWS))

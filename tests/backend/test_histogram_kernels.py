@@ -143,6 +143,22 @@ def test_look_up_gives_each_code_its_columns_value(device, rng):
     np.testing.assert_array_equal(to_host(found), np.take_along_axis(by_slot, slots, 1))
 
 
+def test_threads_look_up_their_own_rows_and_columns(rng, monkeypatch):
+    for name in ("_MIN_PIECE_ROWS", "WORK_PER_PIECE"):
+        monkeypatch.setattr(cpu_histograms, name, 100)
+    codes = rng.integers(N_CODES, size=(4, 500), dtype=np.uint8)
+    rows = rng.integers(500, size=301, dtype=np.int32)
+    sources = rng.integers(4, size=11)
+    slots = rng.permutation(11)
+    recoding = rng.integers(6, size=(11, N_CODES), dtype=np.uint8)
+    by_slot = rng.normal(size=(11, 6)).astype(np.float32)
+    found = np.zeros((11, 301), np.float32)
+    CpuBackend(3).look_up(found, slots, codes, sources, rows, by_slot, recoding)
+    by_code = np.take_along_axis(by_slot, recoding, 1)
+    expected = np.take_along_axis(by_code, codes[sources][:, rows], 1)
+    np.testing.assert_array_equal(found[slots], expected)
+
+
 def test_signed_roots_are_finer_near_zero(device):
     values = np.array([[-4, -1, 0, 1e-3, 4], [0, 0, 9, 36, -9]], np.float32)
     found = device.backend.signed_roots(device.put(values), np.array([4, 36]))
