@@ -25,9 +25,22 @@ _SECONDS_TO_SHOW_STACKS = 1
 
 # Each step with the seconds that it may take.
 STAGES = {
-    "kernels": {"environment": 40, "kernel_tests": 60, "reference_cuts": 25, "repeatable": 25},
+    "kernels": {
+        "environment": 40,
+        "kernel_tests": 90,
+        "binning": 40,
+        "histograms": 30,
+        "reference_cuts": 25,
+        "repeatable": 25,
+    },
     "fits": {"first_fit": 60, "one_fit_each": 60},
-    "headline": {"selectors": 90, "shap_speed": 40, "usual_way": 60, "shadow_bandwidth": 25},
+    "headline": {
+        "big_tables": 60,
+        "selectors": 90,
+        "shap_speed": 40,
+        "usual_way": 60,
+        "shadow_bandwidth": 25,
+    },
     "rest": {
         "screens": 30,
         "shortlist": 40,
@@ -48,10 +61,11 @@ STAGES = {
     },
 }
 STEPS = {step: seconds for steps in STAGES.values() for step, seconds in steps.items()}
+_KERNEL_TESTS = sorted(map(str, (ROOT / "tests" / "backend").glob("test_*kernels.py")))
 TESTS = {
-    "kernel_tests": ["tests/backend/test_kernels.py"],
+    "kernel_tests": _KERNEL_TESTS,
     "other_tests": [
-        "--ignore=tests/backend/test_kernels.py",
+        *(f"--ignore={file}" for file in _KERNEL_TESTS),
         "--numprocesses=auto",
         "--maxprocesses=6",
     ],

@@ -2,6 +2,7 @@
 
 import faulthandler
 import json
+import operator
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -12,10 +13,10 @@ import pandas as pd
 import xgboost
 
 import gpusel
-from benchmarks import gpu_arms, targets
+from benchmarks import gpu_arms, gpu_kernels, targets
 from benchmarks.gpu_bench import Bench, Figures, expect, n_signals, report, trial_seconds
 from benchmarks.gpu_check import RESULT_MARK, SHOW_STACKS
-from gpusel._backend.base import MISSING_CODE, draw_keys
+from gpusel._backend.base import MISSING_CODE
 from gpusel._backend.containers import to_host
 from gpusel._models.learner import BoosterView
 from gpusel._models.shap_sums import contribs_sums, fused_fault, fused_sums
@@ -28,6 +29,7 @@ from gpusel._screens.state import Screening
 
 GIB = 2**30
 _WARM_ROWS = 100_000
+_AIMED_SECONDS = {1_000_000: 1, 10_000_000: 5}  # For so many rows x 500 columns, on an H100.
 
 
 def environment(bench: Bench) -> Figures:
@@ -72,6 +74,21 @@ def one_fit_each(bench: Bench) -> Figures:
 
 def selectors(bench: Bench) -> Figures:
     return _whole_fits(bench, 1_000_000, 500, "BorutaShap", "ShadowFDR", "PowerShap")
+
+
+def big_tables(bench: Bench) -> Figures:
+    """Time default fits against their aims, and in passes. A missed aim is no fault."""
+    for n_rows, aim in _AIMED_SECONDS.items():
+        X, y = bench.table(n_rows, 500)
+        if n_rows == min(_AIMED_SECONDS):
+            _warm_up(X, y)
+        one_pass = bench.best(partial(operator.matmul, X, bench.xp.ones(X.shape[1], np.float32)))
+        selector = gpusel.BorutaShap(random_state=0).fit(X, y)
+        seconds = selector.duration_
+        figures = {"rows": len(X), "seconds": seconds, "passes": seconds / one_pass}
+        yield {f"aim of {aim} s": figures | {"met": len(X) == n_rows and bool(seconds <= aim)}}
+        yield from report(f"fit for the aim of {aim} s", selector)
+        expect(selector.support_[: n_signals(X.shape[1])].all(), "the fit misses a signal")
 
 
 def _warm_up(X: Any, y: Any) -> None:
@@ -227,22 +244,6 @@ def usual_way(bench: Bench) -> Figures:
         yield from report(str(selector.explainer_), selector)
 
 
-def shadow_bandwidth(bench: Bench) -> Figures:
-    table = bench.codes(1_000_000, 500)[0].T
-    design = bench.xp.empty(table.shape, np.uint8)
-    columns = np.arange(len(table))
-    keys = draw_keys(np.random.default_rng(0), len(table))
-    copy = bench.best(lambda: design.__setitem__(Ellipsis, table))
-    shuffle = bench.best(
-        lambda: bench.backend.gather_columns(design, columns, table, columns, None, keys)
-    )
-    yield {"copy s": copy, "shadows s": shuffle, "share of copy bandwidth": copy / shuffle}
-    shadow = to_host(design[-1])
-    source = to_host(table[-1])
-    shuffled = np.array_equal(np.sort(shadow), np.sort(source)) and (shadow == source).mean() < 0.1
-    expect(shuffled, "a shadow is no shuffle of its source")
-
-
 def tall_memory(bench: Bench) -> Figures:
     X, y = bench.table(10_000_000, 500)
     _warm_up(X, y)
@@ -274,7 +275,7 @@ def repeated_fits(bench: Bench) -> Figures:
 
 
 def step_named(name: str) -> Callable[[Bench], Figures]:
-    return globals().get(name) or getattr(gpu_arms, name)
+    return globals().get(name) or getattr(gpu_kernels, name, None) or getattr(gpu_arms, name)
 
 
 def main(name: str, scale: float) -> None:

@@ -65,6 +65,15 @@ def empty_histograms(patch):
     patch.setattr(CudaBackend, "bin_sums", lambda self, codes, *rest: right(self, codes * 0, *rest))
 
 
+def a_lost_cut(patch):
+    right = CudaBackend.apply_cuts
+
+    def apply_cuts(self, values, cuts, *rest):
+        right(self, values, cuts._replace(counts=cuts.counts - 1), *rest)
+
+    patch.setattr(CudaBackend, "apply_cuts", apply_cuts)
+
+
 def other_cuts(patch):
     shifts = count()
     patch.setattr(xgboost.DMatrix, "get_quantile_cut", lambda _: (0, np.arange(3) + next(shifts)))
@@ -77,6 +86,9 @@ def leaking_memory(patch):
 
 STEPS = {  # a figure that each must give, and a fault that it must notice
     "environment": ("gpu", wrong_shap),
+    "binning": ("float64, F order", a_lost_cut),
+    "histograms": ("crowded bins s", empty_histograms),
+    "big_tables": ("aim of 5 s", scrambled_columns),
     "reference_cuts": ("pred_contribs, GPU against CPU, categories", other_cuts),
     "repeatable": ("largest gap between seeded fits", unrepeatable_training),
     "one_fit_each": ("ShadowFDR", scrambled_columns),
