@@ -131,7 +131,11 @@ class Table:
         return self.select([name for at, name in enumerate(self.columns) if at not in dropped])
 
     def take(self, rows: Any) -> Self:
-        """Return a Table of these rows, by positions or a mask. It keeps the whole table's cuts."""
+        """Return a Table of these rows, by positions or a mask.
+
+        It keeps the whole table's cuts. A fit cuts a column again, from the source, if these rows
+        crowd into few of its bins.
+        """
         positions = _row_positions(rows, len(self))
         view = self._reader.view.take(positions)
         return self._derived(self._reader.names, view, self._binned.take(positions))

@@ -61,6 +61,8 @@ def predictive_boosting(n_rows: int, depth: int) -> dict[str, Any]:
         "learning_rate": 0.12 if is_small else 0.25,
         "max_depth": 3 if is_small else depth,
         "max_bin": 128 if n_rows >= _MIN_ROWS_FOR_FINE_BINS else 32,
+        # Cuts in the tails and around frequent values let the trees use what the screens find.
+        "landmarks": True,
         # The least sum of a leaf's hessians. In log loss, that takes 6 rows or more.
         "min_child_weight": 1.5,
         # Columns are sampled at each node, so that every copy of a signal gets its turn.

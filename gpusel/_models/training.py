@@ -1,6 +1,6 @@
 """How a model is trained: gpusel's own or a user's, on byte codes or on real values."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from gpusel._target import CLASSIFICATION, REGRESSION, target_kind
 from gpusel._target.target import Target
 from gpusel._warnings import warn
 
-# The settings of gpusel's own learner that are fields of `Training`. All others are XGBoost's.
+# The settings of gpusel's own learner that are fields of `Training`. `landmarks` is a field of its
+# encoding, and all others are XGBoost's.
 _TRAINING_FIELDS = ("linear_start", "n_pairs", "max_outputs")
 
 # `min_child_weight` bounds the sum of a leaf's hessians, and the own learner states it for log
@@ -67,6 +68,7 @@ def own_training(
     """Return the training of gpusel's own learner, with `settings` from `default_settings`."""
     fields = {name: value for name, value in settings.items() if name in _TRAINING_FIELDS}
     params = {name: value for name, value in settings.items() if name not in _TRAINING_FIELDS}
+    landmarks = params.pop("landmarks", False)
     if needs_real_values or not screens:
         # A user's function must get the true target. Without screens, the trials must see it all.
         fields["max_outputs"] = None
@@ -75,7 +77,8 @@ def own_training(
 
     model_class = xgboost.XGBClassifier if task == CLASSIFICATION else xgboost.XGBRegressor
     model = model_class(objective=target_kind(task).objective, **params)
-    return replace(plan_training(model, needs_real_values), is_own=True, clips=screens, **fields)
+    encoding = plan_training(model, needs_real_values).encoding._replace(landmarks=landmarks)
+    return Training(model, encoding, is_own=True, clips=screens, **fields)
 
 
 def plan_training(model: Any, needs_real_values: bool) -> Training:

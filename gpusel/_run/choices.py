@@ -44,6 +44,7 @@ class Choices:
     explainer: str
     row_limits: RowLimits
     cv: Any
+    cuts_again: bool  # Where rows that are left out leave a column few bins.
     screens: bool
     shortlist: bool | str  # This one stays "auto" where it may pay. The screens then tell.
 
@@ -109,6 +110,7 @@ def choose(
         explainer=explainer,
         row_limits=RowLimits(values["train_rows"], values["explain_rows"]),
         cv=list(cv) if isinstance(cv, Iterable) else cv,
+        cuts_again=chosen["cuts_again"],
         screens=screens,
         shortlist=values["shortlist"],
     )
@@ -126,7 +128,7 @@ def _automatic(settings: Settings, site: Site, random_state: Any) -> dict[str, A
     if settings.importance == "shap":
         check_explainer(explainer, explained_model, site.target)
 
-    chosen = {"entropy": _entropy(random_state), "explainer": explainer}
+    chosen = {"entropy": _entropy(random_state), "explainer": explainer, "cuts_again": True}
     if is_own_learner:
         boosting = method.boosting(site.n_rows, site.n_columns)
         chosen["learner"] = default_settings(site.n_rows, boosting)

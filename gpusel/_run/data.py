@@ -16,6 +16,7 @@ from gpusel._run.fingerprint import fingerprint
 from gpusel._run.settings import Settings
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import Encoding, bin_table, suited_to_its_rows
+from gpusel._table.crowding import with_crowded_columns_cut_again
 from gpusel._table.values import table_of_values
 from gpusel._target.per_row import take_rows, target_name_of, warn_if_reordered
 from gpusel._target.reading import read_target
@@ -68,23 +69,34 @@ class FitData:
         return self._once(("target", tasks), lambda: self._read_target(*tasks))
 
     def table(
-        self, target: Target, encoding: Encoding, backend: Backend, columns: Ints | None = None
+        self,
+        target: Target,
+        encoding: Encoding,
+        backend: Backend,
+        columns: Ints | None = None,
+        cuts_again: bool = True,
     ) -> BinnedTable:
         """Return X as a learner wants it, in the rows that the target has.
 
         A Table gives a view of its codes. If only `columns` will be read, the others may be blank.
+        The cuts are those of all rows, also of any that were left out. With `cuts_again`, a column
+        in which that leaves few bins gets cuts of its own.
         """
         reader = self.reader
         rows = target.source_rows
         if not encoding.bins:
             return table_of_values(reader, encoding, backend, rows)
 
+        wanted = reader if columns is None else reader.only(columns)
         held = self._held_codes(target, encoding)
+        lacks_rows = rows is not None
         if held is not None:
             table = _view_for_a_fit(held.on(backend), rows, columns)
+            lacks_rows |= any(taken is not None for taken in held.cells.view.part_rows)
         else:
-            wanted = reader if columns is None else reader.only(columns)
             table = bin_table(wanted, encoding, backend, rows=rows, cut_rows=target.weighted_rows)
+        if cuts_again and lacks_rows:
+            table = with_crowded_columns_cut_again(table, wanted, rows, encoding)
         return table if columns is None else table.among_blanks(reader.names, columns)
 
     def is_held(self, target: Target, encoding: Encoding, backend: Backend) -> bool:

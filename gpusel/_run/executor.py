@@ -1,6 +1,7 @@
 """Where a run's table is held and its trials run. This executor is the caller's own process."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from gpusel._backend.base import Backend, Device
@@ -15,6 +16,7 @@ from gpusel._run.runner import Runner
 from gpusel._run.settings import Settings
 from gpusel._run.setup import Setup
 from gpusel._table.binned import BinnedTable
+from gpusel._table.binning import FINEST, Encoding
 from gpusel._types import Ints
 
 _BYTES_PER_ROW = 32  # XGBoost's labels, gradients, predictions and row positions.
@@ -76,7 +78,14 @@ class Executor(Runner):
         )
         train_rows = choices.row_limits.train
         check_memory(self.n_rows, self.n_columns, train_rows, choices, self.device, is_held)
-        return self.data.table(self.target, encoding, self.backend, columns)
+
+        def binned(encoding: Encoding) -> BinnedTable:
+            return self.data.table(self.target, encoding, self.backend, columns, choices.cuts_again)
+
+        table = binned(encoding)
+        if choices.screens and encoding.bins and not encoding.is_view_of_fine_codes:
+            return replace(table, fine=binned(FINEST._replace(missing=encoding.missing)))
+        return table
 
     def repeats(self, setup: Setup, work: Callable[[Setup, int], Any], count: int) -> Iterator[Any]:
         """Yield ``work(setup, repeat)`` for `count` repeats, in order."""

@@ -58,6 +58,8 @@ class BinnedTable:
     constant: Mask  # Columns with one value or none.
     marks: Ints | None = None  # Columns x N_CODES: the mark of each stored bin, as in `fine_cuts`.
     fine_grid: int = FINEST_GRID  # The even bins that tests use. Views of fewer rows keep it.
+    # The table in its fine codes, where the cells have bins that are no view of those.
+    fine: "BinnedTable | None" = None
     originals: list[Originals] | None = None
     numbers: Numbers | None = None  # For a linear model, for which codes would be too coarse.
     # For each column with more levels than bins: each row's level.
@@ -93,10 +95,11 @@ class BinnedTable:
         levels = {
             column: values[self.backend.asarray(rows)] for column, values in self.levels.items()
         }
-        return replace(self, cells=self.cells.take(rows), numbers=numbers, levels=levels)
+        fine = self.fine and self.fine.take(rows)
+        return replace(self, cells=self.cells.take(rows), fine=fine, numbers=numbers, levels=levels)
 
     def select(self, columns: Ints) -> Self:
-        """Return a view of some columns' codes, without any numbers or levels."""
+        """Return a view of some columns' codes, without any numbers, levels or `fine` table."""
         assert self.n_bins is not None
         assert self.marks is not None
         return type(self)(
@@ -132,7 +135,14 @@ class BinnedTable:
         order = np.arange(self.n_columns)
         order[columns] = self.n_columns + np.arange(len(columns))
         codes = self.join(other).select(order)
-        return replace(self, cells=codes.cells, n_bins=codes.n_bins, marks=codes.marks)
+        return replace(
+            self,
+            cells=codes.cells,
+            n_bins=codes.n_bins,
+            empty=codes.empty,
+            constant=codes.constant,
+            marks=codes.marks,
+        )
 
     def with_bins(self, grid: int, landmarks: bool = False) -> Self:
         """Return a view with the very codes that cutting at one of the `GRIDS` would give.
@@ -181,12 +191,15 @@ class BinnedTable:
         """Return this table on another backend. What is on its device already is not copied."""
         numbers = self.numbers and Numbers(self.numbers.columns, self.numbers.cells.on(backend))
         levels = {column: backend.asarray(values) for column, values in self.levels.items()}
-        return replace(self, cells=self.cells.on(backend), numbers=numbers, levels=levels)
+        fine = self.fine and self.fine.on(backend)
+        cells = self.cells.on(backend)
+        return replace(self, cells=cells, fine=fine, numbers=numbers, levels=levels)
 
     def compact(self) -> Self:
         """Return this table with cells of its own, which hold no other rows or columns."""
         numbers = self.numbers and Numbers(self.numbers.columns, self.numbers.cells.compact())
-        return replace(self.with_stored_codes(self.stored_codes()), numbers=numbers)
+        fine = self.fine and self.fine.compact()
+        return replace(self.with_stored_codes(self.stored_codes()), fine=fine, numbers=numbers)
 
     def gather(self, columns: Ints, rows: Array | None = None) -> Array:
         """Return a copy of these cells, columns x rows. `rows` may be on either device."""

@@ -139,9 +139,13 @@ def with_fine_bins(table: BinnedTable) -> BinnedTable:
 
     Codes give a view, whatever bins their learner sees. Real values are binned.
     """
+    fine = table.fine
     if table.n_bins is None:
-        binned = bin_cells(table.cells.array(), table.kinds, FINEST, table.backend)
-        table = replace(table, cells=binned.cells, marks=binned.marks, fine_grid=binned.fine_grid)
+        fine = bin_cells(table.cells.array(), table.kinds, FINEST, table.backend)
+    if fine is not None:
+        table = replace(
+            table, cells=fine.cells, marks=fine.marks, fine_grid=fine.fine_grid, fine=None
+        )
     return table.with_bins(table.fine_grid, landmarks=True)
 
 
