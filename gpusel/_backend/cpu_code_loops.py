@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpusel._backend.base import CUTS_PER_COLUMN, MISSING_CODE
-from gpusel._backend.cpu_instructions import WINDOW, count_below, prefetch
+from gpusel._backend.cpu_instructions import SQUARE, WINDOW, count_below, prefetch, transpose_square
 from gpusel._backend.host import compiled, inner
 from gpusel._types import Ints
 
 # These suit the loops to the CPU, and change no result.
 TILE_ROWS = 256
 GROUP_ROWS = 8  # They go to the tree together, and prefetch one line of the next tile.
-_CACHE_LINE_BYTES = 64
+CACHE_LINE_BYTES = 64
 N_SLOTS = 1024  # With 253 cuts, a uniform or normal column has at most three in a slot.
 
 _MISSING_SLOT = N_SLOTS - 1
@@ -48,7 +48,7 @@ class CutIndex(NamedTuple):
 class Tile(NamedTuple):
     """Scratch space for TILE_ROWS cells of one column, which must start as zeros."""
 
-    keys: Ints
+    keys: Ints  # SQUARE x TILE_ROWS, as so many neighbouring columns are read together.
     slots: Ints
     codes: Ints
     unsettled: Ints  # The first row of each group that needs the tree.
@@ -153,22 +153,30 @@ def write_codes(
     `next_tile` has a place to prefetch for each group of a tile, counted from the tile's start.
     """
     row_stride, column_stride = strides
-    keys, slots, found, unsettled = tile
-    as_key = keys.dtype.type
-    magnitude_bits = np.iinfo(keys.dtype).max
-    missing_key = as_key(np.iinfo(keys.dtype).min)
+    all_keys, slots, found, unsettled = tile
+    as_key = all_keys.dtype.type
+    magnitude_bits = np.iinfo(all_keys.dtype).max
+    missing_key = as_key(np.iinfo(all_keys.dtype).min)
 
     # Unsigned indices spare Numba its check for negative ones.
     for top in range(0, n_rows, TILE_ROWS):
         height = min(TILE_ROWS, n_rows - top)
         n_groups = np.uint64(0)
+        n_rows_read = 0
         for column in range(len(positions)):
             out = codes[positions[column], first_row + top :]
-            for row in range(0, height, _CACHE_LINE_BYTES):
+            for row in range(0, height, CACHE_LINE_BYTES):
                 prefetch(out, row)
+
             start = top * row_stride + column * column_stride
-            for row in range(height):
-                keys[row] = memory[np.uint64(start + row * row_stride)]
+            if column % SQUARE == 0:
+                has_squares = column_stride == 1 and column + SQUARE <= len(positions)
+                n_rows_read = height - height % SQUARE if has_squares else 0
+                for row in range(0, n_rows_read, SQUARE):
+                    transpose_square(memory, start + row * row_stride, row_stride, all_keys, row)
+            keys = all_keys[column % SQUARE]
+            for row in range(n_rows_read, height):
+                keys[np.uint64(row)] = memory[np.uint64(start + row * row_stride)]
 
             # The ranges are read before the loop, or it would not be vectorised.
             ranges = index.ranges[column]

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from gpusel._backend.base import Cuts, infinity_bits
 from gpusel._backend.cpu_code_loops import (
+    CACHE_LINE_BYTES,
     GROUP_ROWS,
     N_SLOTS,
     TILE_ROWS,
@@ -19,12 +20,14 @@ from gpusel._backend.cpu_code_loops import (
     index_cuts,
     write_codes,
 )
+from gpusel._backend.cpu_instructions import SQUARE
 from gpusel._backend.cpu_threads import Threaded, even_spans
 from gpusel._types import Array, Ints
 
 # A thread takes a panel of the values at a time. Its size changes no result.
-PANEL_COLUMNS = 64  # Their index stays in the cache.
-PANEL_ROWS = 2**15  # At most. Indexing a column's cuts costs as much as coding a thousand rows.
+PANEL_COLUMNS = 128  # Their index stays in the cache.
+PANEL_ROWS = 2**15
+_MIN_PANEL_ROWS = 2**11  # Indexing a column's cuts costs as much as coding a thousand rows.
 
 
 class CpuCodes(Threaded):
@@ -37,8 +40,9 @@ class CpuCodes(Threaded):
             return
         n_rows, n_columns = values.shape
         positions = positions.astype(np.int32)
-        row_spans = even_spans(n_rows, math.ceil(n_rows / PANEL_ROWS))
         strips = [slice(left, left + PANEL_COLUMNS) for left in range(0, n_columns, PANEL_COLUMNS)]
+        for_all_threads = min(math.ceil(self.n_threads / len(strips)), n_rows // _MIN_PANEL_ROWS)
+        row_spans = even_spans(n_rows, max(math.ceil(n_rows / PANEL_ROWS), for_all_threads))
 
         def write(panel: tuple[slice, slice]) -> None:
             rows, columns = panel
@@ -59,7 +63,7 @@ def _write_panel(values: Array, cuts: Cuts, codes: Array, positions: Ints, first
     n_rows, n_columns = values.shape
     memory, strides = _flat_memory(values)
     tile = Tile(
-        keys=np.zeros(TILE_ROWS, memory.dtype),
+        keys=np.zeros((SQUARE, TILE_ROWS), memory.dtype),
         slots=np.zeros(TILE_ROWS, np.uint32),
         codes=np.zeros(TILE_ROWS, np.uint8),
         unsettled=np.zeros(TILE_ROWS, np.uint32),
@@ -74,7 +78,7 @@ def _write_panel(values: Array, cuts: Cuts, codes: Array, positions: Ints, first
         positions,
         first_row,
         tile,
-        _next_tile(n_columns, *strides),
+        _next_tile(n_columns, *strides, values.itemsize),
     )
 
 
@@ -106,11 +110,15 @@ def _cut_index(cuts: Cuts, value_type: np.dtype[Any]) -> CutIndex:
 
 
 @lru_cache(maxsize=8)
-def _next_tile(n_columns: int, row_stride: int, column_stride: int) -> Ints:
-    """Return evenly spaced cells of the tile below the first, in the order of memory.
+def _next_tile(n_columns: int, row_stride: int, column_stride: int, itemsize: int) -> Ints:
+    """Return a cell in each cache line of the second tile, spread over the groups of the first.
 
     Fetching them bit by bit lets the wait for memory overlap with the searches.
     """
-    rows = np.arange(TILE_ROWS, 2 * TILE_ROWS)
-    places = rows[:, None] * row_stride + np.arange(n_columns) * column_stride
-    return places.ravel("C" if row_stride > column_stride else "F")[::GROUP_ROWS].copy()
+    rows = np.arange(TILE_ROWS, 2 * TILE_ROWS) * row_stride
+    columns = np.arange(n_columns) * column_stride
+    outer, inner = (rows, columns) if row_stride > column_stride else (columns, rows)
+    in_each_line = np.append(inner[:: CACHE_LINE_BYTES // itemsize], inner[-1])
+    places = (outer[:, None] + in_each_line).ravel()
+    n_groups = n_columns * TILE_ROWS // GROUP_ROWS
+    return places[np.arange(n_groups) * len(places) // n_groups]

@@ -135,12 +135,27 @@ def test_a_grid_lower_than_the_table_is_wide_reads_every_column(
     np.testing.assert_array_equal(to_host(keys), keys_of(values).T)
 
 
+def test_more_threads_give_the_same_codes(rng):
+    values = rng.normal(size=(9001, 9)).astype(np.float32)
+    cuts = cuts_among(rng, values, 200)
+    np.testing.assert_array_equal(coded(CpuBackend(3), values, cuts), searched(values, cuts))
+
+
+def test_recoding_changes_only_its_slots(device, rng):
+    before = rng.integers(256, size=(5, 300), dtype=np.uint8)
+    recoding = rng.integers(256, size=(2, 256), dtype=np.uint8)
+    codes = device.put(before.copy())
+    device.backend.recode(codes, np.array([3, 1]), recoding)
+    before[[3, 1]] = np.take_along_axis(recoding, before[[3, 1]], axis=1)
+    np.testing.assert_array_equal(to_host(codes), before)
+
+
 def test_codes_go_to_their_columns_and_rows_and_nowhere_else(device, rng, monkeypatch):
     monkeypatch.setattr(cpu_codes, "PANEL_ROWS", 300)
-    values = rng.normal(size=(1100, 70))
+    values = rng.normal(size=(1100, 139))
     cuts = cuts_among(rng, values, 200)
-    positions = rng.permutation(75)[:70]
-    expected = np.full((75, 1120), 254, np.uint8)
+    positions = rng.permutation(145)[:139]
+    expected = np.full((145, 1120), 254, np.uint8)
     codes = device.put(expected.copy())
     on_device = Cuts(*map(device.put, cuts[:2]))
     device.backend.apply_cuts(device.put(values), on_device, codes, positions, first_row=7)
