@@ -103,9 +103,11 @@ class RowMaps:
     def _group_order(self) -> _DeviceGroups:
         assert self._groups is not None
         order = GroupOrder.of(self._groups)
+        places = np.empty_like(order.rows)
+        places[order.rows] = np.arange(len(places))
         return _DeviceGroups(
             sorted_rows=self._backend.asarray(order.rows, np.int64),
-            places=self._backend.asarray(np.argsort(order.rows), np.int64),
+            places=self._backend.asarray(places, np.int64),
             groups=self._backend.asarray(self._groups, np.int64),
             starts=self._backend.asarray(order.starts, np.int64),
             sizes=self._backend.asarray(order.sizes, np.int64),

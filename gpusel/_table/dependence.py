@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpusel._backend.base import MAX_ROWS
 from gpusel._backend.containers import to_host
 from gpusel._table.binned import BinnedTable, centred
 from gpusel._types import Array, Floats, Ints, Mask
@@ -30,6 +31,8 @@ _MIN_RECURRENCE = 0.95
 _BLOCK_COLUMNS = 256
 _TINY = 1e-300
 
+_ROW_BITS = MAX_ROWS.bit_length()
+
 
 @dataclass(frozen=True)
 class GroupOrder:
@@ -43,7 +46,12 @@ class GroupOrder:
     def of(cls, groups: Ints) -> "GroupOrder":
         """Return the order of rows whose `groups` are numbered from 0."""
         sizes = np.bincount(groups)
-        return cls(np.argsort(groups, kind="stable"), np.cumsum(sizes) - sizes, sizes)
+        # Sorting each group and row as one number is many times as fast as a stable argsort.
+        keys = groups.astype(np.int64) << _ROW_BITS
+        keys |= np.arange(len(groups))
+        keys.sort()
+        keys &= MAX_ROWS
+        return cls(keys, np.cumsum(sizes) - sizes, sizes)
 
 
 def pair_correlations(values: Array, n_pairs: float | None = None) -> Floats:
