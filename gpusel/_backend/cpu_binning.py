@@ -31,7 +31,7 @@ from gpusel._types import Array, Ints
 
 # These suit the loops to the CPU, and change no result.
 _CACHED_ROWS = 512  # Of a C-ordered table, while they are turned into columns.
-_LEAP = 32  # Distinct values that the search for the next even cut passes at once.
+_LEAP = 64  # Neighbouring values that a loop passes at once, where none of them needs a look.
 
 _LARGEST_KEY = 2**63 - 1
 _FLOAT32_INFINITY = 0x7F800000
@@ -100,10 +100,10 @@ def _find_cuts(
 
         n_cuts = 0
         first_in_bin = 0
-        for rank in range(n_distinct + 1):
+        rank = -1
+        while rank < n_distinct:
+            rank = _next_marked(marks, rank + 1, n_distinct)
             mark = marks[rank]
-            if mark == 0 and rank < n_distinct:
-                continue
             marks[rank] = 0
             if rank == first_in_bin + 1:
                 is_repeated = starts[rank] - starts[first_in_bin] >= MIN_REPEATS
@@ -141,16 +141,45 @@ def _list_starts(values: Ints, infinity: int, starts: Ints) -> int:
     while end > 0 and _order_key(values[end - 1], infinity) == MISSING_KEY:
         end -= 1
 
-    # Unsigned indices spare Numba its check for negative ones, and no branch depends on a value.
+    # Unsigned indices spare Numba its check for negative ones, and let it use SIMD.
     n_distinct = 0
     previous = MISSING_KEY
-    for row in range(end):
-        key = _order_key(values[np.uint64(row)], infinity)
-        starts[np.uint64(n_distinct)] = row
-        n_distinct += key != previous
-        previous = key
+    for first in range(0, end, _LEAP):
+        stop = min(first + _LEAP, end)
+        n_new = np.int64(_order_key(values[first], infinity) != previous)
+        for row in range(np.uint64(first + 1), np.uint64(stop)):
+            before = values[row - np.uint64(1)]
+            n_new += _order_key(values[row], infinity) != _order_key(before, infinity)
+
+        if n_new == stop - first:
+            for step in range(stop - first):
+                starts[np.uint64(n_distinct + step)] = first + step
+            n_distinct += stop - first
+        elif n_new:
+            for row in range(first, stop):
+                key = _order_key(values[np.uint64(row)], infinity)
+                starts[np.uint64(n_distinct)] = row
+                n_distinct += key != previous
+                previous = key
+        previous = _order_key(values[stop - 1], infinity)
     starts[n_distinct] = end
     return n_distinct
+
+
+@inner
+def _next_marked(marks: Ints, rank: int, n_distinct: int) -> int:
+    """Return the first rank from `rank` on that has a mark, or else `n_distinct`."""
+    marks_are_sparse = n_distinct > _LEAP * CUTS_PER_COLUMN
+    while marks_are_sparse and rank + _LEAP <= n_distinct:
+        any_mark = 0
+        for step in range(_LEAP):
+            any_mark |= marks[np.uint64(rank + step)]
+        if any_mark:
+            break
+        rank += _LEAP
+    while rank < n_distinct and marks[np.uint64(rank)] == 0:
+        rank += 1
+    return rank
 
 
 @inner
@@ -182,10 +211,11 @@ def _mark_even_cuts(
 
     bin_width = 4 * np.int64(starts[n_distinct] - starts[0]) * n_distinct
     current_bin = _position(starts, n_distinct, 0) * n_bins // bin_width
+    bins_are_wide = n_distinct > _LEAP * n_bins
     rank = 1
     while rank < n_distinct:
         bin_end = (current_bin + 1) * bin_width
-        while rank + _LEAP < n_distinct:
+        while bins_are_wide and rank + _LEAP < n_distinct:
             if _position(starts, n_distinct, rank + _LEAP) * n_bins >= bin_end:
                 break
             rank += _LEAP
@@ -247,19 +277,23 @@ def _mark_spikes(starts: Ints, n_distinct: int, spikes: Ints, marks: Ints) -> No
     """
     for place in range(MAX_SPIKES):
         spikes[place] = 0
-    for rank in range(OUTERMOST_VALUES, n_distinct - OUTERMOST_VALUES):
-        count = starts[np.uint64(rank + 1)] - starts[np.uint64(rank)]
-        if count < MIN_REPEATS:
+    end = n_distinct - OUTERMOST_VALUES
+    for first in range(OUTERMOST_VALUES, end, _LEAP):
+        stop = min(first + _LEAP, end)
+        n_copies = starts[stop] - starts[first] - (stop - first)
+        if n_copies + 1 < MIN_REPEATS:
             continue
-        rarer = min(starts[rank] - starts[rank - 1], starts[rank + 2] - starts[rank + 1])
-        score = (np.int64(count - rarer) << _RANK_BITS) + rank
-        if count <= rarer or score < spikes[MAX_SPIKES - 1]:
-            continue
-        place = MAX_SPIKES - 1
-        while place > 0 and spikes[place - 1] < score:
-            spikes[place] = spikes[place - 1]
-            place -= 1
-        spikes[place] = score
+        for rank in range(first, stop):
+            count = starts[rank + 1] - starts[rank]
+            rarer = min(starts[rank] - starts[rank - 1], starts[rank + 2] - starts[rank + 1])
+            score = (np.int64(count - rarer) << _RANK_BITS) + rank
+            if count < MIN_REPEATS or count <= rarer or score < spikes[MAX_SPIKES - 1]:
+                continue
+            place = MAX_SPIKES - 1
+            while place > 0 and spikes[place - 1] < score:
+                spikes[place] = spikes[place - 1]
+                place -= 1
+            spikes[place] = score
 
     for place in range(MAX_SPIKES):
         if spikes[place]:

@@ -65,6 +65,18 @@ def test_cuts_found_in_parallel_are_those_of_one_walk(cuda, rng, n_rows, open_en
         np.testing.assert_array_equal(to_host(field), expected)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_both_backends_find_the_same_fine_cuts_in_a_tall_sample(cuda, rng, dtype):
+    """Here the CPU leaps over most values."""
+    values = (rng.normal(size=(30_000, 3)) * [1e9, 1e4, 3]).astype(dtype)
+    values[:60, 0] = np.repeat(values[60:80, 0], 3)
+    values[100:110] = np.nan if dtype is np.float32 else MISSING_KEY
+    bins = np.full(3, FINE)
+    found = cuda.backend.find_cuts(cuda.put(values), bins, True)
+    for field, expected in zip(found, CPU.find_cuts(values, bins, True), strict=True):
+        np.testing.assert_array_equal(to_host(field), expected)
+
+
 def test_continuous_values_fill_their_bins_evenly(device, rng):
     codes = codes_of(device.backend, rng.lognormal(size=(3200, 1)), 32)
     assert np.bincount(codes[:, 0]).tolist() == [100] * 32
