@@ -82,6 +82,15 @@ def boruta_fru(X: pd.DataFrame, y: "pd.Series[Any]", seed: int) -> Mask:
     return selector.final_decision() == "Confirmed"
 
 
+def ipss(X: pd.DataFrame, y: "pd.Series[Any]", seed: int) -> Mask:
+    """It gets `ShadowFDR`'s rate. It takes no seed, and draws from NumPy's global generator."""
+    from ipss import ipss
+
+    np.random.seed(seed)  # noqa: NPY002
+    selected = ipss(X.to_numpy(), y.to_numpy(), target_fdr=0.1)["selected_features"]
+    return np.isin(np.arange(X.shape[1]), selected)
+
+
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
     """The peers print, warn, and let CatBoost write logs into the current folder."""
@@ -110,4 +119,5 @@ CONTENDERS: dict[str, Contender] = {
     "borutashap-modern": boruta_shap_modern,
     "powershap": powershap,
     "boruta-fru": boruta_fru,
+    "ipss": ipss,
 }

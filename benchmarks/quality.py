@@ -131,10 +131,12 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="NAME", help="run these data sets alone")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument(
         "--draw", type=Path, metavar="FILE", help="only chart the tables in this Markdown file"
     )
     options = parser.parse_args()
+    options.seeds = range(options.first_seed, options.first_seed + options.seeds)
 
     if "relevance" in options.parts and options.draw is None:
         store = Store(options.results / "relevance.jsonl")
@@ -153,7 +155,7 @@ def compare_scores(options: argparse.Namespace) -> None:
     tables = options.draw
     if tables is None:
         for name, make in problems(options.data).items():
-            for seed in range(options.seeds if name in (options.only or [name]) else 0):
+            for seed in options.seeds if name in (options.only or [name]) else ():
                 for method in options.methods:
                     store.once(
                         {"data": name, "method": method, "seed": seed},

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks import kinds, public, trust
+from benchmarks import hidden, kinds, public, trust
 from benchmarks.contenders import CONTENDERS, as_numbers, quietly
 from benchmarks.generated import Problem
 from benchmarks.markdown import to_markdown
@@ -18,7 +18,7 @@ _REAL_ROWS = 2000  # more would take the peers hours
 def problems(folder: Path | None) -> dict[str, Callable[[int], Problem]]:
     names = (*public.BUNDLED, *(public.REAL if folder else ()))
     real = {name: partial(public.with_shuffled_copies, folder, name, _REAL_ROWS) for name in names}
-    return {**real, **kinds.KINDS}
+    return {**real, **kinds.KINDS, **hidden.SMOOTH}
 
 
 def measure(make: Callable[[int], Problem], method: str, seed: int) -> dict[str, Any]:
@@ -30,8 +30,8 @@ def measure(make: Callable[[int], Problem], method: str, seed: int) -> dict[str,
     return trust.counts(problem, quietly(CONTENDERS[method], X.fillna(X.min() - 1), y, seed))
 
 
-def jobs(folder: Path | None, methods: list[str], n_seeds: int) -> Iterator[trust.Job]:
-    for seed in range(n_seeds):
+def jobs(folder: Path | None, methods: list[str], seeds: range) -> Iterator[trust.Job]:
+    for seed in seeds:
         for name, make in problems(folder).items():
             for method in filter(CONTENDERS.__contains__, methods):
                 key = {"data": name, "method": method, "seed": seed}

@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 import time
+import timeit
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -29,6 +30,24 @@ def tall(n_rows: int, n_columns: int, gaps: bool = False) -> Problem:
     return problem
 
 
+def tall_regression(seed: int) -> Problem:
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((10_000_000, 100), np.float32)
+    return generated.first_relevant(X, X[:, :20].sum(axis=1) + rng.normal(size=len(X)), 20)
+
+
+def many_outputs(seed: int, n_rows: int, n_columns: int, n_outputs: int, classes: bool) -> Problem:
+    """Two columns drive every output, or the odds of every class."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, n_columns))
+    effects = X[:, :2] @ rng.normal(size=(2, n_outputs))
+    if classes:
+        y = (effects + rng.gumbel(size=effects.shape)).argmax(axis=1).astype(str)
+    else:
+        y = effects + rng.normal(size=effects.shape)
+    return generated.first_relevant(X, y, 2)
+
+
 def rare_and_weak(seed: int, **options: Any) -> Problem:
     """The weakest signals are at the edge of what all rows can show."""
     rng = np.random.default_rng(seed)
@@ -50,6 +69,10 @@ PROBLEMS: dict[str, Callable[[int], Problem]] = {
     "1,000,000 x 100": lambda _: tall(1_000_000, 100),
     "1,000,000 x 100, a gap in every row": lambda _: tall(1_000_000, 100, gaps=True),
     "1,000,000 x 500": lambda _: tall(1_000_000, 500),
+    "10,000,000 x 100, a quantity": tall_regression,
+    "6,000 x 10, 300 classes": lambda seed: many_outputs(seed, 6000, 10, 300, classes=True),
+    "500 x 5, 100 outputs": lambda seed: many_outputs(seed, 500, 5, 100, classes=False),
+    "200 x 5,000": partial(generated.very_wide, n_columns=5000),
     "200 x 20,000": generated.very_wide,
     "LightGBM on 20,000 x 100": with_lightgbm,
     "defaults": rare_and_weak,
@@ -75,6 +98,12 @@ def watched(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     return made, {"seconds": seconds, "peak MB": (max(resident) - resident[0]) / 1e6}
 
 
+def seconds_of_one_pass(X: Any) -> float:
+    """Return the least time of a few products ``X @ v``. No fit can read the table faster."""
+    vector = np.ones(X.shape[1], X.dtype)
+    return min(timeit.repeat(lambda: X @ vector, number=1, repeat=5))
+
+
 def measure(name: str, seed: int, folder: Path, method: str) -> dict[str, Any]:
     problem = PROBLEMS[name](seed) if name in PROBLEMS else public.load(folder, name)
     if method == "QuantileDMatrix":
@@ -87,6 +116,8 @@ def measure(name: str, seed: int, folder: Path, method: str) -> dict[str, Any]:
     options |= {"given": given} if given else {}
     selector = getattr(gpusel, method)(random_state=seed, **options)
     cost = watched(lambda: selector.fit(problem.X, problem.y))[1]
+    if isinstance(problem.X, np.ndarray):
+        cost["passes"] = cost["seconds"] / seconds_of_one_pass(problem.X)
     found = selector.support_ & ~np.isin(np.arange(len(selector.support_)), given)
     known = {"found": problem.relevant, "false": problem.noise} if problem.relevant.any() else {}
     return cost | {

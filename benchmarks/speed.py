@@ -177,6 +177,25 @@ def shapes(options: argparse.Namespace) -> Runs:
     return _each_in_own_process(options, options.repeats, "100,000 x 100", *names)
 
 
+def big_tables(options: argparse.Namespace) -> Runs:
+    """`BorutaShap()` on the largest tables, also in passes over them."""
+    names = "1,000,000 x 500", "10,000,000 x 100, a quantity"
+    return _each_in_own_process(options, options.repeats, *names)
+
+
+def many_outputs(options: argparse.Namespace) -> Runs:
+    """`BorutaShap()` for many classes, and for many outputs."""
+    names = "6,000 x 10, 300 classes", "500 x 5, 100 outputs"
+    return _each_in_own_process(options, options.repeats, *names)
+
+
+def wide_selectors(options: argparse.Namespace) -> Runs:
+    """Two selectors on 200 x 5,000."""
+    work = partial(_in_own_process, options, "200 x 5,000")
+    names = "BorutaShap", "ShadowFDR"
+    return take_turns({name: partial(work, method=name) for name in names}, options.repeats)
+
+
 def selectors(options: argparse.Namespace) -> Runs:
     """Each selector on 100,000 x 1,000; `ConditionalFDR` is given 30 columns."""
     work = partial(_in_own_process, options, "100,000 x 1,000")
@@ -267,7 +286,10 @@ PARTS: dict[str, Callable[[argparse.Namespace], Runs]] = {
         lightgbm_shap,
         catboost_shap,
         shapes,
+        big_tables,
+        many_outputs,
         selectors,
+        wide_selectors,
         one_matrix,
         shortcuts,
         twenty_targets,
@@ -278,11 +300,12 @@ PARTS: dict[str, Callable[[argparse.Namespace], Runs]] = {
 BESIDE_RELEASE = {
     **{name: name for name in ("flights", "appliances", "telco", "ames", "madelon")},
     **{"tall": "1,000,000 x 100", "wide": "200 x 20,000", "lightgbm": "LightGBM on 20,000 x 100"},
+    **{"largest": "1,000,000 x 500", "tallest": "10,000,000 x 100, a quantity"},
 }
 PARTS |= {f"release_{name}": _beside_release(table) for name, table in BESIDE_RELEASE.items()}
 PARTS |= {
     f"release_{method}": _beside_release("100,000 x 1,000", method)
-    for method in ("BorutaShap", "ShadowFDR", "MinimalSet")
+    for method in ("BorutaShap", "ShadowFDR", "ConditionalFDR", "MinimalSet")
 }
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 import gpusel
-from benchmarks import generated, public, targets
+from benchmarks import generated, hidden, public, targets
 from benchmarks.generated import Problem
 from benchmarks.markdown import to_markdown
 from benchmarks.store import Store
@@ -135,6 +135,11 @@ def dependent_jobs(_: Path | None) -> Iterator[Job]:
     )
 
 
+def hidden_jobs(_: Path | None) -> Iterator[Job]:
+    yield from _jobs(hidden.IN_FEW_ROWS, ["BorutaShap", "ConditionalFDR", "MinimalSet"], 20)
+    yield from _jobs(hidden.IN_ALL_ROWS, ["BorutaShap"], 20)
+
+
 def default_jobs(_: Path | None) -> Iterator[Job]:
     """BorutaShap's trials alone, under each `correction` and `shadows`."""
     problems: dict[str, Callable[[int], Problem]] = {
@@ -169,12 +174,14 @@ def target_table(records: pd.DataFrame) -> pd.DataFrame:
 
 
 def count_table(records: pd.DataFrame) -> pd.DataFrame:
-    grouped = records.assign(any=records["false"] > 0).groupby(["data", "method"], sort=False)
+    records = records.assign(any=records["false"] > 0, all=records["found"] == records["relevant"])
+    grouped = records.groupby(["data", "method"], sort=False)
     table = grouped.agg(
         seeds=("seed", "size"),
         relevant=("relevant", "first"),
         found=("found", "mean"),
         median_found=("found", "median"),
+        runs_with_all=("all", "mean"),
         noise=("noise", "first"),
         false=("false", "mean"),
         median_false=("false", "median"),
@@ -217,6 +224,7 @@ PARTS = {
     "wide-fdr": (wide_fdr_jobs, fdr_table),
     "paper": (paper_jobs, paper_table),
     "dependent": (dependent_jobs, count_table),
+    "hidden": (hidden_jobs, count_table),
     "targets": (target_jobs, target_table),
     "defaults": (default_jobs, count_table),
 }
