@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusel._plan import Outcome, Plan
+from gpusel._stats import simes
 from gpusel._types import Floats, Ints, Mask
 
 SELECTED, TENTATIVE, REJECTED = range(3)
@@ -34,9 +35,8 @@ class Finding:
     p_values : array of shape (n_units,)
         They do not allow for the number of units.
     share : float
-        The part of the error level that the p-values are held to. Tests of one family, such as the
-        screens, each name the family's part, as their p-values allow for one another already.
-        A share of 0 marks a test that states no error rate, whose `votes` then stand.
+        The test's part of the error level. A share of 0 marks a test that states no error rate,
+        whose `votes` then stand.
     votes : array of shape (n_units,), optional
         The test's own SELECTED, TENTATIVE or REJECTED. With a share of the level, they only tell
         the tentative units from the rejected ones.
@@ -60,9 +60,11 @@ class Screened(NamedTuple):
     modelled: tuple[int, ...] = ()  # The units whose model the columns were tested against.
 
     @property
-    def best_p_values(self) -> Floats:
-        """Each column's smallest p-value over the screens."""
-        return np.array([finding.p_values for finding in self.findings]).min(axis=0)
+    def p_values(self) -> Floats:
+        """Each column's p-value from all the screens, if they had the whole error level."""
+        shares = np.array([finding.share for finding in self.findings])
+        by_screen = np.array([finding.p_values for finding in self.findings])
+        return simes(by_screen, shares / shares.sum())
 
 
 class AfterScreens(NamedTuple):

@@ -77,6 +77,22 @@ def holm(p_values: Floats) -> Floats:
     return np.minimum(adjusted, 1)
 
 
+def simes(p_values: Floats, shares: Floats) -> Floats:
+    """Return one p-value for each unit from its several tests, by the weighted rule of Simes.
+
+    `p_values` is tests x units. `shares` are the tests' parts of the error level, one for each test
+    or one for each p-value. A p-value is divided by the shares of all tests that do at least as
+    well, and the smallest quotient stands. So tests that agree pool their shares, where by
+    Bonferroni's rule all shares but one would be lost. The rule holds for tests that are
+    independent or positively dependent (Benjamini and Hochberg, 1997).
+    """
+    order = np.argsort(p_values, axis=0)
+    shares = np.broadcast_to(shares.reshape(len(p_values), -1), p_values.shape)
+    pooled_shares = np.take_along_axis(shares, order, axis=0).cumsum(axis=0)
+    quotients = np.take_along_axis(p_values, order, axis=0) / pooled_shares
+    return np.minimum(quotients.min(axis=0), 1)
+
+
 class ErrorLevel(NamedTuple):
     """The error rate that a user accepts.
 

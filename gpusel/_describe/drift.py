@@ -36,7 +36,7 @@ def drifting_with_target(table: BinnedTable, target: Target, columns: Ints) -> I
 
     # Both are centred and of length 1, so their products are correlations.
     values = table.unit_vectors(columns, rows)
-    scores = target_scores(target.subset(rows), None, 1, table.backend, np.float32)
+    scores = target_scores(target.subset(rows), 1, table.backend, np.float32)
     scores = scores - row_means(scores)
     length = to_host((scores * scores).sum(axis=1)).item() ** 0.5
     scores = scores * (1 / (length + 1e-30))  # A division would be one more kernel for CuPy.

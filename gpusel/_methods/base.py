@@ -11,6 +11,7 @@ from gpusel._models.own_learner import AUTO_TRAIN_ROWS
 from gpusel._plan import Plan, Seeds
 from gpusel._probes.structure import Structure
 from gpusel._screens.stages import screen
+from gpusel._screens.state import Elsewhere
 from gpusel._stats import ErrorLevel
 from gpusel._table.binned import BinnedTable
 from gpusel._table.units import Units
@@ -53,6 +54,8 @@ class Method(ABC):
 
     # Whether importances are measured on held-out rows, so that every trial needs a split.
     explains_held_out_rows: ClassVar = False
+    # Whether its screens add up over blocks of rows. If not, they need their rows in one process.
+    screens_add_up: ClassVar = True
     # Whether a row's SHAP values for several outputs count by their largest, and not by their sum.
     takes_row_max: ClassVar = False
     # Whether a trial holds a shadow of each of its columns, which doubles its width.
@@ -102,9 +105,11 @@ class Method(ABC):
         """Return the names of the columns that the tests are conditional on, or None."""
         return None
 
-    def screen(self, inputs: Inputs) -> Screened:
-        """Run the tests that come before the trials."""
-        return screen(inputs.table, inputs.target, inputs.structure, inputs.seeds, inputs.shortlist)
+    def screen(self, inputs: Inputs, elsewhere: Elsewhere | None = None) -> Screened:
+        """Run the tests that come before the trials, also on any rows that are held `elsewhere`."""
+        return screen(
+            inputs.table, inputs.target, inputs.structure, inputs.seeds, inputs.shortlist, elsewhere
+        )
 
     def train_rows_after_screens(self, screened: Screened, selected: Mask) -> int | None:
         """Return a lower limit than `train_rows` if the screens make that enough, or else None.

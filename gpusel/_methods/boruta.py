@@ -47,7 +47,7 @@ _MAX_ROWS_WITHOUT_SHORTCUTS = 20_000
 
 # The trials' share of `alpha` where screens run. It is a judgement of how much only trees can find.
 # `benchmarks.promises` measures the error rate of the whole.
-_TRIALS_SHARE = 0.2
+_TRIALS_SHARE = 0.1
 
 # The bar is checked after the first two of these trials, and after every trial from the third on.
 # No column leaves in between, so those trials can run side by side. The values are judgements,

@@ -18,6 +18,7 @@ from gpusel._screens.conditional import ConditionalTests, tested_rows
 from gpusel._screens.covariance import TEST_SHARES
 from gpusel._screens.shortlist import listed
 from gpusel._screens.stages import screen
+from gpusel._screens.state import Elsewhere
 from gpusel._stats import ErrorLevel, standard_error
 from gpusel._table.duplicates import twins
 from gpusel._table.units import Units
@@ -50,8 +51,8 @@ class ConditionalMethod(Method):
 
     trials_side_by_side = 5
     checkpoint_format = 2
-    accepts_imposed_plans = False
     tests_need_numbers = True
+    screens_add_up = False
     fixed: ClassVar = {
         "screens": True,
         "shortlist": False,
@@ -76,7 +77,7 @@ class ConditionalMethod(Method):
     def train_rows(self) -> int:
         return _MAX_TRAIN_ROWS
 
-    def screen(self, inputs: Inputs) -> Screened:
+    def screen(self, inputs: Inputs, elsewhere: Elsewhere | None = None) -> Screened:
         """Run the conditional tests, and name the known column that each candidate repeats."""
         table = inputs.table
         units = inputs.units
@@ -131,7 +132,7 @@ class ConditionalMethod(Method):
 def _related_units(inputs: Inputs) -> list[int]:
     """Return the units that a screen ties to the target. A model of the rest would learn noise."""
     screened = screen(inputs.table, inputs.target, inputs.structure, inputs.seeds)
-    p_values = inputs.units.to_units(screened.best_p_values, min)
+    p_values = inputs.units.to_units(screened.p_values, min)
     best = np.argsort(p_values, kind="stable")[:_MAX_MODELLED_CANDIDATES]
     return sorted(best[listed(p_values)[best]].tolist())
 
@@ -139,7 +140,7 @@ def _related_units(inputs: Inputs) -> list[int]:
 def _nothing_tested(n_columns: int) -> Screened:
     """Return the results of the tests for a table without any candidate."""
     return Screened(
-        findings=[Finding(name, np.ones(n_columns)) for name in TEST_SHARES],
+        findings=[Finding(name, np.ones(n_columns), share) for name, share in TEST_SHARES.items()],
         figures={"partial_correlation": np.full(n_columns, np.nan)},
     )
 
@@ -160,6 +161,8 @@ class GainRule:
 
     The trials come in rounds of one for each fold. The first round scores the modelled units, as a
     baseline. Each later one adds a selected unit to them, or takes it away if it is among them.
+
+    Stored trials may be of other units than the tests select today. They count as they are.
     """
 
     def __init__(self, inputs: Inputs) -> None:
@@ -168,10 +171,12 @@ class GainRule:
         self._n_folds = inputs.n_splits()
         self._selected = np.flatnonzero(inputs.screened.selected).tolist()
         self._modelled = set(inputs.screened.modelled)
+        self._unit_of_round = list(self._selected)  # For the rounds after the baseline.
         self._scores: list[Any] = []
 
-        n_rounds = 1 + len(self._selected) if self._selected else 0
-        self._n_trials = n_rounds * self._n_folds
+    @property
+    def _n_trials(self) -> int:
+        return (1 + len(self._unit_of_round)) * self._n_folds if self._unit_of_round else 0
 
     def next_plan(self, ahead: int = 0) -> Plan | None:
         index = len(self._scores) + ahead
@@ -181,11 +186,22 @@ class GainRule:
         units = self._modelled
         round_number = index // self._n_folds
         if round_number > 0:
-            units = units ^ {self._selected[round_number - 1]}
+            units = units ^ {self._unit_of_round[round_number - 1]}
         return Plan(index, self._units.columns_of(sorted(units)), probes=())
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
+        round_number, fold = divmod(len(self._scores), self._n_folds)
         self._scores.append(outcome.score)
+        if fold:
+            return
+
+        units = set(self._units.of_column[self._units.usable[list(plan.columns)]].tolist())
+        if not round_number:
+            self._modelled = units
+            return
+        (unit,) = units ^ self._modelled
+        self._unit_of_round = [other for other in self._unit_of_round if other != unit]
+        self._unit_of_round.insert(round_number - 1, unit)
 
     def progress(self) -> tuple[Ints, int]:
         is_selected = np.isin(np.arange(self._units.n_tested), self._selected)
@@ -194,7 +210,7 @@ class GainRule:
     def evidence(self) -> Evidence:
         """Return the gains that are measured so far. A row of the history holds one fold's."""
         scores = self._finished_rounds()
-        measured = self._selected[: len(scores) - 1] if scores.size else []
+        measured = self._unit_of_round[: len(scores) - 1] if scores.size else []
 
         n_history_rows = scores.shape[1] if measured else 0
         history = np.full((n_history_rows, len(self._units)), np.nan)

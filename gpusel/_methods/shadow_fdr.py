@@ -19,7 +19,7 @@ from gpusel._words import counted
 # settings of gpusel's own learner. All are judgements, which trade time against power.
 # `benchmarks.trust` and `benchmarks.promises` measure the false discovery rate that results.
 _AUTO_TRIALS = 10
-_TRIALS_SHARE = 0.5
+_TRIALS_SHARE = 0.1
 _BOOSTING = {"n_estimators": 50, "learning_rate": 0.08, "colsample_bynode": 0.3}
 
 # After screens, "auto" ends sooner once it has pooled this many shadows. It is a budget of time,

@@ -1,5 +1,6 @@
 """Upgrades one run of a checkpoint. docs/checkpoints.md gives the formats and their versions."""
 
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ from gpusel._types import Array
 
 Record = dict[str, Any]
 
-# Since this rule, plans are made as they are today.
-_TODAYS_PLANS_SINCE_RULE = 3
+# Since these rules, a minimal set's path is made, and columns are screened, as they are today.
+_TODAYS_PATH_SINCE_RULE = 3
+_TODAYS_SCREENS_SINCE_RULE = 4
 
 # Settings that the first release lacked, at the values that give what it did.
 _ADDED_SETTINGS = {
@@ -41,13 +43,19 @@ def upgrade_run(header: Record, trials: list[Record], is_final: bool) -> StoredR
     header["choices"] = {"cuts_again": False} | header["choices"]
     draws = _HostDraws if header["generator"] == 1 else None
 
-    limits = {}
-    if header["rule"] < _TODAYS_PLANS_SINCE_RULE and trials:
+    if header["rule"] < _TODAYS_PATH_SINCE_RULE:
         # A trial that names its fold was added later, by today's rule.
         trials = [trial | {"imposed": "fold" not in trial} for trial in trials]
-        # Today's rule might ask a finished screen for more trials. PowerShap's has not changed.
-        if is_final and header["selector"] != "PowerShap":
-            limits["n_trials"] = len(trials)
+    elif header["rule"] < _TODAYS_SCREENS_SINCE_RULE:
+        # Today's screens might pass other columns. The rest of a path follows from its first set.
+        first_set = list(takewhile(lambda trial: trial["columns"] == trials[0]["columns"], trials))
+        trials = [trial | {"imposed": True} for trial in first_set] + trials[len(first_set) :]
+
+    # Today's rule might ask a finished screen for more trials. PowerShap's has not changed.
+    limits = {}
+    is_finished_screen = is_final and trials and header["selector"] != "PowerShap"
+    if header["rule"] < _TODAYS_SCREENS_SINCE_RULE and is_finished_screen:
+        limits["n_trials"] = len(trials)
     return StoredRun(header, trials, limits, draws)
 
 

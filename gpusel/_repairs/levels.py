@@ -106,7 +106,7 @@ class _OrderedTargetEncoder:
 
     def __init__(self, target: Target, backend: Backend, in_time: bool) -> None:
         n_rows = len(target)
-        scores = target_scores(target, None, _MAX_SCORES_TRIED, backend).T
+        scores = target_scores(target, _MAX_SCORES_TRIED, backend).T
         self._scores = (scores * _SCORE_SCALE).astype(np.int64)  # Rows x scores.
 
         if target.groups is not None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusel._findings import REJECTED, SELECTED, TENTATIVE, Finding
-from gpusel._stats import ErrorLevel
+from gpusel._stats import ErrorLevel, simes
 from gpusel._types import Floats, Ints
 
 
@@ -24,12 +24,12 @@ class Decisions(NamedTuple):
 def decide(findings: Sequence[Finding], level: ErrorLevel | None) -> Decisions:
     """Turn findings into decisions, at the error level that the user accepts.
 
-    A unit's p-value is the smallest of its tests', each divided by that test's share of the level:
-    a weighted Bonferroni combination. Holm's method, or that of Benjamini and Hochberg, then allows
-    for the number of units. A test without a share selects by its own votes, beside all that, and
-    so leaves no error rate to state. `level` may be None if no test has a share.
+    Simes' rule makes one p-value of a unit's tests, by their shares of the level. Holm's method,
+    or that of Benjamini and Hochberg, then allows for the number of units. A test without a share
+    selects by its own votes, beside all that, and so leaves no error rate to state. `level` may be
+    None if no test has a share.
 
-    Where several tests pass a unit, it is `found_by` the first of them.
+    A unit is `found_by` the first test that passes it alone, or else by the one that comes nearest.
     """
     rated = [finding for finding in findings if finding.share > 0]
     unrated = [finding for finding in findings if finding.share == 0]
@@ -42,13 +42,14 @@ def decide(findings: Sequence[Finding], level: ErrorLevel | None) -> Decisions:
 
     if rated:
         assert level is not None
-        weighted = np.array([finding.p_values / finding.share for finding in rated])
-        combined = np.minimum(weighted.min(axis=0), 1)
+        by_test = np.array([finding.p_values for finding in rated])
+        shares = np.array([finding.share for finding in rated])
+        combined = simes(by_test, shares)
         cutoff = level.cutoff(combined)
         adjusted = level.adjusted(combined)
         decisions[adjusted <= level.level] = SELECTED
         names = np.array([finding.name for finding in rated])
-        found_by = names[(weighted <= cutoff).argmax(axis=0)]
+        found_by = names[np.maximum(by_test / shares[:, None], cutoff).argmin(axis=0)]
         separate_p_values.append(combined)
 
     # SELECTED < TENTATIVE < REJECTED, so the minimum is the more favourable decision.

@@ -23,6 +23,7 @@ from gpusel._probes.structure import Structure, measure_structure
 from gpusel._run.choices import Choices, RowLimits
 from gpusel._run.settings import Settings
 from gpusel._screens.nuisance import only_nuisance
+from gpusel._screens.state import Elsewhere
 from gpusel._table.binned import BinnedTable
 from gpusel._table.units import Units
 from gpusel._target.target import Target
@@ -102,9 +103,9 @@ class Setup:
         """Return this setup with its table on another backend."""
         return replace(self, table=self.table.on(backend))
 
-    def screen(self) -> Screened:
-        """Run the method's screens in this process."""
-        return self.choices.method.screen(self.inputs())
+    def screen(self, elsewhere: Elsewhere | None = None) -> Screened:
+        """Run the method's screens here. They may ask for sums over rows `elsewhere`."""
+        return self.choices.method.screen(self.inputs(), elsewhere)
 
     def inputs(self) -> Inputs:
         """Return what the method's screens and rule are made from."""

@@ -47,7 +47,7 @@ def run_tests(
     screened = None
     if setup.choices.screens and setup.choices.method.error_level() is not None:
         screened = _of_units(runner.screen(setup), setup)
-        setup = _after_screens(setup, screened)
+        setup = _after_screens(setup, screened, checkpoint)
     return Tests(setup, screened, _run_trials(setup, runner, log, checkpoint, progress))
 
 
@@ -57,22 +57,31 @@ def _of_units(screened: Screened, setup: Setup) -> Screened:
     def of_block(p_values: Floats) -> float:
         return min(float(p_values.min()) * len(p_values), 1)  # Bonferroni's, for its width.
 
-    share = 1 - setup.choices.method.trials_share
+    screens_share = 1 - setup.choices.method.trials_share
     findings = [
-        replace(finding, p_values=setup.units.to_units(finding.p_values, of_block), share=share)
+        replace(
+            finding,
+            p_values=setup.units.to_units(finding.p_values, of_block),
+            share=finding.share * screens_share,
+        )
         for finding in screened.findings
     ]
     return screened._replace(findings=findings)
 
 
-def _after_screens(setup: Setup, screened: Screened) -> Setup:
+def _after_screens(setup: Setup, screened: Screened, checkpoint: Checkpoint | None) -> Setup:
     """Return the setup for the trials: which units they hold, and on how many rows."""
     method = setup.choices.method
     by_screens = decide(screened.findings, method.error_level())
     selected = by_screens.decisions == SELECTED
     in_trials = np.ones(len(selected), bool)
-    if screened.shortlisted and len(selected):
-        in_trials = listed(screened.best_p_values) | selected
+    if checkpoint is not None and checkpoint.trials:
+        # A run keeps the list that it began with, which its first trial holds.
+        first_plan, _ = checkpoint.trials[0]
+        columns = setup.units.usable[list(first_plan.columns)]
+        in_trials = np.isin(np.arange(len(selected)), setup.units.of_column[columns])
+    elif screened.shortlisted and len(selected):
+        in_trials = listed(screened.p_values) | selected
 
     row_limits = setup.row_limits
     if setup.settings.train_rows == "auto" and setup.settings.model is None:

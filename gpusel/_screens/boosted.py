@@ -1,15 +1,17 @@
-"""The residuals of a small boosted model of some columns."""
+"""A small boosted model of some columns, whose fit the screens take off the residuals."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xgboost
 
-from gpusel._backend.base import MISSING_CODE
+from gpusel._backend.base import MISSING_CODE, Backend
 from gpusel._backend.containers import row_means, to_host
+from gpusel._backend.host import run_fork_safe
 from gpusel._models.learner import best_rounds
-from gpusel._screens.histograms import ColumnTests
+from gpusel._screens.response import Scores, weighted_means
+from gpusel._screens.rows import RowBlock
 from gpusel._screens.tails import TINY
 from gpusel._types import Array, Ints
 
@@ -19,7 +21,7 @@ _MAX_BOOSTED_ROWS = 2**15
 _ROWS_PER_HELD_OUT_ROW = 4
 _MAX_ROUNDS = 60
 _MAX_ROUNDS_WITHOUT_GAIN = 2
-_SETTINGS = {"max_depth": 6, "eta": 0.3, "min_child_weight": 10, "max_bin": 64, "base_score": 0}
+_SETTINGS = {"max_depth": 6, "eta": 0.3, "min_child_weight": 10, "max_bin": 32, "base_score": 0}
 # The model is used only if it brings the held-out squared error down to this share, or lower.
 _MAX_LOSS_RATIO = 0.98
 
@@ -27,27 +29,51 @@ _MAX_LOSS_RATIO = 0.98
 _BLOCK_CELLS = 2**24
 
 
-def boosted_residuals(tests: ColumnTests, columns: Ints, scores: Array) -> Array | None:
-    """Return `scores` less what boosted trees of `columns` predict of them.
+class BoostedTrees(NamedTuple):
+    """Trees that predict scores from some `columns`, in units of `scale`, as a `Fit`."""
 
-    `scores` and the result are outputs x tested rows, and `columns` are positions in the table.
+    booster: xgboost.Booster
+    columns: Ints
+    scale: float
+
+    def on(self, block: RowBlock) -> Array:
+        return self.scale * run_fork_safe(self._predict, block).T
+
+    def _predict(self, block: RowBlock) -> Array:
+        """Return rows x outputs. The block may be on another device than the trees were made on."""
+        backend = block.table.backend
+        self.booster.set_param(_placement(backend))
+        predictions = backend.xp.empty((block.n_rows, len(block.scores)), np.float32)
+        height = max(1, _BLOCK_CELLS // len(self.columns))
+        for first in range(0, block.n_rows, height):
+            rows = slice(first, first + height)
+            codes = block.table.gather(self.columns, block.indices[rows]).T
+            of_rows = self.booster.inplace_predict(codes, missing=MISSING_CODE)
+            predictions[rows] = of_rows.reshape(len(codes), -1)
+        return predictions
+
+
+def boosted_trees(sample: RowBlock, columns: Ints, residuals: Scores) -> BoostedTrees | None:
+    """Return trees that predict the `residuals` from `columns`, which are positions in the table.
+
     The trees are fitted by least squares to evenly spaced rows, and stop early on some of those.
-
-    The result is None if the trees find nothing, as when the columns' effects only add up and have
-    been taken off already.
+    The result is None if they find nothing, as when the columns' effects only add up and have been
+    taken off already.
     """
-    step = math.ceil(tests.n_rows / _MAX_BOOSTED_ROWS)
-    places = np.arange(0, tests.n_rows, step)  # Among the tested rows.
+    step = math.ceil(sample.n_rows / _MAX_BOOSTED_ROWS)
+    places = np.arange(0, sample.n_rows, step)  # Among the sampled rows.
     is_held_out = np.arange(len(places)) % _ROWS_PER_HELD_OUT_ROW == 0
     if not len(columns) or is_held_out.all():
         return None
 
+    means = weighted_means(sample, residuals)
+    scores = sample.value_of(residuals) - sample.table.backend.asarray(means, np.float32)
     scale = to_host(row_means(scores * scores)).mean().item() ** 0.5 + TINY
-    held_out = _labelled_matrix(tests, columns, places[is_held_out], scores, scale)
+    held_out = _labelled_matrix(sample, columns, places[is_held_out], scores, scale)
     losses: dict[str, Any] = {}
     booster = xgboost.train(
-        _SETTINGS | {"device": tests.backend.name, "nthread": tests.backend.n_threads},
-        _labelled_matrix(tests, columns, places[~is_held_out], scores, scale),
+        _SETTINGS | _placement(sample.table.backend),
+        _labelled_matrix(sample, columns, places[~is_held_out], scores, scale),
         num_boost_round=_MAX_ROUNDS,
         evals=[(held_out, "held_out")],
         evals_result=losses,
@@ -56,38 +82,29 @@ def boosted_residuals(tests: ColumnTests, columns: Ints, scores: Array) -> Array
     )
 
     labels = held_out.get_label().reshape(held_out.num_row(), -1)
-    loss_without_model = np.average((labels**2).mean(axis=1), weights=held_out.get_weight())
+    weights = None if sample.weights is None else held_out.get_weight()
+    loss_without_model = np.average((labels**2).mean(axis=1), weights=weights)
     best_loss = min(losses["held_out"]["rmse"]) ** 2
     if best_loss > _MAX_LOSS_RATIO * loss_without_model:
         return None
+    return BoostedTrees(best_rounds(booster), columns, scale)
 
-    predictions = _predict(best_rounds(booster), tests, columns, n_outputs=len(scores))
-    return scores - scale * predictions.T
+
+def _placement(backend: Backend) -> dict[str, Any]:
+    return {"device": backend.name, "nthread": backend.n_threads}
 
 
 def _labelled_matrix(
-    tests: ColumnTests, columns: Ints, places: Ints, scores: Array, scale: float
+    sample: RowBlock, columns: Ints, places: Ints, scores: Array, scale: float
 ) -> xgboost.DMatrix:
-    """Return the codes of the tested rows at `places`, labelled with their scores over `scale`."""
-    on_device = tests.backend.asarray(places.astype(np.int32))
-    codes = tests.table.gather(columns, tests.indices[on_device]).T
-    labels = scores[:, on_device].T * (1 / scale)  # A division would be one more CuPy kernel.
+    """Return the codes of the sampled rows at `places`, labelled with their scores over `scale`."""
+    on_device = sample.table.backend.asarray(places.astype(np.int32))
+    codes = sample.table.gather(columns, sample.indices[on_device]).T
+    labels = scores.T[on_device] * (1 / scale)  # A division would be one more CuPy kernel.
     return xgboost.DMatrix(
         codes,
         labels,
-        weight=tests.weights[on_device],
+        weight=None if sample.weights is None else sample.weights[on_device],
         missing=MISSING_CODE,
-        nthread=tests.backend.n_threads,
+        nthread=sample.table.backend.n_threads,
     )
-
-
-def _predict(booster: xgboost.Booster, tests: ColumnTests, columns: Ints, n_outputs: int) -> Array:
-    """Return the booster's predictions from `columns`, as tested rows x outputs on the device."""
-    predictions = tests.backend.xp.empty((tests.n_rows, n_outputs), np.float32)
-    height = max(1, _BLOCK_CELLS // len(columns))
-    for first in range(0, tests.n_rows, height):
-        block = slice(first, first + height)
-        codes = tests.table.gather(columns, tests.indices[block]).T
-        of_block = booster.inplace_predict(codes, missing=MISSING_CODE)
-        predictions[block] = of_block.reshape(len(codes), -1)
-    return predictions

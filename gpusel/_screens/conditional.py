@@ -6,6 +6,7 @@ them, and with dependent rows summed. `docs/conditional.md` describes the method
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpusel._findings import Finding, Screened
 from gpusel._plan import Seeds
 from gpusel._probes.structure import Structure
 from gpusel._readers.columns import Kind
+from gpusel._screens.conditional_windows import WindowTests
 from gpusel._screens.covariance import (
     TEST_SHARES,
     Clusters,
@@ -26,7 +28,7 @@ from gpusel._screens.covariance import (
 )
 from gpusel._screens.known import KnownColumns
 from gpusel._screens.shortlist import listed
-from gpusel._stats import q_values
+from gpusel._stats import q_values, simes
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import coarsened
 from gpusel._table.units import Units
@@ -51,6 +53,10 @@ _MIN_RELATIVE_CURVATURE = 0.1
 _SPANS_PER_STRETCH = 4
 _MIN_STRETCHES = 12
 _MAX_STRETCHES = 512
+
+# The tests' shares in their order. That of windows comes last, after those made of smooth terms.
+_SHARES = np.array(list(TEST_SHARES.values()))
+_WINDOW = len(_SHARES) - 1
 
 # The candidates x rows that the first pass takes at a time. It changes only rounding.
 _BLOCK_CELLS = 2**22
@@ -117,15 +123,25 @@ class ConditionalTests:
         self._root_weights = (self._weights * self._relative_curvatures()) ** 0.5
 
         modelled_columns = table.usable[list(units.columns_of(modelled))]
-        self._known = self._known_columns(table.usable if given_others else modelled_columns)
+        self._known_positions = table.usable if given_others else modelled_columns
+        self._known = self._known_columns(self._known_positions)
         self._interaction_columns, self._interaction_terms = self._known.interaction_terms(
             modelled_columns
         )
         self._residuals = self._target_residuals(self._predicted)
+        backend = table.backend
+        self._window_tests = WindowTests(
+            table,
+            rows=backend.asarray(self._rows.astype(np.int32)),
+            root_weights=backend.asarray(self._root_weights, np.float32),
+            weights=backend.asarray(self._weights, np.float32),
+        )
 
         # The results, for every column of the table.
         self._p_values = np.ones((len(TEST_SHARES), len(table.names)))
         self._correlations = np.full(len(table.names), np.nan)
+        self._window_multiplicities = np.ones(len(table.names))
+        self._window_slots = np.zeros((len(table.names), 2), int)
 
     def run(self, fdr: float) -> Screened:
         """Return each test's p-values for the usable columns, and their partial correlations.
@@ -138,8 +154,8 @@ class ConditionalTests:
         self._test_unmodelled(candidates[~is_modelled])
         self._in_parallel(self._test_modelled, candidates[is_modelled].tolist())
 
-        smallest = self._p_values[:, candidates].min(axis=0)
-        is_promising = listed(smallest) | (q_values(smallest) <= fdr)
+        combined = simes(self._p_values[:, candidates], _SHARES)
+        is_promising = listed(combined) | (q_values(combined) <= fdr)
         self._in_parallel(self._test_thoroughly, candidates[is_promising].tolist())
         return self._screened()
 
@@ -186,6 +202,7 @@ class ConditionalTests:
         step = max(_BLOCK_CELLS // len(self._rows), 1)
         blocks = [columns[first : first + step] for first in range(0, len(columns), step)]
         self._in_parallel(test_block, blocks)
+        self._scan_windows(columns, self._residuals)
 
     def _test_modelled(self, column: int) -> None:
         """Give a first test to a candidate that the model holds, against the model without it."""
@@ -194,6 +211,16 @@ class ConditionalTests:
         responses = self._responses(residuals, self._interaction_terms_for(column))
         columns = np.array([column])
         self._test(columns, self._known.residualize(columns), responses)
+        self._scan_windows(columns, residuals)
+
+    def _scan_windows(self, columns: Ints, residuals: Array) -> None:
+        """Record each column's best window, with a first p-value."""
+        if not len(columns):
+            return
+        windows = self._window_tests.scan(columns, residuals)
+        self._p_values[_WINDOW, columns] = windows.p_values
+        self._window_multiplicities[columns] = windows.multiplicities
+        self._window_slots[columns] = windows.slots
 
     def _test_thoroughly(self, column: int) -> None:
         """Test a candidate again, on a richer basis and allowing for dependent rows."""
@@ -210,7 +237,28 @@ class ConditionalTests:
             target_residuals=residuals,
         )
         responses = self._responses(residuals, interaction_terms)
-        self._test(np.array([column]), orthonormalize(terms), responses, self._clusters(column))
+        clusters = self._clusters(column)
+        self._test(np.array([column]), orthonormalize(terms), responses, clusters)
+        self._p_values[_WINDOW, column] = self._window_p_value(column, residuals, clusters)
+
+    def _window_p_value(self, column: int, residuals: Array, clusters: Clusters | None) -> float:
+        """Return the p-value of a candidate's best window; 1 if another test does better anyway."""
+        of_tests = self._p_values[:, column]
+        if np.argmin(of_tests / _SHARES) != _WINDOW:
+            return 1.0
+
+        unit_of_column = self._units.of_column
+        known = self._known_positions
+        excluded = self._known.basis_terms_of_unit(column)
+        p_value = self._window_tests.p_value(
+            column,
+            self._window_slots[column],
+            known=known[unit_of_column[known] != unit_of_column[column]],
+            residuals=residuals,
+            residualize=partial(self._known.projection.residualize, excluded=excluded),
+            clusters=clusters,
+        )
+        return float(np.clip(self._window_multiplicities[column] * p_value, of_tests[_WINDOW], 1))
 
     def _test(
         self,
@@ -221,9 +269,9 @@ class ConditionalTests:
     ) -> None:
         """Record the p-values and partial correlations of `columns`, in place of earlier ones."""
         if not len(terms.candidates):
-            self._p_values[:, columns] = 1
+            self._p_values[:_WINDOW, columns] = 1
             return
-        self._p_values[:, columns] = p_values(terms, responses, len(columns), clusters)
+        self._p_values[:_WINDOW, columns] = p_values(terms, responses, len(columns), clusters)
 
         residuals = responses.residuals
         if len(residuals) == 1:  # several outputs have no one direction
@@ -285,9 +333,10 @@ class ConditionalTests:
     def _screened(self) -> Screened:
         """Return the recorded results for the usable columns."""
         table = self._table
+        by_test = self._p_values[:, table.usable]
         findings = [
-            Finding(name, test_p_values[table.usable])
-            for name, test_p_values in zip(TEST_SHARES, self._p_values, strict=True)
+            Finding(name, p_values, share)
+            for (name, share), p_values in zip(TEST_SHARES.items(), by_test, strict=True)
         ]
 
         # The codes of many levels may rise with the target, but that is no direction to report.

@@ -20,12 +20,12 @@ from gpusel._types import Array, Floats, Ints, Mask
 
 # The three kinds of share below are judgements, which `benchmarks/conditional.py` guards.
 
-TEST_SHARES = {"trend": 0.7, "shape": 0.15, "interaction": 0.15}
+TEST_SHARES = {"trend": 0.64, "shape": 0.14, "interaction": 0.14, "window": 0.08}
 """Each test's share of the error level. A larger share gives that test more power."""
 
 # A residual with less than this share of its term's variance is mostly rounding, which the model
 # misses too. Its statistic is scaled down in proportion.
-_MIN_RESIDUAL_SHARE = 0.01
+MIN_RESIDUAL_SHARE = 0.01
 
 # A term counts only if more than this share of its variance is new beside its column's earlier
 # terms. Any other would cost a degree of freedom and add nothing.
@@ -134,14 +134,14 @@ class Clusters(NamedTuple):
 def p_values(
     terms: ResidualTerms, responses: Responses, n_candidates: int, clusters: Clusters | None = None
 ) -> Floats:
-    """Return the p-values of the tests in `TEST_SHARES`, as tests x candidates.
+    """Return the p-values of the trend, the shape and the interaction, as tests x candidates.
 
-    By Bonferroni's rule, they allow for the target's outputs and for one another, so a candidate's
-    smallest is a p-value too. They do not allow for the number of candidates.
+    By Bonferroni's rule, they allow for the target's outputs. They do not allow for one another, or
+    for the number of candidates.
     """
     n_outputs = len(responses.residuals)
     squares = terms.values * terms.values
-    smallest = np.ones((len(TEST_SHARES), n_candidates))
+    smallest: Floats = np.ones((1, n_candidates))
     for output in range(n_outputs):
         main, interaction = _term_statistics(terms, squares, responses, output, clusters)
         of_output = _candidate_p_values(
@@ -151,14 +151,10 @@ def p_values(
 
     # A column without an order has no trend, so its shape gets both shares.
     has_trend = np.isin(np.arange(n_candidates), terms.candidates[terms.is_trend])
-    shares = np.array(
-        [
-            np.full(n_candidates, TEST_SHARES["trend"]),
-            TEST_SHARES["shape"] + np.where(has_trend, 0, TEST_SHARES["trend"]),
-            np.full(n_candidates, TEST_SHARES["interaction"]),
-        ]
-    )
-    return np.minimum(smallest / shares, 1)
+    has_shape = smallest[1] < 1
+    own_part = TEST_SHARES["shape"] / (TEST_SHARES["shape"] + TEST_SHARES["trend"])
+    smallest[1, has_shape & ~has_trend] *= own_part
+    return smallest
 
 
 def _term_statistics(
@@ -181,7 +177,7 @@ def _term_statistics(
     # Terms x responses. The first response is the residuals alone.
     statistics = responses.variance_ratio * sums**2 / (variances + _TINY)
     shares = terms.residual_shares
-    statistics *= (shares / np.maximum(shares, _MIN_RESIDUAL_SHARE))[:, None]
+    statistics *= (shares / np.maximum(shares, MIN_RESIDUAL_SHARE))[:, None]
     main = statistics[:, 0]
     interaction = statistics[:, 1:].max(axis=1, initial=0)
     if clusters is None:

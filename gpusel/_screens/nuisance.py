@@ -6,19 +6,25 @@ Once the signals are fitted, the residuals are flat along it.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gpusel._backend.containers import to_host
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import draws_for
-from gpusel._screens.histograms import ColumnTests, Statistics, with_tested_bins
+from gpusel._screens.alternatives import combine_alternatives
+from gpusel._screens.column_tests import ColumnTests
+from gpusel._screens.residuals import Residuals
+from gpusel._screens.response import response_of
+from gpusel._screens.rows import RowBlock
 from gpusel._screens.tails import TINY
 from gpusel._table.binned import BinnedTable
+from gpusel._table.binning import coarsened, with_fine_bins
 from gpusel._table.row_set import RowSet
 from gpusel._target.target import Target
 from gpusel._trial.samples import RowSampler
-from gpusel._types import Floats, Ints, Mask
+from gpusel._types import Array, Floats, Ints, Mask
 
 # All of these are judgements, guarded by the decoy columns of `benchmarks/targets.py`.
 
@@ -33,6 +39,8 @@ _ENTRY_LEVEL = 0.01
 # A ridge penalty and a limit on the link scale, which keep the steps of sparse bins small.
 _PRIOR_HESSIAN = 2.0
 _MAX_NEWTON_STEP = 1
+# The model has a value for each bin, so finer ones would fit mostly noise.
+_MAX_FITTED_BINS = 48
 
 # Budgets of time.
 _MAX_TESTED_ROWS = 2**17
@@ -53,18 +61,20 @@ def only_nuisance(table: BinnedTable, target: Target, seeds: Seeds) -> Mask:
 
     usable = table.usable
     table, target = _sample_rows(table, target, seeds)
-    tests = _RobustTests(table, target)
+    tests = _RobustTests(with_fine_bins(table), target)
     nuisance = kind.nuisance(target)
     assert nuisance is not None
-    of_nuisance = tests.p_values(usable, nuisance, span=kind.nuisance_design_effect(target))
+    of_nuisance = tests.test(usable, nuisance, span=kind.nuisance_design_effect(target)).p_values
     suspects = usable[of_nuisance < _NUISANCE_LEVEL]
     if not len(suspects):
         return is_only_nuisance
 
-    margin, fitted = _fit_signals(tests, usable, suspects)
+    margin, fitted = _fit_signals(
+        _RobustTests(coarsened(table, _MAX_FITTED_BINS), target), usable, suspects
+    )
     residuals = kind.residuals(target, margin)[0]
-    explains_residuals = tests.p_values(suspects, residuals) < _RESIDUAL_LEVEL
-    is_proxy = tests.p_values(suspects, margin) < _PROXY_LEVEL
+    explains_residuals = tests.test(suspects, residuals).p_values < _RESIDUAL_LEVEL
+    is_proxy = tests.test(suspects, margin).p_values < _PROXY_LEVEL
     is_only_nuisance[suspects] = ~(explains_residuals | is_proxy | np.isin(suspects, fitted))
     return is_only_nuisance
 
@@ -82,6 +92,13 @@ def _sample_rows(table: BinnedTable, target: Target, seeds: Seeds) -> tuple[Binn
     return table.take(indices), replace(target.subset(indices), weights=to_host(sample.weights))
 
 
+class _Tested(NamedTuple):
+    """What the tests say of each column."""
+
+    p_values: Floats
+    excess: Floats  # As in `Statistics.excess`.
+
+
 class _RobustTests:
     """Tests columns against values whose spread may follow a column.
 
@@ -90,21 +107,28 @@ class _RobustTests:
     """
 
     def __init__(self, table: BinnedTable, target: Target) -> None:
-        self.table = with_tested_bins(table)
+        self.table = table
         self.target = target
-        weights = None if target.weights is None else table.backend.asarray(target.weights)
-        self._all_rows = RowSet(None, weights)
 
-    def p_values(self, columns: Ints, values: Floats, span: float = 1) -> Floats:
-        """Return each column's p-value against `values`, of which `span` rows count as one."""
-        return _smaller_p_values(self.statistics(columns, values), span)
+    def test(self, columns: Ints, values: Floats, span: float = 1) -> _Tested:
+        """Test each column against `values`, of which `span` rows count as one."""
+        weights = self.target.weights
+        means = np.average(values, axis=0, weights=weights)
+        variances = (_weighted(values - means, self.target) ** 2).sum(axis=1) + TINY
+        block = RowBlock(
+            table=self.table,
+            subset=None,
+            scores=self._on_device(values.T),
+            weights=None if weights is None else self._on_device(weights),
+            variances=self._on_device(variances / variances.mean()),
+        )
+        tests = ColumnTests(self.table, block)
+        (statistics,) = tests.statistics(columns, [response_of(block, Residuals())])
+        p_values = combine_alternatives(statistics.p_values(span), tests.has_order[columns])
+        return _Tested(p_values, statistics.excess())
 
-    def statistics(self, columns: Ints, values: Floats) -> Statistics:
-        backend = self.table.backend
-        means = np.average(values, axis=0, weights=self.target.weights)
-        variances = (_weighted(values - means, self.target) ** 2).sum(axis=1)
-        tests = ColumnTests(self.table, self._all_rows, backend.asarray(variances + TINY))
-        return tests.statistics(columns, tests.response(backend.asarray(values).T))
+    def _on_device(self, values: Floats) -> Array:
+        return self.table.backend.asarray(np.ascontiguousarray(values, np.float32))
 
 
 def _fit_signals(tests: _RobustTests, usable: Ints, suspects: Ints) -> tuple[Floats, list[int]]:
@@ -120,9 +144,8 @@ def _fit_signals(tests: _RobustTests, usable: Ints, suspects: Ints) -> tuple[Flo
     candidates = usable
     for step in range(_MAX_FITTING_STEPS):
         negative_gradient, hessian = target.kind.residuals(target, margin)
-        statistics = tests.statistics(candidates, negative_gradient)
-        p_values = _smaller_p_values(statistics)
-        strengths = np.where(p_values * len(usable) < _ENTRY_LEVEL, statistics.excess()[0], 0)
+        p_values, excess = tests.test(candidates, negative_gradient)
+        strengths = np.where(p_values * len(usable) < _ENTRY_LEVEL, excess, 0)
         if not strengths.any():
             break
 
@@ -149,11 +172,6 @@ def _add_newton_step(
         hessian_sums = np.bincount(codes, hessian[:, output])
         steps = gradient_sums / (hessian_sums + _PRIOR_HESSIAN)
         margin[:, output] += np.clip(steps, -_MAX_NEWTON_STEP, _MAX_NEWTON_STEP)[codes]
-
-
-def _smaller_p_values(statistics: Statistics, span: float = 1) -> Floats:
-    """Return the smaller of each column's two p-values, doubled by Bonferroni."""
-    return 2 * statistics.p_values(inflation=span)[0].min(axis=1)
 
 
 def _weighted(values: Floats, target: Target) -> Floats:

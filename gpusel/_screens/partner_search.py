@@ -7,12 +7,15 @@ is roughly chi-squared, which is enough to rank the partners. `products` gives t
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpusel._backend.containers import array_module, to_host
-from gpusel._screens.histograms import ColumnTests
+from gpusel._screens.response import Scores
+from gpusel._screens.rows import RowBlock, Rows, total
 from gpusel._screens.shapes import CONSTANT, ShapeKind, Shapes
 from gpusel._types import Array, Floats, Ints
 
@@ -45,22 +48,46 @@ class Candidates(NamedTuple):
     statistics: Floats
 
 
-def best_partners(shapes: Shapes, tested: Ints, search: Search, terms: Array) -> Candidates:
+@dataclass(frozen=True, eq=False)
+class SpacedRows:
+    """Gives one of every `step` rows of a block, with the first `n_outputs` of the `terms` on them.
+
+    The rows are numbers in the table, and the terms are outputs x rows.
+    """
+
+    terms: Scores
+    n_outputs: int
+    step: int = 1
+
+    def at_most(self, max_rows: int, rows: Rows) -> "SpacedRows":
+        """Return the spacing that leaves about `max_rows` of these `rows`, or all if fewer."""
+        return replace(self, step=math.ceil(rows.n_rows / max_rows))
+
+    def __call__(self, block: RowBlock) -> tuple[Array, Array]:
+        xp = block.table.backend.xp
+        terms = block.value_of(self.terms)[: self.n_outputs, :: self.step]
+        return xp.ascontiguousarray(block.indices[:: self.step]), xp.ascontiguousarray(terms)
+
+
+def best_partners(
+    rows: Rows, shapes: Shapes, tested: Ints, search: Search, terms: SpacedRows
+) -> Candidates:
     """Return the product with the largest statistic for each of the `tested` shapes.
 
-    `terms` is the response, as outputs x tested rows. A symmetric search meets most pairs in only
-    one order, so it returns each product twice: once as a candidate of either shape.
+    A symmetric search meets most pairs in only one order, so it returns each product twice: once as
+    a candidate of either shape.
     """
-    grid = _ProductGrid(shapes, tested, search, terms)
+    spaced = terms.at_most(search.max_rows, rows)
+    grid = _ProductGrid(shapes, len(tested), search, spaced, math.ceil(rows.n_rows / spaced.step))
     width = max(_BLOCK_CELLS // len(search.partners), _MIN_BLOCK_SHAPES)
-    largest = np.zeros((len(terms), len(tested)))
-    partners = np.zeros((len(terms), len(tested)), int)
-    for output in range(len(terms)):
+    largest = np.zeros((terms.n_outputs, len(tested)))
+    partners = np.zeros((terms.n_outputs, len(tested)), int)
+    for output in range(terms.n_outputs):
         for first in range(0, len(tested), width):
             block = slice(first, first + width)
             first_partner = first if search.symmetric else 0
             largest[output, block], partners[output, block] = grid.maxima(
-                tested[block], output, first_partner
+                rows, tested[block], output, first_partner
             )
 
     outputs = largest.argmax(axis=0)
@@ -72,16 +99,6 @@ def best_partners(shapes: Shapes, tested: Ints, search: Search, terms: Array) ->
 
     mirrored = factors[:, [1, 0, 2]]
     return Candidates(np.vstack([factors, mirrored]), np.tile(outputs, 2), np.tile(statistics, 2))
-
-
-def thin_rows(tests: ColumnTests, terms: Array, max_rows: int) -> tuple[Array, Array]:
-    """Return at most `max_rows` evenly spaced tested rows, and `terms` on those rows.
-
-    The rows are numbers in the table. `terms` is outputs x tested rows.
-    """
-    xp = tests.backend.xp
-    step = math.ceil(tests.n_rows / max_rows)
-    return xp.ascontiguousarray(tests.indices[::step]), xp.ascontiguousarray(terms[:, ::step])
 
 
 def variances_of_sums(n_rows: int, sums_of_squares: Array) -> Array:
@@ -98,67 +115,74 @@ def variances_of_sums(n_rows: int, sums_of_squares: Array) -> Array:
 class _ProductGrid:
     """The statistics of tested shapes x partners, which are worked out one block at a time."""
 
-    def __init__(self, shapes: Shapes, tested: Ints, search: Search, terms: Array) -> None:
+    def __init__(
+        self, shapes: Shapes, n_tested: int, search: Search, spaced: SpacedRows, n_rows: int
+    ) -> None:
         self._shapes = shapes
         self._partners = search.partners
-        self._rows, self._terms = thin_rows(shapes.tests, terms, search.max_rows)
+        self._spaced = spaced
 
         n_partners = len(search.partners)
-        n_products = len(tested) * n_partners * len(self._rows)
+        n_products = n_tested * n_partners * n_rows
         self._has_own_variances = n_products <= _MAX_PRODUCTS_WITH_OWN_VARIANCES
         if search.symmetric:
-            self._height = len(self._rows)
+            self._height = n_rows
         else:
-            self._height = max(_BLOCK_CELLS // max(n_partners, len(tested)), _MIN_BLOCK_ROWS)
+            self._height = max(_BLOCK_CELLS // max(n_partners, n_tested), _MIN_BLOCK_ROWS)
 
         # For each factor of each partner: which partner that is, and the factor's column.
         is_factor = search.partners != CONSTANT
         self._factor_partners = np.nonzero(is_factor)[0]
         self._factor_columns = shapes.columns_of(search.partners[is_factor])
 
-        # The last result of `_partner_terms`. If one block holds all rows, all shapes share it.
-        self._last_partner_terms: dict[tuple[int, int], tuple[Array, Array]] = {}
+        # The last result of `_partner_terms`. If one piece holds all rows, all shapes share it.
+        self._last_partner_terms: dict[tuple[RowBlock, int, int], tuple[Array, Array]] = {}
 
-    def maxima(self, tested: Ints, output: int, first_partner: int) -> tuple[Floats, Ints]:
+    def maxima(
+        self, rows: Rows, tested: Ints, output: int, first_partner: int
+    ) -> tuple[Floats, Ints]:
         """Return each tested shape's largest statistic, and the index of the partner that gives it.
 
         Partners before `first_partner` are not tried.
         """
-        statistics = self._statistics(tested, output, first_partner)
+        of_block = partial(self._sums_of_block, tested, output, first_partner)
+        statistics, sums_of_squares, n_rows = rows.add_up(of_block)
+        statistics *= statistics
+        statistics /= variances_of_sums(n_rows, sums_of_squares)
         self._clear_own_columns(statistics, tested, first_partner)
         return to_host(statistics.max(axis=1)), to_host(statistics.argmax(axis=1)) + first_partner
 
-    def _statistics(self, tested: Ints, output: int, first_partner: int) -> Array:
-        """Return tested shapes x the partners from `first_partner` on, on the device."""
-        sums: Array = 0
-        sums_of_squares: Array = 0
-        for first_row in range(0, len(self._rows), self._height):
-            partner_terms, partner_squares = self._partner_terms(first_row, output)
-            partner_terms = partner_terms[first_partner:]
-            partner_squares = partner_squares[first_partner:]
-            values = self._shapes.values(tested, self._rows[first_row : first_row + self._height])
+    def _sums_of_block(
+        self, tested: Ints, output: int, first_partner: int, block: RowBlock
+    ) -> tuple[Array, Array, int]:
+        """Return a block's sums of products, the sums of their squares, and its number of rows.
 
-            # Adding the first block to 0 would copy it.
-            sums = values @ partner_terms.T + sums if first_row else values @ partner_terms.T
+        The sums are tested shapes x the partners from `first_partner` on.
+        """
+        indices, _ = block.value_of(self._spaced)
+
+        def sums_of_piece(first_row: int) -> tuple[Array, Array, int]:
+            partner_terms, partner_squares = self._partner_terms(block, first_row, output)
+            piece = indices[first_row : first_row + self._height]
+            values = self._shapes.values(tested, block.table, piece)
+            sums_of_squares = partner_squares[first_partner:]
             if self._has_own_variances:
-                sums_of_squares = sums_of_squares + (values * values) @ partner_squares.T
-            else:
-                sums_of_squares = sums_of_squares + partner_squares
+                sums_of_squares = (values * values) @ sums_of_squares.T
+            return values @ partner_terms[first_partner:].T, sums_of_squares, len(piece)
 
-        sums *= sums
-        sums /= variances_of_sums(len(self._rows), sums_of_squares)
-        return sums
+        return total(map(sums_of_piece, range(0, len(indices), self._height)))
 
-    def _partner_terms(self, first_row: int, output: int) -> tuple[Array, Array]:
-        """Return each partner times one output, as partners x a block of rows, and its squares.
+    def _partner_terms(self, block: RowBlock, first_row: int, output: int) -> tuple[Array, Array]:
+        """Return each partner times one output, as partners x a piece of the rows, and its squares.
 
         Where a partner's sums share one variance, its squares are already added up over the rows.
         """
-        key = (first_row, output)
+        key = (block, first_row, output)
         if key not in self._last_partner_terms:
-            block = slice(first_row, first_row + self._height)
-            terms = self._shapes.products(self._partners, self._rows[block])
-            terms *= self._terms[output, block]
+            indices, response = block.value_of(self._spaced)
+            piece = slice(first_row, first_row + self._height)
+            terms = self._shapes.products(self._partners, block.table, indices[piece])
+            terms *= response[output, piece]
             squares = terms * terms
             if not self._has_own_variances:
                 squares = squares.sum(axis=1)
@@ -172,5 +196,5 @@ class _ProductGrid:
         shapes, factors = np.nonzero(columns[:, None] == self._factor_columns[in_block])
         partners = self._factor_partners[in_block][factors] - first_partner
 
-        backend = self._shapes.tests.backend
-        statistics[backend.asarray(shapes), backend.asarray(partners)] = 0
+        xp = array_module(statistics)
+        statistics[xp.asarray(shapes), xp.asarray(partners)] = 0

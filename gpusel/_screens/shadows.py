@@ -1,22 +1,25 @@
 """Corrects the tests of grouped and drifting columns by comparing them with their own shadows.
 
-The tests in `histograms` take the rows to be independent. Where both a column and the response are
-alike within groups or over time, chance alone gives larger statistics than those tests expect.
+The tests in `alternatives` take the rows to be independent. Where both a column and the response
+are alike within groups or over time, chance alone gives larger statistics than those tests expect.
 Shadows that are shuffled group by group, or in runs of time, show how much larger.
 """
+
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from gpusel._probes.draws import Draws, RowMaps, flexibility_for
 from gpusel._probes.structure import Shuffle, Structure
-from gpusel._screens.histograms import (
-    BINS,
-    ColumnTests,
-    Response,
-    Statistics,
-    combine_trend_and_bins,
-)
+from gpusel._screens.alternatives import SCANS, Alternative, Statistics, combine_alternatives
+from gpusel._screens.column_tests import ColumnTests, joined
+from gpusel._screens.pools import Pools, rows_per_pool
+from gpusel._screens.response import Response
+from gpusel._screens.rows import RowBlock
 from gpusel._screens.tails import tail_among_shadows
+from gpusel._table.binned import BinnedTable
+from gpusel._table.dependence import GroupOrder
 from gpusel._types import Array, Floats, Ints
 
 # These are judgements. `benchmarks.promises` guards them with grouped and drifting noise.
@@ -28,90 +31,166 @@ _RUNS_OF_MONOTONE_SHADOW = 32
 # Shadows can only raise a p-value, so none are spent on one that is above this.
 _MAX_CHECKED_P_VALUE = 0.1
 
-# A budget of memory for the maps that are kept between screens: 64 MiB of int32.
+# Budgets of memory: 64 MiB for the maps that are kept between screens, and 16 MiB of histograms.
 _MAX_KEPT_MAP_CELLS = 2**24
+_BLOCK_SUMS = 2**21
+
+
+class _Kind(NamedTuple):
+    """What the shadows of some columns have in common, as `Structure` describes."""
+
+    shuffle: int
+    flexibility: int
 
 
 class ShadowCheck:
     """Turns the statistics of columns into p-values that allow for dependent rows."""
 
     def __init__(
-        self, tests: ColumnTests, structure: Structure, groups: Ints | None, draws: Draws
+        self, table: BinnedTable, structure: Structure, groups: Ints | None, draws: Draws
     ) -> None:
-        self._tests = tests
+        self._table = table
         self._structure = structure
-        self._row_maps = RowMaps(tests.table, groups)
+        self._groups = groups
+        self._row_maps = RowMaps(table, groups)
         self._draws = draws
-        self._kept_maps: dict[tuple[int, int], Array] = {}
+        self._kept: dict[_Kind, tuple[Pools, Array]] = {}
 
     def p_values(
-        self, columns: Ints, response: Response, statistics: Statistics, bounds: Floats
+        self,
+        tests: ColumnTests,
+        columns: Ints,
+        response: Response,
+        statistics: Statistics,
+        bounds: Floats,
     ) -> Floats:
-        """Return the p-values of `columns`, as columns x (TREND, BINS).
+        """Return one p-value for each of `columns`, given their `statistics` against `response`.
 
-        `statistics` are the columns' own, against `response`. A column with independent rows keeps
-        the p-values of those. Any other must also stand out among its shadows, and is given 1 if
-        even without them it is not below its entry in `bounds`.
+        A column with independent rows keeps the p-value of those. Any other must also stand out
+        among its shadows, and is given 1 if even without them it is not below its entry in
+        `bounds`.
         """
-        p_values = statistics.p_values()[0]
+        p_values = statistics.p_values()
+        has_order = tests.has_order[columns]
         shuffles = self._structure.shuffles[columns]
         flexibilities = self._structure.flexibilities[columns]
 
         # A column that only rises or only falls is tested for a trend alone.
         is_monotone = self._structure.monotone[columns]
-        p_values[is_monotone, BINS] = 1
-        flexibilities[is_monotone] = flexibility_for(
-            _RUNS_OF_MONOTONE_SHADOW, self._tests.table.n_rows
-        )
+        p_values[is_monotone, Alternative.TREND + 1 :] = 1
+        flexibilities[is_monotone] = flexibility_for(_RUNS_OF_MONOTONE_SHADOW, self._table.n_rows)
 
         is_dependent = shuffles != Shuffle.ROWS
-        may_matter = combine_trend_and_bins(p_values) < bounds.clip(max=_MAX_CHECKED_P_VALUE)
+        as_independent = combine_alternatives(p_values, has_order)
+        if not is_dependent.any():
+            return as_independent
+        may_matter = as_independent < bounds.clip(max=_MAX_CHECKED_P_VALUE)
         p_values[is_dependent & ~may_matter] = 1
 
         # Columns that need the same kind of shadow share its maps.
         is_checked = is_dependent & may_matter
         kinds = np.column_stack([shuffles, flexibilities])
-        for shuffle, flexibility in np.unique(kinds[is_checked], axis=0).tolist():
-            of_kind = is_checked & (shuffles == shuffle) & (flexibilities == flexibility)
-            observed = Statistics(
-                statistics.chi_squared[0, of_kind], statistics.degrees_of_freedom[0, of_kind]
-            )
-            of_shadows = self._tests.statistics(
-                columns[of_kind], response, self._shadow_maps(shuffle, flexibility)
-            )
-            among_shadows = _p_values_among_shadows(observed, of_shadows.chi_squared)
+        for kind in map(_Kind._make, np.unique(kinds[is_checked], axis=0).tolist()):
+            of_kind = is_checked & (kinds == kind).all(axis=1)
+            of_shadows = self._shadow_statistics(tests, columns[of_kind], response, kind)
+            among_shadows = _p_values_among_shadows(statistics.select(of_kind), of_shadows)
             p_values[of_kind] = np.maximum(p_values[of_kind], among_shadows)
-        return p_values
 
-    def _shadow_maps(self, shuffle: int, flexibility: int) -> Array:
-        """Return shadows x tested rows: the maps of one kind of shadow.
+        p_values[is_monotone] = p_values[is_monotone, Alternative.TREND, None]
+        return combine_alternatives(p_values, has_order)
 
-        They cost more than the statistics, so as many as fit are kept for the later screens.
+    def _shadow_statistics(
+        self, tests: ColumnTests, columns: Ints, response: Response, kind: _Kind
+    ) -> Statistics:
+        """Return the statistics of the columns' shadows, as shadows x columns x alternatives."""
+        pools, maps = self._pools_and_maps(kind)
+        pooled = tests.rows.add_up(partial(_pooled, pools, response))
+        values = self._table.backend.xp.ascontiguousarray(pooled)
+
+        n_outputs = len(response.distributions)
+        n_slots = self._table.n_slots
+        width = max(1, _BLOCK_SUMS // (_N_SHADOWS * len(values) * n_slots))
+        parts: list[Statistics] = []
+        for first in range(0, len(columns), width):
+            block = columns[first : first + width]
+            sums = self._table.cells.bin_sums(block, maps, values, n_slots)
+            sums = sums.swapaxes(0, 1).reshape(-1, len(values), n_slots)
+            sums, sizes = np.hsplit(sums, [n_outputs])
+            parts.append(tests.statistics_of_sums(block.repeat(_N_SHADOWS), sums, sizes, response))
+
+        shape = (len(columns), _N_SHADOWS, len(Alternative))
+        statistics = Statistics._make(part.reshape(shape).swapaxes(0, 1) for part in joined(parts))
+        if kind.shuffle == Shuffle.GROUPS and rows_per_pool(self._table.n_rows) > 1:
+            # Such a shadow is constant in each pool, even if its column varies within groups. No
+            # inflation exceeds the column's span, which is below the next power of two.
+            excess = _inflation(statistics).max(axis=1) / 2 ** (kind.flexibility + 1)
+            statistics.chi_squared[:] /= np.maximum(excess, 1)[:, None]
+        return statistics
+
+    def _pools_and_maps(self, kind: _Kind) -> tuple[Pools, Array]:
+        """Return the pools of one kind of shadow, and its maps as shadows x pools.
+
+        A map names the row whose code each pool gets. The maps cost more than the statistics, so as
+        many as fit are kept for the later screens.
         """
-        kind = (shuffle, flexibility)
-        if kind in self._kept_maps:
-            return self._kept_maps[kind]
+        if kind in self._kept:
+            return self._kept[kind]
 
-        rows = self._tests.sample.indices
-        maps = self._tests.backend.xp.stack(
-            [
-                self._row_maps.draw(shuffle, flexibility, rows, self._draws)
-                for _ in range(_N_SHADOWS)
-            ]
+        backend = self._table.backend
+        span = 2**kind.flexibility
+        if kind.shuffle == Shuffle.GROUPS:
+            pools = self._pools_of_groups
+        elif kind.shuffle == Shuffle.RUNS:
+            pools = Pools.of_runs(np.arange(self._table.n_rows), span, backend)
+        else:
+            pools = Pools.of_runs(self._group_order.rows, span, backend)
+
+        rows = pools.representatives
+        maps = backend.xp.stack(
+            [self._row_maps.draw(*kind, rows, self._draws) for _ in range(_N_SHADOWS)]
         )
-        if (len(self._kept_maps) + 1) * maps.size <= _MAX_KEPT_MAP_CELLS:
-            self._kept_maps[kind] = maps
-        return maps
+        if (len(self._kept) + 1) * maps.size <= _MAX_KEPT_MAP_CELLS:
+            self._kept[kind] = (pools, maps)
+        return pools, maps
+
+    @cached_property
+    def _group_order(self) -> GroupOrder:
+        assert self._groups is not None
+        return GroupOrder.of(self._groups)
+
+    @cached_property
+    def _pools_of_groups(self) -> Pools:
+        return Pools.of_groups(self._group_order, self._table.backend)
 
 
-def _p_values_among_shadows(observed: Statistics, of_shadows: Floats) -> Floats:
-    """Return the larger of two p-values of each `observed` statistic, which are columns x tests.
+def _pooled(pools: Pools, response: Response, block: RowBlock) -> Array:
+    """Return a block's sums by pool of the response's terms, and then of the rows' sizes."""
+    values = block.table.backend.xp.concatenate([block.value_of(response.terms), block.sizes()])
+    return pools.sums(values, block)
 
-    `of_shadows` holds chi-squared statistics, as shadows x columns x tests. For one p-value, the
-    statistic is divided by the factor by which the shadows' mean exceeds chance, as in genomic
-    control. The other is its tail in the shadows' own distribution.
+
+def _inflation(of_shadows: Statistics) -> Floats:
+    """Return columns x alternatives: the factor by which the shadows' mean exceeds chance.
+
+    A scan's statistic has no known mean, and a few rows that belong together can make it large. So
+    it gets the largest factor of the other tests.
     """
-    inflation = np.maximum(of_shadows.mean(axis=0) / observed.degrees_of_freedom, 1)
-    return np.maximum(
-        observed.p_values(inflation), tail_among_shadows(observed.chi_squared, of_shadows)
+    inflation = (of_shadows.chi_squared / of_shadows.degrees_of_freedom).mean(axis=0).clip(1)
+    inflation[:, SCANS] = np.delete(inflation, SCANS, axis=1).max(axis=1, keepdims=True)
+    return inflation
+
+
+def _p_values_among_shadows(observed: Statistics, of_shadows: Statistics) -> Floats:
+    """Return the largest of three p-values of each `observed` statistic: columns x alternatives.
+
+    For the first, the statistic is divided by the shadows' inflation, as in genomic control. The
+    second is its tail in a law that is fitted to the shadows. The third is the share of the shadows
+    that reach it, which shows a tail that one group or one stretch of time makes heavier.
+    """
+    return np.maximum.reduce(
+        [
+            observed.p_values(_inflation(of_shadows)),
+            tail_among_shadows(observed.chi_squared, of_shadows.chi_squared),
+            (of_shadows.chi_squared >= observed.chi_squared).mean(axis=0),
+        ]
     )

@@ -5,8 +5,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from gpusel._screens.histograms import ColumnTests, bin_ranks
+from gpusel._screens.histograms import bin_ranks
+from gpusel._screens.residuals import Effect
 from gpusel._screens.tails import TINY
+from gpusel._table.binned import BinnedTable
 from gpusel._types import Array, Floats, Ints
 
 # The number of the shape that is 1 in every row. It fills the place of an absent factor.
@@ -27,18 +29,17 @@ class ShapeKind(IntEnum):
 
 
 class Shapes:
-    """Each kind of shape of each usable column, with mean 0 and variance 1 on the tested rows.
+    """Each kind of shape of each usable column, with mean 0 and variance 1 on some rows.
 
     A shape is known by its number, ``kind * n_columns + column``. Here columns are numbered among
-    the usable ones.
+    the `usable` ones. `weights` is columns x slots, and holds those rows' weight in each bin.
     """
 
-    def __init__(self, tests: ColumnTests) -> None:
-        self.tests = tests
-        self.n_columns = len(tests.table.usable)
+    def __init__(self, usable: Ints, weights: Floats) -> None:
+        self._usable = usable
+        self.n_columns = len(weights)
 
         # All of these are columns x slots.
-        weights = tests.bin_sizes(tests.table.usable).weights[0]
         shares = weights / weights.sum(axis=1, keepdims=True)
         ranks = bin_ranks(weights)
         line = _standardised(ranks, shares)
@@ -48,7 +49,7 @@ class Shapes:
         by_kind = [line, curve, low, high]
 
         # The constant comes last, where its number finds it.
-        self._by_slot = np.vstack([*by_kind, np.ones(tests.n_slots)], dtype=np.float32)
+        self._by_slot = np.vstack([*by_kind, np.ones(weights.shape[1])], dtype=np.float32)
         # A standardised shape has a variance of 1, unless it is flat.
         variances = np.hstack([_mean(shape**2, shares)[:, 0] for shape in by_kind])
         self._varies = variances > 0.5
@@ -65,16 +66,20 @@ class Shapes:
         """Return the column that each shape belongs to. For CONSTANT it is an arbitrary one."""
         return numbers % self.n_columns
 
-    def values(self, numbers: Ints, rows: Array) -> Array:
-        """Return shapes x rows, on the device. `rows` are numbers in the table."""
-        columns = self.tests.table.usable[self.columns_of(numbers)]
-        return self.tests.look_up(columns, self._by_slot[numbers], rows)
+    def as_effect(self, number: int) -> Effect:
+        """Return one shape as a function of its column in the table."""
+        return Effect(int(self._usable[number % self.n_columns]), self._by_slot[number, None])
 
-    def products(self, pairs: Ints, rows: Array) -> Array:
+    def values(self, numbers: Ints, table: BinnedTable, rows: Array) -> Array:
+        """Return shapes x rows, on the device. `rows` are numbers in the table."""
+        columns = self._usable[self.columns_of(numbers)]
+        return table.cells.look_up(columns, rows, self._by_slot[numbers])
+
+    def products(self, pairs: Ints, table: BinnedTable, rows: Array) -> Array:
         """Return pairs x rows: the product of the two shapes in each row of `pairs`."""
-        products = self.values(pairs[:, 0], rows)
+        products = self.values(pairs[:, 0], table, rows)
         if (pairs[:, 1] != CONSTANT).any():
-            products *= self.values(pairs[:, 1], rows)
+            products *= self.values(pairs[:, 1], table, rows)
         return products
 
 

@@ -2,10 +2,11 @@
 
 A screen takes the `Screening` that all share and each usable column's bound, which is the p-value
 that it must get below to improve on the earlier screens. It returns a p-value for each usable
-column. Where it makes several tests, that allows for them by Bonferroni.
+column, which allows for any several tests that it makes. If it does not apply to the table, it
+returns None, and the others get its share of the error level.
 
-The order matters: `residual` and `region` replace the scores by residuals, which all later tests
-are made against.
+The order matters: `residual` and `region` replace the residuals, which all later tests are made
+against.
 """
 
 from collections.abc import Callable
@@ -14,16 +15,17 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from gpusel._backend.containers import row_means
 from gpusel._backend.host import run_fork_safe
 from gpusel._findings import Finding, Screened
 from gpusel._plan import Seeds
 from gpusel._probes.structure import Structure
-from gpusel._screens.boosted import boosted_residuals
+from gpusel._screens.boosted import boosted_trees
 from gpusel._screens.partner_search import Search
+from gpusel._screens.residuals import Interaction, Residuals, additive_effects
 from gpusel._screens.shapes import CONSTANT, ShapeKind
 from gpusel._screens.shortlist import listed
-from gpusel._screens.state import Screening
+from gpusel._screens.state import Elsewhere, Screening
+from gpusel._stats import simes
 from gpusel._table.binned import BinnedTable
 from gpusel._target import REGRESSION
 from gpusel._target.target import Target
@@ -38,6 +40,13 @@ _MAX_LINE_PARTNERS = 32
 _MAX_REGION_PARTNERS = 8
 _MAX_PAIRED_PARTNERS = 24
 _MAX_REGION_ROUNDS = 4
+
+# The parts of the `residual` screen's level for the residuals of the strongest column, and for
+# those of all strong ones. A judgement, guarded likewise.
+_RESIDUAL_SHARES = np.array([0.25, 0.75])
+
+# A column that passes Bonferroni at this level is selected at any usual one.
+_SAFE_LEVEL = 1e-4
 
 # Budgets of time for the searches for products, which take as many rows as these allow. They are
 # judgements too, and `docs/methods.md` says on which tables they bind.
@@ -60,34 +69,46 @@ _TESTS_PER_REGION_ROUND = 4
 
 def association(state: Screening, bounds: Floats) -> Floats:
     """Test each column by itself against the target."""
-    return state.single_column_p_values(state.scores, bounds)
+    return state.marginal_p_values[0]
 
 
-def spread_of_target(state: Screening, bounds: Floats) -> Floats:
+def spread_of_target(state: Screening, bounds: Floats) -> Floats | None:
     """Test each column against a numeric target's distance from its middle (Levene's test)."""
-    if state.target.task != REGRESSION:
-        return np.ones(state.n_columns)
-    deviations = state.scores - row_means(state.scores)
-    return state.single_column_p_values(state.tests.backend.xp.abs(deviations), bounds)
+    return state.marginal_p_values[1] if state.target.task == REGRESSION else None
 
 
 def residual(state: Screening, bounds: Floats) -> Floats:
-    """Test each column against the residuals of the strongest column, then of all strong ones.
+    """Test each column against the residuals of the strongest column, and of all strong ones.
 
-    The first test uncovers suppressors, and the second faint signals. Each gets half the level.
+    The first test uncovers suppressors, and the second faint signals. Where no other column has
+    been fitted, both are the test against the target.
     """
-    p_values = np.ones(state.n_columns)
+    of_target = state.marginal_p_values[0]
     strong = state.strongest(_MAX_RESIDUALIZED, state.best_p_values)
-    for columns in (strong[:1], strong[1:]):
-        if not len(columns):
-            continue
-        state.residualize(columns)
-        of_step = state.single_column_p_values(state.scores, np.minimum(bounds, p_values) / 2)
-        p_values = np.minimum(p_values, 2 * of_step)
-    return p_values
+    if not len(strong):
+        return of_target
+    columns = state.usable[strong]
+    bin_weights = state.on_fitted_rows.bin_weights(columns)
+    effects = tuple(additive_effects(state.fitted_rows, columns, bin_weights))
+    if not effects:
+        return of_target
+
+    state.residuals = Residuals(effects)
+    scores = [Residuals(effects[:1]), state.residuals] if effects[1:] else [state.residuals]
+    p_values = np.array(state.p_values_on_all_rows(scores, bounds))
+    fitted = state.usable.searchsorted([effect.column for effect in effects])
+    p_values[0, fitted[0]] = of_target[fitted[0]]
+
+    # A column's own effect hides it. So one that may still be rejected meets the others' residuals.
+    for place, column in enumerate(fitted):
+        if effects[1:] and state.best_p_values[column] * state.n_columns > _SAFE_LEVEL:
+            of_others = Residuals(effects[:place] + effects[place + 1 :])
+            own_bounds = np.where(np.arange(state.n_columns) == column, bounds, 0)
+            p_values[-1, column] = state.p_values_on_all_rows([of_others], own_bounds)[0][column]
+    return simes(p_values, _RESIDUAL_SHARES if effects[1:] else np.ones(1))
 
 
-def pair(state: Screening, bounds: Floats) -> Floats:
+def pair(state: Screening, bounds: Floats) -> Floats | None:
     """Test each column's product with each other column against the residuals.
 
     The factors are the columns' ranks and, unless the table is wide, their U-shapes too.
@@ -99,16 +120,16 @@ def pair(state: Screening, bounds: Floats) -> Floats:
     max_rows = max(_MAX_PAIR_CELLS // (len(kinds) * n_columns), 2 * _MIN_PAIR_ROWS)
     if n_columns > _MAX_COLUMNS_ALWAYS_PAIRED:
         # Each searched row costs n_columns**2 / 2 multiplications.
-        affordable_rows = 2 * _MAX_PAIR_PRODUCTS_PER_CELL * state.tests.n_rows // n_columns
+        affordable_rows = 2 * _MAX_PAIR_PRODUCTS_PER_CELL * state.on_sample.rows.n_rows // n_columns
         max_rows = min(max_rows, affordable_rows)
         if max_rows < _MIN_PAIR_ROWS:
-            return np.ones(n_columns)
+            return None
 
     partners = _single_partners(state.shapes.numbers(kinds, np.arange(n_columns)))
     return state.interaction_p_values(Search(kinds, partners, max_rows, symmetric=is_wide), bounds)
 
 
-def triple(state: Screening, bounds: Floats) -> Floats:
+def triple(state: Screening, bounds: Floats) -> Floats | None:
     """Test each column's product with each two other columns against the residuals.
 
     Rarely set columns hardly ever meet in threes, so they are not among the two.
@@ -119,11 +140,11 @@ def triple(state: Screening, bounds: Floats) -> Floats:
     # Each searched row costs n_columns * len(common)**2 / 2 multiplications.
     affordable_rows = 2 * _MAX_TRIPLE_PRODUCTS // (state.n_columns * max(len(common), 1) ** 2)
     if affordable_rows < _MIN_TRIPLE_ROWS:
-        return np.ones(state.n_columns)
+        return None
     return state.interaction_p_values(_search_with_pairs(state, common), bounds)
 
 
-def region(state: Screening, bounds: Floats) -> Floats:
+def region(state: Screening, bounds: Floats) -> Floats | None:
     """Test each column beside the strongest ones, in place of the trees that it may never meet.
 
     This runs only with a shortlist, and so first settles whether "auto" gets one. It is repeated
@@ -132,10 +153,10 @@ def region(state: Screening, bounds: Floats) -> Floats:
     """
     if state.shortlist == "auto":
         state.shortlist = bool(listed(state.best_p_values).mean() <= _MAX_AUTO_LISTED_SHARE)
-    p_values = np.ones(state.n_columns)
     if not state.shortlist:
-        return p_values
+        return None
 
+    p_values = np.ones(state.n_columns)
     last_strong = np.empty(0, int)
     for round_number in range(1, _MAX_REGION_ROUNDS + 1):
         best_p_values = np.minimum(state.best_p_values, p_values / SCREENS["region"].share)
@@ -148,24 +169,23 @@ def region(state: Screening, bounds: Floats) -> Floats:
         test_bounds = np.minimum(bounds, p_values) * share / _TESTS_PER_REGION_ROUND
         smallest = np.min(_test_beside(state, strong, test_bounds), axis=0)
         p_values = np.minimum(p_values, _TESTS_PER_REGION_ROUND * smallest / share)
-    return p_values
+    return p_values if len(last_strong) else None
 
 
 def _test_beside(state: Screening, strong: Ints, bounds: Floats) -> list[Floats]:
     """Return the p-values of up to four tests of each column beside the `strong` columns.
 
     Those are given with the strongest first. What boosted trees of them can fit is first taken off
-    the scores.
+    the residuals.
     """
-    tests = state.tests
     shapes = state.shapes
     p_values = []
 
-    # Each column by itself, if the trees have changed the scores.
-    residuals = run_fork_safe(boosted_residuals, tests, state.usable[strong], state.scores)
-    if residuals is not None:
-        state.scores = tests.backend.xp.ascontiguousarray(residuals)
-        p_values.append(state.single_column_p_values(state.scores, bounds))
+    # Each column by itself, if the trees have changed the residuals.
+    trees = run_fork_safe(boosted_trees, state.fitted_rows, state.usable[strong], state.residuals)
+    if trees is not None:
+        state.residuals = Residuals((trees,), state.residuals)
+        p_values.append(state.p_values_on_sample(state.residuals, bounds))
 
     # Times a strong column, or within a region of one.
     lines = shapes.numbers([ShapeKind.LINE], strong[:_MAX_LINE_PARTNERS])
@@ -173,20 +193,19 @@ def _test_beside(state: Screening, strong: Ints, bounds: Floats) -> list[Floats]
         [ShapeKind.CURVE, ShapeKind.LOW, ShapeKind.HIGH], strong[:_MAX_REGION_PARTNERS]
     )
     partners = _single_partners(np.append(lines, regions))
-    with_one = Search([ShapeKind.LINE], partners, max_rows=tests.n_rows)
+    with_one = Search([ShapeKind.LINE], partners, max_rows=state.on_sample.rows.n_rows)
     p_values.append(state.interaction_p_values(with_one, bounds))
 
     # Times two strong columns.
     with_two = _search_with_pairs(state, strong[:_MAX_PAIRED_PARTNERS])
     p_values.append(state.interaction_p_values(with_two, bounds))
 
-    # Categories and U-shapes have no slope, so they are tested bin by bin, against the scores times
-    # the strongest column. The number of a column's line is that of the column.
-    strongest_line = shapes.values(strong[:1], tests.indices)
-    interaction_terms = strongest_line * (state.scores - row_means(state.scores))
+    # Categories and U-shapes have no slope, so they are tested bin by bin, against the residuals
+    # times the strongest column. The number of a column's line is that of the column.
+    interaction_terms = Interaction(state.residuals, shapes.as_effect(strong[0]))
     bounds_of_others = bounds.copy()
     bounds_of_others[strong[0]] = 0
-    p_values.append(state.single_column_p_values(interaction_terms, bounds_of_others))
+    p_values.append(state.p_values_on_sample(interaction_terms, bounds_of_others))
     return p_values
 
 
@@ -206,15 +225,15 @@ def _search_with_pairs(state: Screening, columns: Ints) -> Search:
 class Screen(NamedTuple):
     """One screen, with what the rest of a fit must know of it."""
 
-    test: Callable[[Screening, Floats], Floats]
+    test: Callable[[Screening, Floats], Floats | None]
     share: float  # Of the screens' part of the error level.
     reason: str  # What users are told of a column that it selects.
 
-    def run(self, state: Screening) -> Floats:
-        """Return each usable column's p-value over the share, and note the best in `state`."""
-        bounds = state.best_p_values * self.share
-        p_values = np.minimum(self.test(state, bounds) / self.share, 1)
-        state.best_p_values = np.minimum(state.best_p_values, p_values)
+    def run(self, state: Screening) -> Floats | None:
+        """Return each usable column's p-value, if the screen applies, and note the best ones."""
+        p_values = self.test(state, state.best_p_values * self.share)
+        if p_values is not None:
+            state.best_p_values = np.minimum(state.best_p_values, p_values / self.share)
         return p_values
 
 
@@ -238,16 +257,24 @@ def screen(
     structure: Structure,
     seeds: Seeds,
     shortlist: bool | str = False,
+    elsewhere: Elsewhere | None = None,
 ) -> Screened:
-    """Run all screens, and return a finding of each, with a p-value for each usable column.
+    """Run all screens, and return a finding of each that applies, on the usable columns.
 
-    The p-values are divided by their screens' shares, so a column's smallest one allows for all
-    the screens. A `shortlist` of "auto" is granted if it holds at most half the columns.
+    Their shares add up to 1. A `shortlist` of "auto" is granted if it holds at most half the
+    columns. `elsewhere` is needed only if `table` and `target` hold a mere sample of the rows.
     """
     if not len(table.usable):
-        return Screened([Finding(name, np.ones(0)) for name in SCREENS])
+        return Screened([Finding("association", np.ones(0))])
 
-    state = Screening(table, target, structure, seeds, shortlist)
+    state = Screening(table, target, structure, seeds, shortlist, elsewhere)
     with threadpool_limits(table.backend.n_threads, "blas"):
-        findings = [Finding(name, stage.run(state)) for name, stage in SCREENS.items()]
+        by_screen = {name: stage.run(state) for name, stage in SCREENS.items()}
+
+    applied = {name: p_values for name, p_values in by_screen.items() if p_values is not None}
+    total_share = sum(SCREENS[name].share for name in applied)
+    findings = [
+        Finding(name, p_values, SCREENS[name].share / total_share)
+        for name, p_values in applied.items()
+    ]
     return Screened(findings, shortlisted=bool(state.shortlist))

@@ -1,35 +1,38 @@
 """What the screens of one table share: the tested rows, the residuals and the p-values so far."""
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from gpusel._backend.base import Backend
-from gpusel._backend.containers import row_means, to_host
-from gpusel._models.learner import training_weights
 from gpusel._plan import Purpose, Seeds
-from gpusel._probes.draws import Draws, draws_for
+from gpusel._probes.draws import draws_for
 from gpusel._probes.structure import Structure
-from gpusel._screens.histograms import ColumnTests, Response, combine_trend_and_bins
+from gpusel._screens.column_tests import ColumnTests
 from gpusel._screens.partner_search import Search
 from gpusel._screens.products import product_p_values
+from gpusel._screens.residuals import Distances, Residuals
+from gpusel._screens.response import Response, Scores, response_of, weighted_means
+from gpusel._screens.rows import Rows
+from gpusel._screens.scores import ScoredTable
 from gpusel._screens.shadows import ShadowCheck
 from gpusel._screens.shapes import Shapes
-from gpusel._screens.tails import TINY
 from gpusel._table.binned import BinnedTable
-from gpusel._table.row_set import RowSet
-from gpusel._target.scores import target_scores
+from gpusel._table.binning import with_fine_bins
+from gpusel._target import REGRESSION
 from gpusel._target.target import Target
 from gpusel._trial.samples import RowSampler
-from gpusel._types import Array, Floats, Ints
+from gpusel._types import Floats, Ints
 
-# Budgets of time and memory, which cost power on tall tables and with many classes. They are
-# judgements.
-_MAX_SCORED_OUTPUTS = 32
-_MAX_SCORE_CELLS = 2**21  # Rows x (outputs + 1), so a million rows of one output.
-_MAX_ROWS_WITH_SHADOWS = 2**16  # Each shadow needs a map of that many rows.
+Elsewhere = Callable[[ScoredTable, int | None], Rows]
+"""Gives the rows of a table that other processes hold: all, or else evenly spaced ones.
+
+It is passed the fair sample that this process holds, and the most rows that are wanted, if any.
+"""
+
+# The sample's rows x (scores + 1), so a million rows of one score. It is a budget of time and
+# memory, which costs power only for interactions.
+_MAX_SAMPLE_CELLS = 2**21
 
 # No usual error level is this small, so a column with such a bound needs no further test.
 _SETTLED_P_VALUE = 1e-30
@@ -41,13 +44,12 @@ _STRONG_LEVEL = 0.05
 # Above this, a product's p-value is not worth the time of a saddlepoint tail. A judgement.
 _MAX_PRODUCT_P_VALUE = 0.01
 
-# A column's bin means are subtracted if each bin explains this many times the residual variance.
-# It is the penalty of Mallows' Cp and of Akaike's criterion.
-_PENALTY_PER_BIN = 2
-
 
 class Screening:
     """A table on its way through the screens.
+
+    Single columns are tested on all rows. Interactions are searched on a sample of up to a million,
+    and the models that give residuals are fitted to that, or to the part that this process holds.
 
     Columns are numbered among the table's usable ones, and each array of p-values or bounds has an
     entry for each of those. A column's *bound* is the p-value that a test must get below in order
@@ -55,11 +57,12 @@ class Screening:
 
     Attributes
     ----------
-    tests : ColumnTests
-        The tests of single columns, which also hold the sample of rows.
-    scores : array of shape (n_outputs, n_tested_rows)
-        What the columns are to explain, as float32 on the device. At first it stands for the
-        target. Screens then replace it by residuals, and never change it in place.
+    on_all_rows, on_sample, on_fitted_rows : ColumnTests
+        The tests of single columns. They are one and the same unless the table is tall.
+    fitted_rows : RowBlock
+        The rows that models are fitted to.
+    residuals : Scores
+        What is left of the target. Screens replace it as they fit more.
     best_p_values : array of shape (n_columns,)
         Each column's smallest p-value so far, where each is divided by its screen's share.
     shortlist : bool or "auto"
@@ -73,142 +76,108 @@ class Screening:
         structure: Structure,
         seeds: Seeds,
         shortlist: bool | str,
+        elsewhere: Elsewhere | None = None,
     ) -> None:
-        backend = table.backend
+        table = with_fine_bins(table)
         self.target = target
         self.structure = structure
         self.shortlist = shortlist
         self.usable = table.usable
         self.n_columns = len(table.usable)
         self.best_p_values = np.ones(self.n_columns)
+        self.residuals: Scores = Residuals()
 
-        draws = draws_for(backend, seeds, 0, Purpose.SCREENS)
-        sample = _sample_rows(target, structure, draws, backend)
-        scored = _score_target(target, sample, backend)
-        self.tests = ColumnTests(table, scored.sample, scored.variances)
-        self.scores = backend.xp.ascontiguousarray(scored.scores.astype(np.float32, copy=False))
+        scored = ScoredTable(table, target)
+        draws = draws_for(table.backend, seeds, 0, Purpose.SCREENS)
+        max_rows = _MAX_SAMPLE_CELLS // (scored.n_scores + 1)
+        sampled = RowSampler(target, table.backend).sample(scored.all_rows, max_rows, draws)
+        self.fitted_rows = scored.block(sampled)
+        self.on_fitted_rows = ColumnTests(table, self.fitted_rows)
+        if elsewhere is None:
+            self.on_sample = self.on_fitted_rows
+            all_rows: Rows = scored
+        else:
+            self.on_sample = ColumnTests(table, elsewhere(scored, max_rows))
+            all_rows = elsewhere(scored, None)
+        is_tall = all_rows.n_rows > self.on_sample.rows.n_rows
+        self.on_all_rows = ColumnTests(table, all_rows) if is_tall else self.on_sample
 
-        self._shadow_check = ShadowCheck(self.tests, structure, target.groups, draws)
+        self._shadow_check = ShadowCheck(table, structure, target.groups, draws)
         self._largest_excess = np.zeros(self.n_columns)  # It ranks the p-values that are 0.
-        self._last_response: tuple[Array, Response] | None = None
+        self._last_response: tuple[ColumnTests, Response] | None = None
 
     @cached_property
     def shapes(self) -> Shapes:
-        return Shapes(self.tests)
+        return Shapes(self.usable, self.on_sample.bin_weights(self.usable))
+
+    @cached_property
+    def marginal_p_values(self) -> list[Floats]:
+        """Each column's p-values against the target and, for a quantity, against its spread.
+
+        Two screens use them, and one pass over the rows gives both.
+        """
+        scores: list[Scores] = [self.residuals]
+        if self.target.task == REGRESSION:
+            scores.append(Distances(weighted_means(self.on_sample.rows, Residuals())))
+        return self.p_values_on_all_rows(scores, np.ones(self.n_columns))
 
     def strongest(self, max_columns: int, p_values: Floats) -> Ints:
         """Return up to `max_columns` columns that are strong by `p_values`, the strongest first."""
         order = np.lexsort((-self._largest_excess, p_values))[:max_columns]
         return order[p_values[order] * self.n_columns <= _STRONG_LEVEL]
 
-    def single_column_p_values(self, scores: Array, bounds: Floats) -> Floats:
-        """Return each column's p-value against `scores`, which are outputs x tested rows.
+    def p_values_on_all_rows(self, scores: Sequence[Scores], bounds: Floats) -> list[Floats]:
+        """Return each column's p-value against each of `scores`, from one pass over all rows."""
+        return self._single_column_p_values(self.on_all_rows, scores, bounds)
 
-        It covers the tests for a trend and for any difference between bins, and may be above 1. A
-        grouped or drifting column must also stand out among shadows of its own.
-        """
-        p_values = np.ones(self.n_columns)
-        unsettled = np.flatnonzero(bounds > _SETTLED_P_VALUE)
-        if not len(unsettled):
-            return p_values
-
-        in_table = self.usable[unsettled]
-        response = self._response(scores)
-        statistics = self.tests.statistics(in_table, response)
-        self._largest_excess[unsettled] = np.maximum(
-            self._largest_excess[unsettled], statistics.excess()[0]
-        )
-
-        by_test = self._shadow_check.p_values(in_table, response, statistics, bounds[unsettled])
-        p_values[unsettled] = combine_trend_and_bins(by_test)
-        return p_values
+    def p_values_on_sample(self, scores: Scores, bounds: Floats) -> Floats:
+        """Return each column's p-value against `scores` that take too long on all rows."""
+        return self._single_column_p_values(self.on_sample, [scores], bounds)[0]
 
     def interaction_p_values(self, search: Search, bounds: Floats) -> Floats:
-        """Return each column's p-value for its best product in `search`, against the scores."""
+        """Return each column's p-value for its best product in `search`, against the residuals."""
+        rows = self.on_sample.rows
+        has_rows_here = search.max_rows <= self.fitted_rows.n_rows
         return product_p_values(
             self.shapes,
             search,
-            self._response(self.scores),
+            self._response(self.on_sample, self.residuals),
+            searched=self.fitted_rows if has_rows_here else rows,
+            rows=rows,
             spans=self.structure.spans[self.usable],
             bounds=np.where(bounds > _SETTLED_P_VALUE, bounds.clip(max=_MAX_PRODUCT_P_VALUE), 0),
         )
 
-    def residualize(self, columns: Ints) -> None:
-        """Subtract from the scores their means by the bins of each of `columns` in turn.
+    def _single_column_p_values(
+        self, tests: ColumnTests, all_scores: Sequence[Scores], bounds: Floats
+    ) -> list[Floats]:
+        """Return the p-values for any shape of effect, against each of `all_scores`.
 
-        This is one pass of backfitting an additive model. A column is skipped if it explains too
-        little of what the earlier ones left. No cross-fitting is needed, because a noise column is
-        independent of any function of these columns.
+        A grouped or drifting column must also stand out among shadows of its own.
         """
-        tests = self.tests
-        weights = tests.weights
-        in_table = self.usable[columns]
-        residuals = self.scores - row_means(weights * self.scores)
-        unexplained = to_host((weights * residuals * residuals).sum(axis=1)).sum()
+        p_values: list[Floats] = [np.ones(self.n_columns) for _ in all_scores]
+        unsettled = np.flatnonzero(bounds > _SETTLED_P_VALUE)
+        if not len(unsettled):
+            return p_values
 
-        all_bin_weights = tests.bin_sizes(in_table).weights[0]
-        for column, bin_weights in zip(in_table, all_bin_weights, strict=True):
-            sums = tests.bin_sums(np.array([column]), weights * residuals)[0, 0]  # Outputs x slots.
-            means = sums / (bin_weights + TINY)
-            explained = (means * sums).sum()
-            n_bins = (bin_weights > 0).sum()
-            if explained > _PENALTY_PER_BIN * n_bins * unexplained / tests.n_rows:
-                residuals -= tests.look_up(np.full(len(means), column), means)
-                unexplained -= explained
-        self.scores = residuals
+        columns = self.usable[unsettled]
+        responses = [self._response(tests, scores) for scores in all_scores]
+        for place, statistics in enumerate(tests.statistics(columns, responses)):
+            self._largest_excess[unsettled] = np.maximum(
+                self._largest_excess[unsettled], statistics.excess()
+            )
+            p_values[place][unsettled] = self._shadow_check.p_values(
+                tests, columns, responses[place], statistics, bounds[unsettled]
+            )
+        return p_values
 
-    def _response(self, scores: Array) -> Response:
-        """Return the response made from `scores`. The last is kept, as screens often share it."""
-        if self._last_response is None or self._last_response[0] is not scores:
-            self._last_response = (scores, self.tests.response(scores))
-        return self._last_response[1]
-
-
-class _ScoredRows(NamedTuple):
-    """The target on the tested rows, in the form that `ColumnTests` takes."""
-
-    sample: RowSet
-    scores: Array  # Outputs x rows.
-    variances: Array | None  # Of each row's weighted score, where they may follow a column.
-
-
-def _sample_rows(target: Target, structure: Structure, draws: Draws, backend: Backend) -> RowSet:
-    """Return as many rows as the budgets allow, with the weights that they stand for."""
-    # The budget counts an output for each class but one, and one for a target without classes.
-    n_outputs = min(int(target.strata.max()) or 1, _MAX_SCORED_OUTPUTS)
-    max_rows = _MAX_SCORE_CELLS // (n_outputs + 1)
-    if structure.shuffles.any():
-        max_rows = min(max_rows, _MAX_ROWS_WITH_SHADOWS)
-
-    weights = None if target.weights is None else backend.asarray(target.weights)
-    return RowSampler(target, backend).sample(RowSet(None, weights), max_rows, draws)
-
-
-def _score_target(target: Target, sample: RowSet, backend: Backend) -> _ScoredRows:
-    """Return what the columns are to explain on the rows of `sample`.
-
-    For a plain target, that is its ranks or its class indicators. For any other, it is the working
-    response of a model without columns, as in one step of iteratively reweighted least squares:
-    the negative gradient over the hessian, with the hessian as a further weight.
-    """
-    variances = None
-    if target.weights is not None:
-        # Weights that follow the class alone cannot follow a column, so that part is taken out.
-        class_sizes = np.bincount(target.strata).clip(1)
-        class_means = np.bincount(target.strata, target.weights) / class_sizes
-        variances = sample.take(backend.asarray((target.weights / class_means[target.strata]) ** 2))
-
-    if target.kind.is_plain(target):
-        scores = target_scores(target, sample.indices, _MAX_SCORED_OUTPUTS, backend, np.float32)
-        return _ScoredRows(sample, scores, variances)
-
-    negative_gradient, hessian = target.kind.residuals(target, np.zeros(target.expected.shape))
-    hessian = backend.asarray(hessian.mean(axis=1))
-    working_response = (
-        sample.take(backend.asarray(negative_gradient)) / sample.take(hessian)[:, None]
-    )
-    return _ScoredRows(
-        sample=replace(sample, weights=training_weights(sample, hessian)),
-        scores=working_response.T,
-        variances=training_weights(replace(sample, weights=variances), hessian),
-    )
+    def _response(self, tests: ColumnTests, scores: Scores) -> Response:
+        """Return the response made from `scores`. That of the residuals is kept, as it recurs."""
+        if self._last_response is not None:
+            last_tests, response = self._last_response
+            if last_tests is tests and response.terms.scores is scores:
+                return response
+        response = response_of(tests.rows, scores)
+        if scores is self.residuals:
+            self._last_response = (tests, response)
+        return response

@@ -5,14 +5,16 @@ meets a rare class. Its true tail is found by tilting the distribution exponenti
 observed sum is the expected one.
 
 Results are given as the chi-squared statistics of one degree of freedom that have the same tails,
-so that they can be added up. All of this runs on the host.
+so that they can be added up. All of this runs on the host, mostly in compiled loops.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from typing import Any
 
 import numpy as np
 from scipy import special
 
+from gpusel._backend.host import compiled, inner
 from gpusel._types import Floats
 
 # Keeps divisors above 0. It is far below any count, and any variance that matters.
@@ -25,152 +27,220 @@ _MAX_NORMAL_STATISTIC = 2.7
 # hypergeometric tails. The tilts are those at which a distribution is tabulated, in units of one
 # over the range of its values. They are densest near 0, and none is 0.
 _TILT_GRID = np.sinh(np.linspace(-6.5, 6.5, 512))
-_SEARCHED_OCTAVES = 12  # On either side of the tilt that a normal distribution would need.
-_BISECTIONS = 13  # They find the tilt to about 0.1%.
+_SEARCHED_FACTOR = 2.0**12  # On either side of the tilt that a normal distribution would need.
+_TILT_TOLERANCE = 1e-3
+_MAX_TILT_STEPS = 30
 
 # What each further output may add to the statistic of a sum that one row carries. A judgement,
 # which the tests check by shuffling targets with rare classes.
 _OUTPUTS_PER_UNIT_OF_SLACK = 3
 
+# Past this, erfc underflows, and the first term of its expansion is within 0.1%.
+_MAX_ERFC_ARGUMENT = 25
+_MAX_QUANTILE_STEPS = 8
+_QUANTILE_TOLERANCE = 1e-3  # The error that is left is about the square of this.
 
-class Distribution:
-    """A discrete distribution, moved to a mean of 0, that tests sums of draws from itself.
-
-    It takes each of `values` with a probability in proportion to its entry in `counts`. Its
-    cumulant generating function K(t) and the first three derivatives are tabulated over the
-    tilt t. The derivatives are the mean, variance and third central moment under that tilt.
-    """
-
-    def __init__(self, values: Floats, counts: Floats) -> None:
-        occurs = counts > 0
-        probabilities = counts[occurs] / counts.sum()
-        values = values[occurs] - probabilities @ values[occurs]
-
-        self._variance = max(float(probabilities @ values**2), TINY)
-        skewness = probabilities @ values**3 / self._variance**1.5
-        kurtosis = probabilities @ values**4 / self._variance**2
-        # The mean deviance of a sum of n draws is about 1 + this / n.
-        self._bartlett_coefficient = (5 * skewness**2 - 3 * (kurtosis - 3)) / 12
-
-        tilts = _TILT_GRID / max(np.ptp(values), TINY)
-        tilted = probabilities * np.exp(tilts[:, None] * values)  # Tilts x values.
-        normalisers = tilted.sum(axis=1)
-        means = tilted @ values / normalisers
-        second_moments = tilted @ values**2 / normalisers
-        third_moments = tilted @ values**3 / normalisers
-        variances = np.maximum(second_moments - means**2, 0)
-
-        self._tilts = tilts
-        self._tilted_means = means
-        self._tilted_variances = variances
-        self._tilted_third_moments = third_moments - means * (3 * variances + means**2)
+_DISTRIBUTION = np.dtype(
+    [
+        ("variance", float),
+        ("bartlett_coefficient", float),  # The mean deviance of n draws is about 1 + this / n.
+        ("tilts", float, len(_TILT_GRID)),
+        ("tilted_means", float, len(_TILT_GRID)),
+        ("tilted_variances", float, len(_TILT_GRID)),
+        ("tilted_third_moments", float, len(_TILT_GRID)),
         # Unlike K(t) and the deviance of one draw, K(t) / t and the deviance's signed root are
         # nearly linear in the tilt, so they can be interpolated.
-        self._cgf_over_tilt = np.log(normalisers) / tilts
-        deviances = 2 * np.abs(tilts * (means - self._cgf_over_tilt))
-        self._deviance_roots = np.sign(tilts) * np.sqrt(deviances)
+        ("cgf_over_tilt", float, len(_TILT_GRID)),
+        ("deviance_roots", float, len(_TILT_GRID)),
+    ]
+)
 
-    def deviances(self, sums: Floats, counts: Floats) -> Floats:
-        """Return the likelihood ratio statistic of each sum, with Bartlett's correction.
+Distribution = Any
+"""A NumPy record that describes a discrete distribution, moved to a mean of 0.
 
-        Each of `sums` adds up as many draws as its entry in `counts`, and is tested for a mean of
-        0. Both arrays and the result have one shape.
-        """
-        counts = np.maximum(counts, TINY)
-        deviances = counts * np.interp(sums / counts, self._tilted_means, self._deviance_roots) ** 2
+Its cumulant generating function K(t) and the first three derivatives are tabulated over the tilt t.
+The derivatives are the mean, variance and third central moment under that tilt.
+"""
 
-        # The second-order term and the cap are those of Poisson counts. For coin tosses the cap
-        # rises to 0.38, as the deviance of one toss is 2 log 2.
-        first_order = self._bartlett_coefficient / counts
-        cap = 0.18 + 0.1 / max(self._bartlett_coefficient, 0.5)
-        return deviances / (1 + np.clip(first_order + 6 * first_order**2, 0, cap))
-
-    def linear_statistics(self, sums: Floats, scores: Floats, counts: Floats) -> Floats:
-        """Return the chi-squared statistic of each of n sums of scores times draws.
-
-        `scores` and `counts` are n x levels. In ``sums[i]``, each ``scores[i, j]`` multiplies
-        ``counts[i, j]`` draws. Small statistics come from the normal approximation, and the others
-        from the saddlepoint.
-        """
-        variances = self._variance * (counts * scores**2).sum(axis=1) + TINY
-        statistics = sums**2 / variances
-
-        in_tail = statistics > _MAX_NORMAL_STATISTIC
-        if in_tail.any():
-            # A lower tail is the upper tail of the negated scores.
-            scores = scores[in_tail] * np.sign(sums[in_tail, None])
-            sums = np.abs(sums[in_tail])
-            counts = counts[in_tail]
-            tilts = self._saddlepoints(sums, scores, counts, start=sums / variances[in_tail])
-            statistics[in_tail] = self._tail_statistics(sums, scores, counts, tilts)
-        return statistics
-
-    def _saddlepoints(self, sums: Floats, scores: Floats, counts: Floats, start: Floats) -> Floats:
-        """Return the tilts that make positive `sums` the expected ones, by bisection in log(t)."""
-        tilts = start
-        for step in range(1, _BISECTIONS + 1):
-            expected = self._sum_over_draws(self._tilted_means, tilts, scores, counts, power=1)
-            direction = np.where(expected < sums, 1, -1)
-            tilts = tilts * 2.0 ** (direction * _SEARCHED_OCTAVES / 2**step)
-        return tilts
-
-    def _tail_statistics(
-        self, sums: Floats, scores: Floats, counts: Floats, tilts: Floats
-    ) -> Floats:
-        """Return the chi-squared statistics of positive `sums`, given their saddlepoints.
-
-        The tail is Chernoff's bound times Esscher's factor.
-        """
-        cgf_over_tilt = self._sum_over_draws(self._cgf_over_tilt, tilts, scores, counts, power=1)
-        variances = self._sum_over_draws(self._tilted_variances, tilts, scores, counts, power=2)
-        third_moments = self._sum_over_draws(
-            self._tilted_third_moments, tilts, scores, counts, power=3
-        )
-        deviations = np.sqrt(variances + TINY)
-
-        log_chernoff_bounds = tilts * (cgf_over_tilt - sums)
-        esscher_factors = special.erfcx(tilts * deviations / 2**0.5) / 2
-        # If a sum can take only a few values, the observed one has a probability of its own.
-        point_masses = np.abs(third_moments) / deviations**3 / np.sqrt(2 * np.pi)
-        log_tails = log_chernoff_bounds + np.log(np.minimum(esscher_factors + point_masses, 1))
-        return special.ndtri_exp(np.minimum(log_tails, np.log(0.5))) ** 2
-
-    def _sum_over_draws(
-        self, by_tilt: Floats, tilts: Floats, scores: Floats, counts: Floats, power: int
-    ) -> Floats:
-        """Return a cumulant of each tilted sum, given that of one draw as a table `by_tilt`.
-
-        Cumulants add up over independent draws. A score multiplies its draw's tilt, and scales
-        the cumulant by its own `power`.
-        """
-        of_one_draw = np.interp(tilts[:, None] * scores, self._tilts, by_tilt)
-        return (counts * scores**power * of_one_draw).sum(axis=1)
+Distributions = Any
+"""An array of such records."""
 
 
-def combine_outputs(tests: Sequence[Callable[[Floats], Floats]], sums: Floats) -> Floats:
-    """Return the total of the chi-squared statistics of uncorrelated outputs.
+def distributions_of(values: Floats, counts: Floats) -> Distributions:
+    """Return a distribution for each row of `values`, which it takes as often as `counts` says."""
+    return np.array(list(map(_tabulated, values, counts)), _DISTRIBUTION)
 
-    ``tests[i]`` turns ``sums[i]``, which is of output i, into statistics of the same shape. The
-    result has that shape too.
+
+def _tabulated(values: Floats, counts: Floats) -> tuple[Any, ...]:
+    """Return the fields of one distribution."""
+    occurs = counts > 0
+    probabilities = counts[occurs] / counts.sum()
+    values = values[occurs] - probabilities @ values[occurs]
+    weighted_powers = probabilities[:, None] * np.vander(values, 5, increasing=True)
+
+    _, _, variance, third_moment, fourth_moment = weighted_powers.sum(axis=0)
+    variance = max(variance, TINY)
+    skewness = third_moment / variance**1.5
+    kurtosis = fourth_moment / variance**2
+    bartlett_coefficient = (5 * skewness**2 - 3 * (kurtosis - 3)) / 12
+
+    tilts = _TILT_GRID / max(np.ptp(values), TINY)
+    tilted_sums = (np.exp(tilts[:, None] * values) @ weighted_powers).T  # Powers x tilts.
+    means, second_moments, third_moments = tilted_sums[1:4] / tilted_sums[0]
+    variances = np.maximum(second_moments - means**2, 0)
+    third_moments -= means * (3 * variances + means**2)
+    cgf_over_tilt = np.log(tilted_sums[0]) / tilts
+    deviance_roots = np.sign(tilts) * np.sqrt(2 * np.abs(tilts * (means - cgf_over_tilt)))
+    by_tilt = (tilts, means, variances, third_moments, cgf_over_tilt, deviance_roots)
+    return variance, bartlett_coefficient, *by_tilt
+
+
+@inner
+def deviance(drawn: Distribution, total: float, count: float) -> float:
+    """Return the likelihood ratio statistic of a `total` of `count` draws, for a mean of 0.
+
+    It has Bartlett's correction.
+    """
+    count = max(count, TINY)
+    root = _interpolate(drawn.deviance_roots, _locate(total / count, drawn.tilted_means))
+
+    # The second-order term and the cap are those of Poisson counts. For coin tosses the cap rises
+    # to 0.38, as the deviance of one toss is 2 log 2.
+    first_order = drawn.bartlett_coefficient / count
+    cap = 0.18 + 0.1 / max(drawn.bartlett_coefficient, 0.5)
+    correction = min(max(first_order * (1 + 6 * first_order), 0.0), cap)
+    return count * root * root / (1 + correction)
+
+
+@compiled()
+def linear_statistic(drawn: Distribution, total: float, scores: Floats, counts: Floats) -> float:
+    """Return the chi-squared statistic of a `total` in which each score multiplies `counts` draws.
+
+    A small statistic comes from the normal approximation, and any other from the saddlepoint. The
+    tail is then Chernoff's bound times Esscher's factor.
+    """
+    variance = TINY
+    for level in range(len(scores)):
+        variance += drawn.variance * counts[level] * scores[level] * scores[level]
+    if total * total <= _MAX_NORMAL_STATISTIC * variance:
+        return total * total / variance
+
+    # The saddlepoint is the tilt that makes the total the expected one. It has the total's sign.
+    # Newton's method finds its size, and bisection takes over where that would leave the bracket.
+    sign = math.copysign(1, total)
+    size = abs(total) / variance
+    low = size / _SEARCHED_FACTOR
+    high = size * _SEARCHED_FACTOR
+    for _ in range(_MAX_TILT_STEPS):
+        tilt = sign * size
+        cgf_over_tilt, expected, variance, third_moment = _cumulants(drawn, tilt, scores, counts)
+        shortfall = sign * (total - expected)
+        if shortfall > 0:
+            low = size
+        else:
+            high = size
+        size += shortfall / variance
+        if not low <= size <= high:
+            size = math.sqrt(low * high)
+        if abs(size / abs(tilt) - 1) < _TILT_TOLERANCE:
+            break
+
+    log_chernoff_bound = tilt * (cgf_over_tilt - total)
+    esscher_factor = _scaled_normal_tail(abs(tilt) * math.sqrt(variance))
+    # If a sum can take only a few values, the observed one has a probability of its own.
+    point_mass = abs(third_moment) / variance / math.sqrt(2 * math.pi * variance)
+    return _statistic_of(log_chernoff_bound + math.log(min(esscher_factor + point_mass, 1.0)))
+
+
+@inner
+def combine_outputs(total: float, largest: float, of_length: float, n_outputs: int) -> float:
+    """Return one statistic from those of uncorrelated outputs, given their `total` and `largest`.
 
     Uncorrelated is not independent: one rare row can carry the sums of several outputs, and must
-    count only once. So the total is capped, with a little slack, at the statistic that the output
-    with the largest sum would have if that sum were the Euclidean length of all. It is never below
-    any single output's statistic.
+    count only once. So the total is capped, with a little slack, at `of_length`. That is the
+    statistic which the output with the largest sum would have if this sum were the Euclidean length
+    of all. The result is never below any single output's statistic.
     """
-    by_output = np.array([test(output_sums) for test, output_sums in zip(tests, sums, strict=True)])
-    if len(tests) < 2:
-        return by_output.sum(axis=0)
+    cap = of_length + (n_outputs - 1) / _OUTPUTS_PER_UNIT_OF_SLACK
+    return min(max(cap, largest), total)
 
-    lengths = np.sqrt((sums**2).sum(axis=0))
-    largest_output = np.abs(sums).argmax(axis=0)
-    # Each output is given the whole length where its sum is the largest, and 0 elsewhere.
-    of_lengths = [
-        test(np.sign(sums[output]) * lengths * (largest_output == output))
-        for output, test in enumerate(tests)
-    ]
-    cap = np.sum(of_lengths, axis=0) + (len(tests) - 1) / _OUTPUTS_PER_UNIT_OF_SLACK
-    return np.clip(cap, by_output.max(axis=0), by_output.sum(axis=0))
+
+@inner
+def _cumulants(
+    drawn: Distribution, tilt: float, scores: Floats, counts: Floats
+) -> tuple[float, float, float, float]:
+    """Return K(t) / t of a tilted sum, and its mean, variance and third central moment.
+
+    Cumulants add up over independent draws. A score multiplies its draw's tilt, and scales each
+    cumulant by that power of itself.
+    """
+    cgf_over_tilt = 0.0
+    mean = 0.0
+    variance = TINY
+    third_moment = 0.0
+    for level in range(len(scores)):
+        score = scores[level]
+        scale = counts[level] * score
+        place = _locate(tilt * score, drawn.tilts)
+        cgf_over_tilt += scale * _interpolate(drawn.cgf_over_tilt, place)
+        mean += scale * _interpolate(drawn.tilted_means, place)
+        variance += scale * score * _interpolate(drawn.tilted_variances, place)
+        third_moment += scale * score * score * _interpolate(drawn.tilted_third_moments, place)
+    return cgf_over_tilt, mean, variance, third_moment
+
+
+@inner
+def _locate(x: float, xs: Floats) -> tuple[int, float]:
+    """Return the interval of rising `xs` that is nearest to x, and how far along it x lies.
+
+    The length of `xs` must be a power of two.
+    """
+    low = 0
+    step = len(xs) // 2
+    while step:
+        low += step * (xs[np.uint64(low + step)] <= x)
+        step //= 2
+    if low == len(xs) - 1:
+        return low - 1, 1.0
+    return low, (x - xs[low]) / (xs[low + 1] - xs[low]) if x > xs[low] else 0.0
+
+
+@inner
+def _interpolate(table: Floats, place: tuple[int, float]) -> float:
+    low, fraction = place
+    return table[low] + fraction * (table[low + 1] - table[low])
+
+
+@inner
+def _scaled_normal_tail(z: float) -> float:
+    """Return the normal tail past `z` times exp(z^2 / 2), which does not underflow."""
+    x = z / math.sqrt(2)
+    if x > _MAX_ERFC_ARGUMENT:
+        return 0.5 / (x * math.sqrt(math.pi))
+    return 0.5 * math.exp(x * x) * math.erfc(x)
+
+
+@inner
+def _statistic_of(log_tail: float) -> float:
+    """Return the square of the normal quantile that has this upper tail, by Newton's method."""
+    if log_tail >= math.log(0.5):
+        return 0.0
+    z = math.sqrt(-2 * log_tail)
+    for _ in range(_MAX_QUANTILE_STEPS):
+        scaled_tail = _scaled_normal_tail(z)
+        step = (math.log(scaled_tail) - z * z / 2 - log_tail) * scaled_tail * math.sqrt(2 * math.pi)
+        z += step
+        if abs(step) < _QUANTILE_TOLERANCE:
+            break
+    return z * z
+
+
+def chi_squared_tails(degrees_of_freedom: Floats, statistics: Floats) -> Floats:
+    """Return what SciPy's `chdtrc` does. That is twenty times as slow for one degree of freedom."""
+    tails = special.erfc(np.sqrt(statistics / 2))
+    has_more = degrees_of_freedom > 1
+    tails[has_more] = special.chdtrc(degrees_of_freedom[has_more], statistics[has_more])
+    return tails
 
 
 def tail_among_shadows(observed: Floats, of_shadows: Floats) -> Floats:

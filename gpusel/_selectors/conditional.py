@@ -20,6 +20,7 @@ _HOW_IT_WAS_FOUND = {
     "trend": "",
     "shape": ", by its levels or a curve",
     "interaction": ", by acting together with one of them",
+    "window": ", in its most extreme values or at a single one",
 }
 
 

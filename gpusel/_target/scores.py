@@ -1,5 +1,7 @@
 """A target as scores to test columns against, and how much its groups shrink the sample."""
 
+from typing import Any
+
 import numpy as np
 
 from gpusel._backend.base import Backend
@@ -8,42 +10,52 @@ from gpusel._types import Array, Floats, Ints
 
 
 def target_scores(
-    target: Target,
-    indices: Array | None,
-    max_scores: int,
-    backend: Backend,
-    dtype: type = np.float64,
+    target: Target, max_scores: int, backend: Backend, dtype: type = np.float64
 ) -> Array:
     """Return the target as scores x rows on the backend, each from 0 to 1, for rank tests.
 
-    A quantity gives one score: its midranks, scaled to that range. An output of classes gives an
-    indicator of each class but the commonest, which the others imply. Scores past `max_scores` are
-    added on to earlier ones, in turn. `indices` are the rows to score, or None for all.
+    A quantity gives one score: its midranks, scaled to that range. Classes give `class_indicators`.
+    Scores past `max_scores` are added on to earlier ones, in turn.
     """
-    n_rows = len(target) if indices is None else len(indices)
     if target.classes:
-        n_scores = sum(len(classes) - 1 for classes in target.classes)
-    else:
-        n_scores = target.values.shape[1]
-    scores = backend.xp.zeros((min(n_scores, max_scores), n_rows), dtype)
+        return class_scores(target.values, class_indicators(target, max_scores), backend, dtype)
 
-    next_score = 0
+    n_rows, n_outputs = target.values.shape
+    scores = backend.xp.zeros((min(n_outputs, max_scores), n_rows), dtype)
     for position, output in enumerate(target.values.T):
         values = backend.asarray(np.ascontiguousarray(output))
-        if indices is not None:
-            values = values[indices]
-        if target.classes:
-            n_classes = len(target.classes[position])
-            class_sizes = np.bincount(output, minlength=n_classes)
-            scored_classes = np.argsort(-class_sizes, kind="stable")[1:]
-            slots = (next_score + np.arange(len(scored_classes))) % max_scores
-            scores_of_class: Floats = np.zeros((len(scores), n_classes), dtype)
-            scores_of_class[slots, scored_classes] = 1
-            scores += backend.asarray(scores_of_class)[:, values]
-            next_score += len(scored_classes)
-        else:
-            scores[next_score % max_scores] += _doubled_midranks(values, backend) / (2 * n_rows)
-            next_score += 1
+        scores[position % max_scores] += _doubled_midranks(values, backend) / (2 * n_rows)
+    return scores
+
+
+def class_indicators(target: Target, max_scores: int) -> list[Floats]:
+    """Return, for each output, what each class adds to each score, as classes x scores.
+
+    Each class but the commonest, which the others imply, has an indicator. The rarer ones come
+    later. Those past `max_scores` are added on to earlier ones.
+    """
+    n_scores = min(sum(len(classes) - 1 for classes in target.classes), max_scores)
+    indicators = []
+    next_score = 0
+    for classes, values in zip(target.classes, target.values.T, strict=True):
+        class_sizes = np.bincount(values, minlength=len(classes))
+        scored_classes = np.argsort(-class_sizes, kind="stable")[1:]
+        if len(scored_classes) > n_scores:
+            # Classes that share a score are random, as evenly spaced ordered ones would cancel out.
+            scored_classes = np.random.default_rng(0).permutation(scored_classes)
+        of_output = np.zeros((len(classes), n_scores))
+        of_output[scored_classes, (next_score + np.arange(len(scored_classes))) % n_scores] = 1
+        indicators.append(of_output)
+        next_score += len(scored_classes)
+    return indicators
+
+
+def class_scores(values: Any, indicators: list[Floats], backend: Backend, dtype: type) -> Array:
+    """Return scores x rows, given rows x outputs of class numbers and their `class_indicators`."""
+    scores = backend.xp.zeros((indicators[0].shape[1], len(values)), dtype)
+    for output, by_class in enumerate(indicators):
+        classes = backend.asarray(np.ascontiguousarray(values[:, output]))
+        scores += backend.asarray(by_class, dtype)[classes].T
     return scores
 
 

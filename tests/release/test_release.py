@@ -91,19 +91,23 @@ def test_a_checkpoint_keeps_every_stored_trial_and_runs_none_again(
     n_added = path.read_bytes().count(b"\n") - before.count(b"\n")
     if release == SECOND:
         assert n_added == resumed.n_trials_ - n_stored
-    else:  # A race's fits and the refits for the gains are no rows of the history.
-        assert bool(n_added) == cut_short
+    elif cut_short:  # A race's fits and the refits for the gains are no rows of the history.
+        assert n_added or resumed.stop_reason_ == "decided"
+    else:
+        assert not n_added
     pd.testing.assert_frame_equal(resumed.history_[:n_stored], released.history_[:n_stored])
     assert {"x0", "x1"} <= set(resumed.selected_)
     if name.startswith("MinimalSet") and not cut_short:
         pd.testing.assert_frame_equal(resumed.path_[["score"]], released.path_[["score"]])
         assert resumed.selected_ == released.selected_
     if release == THIRD and not cut_short:
-        # ConditionalFDR's tests train anew, so their figures depend on the version of XGBoost.
-        compared = ["decision", "gain"] if name.startswith("Conditional") else released.results_
+        # The tests before the trials are today's, so only what the trials gave must be the same.
+        compared = released.results_.columns.intersection(["hits", "trials", "gain"])
         pd.testing.assert_frame_equal(
-            resumed.results_[list(compared)], released.results_[list(compared)], rtol=1e-3
+            resumed.results_[compared], released.results_[compared], rtol=1e-3
         )
+        was_clear = released.results_["adjusted_p_value"] < 1e-3
+        assert resumed.support_[was_clear & released.support_].all()
 
 
 @in_each_release("selectors", [SECOND, THIRD])

@@ -31,7 +31,7 @@ def scripted(rng, correlation, method):
     z[rng.integers(len(z), size=N_SIGNALS), np.arange(N_SIGNALS)] += 6
     trials, *others = special.ndtr(-z)
     screens = [
-        Finding(name, p_values / screen.share, 1 - method.trials_share)
+        Finding(name, p_values, screen.share * (1 - method.trials_share))
         for (name, screen), p_values in zip(SCREENS.items(), others, strict=True)
     ]
     return [Finding(MODEL, trials, method.trials_share), *screens]
@@ -52,6 +52,13 @@ def test_the_level_is_spent_and_not_passed(method, level, correlation, rng):
     assert errors.mean() <= level + 2.5 * errors.std() / N_RUNS**0.5
     assert correlation or errors.mean() > level / 2
     assert selected[:, :N_SIGNALS].mean() > 0.9
+
+
+def test_tests_that_agree_pool_their_shares():
+    first = Finding("first", np.array([0.01, 0.01, 0.5]), 0.25)
+    second = Finding("second", np.array([0.01, 0.9, 0.03]), 0.75)
+    decided = decide([first, second], ErrorLevel(0.05, is_fdr=False))
+    assert decided.p_values == pytest.approx([0.01, 0.04, 0.04])
 
 
 def test_what_a_column_needs_from_the_trials_selects_it(rng):
@@ -121,7 +128,7 @@ def test_shadows_that_the_model_never_used_give_no_tail():
 def test_a_column_is_selected_exactly_when_its_adjusted_value_is_within_the_level(kind, name):
     problem = kinds.ladder(0)
     n_selected = []
-    for level in (1e-4, 1e-2, 0.3):
+    for level in (1e-4, 1e-3, 0.3):
         selector = quick(kind, **{name: level}).fit(problem.X, problem.y)
         results = selector.results_
         np.testing.assert_array_equal(selector.support_, results["adjusted_p_value"] <= level)

@@ -26,6 +26,12 @@ from tests.tables import SELECTORS, make_table, quick
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
 
 
+def leave_out_screens(monkeypatch, *names):
+    """Patch a copy, as an entry that is deleted and restored would change the screens' order."""
+    others = {name: screen for name, screen in SCREENS.items() if name not in names}
+    monkeypatch.setattr("gpusel._screens.stages.SCREENS", others)
+
+
 def in_trials(selector):
     """Return which columns took part in any trial."""
     return selector.history_.notna().any().to_numpy()
@@ -95,8 +101,7 @@ INTERACTIONS = {
 
 @pytest.mark.parametrize("case", INTERACTIONS)
 def test_a_column_that_acts_only_with_listed_ones_joins_them(case, rng, monkeypatch):
-    for name in ("triple", "spread", "pair"):
-        monkeypatch.delitem(SCREENS, name)
+    leave_out_screens(monkeypatch, "triple", "spread", "pair")
     X = rng.normal(size=(4000, 40))
     y = X[:, 1:4] @ [1.2, 0.8, 0.6] + INTERACTIONS[case](X.T) + rng.normal(size=4000)
     selector = quick(shortlist=True, n_trials=1).fit(X, y)
@@ -105,7 +110,7 @@ def test_a_column_that_acts_only_with_listed_ones_joins_them(case, rng, monkeypa
 
 
 def test_the_region_screen_repeats_while_columns_join(rng, monkeypatch):
-    monkeypatch.delitem(SCREENS, "pair")
+    leave_out_screens(monkeypatch, "pair")
     X = rng.normal(size=(3000, 40))
     y = X[:, 0] + X[:, 0] * X[:, 1] + X[:, 1] * X[:, 2] + X[:, 2] * X[:, 3] + rng.normal(size=3000)
     assert quick(shortlist=True, n_trials=1).fit(X, y).selected_ == [0, 1, 2, 3]

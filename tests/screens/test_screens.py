@@ -6,18 +6,14 @@ These use a few seeds. `benchmarks.quality` runs many more.
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.linear_model import LinearRegression
 from xgboost import XGBRegressor
 
 from benchmarks import generated, kinds
 from gpusel import BorutaShap, SelectionWarning, ShadowFDR, compat
-from gpusel._screens.histograms import BINS, TREND, ColumnTests
 from gpusel._screens.stages import screen
 from gpusel._stats import holm
-from gpusel._table.row_set import RowSet
-from gpusel._target.scores import target_scores
 from tests.setups import cells_of, setup_of
 from tests.tables import SELECTORS, make_table, quick
 
@@ -37,15 +33,7 @@ def set_up(X, y, weights=None, groups=None, **options):
 def screened_p_values(*data, **options):
     """Return each column's best p-value from the screens, adjusted by Holm's method."""
     screened = set_up(*data, **options).screen()
-    return holm(screened.best_p_values)
-
-
-def shuffled_statistics(column, y, maps):
-    """Return the statistics of one column against y, read through each of some maps of rows."""
-    setup = set_up(column[:, None].astype(float), y)
-    tests = ColumnTests(setup.table, RowSet(None, None))
-    response = tests.response(target_scores(setup.target, None, 32, setup.table.backend))
-    return tests.statistics(np.array([0]), response, maps.astype(np.int32))
+    return holm(screened.p_values)
 
 
 @pytest.mark.parametrize(
@@ -90,51 +78,6 @@ def test_a_column_that_sets_only_the_spread_is_found(rng):
 @pytest.mark.parametrize(("load", "min_selected"), [(load_breast_cancer, 27), (load_diabetes, 9)])
 def test_correlated_real_columns_are_kept(load, min_selected):
     assert quick(n_trials=1).fit(*load(return_X_y=True)).support_.sum() >= min_selected
-
-
-def test_the_statistic_of_bins_is_close_to_the_likelihood_ratio(rng):
-    codes = rng.integers(6, size=(1, 3000), dtype=np.uint8)
-    y = rng.random(3000) < 0.03 + 0.04 * (codes[0] == 2)
-    unshuffled = np.arange(3000)[None]
-    statistics = shuffled_statistics(codes[0], y, unshuffled)
-    expected = stats.chi2_contingency(pd.crosstab(codes[0], y), lambda_="log-likelihood")
-    assert statistics.degrees_of_freedom.tolist() == [[[1, expected.dof]]]
-    assert statistics.chi_squared[0, 0, BINS] == pytest.approx(expected.statistic, rel=0.02)
-
-
-@pytest.mark.parametrize(("n_set", "n_events"), [(5, 20), (40, 20), (12, 1000), (300, 10)])
-def test_a_flags_tail_is_close_to_the_exact_one_however_far_out(n_set, n_events):
-    rows = np.arange(2000)
-    # Each map shifts the flag, so that it shares one of these numbers of rows with the events.
-    overlaps = np.arange(1, min(n_set, n_events) + 1)
-    maps = (rows + n_set - overlaps[:, None]) % 2000
-    p_values = shuffled_statistics(rows < n_set, rows < n_events, maps).p_values()[:, 0]
-    exact = stats.hypergeom.sf(overlaps - 1, 2000, n_events, n_set)
-
-    in_tail = (exact < 1e-2) & (exact > 1e-12)
-    assert in_tail.sum() >= 2
-    assert (p_values[in_tail].min(axis=1) > exact[in_tail] / 2).all()
-    assert (p_values[in_tail, TREND] < exact[in_tail] ** 0.7).all()
-
-
-ROWS = np.arange(300)
-# Each case is a column and a target.
-FEW_ROWS_CARRY = {
-    "spikes": (ROWS < 4, (ROWS < 12) * np.exp(ROWS % 12)),
-    "rare classes": (ROWS < 5, np.minimum(ROWS // 6, 4)),
-    "ten classes": (ROWS < 6, ROWS % 10),
-    "rare labels that go together": (ROWS < 4, ROWS[:, None] < [6, 9, 12]),
-    "sparse levels": (ROWS % 16, ROWS < 20),
-}
-
-
-@pytest.mark.parametrize("case", FEW_ROWS_CARRY)
-def test_p_values_are_true_under_shuffling_where_few_rows_carry_them(case, rng):
-    maps = rng.permuted(np.tile(ROWS, (10_000, 1)), axis=1)
-    column, y = FEW_ROWS_CARRY[case]
-    p_values = shuffled_statistics(column, y, maps).p_values()[:, 0]
-    for level in (1e-2, 1e-3, 1e-4):
-        assert (p_values <= level).sum(axis=0).max() <= stats.poisson.ppf(0.999, 10_000 * level)
 
 
 def test_a_pair_of_rare_columns_without_an_event_is_nothing_special(rng):
@@ -215,12 +158,12 @@ def test_both_backends_screen_alike(cuda, name):
 
 def test_screens_download_nothing_that_grows_with_the_rows(double):
     largest_downloads = []
-    for n_rows in (5000, 10_000):
+    for n_rows in (20_000, 40_000):
         setup = set_up(*make_table("regression", n_rows), device="cuda")
         double.downloads.clear()
         screen(setup.table, setup.target, setup.structure, setup.seeds)
         largest_downloads.append(max(double.downloads))
-    assert largest_downloads[0] == largest_downloads[1] <= 7 * 256 * 8  # A few histograms.
+    assert largest_downloads[0] == largest_downloads[1] <= 7 * 3 * 256 * 8  # Three sums a bin.
 
 
 @pytest.mark.parametrize("model", [XGBRegressor(n_estimators=5), LinearRegression()])

@@ -97,7 +97,7 @@ def test_nothing_is_selected_from_pure_noise():
 
 
 def test_false_discoveries_stay_within_the_stated_rate():
-    assert_kept(promises.false_discoveries(n_seeds=3))
+    assert_kept(promises.false_discoveries(n_seeds=6))
 
 
 @pytest.mark.parametrize("method", promises.METHODS)
