@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold
 from xgboost import XGBClassifier, XGBRegressor, callback, collective
 
 from gpusel import PowerShap, SelectionWarning, ShadowFDR, stability
-from gpusel._distributed.spread_rows import partitions
+from gpusel._distributed.spread_rows import executor, partitions
 from tests.clusters import (
     assert_holds_nothing,
     kill_a_worker_after,
@@ -255,6 +255,19 @@ def test_a_frame_sorted_by_an_ordered_category_keeps_its_signal(client):
     X = in_pieces(X.iloc[order], borders)
     y = in_pieces(y.iloc[order], borders)
     assert_finds_signals(small_selector(client).fit(X, y))
+
+
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_the_screens_add_up_all_rows_and_gather_no_codes(client, task, rng, monkeypatch):
+    """The caller's sample is too small to show column 1, or the pair of columns 0 and 2."""
+    monkeypatch.setattr(partitions, "CUT_SAMPLE_ROWS", 1100)
+    monkeypatch.setattr(executor, "thinned", None)
+    X = rng.normal(size=(30_000, 8))
+    y = X[:, 0] * (1 + 0.1 * X[:, 2]) + X[:, 3] * X[:, 4] + 0.08 * X[:, 1] + rng.normal(size=len(X))
+    y = y if task == "regression" else y > 0
+    spread = pytest.importorskip("dask.array").from_array(X, (7000, -1))
+    selector = quick(shortlist=True, n_trials=1, alpha=1e-3, client=client).fit(spread, y)
+    assert selector.selected_ == [0, 1, 2, 3, 4]
 
 
 def test_the_screens_and_the_warnings_see_the_callers_sample(client):

@@ -15,6 +15,7 @@ from gpusel._backend.base import MAX_ROWS, MISSING_CODE
 from gpusel._distributed.spread_rows.aligned import AlignedReader, forms_of
 from gpusel._distributed.spread_rows.collective import training_together
 from gpusel._distributed.spread_rows.partitions import Partitions
+from gpusel._distributed.spread_rows.screening import rows_on_workers
 from gpusel._distributed.spread_rows.shards import (
     BinnedRows,
     Sharder,
@@ -52,10 +53,10 @@ from gpusel._types import Ints
 # is a judgement: a shard must be a fair sample of the table, and must not come out empty.
 _MIN_SHARD_ROWS = 200
 
-# The screens run on one worker. They get as many rows as they would use in one process, within a
-# budget of 1 GiB of codes.
-_MAX_SCREENED_ROWS = 2**20
-_MAX_SCREENED_CELLS = 2**30
+# Tests that need their rows in one process get as many as they would use in memory, within a budget
+# of 1 GiB of codes.
+_MAX_GATHERED_ROWS = 2**20
+_MAX_GATHERED_CELLS = 2**30
 
 
 class SpreadRows(ClusterExecutor):
@@ -127,12 +128,18 @@ class SpreadRows(ClusterExecutor):
         return replace(table, empty=lowest == MISSING_CODE, constant=lowest == highest)
 
     def screen(self, setup: Setup) -> Screened:
-        """Run the screens on the first worker, with rows from all shards.
+        """Run the screens here, on sums that the workers make of their shards."""
+        if len(self.target) == self.n_rows:
+            return setup.screen()
+        if not setup.choices.method.screens_add_up:
+            return self._screen_on_one_worker(setup)
+        with rows_on_workers(self._client, self._shards, self.n_rows, self.device.name) as rows:
+            return setup.screen(rows)
 
-        If the caller's sample has as many rows as that worker would get, they run here instead.
-        """
-        max_rows = min(_MAX_SCREENED_ROWS, _MAX_SCREENED_CELLS // self.n_columns)
-        if len(self.target) >= min(max_rows, self.n_rows):
+    def _screen_on_one_worker(self, setup: Setup) -> Screened:
+        """Run the screens on rows from all shards, unless the caller's sample has as many."""
+        max_rows = min(_MAX_GATHERED_ROWS, _MAX_GATHERED_CELLS // self.n_columns)
+        if len(self.target) >= max_rows:
             return setup.screen()
 
         step = math.ceil(self.n_rows / max_rows)
@@ -224,13 +231,7 @@ def _without_rows(setup: Setup) -> Setup:
 
 
 def _with_rows(setup: Setup, rows: BinnedRows) -> Setup:
-    target = replace(
-        setup.target,
-        values=rows.target_values,
-        weights=rows.weights,
-        source_rows=None,
-        with_all_rows=None,
-    )
+    target = rows.as_target(like=setup.target)
     table = setup.table.with_stored_codes(rows.codes)
     return replace(setup, table=table, target=target)
 

@@ -30,6 +30,16 @@ class BinnedRows(NamedTuple):
     target_values: Array  # Rows x outputs, as in `Target.values`.
     weights: Floats | None
 
+    def as_target(self, like: Target) -> Target:
+        """Return these rows' target, of the same kind and with the same classes as `like`."""
+        return replace(
+            like,
+            values=self.target_values,
+            weights=self.weights,
+            source_rows=None,
+            with_all_rows=None,
+        )
+
 
 class ShardSummary(NamedTuple):
     """Each column's lowest and highest code in a shard, and the total weight of its rows."""
