@@ -31,7 +31,15 @@ from tests.tables import SELECTORS, assert_finds_signals, make_frame, make_table
 
 @pytest.mark.parametrize("kind", SELECTORS)
 @pytest.mark.parametrize("container", ["cupy", "cudf", "cudf.pandas"])
-def test_a_device_table_never_comes_to_the_host(double, kind, container):
+def test_a_device_table_never_comes_to_the_host(double, monkeypatch, kind, container):
+    bin_sums = CudaBackend.bin_sums
+
+    def unlogged_histograms(*arguments):
+        sums = bin_sums(*arguments)
+        assert double.downloads.pop() == sums.nbytes  # which does not depend on the rows
+        return sums
+
+    monkeypatch.setattr(CudaBackend, "bin_sums", unlogged_histograms)
     X, y = make_frame(n_rows=3000)
     table = {
         "cupy": double.asarray(X.to_numpy()),
@@ -40,7 +48,7 @@ def test_a_device_table_never_comes_to_the_host(double, kind, container):
     }[container]
     selector = quick(kind).fit(table, y)
     reduced = selector.transform(table)
-    assert max(double.downloads) <= 8 * 256 < len(X)  # a histogram, and less than one column
+    assert max(double.downloads) <= 8 * 256 < len(X)  # one column's cuts, and less than its codes
     assert (selector.device_, type(reduced)) == ("cuda:0", type(table))
     np.testing.assert_array_equal(to_host(reduced), X.loc[:, selector.support_])
     assert_finds_signals(selector)
@@ -77,14 +85,16 @@ def test_a_tall_host_array_goes_up_in_whole_rows_and_gets_the_same_codes(double,
     X = rng.standard_normal((70_000, 20), np.float32)
     y = np.arange(70_000) % 2
     backend = devices.choose_backend("cuda", None, 0, 1)
-    for weights in (None, np.arange(70_000) % 50):
+    # Each download is a wait: for the bins, their marks, and the lowest and highest codes. Where
+    # rows are left out, a histogram, and its scale, tell whether a column is crowded.
+    for weights, n_downloads in ((None, 4), (np.arange(70_000) % 50, 6)):
         rows = read_target(y, weights, None, len(y), "auto", None)
         clear_logs()
         by_rows = FitData(X, y).table(rows, Encoding(32), backend)
         assert not double.strided_uploads
         assert max(double.uploads) < X.nbytes
-        assert len(double.downloads) == 3  # each is a wait: the bins, lowest and highest codes
-        assert min(threads for name, threads in double.launches if "bin_starts" in name) > 20 * 32
+        assert len(double.downloads) == n_downloads
+        assert min(threads for name, threads in double.launches if name == "mark_cuts") > 20 * 32
         by_columns = memory.MemoryReader(np.asfortranarray(X))
         expected = FitData(by_columns, y).table(rows, Encoding(32), CpuBackend(1))
         np.testing.assert_array_equal(cells_of(by_rows), cells_of(expected))
