@@ -30,7 +30,7 @@ from gpusel._screens.known import KnownColumns
 from gpusel._screens.shortlist import listed
 from gpusel._stats import q_values, simes
 from gpusel._table.binned import BinnedTable
-from gpusel._table.binning import coarsened
+from gpusel._table.binning import coarsened, with_fine_bins
 from gpusel._table.units import Units
 from gpusel._target.target import Target
 from gpusel._trial.cross_fit import CrossFit
@@ -101,6 +101,7 @@ class ConditionalTests:
         time_ordered: bool,
     ) -> None:
         self._table = coarsened(table, MAX_BINS)
+        self._fine_table = with_fine_bins(table)
         self._spans = structure.spans
         self._units = units
         self._cross_fit = cross_fit
@@ -120,7 +121,7 @@ class ConditionalTests:
         self._rows = cross_fit.rows[self._held_out]
         self._target = target.subset(self._rows)
         self._weights = weights[self._held_out] / weights[self._held_out].mean()
-        self._root_weights = (self._weights * self._relative_curvatures()) ** 0.5
+        self._root_weights = self._root_weights_by(self._predicted)
 
         modelled_columns = table.usable[list(units.columns_of(modelled))]
         self._known_positions = table.usable if given_others else modelled_columns
@@ -129,13 +130,6 @@ class ConditionalTests:
             modelled_columns
         )
         self._residuals = self._target_residuals(self._predicted)
-        backend = table.backend
-        self._window_tests = WindowTests(
-            table,
-            rows=backend.asarray(self._rows.astype(np.int32)),
-            root_weights=backend.asarray(self._root_weights, np.float32),
-            weights=backend.asarray(self._weights, np.float32),
-        )
 
         # The results, for every column of the table.
         self._p_values = np.ones((len(TEST_SHARES), len(table.names)))
@@ -159,16 +153,27 @@ class ConditionalTests:
         self._in_parallel(self._test_thoroughly, candidates[is_promising].tolist())
         return self._screened()
 
-    def _relative_curvatures(self) -> Floats:
-        """Return the second derivative of each row's loss, as a multiple of the mean one.
+    def _root_weights_by(self, predicted: Floats) -> Floats:
+        """Return the root of each row's weight times the relative second derivative of its loss.
 
-        With these in the weights, a regression is that of a score test in a generalised linear
-        model. Several outputs share their mean.
+        With these weights, a regression is that of a score test in a generalised linear model.
+        Several outputs share their mean. `predicted` is drawn rows x outputs.
         """
-        predicted = self._predicted[self._held_out]
-        _, curvatures = self._target.kind.prediction_residuals(self._target, predicted)
+        kind = self._target.kind
+        _, curvatures = kind.prediction_residuals(self._target, predicted[self._held_out])
         curvatures = curvatures.mean(axis=1)
-        return np.maximum(curvatures / curvatures.mean(), _MIN_RELATIVE_CURVATURE)
+        relative = np.maximum(curvatures / curvatures.mean(), _MIN_RELATIVE_CURVATURE)
+        return (self._weights * relative) ** 0.5
+
+    def _window_tests(self, predicted: Floats) -> WindowTests:
+        backend = self._table.backend
+        return WindowTests(
+            self._fine_table,
+            rows=backend.asarray(self._rows.astype(np.int32)),
+            weights=backend.asarray(self._weights, np.float32),
+            root_weights=backend.asarray(self._root_weights, np.float32),
+            null_root_weights=backend.asarray(self._root_weights_by(predicted), np.float32),
+        )
 
     def _known_columns(self, columns: Ints) -> KnownColumns:
         backend = self._table.backend
@@ -202,7 +207,7 @@ class ConditionalTests:
         step = max(_BLOCK_CELLS // len(self._rows), 1)
         blocks = [columns[first : first + step] for first in range(0, len(columns), step)]
         self._in_parallel(test_block, blocks)
-        self._scan_windows(columns, self._residuals)
+        self._scan_windows(columns, self._predicted, self._residuals)
 
     def _test_modelled(self, column: int) -> None:
         """Give a first test to a candidate that the model holds, against the model without it."""
@@ -211,13 +216,13 @@ class ConditionalTests:
         responses = self._responses(residuals, self._interaction_terms_for(column))
         columns = np.array([column])
         self._test(columns, self._known.residualize(columns), responses)
-        self._scan_windows(columns, residuals)
+        self._scan_windows(columns, predicted, residuals)
 
-    def _scan_windows(self, columns: Ints, residuals: Array) -> None:
+    def _scan_windows(self, columns: Ints, predicted: Floats, residuals: Array) -> None:
         """Record each column's best window, with a first p-value."""
         if not len(columns):
             return
-        windows = self._window_tests.scan(columns, residuals)
+        windows = self._window_tests(predicted).scan(columns, residuals)
         self._p_values[_WINDOW, columns] = windows.p_values
         self._window_multiplicities[columns] = windows.multiplicities
         self._window_slots[columns] = windows.slots
@@ -239,9 +244,13 @@ class ConditionalTests:
         responses = self._responses(residuals, interaction_terms)
         clusters = self._clusters(column)
         self._test(np.array([column]), orthonormalize(terms), responses, clusters)
-        self._p_values[_WINDOW, column] = self._window_p_value(column, residuals, clusters)
+        self._p_values[_WINDOW, column] = self._window_p_value(
+            column, predicted, residuals, clusters
+        )
 
-    def _window_p_value(self, column: int, residuals: Array, clusters: Clusters | None) -> float:
+    def _window_p_value(
+        self, column: int, predicted: Floats, residuals: Array, clusters: Clusters | None
+    ) -> float:
         """Return the p-value of a candidate's best window; 1 if another test does better anyway."""
         of_tests = self._p_values[:, column]
         if np.argmin(of_tests / _SHARES) != _WINDOW:
@@ -250,7 +259,7 @@ class ConditionalTests:
         unit_of_column = self._units.of_column
         known = self._known_positions
         excluded = self._known.basis_terms_of_unit(column)
-        p_value = self._window_tests.p_value(
+        p_value = self._window_tests(predicted).p_value(
             column,
             self._window_slots[column],
             known=known[unit_of_column[known] != unit_of_column[column]],

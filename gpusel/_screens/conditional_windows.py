@@ -22,7 +22,6 @@ from gpusel._screens.response import response_of, value_histograms
 from gpusel._screens.rows import RowBlock
 from gpusel._screens.tails import TINY, distributions_of
 from gpusel._table.binned import BinnedTable
-from gpusel._table.binning import with_fine_bins
 from gpusel._types import Array, Floats, Ints
 
 # The known columns whose bins are regressed out of a window, at most. A budget of time.
@@ -38,28 +37,44 @@ class Windows(NamedTuple):
 
 
 class WindowTests:
-    """Tests candidates' windows on some `rows` of a table.
+    """Tests candidates' windows against one model's residuals, on some `rows` of a table.
 
-    `root_weights` are those that the terms and residuals of a conditional test are multiplied by,
-    and `weights` are the rows' own. All three are on the device. Residuals are outputs x rows.
+    Parameters
+    ----------
+    table : BinnedTable
+        The table in its fine bins.
+    rows, weights : device arrays of shape (n_rows,)
+        The indices of the tested rows, and their own weights.
+    root_weights : device array of shape (n_rows,)
+        What the terms and residuals of a conditional test are multiplied by.
+    null_root_weights : device array of shape (n_rows,)
+        The same by the curvatures of this model, which lacks the candidate. A model that has learnt
+        a window's effect would overstate how much its rows vary by chance.
     """
 
     def __init__(
-        self, table: BinnedTable, rows: Array, root_weights: Array, weights: Array
+        self,
+        table: BinnedTable,
+        *,
+        rows: Array,
+        weights: Array,
+        root_weights: Array,
+        null_root_weights: Array,
     ) -> None:
         self._root_weights = root_weights
-        squares = root_weights * root_weights
+        self._null_root_weights = null_root_weights
+        squares = null_root_weights * null_root_weights
         self._block = RowBlock(
-            table=with_fine_bins(table),
+            table=table,
             subset=rows,
-            scores=root_weights[None],  # Each use puts in its own.
+            scores=squares[None],  # Each use puts in its own.
             weights=squares,
             variances=squares * weights,
         )
 
     def scan(self, columns: Ints, residuals: Array) -> Windows:
         """Return each column's best window, with a p-value that ignores the known columns."""
-        block = replace(self._block, scores=residuals / self._root_weights)
+        block = replace(self._block, scores=residuals * self._root_weights / self._block.weights)
         response = response_of(block, Residuals())
         (statistics,) = ColumnTests(block.table, block).statistics(columns, [response])
 
@@ -102,7 +117,9 @@ class WindowTests:
             return 1.0
 
         output = int(np.abs(to_host(residuals @ term.T)).argmax())
-        residual = residuals[output : output + 1]
+        spreads = self._null_root_weights / self._root_weights
+        residual = residuals[output : output + 1] / spreads
+        term = term * spreads
         p_value = max(_if_spreads_differ(term, residual), self._if_spreads_agree(term, residual))
         if clusters is None:
             return p_value

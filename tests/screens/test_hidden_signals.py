@@ -33,6 +33,7 @@ def test_a_minimal_set_keeps_a_tail_or_a_code(name):
     np.testing.assert_array_equal(selector.support_, problem.relevant)
 
 
+@pytest.mark.full_learner
 @pytest.mark.parametrize("name", ["the lowest rows, a class", "the codes 998 and 999"])
 def test_a_tail_or_a_code_adds_to_the_other_columns(device, name):
     problem = hidden.IN_FEW_ROWS[name](0)
