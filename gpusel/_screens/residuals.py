@@ -33,6 +33,9 @@ class Effect(NamedTuple):
     def on(self, block: RowBlock) -> Array:
         return block.look_up(np.full(len(self.by_slot), self.column), self.by_slot)
 
+    def negated(self) -> "Effect":
+        return Effect(self.column, -self.by_slot)
+
 
 @dataclass(frozen=True, eq=False)
 class Residuals:

@@ -37,10 +37,6 @@ _MAX_SAMPLE_CELLS = 2**21
 # No usual error level is this small, so a column with such a bound needs no further test.
 _SETTLED_P_VALUE = 1e-30
 
-# A column is strong if it passes Bonferroni at this level. Others are then tested beside it. It
-# is a judgement, set at the conventional level.
-_STRONG_LEVEL = 0.05
-
 # Above this, a product's p-value is not worth the time of a saddlepoint tail. A judgement.
 _MAX_PRODUCT_P_VALUE = 0.01
 
@@ -121,10 +117,10 @@ class Screening:
             scores.append(Distances(weighted_means(self.on_sample.rows, Residuals())))
         return self.p_values_on_all_rows(scores, np.ones(self.n_columns))
 
-    def strongest(self, max_columns: int, p_values: Floats) -> Ints:
-        """Return up to `max_columns` columns that are strong by `p_values`, the strongest first."""
+    def strongest(self, max_columns: int, p_values: Floats, level: float) -> Ints:
+        """Return up to `max_columns` that pass Bonferroni at `level`, the strongest first."""
         order = np.lexsort((-self._largest_excess, p_values))[:max_columns]
-        return order[p_values[order] * self.n_columns <= _STRONG_LEVEL]
+        return order[p_values[order] * self.n_columns <= level]
 
     def p_values_on_all_rows(self, scores: Sequence[Scores], bounds: Floats) -> list[Floats]:
         """Return each column's p-value against each of `scores`, from one pass over all rows."""
