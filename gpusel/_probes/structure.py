@@ -39,6 +39,12 @@ _PERIODIC_HALVINGS = 3
 # the groups' borders. So its span in groups counts this many times when a shuffle is chosen.
 _PREFERENCE_FOR_GROUPS = 2
 
+# A few rows count as dependent from this span on, which rounds to a flexibility of 1. Their bursts
+# are sought in ever longer stretches of time, for as long as there are enough of those.
+_MIN_SPAN_OF_FEW_ROWS = 1.5
+_STRETCH_GROWTH = 4
+_MIN_STRETCHES = 32
+
 # The random rows on which a column's share of set rows is measured, and those that give its median.
 _ROWS_FOR_SHARE = 4096
 _ROWS_FOR_MEDIAN = 31
@@ -71,12 +77,15 @@ class Structure:
         The number of rows that count as one, at worst.
     monotone : mask
         The column only rises or only falls with time.
+    time_ordered : bool
+        Whether neighbouring rows may be alike at all.
     """
 
     shuffles: Ints
     flexibilities: Ints
     spans: Floats
     monotone: Mask
+    time_ordered: bool
 
 
 def measure_structure(
@@ -110,7 +119,39 @@ def measure_structure(
 
     of_values = _flexibilities_of_values(table, usual_bins, rng)
     flexibilities = np.where(flexibilities > 0, np.maximum(flexibilities, of_values), of_values)
-    return Structure(shuffles, flexibilities, spans, monotone)
+    return Structure(shuffles, flexibilities, spans, monotone, time_ordered)
+
+
+def shuffle_of_rows(is_among: Mask, groups: Ints | None, time_ordered: bool) -> tuple[Shuffle, int]:
+    """Return the shuffle and the flexibility that would suit a flag which is set in these rows.
+
+    `measure_structure` looks at whole columns, and on a sample. So it cannot tell that the few rows
+    of one tail or one value all belong to a few groups, or come in bursts.
+    """
+    rows = np.flatnonzero(is_among)
+    n_rows = len(is_among)
+    share = len(rows) / n_rows
+
+    def span(clusters: Ints, sizes: Ints) -> float:
+        """Return by what factor the flag's sums over clusters vary more than chance allows."""
+        excess = np.bincount(clusters, minlength=len(sizes)) - share * sizes
+        return float(excess @ excess) / max(len(rows) * (1 - share), 1)
+
+    spans = {Shuffle.ROWS: 1.0}
+    if groups is not None:
+        spans[Shuffle.GROUPS] = span(groups[rows], np.bincount(groups))
+    length = _STRETCH_GROWTH
+    while time_ordered and length * _MIN_STRETCHES <= n_rows:
+        sizes = np.diff(np.arange(0, n_rows, length), append=n_rows)
+        spans[Shuffle.RUNS] = max(spans.get(Shuffle.RUNS, 0), span(rows // length, sizes))
+        length *= _STRETCH_GROWTH
+
+    preferences = {Shuffle.GROUPS: _PREFERENCE_FOR_GROUPS}
+    dependent = [shuffle for shuffle in spans if spans[shuffle] >= _MIN_SPAN_OF_FEW_ROWS]
+    shuffle = max(
+        dependent, key=lambda each: spans[each] * preferences.get(each, 1), default=Shuffle.ROWS
+    )
+    return shuffle, round(math.log2(spans[shuffle]))
 
 
 def _spans_by_shuffle(

@@ -126,7 +126,7 @@ def statistics_of(histograms: Floats, distributions: Distributions, has_order: M
 
     # A flag has one contrast, which all tests would repeat. Its trend has the truest tail.
     is_flag = np.count_nonzero(histograms[:, N_ROWS], axis=1) == 2
-    for field in statistics:
+    for field in (statistics.chi_squared, statistics.degrees_of_freedom, statistics.multiplicities):
         field[is_flag] = field[is_flag, Alternative.TREND, None]
     return statistics
 

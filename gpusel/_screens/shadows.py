@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpusel._backend.containers import to_host
 from gpusel._probes.draws import Draws, RowMaps, flexibility_for
-from gpusel._probes.structure import Shuffle, Structure
+from gpusel._probes.structure import Shuffle, Structure, shuffle_of_rows
 from gpusel._screens.alternatives import SCANS, Alternative, Statistics, combine_alternatives
 from gpusel._screens.column_tests import ColumnTests, joined
 from gpusel._screens.pools import Pools, rows_per_pool
@@ -55,6 +56,7 @@ class ShadowCheck:
         self._row_maps = RowMaps(table, groups)
         self._draws = draws
         self._kept: dict[_Kind, tuple[Pools, Array]] = {}
+        self._kinds_of_windows: dict[tuple[int, range], _Kind] = {}
 
     def p_values(
         self,
@@ -80,11 +82,19 @@ class ShadowCheck:
         p_values[is_monotone, Alternative.TREND + 1 :] = 1
         flexibilities[is_monotone] = flexibility_for(_RUNS_OF_MONOTONE_SHADOW, self._table.n_rows)
 
-        is_dependent = shuffles != Shuffle.ROWS
         as_independent = combine_alternatives(p_values, has_order)
-        if not is_dependent.any():
+        if self._groups is None and not self._structure.time_ordered:
             return as_independent
         may_matter = as_independent < bounds.clip(max=_MAX_CHECKED_P_VALUE)
+
+        # A column's best window may lie in a few groups or bursts, though its other rows do not.
+        rests_on_a_window = p_values[:, SCANS].min(axis=1) <= p_values.min(axis=1)
+        for place in np.flatnonzero(may_matter & rests_on_a_window & (shuffles == Shuffle.ROWS)):
+            scan = SCANS[p_values[place, SCANS].argmin()]
+            window = range(statistics.first_slots[place, scan], statistics.stop_slots[place, scan])
+            shuffles[place], flexibilities[place] = self._kind_of_window(columns[place], window)
+
+        is_dependent = shuffles != Shuffle.ROWS
         p_values[is_dependent & ~may_matter] = 1
 
         # Columns that need the same kind of shadow share its maps.
@@ -98,6 +108,16 @@ class ShadowCheck:
 
         p_values[is_monotone] = p_values[is_monotone, Alternative.TREND, None]
         return combine_alternatives(p_values, has_order)
+
+    def _kind_of_window(self, column: int, slots: range) -> _Kind:
+        """Return the kind of shadow that the rows in these slots of a column need."""
+        if (column, slots) not in self._kinds_of_windows:
+            codes = to_host(self._table.gather(np.array([column]))[0])
+            slot_of_row = np.minimum(codes, np.uint8(self._table.n_slots - 1))
+            is_among = (slots.start <= slot_of_row) & (slot_of_row < slots.stop)
+            kind = shuffle_of_rows(is_among, self._groups, self._structure.time_ordered)
+            self._kinds_of_windows[column, slots] = _Kind(*kind)
+        return self._kinds_of_windows[column, slots]
 
     def _shadow_statistics(
         self, tests: ColumnTests, columns: Ints, response: Response, kind: _Kind

@@ -108,3 +108,20 @@ def test_pooled_shadows_hold_back_noise_that_is_fixed_in_groups(group_size, rng,
     with_groups = p_values_by_screen(X, y, groups=groups)["association"]
     assert with_groups[0] < 1e-4
     assert (with_groups[1:] < 0.05).sum() <= 4
+
+
+@pytest.mark.parametrize("by", ["groups", "time"])
+def test_a_tail_that_comes_from_one_cluster_of_rows_counts_as_one_row(by, rng):
+    """The target follows its cluster. Column 0 has a true tail, the others a cluster's."""
+    clusters = np.arange(12_000) // 30
+    X = rng.normal(size=(len(clusters), 21))
+    y = 2 * rng.normal(size=400)[clusters] + rng.normal(size=len(X))
+    y[X[:, 0] > 2.8] += 10
+    for column in range(1, 21):
+        X[clusters == column, column] += 10
+
+    assert (p_values_by_screen(X, y)["association"][1:] < 1e-4).sum() >= 4
+    told = {"groups": clusters} if by == "groups" else {"time_ordered": True}
+    p_values = p_values_by_screen(X, y, **told)["association"]
+    assert p_values[0] < 1e-6
+    assert p_values[1:].min() > 1e-3
