@@ -35,7 +35,7 @@ def class_indicators(target: Target, max_scores: int) -> list[Floats]:
     later. Those past `max_scores` are added on to earlier ones.
     """
     n_scores = min(sum(len(classes) - 1 for classes in target.classes), max_scores)
-    indicators = []
+    indicators: list[Floats] = []
     next_score = 0
     for classes, values in zip(target.classes, target.values.T, strict=True):
         class_sizes = np.bincount(values, minlength=len(classes))

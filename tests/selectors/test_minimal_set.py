@@ -344,7 +344,7 @@ def test_folds_side_by_side_give_the_same_path(monkeypatch):
 def test_on_dask(client):
     import dask.dataframe as dd
 
-    X, y = make_frame("regression", n_rows=1200)
+    X, y = make_frame("regression", n_rows=1200, seed=1)
     options = {"keep": ["g"], "blocks": {"ad": ["a", "d"]}, "scoring": "neg_mean_absolute_error"}
     here = minimal(**options).fit(X, y)
     assert minimal(client=client, **options).fit(X, y).path_.equals(here.path_)
