@@ -6,6 +6,7 @@ host array of uint8, with a row of N_CODES new codes for each column that a call
 """
 
 import math
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -74,6 +75,9 @@ class Backend(Device, Protocol):
 
     def synchronize(self) -> None:
         """Wait for queued work, so that a timing is charged to the right stage."""
+
+    def side_by_side(self, task: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Return ``task(item)`` for each item, where a task mixes kernels and matrix products."""
 
     def check_ran_here(self, booster: xgboost.Booster) -> None:
         """Raise if XGBoost fell back to another device."""

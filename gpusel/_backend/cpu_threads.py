@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, TypeVar
 
+from threadpoolctl import threadpool_limits
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -34,6 +36,13 @@ class Threaded:
     def __getstate__(self) -> dict[str, Any]:
         """Leave the pool out of a pickle."""
         return {"n_threads": self.n_threads}
+
+    def side_by_side(self, task: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Give each task one thread, as those of BLAS would spin while a kernel needs the cores."""
+        if len(items) < self.n_threads or self.n_threads == 1:
+            return list(map(task, items))
+        with threadpool_limits(1, "blas"):
+            return self._map(task, items)
 
     def _in_pieces(
         self, task: Callable[[slice], _Result], n_items: int, work: int

@@ -1,7 +1,7 @@
 """The CUDA backend: CuPy arrays, and one checked launcher for each kernel."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -67,6 +67,10 @@ class CudaBackend(CudaBinning, CudaHistograms):
         free, total = self.xp.cuda.runtime.memGetInfo()
         # RMM, which comes with cuDF, may hold free memory in a pool that the driver counts as used.
         return total if rmm_is_configured() else free
+
+    def side_by_side(self, task: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Run the tasks in turn, as each fills the device."""
+        return list(map(task, items))
 
     def check_ran_here(self, booster: xgboost.Booster) -> None:
         used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]

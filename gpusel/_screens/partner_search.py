@@ -28,6 +28,9 @@ _MAX_PRODUCTS_WITH_OWN_VARIANCES = 2**30
 _BLOCK_CELLS = 2**22
 _MIN_BLOCK_SHAPES = 128
 _MIN_BLOCK_ROWS = 256
+# The pieces of rows are dealt into shares, which may run side by side.
+_MIN_SHARES = 2
+_MAX_SHARES = 8
 
 
 class Search(NamedTuple):
@@ -128,7 +131,8 @@ class _ProductGrid:
         if search.symmetric:
             self._height = n_rows
         else:
-            self._height = max(_BLOCK_CELLS // max(n_partners, n_tested), _MIN_BLOCK_ROWS)
+            affordable = _BLOCK_CELLS // max(n_partners, n_tested)
+            self._height = max(min(affordable, math.ceil(n_rows / _MIN_SHARES)), _MIN_BLOCK_ROWS)
 
         # For each factor of each partner: which partner that is, and the factor's column.
         is_factor = search.partners != CONSTANT
@@ -170,7 +174,13 @@ class _ProductGrid:
                 sums_of_squares = (values * values) @ sums_of_squares.T
             return values @ partner_terms[first_partner:].T, sums_of_squares, len(piece)
 
-        return total(map(sums_of_piece, range(0, len(indices), self._height)))
+        first_rows = range(0, len(indices), self._height)
+        shares = [first_rows[share::_MAX_SHARES] for share in range(_MAX_SHARES)]
+
+        def sums_of_share(share: range) -> tuple[Array, Array, int]:
+            return total(map(sums_of_piece, share))
+
+        return total(block.table.backend.side_by_side(sums_of_share, list(filter(len, shares))))
 
     def _partner_terms(self, block: RowBlock, first_row: int, output: int) -> tuple[Array, Array]:
         """Return each partner times one output, as partners x a piece of the rows, and its squares.
@@ -178,16 +188,19 @@ class _ProductGrid:
         Where a partner's sums share one variance, its squares are already added up over the rows.
         """
         key = (block, first_row, output)
-        if key not in self._last_partner_terms:
-            indices, response = block.value_of(self._spaced)
-            piece = slice(first_row, first_row + self._height)
-            terms = self._shapes.products(self._partners, block.table, indices[piece])
-            terms *= response[output, piece]
-            squares = terms * terms
-            if not self._has_own_variances:
-                squares = squares.sum(axis=1)
-            self._last_partner_terms = {key: (terms, squares)}
-        return self._last_partner_terms[key]
+        known = self._last_partner_terms.get(key)
+        if known is not None:
+            return known
+
+        indices, response = block.value_of(self._spaced)
+        piece = slice(first_row, first_row + self._height)
+        terms = self._shapes.products(self._partners, block.table, indices[piece])
+        terms *= response[output, piece]
+        squares = terms * terms
+        if not self._has_own_variances:
+            squares = squares.sum(axis=1)
+        self._last_partner_terms = {key: (terms, squares)}
+        return terms, squares
 
     def _clear_own_columns(self, statistics: Array, tested: Ints, first_partner: int) -> None:
         """Set a statistic to 0 where its partner holds a shape of the tested column itself."""

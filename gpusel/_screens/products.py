@@ -23,7 +23,7 @@ from gpusel._types import Array, Floats, Ints, Mask
 # Budgets of time, which cost power. They are judgements, guarded by `benchmarks.quality`.
 _MAX_SEARCHED_OUTPUTS = 4
 _MAX_MEASURED_ROWS = 2**17  # Unless the search itself had more.
-_EXPECTED_NOISE_MEASURED = 8  # The columns that look promising by chance.
+_EXPECTED_NOISE_MEASURED = 8  # The columns that look promising by chance, if more rows follow.
 
 # The cells of each matrix in a batch of measured products. It bounds memory.
 _BLOCK_CELLS = 2**20
@@ -62,7 +62,8 @@ def product_p_values(
 
     candidates = best_partners(searched, shapes, tested, search, terms)
     columns = shapes.columns_of(candidates.factors[:, 0])
-    thresholds = np.maximum(bounds[columns], _EXPECTED_NOISE_MEASURED / shapes.n_columns)
+    n_by_chance = _EXPECTED_NOISE_MEASURED if search.max_rows < rows.n_rows else 1
+    thresholds = np.maximum(bounds[columns], n_by_chance / shapes.n_columns)
     looks_promising = adjusted_p_values(candidates.statistics, columns) < thresholds
     promising = np.flatnonzero(looks_promising & (bounds[columns] > 0))
 

@@ -69,6 +69,10 @@ _MIN_TRIPLE_ROWS = 1000
 # It is a judgement.
 _MAX_AUTO_LISTED_SHARE = 0.5
 
+# A larger p-value of the `region` screen is not worth its time: over the screen's share it is above
+# 0.1, among more than 32 columns.
+_MAX_REGION_P_VALUE = 0.01
+
 # The tests that `_test_beside` makes at most.
 _TESTS_PER_REGION_ROUND = 4
 
@@ -172,7 +176,8 @@ def region(state: Screening, bounds: Floats) -> Floats | None:
         last_strong = strong
 
         share = 1 / 2**round_number
-        test_bounds = np.minimum(bounds, p_values) * share / _TESTS_PER_REGION_ROUND
+        needed = np.minimum(bounds, p_values).clip(max=_MAX_REGION_P_VALUE)
+        test_bounds = needed * share / _TESTS_PER_REGION_ROUND
         smallest = np.min(_test_beside(state, strong, test_bounds), axis=0)
         p_values = np.minimum(p_values, _TESTS_PER_REGION_ROUND * smallest / share)
     return p_values if len(last_strong) else None
