@@ -39,8 +39,8 @@ def upgrade_run(header: Record, trials: list[Record], is_final: bool) -> StoredR
     added = {name: was for name, was in _ADDED_SETTINGS.items() if name not in header["settings"]}
     header["settings"] = _with_unknown_digests(header["settings"] | added)
     header["left_at_default"] = [*header["left_at_default"], *added]
-    # Up to 0.2.0, trials on some of a table's rows always had the cuts of all.
-    header["choices"] = {"cuts_again": False} | header["choices"]
+    # Up to 0.2.0, trials on some of a table's rows had the cuts of all, and a clipped target.
+    header["choices"] = {"cuts_again": False, "keeps_extremes": False} | header["choices"]
     draws = _HostDraws if header["generator"] == 1 else None
 
     if header["rule"] < _TODAYS_PATH_SINCE_RULE:

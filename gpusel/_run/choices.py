@@ -45,6 +45,7 @@ class Choices:
     row_limits: RowLimits
     cv: Any
     cuts_again: bool  # Where rows that are left out leave a column few bins.
+    keeps_extremes: bool  # Whether the target stays unclipped where a column explains it.
     screens: bool
     shortlist: bool | str  # This one stays "auto" where it may pay. The screens then tell.
 
@@ -111,6 +112,7 @@ def choose(
         row_limits=RowLimits(values["train_rows"], values["explain_rows"]),
         cv=list(cv) if isinstance(cv, Iterable) else cv,
         cuts_again=chosen["cuts_again"],
+        keeps_extremes=chosen["keeps_extremes"] and site.holds_all_rows,
         screens=screens,
         shortlist=values["shortlist"],
     )
@@ -128,7 +130,8 @@ def _automatic(settings: Settings, site: Site, random_state: Any) -> dict[str, A
     if settings.importance == "shap":
         check_explainer(explainer, explained_model, site.target)
 
-    chosen = {"entropy": _entropy(random_state), "explainer": explainer, "cuts_again": True}
+    chosen = {"entropy": _entropy(random_state), "explainer": explainer}
+    chosen |= {"cuts_again": True, "keeps_extremes": True}
     if is_own_learner:
         boosting = method.boosting(site.n_rows, site.n_columns)
         chosen["learner"] = default_settings(site.n_rows, boosting)

@@ -161,9 +161,7 @@ def _with_outliers_told_from_signal(run: Run, setup: Setup) -> Setup:
         return setup
     is_outlier = extreme_values(as_read)
 
-    # The imposed trials of an earlier release learnt a target in which all of them were clipped.
-    may_be_signal = run.executor.holds_all_rows and not _has_imposed_plans(run)
-    if may_be_signal and is_outlier.any():
+    if run.choices.keeps_extremes and is_outlier.any():
         spans = setup.structure.spans
         is_signal = explained_values(setup.table, as_read, is_outlier, spans, setup.target.groups)
         is_outlier &= ~is_signal

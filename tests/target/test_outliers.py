@@ -99,6 +99,7 @@ def test_an_earlier_releases_run_goes_on_with_the_target_that_it_learnt(rng, tmp
     with open_checkpoint(tmp_path / "new.jsonl") as new:
         header = new.header | {"rule": 2}
         trial = new.trials[0]
+    del header["choices"]["keeps_extremes"]
     with open_checkpoint(tmp_path / "old.jsonl") as old:
         old.start(header)
         old.add(*trial)
