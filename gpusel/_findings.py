@@ -51,6 +51,28 @@ class Finding:
     credited: Mask | None = None
 
 
+class Interaction(NamedTuple):
+    """Columns that act together, beyond what their parts do.
+
+    Attributes
+    ----------
+    columns : tuple of int
+        Their rising positions in the table.
+    strength : float
+        The share that they explain of the deviance which the columns' separate effects leave.
+    p_value, adjusted_p_value : float
+        The second allows for all sets that could have been listed, and is held to the error level.
+    is_pure : bool
+        Whether most of what the columns tell is lost unless all of them are there.
+    """
+
+    columns: tuple[int, ...]
+    strength: float
+    p_value: float
+    adjusted_p_value: float
+    is_pure: bool
+
+
 class Screened(NamedTuple):
     """What the screens say of each usable column."""
 
@@ -58,6 +80,8 @@ class Screened(NamedTuple):
     shortlisted: bool = False  # The trials may hold only the columns with some evidence.
     figures: Mapping[str, NDArray[Any]] = {}  # Further columns of `results_`.
     modelled: tuple[int, ...] = ()  # The units whose model the columns were tested against.
+    interactions: tuple[Interaction, ...] = ()  # The strongest first, at any error level.
+    max_order: int = 1  # The most columns of which every combination was searched.
 
     @property
     def p_values(self) -> Floats:

@@ -34,6 +34,7 @@ class Settings:
     time_ordered: bool
     screens: bool | str
     shortlist: bool | str
+    max_order: int | str
     keep: Iterable[Hashable] | Hashable
     blocks: Mapping[Hashable, Iterable[Hashable]] | None
     max_features: int | None

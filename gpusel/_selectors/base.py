@@ -72,6 +72,7 @@ class Selector(SelectorMixin, BaseEstimator):
     time_ordered: bool = False
     screens: bool | str = "auto"
     shortlist: bool | str = "auto"
+    max_order: int | str = "auto"
     keep: Any = None
     blocks: Mapping[Any, Any] | None = None
     max_features: int | None = None
