@@ -22,6 +22,8 @@ MISSING_CODE = 255
 MAX_BINS = 254  # This leaves a spare bin and a missing mark within the 8 bits that XGBoost packs.
 CUTS_PER_COLUMN = 256
 
+WORD_ROWS = 64  # The rows whose bits share a word of a split.
+
 MISSING_KEY = -(2**63)  # It also marks a missing value in an int64 column, as it does NaT.
 MAX_ROWS = 2**31 - 1  # Row numbers are int32.
 
@@ -45,6 +47,15 @@ class UniformValues(NamedTuple):
     n_values: int
     first: float
     step: float
+
+
+class BestPartners(NamedTuple):
+    """The strongest combination of each prefix and of each split, on the host."""
+
+    prefix_statistics: Floats  # float32
+    prefix_partners: Ints  # The split that each prefix does best with.
+    split_statistics: Floats  # float32
+    split_prefixes: Ints  # The prefix that each split does best with.
 
 
 class Device(Protocol):
@@ -154,6 +165,63 @@ class Backend(Device, Protocol):
         recoding: Ints | None = None,
     ) -> None:
         """Fill float32 ``values[slots]`` with what each code stands for in its row of `by_slot`."""
+
+    def pack_splits(
+        self,
+        bits: Array,
+        slots: Ints,
+        table: Array,
+        sources: Ints,
+        sides: Ints,
+        rows: Array,
+        borders: Array,
+    ) -> None:
+        """Fill ``bits[slots]``, of uint64 splits x words, with the side that each row is on.
+
+        `sides` is on the host, with a row of N_CODES zeros and ones for each slot. `borders` is
+        int32 on the device, and rises by at most WORD_ROWS. For the slot at place s, bit b of word
+        w is ``sides[s, table[sources[s], rows[borders[w] + b]]]``, and 0 past the word's rows.
+        It is fastest if the splits of one source follow each other.
+        """
+
+    def parity_sums(self, bits: Array, weights: Array, prefixes: Ints, starts: Ints) -> Array:
+        """Return the weight of the rows at which an odd number of a combination's splits are set.
+
+        A combination is a row of `prefixes`, which names some splits, and one more split from that
+        prefix's entry in `starts` on. Both are on the host, and `starts` must not fall. All rows of
+        a word share the two `weights`, which are int32 on the device, as 2 x words.
+
+        The sums are exact, and so add up over blocks of rows. They are int64 on the device, as
+        2 x prefixes x the splits from ``starts[0]`` on, with 0 before a prefix's own start.
+        """
+
+    def best_partners(
+        self,
+        sums: Array,
+        split_sums: Ints,
+        totals: Floats,
+        prefix_columns: Ints,
+        split_columns: Ints,
+        starts: Ints,
+    ) -> BestPartners:
+        """Test each combination of `parity_sums` for an interaction of its prefix and its split.
+
+        The weights are a residual and its square. `sums` may be on either device. The last split
+        must have no bit set, so that it gives each prefix's own sums A and QA. The rest is on the
+        host: each split's own sums B and QB as 2 x splits; as `totals`, the sums W and Q over all
+        rows and a positive floor; and the column that each split of a prefix, and each split, was
+        made from. With the combination's sums X and QX, in float64::
+
+            a = QA / Q
+            b = QB / Q
+            total = (A + B - X) / 2 - b A - a B + a b W
+            variance = (1-2a) (1-2b) (QA + QB - QX) / 2 + (1-2a) b^2 QA + (1-2b) a^2 QB + a^2 b^2 Q
+            statistic = total^2 / (max(variance, a (1-a) b (1-b) Q) + floor)
+
+        The last split is left out, and so is a split whose column is among the prefix's. Statistics
+        are compared as float32, and ties go to the lowest index. Where no combination is left, the
+        statistic and the index are 0.
+        """
 
     def shap_sums(
         self,

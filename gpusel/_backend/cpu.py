@@ -12,6 +12,7 @@ from gpusel._backend.base import UniformValues, permutation_grid
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu_binning import CpuBinning
 from gpusel._backend.cpu_codes import CpuCodes
+from gpusel._backend.cpu_combinations import CpuCombinations
 from gpusel._backend.cpu_histograms import CpuHistograms
 from gpusel._backend.host import free_host_bytes
 from gpusel._backend.shap_program import ShapProgram
@@ -20,7 +21,7 @@ from gpusel._types import Array, Floats, Ints
 _NO_ROWS = np.empty(0, np.int32)
 
 
-class CpuBackend(CpuBinning, CpuCodes, CpuHistograms):
+class CpuBackend(CpuBinning, CpuCodes, CpuCombinations, CpuHistograms):
     """Runs the kernels on `n_threads` threads. `Backend` describes each method."""
 
     name = "cpu"

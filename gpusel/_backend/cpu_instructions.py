@@ -104,6 +104,16 @@ def add_lanes(typing_context: Any, sums: Any, slots: Any, terms: Any, row: Any, 
     return void(sums, slots, terms, row, lanes), generate
 
 
+@instruction
+def popcount(typing_context: Any, word: Any) -> Any:
+    """Return how many bits of a 64-bit `word` are set."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return typing_context.resolve_value_type(np.int64(0))(word), generate
+
+
 def _vector_at(builder: Any, data: Any, place: Any, entry: Any, length: int) -> Any:
     """Return a pointer to `length` entries from ``data[place]`` on, as one SIMD vector."""
     return builder.bitcast(builder.gep(data, [place]), ir.VectorType(entry, length).as_pointer())

@@ -160,6 +160,23 @@ class Cells:
             )
         return values
 
+    def pack_splits(self, columns: Ints, sides: Ints, rows: Array, borders: Array) -> Array:
+        """Return splits x words of bits: the side of each row, by its code in the split's column.
+
+        `sides` has a row of N_CODES zeros and ones for each split. Word w holds the `rows` from
+        ``borders[w]`` up to the next border, as `Backend.pack_splits` describes.
+        """
+        bits = self.backend.xp.empty((len(columns), len(borders) - 1), np.uint64)
+        for piece in self._pieces(columns):
+            own_sides = sides[piece.places]
+            if piece.recoding is not None:
+                own_sides = np.take_along_axis(own_sides, piece.recoding, axis=1)
+            own_rows = rows if piece.rows is None else piece.rows[rows]
+            self.backend.pack_splits(
+                bits, piece.places, piece.array, piece.columns, own_sides, own_rows, borders
+            )
+        return bits
+
     def _pieces(self, columns: Ints) -> Iterator[_Piece]:
         for number, places in self.view.by_part(columns):
             own = columns[places]
