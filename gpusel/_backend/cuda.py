@@ -14,6 +14,7 @@ from gpusel._backend.base import (
     permutation_grid,
 )
 from gpusel._backend.cuda_binning import CudaBinning
+from gpusel._backend.cuda_combinations import CudaCombinations
 from gpusel._backend.cuda_histograms import CudaHistograms
 from gpusel._backend.cuda_launch import check, element_strides, launch
 from gpusel._backend.cuda_memory import keeping_the_pool, rmm_is_configured
@@ -35,7 +36,7 @@ class CudaUnavailableError(RuntimeError):
     """CUDA was asked for and cannot be used."""
 
 
-class CudaBackend(CudaBinning, CudaHistograms):
+class CudaBackend(CudaBinning, CudaCombinations, CudaHistograms):
     """Runs the kernels on GPU number `ordinal`. `Backend` describes each method."""
 
     def __init__(self, cupy: Any, ordinal: int, n_threads: int) -> None:

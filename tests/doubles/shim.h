@@ -31,6 +31,14 @@ inline int __float_as_int(float value) {
   return bits;
 }
 
+inline int __popcll(unsigned long long word) { return __builtin_popcountll(word); }
+
+// A volatile product cannot be fused with a sum.
+inline double __dmul_rn(double first, double second) {
+  const volatile double product = first * second;
+  return product;
+}
+
 // Threads take turns only at barriers, so plain operations are atomic.
 #define ATOMICS(T)                                                                              \
   inline T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }                \
