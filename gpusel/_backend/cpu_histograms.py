@@ -10,7 +10,7 @@ import numpy as np
 
 from gpusel._backend import cpu_histogram_loops as loops
 from gpusel._backend.base import N_CODES
-from gpusel._backend.cpu_threads import WORK_PER_PIECE, Threaded, even_spans
+from gpusel._backend.cpu_threads import WORK_PER_PIECE, Threaded, aligned_zeros, even_spans
 from gpusel._backend.fixed_point import ceilings_of, units_of
 from gpusel._types import Array, Floats, Ints
 
@@ -20,7 +20,6 @@ _TILE = 2**15  # Rows, whose terms stay cached while the columns take turns.
 _COPIED_CELLS = 2**18  # The codes of scattered rows that are copied at a time.
 _PIECES_PER_THREAD = 2  # A thread that is held up then leaves work for the others.
 _MIN_PIECE_ROWS = 2**16  # Each span of rows needs sums of its own.
-_CACHE_LINE_BYTES = 64
 
 
 class _Runs(NamedTuple):
@@ -176,8 +175,8 @@ def _integer_sums(
     lanes = (0,) * n_lanes
     tile_rows = min(_TILE, span.stop - span.start)
     sums = np.zeros((1 if maps is None else len(maps), len(sources), n_slots, n_lanes), np.int64)
-    flat_terms = _aligned_zeros(tile_rows * n_lanes)
-    fine_sums = _aligned_zeros(loops.SIDE_BY_SIDE * loops.PADDED_CODES * n_lanes)
+    flat_terms = aligned_zeros(tile_rows * n_lanes)
+    fine_sums = aligned_zeros(loops.SIDE_BY_SIDE * loops.PADDED_CODES * n_lanes)
 
     for start in range(span.start, span.stop, _TILE):
         tile = slice(start, min(start + _TILE, span.stop))
@@ -209,10 +208,3 @@ def _runs_of_codes(table: Ints, sources: Ints, rows: Ints | int) -> Iterator[tup
             columns = slice(first, first + width)
             loops.copy_rows(table, sources[columns], rows, copied)
             yield columns, _Runs(copied, np.arange(len(sources[columns]), dtype=np.int32), 0)
-
-
-def _aligned_zeros(count: int) -> Ints:
-    """Return int64 zeros that begin a cache line, so that no vector of lanes straddles two."""
-    padded = np.zeros(count + _CACHE_LINE_BYTES // 8, np.int64)
-    skipped = -padded.ctypes.data % _CACHE_LINE_BYTES // 8
-    return padded[skipped : skipped + count]

@@ -14,6 +14,7 @@ from gpusel._backend.host import instruction
 WINDOW = 4  # The entries that `count_below` compares. Four 64-bit ones fill a register of AVX2.
 SQUARE = 8  # The side of what `transpose_square` moves.
 
+_BYTE = ir.IntType(8)
 _INT32 = ir.IntType(32)
 _INT64 = ir.IntType(64)
 _ADDRESS = ir.IntType(8).as_pointer()
@@ -105,13 +106,25 @@ def add_lanes(typing_context: Any, sums: Any, slots: Any, terms: Any, row: Any, 
 
 
 @instruction
-def popcount(typing_context: Any, word: Any) -> Any:
-    """Return how many bits of a 64-bit `word` are set."""
+def bits_of_bytes(typing_context: Any, array: Any, start: Any, bit: Any) -> Any:
+    """Return an int64 whose bit i is that `bit` of the byte ``array[start + i]``."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ctpop(arguments[0])
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        loaded = builder.load(_vector_at(builder, data, arguments[1], _BYTE, _INT64.width), align=1)
+        in_each_byte = builder.shl(_INT64(0x0101010101010101), arguments[2])
+        chosen = builder.bitcast(broadcast(builder, in_each_byte, 8), loaded.type)
+        is_set = builder.icmp_unsigned("==", builder.and_(loaded, chosen), chosen)
+        return builder.bitcast(is_set, _INT64)
 
-    return typing_context.resolve_value_type(np.int64(0))(word), generate
+    int64 = typing_context.resolve_value_type(np.int64(0))
+    return int64(array, int64, int64), generate
+
+
+def broadcast(builder: Any, value: Any, length: int) -> Any:
+    """Generate the code for a SIMD vector that has `value` in each of `length` lanes."""
+    single = builder.insert_element(ir.VectorType(value.type, length)(None), value, _INT32(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(_INT32, length)(None))
 
 
 def _vector_at(builder: Any, data: Any, place: Any, entry: Any, length: int) -> Any:

@@ -7,7 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import threadpool_limits
+
+from gpusel._types import Ints
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -17,11 +20,20 @@ _Result = TypeVar("_Result")
 WORK_PER_PIECE = 2**20  # Cells, or steps of a SHAP program.
 _MAX_PIECES = 256
 
+_CACHE_LINE_BYTES = 64
+
 
 def even_spans(n_items: int, n_spans: int) -> list[slice]:
     """Return `n_spans` spans of nearly equal length that cover the items."""
     borders = (n_items * span // n_spans for span in range(n_spans + 1))
     return [slice(start, stop) for start, stop in pairwise(borders)]
+
+
+def aligned_zeros(count: int) -> Ints:
+    """Return int64 zeros that begin a cache line, so that no vector of lanes straddles two."""
+    padded = np.zeros(count + _CACHE_LINE_BYTES // 8, np.int64)
+    skipped = -padded.ctypes.data % _CACHE_LINE_BYTES // 8
+    return padded[skipped : skipped + count]
 
 
 class Threaded:

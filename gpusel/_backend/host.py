@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import joblib
 import psutil
-from numba import extending, njit
+from numba import extending, njit, types
 from numba.core import event
 from threadpoolctl import threadpool_limits
 
@@ -119,12 +119,51 @@ def compiled(**options: Any) -> Callable[[Any], Any]:
 inner = compiled(no_cpython_wrapper=True)
 """The decorator for a function that only compiled loops call. Python must not call it."""
 
+inlined = compiled(no_cpython_wrapper=True, forceinline=True)
+"""The decorator for an `inner` function whose code is written into each loop that calls it."""
+
 instruction: Callable[[Any], Any] = extending.intrinsic
 """The decorator for an operation that only compiled loops call, and that is written in LLVM.
 
 The function takes Numba's typing context and the types of the arguments. It returns a signature,
 and a function that generates the code.
 """
+
+
+class _RegisterType(types.Type):
+    """The type of a value that compiled loops hold in registers, and that Python never sees."""
+
+    def __init__(self, name: str, llvm_type: Any) -> None:
+        super().__init__(name)
+        self.llvm_type = llvm_type
+
+
+@extending.register_model(_RegisterType)
+class _RegisterModel(extending.models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: _RegisterType) -> None:
+        super().__init__(manager, numba_type, numba_type.llvm_type)
+
+
+def register_type(name: str, llvm_type: Any, operators: dict[Any, str]) -> Any:
+    """Return a Numba type for values of `llvm_type`, which instructions can take and return.
+
+    `operators` maps each of Python's binary operators that two such values have to the method of
+    LLVM's builder that computes it.
+    """
+    own = _RegisterType(name, llvm_type)
+
+    def define(operation: Any, method: str) -> None:
+        @extending.type_callable(operation)
+        def type_of(context: Any) -> Any:
+            return lambda first, second: own if first == second == own else None
+
+        @extending.lower_builtin(operation, own, own)
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return getattr(builder, method)(*arguments)
+
+    for operation, method in operators.items():
+        define(operation, method)
+    return own
 
 
 class _CompilationNotice(event.Listener):
