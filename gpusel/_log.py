@@ -1,5 +1,6 @@
 """A record of where a run's time goes, and of which explainers did its work."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -38,6 +39,10 @@ class RunLog:
     def elapsed(self) -> float:
         """The seconds since the run started."""
         return time.perf_counter() - self._started
+
+    def deadline(self, max_duration: float | None) -> float:
+        """Return the `time.perf_counter()` at which the run's time is up."""
+        return math.inf if max_duration is None else self._started + max_duration
 
     def add(self, report: Report) -> Outcome:
         """Merge a report into this log, repeat its warnings here, and return its outcome."""

@@ -26,6 +26,13 @@ def in_words(items: Sequence[str], max_items: int = 10) -> str:
     return all_but_last or last
 
 
+def rough_duration(seconds: float) -> str:
+    """Return a long time in the largest unit of which it holds two, as in "3 hours"."""
+    units = {"year": 365 * 86_400, "day": 86_400, "hour": 3600, "minute": 60}
+    unit = next((name for name, length in units.items() if seconds >= 2 * length), "minute")
+    return counted(round(seconds / units[unit]), unit)
+
+
 def format_distinctly(one: float, other: float) -> tuple[str, str]:
     """Return two numbers as text, with the three to eight digits that show how they differ."""
     for n_digits in range(3, 9):

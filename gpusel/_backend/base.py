@@ -74,6 +74,11 @@ class Backend(Device, Protocol):
 
     xp: Any
     n_threads: int
+    search_factor: int  # Its budget for combinations of columns, as a multiple of a CPU's.
+
+    @property
+    def words_per_second(self) -> float:
+        """About how many words of combinations `parity_sums` goes through in a second."""
 
     def identity(self) -> bytes | None:
         """Return what tells this GPU from every other one, in any process; None on the CPU."""

@@ -20,12 +20,19 @@ from gpusel._types import Array, Floats, Ints
 
 _NO_ROWS = np.empty(0, np.int32)
 
+_WORDS_PER_SECOND_PER_THREAD = 3e9  # Measured on an EPYC with AVX2.
+
 
 class CpuBackend(CpuBinning, CpuCodes, CpuCombinations, CpuHistograms):
     """Runs the kernels on `n_threads` threads. `Backend` describes each method."""
 
     name = "cpu"
     xp: Any = np
+    search_factor = 1
+
+    @property
+    def words_per_second(self) -> float:
+        return _WORDS_PER_SECOND_PER_THREAD * self.n_threads
 
     def identity(self) -> None:
         return None

@@ -39,6 +39,10 @@ class CudaUnavailableError(RuntimeError):
 class CudaBackend(CudaBinning, CudaCombinations, CudaHistograms):
     """Runs the kernels on GPU number `ordinal`. `Backend` describes each method."""
 
+    # Neither is measured. They follow from an H100's rate of popcounts, with a wide margin.
+    search_factor = 256
+    words_per_second = 5e11
+
     def __init__(self, cupy: Any, ordinal: int, n_threads: int) -> None:
         self.xp = cupy
         self.name = f"cuda:{ordinal}"

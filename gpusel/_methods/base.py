@@ -10,6 +10,7 @@ from gpusel._methods.blocks import BlockRule, unit_flexibilities
 from gpusel._models.own_learner import AUTO_TRAIN_ROWS
 from gpusel._plan import Plan, Seeds
 from gpusel._probes.structure import Structure
+from gpusel._screens.interactions.search import SearchOptions
 from gpusel._screens.stages import screen
 from gpusel._screens.state import Elsewhere
 from gpusel._stats import ErrorLevel
@@ -37,6 +38,7 @@ class Inputs(NamedTuple):
     shortlist: bool | str
     time_ordered: bool
     map_trials: MapTrials
+    search: SearchOptions
     relevant: Mask | None  # The columns that an earlier run found relevant.
 
 
@@ -108,7 +110,13 @@ class Method(ABC):
     def screen(self, inputs: Inputs, elsewhere: Elsewhere | None = None) -> Screened:
         """Run the tests that come before the trials, also on any rows that are held `elsewhere`."""
         return screen(
-            inputs.table, inputs.target, inputs.structure, inputs.seeds, inputs.shortlist, elsewhere
+            inputs.table,
+            inputs.target,
+            inputs.structure,
+            inputs.seeds,
+            inputs.shortlist,
+            elsewhere,
+            inputs.search,
         )
 
     def train_rows_after_screens(self, screened: Screened, selected: Mask) -> int | None:

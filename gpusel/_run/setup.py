@@ -22,6 +22,7 @@ from gpusel._probes.design import DesignWriter
 from gpusel._probes.structure import Structure, measure_structure
 from gpusel._run.choices import Choices, RowLimits
 from gpusel._run.settings import Settings
+from gpusel._screens.interactions.search import SearchOptions
 from gpusel._screens.nuisance import only_nuisance
 from gpusel._screens.state import Elsewhere
 from gpusel._table.binned import BinnedTable
@@ -61,6 +62,7 @@ class Setup:
     only_nuisance: Mask  # Columns that drive only a nuisance, such as the censoring.
     candidates: Candidates | None
     row_limits: RowLimits  # Lower than those of the choices after some screens, or on a shard.
+    search: SearchOptions
     screened: AfterScreens | None = None
 
     @classmethod
@@ -92,6 +94,7 @@ class Setup:
             only_nuisance=is_nuisance,
             candidates=candidates,
             row_limits=choices.row_limits,
+            search=SearchOptions(settings.max_order),
         )
 
     def on_rows(self, rows: Ints, seeds: Seeds) -> Self:
@@ -120,6 +123,7 @@ class Setup:
             shortlist=self.choices.shortlist,
             time_ordered=self.settings.time_ordered,
             map_trials=self.map_trials,
+            search=self.search,
             relevant=None if self.candidates is None else self.candidates.relevant,
         )
 

@@ -46,7 +46,9 @@ def run_tests(
     """Run the screens, where the method has any, and then the trials. Neither decides."""
     screened = None
     if setup.choices.screens and setup.choices.method.error_level() is not None:
-        screened = _of_units(runner.screen(setup), setup)
+        deadline = log.deadline(setup.settings.max_duration)
+        search = setup.search._replace(deadline=deadline, progress=progress)
+        screened = _of_units(runner.screen(replace(setup, search=search)), setup)
         setup = _after_screens(setup, screened, checkpoint)
     return Tests(setup, screened, _run_trials(setup, runner, log, checkpoint, progress))
 

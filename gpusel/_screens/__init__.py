@@ -6,7 +6,7 @@
   `response`, which make of the target what columns are tested against;
 - `column_tests`, which gives each column's `histograms` the tests in `alternatives` and `scans`;
 - `shadows` and `pools`, which correct those tests where rows are dependent;
-- `shapes`, `partner_search` and `products`, which test columns in pairs and triples;
+- `interactions`, which searches combinations of columns, and lists those that act together;
 - `tails`, which gives p-values that hold even where a few rows carry a statistic.
 
 `shortlist` picks the columns that go on to the trials, `nuisance` finds those that only seem to be

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpusel._backend.containers import row_means, to_host
+from gpusel._backend.containers import to_host
 from gpusel._screens.histograms import MAX_DEGREE, write_rank_polynomials
 from gpusel._screens.response import Scores, weighted_means
 from gpusel._screens.rows import RowBlock
@@ -63,18 +63,6 @@ class Distances:
     def __call__(self, block: RowBlock) -> Array:
         backend = block.table.backend
         return backend.xp.abs(block.scores - backend.asarray(self.centre, np.float32))
-
-
-@dataclass(frozen=True, eq=False)
-class Interaction:
-    """Gives a block's centred `terms` times a function of one column."""
-
-    terms: Scores
-    factor: Effect
-
-    def __call__(self, block: RowBlock) -> Array:
-        terms = block.value_of(self.terms)
-        return self.factor.on(block) * (terms - row_means(terms))
 
 
 def additive_effects(block: RowBlock, columns: Ints, bin_weights: Floats) -> list[Effect]:

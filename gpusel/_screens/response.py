@@ -28,7 +28,7 @@ Scores = Callable[[RowBlock], Array]
 _MIN_UNEXPLAINED_SHARE = 1e-4
 
 # `Backend.signed_roots` rounds to this many levels on each side of 0, so that they fit in a byte.
-_LEVELS_PER_SIGN = 127
+LEVELS_PER_SIGN = 127
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +115,7 @@ def value_histograms(values: Array, backend: Backend) -> ValueHistograms:
     largest = to_host(squares.max(axis=1)) ** 0.5 + TINY
     codes = backend.signed_roots(values, largest)
 
-    roots = np.arange(-_LEVELS_PER_SIGN, _LEVELS_PER_SIGN + 1.0)
+    roots = np.arange(-LEVELS_PER_SIGN, LEVELS_PER_SIGN + 1.0)
     ones = backend.xp.ones((1, n_rows), np.float32)
     counts = backend.bin_sums(codes, np.arange(len(codes)), None, ones, len(roots))[0, :, 0]
     signed_squares = roots * np.abs(roots)

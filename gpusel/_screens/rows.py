@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gpusel._table.binned import BinnedTable
+from gpusel._target.target import Target
 from gpusel._types import Array, Floats, Ints
 
 _Result = TypeVar("_Result")
@@ -44,6 +45,8 @@ class RowBlock:
     ----------
     table : BinnedTable
         The table, in the bins that are tested.
+    target : Target
+        That of all the table's rows, on the host.
     subset : array of shape (n_rows,), or None
         The rows' rising numbers in the table. None means all.
     scores : array of shape (n_outputs, n_rows)
@@ -53,13 +56,20 @@ class RowBlock:
     variances : array of shape (n_rows,), or None
         Each row's variance once it is weighted, as float32 on any scale. It is given where it may
         follow a column, as weights and exposures do.
+    row_weights : array of shape (n_rows,), or None
+        The same as `weights`, but without the hessians that those hold for some kinds of target.
+    kept : mapping
+        Values that outlive the block, for the next block of the same rows.
     """
 
     table: BinnedTable
+    target: Target
     subset: Array | None
     scores: Array
     weights: Array | None = None
     variances: Array | None = None
+    row_weights: Array | None = None
+    kept: WeakKeyDictionary[Any, Any] = field(default_factory=WeakKeyDictionary)
     _values: WeakKeyDictionary[Any, Any] = field(default_factory=WeakKeyDictionary, init=False)
 
     @property
@@ -78,10 +88,14 @@ class RowBlock:
         return function(self)
 
     def value_of(self, function: Callable[["RowBlock"], _Result]) -> _Result:
-        """Return `function` of this block, which is remembered for as long as both exist."""
-        if function not in self._values:
-            self._values[function] = function(self)
-        return self._values[function]
+        """Return `function` of this block, which is remembered for as long as both exist.
+
+        If the function has a true attribute `is_kept`, its value is among those that are `kept`.
+        """
+        values = self.kept if getattr(function, "is_kept", False) else self._values
+        if function not in values:
+            values[function] = function(self)
+        return values[function]
 
     def sizes(self) -> Array:
         """Return what each row adds to the size of its bin: 1, its weight and its variance.

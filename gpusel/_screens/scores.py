@@ -1,11 +1,13 @@
 """Turns the target into the scores that columns are tested against, for any block of rows."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -96,6 +98,7 @@ class ScoredTable:
         self.table = table
         self.target = target
         self._weights = None if target.weights is None else backend.asarray(target.weights)
+        self._kept: dict[int, WeakKeyDictionary[Any, Any]] = defaultdict(WeakKeyDictionary)
         self._variances = None
         if target.weights is not None:
             # Weights that follow the class alone cannot follow a column, so that part is taken out.
@@ -137,10 +140,12 @@ class ScoredTable:
         variances = None if self._variances is None else rows.take(self._variances)
         return RowBlock(
             table=self.table,
+            target=self.target,
             subset=rows.indices,
             scores=scores,
             weights=_single(training_weights(rows, self._hessian)),
             variances=_single(training_weights(RowSet(rows.indices, variances), self._hessian)),
+            row_weights=_single(rows.weights),
         )
 
     def block_of(self, rows: slice) -> RowBlock:
@@ -155,7 +160,11 @@ class ScoredTable:
         if n_blocks == 1:
             return function(self._only_block)
         borders = [n_rows * block // n_blocks for block in range(n_blocks + 1)]
-        return total(function(self.block_of(slice(*ends))) for ends in pairwise(borders))
+        blocks = (
+            replace(self.block_of(slice(first, stop)), kept=self._kept[first])
+            for first, stop in pairwise(borders)
+        )
+        return total(map(function, blocks))
 
     @cached_property
     def _only_block(self) -> RowBlock:

@@ -9,14 +9,11 @@ from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import draws_for
 from gpusel._probes.structure import Structure
 from gpusel._screens.column_tests import ColumnTests
-from gpusel._screens.partner_search import Search
-from gpusel._screens.products import product_p_values
 from gpusel._screens.residuals import Distances, Residuals
 from gpusel._screens.response import Response, Scores, response_of, weighted_means
-from gpusel._screens.rows import Rows
+from gpusel._screens.rows import RowBlock, Rows
 from gpusel._screens.scores import ScoredTable
 from gpusel._screens.shadows import ShadowCheck
-from gpusel._screens.shapes import Shapes
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import with_fine_bins
 from gpusel._target import REGRESSION
@@ -31,21 +28,22 @@ It is passed the fair sample that this process holds, and the most rows that are
 """
 
 # The sample's rows x (scores + 1), so a million rows of one score. It is a budget of time and
-# memory, which costs power only for interactions.
+# memory, for the models that give residuals.
 _MAX_SAMPLE_CELLS = 2**21
 
 # No usual error level is this small, so a column with such a bound needs no further test.
 _SETTLED_P_VALUE = 1e-30
 
-# Above this, a product's p-value is not worth the time of a saddlepoint tail. A judgement.
-_MAX_PRODUCT_P_VALUE = 0.01
+# A column is strong if it passes Bonferroni at the conventional level. Others are then tested beside
+# it.
+STRONG_LEVEL = 0.05
 
 
 class Screening:
     """A table on its way through the screens.
 
-    Single columns are tested on all rows. Interactions are searched on a sample of up to a million,
-    and the models that give residuals are fitted to that, or to the part that this process holds.
+    Columns and their combinations are tested on all rows. The models that give residuals are fitted
+    to a sample of up to a million, or to the part that this process holds.
 
     Columns are numbered among the table's usable ones, and each array of p-values or bounds has an
     entry for each of those. A column's *bound* is the p-value that a test must get below in order
@@ -61,6 +59,8 @@ class Screening:
         What is left of the target. Screens replace it as they fit more.
     best_p_values : array of shape (n_columns,)
         Each column's smallest p-value so far, where each is divided by its screen's share.
+    p_values_alone : array of shape (n_columns,)
+        The same, as they stood before any combination was tested.
     shortlist : bool or "auto"
         Whether only a shortlist goes on to the trials. The `region` screen settles "auto".
     """
@@ -81,13 +81,16 @@ class Screening:
         self.usable = table.usable
         self.n_columns = len(table.usable)
         self.best_p_values = np.ones(self.n_columns)
+        self.p_values_alone = self.best_p_values
         self.residuals: Scores = Residuals()
 
         scored = ScoredTable(table, target)
         draws = draws_for(table.backend, seeds, 0, Purpose.SCREENS)
         max_rows = _MAX_SAMPLE_CELLS // (scored.n_scores + 1)
-        sampled = RowSampler(target, table.backend).sample(scored.all_rows, max_rows, draws)
-        self.fitted_rows = scored.block(sampled)
+        self._scored = scored
+        self._sampler = RowSampler(target, table.backend)
+        self._draws = draws
+        self.fitted_rows = scored.block(self._sampler.sample(scored.all_rows, max_rows, draws))
         self.on_fitted_rows = ColumnTests(table, self.fitted_rows)
         if elsewhere is None:
             self.on_sample = self.on_fitted_rows
@@ -102,9 +105,12 @@ class Screening:
         self._largest_excess = np.zeros(self.n_columns)  # It ranks the p-values that are 0.
         self._last_response: tuple[ColumnTests, Response] | None = None
 
-    @cached_property
-    def shapes(self) -> Shapes:
-        return Shapes(self.usable, self.on_sample.bin_weights(self.usable))
+    def sample(self, max_rows: int) -> RowBlock:
+        """Return a fair sample of the rows that this process holds, or all if they are few."""
+        if self.fitted_rows.n_rows <= max_rows:
+            return self.fitted_rows
+        scored = self._scored
+        return scored.block(self._sampler.sample(scored.all_rows, max_rows, self._draws))
 
     @cached_property
     def marginal_p_values(self) -> list[Floats]:
@@ -129,20 +135,6 @@ class Screening:
     def p_values_on_sample(self, scores: Scores, bounds: Floats) -> Floats:
         """Return each column's p-value against `scores` that take too long on all rows."""
         return self._single_column_p_values(self.on_sample, [scores], bounds)[0]
-
-    def interaction_p_values(self, search: Search, bounds: Floats) -> Floats:
-        """Return each column's p-value for its best product in `search`, against the residuals."""
-        rows = self.on_sample.rows
-        has_rows_here = search.max_rows <= self.fitted_rows.n_rows
-        return product_p_values(
-            self.shapes,
-            search,
-            self._response(self.on_sample, self.residuals),
-            searched=self.fitted_rows if has_rows_here else rows,
-            rows=rows,
-            spans=self.structure.spans[self.usable],
-            bounds=np.where(bounds > _SETTLED_P_VALUE, bounds.clip(max=_MAX_PRODUCT_P_VALUE), 0),
-        )
 
     def _single_column_p_values(
         self, tests: ColumnTests, all_scores: Sequence[Scores], bounds: Floats

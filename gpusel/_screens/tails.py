@@ -21,7 +21,7 @@ from gpusel._types import Floats
 TINY = 1e-12
 
 # Up to this statistic the p-value is above 0.1, and the normal tail will do.
-_MAX_NORMAL_STATISTIC = 2.7
+MAX_NORMAL_STATISTIC = 2.7
 
 # These trade accuracy against time. They are a judgement, which the tests check against exact
 # hypergeometric tails. The tilts are those at which a distribution is tabulated, in units of one
@@ -122,7 +122,7 @@ def linear_statistic(drawn: Distribution, total: float, scores: Floats, counts: 
     variance = TINY
     for level in range(len(scores)):
         variance += drawn.variance * counts[level] * scores[level] * scores[level]
-    if total * total <= _MAX_NORMAL_STATISTIC * variance:
+    if total * total <= MAX_NORMAL_STATISTIC * variance:
         return total * total / variance
 
     # The saddlepoint is the tilt that makes the total the expected one. It has the total's sign.

@@ -172,8 +172,10 @@ class Cells:
             if piece.recoding is not None:
                 own_sides = np.take_along_axis(own_sides, piece.recoding, axis=1)
             own_rows = rows if piece.rows is None else piece.rows[rows]
+            order = np.argsort(piece.columns, kind="stable")  # A column is then read only once.
+            slots = piece.places[order]
             self.backend.pack_splits(
-                bits, piece.places, piece.array, piece.columns, own_sides, own_rows, borders
+                bits, slots, piece.array, piece.columns[order], own_sides[order], own_rows, borders
             )
         return bits
 

@@ -6,6 +6,7 @@ import sys
 import xgboost
 from xgboost import collective
 
+from gpusel._backend.cuda import CudaBackend
 from tests.doubles import cudf, cuml, cupy
 
 
@@ -15,6 +16,8 @@ class SegmentationFault(BaseException):
 
 def install_libraries(monkeypatch, rapids=True):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
+    # The host builds are no faster than the CPU's own kernels, so they get the same budget.
+    monkeypatch.setattr(CudaBackend, "search_factor", 1)
     if rapids:
         modules = {"cudf": cudf, "cudf.pandas": cudf, "cuml": cuml, "cuml.explainer": cuml}
         for name, double in modules.items():

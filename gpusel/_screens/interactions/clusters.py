@@ -1,0 +1,75 @@
+"""Allows for groups and time order in the test of a joint effect.
+
+A slope that merely varies from group to group, or over time, would pass for an interaction with any
+column that is alike within those. So the effect's score must also stand out against how it varies
+between clusters of rows: groups, or long stretches of time.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from gpusel._backend.base import N_CODES
+from gpusel._probes.structure import Shuffle, Structure
+from gpusel._screens.interactions.cells import JointCells
+from gpusel._screens.interactions.model import Fitted
+from gpusel._screens.rows import RowBlock, Rows
+from gpusel._screens.tails import TINY
+from gpusel._types import Floats, Ints
+
+# A stretch of time holds this many of a member's spans, if that leaves enough stretches. Both are
+# judgements, guarded by `benchmarks.interactions`.
+_SPANS_PER_STRETCH = 4
+_MIN_STRETCHES = 16
+
+
+def inflation(
+    rows: Rows,
+    fitted: Fitted,
+    cells: JointCells,
+    effect: Floats,
+    structure: Structure,
+    groups: Ints | None,
+) -> tuple[float, float]:
+    """Return the variance of an effect's score between clusters, and its degrees of freedom.
+
+    `effect` has a value for each of the `cells`, and is of length 1 by the hessians. The result is
+    0 and infinity if the members' rows are independent.
+    """
+    columns = cells.table_columns[0]
+    slowest = columns[structure.spans[columns].argmax()]
+    if structure.shuffles[slowest] == Shuffle.ROWS:
+        return 0.0, math.inf
+
+    # Independent clusters may be joined, so that a byte numbers them.
+    if structure.shuffles[slowest] == Shuffle.RUNS:
+        n_stretches = rows.n_rows / (_SPANS_PER_STRETCH * structure.spans[slowest])
+        n_stretches = int(np.clip(n_stretches, _MIN_STRETCHES, N_CODES))
+        clusters = np.arange(rows.n_rows) * n_stretches // rows.n_rows
+    else:
+        assert groups is not None
+        clusters = groups % N_CODES
+    of_block = partial(_sums_by_cluster, fitted, cells, effect, clusters.astype(np.uint8))
+    scores, shares = rows.add_up(of_block)
+
+    # Each cluster is expected to have its share of the whole score.
+    shares /= shares.sum() + TINY
+    concentration = float(shares @ shares)
+    deviations = scores - shares * scores.sum()
+    variance = float(deviations @ deviations) / max(1 - concentration, TINY)
+    return variance, max(1 / (concentration + TINY) - 1, 1)
+
+
+def _sums_by_cluster(
+    fitted: Fitted, cells: JointCells, effect: Floats, clusters: Ints, block: RowBlock
+) -> Floats:
+    """Return a block's sums of the effect's score, and of its hessian, as 2 x clusters."""
+    backend = block.table.backend
+    all_rows = backend.xp.arange(block.n_rows, dtype=np.int32)
+    values = block.value_of(cells).look_up(np.arange(1), all_rows, effect[None])[0]
+    working = block.value_of(fitted)
+    vectors = fitted.weighted(block, values * working.residuals, values * values * working.hessians)
+    maps = None if block.subset is None else block.subset[None]
+    codes = backend.asarray(clusters[None])
+    return backend.bin_sums(codes, np.arange(1), maps, vectors, N_CODES)[0, 0]

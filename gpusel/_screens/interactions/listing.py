@@ -1,0 +1,329 @@
+"""Lists the sets of columns that act together, beyond what their parts do.
+
+The screens' residuals are on a scale of their own, on which two strong columns always seem to
+interact. So the columns that the screens have found get an additive model on the scale of the
+target's link, and sets are added to that one by one, each by Rao's score test.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from gpusel._findings import Interaction
+from gpusel._screens.interactions.budget import Budget
+from gpusel._screens.interactions.cells import JointCells
+from gpusel._screens.interactions.clusters import inflation
+from gpusel._screens.interactions.joint_effects import JointEffect, joint_effect
+from gpusel._screens.interactions.links import Link, links_of
+from gpusel._screens.interactions.main_effects import main_effects
+from gpusel._screens.interactions.members import column_priors
+from gpusel._screens.interactions.model import Fitted, Model
+from gpusel._screens.interactions.screening import Searched
+from gpusel._screens.interactions.search import Search, SearchOptions
+from gpusel._screens.interactions.shapes import Shapes
+from gpusel._screens.rows import RowBlock
+from gpusel._screens.shortlist import listed
+from gpusel._screens.state import STRONG_LEVEL, Screening
+from gpusel._screens.tails import TINY
+from gpusel._types import Array, Floats, Ints
+
+# The parts of the level for pairs, triples and so on. Each further order gets half of the last.
+_ORDER_SHARES = {2: 0.75, 3: 0.2}
+_SHARE_OF_FOURS = 0.025
+
+# These are budgets of time. They limit how many sets can be listed, to about a hundred.
+_SAMPLE_ROWS = 2**14
+_MAX_ROUNDS = 3
+_MAX_PAIRS = 32
+_MAX_OF_EACH_HIGHER_ORDER = 4
+_MAX_TESTED_TERMS = 512
+_PAIRS_BY_CHANCE = 2
+
+# Up to this adjusted p-value a set is kept, for the run to hold it to its own level.
+_MAX_P_VALUE = 0.5
+# Only a set whose statistic would pass if it were this many times as large meets the whole model.
+_LEEWAY = 1.5
+
+# The model is fitted again before a set is taken that is this many times weaker than the round's
+# best, as the best one's effect is only approximate until then. It is a judgement.
+_MAX_RATIO_IN_A_ROUND = 8
+
+# No spline of bins follows a column's effect exactly. Each score's variance is raised by this share
+# of the deviance that the main effects explain, so that on many rows the misfit is no interaction.
+_MISFIT_SHARE = 2e-5
+# A term that the main effects all but hold keeps this much information, for the same reason.
+_MIN_INFORMATION = 0.1
+_DAMPING = 1e-3  # It only keeps the information of a set that is taken invertible.
+
+# A set is pure if no member's own effect explains this share of what the set does. A judgement.
+_MAX_SHARE_IN_A_PURE_SET = 0.25
+
+
+class _Candidate(NamedTuple):
+    effect: JointEffect
+    columns: tuple[int, ...]  # Rising positions in the table.
+    share: float  # Of the error level.
+    inflation: float = 1  # Of its variance, by dependent rows.
+    denominator_freedom: float = math.inf  # The degrees of freedom of that.
+
+
+class _Test(NamedTuple):
+    p_value: float
+    statistic: float  # Less its degrees of freedom.
+    explained: float  # The deviance, by the quadratic approximation.
+
+
+@dataclass(frozen=True, eq=False)
+class _Standardised:
+    """Gives a block's weighted residuals in their standard deviations."""
+
+    fitted: Fitted
+    scale: float
+
+    is_kept: ClassVar = False
+
+    def __call__(self, block: RowBlock) -> Array:
+        return self.fitted.residuals(block) * (1 / self.scale)
+
+
+def list_interactions(state: Screening, searched: Searched) -> tuple[Interaction, ...]:
+    """Return the sets that act together, the strongest first. Call it after all the screens."""
+    p_values = state.best_p_values
+    is_related = listed(p_values) & (p_values * state.n_columns <= 1)
+    if searched.shapes is None or is_related.sum() < 2:
+        return ()
+
+    # If the model cannot hold all related columns, those that a set has brought in come first.
+    is_strong_alone = state.p_values_alone * state.n_columns <= STRONG_LEVEL
+    by_strength = state.strongest(state.n_columns, p_values, math.inf)
+    related = by_strength[is_related[by_strength]]
+    related = related[np.argsort(is_strong_alone[related], kind="stable")]
+
+    links = links_of(state.target)
+    priors = column_priors(state.n_columns, np.flatnonzero(is_strong_alone))
+    found: dict[tuple[int, ...], list[Interaction]] = defaultdict(list)
+    for link in links:
+        for interaction in _Listing(state, searched, link, related, priors, len(links)).run():
+            found[interaction.columns].append(interaction)
+
+    # A set may have been taken with several shapes, and for several outputs.
+    merged = [
+        min(same, key=lambda each: each.adjusted_p_value)._replace(
+            strength=min(sum(each.strength for each in same) / len(links), 1),
+            is_pure=max(same, key=lambda each: each.strength).is_pure,
+        )
+        for same in found.values()
+    ]
+    return tuple(sorted(merged, key=lambda each: -each.strength))
+
+
+class _Listing:
+    """Adds sets to the model of one output, in rounds."""
+
+    def __init__(
+        self,
+        state: Screening,
+        searched: Searched,
+        link: Link,
+        related: Ints,
+        priors: Floats,
+        n_links: int,
+    ) -> None:
+        assert searched.shapes is not None
+        self._state = state
+        self._searched = searched
+        self._priors = np.zeros(state.fitted_rows.table.n_columns)
+        self._priors[state.usable] = priors
+        self._n_links = n_links
+        self._rows = state.on_all_rows.rows
+
+        positions = state.usable[related]
+        weights = state.on_all_rows.bin_weights(positions)
+        has_order = state.on_all_rows.has_order[positions]
+        factors = main_effects(positions, weights, has_order, self._rows.n_rows)
+        self._model = Model(link, factors, self._rows, state.sample(_SAMPLE_ROWS))
+
+        n_modelled = len(factors)
+        self._is_modelled = np.isin(np.arange(state.n_columns), related[:n_modelled])
+        self._shapes = Shapes(
+            positions[:n_modelled], weights[:n_modelled], has_order[:n_modelled], np.empty(0, int)
+        )
+        self._alone = dict(zip(positions.tolist(), self._model.explained(), strict=False))
+        self._misfit = _MISFIT_SHARE * self._model.variance_of_margin() * self._model.sums.hessian
+
+    def run(self) -> list[Interaction]:
+        """Return the sets that are taken."""
+        model = self._model
+        remaining_deviance = model.sums.deviance + TINY
+        interactions = []
+        for round_number in range(_MAX_ROUNDS):
+            max_ratio = _MAX_RATIO_IN_A_ROUND if round_number + 1 < _MAX_ROUNDS else math.inf
+            taken, has_more = self._take(self._candidates(), max_ratio)
+            if not taken:
+                break
+            before = model.sums.deviance
+            model.add([candidate.effect.factor for candidate, _ in taken])
+
+            # The sets share the round's real gain by their approximate ones.
+            approximate = sum(test.explained for _, test in taken) + TINY
+            gain = max(before - model.sums.deviance, TINY)
+            for candidate, test in taken:
+                explained = gain * test.explained / approximate
+                alone = max(self._alone[column] for column in candidate.columns)
+                interactions.append(
+                    Interaction(
+                        columns=candidate.columns,
+                        strength=explained / remaining_deviance,
+                        p_value=test.p_value,
+                        adjusted_p_value=test.p_value / candidate.share,
+                        is_pure=bool(alone < _MAX_SHARE_IN_A_PURE_SET * explained),
+                    )
+                )
+            # Another round pays if sets were put off, or if much less noise is left to hide any.
+            if not has_more and gain < before / _MAX_RATIO_IN_A_ROUND:
+                break
+        return interactions
+
+    def _candidates(self) -> list[_Candidate]:
+        """Return the sets that stand out in their own tables, the best first."""
+        model = self._model
+        nominated = [(self._shapes, self._pairs())]
+        shapes = self._searched.shapes
+        assert shapes is not None
+        for sets in self._searched.nominees:
+            are_modelled = self._is_modelled[shapes.columns[sets]].all(axis=1)
+            nominated.append((shapes, sets[are_modelled][:_MAX_OF_EACH_HIGHER_ORDER]))
+
+        scored = []
+        for shapes, sets in nominated:
+            if not len(sets):
+                continue
+            cells = JointCells.of(shapes, sets)
+            tables = self._rows.add_up(partial(_tables_of_block, cells, model.fitted))
+            for place, table in enumerate(tables):
+                own = cells.take(slice(place, place + 1))
+                effect = joint_effect(own, table, model.dispersion)
+                candidate = self._candidate(shapes, own, effect)
+                if len(effect.scores):
+                    identity = np.eye(len(effect.scores))
+                    test = self._test(candidate, effect.scores * _LEEWAY**0.5, identity)
+                    if test.p_value <= _MAX_P_VALUE * candidate.share:
+                        scored.append((test.statistic, self._allowing_for_clusters(candidate, own)))
+
+        candidates = [candidate for _, candidate in sorted(scored, key=lambda each: -each[0])]
+        n_terms = np.cumsum([len(candidate.effect.scores) for candidate in candidates])
+        return candidates[: np.searchsorted(n_terms, _MAX_TESTED_TERMS, side="right")]
+
+    def _pairs(self) -> Ints:
+        """Return the best pairs of shapes against the model's residuals."""
+        model = self._model
+        if self._shapes.n_leading < 2:
+            return np.empty((0, 2), int)
+        scale = math.sqrt(model.sums.squared_residuals / self._rows.n_rows) + TINY
+        backend = self._state.fitted_rows.table.backend
+        budget = Budget(backend, self._rows.n_rows, self._state.n_columns)
+        terms = _Standardised(model.fitted, scale)
+        search = Search(self._rows, self._shapes, terms, 0, budget, SearchOptions())
+        return search.nominees(2, np.empty(0, int), _PAIRS_BY_CHANCE)[:_MAX_PAIRS]
+
+    def _candidate(self, shapes: Shapes, cells: JointCells, effect: JointEffect) -> _Candidate:
+        """Return a set with its share of the level. The shares of all sets add up to at most 1."""
+        order = cells.order
+        columns = cells.table_columns[0]
+        of_order = _ORDER_SHARES.get(order, _SHARE_OF_FOURS / 2 ** (order - 4))
+        priors = shapes.priors[cells.members[0]] * self._priors[columns]
+        share = of_order * math.factorial(order) * float(priors.prod()) / self._n_links
+        return _Candidate(effect, tuple(sorted(columns.tolist())), share)
+
+    def _allowing_for_clusters(self, candidate: _Candidate, cells: JointCells) -> _Candidate:
+        """Return the candidate with the inflation that dependent rows call for.
+
+        If all its members are alike within clusters, those are too few to show it in many terms. So
+        it is at least the shortest of their spans.
+        """
+        state = self._state
+        effect = candidate.effect
+        direction = effect.scores / (np.linalg.norm(effect.scores) + TINY)
+        variance, freedom = inflation(
+            self._rows,
+            self._model.fitted,
+            cells,
+            direction @ effect.factor.terms,
+            state.structure,
+            state.target.groups,
+        )
+        measured = variance / (direction**2 @ effect.variances + TINY)
+        shortest = state.structure.spans[list(candidate.columns)].min()
+        if measured <= shortest:
+            return candidate._replace(inflation=shortest)
+        return candidate._replace(inflation=measured, denominator_freedom=freedom)
+
+    def _take(
+        self, candidates: list[_Candidate], max_ratio: float
+    ) -> tuple[list[tuple[_Candidate, _Test]], bool]:
+        """Take the best candidate, and test the others beyond it, for as long as any passes.
+
+        Also tell whether one that passes was put off, as it is far weaker than the first.
+        """
+        if not candidates:
+            return [], False
+        effects = [candidate.effect for candidate in candidates]
+        scores, information = self._model.beyond(
+            [effect.factor for effect in effects],
+            np.concatenate([effect.scores for effect in effects]),
+        )
+        borders = np.cumsum([0, *(len(effect.scores) for effect in effects)])
+        waiting = {place: slice(*borders[place : place + 2]) for place in range(len(candidates))}
+
+        taken: list[tuple[_Candidate, _Test]] = []
+        while True:
+            tests = {
+                place: self._test(candidates[place], scores[own], information[own, own])
+                for place, own in waiting.items()
+            }
+            passing = [
+                place
+                for place, test in tests.items()
+                if test.p_value <= _MAX_P_VALUE * candidates[place].share
+            ]
+            if not passing:
+                return taken, False
+            best = max(passing, key=lambda place: tests[place].statistic)
+            if taken and tests[best].statistic * max_ratio < taken[0][1].statistic:
+                return taken, True
+            taken.append((candidates[best], tests[best]))
+
+            own = waiting.pop(best)
+            waiting = {place: waiting[place] for place in passing if place != best}
+            block = information[own, own] + _DAMPING * np.eye(own.stop - own.start)
+            coefficients = linalg.solve(block, information[own], assume_a="sym", check_finite=False)
+            scores = scores - coefficients.T @ scores[own]
+            information = information - information[:, own] @ coefficients
+
+    def _test(self, candidate: _Candidate, scores: Floats, information: Floats) -> _Test:
+        """Return the better of two tests: that of the plain products, and that of all terms."""
+        effect = candidate.effect
+        floor = _MIN_INFORMATION * np.eye(len(scores))
+        lower = np.linalg.cholesky((1 - _MIN_INFORMATION) * information + floor)
+        deviations = np.sqrt(effect.variances * candidate.inflation + self._misfit)
+        both = np.column_stack([scores / deviations, scores])
+        whitened = linalg.solve_triangular(lower, both, lower=True, check_finite=False)
+        statistics, explained = np.cumsum(whitened**2, axis=0).T
+
+        freedom = np.unique([effect.n_plain or len(scores), len(scores)])
+        statistics = statistics[freedom - 1]
+        if math.isinf(candidate.denominator_freedom):
+            p_values = special.chdtrc(freedom, statistics)
+        else:
+            p_values = special.fdtrc(freedom, candidate.denominator_freedom, statistics / freedom)
+        p_value = min(float(p_values.min()) * len(freedom), 1)
+        return _Test(p_value, float((statistics - freedom).max()), float(explained[-1]))
+
+
+def _tables_of_block(cells: JointCells, fitted: Fitted, block: RowBlock) -> Floats:
+    return cells.sums(block, fitted.moments(block))

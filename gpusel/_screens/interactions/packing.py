@@ -1,0 +1,170 @@
+"""Packs splits into bits, so that a combination costs one popcount for 64 rows.
+
+The rows are first sorted into a few strata by their residuals, and each stratum begins a new word.
+All rows of a word then count by one weight, which is the mean residual of their stratum.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from gpusel._backend.base import N_CODES, Backend
+from gpusel._backend.containers import to_host
+from gpusel._screens.response import LEVELS_PER_SIGN, Scores
+from gpusel._screens.rows import RowBlock, Rows, total
+from gpusel._screens.tails import TINY
+from gpusel._types import Array, Floats, Ints
+
+_Result = TypeVar("_Result")
+
+ROWS_PER_WORD = 64
+
+# In standard deviations. These strata keep over 90% of the variance of normal residuals, and the
+# outer ones set the rows of a rare class apart.
+_STRATUM_EDGES = np.array([-6, -2.2, -1, 0, 1, 2.2, 6])
+_N_STRATA = len(_STRATUM_EDGES) + 1
+
+# Rows are sorted only within chunks of 2 to this power, so that their codes stay in the cache.
+_CHUNK_BITS = 16
+
+# A weight is a whole number of these parts of a standard deviation, and its square fits 31 bits.
+_PARTS = 2**10
+_MAX_RESIDUAL = 16
+
+
+class Words(NamedTuple):
+    """Some rows' splits as bits. The last split is all zeros."""
+
+    backend: Backend
+    bits: Array  # Splits x words, on the device.
+    weights: Array  # Each word's weight, and its square, on the device.
+    residuals: Floats  # Of each word's rows, on the host.
+    sizes: Ints  # The rows in each word, on the host.
+
+    @classmethod
+    def of(cls, backend: Backend, bits: Array, residuals: Floats, sizes: Ints) -> Self:
+        return cls(backend, bits, backend.asarray(_weights(residuals, sizes)), residuals, sizes)
+
+    def on(self, backend: Backend) -> Self:
+        """Return these words on another backend."""
+        return self.of(backend, backend.asarray(self.bits), self.residuals, self.sizes)
+
+    def totals(self) -> Floats:
+        """Return the rows' sums of the weights and of their squares, and the number of rows."""
+        sums = _weights(self.residuals, self.sizes).astype(float) @ self.sizes
+        return np.append(sums, self.sizes.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Packer:
+    """Gives a block's `Words` for one `output` of the `terms`, which have a variance of 1."""
+
+    columns: Ints  # Each split's position in the table.
+    sides: Ints
+    terms: Scores
+    output: int
+
+    is_kept: ClassVar = True
+
+    def __call__(self, block: RowBlock) -> Words:
+        backend = block.table.backend
+        xp = backend.xp
+        terms = block.value_of(self.terms)[self.output : self.output + 1]
+        strata = _strata(terms, backend)
+        sums = backend.bin_sums(strata, np.arange(1), None, terms, _N_STRATA)[0, 0, 0]
+
+        # A run holds one chunk's rows of one stratum. NumPy sorts 16 bits by radix.
+        chunks = xp.arange(block.n_rows, dtype=np.int32) >> _CHUNK_BITS
+        runs = (chunks * _N_STRATA + strata[0]).astype(np.uint16)
+        order = xp.argsort(runs, kind="stable")
+        n_runs = math.ceil(block.n_rows / 2**_CHUNK_BITS) * _N_STRATA
+        run_borders = to_host(xp.searchsorted(runs[order], xp.arange(n_runs + 1, dtype=np.uint16)))
+
+        run_sizes = np.diff(run_borders)
+        n_words = -(-run_sizes // ROWS_PER_WORD)
+        run_of_word = np.arange(n_runs).repeat(n_words)
+        place_in_run = np.arange(len(run_of_word)) - (n_words.cumsum() - n_words)[run_of_word]
+        borders = np.append(run_borders[run_of_word] + ROWS_PER_WORD * place_in_run, block.n_rows)
+        means = sums / run_sizes.reshape(-1, _N_STRATA).sum(axis=0).clip(1)
+
+        bits = block.table.cells.pack_splits(
+            np.append(self.columns, self.columns[-1]),
+            np.vstack([self.sides, np.zeros(N_CODES, np.uint8)]),
+            block.indices[order],
+            backend.asarray(borders.astype(np.int32)),
+        )
+        return Words.of(backend, bits, means[run_of_word % _N_STRATA], np.diff(borders))
+
+
+@dataclass(frozen=True, eq=False)
+class _Extremes:
+    """Gives a `share` of a block's words: those with the lowest and the highest residuals."""
+
+    words: Callable[[RowBlock], Words]
+    share: float
+
+    is_kept: ClassVar = True
+
+    def __call__(self, block: RowBlock) -> Words:
+        backend, bits, _, residuals, sizes = block.value_of(self.words)
+        order = np.argsort(residuals, kind="stable")
+        n_at_each_end = math.ceil(self.share * len(order) / 2)
+        chosen = np.union1d(order[:n_at_each_end], order[-n_at_each_end:])
+        bits = backend.xp.ascontiguousarray(bits[:, backend.asarray(chosen)])
+        return Words.of(backend, bits, residuals[chosen], sizes[chosen])
+
+
+@dataclass(frozen=True)
+class PackedRows:
+    """The words of some rows, which stay wherever those are held."""
+
+    rows: Rows
+    words: Callable[[RowBlock], Words]
+
+    def add_up(self, function: Callable[[Words], _Result]) -> _Result:
+        """Return the total of `function` over the words of each block."""
+        return self.rows.add_up(partial(_of_words, function, self.words))
+
+    def extremes(self, share: float) -> "PackedRows":
+        """Return the share of the rows that tells most, which have the largest residuals."""
+        return self if share >= 1 else PackedRows(self.rows, _Extremes(self.words, share))
+
+
+@dataclass(frozen=True)
+class HeldWords:
+    """The words of all rows by themselves, in a form that can go to a worker."""
+
+    blocks: list[Words]
+
+    def add_up(self, function: Callable[[Words], _Result]) -> _Result:
+        return total(map(function, self.blocks))
+
+    def on(self, backend: Backend) -> "HeldWords":
+        return HeldWords([words.on(backend) for words in self.blocks])
+
+
+def _of_words(
+    function: Callable[[Words], _Result], words: Callable[[RowBlock], Words], block: RowBlock
+) -> _Result:
+    return function(block.value_of(words))
+
+
+def _strata(terms: Array, backend: Backend) -> Array:
+    """Return the stratum of each of 1 x rows `terms`, as a byte."""
+    largest = to_host((terms * terms).max(axis=1)) ** 0.5 + TINY
+    strata = backend.signed_roots(terms, largest)
+    roots = np.arange(N_CODES) / LEVELS_PER_SIGN - 1
+    of_code = _STRATUM_EDGES.searchsorted(roots * np.abs(roots) * largest)
+    backend.recode(strata, np.arange(1), of_code[None].astype(np.uint8))
+    return strata
+
+
+def _weights(residuals: Floats, sizes: Ints) -> Ints:
+    """Return the words' centred residuals as whole numbers, above the squares of those."""
+    clipped = residuals.clip(-_MAX_RESIDUAL, _MAX_RESIDUAL)
+    weights = np.round((clipped - np.average(clipped, weights=sizes)) * _PARTS)
+    return np.array([weights, weights**2], np.int32)

@@ -1,0 +1,141 @@
+"""Runs the search order by order, and gives each column its p-values from it."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from gpusel._screens.interactions.budget import MAX_AUTO_ORDER, Budget
+from gpusel._screens.interactions.members import column_priors, member_p_values
+from gpusel._screens.interactions.search import Search, SearchOptions, searched_splits
+from gpusel._screens.interactions.shapes import Shapes
+from gpusel._screens.response import Scores, response_of
+from gpusel._screens.rows import RowBlock
+from gpusel._screens.state import STRONG_LEVEL, Screening
+from gpusel._types import Array, Floats, Ints
+from gpusel._warnings import warn
+from gpusel._words import rough_duration
+
+# Each output has a search of its own. Further ones are added on to earlier ones, in turn, which
+# dilutes them. It is a budget of time.
+_MAX_OUTPUTS = 4
+
+# How many of the strongest columns are preferred as partners, and how many of those have their
+# tails as shapes. Both are judgements, guarded by `benchmarks.interactions`.
+_MAX_STRONG = 32
+_MAX_WITH_TAILS = 8
+
+# A nominee's table takes a pass over its rows. So many sets x rows are spent on pairs that may be
+# mere chance, and a quarter of that at each further order. These are budgets of time.
+_CELLS_FOR_CHANCE = 2**22
+_MIN_BY_CHANCE = 2
+_MAX_BY_CHANCE = 256
+_MAX_TESTED_CELLS = 2**24
+_MIN_TESTED = 32
+_MAX_TESTED = 1024
+
+# A column needs no further test once its p-value is below the first. Above the second, a test is
+# not worth the time of an exact tail. Both are judgements.
+_SETTLED_P_VALUE = 1e-12
+_MAX_P_VALUE = 0.01
+
+# A search that is expected to take longer than this many seconds is announced.
+_LONG_SEARCH = 600
+
+
+class Searched(NamedTuple):
+    """What the search has found."""
+
+    p_values: dict[int, Floats]  # Of the usable columns, by order.
+    complete_order: int
+    shapes: Shapes | None
+    nominees: list[Ints]  # Rows of shapes, the best first, for each order and output.
+
+
+@dataclass(frozen=True, eq=False)
+class _Folded:
+    """Gives a block's `scores` as at most `_MAX_OUTPUTS` outputs."""
+
+    scores: Scores
+
+    is_kept: ClassVar = True
+
+    def __call__(self, block: RowBlock) -> Array:
+        scores = block.value_of(self.scores)
+        if len(scores) <= _MAX_OUTPUTS:
+            return scores
+        folding = np.arange(len(scores)) % _MAX_OUTPUTS == np.arange(_MAX_OUTPUTS)[:, None]
+        return block.table.backend.asarray(folding, np.float32) @ scores
+
+
+def search_combinations(state: Screening, options: SearchOptions) -> Searched:
+    """Return each column's p-values for what it adds to sets of others, against the residuals."""
+    asked = options.max_order
+    highest = min(MAX_AUTO_ORDER if isinstance(asked, str) else asked, state.n_columns)
+    orders = range(2, highest + 1)
+    if not orders:
+        return Searched({}, 1, None, [])
+
+    rows = state.on_all_rows.rows
+    best_p_values = state.best_p_values
+    weights = state.on_all_rows.bin_weights(state.usable)
+    with_tails = state.strongest(_MAX_WITH_TAILS, best_p_values, STRONG_LEVEL)
+    shapes = Shapes(state.usable, weights, state.on_all_rows.has_order[state.usable], with_tails)
+    response = response_of(rows, _Folded(state.residuals))
+    n_outputs = len(response.distributions)
+    if not n_outputs or shapes.n_leading < 2:
+        return Searched({}, 1, None, [])
+
+    budget = Budget(state.fitted_rows.table.backend, rows.n_rows, state.n_columns)
+    if asked != "auto":
+        seconds = sum(budget.seconds(order, searched_splits(shapes, order)) for order in orders)
+        _announce(highest, seconds * n_outputs)
+
+    n_tested = np.clip(_MAX_TESTED_CELLS // rows.n_rows, _MIN_TESTED, _MAX_TESTED)
+    p_values = {order: np.ones(state.n_columns) for order in orders}
+    nominees = []
+    complete_order = highest
+    for output in range(n_outputs):
+        search = Search(rows, shapes, response.terms, output, budget, options)
+        for order in orders:
+            strong = state.strongest(_MAX_STRONG, best_p_values, STRONG_LEVEL)
+            sets = search.nominees(order, strong, n_by_chance(order, rows.n_rows))
+            nominees.append(sets)
+
+            is_open = best_p_values > _SETTLED_P_VALUE
+            bounds = np.where(is_open, best_p_values.clip(max=_MAX_P_VALUE), 0) / n_outputs
+            found = n_outputs * member_p_values(
+                rows,
+                shapes,
+                sets[is_open[shapes.columns[sets]].any(axis=1)][:n_tested],
+                response,
+                output,
+                priors=column_priors(state.n_columns, strong),
+                spans=state.structure.spans[state.usable],
+                bounds=bounds,
+            )
+            p_values[order] = np.minimum(p_values[order], found)
+            best_p_values = np.minimum(best_p_values, found * 4**order)
+        complete_order = min(complete_order, search.complete_order)
+
+    if asked != "auto" and complete_order < highest:
+        warn(
+            f"max_duration ended the search for columns that act together: all sets of up to "
+            f"{complete_order} were searched, and only some larger ones."
+        )
+    return Searched(p_values, complete_order, shapes, nominees)
+
+
+def n_by_chance(order: int, n_rows: int) -> float:
+    """Return how many combinations of one order that are mere chance it pays to test."""
+    of_pairs = min(_CELLS_FOR_CHANCE / n_rows, _MAX_BY_CHANCE)
+    return max(of_pairs / math.pow(4, order - 2), _MIN_BY_CHANCE)
+
+
+def _announce(max_order: int, seconds: float) -> None:
+    if seconds > _LONG_SEARCH:
+        warn(
+            f"max_order={max_order} will take about {rough_duration(seconds)} on this device. "
+            'Lower it, use "auto", or set max_duration.'
+        )

@@ -1,0 +1,188 @@
+"""Settles which combinations of each order are searched, and nominates the best of them."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+from tqdm.auto import tqdm
+
+from gpusel._log import is_watched
+from gpusel._screens.interactions.budget import Budget, Reach
+from gpusel._screens.interactions.packing import PackedRows, Packer
+from gpusel._screens.interactions.scanner import (
+    Batch,
+    Nominees,
+    Scanner,
+    batches,
+    first_occurrences,
+)
+from gpusel._screens.interactions.shapes import Shapes
+from gpusel._screens.response import Scores
+from gpusel._screens.rows import Rows
+from gpusel._types import Ints
+
+ScanAll = Callable[[Scanner, Iterable[Batch]], Iterator[Nominees]]
+"""Yields what a scanner nominates from each batch, in order."""
+
+# The most prefixes of each kind that are extended by every split: sets of strong columns, and the
+# best combinations of the order before. Both are judgements, guarded by `benchmarks.interactions`.
+_MAX_STRONG_PREFIXES = 276  # The pairs of 24.
+_MAX_BEST_PREFIXES = 32
+
+# A progress bar appears after this many seconds.
+_BAR_DELAY = 1
+_BAR_FORMAT = "{desc} |{bar:10}| {percentage:.0f}%, {remaining} left"
+
+
+def in_turn(scanner: Scanner, all_batches: Iterable[Batch]) -> Iterator[Nominees]:
+    """Scan the batches in this process."""
+    return map(scanner.scan, all_batches)
+
+
+class SearchOptions(NamedTuple):
+    """What a run asks of the search for combinations."""
+
+    max_order: int | str = "auto"
+    lists_sets: bool = True  # Whether anyone will read which columns act together.
+    deadline: float = math.inf  # On `time.perf_counter`. It ends only a search past the budget.
+    progress: bool | None = False
+    scan_all: ScanAll = in_turn  # For a search past the budget.
+
+
+class Search:
+    """Searches combinations of some `shapes` against one `output` of the `terms`, order by order.
+
+    Attributes
+    ----------
+    complete_order : int
+        Up to this order, every combination has been searched on all rows.
+    is_cut_short : bool
+        Whether the deadline has ended a search.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        shapes: Shapes,
+        terms: Scores,
+        output: int,
+        budget: Budget,
+        options: SearchOptions,
+    ) -> None:
+        self._shapes = shapes
+        self._budget = budget
+        self._options = options
+        self._columns = shapes.columns[shapes.of_split]
+        packer = Packer(shapes.positions[self._columns], shapes.sides, terms, output)
+        self._packed = PackedRows(rows, packer)
+        self._on_all_rows: Scanner | None = None
+        self._last = Nominees.none(1)
+        self.complete_order = 1
+        self.is_cut_short = False
+
+    def nominees(self, order: int, strong: Ints, n_by_chance: float) -> Ints:
+        """Return the best combinations of the next order, as rows of shapes, the best first.
+
+        Where not all can be searched, sets of the `strong` columns and the best of the order before
+        are extended. About `n_by_chance` nominees of each search are mere chance.
+        """
+        n_splits = searched_splits(self._shapes, order)
+        everything = Reach(n_splits, 1)
+        reach = self._budget.reach(order, n_splits, self._shapes.n_leading)
+        is_complete = reach == everything
+
+        parts = [Nominees.none(order)]
+        if reach is not None:
+            parts.append(self._scan(order, reach, n_by_chance, is_past_budget=False))
+        if not is_complete:
+            parts.append(self._extend(self._prefixes(order, strong), n_splits, n_by_chance))
+        if not is_complete and self._options.max_order != "auto" and not self.is_cut_short:
+            parts.append(self._scan(order, everything, n_by_chance, is_past_budget=True))
+            is_complete = not self.is_cut_short
+        if is_complete and self.complete_order == order - 1:
+            self.complete_order = order
+
+        self._last = Nominees.best_of(parts)
+        shapes = np.sort(self._shapes.of_split[self._last.splits], axis=1)
+        return shapes[first_occurrences(shapes)]
+
+    def _scan(self, order: int, reach: Reach, n_by_chance: float, is_past_budget: bool) -> Nominees:
+        """Return the nominees among all combinations within reach, or until time is up."""
+        options = self._options
+        n_splits = len(self._columns)
+        n_combinations = math.comb(reach.n_splits, order)
+        min_statistic = _reached_by(n_by_chance, n_combinations)
+        first_split = n_splits - reach.n_splits
+        planned = batches(order, first_split, n_splits, self._budget.batch_size, min_statistic)
+        to_scan, to_count = itertools.tee(planned)
+        scan_all = options.scan_all if is_past_budget else in_turn
+        results = scan_all(self._scanner(reach.share), (batch for batch, _ in to_scan))
+
+        best = Nominees.none(order)
+        n_left = n_combinations
+        with tqdm(
+            desc=f"Sets of {order} columns",
+            total=n_combinations,
+            disable=not (is_watched() if options.progress is None else options.progress),
+            leave=False,
+            delay=_BAR_DELAY,
+            bar_format=_BAR_FORMAT,
+        ) as bar:
+            for nominees, (_, count) in zip(results, to_count, strict=True):
+                if len(nominees.splits):
+                    best = Nominees.best_of([best, nominees])
+                bar.update(count)
+                n_left -= count
+                if is_past_budget and n_left and time.perf_counter() > options.deadline:
+                    self.is_cut_short = True
+                    break
+        return best
+
+    def _prefixes(self, order: int, strong: Ints) -> Ints:
+        """Return the prefixes that are worth extending to this order, as rows of splits."""
+        first_leading = len(self._columns) - self._shapes.n_leading
+        leading = {column: split for split, column in enumerate(self._columns[first_leading:])}
+        splits = [first_leading + leading[column] for column in strong if column in leading]
+        if order == 2:
+            return np.flatnonzero(np.isin(self._columns, strong))[:, None]
+
+        while math.comb(len(splits), order - 1) > _MAX_STRONG_PREFIXES:
+            splits.pop()
+        of_strong = np.array(list(itertools.combinations(splits, order - 1)), int)
+        return np.vstack([of_strong.reshape(-1, order - 1), self._last.splits[:_MAX_BEST_PREFIXES]])
+
+    def _extend(self, prefixes: Ints, n_splits: int, n_by_chance: float) -> Nominees:
+        """Return the nominees among these prefixes with each of the last `n_splits` splits."""
+        parts = [Nominees.none(prefixes.shape[1] + 1)]
+        if not len(prefixes):
+            return parts[0]
+        n_combinations = len(prefixes) * n_splits
+        scanner = self._scanner(self._budget.share_for_extensions(n_combinations))
+        min_statistic = _reached_by(n_by_chance, n_combinations)
+        first_split = len(self._columns) - n_splits
+        height = math.ceil(self._budget.batch_size / n_splits)
+        for first in range(0, len(prefixes), height):
+            some = prefixes[first : first + height]
+            parts.append(scanner.extend(some, first_split, min_statistic))
+        return Nominees.best_of(parts)
+
+    def _scanner(self, share: float) -> Scanner:
+        if share < 1:
+            return Scanner.of(self._packed.extremes(share), self._columns, self._budget.backend)
+        if self._on_all_rows is None:
+            self._on_all_rows = Scanner.of(self._packed, self._columns, self._budget.backend)
+        return self._on_all_rows
+
+
+def searched_splits(shapes: Shapes, order: int) -> int:
+    """Return how many of the last splits take part at one order. Tails do only in pairs."""
+    return len(shapes.of_split) - (0 if order == 2 else shapes.n_tails)
+
+
+def _reached_by(n_by_chance: float, n_combinations: int) -> float:
+    """Return the statistic that so many of all combinations reach by chance."""
+    return float(special.chdtri(1, min(n_by_chance / max(n_combinations, 1), 1)))
