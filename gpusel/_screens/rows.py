@@ -45,8 +45,6 @@ class RowBlock:
     ----------
     table : BinnedTable
         The table, in the bins that are tested.
-    target : Target
-        That of all the table's rows, on the host.
     subset : array of shape (n_rows,), or None
         The rows' rising numbers in the table. None means all.
     scores : array of shape (n_outputs, n_rows)
@@ -56,6 +54,8 @@ class RowBlock:
     variances : array of shape (n_rows,), or None
         Each row's variance once it is weighted, as float32 on any scale. It is given where it may
         follow a column, as weights and exposures do.
+    target : Target or None
+        That of all the table's rows, on the host, if the scores were made from one.
     row_weights : array of shape (n_rows,), or None
         The same as `weights`, but without the hessians that those hold for some kinds of target.
     kept : mapping
@@ -63,11 +63,11 @@ class RowBlock:
     """
 
     table: BinnedTable
-    target: Target
     subset: Array | None
     scores: Array
     weights: Array | None = None
     variances: Array | None = None
+    target: Target | None = None
     row_weights: Array | None = None
     kept: WeakKeyDictionary[Any, Any] = field(default_factory=WeakKeyDictionary)
     _values: WeakKeyDictionary[Any, Any] = field(default_factory=WeakKeyDictionary, init=False)

@@ -94,6 +94,12 @@ class Survival(TargetKind):
         expected = expected[:, None] + _MIN_EXPECTED_EVENTS
         return events[:, None] - expected, expected
 
+    def link_residuals(self, target: Target, margin: Floats) -> tuple[Floats, Floats]:
+        """Return the residuals of Cox's model, in which all rows share one baseline hazard."""
+        # Without a margin there is one band, and what was removed counts in the risks.
+        whole = margin if target.removed is None else margin + target.removed
+        return self.residuals(replace(target, removed=whole), np.zeros_like(margin))
+
     def nuisance(self, target: Target) -> Floats | None:
         """Return the martingale residuals of being censored, and the offset or else zeros."""
         assert target.observed is not None

@@ -267,6 +267,10 @@ class TargetKind(ABC):
         """
         return target.values - margin, np.ones_like(margin)
 
+    def link_residuals(self, target: Target, margin: Floats) -> tuple[Floats, Floats]:
+        """Return the same as `residuals`, with no allowance for a link that may not suit."""
+        return self.residuals(target, margin)
+
     def prediction_residuals(self, target: Target, predicted: Floats) -> tuple[Floats, Floats]:
         """Return the same as `residuals`, from a model's predictions in place of a margin."""
         is_rate = target.exposure is not None

@@ -1,11 +1,11 @@
-"""Allows for groups and time order in the test of a joint effect.
+"""Allows for rows that belong together in the test of a joint effect.
 
 A slope that merely varies from group to group, or over time, would pass for an interaction with any
-column that is alike within those. So the effect's score must also stand out against how it varies
-between clusters of rows: groups, or long stretches of time.
+column that is alike within those. So would the part of a column of many levels that its encoding
+misses. The effect's score must therefore also stand out against how it varies between *clusters* of
+rows: groups, long stretches of time, or such levels.
 """
 
-import math
 from functools import partial
 
 import numpy as np
@@ -24,32 +24,29 @@ _SPANS_PER_STRETCH = 4
 _MIN_STRETCHES = 16
 
 
-def inflation(
-    rows: Rows,
-    fitted: Fitted,
-    cells: JointCells,
-    effect: Floats,
-    structure: Structure,
-    groups: Ints | None,
+def clusters_of(
+    columns: Ints, structure: Structure, groups: Ints | None, n_rows: int
+) -> list[Ints]:
+    """Return each row's cluster, by the slowest of a set's `columns`, unless all are independent."""
+    slowest = columns[structure.spans[columns].argmax()]
+    if structure.shuffles[slowest] == Shuffle.ROWS:
+        return []
+    if structure.shuffles[slowest] != Shuffle.RUNS:
+        assert groups is not None
+        return [groups]
+    n_stretches = max(int(n_rows / (_SPANS_PER_STRETCH * structure.spans[slowest])), _MIN_STRETCHES)
+    return [np.arange(n_rows) * n_stretches // n_rows]
+
+
+def variance_between(
+    clusters: Ints, rows: Rows, fitted: Fitted, cells: JointCells, effect: Floats
 ) -> tuple[float, float]:
     """Return the variance of an effect's score between clusters, and its degrees of freedom.
 
-    `effect` has a value for each of the `cells`, and is of length 1 by the hessians. The result is
-    0 and infinity if the members' rows are independent.
+    `effect` has a value for each of the `cells`, and is of length 1 by the hessians.
     """
-    columns = cells.table_columns[0]
-    slowest = columns[structure.spans[columns].argmax()]
-    if structure.shuffles[slowest] == Shuffle.ROWS:
-        return 0.0, math.inf
-
     # Independent clusters may be joined, so that a byte numbers them.
-    if structure.shuffles[slowest] == Shuffle.RUNS:
-        n_stretches = rows.n_rows / (_SPANS_PER_STRETCH * structure.spans[slowest])
-        n_stretches = int(np.clip(n_stretches, _MIN_STRETCHES, N_CODES))
-        clusters = np.arange(rows.n_rows) * n_stretches // rows.n_rows
-    else:
-        assert groups is not None
-        clusters = groups % N_CODES
+    clusters = clusters % N_CODES
     of_block = partial(_sums_by_cluster, fitted, cells, effect, clusters.astype(np.uint8))
     scores, shares = rows.add_up(of_block)
 

@@ -9,6 +9,7 @@ from scipy import linalg
 from gpusel._backend.base import N_CODES
 from gpusel._screens.interactions.cells import JointCells
 from gpusel._screens.interactions.model import Factor
+from gpusel._screens.interactions.strata import strata_of_members
 from gpusel._screens.tails import TINY
 from gpusel._types import Floats
 
@@ -43,6 +44,19 @@ class JointEffect(NamedTuple):
     variances: Floats
 
 
+def weakest_members(cells: JointCells, tables: Floats, dispersion: float, leeway: float) -> Floats:
+    """Return each set's largest p-value of a member, if its statistic were `leeway` times as large."""
+    variances = tables[:, _VARIANCES]
+    sums = tables[:, _RESIDUALS] / dispersion**0.5
+    squares = tables[:, _SQUARED_RESIDUALS] / dispersion
+    histograms = np.stack([variances, tables[:, _HESSIANS], variances, sums, squares], axis=1)
+    p_values = np.zeros(len(cells))
+    everyone = np.ones(cells.members.shape, bool)
+    for places, _, strata in strata_of_members(cells, histograms, everyone):
+        p_values[places] = np.maximum(p_values[places], strata.p_values(1 / leeway))
+    return p_values
+
+
 def joint_effect(cells: JointCells, table: Floats, dispersion: float) -> JointEffect:
     """Return the joint effect of the one set in `cells`, given its table of the model's moments."""
     table = table.reshape(len(table), -1)
@@ -58,7 +72,7 @@ def joint_effect(cells: JointCells, table: Floats, dispersion: float) -> JointEf
 
     def without_parts(terms: Floats) -> Floats:
         terms = terms / np.sqrt(terms**2 @ weights + TINY)[:, None]
-        return terms - linalg.cho_solve(solved, weighted_parts @ terms.T).T @ parts
+        return terms - linalg.cho_solve(solved, weighted_parts @ terms.T, False, False).T @ parts
 
     terms = _orthonormal(without_parts(plain), weights)
     n_plain = len(terms)
@@ -94,9 +108,15 @@ def _products(cells: JointCells, weights: Floats) -> tuple[Floats, Floats]:
             basis = np.linalg.qr(powers)[0].T[1:] / roots * (sizes > 0)
             is_plain.append((np.arange(len(basis)) == 0).astype(int))
         bases.append(basis)
-    products = reduce(np.kron, bases)
-    chosen = reduce(np.kron, is_plain) > 0
+    products = reduce(_kronecker, bases)
+    chosen = reduce(np.multiply.outer, is_plain).ravel() > 0
     return products[chosen], products[~chosen]
+
+
+def _kronecker(first: Floats, second: Floats) -> Floats:
+    """Return what `np.kron` does for two matrices, in a tenth of its time for small ones."""
+    products = first[:, None, :, None] * second[None, :, None, :]
+    return products.reshape(len(first) * len(second), -1)
 
 
 @cache
@@ -106,7 +126,7 @@ def _parts(table_shape: tuple[int, ...]) -> Floats:
     for left_out in range(len(table_shape)):
         bases = [np.eye(size) for size in table_shape]
         bases[left_out] = np.ones((1, table_shape[left_out]))
-        indicators.append(reduce(np.kron, bases))
+        indicators.append(reduce(_kronecker, bases))
     return np.vstack(indicators)
 
 

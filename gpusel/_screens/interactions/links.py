@@ -71,7 +71,7 @@ class _Identity(Link):
     is_linear: ClassVar = True
 
     def __call__(self, block: RowBlock) -> Observed:
-        values = (block.target.values[:, self.output] - self.centre) / self.scale
+        values = (_target_of(block).values[:, self.output] - self.centre) / self.scale
         return Observed(_in_block(values, block), block.row_weights)
 
     def working(self, block: RowBlock, margin: Array) -> Working:
@@ -90,7 +90,7 @@ class _Logit(Link):
     log_odds: float  # Over all rows, from which a model without an offset starts.
 
     def __call__(self, block: RowBlock) -> Observed:
-        target = block.target
+        target = _target_of(block)
         classes = target.values[:, self.output]
         weights = block.row_weights
         if len(target.classes[self.output]) > 2:
@@ -121,7 +121,7 @@ class _OwnResiduals(Link):
     """Counts, survival or ranking, whose residuals the target's kind works out on the host."""
 
     def __call__(self, block: RowBlock) -> Observed:
-        target = block.target
+        target = _target_of(block)
         if block.subset is not None:
             target = target.subset(to_host(block.subset))
         return Observed(replace(target, weights=to_host(block.row_weights)), block.row_weights)
@@ -129,7 +129,7 @@ class _OwnResiduals(Link):
     def working(self, block: RowBlock, margin: Array) -> Working:
         target = block.value_of(self).values
         on_host = to_host(margin).astype(float).clip(-_MAX_MARGIN, _MAX_MARGIN)
-        residuals, hessians = target.kind.residuals(target, on_host[:, None])
+        residuals, hessians = target.kind.link_residuals(target, on_host[:, None])
         deviances = residuals**2
         if target.exposure is not None:  # The hessians are then the expected counts.
             counts = (residuals + hessians).clip(0)
@@ -167,6 +167,11 @@ def _logits(target: Target) -> list[Link]:
                 _Logit(output, event, reference, math.log(sizes[event] / sizes[reference]))
             )
     return links
+
+
+def _target_of(block: RowBlock) -> Target:
+    assert block.target is not None
+    return block.target
 
 
 def _in_block(values: Array, block: RowBlock) -> Array:

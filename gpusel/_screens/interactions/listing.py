@@ -14,15 +14,16 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy import linalg, special
 
+from gpusel._backend.containers import to_host
 from gpusel._findings import Interaction
 from gpusel._screens.interactions.budget import Budget
 from gpusel._screens.interactions.cells import JointCells
-from gpusel._screens.interactions.clusters import inflation
-from gpusel._screens.interactions.joint_effects import JointEffect, joint_effect
+from gpusel._screens.interactions.clusters import clusters_of, variance_between
+from gpusel._screens.interactions.joint_effects import JointEffect, joint_effect, weakest_members
 from gpusel._screens.interactions.links import Link, links_of
-from gpusel._screens.interactions.main_effects import main_effects
+from gpusel._screens.interactions.main_effects import main_effects, missed_effects
 from gpusel._screens.interactions.members import column_priors
-from gpusel._screens.interactions.model import Fitted, Model
+from gpusel._screens.interactions.model import Fitted, Model, sample_size
 from gpusel._screens.interactions.screening import Searched
 from gpusel._screens.interactions.search import Search, SearchOptions
 from gpusel._screens.interactions.shapes import Shapes
@@ -37,8 +38,9 @@ _ORDER_SHARES = {2: 0.75, 3: 0.2}
 _SHARE_OF_FOURS = 0.025
 
 # These are budgets of time. They limit how many sets can be listed, to about a hundred.
-_SAMPLE_ROWS = 2**14
 _MAX_ROUNDS = 3
+_MAX_REFINEMENTS = 2
+_MAX_ENCODED_COLUMNS = 2
 _MAX_PAIRS = 32
 _MAX_OF_EACH_HIGHER_ORDER = 4
 _MAX_TESTED_TERMS = 512
@@ -55,7 +57,7 @@ _MAX_RATIO_IN_A_ROUND = 8
 
 # No spline of bins follows a column's effect exactly. Each score's variance is raised by this share
 # of the deviance that the main effects explain, so that on many rows the misfit is no interaction.
-_MISFIT_SHARE = 2e-5
+_MISFIT_SHARE = 1e-4
 # A term that the main effects all but hold keeps this much information, for the same reason.
 _MIN_INFORMATION = 0.1
 _DAMPING = 1e-3  # It only keeps the information of a set that is taken invertible.
@@ -145,8 +147,9 @@ class _Listing:
         positions = state.usable[related]
         weights = state.on_all_rows.bin_weights(positions)
         has_order = state.on_all_rows.has_order[positions]
-        factors = main_effects(positions, weights, has_order, self._rows.n_rows)
-        self._model = Model(link, factors, self._rows, state.sample(_SAMPLE_ROWS))
+        n_rows = self._rows.n_rows
+        factors = main_effects(positions, weights, has_order, n_rows)
+        self._model = Model(link, factors, self._rows, state.sample(sample_size(factors, n_rows)))
 
         n_modelled = len(factors)
         self._is_modelled = np.isin(np.arange(state.n_columns), related[:n_modelled])
@@ -154,6 +157,16 @@ class _Listing:
             positions[:n_modelled], weights[:n_modelled], has_order[:n_modelled], np.empty(0, int)
         )
         self._alone = dict(zip(positions.tolist(), self._model.explained(), strict=False))
+        # Where the rows are held elsewhere, their levels are not known here.
+        levels = state.fitted_rows.table.levels
+        encoded = [column for column in self._alone if len(levels.get(column, ())) == n_rows]
+        encoded.sort(key=self._alone.__getitem__, reverse=True)
+        self._levels = [to_host(levels[column]) for column in encoded[:_MAX_ENCODED_COLUMNS]]
+
+        for _ in range(_MAX_REFINEMENTS):
+            if not (missed := missed_effects(self._model)):
+                break
+            self._model.add(missed)
         self._misfit = _MISFIT_SHARE * self._model.variance_of_margin() * self._model.sums.hessian
 
     def run(self) -> list[Interaction]:
@@ -166,12 +179,15 @@ class _Listing:
             taken, has_more = self._take(self._candidates(), max_ratio)
             if not taken:
                 break
-            before = model.sums.deviance
-            model.add([candidate.effect.factor for candidate, _ in taken])
 
-            # The sets share the round's real gain by their approximate ones.
-            approximate = sum(test.explained for _, test in taken) + TINY
-            gain = max(before - model.sums.deviance, TINY)
+            # Another round pays if sets were put off, or if much less noise is left to hide any.
+            # The sets then share the new fit's real gain, by their approximate ones.
+            before = model.sums.deviance
+            gain = approximate = sum(test.explained for _, test in taken) + TINY
+            goes_on = has_more or approximate > before / _MAX_RATIO_IN_A_ROUND
+            if goes_on:
+                model.add([candidate.effect.factor for candidate, _ in taken])
+                gain = max(before - model.sums.deviance, TINY)
             for candidate, test in taken:
                 explained = gain * test.explained / approximate
                 alone = max(self._alone[column] for column in candidate.columns)
@@ -184,8 +200,7 @@ class _Listing:
                         is_pure=bool(alone < _MAX_SHARE_IN_A_PURE_SET * explained),
                     )
                 )
-            # Another round pays if sets were put off, or if much less noise is left to hide any.
-            if not has_more and gain < before / _MAX_RATIO_IN_A_ROUND:
+            if not goes_on:
                 break
         return interactions
 
@@ -201,19 +216,8 @@ class _Listing:
 
         scored = []
         for shapes, sets in nominated:
-            if not len(sets):
-                continue
-            cells = JointCells.of(shapes, sets)
-            tables = self._rows.add_up(partial(_tables_of_block, cells, model.fitted))
-            for place, table in enumerate(tables):
-                own = cells.take(slice(place, place + 1))
-                effect = joint_effect(own, table, model.dispersion)
-                candidate = self._candidate(shapes, own, effect)
-                if len(effect.scores):
-                    identity = np.eye(len(effect.scores))
-                    test = self._test(candidate, effect.scores * _LEEWAY**0.5, identity)
-                    if test.p_value <= _MAX_P_VALUE * candidate.share:
-                        scored.append((test.statistic, self._allowing_for_clusters(candidate, own)))
+            if len(sets):
+                scored += self._standing_out(shapes, JointCells.of(shapes, sets))
 
         candidates = [candidate for _, candidate in sorted(scored, key=lambda each: -each[0])]
         n_terms = np.cumsum([len(candidate.effect.scores) for candidate in candidates])
@@ -231,14 +235,33 @@ class _Listing:
         search = Search(self._rows, self._shapes, terms, 0, budget, SearchOptions())
         return search.nominees(2, np.empty(0, int), _PAIRS_BY_CHANCE)[:_MAX_PAIRS]
 
-    def _candidate(self, shapes: Shapes, cells: JointCells, effect: JointEffect) -> _Candidate:
-        """Return a set with its share of the level. The shares of all sets add up to at most 1."""
+    def _standing_out(self, shapes: Shapes, cells: JointCells) -> list[tuple[float, _Candidate]]:
+        """Return those of some sets that may pass, each after its statistic.
+
+        Each member must first add to the others, which is quick to test for all sets at once.
+        """
+        dispersion = self._model.dispersion
+        tables = self._rows.add_up(partial(_tables_of_block, cells, self._model.fitted))
+        shares = self._shares(shapes, cells)
+        is_promising = weakest_members(cells, tables, dispersion, _LEEWAY) <= _MAX_P_VALUE * shares
+
+        scored = []
+        for place in np.flatnonzero(is_promising):
+            own = cells.take(slice(place, place + 1))
+            effect = joint_effect(own, tables[place], dispersion)
+            if len(effect.scores):
+                columns = tuple(sorted(own.table_columns[0].tolist()))
+                candidate = _Candidate(effect, columns, float(shares[place]))
+                statistic = (effect.scores**2 / effect.variances - 1).sum()
+                scored.append((statistic, self._allowing_for_clusters(candidate, own)))
+        return scored
+
+    def _shares(self, shapes: Shapes, cells: JointCells) -> Floats:
+        """Return some sets' shares of the level. Those of all possible sets add up to at most 1."""
         order = cells.order
-        columns = cells.table_columns[0]
         of_order = _ORDER_SHARES.get(order, _SHARE_OF_FOURS / 2 ** (order - 4))
-        priors = shapes.priors[cells.members[0]] * self._priors[columns]
-        share = of_order * math.factorial(order) * float(priors.prod()) / self._n_links
-        return _Candidate(effect, tuple(sorted(columns.tolist())), share)
+        priors = shapes.priors[cells.members] * self._priors[cells.table_columns]
+        return of_order * math.factorial(order) * priors.prod(axis=1) / self._n_links
 
     def _allowing_for_clusters(self, candidate: _Candidate, cells: JointCells) -> _Candidate:
         """Return the candidate with the inflation that dependent rows call for.
@@ -249,19 +272,20 @@ class _Listing:
         state = self._state
         effect = candidate.effect
         direction = effect.scores / (np.linalg.norm(effect.scores) + TINY)
-        variance, freedom = inflation(
-            self._rows,
-            self._model.fitted,
-            cells,
-            direction @ effect.factor.terms,
-            state.structure,
-            state.target.groups,
-        )
-        measured = variance / (direction**2 @ effect.variances + TINY)
-        shortest = state.structure.spans[list(candidate.columns)].min()
-        if measured <= shortest:
-            return candidate._replace(inflation=shortest)
-        return candidate._replace(inflation=measured, denominator_freedom=freedom)
+        expected = direction**2 @ effect.variances + TINY
+        columns = cells.table_columns[0]
+        candidate = candidate._replace(inflation=state.structure.spans[columns].min())
+
+        of_set = clusters_of(columns, state.structure, state.target.groups, self._rows.n_rows)
+        for clusters in of_set + self._levels:
+            variance, freedom = variance_between(
+                clusters, self._rows, self._model.fitted, cells, direction @ effect.factor.terms
+            )
+            if variance / expected > candidate.inflation:
+                candidate = candidate._replace(
+                    inflation=variance / expected, denominator_freedom=freedom
+                )
+        return candidate
 
     def _take(
         self, candidates: list[_Candidate], max_ratio: float
@@ -310,7 +334,8 @@ class _Listing:
         effect = candidate.effect
         floor = _MIN_INFORMATION * np.eye(len(scores))
         lower = np.linalg.cholesky((1 - _MIN_INFORMATION) * information + floor)
-        deviations = np.sqrt(effect.variances * candidate.inflation + self._misfit)
+        held = (1 - information.diagonal() - self._model.held_by_chance).clip(0)
+        deviations = np.sqrt(effect.variances * candidate.inflation + self._misfit * held)
         both = np.column_stack([scores / deviations, scores])
         whitened = linalg.solve_triangular(lower, both, lower=True, check_finite=False)
         statistics, explained = np.cumsum(whitened**2, axis=0).T

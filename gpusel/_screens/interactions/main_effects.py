@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from gpusel._screens.histograms import bin_ranks
-from gpusel._screens.interactions.model import Factor
+from gpusel._screens.interactions.model import Factor, Model
 from gpusel._screens.interactions.shapes import by_code
 from gpusel._types import Floats, Ints, Mask
 
@@ -14,7 +14,11 @@ _MAX_COLUMNS = 128
 _MAX_TERMS = 640
 _ROWS_PER_TERM = 4
 _MIN_KNOTS = 4
-_MAX_KNOTS = 12
+_MAX_KNOTS = 8
+
+# A smaller chi-squared statistic of a column's bins, less their number, may be chance. If it is
+# not, it is too little for a set to explain.
+_MIN_MISSED_STATISTIC = 100
 
 
 def main_effects(positions: Ints, weights: Floats, has_order: Mask, n_rows: float) -> list[Factor]:
@@ -45,6 +49,19 @@ def main_effects(positions: Ints, weights: Floats, has_order: Mask, n_rows: floa
             terms = np.vstack([_hats(weights[column], n_knots), terms[n_values[column] :]])
         factors.append(Factor(int(positions[column]), by_code(terms)))
     return factors
+
+
+def missed_effects(model: Model) -> list[Factor]:
+    """Return a further term for each column whose spline clearly misses its effect, as at a step.
+
+    The term is the mean residual in each of the column's bins.
+    """
+    residuals = model.sums.residuals
+    hessians = model.sums.hessians
+    means = residuals / (hessians + 1)
+    excess = (means * residuals).sum(axis=1) / model.dispersion - (hessians > 0).sum(axis=1)
+    missed = np.flatnonzero(excess > _MIN_MISSED_STATISTIC)
+    return [Factor(model.factors[place].source, means[place, None]) for place in missed]
 
 
 def _hats(weights: Floats, n_knots: int) -> Floats:

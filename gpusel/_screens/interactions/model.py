@@ -8,6 +8,7 @@ every row. Only the hessian needs the terms themselves, and a sample is enough f
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -33,13 +34,20 @@ _DAMPING = 1e-5
 # Unless the loss is a squared error, no coefficient moves further than this in one step.
 _MAX_MOVE = 2
 _MAX_STEPS = 12
-_MAX_HALVINGS = 3
+_MAX_TRIES = 4
+_MIN_SHORTENING = 0.1
 
 # A fit ends when a step would gain less deviance than this for each term, or for each row up to a
 # limit. It need not be exact, as the tests take the gradient that is left into account.
 _TOLERANCE_PER_TERM = 0.05
 _TOLERANCE_PER_ROW = 1e-3
 _MAX_TOLERANCE = 800
+
+# The hessian's sample. A larger one takes longer, but needs fewer steps on all rows.
+_SAMPLED_ROWS_PER_TERM = 24
+_ROWS_PER_SAMPLED_ROW = 32
+_MIN_SAMPLED_ROWS = 2**12
+_MAX_SAMPLED_ROWS = 2**14
 
 # The factors x rows that are looked up at a time. It bounds memory, and changes only rounding.
 _BLOCK_CELLS = 2**21
@@ -106,6 +114,13 @@ class Fitted:
         return block.table.backend.xp.concatenate([both, *variances])
 
 
+def sample_size(factors: list[Factor], n_rows: int) -> int:
+    """Return the rows that the hessian of these factors needs."""
+    n_terms = sum(len(factor.terms) for factor in factors)
+    wanted = max(_SAMPLED_ROWS_PER_TERM * n_terms, n_rows // _ROWS_PER_SAMPLED_ROW)
+    return int(np.clip(wanted, _MIN_SAMPLED_ROWS, _MAX_SAMPLED_ROWS))
+
+
 class Model:
     """A model of some `rows`, of which `sample` is a fair part that this process holds, or all.
 
@@ -122,14 +137,15 @@ class Model:
         self.factors = list(factors)
         self._rows = rows
         self._sample = sample
-        self._is_sampled = sample.n_rows < rows.n_rows
         self._penalty = _LINEAR_PENALTY if link.is_linear else _PENALTY
         self._design = _design(factors, sample)
         self._coefficients = np.zeros(len(self._design))
         self._hessian: Floats | None = None
-        if self._is_sampled:
-            self._fit(sample)
-        self._fit(rows)
+        self._is_sampled = False
+        self._fit(sample)
+        if sample.n_rows < rows.n_rows:
+            self._is_sampled = True
+            self._fit(rows)
 
     @property
     def dispersion(self) -> float:
@@ -139,8 +155,18 @@ class Model:
         ratio = sums.squared_residuals / (sums.variance + TINY) * sums.n_rows / n_left
         return max(ratio, TINY if self.link.is_linear else 1)
 
+    @property
+    def held_by_chance(self) -> float:
+        """The share of an unrelated term that the model's terms seem to hold, in the sample."""
+        return len(self._coefficients) / self._sample.n_rows
+
     def add(self, factors: list[Factor]) -> None:
         """Take in more factors, and fit again."""
+        # The penalty and the limit of a move are for terms that are at most 1.
+        factors = [
+            Factor(source, terms / np.abs(terms).max(axis=1, keepdims=True))
+            for source, terms in factors
+        ]
         xp = self._sample.table.backend.xp
         self.factors += factors
         self._design = xp.concatenate([self._design, _design(factors, self._sample)])
@@ -174,7 +200,7 @@ class Model:
         among_them = to_host(weighted @ design.T).astype(float)
         with_model = to_host(weighted @ self._design.T).astype(float)
         if self._is_sampled:
-            _top_up(among_them, [np.eye(len(factor.terms)) for factor in factors])
+            _top_up(among_them, [len(factor.terms) for factor in factors])
 
         lower = self._factorised_hessian()
         shared = linalg.solve_triangular(lower, with_model.T, lower=True, check_finite=False)
@@ -182,7 +208,7 @@ class Model:
         return scores - shared.T @ left, among_them - shared.T @ shared
 
     def _fit(self, rows: Rows) -> None:
-        """Take Newton's steps on these rows, each halved until it overshoots by little."""
+        """Take Newton's steps on these rows, each shortened until it overshoots by little."""
         self._move(rows, self._coefficients)
         self._hessian = None
         n_terms = len(self._coefficients)
@@ -199,11 +225,20 @@ class Model:
                 break
             if not self.link.is_linear:
                 step = step.clip(-_MAX_MOVE, _MAX_MOVE)
-            for _ in range(1 + _MAX_HALVINGS):
+
+            slope_before = gradient @ step
+            for _ in range(_MAX_TRIES):
                 self._move(rows, start + step)
-                if self._penalised_gradient() @ step > -abs(gradient @ step) / 2:
+                slope_after = self._penalised_gradient() @ step
+                if slope_after > -slope_before / 2:
                     break
-                step /= 2
+                # The secant gives the top of a parabola.
+                shortening = max(slope_before / (slope_before - slope_after), _MIN_SHORTENING)
+                step *= shortening
+                slope_before *= shortening
+            else:
+                self._move(rows, start)
+                break
 
     def _move(self, rows: Rows, coefficients: Floats) -> None:
         """Take these coefficients, and measure them on these rows."""
@@ -232,28 +267,27 @@ class Model:
     def _factorised_hessian(self) -> Floats:
         """Return the lower Cholesky factor of the penalised hessian."""
         if self._hessian is None:
-            scaled = self._design * self._sample_hessians() ** 0.5
+            of_rows = self._sample_hessians()
+            scaled = self._design * of_rows**0.5
             hessian = to_host(scaled @ scaled.T).astype(float)
+            ridge = _DAMPING * hessian.diagonal() + self._penalty
             if self._is_sampled:
-                by_factor = zip(self.factors, self.sums.hessians, strict=True)
-                _top_up(hessian, [factor.terms * own @ factor.terms.T for factor, own in by_factor])
-            diagonal = np.diag_indices_from(hessian)
-            hessian[diagonal] += _DAMPING * hessian[diagonal] + self._penalty
+                # A level or a tail that the sample lacks may still have about one row's share.
+                ridge += float((of_rows * of_rows).sum()) / self.sums.hessian
+            hessian[np.diag_indices_from(hessian)] += ridge
             self._hessian = linalg.cholesky(hessian, lower=True, check_finite=False)
         return self._hessian
 
 
-def _top_up(hessian: Floats, exact_blocks: list[Floats]) -> None:
-    """Raise each diagonal block of a sample's hessian to at least the exact one.
+def _top_up(hessian: Floats, sizes: list[int]) -> None:
+    """Raise each diagonal block of a sample's hessian to at least the identity, which is exact.
 
-    Otherwise a level or a tail that the sample lacks would seem to have no rows.
+    Otherwise a cell that the sample lacks would seem to have no rows.
     """
-    first = 0
-    for exact in exact_blocks:
-        own = slice(first, first + len(exact))
-        shortfalls, directions = np.linalg.eigh(exact - hessian[own, own])
+    for first, stop in pairwise(np.cumsum([0, *sizes])):
+        own = slice(first, stop)
+        shortfalls, directions = np.linalg.eigh(np.eye(stop - first) - hessian[own, own])
         hessian[own, own] += directions * shortfalls.clip(0) @ directions.T
-        first = own.stop
 
 
 def _sources(
