@@ -16,6 +16,7 @@ from gpusel._plan import Purpose, Seeds
 from gpusel._run.data import FitData
 from gpusel._run.decide import decide
 from gpusel._run.executor import Executor
+from gpusel._run.interactions import list_interactions
 from gpusel._run.prepare import bin_table, prepare, read_target
 from gpusel._run.result import column_index
 from gpusel._run.run import open_run
@@ -186,7 +187,8 @@ def _select_on_subsample(
     seeds = Seeds(full_setup.seeds.integer(repeat, Purpose.REPEAT))
     setup = full_setup.on_rows(_subsample(full_setup, repeat, fraction), seeds)
     tests = run_tests(setup, Runner(), RunLog(setup.table.backend.synchronize), progress=progress)
-    results = tabulate(tests, decide(tests.findings, tests.level))
+    decisions = decide(tests.findings, tests.level)
+    results = tabulate(tests, decisions, list_interactions(tests, decisions))
     return results["decision"].to_numpy() == "selected", tests.evidence.warnings
 
 

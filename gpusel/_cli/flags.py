@@ -25,6 +25,7 @@ _FLAG_OF_ARGUMENT = {
     "alpha": "--alpha",
     "n_features": "--n-features",
     "max_features": "--max-features",
+    "max_order": "--max-order",
     "random_state": "--seed",
 }
 

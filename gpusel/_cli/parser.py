@@ -65,6 +65,7 @@ def _add_selection_flags(command: ArgumentParser) -> None:
     add("--fdr", type=float, help="for shadow-fdr and conditional: the share of noise; 0.1")
     add("--time-ordered", action="store_true", help="the rows are in time order")
     add("--no-screens", action="store_true", help="keep only what the model itself confirms")
+    add("--max-order", type=int, metavar="N", help="search all combinations of up to N columns")
     add("--drop", **_COLUMN_LIST, help="columns to leave out, such as IDs")
     add("--drop-missing-target", action="store_true", help="leave out rows without a target")
     add("--keep", **_COLUMN_LIST, help="columns that are always selected")
@@ -93,7 +94,7 @@ def _add_selection_flags(command: ArgumentParser) -> None:
 
 def _add_output_flags(command: ArgumentParser) -> None:
     add = command.add_argument_group("output").add_argument
-    add("--json", action="store_true", help="print selected, tentative and rejected as JSON")
+    add("--json", action="store_true", help="print the decisions and interactions as JSON")
     add("--output", type=Path, metavar="FILE", help="write the results table")
     add("--subset", type=Path, metavar="FILE", help="write the selected columns and the target")
     add("--report", type=Path, metavar="FILE", help="write an HTML report")

@@ -44,6 +44,11 @@ class Outputs:
             decision: list(map(str, getattr(selector, f"{decision}_")))
             for decision in DECISION_NAMES
         }
+        if len(selector.interactions_):
+            self._json["interactions"] = [
+                found | {"columns": list(map(str, found["columns"]))}
+                for found in selector.interactions_.to_dict("records")
+            ]
 
     def add_evaluation(self, evaluation: Any) -> None:
         """Add what `gpusel.evaluate` returned."""

@@ -60,6 +60,7 @@ def _check_method_flags(options: Namespace) -> None:
     """Refuse a value that is out of range, or a flag that the chosen method does not take."""
     method = options.method
     params.check_count("--repeats", options.repeats, None, least=2)
+    params.check_order("--max-order", options.max_order, None)
     if options.n_features is not None and method != "minimal":
         raise ValueError("--n-features needs --method minimal. The others take --max-features.")
     if options.tolerance is not None and method != "minimal":
@@ -68,6 +69,10 @@ def _check_method_flags(options: Namespace) -> None:
         raise ValueError("--given needs --method conditional. The others take --keep.")
     if method == "conditional" and (options.trials is not None or options.no_screens):
         raise ValueError("--method conditional takes neither --trials nor --no-screens.")
+    if options.max_order not in (None, 1) and (method == "conditional" or options.no_screens):
+        raise ValueError(
+            "--max-order above 1 goes with neither --no-screens nor --method conditional."
+        )
 
     if method in ("conditional", "shadow-fdr"):
         if options.alpha is not None:
@@ -95,6 +100,7 @@ def _build_selector(options: Namespace, candidates: list[Hashable]) -> Any:
         task=options.task,
         time_ordered=options.time_ordered,
         screens=screens,
+        max_order=options.max_order or "auto",
         keep=find_columns(options.keep, candidates, "--keep") or None,
         blocks=_parse_blocks(options.block, candidates) or None,
         max_features=options.max_features,

@@ -38,8 +38,11 @@ class Bins(NamedTuple):
         return len(self.middle_slots) + len(self.fixed_labels)
 
 
-def join_slots(counts: Floats, is_number: bool) -> Bins:
-    """Return a column's bins, given the number of rows in each slot. The last slot is for NaN."""
+def join_slots(counts: Floats, is_number: bool, max_quantiles: int = _MAX_BINS) -> Bins:
+    """Return a column's bins, given the number of rows in each slot. The last slot is for NaN.
+
+    Numbers that are too many to stand alone get at most `max_quantiles` bins.
+    """
     slots = np.flatnonzero(counts[:-1])
     sizes = counts[slots]
     bin_of_slot = np.full(len(counts), -1)
@@ -52,7 +55,7 @@ def join_slots(counts: Floats, is_number: bool) -> Bins:
         middle_slots = slots
         bin_of_slot[slots] = range(len(slots))
     elif is_number:
-        bin_of_slot[slots], middles = _quantile_bins(sizes)
+        bin_of_slot[slots], middles = _quantile_bins(sizes, max_quantiles)
         middle_slots = slots[middles]
     else:
         commonest = np.argsort(-sizes, kind="stable")[:_MAX_BINS]
@@ -67,12 +70,12 @@ def join_slots(counts: Floats, is_number: bool) -> Bins:
     return Bins(bin_of_slot, middle_slots.tolist(), fixed_labels)
 
 
-def _quantile_bins(sizes: Floats) -> tuple[Ints, Ints]:
+def _quantile_bins(sizes: Floats, max_bins: int) -> tuple[Ints, Ints]:
     """Join ordered slots of these sizes into bins of about equal size.
 
     Return the bin of each slot, and for each bin the index of the slot that holds its middle row.
     """
-    n_bins = np.clip(sizes.sum() // _ROWS_PER_BIN, 2, _MAX_BINS)
+    n_bins = np.clip(sizes.sum() // _ROWS_PER_BIN, 2, max_bins)
     slot_ends = sizes.cumsum()
     quantile_of_slot = (slot_ends - sizes / 2) * n_bins // slot_ends[-1]
     bin_of_slot = np.unique(quantile_of_slot, return_inverse=True)[1]  # A large slot skips some.

@@ -28,7 +28,7 @@ FIELDS = {
 
 # These bound the size of a stored result, and change no decision.
 MAX_COLUMNS = 100
-_MAX_OUTPUTS = 6  # A plot has a colour for each.
+MAX_OUTPUTS = 6  # A plot has a colour for each.
 
 
 def effect_table(
@@ -74,7 +74,7 @@ class _Histograms:
 
     def __init__(self, target: Target, sample: Sample, columns: Ints) -> None:
         # The sums are taken in float32, so each output is first brought near 0 and within 1.
-        outputs = target.expected_in(sample.rows.indices)[:, :_MAX_OUTPUTS].T.astype(float)
+        outputs = target.expected_in(sample.rows.indices)[:, :MAX_OUTPUTS].T.astype(float)
         self._centres = np.median(outputs, axis=1, keepdims=True)
         self._scales = np.abs(outputs - self._centres).max(axis=1, keepdims=True) + 1e-300
         outputs = (outputs - self._centres) / self._scales
@@ -134,7 +134,7 @@ def output_names(target: Target, target_name: Any) -> list[str]:
         mean_name = target.kind.mean_name
         for name in names:
             outputs.append(f"mean {name}" if name and mean_name == "mean" else mean_name)
-    return outputs[:_MAX_OUTPUTS]
+    return outputs
 
 
 def _name_of_each_target(target_name: Any, n_targets: int) -> list[Any]:

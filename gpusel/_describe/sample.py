@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpusel._backend.base import MAX_BINS
+from gpusel._backend.base import MAX_BINS, N_CODES
 from gpusel._backend.containers import to_host
 from gpusel._plan import Seeds
 from gpusel._readers.columns import Kind
@@ -10,9 +10,10 @@ from gpusel._screens.histograms import bin_ranks
 from gpusel._screens.tails import TINY
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import coarsened
+from gpusel._table.cells import Cells
 from gpusel._target.target import Target
 from gpusel._trial.samples import sampled_rows
-from gpusel._types import Floats, Ints
+from gpusel._types import Array, Floats, Ints
 
 # Both trade precision against time, and are judgements. On this many rows of equal weight, a
 # correlation has a standard error of at most 0.006.
@@ -45,8 +46,7 @@ class Sample:
         in `span` count.
         """
         table = self._table
-        assert table.n_bins is not None
-        n_slots = int(table.n_bins.max()) + 1
+        n_slots = table.n_slots
         rows = table.backend.asarray(self._rows_in_table[None, span].astype(np.int32))
         row_maps = None if rows.shape[1] == table.n_rows else rows
 
@@ -55,6 +55,26 @@ class Sample:
             on_device = table.backend.asarray(weighted[None, span].astype(np.float32))
             histograms.append(table.cells.bin_sums(columns, row_maps, on_device, n_slots)[0, :, 0])
         return np.array(histograms)
+
+    def joint_sums(self, pairs: Ints, bin_of_slot: Ints, n_bins: int, values: Floats) -> Floats:
+        """Return the weighted sums of `values` by the bins of both columns of each pair.
+
+        `pairs` is pairs x 2, and `bin_of_slot` is pairs x 2 x slots. `values` is k x sampled rows,
+        and the result is pairs x k x `n_bins` x `n_bins`. Such a grid must fit in a byte's codes.
+        """
+        table = self._table
+        bin_of_code = bin_of_slot[:, :, np.minimum(np.arange(N_CODES), table.n_slots - 1)]
+        places = np.arange(len(pairs))
+
+        def bins_times(factor: int, side: int) -> Array:
+            recoding = (factor * bin_of_code[:, side]).astype(np.uint8)
+            cells = table.cells.select(pairs[:, side]).recoded(recoding)
+            return cells.gather(places, self._rows_in_table)
+
+        grid = Cells.of(table.backend, bins_times(n_bins, side=0) + bins_times(1, side=1))
+        on_device = table.backend.asarray((values * self.rows.weights).astype(np.float32))
+        sums = grid.bin_sums(places, None, on_device, n_bins**2 + 1)[0, :, :, :-1]
+        return sums.reshape(len(pairs), len(values), n_bins, n_bins)
 
     def slots(self, column: int, span: slice) -> Ints:
         """Return the slot of the column's histogram into which each sampled row in `span` falls."""

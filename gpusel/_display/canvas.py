@@ -49,10 +49,10 @@ def height_for(n_rows: int) -> float:
     return 1.7 + 0.24 * n_rows
 
 
-def new_axes(height: float) -> Axes:
+def new_axes(height: float, width: float = WIDE) -> Axes:
     from matplotlib import pyplot  # A report draws without it, and so without a window system.
 
-    _, ax = pyplot.subplots(figsize=(WIDE, height), layout="constrained")
+    _, ax = pyplot.subplots(figsize=(width, height), layout="constrained")
     return ax
 
 
@@ -104,7 +104,7 @@ def svg_of(draw: Callable[[Axes], Any], size: tuple[float, float], key: str) -> 
     document = io.StringIO()
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure = Figure(figsize=size)
+        figure = Figure(figsize=size, layout="constrained")
         ax = figure.subplots()
         draw(ax)
         margin = min(_most_wide_characters(ax) * _WIDE_CHARACTER_EXCESS / width, _MAX_MARGIN_SHARE)

@@ -6,18 +6,20 @@ import pandas as pd
 from gpusel._describe.effect_bins import OTHER_LEVELS
 from gpusel._types import Floats
 
-# Both are judgements, which choose words and change no decision.
+# All are judgements, which choose words and change no decision.
 _MIN_CONTRAST = 3  # Nothing is said unless two bins differ by more standard errors than this.
+_MIN_CONTRAST_WITH_PARTNERS = 5  # Such a column may be selected with no effect of its own at all.
 _MIN_TREND_SHARE = 0.6  # In a trend, so much of that difference lies between the first and last.
 
 
-def direction_text(effect: pd.DataFrame, output_names: list[str]) -> str:
+def direction_text(effect: pd.DataFrame, output_names: list[str], has_partners: bool) -> str:
     """Describe the output that differs most clearly between a column's bins, if any does.
 
-    `effect` holds that column's rows of the table of effects.
+    `effect` holds that column's rows of the table of effects. If the column `has_partners`, its
+    effect may go another way at some of their values, and so is told only as an average.
     """
     text = ""
-    best_contrast: float = _MIN_CONTRAST
+    best_contrast: float = _MIN_CONTRAST_WITH_PARTNERS if has_partners else _MIN_CONTRAST
     for output in np.unique(effect["output"]):
         bins = effect[effect["output"] == output]
         means = bins["mean"].to_numpy()
@@ -28,7 +30,7 @@ def direction_text(effect: pd.DataFrame, output_names: list[str]) -> str:
             continue
         best_contrast = contrast
         text = _describe_bins(bins, low, high, output_names[output])
-    return text
+    return f"on average, {text}" if text and has_partners else text
 
 
 def _extreme_bins(means: Floats, errors: Floats) -> tuple[int, int]:

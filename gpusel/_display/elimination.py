@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from gpusel._display.names import MAX_LENGTH_IN_TEXT, printable
+from gpusel._display.names import MAX_LENGTH_IN_TEXT, labels_for, printable
 from gpusel._run.result import Result
 from gpusel._stats import q_values
 from gpusel._words import counted, in_words
@@ -55,7 +55,20 @@ def path_lines(result: Result) -> list[str]:
         names = in_words([printable(name, MAX_LENGTH_IN_TEXT) for name in last_removed])
         change = scores.iloc[step - 1] - scores.iloc[step]
         lines.append(f"Adding {names} next would change {result.score_name} by {change:+.2g}.")
-    return lines
+    return lines + _lost_partners_lines(result)
+
+
+def _lost_partners_lines(result: Result) -> list[str]:
+    """Return a sentence on the strongest pure set of which nothing was chosen, if there is one."""
+    is_selected = (result.results["decision"] == "selected").to_numpy()
+    for found in result.partners.sets:
+        if found.is_pure and not any(is_selected[list(seat)].any() for seat in found.seats):
+            names = labels_for([result.names[at] for at in found.members], MAX_LENGTH_IN_TEXT)
+            return [
+                f"Left out are {in_words(names)}, which act mainly together. A model can fail to "
+                "learn such an effect, and the scores then hide its worth."
+            ]
+    return []
 
 
 def growing_steps(result: Result) -> list[GrowingStep]:
@@ -84,7 +97,9 @@ def left_out_of_the_set(result: Result) -> dict[str, pd.DataFrame]:
     is_significant = q_values(rejected["p_value"].fillna(1).to_numpy()) <= _RELEVANCE_FDR
     was_a_candidate = rejected["reason"].isin(["", "duplicate"]).to_numpy()
     is_relevant = is_significant & was_a_candidate
+    has_partners = rejected["has_partners"].to_numpy()  # The model may have failed to learn those.
     return {
-        "Relevant, but not needed": rejected[is_relevant],
-        "No clear evidence": rejected[~is_relevant],
+        "Acting together with others, but left out": rejected[has_partners],
+        "Relevant, but not needed": rejected[is_relevant & ~has_partners],
+        "No clear evidence": rejected[~is_relevant & ~has_partners],
     }

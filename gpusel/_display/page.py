@@ -9,13 +9,13 @@ import jinja2
 from markupsafe import Markup
 
 from gpusel import __version__
-from gpusel._display import answers, elimination, prose
+from gpusel._display import answers, elimination, partners, prose
 from gpusel._display.fields import fields_of
 from gpusel._display.names import printable
 from gpusel._display.output import replacing
-from gpusel._display.pictures import effect_pictures, pictures_of
+from gpusel._display.pictures import effect_pictures, pair_pictures, pictures_of
 from gpusel._display.presentation import presentation_of
-from gpusel._display.reasons import explained
+from gpusel._display.reasons import explained, p_text
 from gpusel._findings import FORCED
 from gpusel._run.result import Comparison, Result
 from gpusel._words import counted
@@ -26,6 +26,8 @@ _LIBRARY_FAMILIES = ("xgboost", "cupy", "cudf", "cuml")
 
 _MAX_UNBROKEN_NAME_LENGTH = 28
 _MAX_DESCRIBED_COLUMNS = 24  # These get a paragraph and a plot. The others are in the table.
+_MAX_LISTED_SETS = 20
+_MAX_HEAT_MAPS = 6
 
 
 def write_report(result: Result, path: Path, comparison: Comparison | None = None) -> None:
@@ -45,6 +47,7 @@ def report_page(result: Result, comparison: Comparison | None = None) -> str:
         # Modules whose sentences the template asks for.
         answers=answers,
         elimination=elimination,
+        partners=partners,
         prose=prose,
         # A row for each column, best first, and some parts of that list.
         rows=rows,
@@ -55,6 +58,8 @@ def report_page(result: Result, comparison: Comparison | None = None) -> str:
         # Everything else.
         fields=fields_of(result, rows),
         effects=effect_pictures(result, _MAX_DESCRIBED_COLUMNS),
+        interactions=result.interactions.iloc[:_MAX_LISTED_SETS].to_dict("records"),
+        heat_maps=pair_pictures(result, _MAX_HEAT_MAPS),
         pictures=pictures_of(result, comparison),
         settings=[f"{name}={value!r}" for name, value in settings.items()],
         versions=_versions(),
@@ -76,6 +81,7 @@ def _template() -> jinja2.Template:
         "as_sentence": answers.as_sentence,
         "breakable": _breakable,
         "counted": counted,
+        "p_text": p_text,
         "printable": printable,
     }
     return environment.get_template("page.html")

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
-from gpusel._display import effect_plots, plots, score_plots
+from gpusel._display import effect_plots, pair_plots, plots, score_plots
 from gpusel._display.canvas import NARROW, WIDE, height_for, svg_of
-from gpusel._display.names import MAX_LENGTH_IN_TEXT, printable
+from gpusel._display.names import MAX_LENGTH_IN_TEXT, labels_for, printable
 from gpusel._display.presentation import presentation_of
 from gpusel._findings import FORCED
 from gpusel._run.result import Comparison, Result
@@ -56,6 +56,23 @@ def effect_pictures(result: Result, max_pictures: int) -> dict[int, Markup]:
     for position in positions[:max_pictures]:
         draw = partial(effect_plots.plot_effect, result, position)
         pictures[position] = Markup(svg_of(draw, effect_plots.SIZE, key=str(position)))
+    return pictures
+
+
+def pair_pictures(result: Result, max_pictures: int) -> list[tuple[str, Markup]]:
+    """Return the names and the heat map of each of the strongest pairs that act together.
+
+    Two columns of a larger set may show nothing without the others, and so are left out.
+    """
+    stored = pair_plots.stored_pairs(result)
+    pairs = [found.members for found in result.partners.sets if found.members in stored]
+
+    pictures = []
+    for first, second in pairs[:max_pictures]:
+        draw = partial(pair_plots.plot_pair, result, first, second)
+        names = labels_for([result.names[first], result.names[second]], MAX_LENGTH_IN_TEXT)
+        svg = svg_of(draw, pair_plots.SIZE, key=f"{first} and {second}")
+        pictures.append((in_words(names), Markup(svg)))
     return pictures
 
 

@@ -19,7 +19,7 @@ from gpusel._display.canvas import (
     new_axes,
 )
 from gpusel._display.categories import (
-    BY_A_SCREEN,
+    BY_ANY_SCREEN,
     COLOURS,
     HATCHES,
     LINE_STYLES,
@@ -99,7 +99,7 @@ def _brief_evidence(row: Row) -> str:
     """Return what decided a column, in a few characters."""
     if row["reason"]:
         return str(row["reason"])
-    if "hits" in row and not row["has_rate"] and category_of(row) != BY_A_SCREEN:
+    if "hits" in row and not row["has_rate"] and category_of(row) not in BY_ANY_SCREEN:
         return f"{row['hits']}/{row['trials']} hits"
     if pd.notna(row["p"]):
         return p_text(row["p"])
@@ -136,7 +136,8 @@ def _draw_thresholds(ax: Axes, result: Result, shown: pd.DataFrame) -> list[Line
 
     A column above its threshold also gets a mark at its guard, if the method has guards.
     """
-    faced_threshold = (categories_of(shown) != BY_A_SCREEN) & (shown["reason"] == "").to_numpy()
+    by_a_screen = np.isin(categories_of(shown), BY_ANY_SCREEN)
+    faced_threshold = ~by_a_screen & (shown["reason"] == "").to_numpy()
     thresholds = np.where(faced_threshold, shown["threshold"].to_numpy(float), np.nan)
     entries = _draw_marks(ax, thresholds, _THRESHOLD_COLOUR, "-", "what chance reaches")
 

@@ -5,9 +5,16 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 import pandas as pd
 
-from gpusel._display.categories import BY_A_SCREEN, category_of
+from gpusel._display.categories import (
+    BY_A_SCREEN,
+    BY_ANY_SCREEN,
+    JOINT_SCREENS,
+    WITH_PARTNERS,
+    category_of,
+)
 from gpusel._display.direction import direction_text
 from gpusel._display.names import printable
+from gpusel._display.partners import Company, companies
 from gpusel._display.presentation import presentation_of
 from gpusel._display.prose import DECISION_WORDS
 from gpusel._run.result import Result, Row
@@ -48,6 +55,7 @@ def explained(result: Result, ranked: pd.DataFrame) -> Iterator[Row]:
     history = result.history.to_numpy()
     has_rate = result.has_rate
     effects = _effects_to_tell(result)
+    company_of = companies(result)
 
     for row in ranked.to_dict("records"):
         position = row["position"]
@@ -59,7 +67,7 @@ def explained(result: Result, ranked: pd.DataFrame) -> Iterator[Row]:
         row["measured_importance"] = row["importance"] if was_in_a_trial else np.nan
         row["p"] = _deciding_p_value(row, has_rate, was_in_a_trial)
         row["has_rate"] = has_rate
-        row["why"] = _why(result, row, importances, effects.get(position))
+        row["why"] = _why(result, row, importances, effects.get(position), company_of.get(position))
         yield row
 
 
@@ -94,23 +102,37 @@ def _effects_to_tell(result: Result) -> dict[Hashable, pd.DataFrame]:
 
 def _deciding_p_value(row: Row, has_rate: bool, was_in_a_trial: bool) -> float:
     is_powershap = "impact" in row
-    if is_powershap and was_in_a_trial and category_of(row) != BY_A_SCREEN:
+    if is_powershap and was_in_a_trial and category_of(row) not in BY_ANY_SCREEN:
         return np.nan  # Its p-value is only a share of a few trials, and is told as one.
     return float(row["adjusted_p_value"] if has_rate else row["p_value"])
 
 
-def _why(result: Result, row: Row, importances: Floats, effect: pd.DataFrame | None) -> str:
-    """Return the reason for the decision, followed by any near-duplicate and the direction."""
-    why = _reason(result, row, importances)
+def _why(
+    result: Result,
+    row: Row,
+    importances: Floats,
+    effect: pd.DataFrame | None,
+    company: Company | None,
+) -> str:
+    """Return the reason for the decision, and then any partners, near-duplicate and direction."""
+    was_found_jointly = row["found_by"] in JOINT_SCREENS
+    if company is None:
+        why = _reason(result, row, importances)
+    elif was_found_jointly:
+        why = f"it is related to the target together {company.text()}{evidence_text(result, row)}"
+    else:
+        why = f"{_reason(result, row, importances)}; {company.clause()}"
     if row["block"] is not None:
         why = f"as part of block {row['block']!r}, {why}"
 
     if row["duplicate_of"] is not None and row["duplicate_of"] != row["name"]:
         why += f"; it nearly duplicates {row['duplicate_of']!r}"
 
-    if effect is not None:
+    # Which way a column of a pure set acts depends on its partners' values.
+    if effect is not None and not (company and company.is_needed):
         assert result.output_names is not None
-        direction = direction_text(effect, result.output_names)
+        has_partners = was_found_jointly or company is not None
+        direction = direction_text(effect, result.output_names, has_partners)
         if direction:
             why += f"; {direction}"
     return printable(why)
@@ -132,6 +154,8 @@ def _reason(result: Result, row: Row, importances: Floats) -> str:
         return f"the screen for relevant columns found too little evidence of a link{evidence}"
     if category_of(row) == BY_A_SCREEN:
         return f"{SCREENS[row['found_by']].reason}{evidence}, though the model does without it"
+    if category_of(row) == WITH_PARTNERS:
+        return f"{SCREENS[row['found_by']].reason}{evidence}"
     if was_in_no_trial and result.has_screens:
         return f"no direct test ties it to the target{evidence}, so it took no part in the trials"
     return result.wording.reason(result, row, importances)

@@ -6,8 +6,9 @@ from collections.abc import Callable
 import pandas as pd
 
 from gpusel._display.answers import answer, data_line, duplicates_line, run_line, stability_line
-from gpusel._display.categories import BY_A_SCREEN, categories_of
+from gpusel._display.categories import BY_A_SCREEN, WITH_PARTNERS, categories_of
 from gpusel._display.names import MAX_LENGTH_IN_TEXT, labels_for, printable
+from gpusel._display.partners import Company, companies, interactions_line
 from gpusel._display.presentation import presentation_of
 from gpusel._findings import DECISION_NAMES
 from gpusel._run.result import Result
@@ -42,10 +43,11 @@ def summarise(result: Result) -> Summary:
         run_line(result),
         f"{_counts_line(result)}.",
         *_name_lines(result),
+        interactions_line(result),
         *_conclusions(result),
         *_advice(result),
     ]
-    return Summary("\n".join(lines))
+    return Summary("\n".join(filter(None, lines)))
 
 
 def listing(result: Result, reword: Callable[[str], str] = str) -> str:
@@ -56,10 +58,11 @@ def listing(result: Result, reword: Callable[[str], str] = str) -> str:
     paragraphs = [_counts_line(result)]
     shown = result.ranked.query("decision != 'rejected'")
     if len(shown):
-        paragraphs.append(_table(shown, presentation_of(result).listed_measure))
+        paragraphs.append(_table(shown, presentation_of(result).listed_measure, companies(result)))
+    paragraphs.append(interactions_line(result))
     paragraphs += _conclusions(result)
     paragraphs += map(reword, _advice(result))
-    return "\n\n".join(paragraphs)
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def _counts_line(result: Result) -> str:
@@ -74,9 +77,10 @@ def _name_lines(result: Result) -> list[str]:
     titles = {
         "selected": "Selected",
         BY_A_SCREEN: "Selected by a screen, though the model does without them",
+        WITH_PARTNERS: "Selected by a screen, and acting together with others",
         "tentative": "Tentative",
     }
-    if BY_A_SCREEN in categories:
+    if BY_A_SCREEN in categories or WITH_PARTNERS in categories:
         titles["selected"] = "Selected, and relied on by the model"
 
     lines = []
@@ -91,7 +95,7 @@ def _name_lines(result: Result) -> list[str]:
     return lines
 
 
-def _table(shown: pd.DataFrame, measure: str) -> str:
+def _table(shown: pd.DataFrame, measure: str, company_of: dict[int, Company]) -> str:
     """Return a heading and a line for each of these rows of the results, in aligned columns."""
     has_frequencies = "frequency" in shown
     heading = ["rank", f"{'decision':9}", f"{measure:>10}", f"{'found by':11}"]
@@ -106,6 +110,8 @@ def _table(shown: pd.DataFrame, measure: str) -> str:
         if has_frequencies:
             cells.append(f"{row['frequency']:9.0%}")
         cells.append(printable(name))
+        if row["has_partners"]:
+            cells.append(f"(acts {company_of[row['position']].text(quoted=False)})")
         if row["duplicate_of"] is not None and row["duplicate_of"] != name:
             cells.append(f"(near-duplicate of {printable(row['duplicate_of'])})")
         lines.append("  ".join(cells))
@@ -141,9 +147,16 @@ def _advice(result: Result) -> list[str]:
             f"{counted(counts['tentative'], 'column is', 'columns are')} undecided (tentative), "
             f"and left out. To settle that, {remedy}; subset(X, tentative=True) includes those."
         )
+    elif "selected" not in counts and _found_no_room(result):
+        lines.append("Nothing was selected, as the columns that belong together exceed the limit.")
     elif "selected" not in counts:
         lines.append(
             "Nothing was selected. Check the target and the task, bring more rows, or try "
             f"{result.wording.if_nothing}."
         )
     return lines
+
+
+def _found_no_room(result: Result) -> bool:
+    """Tell whether an empty selection is owed to a limit on its size."""
+    return bool((result.results["reason"] == "max_features").any()) or len(result.interactions) > 0

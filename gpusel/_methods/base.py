@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from gpusel._findings import AfterScreens, Rule, Screened
 from gpusel._methods.blocks import BlockRule, unit_flexibilities
+from gpusel._methods.partners import Partners
 from gpusel._models.own_learner import AUTO_TRAIN_ROWS
 from gpusel._plan import Plan, Seeds
 from gpusel._probes.structure import Structure
@@ -40,6 +41,7 @@ class Inputs(NamedTuple):
     map_trials: MapTrials
     search: SearchOptions
     relevant: Mask | None  # The columns that an earlier run found relevant.
+    partners: Partners  # The sets that an earlier run found to act together.
 
 
 @dataclass(frozen=True, kw_only=True)

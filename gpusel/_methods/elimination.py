@@ -2,11 +2,13 @@
 
 The *path* is a list of stages, each with fewer units than the one before. A unit's *rise* is how
 far the held-out loss rises without it, and the units with the smallest rises go first. A *size*
-always counts columns, with the kept ones. docs/minimal.md describes the method.
+always counts columns, with the kept ones. Units go in *batches*: a unit by itself, or with all the
+partners that it would leave as orphans. docs/minimal.md describes the method.
 """
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import chain, compress
 
 import numpy as np
 
@@ -21,15 +23,16 @@ from gpusel._methods.step_sizes import next_size
 from gpusel._plan import Outcome, Plan, history_row
 from gpusel._table.units import NO_UNIT
 from gpusel._trial.scoring import NO_FOLD_SCORED
-from gpusel._types import Floats, Ints
+from gpusel._types import Floats, Ints, Mask
+from gpusel._words import in_words
 
 # A step is put to a race if it loses more than this score, on the way to one of this many sizes
 # from `n_features` up. Both are judgements of time against score; see `benchmarks.minimal`.
 _MIN_LOSS_FOR_A_RACE = 0.002
 _N_RACED_SIZES = 4
 
-# The most blocks that get a warning for being too wide. It changes no answer.
-_MAX_BLOCKS_WARNED_OF = 3
+# The most blocks, or sets of partners, that get a warning for being too wide. It changes no answer.
+_MAX_WARNED_OF = 3
 
 
 class EliminationRule:
@@ -48,6 +51,7 @@ class EliminationRule:
     ) -> None:
         units = inputs.units
         self._units = units
+        self._names = inputs.table.names
         self._n_features = n_features
         self._max_features = max_features
         self._tolerance = tolerance
@@ -55,6 +59,10 @@ class EliminationRule:
         self._n_rows = inputs.table.n_rows
         self._relevant_units = units.of_column[[] if inputs.relevant is None else inputs.relevant]
         self._redundancy = Redundancy(inputs.table, units)
+        self._partners = inputs.partners
+        self._unit_of_partner = {
+            column: int(units.of_column[column]) for column in inputs.partners.columns
+        }
 
         # A set's size is the sum of its units' widths and the kept columns, so kept units have 0.
         self._n_kept_columns = int(units.kept.sum())
@@ -184,8 +192,10 @@ class EliminationRule:
         if self._is_raced(self._size(stage.active)):
             # A unit is only exchanged for one as wide, so that every rival has the same size.
             remaining = np.array(order)[np.isin(order, stage.active)]
-            is_as_wide = self._widths[remaining] == self._widths[removed[-1]]
-            self._race = Race(stage, removed[-1], alternatives=remaining[is_as_wide].tolist())
+            as_wide = remaining[self._widths[remaining] == self._widths[removed[-1]]].tolist()
+            before = {*stage.active.tolist(), removed[-1]}
+            alternatives = [unit for unit in as_wide if not self._orphans(before - {unit})]
+            self._race = Race(stage, removed[-1], alternatives)
 
     def _is_raced(self, size: int) -> bool:
         """Return whether a step to this size is close enough to `n_features` for a race."""
@@ -224,7 +234,8 @@ class EliminationRule:
         """Return the tested units of the last stage, in the order in which they should go.
 
         A unit on which the folds disagree is not surely cheap, so its mean rise counts with its
-        standard error added. With blocks, the most valuable set that fits the limit comes last.
+        standard error added. Where units differ in width or go together, the most valuable set that
+        fits the limit comes last.
         """
         # If time cut the last stage short, the stage before it makes up the number of folds.
         active = self._stages[-1].active
@@ -232,26 +243,77 @@ class EliminationRule:
         by_fold = np.array(recent_rises[-self._n_folds :])[:, active]
         errors = by_fold.std(axis=0) / max(len(by_fold) - 1, 1) ** 0.5  # 0 for a single fold.
         cost_of = dict(self._redundancy.cheapest_first(active, by_fold.mean(axis=0) + errors))
-        order = np.array(list(cost_of), int)
+        batches = self._batches(list(cost_of))
 
-        has_blocks = self._widths.max() > 1
-        if has_blocks and self._size(active) > self._max_size:
-            goes_last = best_that_fit(
-                values=np.array(list(cost_of.values())),
-                widths=self._widths[order],
-                capacity=self._max_size - self._n_kept_columns,
-                prefer_full=self._min_size > 0,
-            )
-            order = order[np.argsort(goes_last, kind="stable")]
-        return order.tolist()
+        has_wide_batches = self._widths.max() > 1 or len(batches) < len(cost_of)
+        if has_wide_batches and self._size(active) > self._max_size:
+            goes_last = self._best_within_limit(batches, cost_of)
+            batches = [batches[index] for index in np.argsort(goes_last, kind="stable")]
+        return list(chain.from_iterable(batches))
+
+    def _best_within_limit(self, batches: list[list[int]], cost_of: dict[int, float]) -> Mask:
+        """Return which batches make the most valuable set that fits the limit, without orphans."""
+        room = self._max_size - self._n_kept_columns
+        values = np.array([sum(cost_of[unit] for unit in batch) for batch in batches])
+        widths = np.array([self._widths[batch].sum() for batch in batches], int)
+        while True:
+            is_taken = best_that_fit(values, widths, room, prefer_full=self._min_size > 0)
+            orphans = self._orphans(set(chain.from_iterable(compress(batches, is_taken))))
+            if not orphans:
+                return is_taken
+            widths[[not orphans.isdisjoint(batch) for batch in batches]] = room + 1
+
+    def _batches(self, order: list[int]) -> list[list[int]]:
+        """Divide all the tested units of a set into batches, which can go in turn.
+
+        A unit waits for the turn in `order` of the last partner that would have to go with it. So
+        partners stay as long as the model leans on any one of them.
+        """
+        have_partners = set(self._unit_of_partner.values())
+        remaining = have_partners.intersection(order)
+        waiting: list[int] = []
+        batches = []
+        for unit in order:
+            if unit not in have_partners:
+                batches.append([unit])
+                continue
+            waiting.append(unit)
+            while batch := self._first_free_batch(waiting, remaining):
+                batches.append([member for member in waiting if member in batch])
+                waiting = [member for member in waiting if member not in batch]
+                remaining -= batch
+        return batches
+
+    def _first_free_batch(self, waiting: list[int], remaining: set[int]) -> set[int]:
+        """Return the first waiting unit whose orphans all wait too, with those; or an empty set."""
+        for unit in waiting:
+            batch = {unit}
+            while orphans := self._orphans(remaining - batch):
+                batch |= orphans
+            if batch.issubset(waiting):
+                return batch
+        return set()
+
+    def _orphans(self, active: set[int]) -> set[int]:
+        """Return the tested units of `active` that hold an orphan. Kept units are always there."""
+        n_tested = self._units.n_tested
+        unit_of = self._unit_of_partner
+        present = {column for column, unit in unit_of.items() if unit in active or unit >= n_tested}
+        orphans = {unit_of[column] for column in self._partners.orphans(present)}
+        return {unit for unit in orphans if unit < n_tested}
 
     def _units_to_remove(
         self, active: Ints, order: list[int], size: int, min_units_left: int = 1
     ) -> list[int]:
-        """Return the fewest first units of `order` whose removal brings `active` down to `size`."""
-        sizes_on_the_way = self._size(active) - np.append(0, self._widths[order].cumsum())
-        n_needed = int((sizes_on_the_way > size).sum())
-        return order[: min(n_needed, len(active) - min_units_left)]
+        """Return the units of the fewest first batches that bring `active` down to `size`."""
+        removed: list[int] = []
+        size_left = self._size(active)
+        for batch in self._batches(order):
+            if size_left <= size or len(active) - len(removed) - len(batch) < min_units_left:
+                break
+            removed += batch
+            size_left -= int(self._widths[batch].sum())
+        return removed
 
     # Choosing from the path.
 
@@ -312,14 +374,18 @@ class EliminationRule:
 
         room = self._max_size - self._n_kept_columns
         if room:
-            for unit in np.flatnonzero(self._widths > room)[:_MAX_BLOCKS_WARNED_OF]:
+            for unit in np.flatnonzero(self._widths > room)[:_MAX_WARNED_OF]:
                 block = units.blocks[units.usable[units.members[unit][0]]]
                 width = self._widths[unit]
                 yield f"Block {block!r} has {width} columns, but there is room for {room}."
+            for members in self._pure_sets_wider_than(room)[:_MAX_WARNED_OF]:
+                names = in_words([repr(self._names[column]) for column in members])
+                yield f"{names} act mainly together, but there is room for {room}."
 
         if selected_size < self._min_size:
             if self._size(np.arange(len(units))) >= self._min_size:
-                cause = "no good choice of whole blocks comes closer"
+                whole = "blocks or sets of partners" if self._partners.sets else "blocks"
+                cause = f"no good choice of whole {whole} comes closer"
             elif not units.in_a_unit[units.usable].all():
                 cause = "no more passed the screen. Pass screen=None to choose among more"
             else:
@@ -328,3 +394,11 @@ class EliminationRule:
 
         if self._pending_fits:
             yield "max_duration cut the elimination short: a smaller set may do as well."
+
+    def _pure_sets_wider_than(self, room: int) -> list[tuple[int, ...]]:
+        """Return the members of each pure set in which more than `room` columns are not kept."""
+        return [
+            found.members
+            for found in self._partners.sets
+            if found.is_pure and (~self._units.kept[list(found.members)]).sum() > room
+        ]

@@ -12,12 +12,13 @@ Record = dict[str, Any]
 
 # Since these rules, a minimal set's path is made, and columns are screened, as they are today.
 _TODAYS_PATH_SINCE_RULE = 3
-_TODAYS_SCREENS_SINCE_RULE = 4
+_TODAYS_SCREENS_SINCE_RULE = 5
 
-# Settings that the first release lacked, at the values that give what it did.
+# Settings that earlier releases lacked, at the values that come closest to what those did.
 _ADDED_SETTINGS = {
     "screens": False,
     "shortlist": False,
+    "max_order": "auto",
     "keep": None,
     "blocks": None,
     "by_margin": False,
@@ -41,6 +42,8 @@ def upgrade_run(header: Record, trials: list[Record], is_final: bool) -> StoredR
     header["left_at_default"] = [*header["left_at_default"], *added]
     # Up to 0.2.0, trials on some of a table's rows had the cuts of all, and a clipped target.
     header["choices"] = {"cuts_again": False, "keeps_extremes": False} | header["choices"]
+    # A path that began without a thought for partners goes on so, or its stored sets would differ.
+    header["choices"] = {"keeps_partners": False} | header["choices"]
     draws = _HostDraws if header["generator"] == 1 else None
 
     if header["rule"] < _TODAYS_PATH_SINCE_RULE:

@@ -40,7 +40,9 @@ def upgrade_pickled(
 
 
 def upgrade_results(state: dict[str, Any]) -> dict[str, Any]:
-    """Return a fitted selector's attributes with all of today's columns in `results_`."""
+    """Return a fitted selector's attributes with all of today's tables, and columns in them."""
+    if state["max_order_"] is None:
+        state = state | _no_interactions()
     results = state["results_"]
     if "adjusted_p_value" in results:  # It came with 0.2.0, whose columns are today's.
         return state
@@ -48,6 +50,20 @@ def upgrade_results(state: dict[str, Any]) -> dict[str, Any]:
         "results_": _with_todays_columns(results, state["threshold_history_"]),
         "_deciding_p_values": _deciding_p_values(results),
     }
+
+
+def _no_interactions() -> dict[str, Any]:
+    """Return the attributes of a run that listed no interactions, as none did up to 0.2.0."""
+    shown = {
+        "columns": object,
+        "order": int,
+        "strength": float,
+        "p_value": float,
+        "adjusted_p_value": float,
+    }
+    types = shown | {"is_pure": bool, "seats": object}
+    empty = to_host(pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in types.items()}))
+    return {"max_order_": 1, "_interactions": empty, "interactions_": empty[list(shown)]}
 
 
 def _with_todays_columns(results: pd.DataFrame, thresholds: "pd.Series[float]") -> pd.DataFrame:

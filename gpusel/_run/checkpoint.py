@@ -16,7 +16,7 @@ from gpusel._plan import Outcome, Plan
 
 FORMAT_VERSION = 2
 # Raise this with any change to the plans that a rule makes of the same outcomes and settings.
-RULE_VERSION = 4
+RULE_VERSION = 5
 LATER_RELEASE = "was written by a later gpusel: upgrade to resume it"
 _MAGIC = b'{"format":"gpusel-checkpoint",'
 

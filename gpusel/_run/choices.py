@@ -46,6 +46,7 @@ class Choices:
     cv: Any
     cuts_again: bool  # Where rows that are left out leave a column few bins.
     keeps_extremes: bool  # Whether the target stays unclipped where a column explains it.
+    keeps_partners: bool  # Whether an elimination removes the columns of a pure set together.
     screens: bool
     shortlist: bool | str  # This one stays "auto" where it may pay. The screens then tell.
 
@@ -87,6 +88,9 @@ def choose(
     screens = bool(values["screens"])
     if values["shortlist"] is True and not screens and method.error_level():
         raise ValueError("shortlist=True needs screens=True: the screens make the list.")
+    max_order = values["max_order"]
+    if max_order not in ("auto", 1) and not screens and method.error_level():
+        raise ValueError(f"max_order={max_order} needs screens=True: the screens make the search.")
 
     importance = values["importance"]
     needs_real_values = callable(importance) or method.needs_real_values()
@@ -113,6 +117,7 @@ def choose(
         cv=list(cv) if isinstance(cv, Iterable) else cv,
         cuts_again=chosen["cuts_again"],
         keeps_extremes=chosen["keeps_extremes"] and site.holds_all_rows,
+        keeps_partners=chosen["keeps_partners"],
         screens=screens,
         shortlist=values["shortlist"],
     )
@@ -131,7 +136,7 @@ def _automatic(settings: Settings, site: Site, random_state: Any) -> dict[str, A
         check_explainer(explainer, explained_model, site.target)
 
     chosen = {"entropy": _entropy(random_state), "explainer": explainer}
-    chosen |= {"cuts_again": True, "keeps_extremes": True}
+    chosen |= {"cuts_again": True, "keeps_extremes": True, "keeps_partners": True}
     if is_own_learner:
         boosting = method.boosting(site.n_rows, site.n_columns)
         chosen["learner"] = default_settings(site.n_rows, boosting)

@@ -9,9 +9,11 @@ import pandas as pd
 
 from gpusel._backend.containers import to_host
 from gpusel._describe.cautions import WarningInputs, cautions
-from gpusel._describe.effects import effect_table, output_names
+from gpusel._describe.effects import MAX_OUTPUTS, effect_table, output_names
+from gpusel._describe.pair_effects import pair_table, pairs_to_store
 from gpusel._describe.sample import Sample
 from gpusel._run.decide import Decisions
+from gpusel._run.interactions import list_interactions
 from gpusel._run.result import Result, trial_index
 from gpusel._run.run import Details, Run
 from gpusel._run.settle import settle
@@ -25,8 +27,9 @@ from gpusel._types import Ints, Mask
 def describe(run: Run, tests: Tests, decisions: Decisions) -> Result:
     """Return the result of a run, with as many details as were asked for."""
     with run.log.stage("decide"):
-        results = tabulate(tests, decisions)
-    result = _bare_result(run, tests, results)
+        interactions = list_interactions(tests, decisions)
+        results = tabulate(tests, decisions, interactions)
+    result = _bare_result(run, tests, results, interactions)
     if run.details == Details.NONE:
         return result
 
@@ -39,6 +42,7 @@ def describe(run: Run, tests: Tests, decisions: Decisions) -> Result:
     if Details.EFFECTS in run.details:
         result = _with_duplicates(result, run, setup.table)
         result = _with_effects(result, run, tests, sample)
+        result = _with_pair_effects(result, run, tests, sample)
     return replace(result, duration=run.log.elapsed)
 
 
@@ -61,10 +65,19 @@ def after_screen(result: Result, passed: Mask, screen: Result | None) -> Result:
     timings = {stage: screen.timings[stage] + spent for stage, spent in result.timings.items()}
     timings["prepare"] -= screen.duration
     warnings = list(dict.fromkeys(screen.warnings + result.warnings))
-    return replace(result, results=results, timings=timings, warnings=warnings)
+    return replace(
+        result,
+        results=results,
+        max_order=screen.max_order,
+        interactions=screen.interactions,
+        timings=timings,
+        warnings=warnings,
+    )
 
 
-def _bare_result(run: Run, tests: Tests, results: pd.DataFrame) -> Result:
+def _bare_result(
+    run: Run, tests: Tests, results: pd.DataFrame, interactions: pd.DataFrame
+) -> Result:
     """Return all that the run has at hand, without another look at the data."""
     setup = tests.setup
     evidence = tests.evidence
@@ -83,6 +96,8 @@ def _bare_result(run: Run, tests: Tests, results: pd.DataFrame) -> Result:
         settings=dict(run.settings.parameters),
         names=setup.table.names,
         results=results,
+        max_order=1 if tests.screened is None else int(tests.screened.max_order),
+        interactions=interactions,
         history=to_host(pd.DataFrame(importances, index=trials, columns=results.index)),
         threshold_history=to_host(pd.Series(evidence.thresholds, trials, float, "threshold")),
         stop_reason=evidence.stop_reason,
@@ -145,6 +160,7 @@ def _with_duplicates(result: Result, run: Run, table: BinnedTable) -> Result:
             result.history.to_numpy(),
             rough_fix=True,
             max_features=run.settings.max_features,
+            partners=result.partners,
         )
         once_settled = _duplicate_of(settled, table)
     results = results.assign(duplicate_of=_duplicate_of(results, table))
@@ -168,7 +184,23 @@ def _with_effects(result: Result, run: Run, tests: Tests, sample: Sample) -> Res
     shown = _best_first(result.results, result.results["decision"] != "rejected")
     shown = shown[~table.constant[shown]]
     effects = effect_table(run.executor.reader, target, sample, shown, table.kinds, spans)
-    return replace(result, effects=effects, output_names=output_names(target, result.target_name))
+    names = output_names(target, result.target_name)[:MAX_OUTPUTS]
+    return replace(result, effects=effects, output_names=names)
+
+
+def _with_pair_effects(result: Result, run: Run, tests: Tests, sample: Sample) -> Result:
+    """Return `result` with the effects of pairs that act together, and of its best columns'."""
+    table = tests.setup.table
+    target = run.executor.target  # In the caller's own units.
+    partners = result.partners if run.candidates is None else run.candidates.partners
+    # After a screen, the table holds only the columns that take part.
+    is_held = tests.setup.units.in_a_unit & ~table.constant
+    sets = [found.members for found in partners.sets if is_held[list(found.members)].all()]
+    best = _best_first(result.results, (result.results["decision"] == "selected") & is_held)
+    names = output_names(target, result.target_name)
+    pairs = pairs_to_store(sets, best)
+    effects = pair_table(run.executor.reader, target, sample, pairs, table.kinds, names)
+    return replace(result, pair_effects=effects)
 
 
 def _best_first(results: pd.DataFrame, is_wanted: "pd.Series[bool]") -> Ints:

@@ -9,11 +9,22 @@ import numpy as np
 import pandas as pd
 
 from gpusel._findings import FORCED
+from gpusel._methods.partners import Partners, PartnerSet
 from gpusel._stats import half_width
 from gpusel._trial.scoring import score_name
 from gpusel._types import Floats, Mask
 
 Row = Mapping[Any, Any]  # One row of `Result.ranked`.
+
+# The columns of `interactions_`, with their types. A result also keeps the fields of `PartnerSet`.
+SHOWN_INTERACTION_FIELDS = {
+    "columns": object,
+    "order": int,
+    "strength": float,
+    "p_value": float,
+    "adjusted_p_value": float,
+}
+INTERACTION_FIELDS = SHOWN_INTERACTION_FIELDS | {"is_pure": bool, "seats": object}
 
 
 class Wording(NamedTuple):
@@ -79,7 +90,7 @@ class Storage(NamedTuple):
     form : Form
         The layout under that key.
     name_columns : tuple of str
-        The columns of a table that hold names, which may be of any type, and not only text.
+        The columns of a table that hold names, or lists, which may be of any type.
     always_an_attribute, always_a_key : bool
         Whether the attribute, or the key, is there even if the field is None.
     """
@@ -129,6 +140,13 @@ class Result:
             name_columns=("duplicate_of", "block", "twin"),
         )
     )
+    max_order: int = field(metadata=_stored("max_order_", "max_order"))
+    # The sets of columns that act together. A selector shows part of it as `interactions_`.
+    interactions: pd.DataFrame = field(
+        metadata=_stored(
+            "_interactions", "interactions", Form.TABLE, name_columns=("columns", "seats")
+        )
+    )
     # Only a method that eliminates columns step by step has a path.
     path: pd.DataFrame | None = field(
         default=None,
@@ -166,6 +184,16 @@ class Result:
     output_names: list[str] | None = field(
         default=None, metadata=_stored("_output_names", "output_names")
     )
+    # The target's mean by two columns' values, with a row for each pair that can be drawn.
+    pair_effects: pd.DataFrame | None = field(
+        default=None,
+        metadata=_stored(
+            "_pair_effects",
+            "pair_effects",
+            Form.TABLE,
+            name_columns=("output_name", "first_labels", "second_labels", "means"),
+        ),
+    )
     threshold_history: "pd.Series[float]" = field(
         metadata=_stored("threshold_history_", "thresholds", Form.THRESHOLDS)
     )
@@ -186,9 +214,16 @@ class Result:
         return "screen_p_value" in self.results
 
     @property
+    def partners(self) -> Partners:
+        """The listed sets, by their columns' positions."""
+        return partners_in(self.interactions)
+
+    @property
     def ranked(self) -> pd.DataFrame:
-        """The results as they are shown: best first, with each column's `position` in the input."""
-        results = self.results.assign(position=np.arange(len(self.results)))
+        """The results as they are shown: best first, with `position` and `has_partners` added."""
+        positions = np.arange(len(self.results))
+        members = [seat[0] for seats in self.interactions["seats"] for seat in seats]
+        results = self.results.assign(position=positions, has_partners=np.isin(positions, members))
         if self.deciding_p_values is not None:
             results["p_value"] = self.deciding_p_values.to_numpy()
         return results.sort_values("rank")
@@ -197,6 +232,11 @@ class Result:
 STORED_FIELDS: dict[str, Storage] = {
     declared.name: declared.metadata["storage"] for declared in fields(Result) if declared.metadata
 }
+
+
+def partners_in(interactions: pd.DataFrame) -> Partners:
+    """Return the sets of a table like `Result.interactions`."""
+    return Partners(map(PartnerSet, interactions["seats"], interactions["is_pure"]))
 
 
 def column_index(names: list[Hashable]) -> "pd.Index[Any]":

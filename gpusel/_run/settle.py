@@ -1,11 +1,13 @@
 """Applies the user's own wishes to the decisions: `keep`, the rough fix and `max_features`."""
 
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gpusel._findings import DECISION_NAMES, FORCED, MODEL, REJECTED, SELECTED, TENTATIVE
+from gpusel._methods.partners import Partners, Seat
 from gpusel._stats import medians
 from gpusel._types import Floats, Ints, Mask
 
@@ -16,11 +18,13 @@ def settle(
     rough_fix: bool,
     max_features: int | None,
     lifetimes: Ints | None = None,
+    partners: Partners | None = None,
 ) -> pd.DataFrame:
     """Return `results` with their final decisions, importances and ranks.
 
     `history` holds the importances, trials x columns. `lifetimes` tell how long each column lasted
-    in an elimination. Results that are settled already can be settled again with other wishes.
+    in an elimination. `partners` are the sets that act together. Results that are settled already
+    can be settled again with other wishes.
     """
     reasons = results["reason"].to_numpy(object)
     found_by = results["found_by"].to_numpy(object)
@@ -42,7 +46,8 @@ def settle(
         ranks = _ranking(history, decisions, lifetimes, p_values)["rank"]
         blocks = results["block"].factorize()[0]
         contenders = (decisions == SELECTED) & ~is_kept
-        is_cut = _without_room(contenders, ranks, blocks, max_features - int(is_kept.sum()))
+        places = _Places(contenders, ranks, blocks, partners or Partners())
+        is_cut = places.left_over(max_features, is_kept)
         decisions[is_cut] = REJECTED
 
     # A selected column that has no finder counts as found by the model.
@@ -57,18 +62,49 @@ def settle(
     )
 
 
-def _without_room(contenders: Mask, ranks: Ints, blocks: Ints, room: int) -> Mask:
-    """Fill `room` places with contenders by rank, and return those that are left over.
+class _Places(NamedTuple):
+    """Gives a limited number of places to the contenders, by rank."""
 
-    `blocks` numbers each column's block, or is negative. A block comes in whole or not at all.
-    """
-    is_left_over = contenders.copy()
-    for column in np.flatnonzero(contenders)[np.argsort(ranks[contenders])]:
-        unit = [column] if blocks[column] < 0 else np.flatnonzero(blocks == blocks[column])
-        if is_left_over[column] and len(unit) <= room:
-            is_left_over[unit] = False
-            room -= len(unit)
-    return is_left_over
+    contenders: Mask
+    ranks: Ints
+    blocks: Ints  # The number of each column's block, or a negative one.
+    partners: Partners
+
+    def left_over(self, n_places: int, is_kept: Mask) -> Mask:
+        """Return the contenders that find no place beside the kept columns and the better ones."""
+        placed = set(np.flatnonzero(is_kept).tolist())
+        best_first = np.flatnonzero(self.contenders)[np.argsort(self.ranks[self.contenders])]
+        for column in best_first.tolist():
+            if column not in placed and len(placed) < n_places:
+                party = self._party(column, placed)
+                if len(placed) + len(party) <= n_places:
+                    placed |= party
+        return self.contenders & ~np.isin(np.arange(len(self.contenders)), list(placed))
+
+    def _party(self, column: int, placed: set[int]) -> set[int]:
+        """Return the column with all that must come in with it: whole blocks, and partners.
+
+        An orphan completes the set that takes the fewest places, or of several the strongest.
+        """
+        party = self._block_of(column)
+        placed_partners = placed & self.partners.columns
+        while orphans := self.partners.orphans(placed_partners | party) & party:
+            ways = self.partners.empty_seats(min(orphans), placed_partners | party)
+            party |= min(map(self._to_fill, ways), key=len)
+        return party
+
+    def _to_fill(self, seats: list[Seat]) -> set[int]:
+        """Return the best contender for each of these seats, with the rest of its block."""
+        best = [
+            min(seat, key=lambda column: (not self.contenders[column], self.ranks[column]))
+            for seat in seats
+        ]
+        return set(chain.from_iterable(map(self._block_of, best)))
+
+    def _block_of(self, column: int) -> set[int]:
+        if self.blocks[column] < 0:
+            return {column}
+        return set(np.flatnonzero(self.blocks == self.blocks[column]).tolist())
 
 
 def _ranking(

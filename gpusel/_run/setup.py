@@ -14,6 +14,7 @@ from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.host import run_fork_safe, thread_pool
 from gpusel._findings import AfterScreens, Screened
 from gpusel._methods.base import Inputs
+from gpusel._methods.partners import Partners
 from gpusel._models.importance import Importance
 from gpusel._models.libraries import stops_early
 from gpusel._models.own_learner import HISTOGRAM_ROWS
@@ -46,6 +47,7 @@ class Candidates(NamedTuple):
     reasons: NDArray[np.str_] | None = None  # Its `reason` column, if it was one of gpusel's.
     may_widen: bool = False  # The user did not choose it, so it may be overruled.
     seed: int | None = None  # Its seed, if the minimal set is to share that.
+    partners: Partners = Partners()  # The sets that it listed as acting together.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +114,9 @@ class Setup:
 
     def inputs(self) -> Inputs:
         """Return what the method's screens and rule are made from."""
+        partners = Partners()
+        if self.candidates is not None and self.choices.keeps_partners:
+            partners = self.candidates.partners
         return Inputs(
             table=self.table,
             target=self.target,
@@ -125,6 +130,7 @@ class Setup:
             map_trials=self.map_trials,
             search=self.search,
             relevant=None if self.candidates is None else self.candidates.relevant,
+            partners=partners,
         )
 
     def splitter(self) -> Splitter:

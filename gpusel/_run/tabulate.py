@@ -8,16 +8,17 @@ import pandas as pd
 from gpusel._backend.containers import to_host
 from gpusel._findings import DECISION_NAMES, GIVEN, KEEP, REJECTED
 from gpusel._run.decide import Decisions, decide
-from gpusel._run.result import column_index
+from gpusel._run.result import column_index, partners_in
 from gpusel._run.settle import settle
 from gpusel._run.testing import Tests
 from gpusel._table.units import Units
 from gpusel._types import Floats
 
 
-def tabulate(tests: Tests, decisions: Decisions) -> pd.DataFrame:
+def tabulate(tests: Tests, decisions: Decisions, interactions: pd.DataFrame) -> pd.DataFrame:
     """Return `results_`, with `duplicate_of` still empty and without `correlation`.
 
+    `interactions` is what `list_interactions` gives, whose sets `max_features` must respect.
     The columns come in their documented order. To add one, add it here and to docs/api.md.
     """
     setup = tests.setup
@@ -60,6 +61,7 @@ def tabulate(tests: Tests, decisions: Decisions) -> pd.DataFrame:
         rough_fix=bool(method.rough_fix),
         max_features=setup.settings.max_features,
         lifetimes=None if evidence.lifetimes is None else units.to_columns(evidence.lifetimes, 0),
+        partners=partners_in(interactions),
     )
 
 

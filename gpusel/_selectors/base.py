@@ -31,6 +31,7 @@ from gpusel._run import pipeline
 from gpusel._run.checkpoint import CheckpointPath
 from gpusel._run.data import FitData
 from gpusel._run.result import (
+    SHOWN_INTERACTION_FIELDS,
     STORED_FIELDS,
     Comparison,
     Result,
@@ -224,6 +225,18 @@ class Selector(SelectorMixin, BaseEstimator):
 
         return plot_effects(result_of(self), columns)
 
+    def plot_interaction(
+        self, first: Hashable, second: Hashable, *, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw a heat map of the target's mean, with `first` across and `second` upwards.
+
+        Up to 30 pairs within the sets of `interactions_` can be drawn, and any two of the best four
+        selected columns. Of several classes or targets, it shows the one that the pair tells most.
+        """
+        from gpusel._display.pair_plots import plot_interaction
+
+        return plot_interaction(result_of(self), first, second, ax)
+
     def report(
         self,
         path: str | os.PathLike[str],
@@ -326,6 +339,7 @@ class Selector(SelectorMixin, BaseEstimator):
             if value is not None or storage.always_an_attribute:
                 setattr(self, storage.attribute, value)
         self.n_trials_ = len(self.history_)
+        self.interactions_ = attributes["_interactions"][list(SHOWN_INTERACTION_FIELDS)].copy()
         self._adopt(self.results_)
 
     def _adopt(self, results: pd.DataFrame) -> None:

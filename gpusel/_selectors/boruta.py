@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from gpusel._display.prose import SHUFFLED
 from gpusel._display.reasons import evidence_text
@@ -71,11 +70,15 @@ class _ShadowHitSelector(Selector):
 
     def apply_rough_fix(self) -> Self:
         """Settle the tentative columns of a finished fit, as `rough_fix=True` would have."""
-        check_is_fitted(self)
+        result = result_of(self)
         results = settle(
-            self.results_, self.history_.to_numpy(), rough_fix=True, max_features=self.max_features
+            result.results,
+            result.history.to_numpy(),
+            rough_fix=True,
+            max_features=self.max_features,
+            partners=result.partners,
         )
-        duplicate_of = result_of(self).duplicates_once_settled
+        duplicate_of = result.duplicates_once_settled
         if duplicate_of is None:  # The fit left nothing to settle.
             duplicate_of = results["duplicate_of"]
         is_selected = results["decision"] == "selected"

@@ -66,7 +66,8 @@ class ConditionalFDR(Selector):
     candidate too. The products of the two residuals are tested, as in the generalised covariance
     measure of Shah and Peters (2020). Refits then tell what each selected column gains. No model
     is explained, so `importance`, `explainer`, `explain_rows`, `screens` and `shortlist` have no
-    effect. A selected column need not be a cause.
+    effect. No combinations are searched, so `max_order` cannot be above 1. A selected column need
+    not be a cause.
 
     Parameters
     ----------
@@ -134,3 +135,8 @@ class ConditionalFDR(Selector):
         params.check_range("fdr", self.fdr, 0, 1)
         params.check_scoring(self.scoring)
         params.check_folds(self.cv)
+        if self.max_order not in ("auto", 1):
+            raise ValueError(
+                f"max_order={self.max_order} needs another selector: ConditionalFDR searches no "
+                "combinations of columns."
+            )

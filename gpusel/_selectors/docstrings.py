@@ -21,19 +21,23 @@ SHARED_PARAMETERS = """model : estimator, optional
     time_ordered : bool, default=False
         The rows are in time order: shadows and splits keep runs of neighbouring rows together.
     screens : bool or "auto", default="auto"
-        Also test each column, and each pair, without trees, so that those which the model can do
-        without are found too, and hold all the evidence to `alpha` or `fdr`. False gives
+        Also test each column, alone and with others, without trees, so that those which the model
+        passes over are found too, and hold all the evidence to `alpha` or `fdr`. False gives
         the model's own verdict. "auto" is True for gpusel's own learner, and False for others.
     shortlist : bool or "auto", default="auto"
         Trials hold only the columns with some evidence from the screens, and the others are tested
         against a model's residuals. "auto" does so with gpusel's own learner, where it pays.
+    max_order : int or "auto", default="auto"
+        The most columns that the screens search together, from 1 to 8. A number searches every
+        combination up to that order, and 1 none. "auto" goes as high as the device's budget allows.
     keep : list of names, optional
         Columns (positions, for an array) that never leave the model, and are always selected.
         The others are not tested given these: `ConditionalFDR` does that.
     blocks : mapping, optional
         From a block's name to its columns, such as a variable's dummies. They get one decision.
     max_features : int, optional
-        Keep at most this many selected columns, by `rank`.
+        Keep at most this many selected columns, by `rank`. A block, or a set of columns that act
+        mainly together, comes in whole or not at all.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
         "cuda" raises where it cannot be honoured.
     random_state : int or NumPy generator, optional
@@ -53,6 +57,11 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
     results_ : DataFrame of n_columns rows
         ``decision``, ``importance``, ``rank``, ``p_value``, ``adjusted_p_value``, ``found_by``,
         ``correlation`` and the method's other figures.
+    interactions_ : DataFrame
+        A row for each set of columns that acts together beyond what its parts do, strongest first:
+        ``columns``, ``order``, ``strength``, ``p_value`` and ``adjusted_p_value``.
+    max_order_ : int
+        The highest order at which every combination was searched; 1 if none was.
     history_ : DataFrame of shape (n_trials_, n_columns)
         Importances; NaN once a column is dropped.
     threshold_history_ : Series of length n_trials_

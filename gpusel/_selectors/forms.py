@@ -11,8 +11,14 @@ from gpusel._selectors.plain import from_json, name_key, to_json, to_json_or_tex
 from gpusel._types import Floats
 
 # pandas chooses the dtype of text, which differs between its versions.
-_DTYPE_OF_TYPE: dict[str, Any] = {"integer": int, "number": float, "names": object, "text": None}
-_TYPE_OF_DTYPE_KIND = {"i": "integer", "f": "number"}
+_DTYPE_OF_TYPE: dict[str, Any] = {
+    "integer": int,
+    "number": float,
+    "flag": bool,
+    "names": object,
+    "text": None,
+}
+_TYPE_OF_DTYPE_KIND = {"i": "integer", "f": "number", "b": "flag"}
 
 
 def write_field(value: Any, storage: Storage) -> Any:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _PASSED_TO_ANY_SCREEN = (
     "task",
     "time_ordered",
+    "max_order",
     "keep",
     "blocks",
     "device",
@@ -72,7 +73,7 @@ def _reason(result: Result, row: Row, _: Floats) -> str:
             continue
         change = _change_at(path, step, score_name)
         if not is_selected:
-            return f"the set of {n_selected} does without it; {change}"
+            return f"it is left out of the set of {n_selected}; {change}"
         if scores.iloc[step - 1] <= scores.iloc[step]:
             return f"{change}, but smaller sets do worse on new rows than such scores suggest"
         return change
@@ -115,7 +116,8 @@ class MinimalSet(Selector):
 
     After a screen, columns are removed step by step under cross-validation, by the rise in
     held-out loss when their SHAP values are taken out of the prediction. The scores in `path_`
-    guided the choice, and so are optimistic: `gpusel.evaluate` gives an honest one.
+    guided the choice, and so are optimistic: `gpusel.evaluate` gives an honest one. Columns that
+    the screen finds to act mainly together stay or go together.
 
     Parameters
     ----------
@@ -186,6 +188,11 @@ class MinimalSet(Selector):
             params.check_option("screen, unless it is a selector,", self.screen, ("auto", None))
         if isinstance(self.screen, MinimalSet):
             raise ValueError("screen must be a selector of relevant columns, not a MinimalSet")
+        if self.max_order not in ("auto", 1) and not isinstance(self.screen, Selector | str):
+            raise ValueError(
+                f"max_order={self.max_order} needs one of gpusel's selectors as the screen, which "
+                "makes the search."
+            )
         params.check_count("n_features", self.n_features, None)
         params.check_range("tolerance", self.tolerance, 0, np.inf, "1se", closed=True)
         params.check_scoring(self.scoring)
@@ -236,6 +243,7 @@ class MinimalSet(Selector):
             reasons=result.results["reason"].to_numpy(object).astype(str),
             may_widen=is_default_screen,
             seed=result.seed if screen.random_state is self.random_state else None,
+            partners=result.partners,
         )
 
     def _screening_selector(self) -> Selector:

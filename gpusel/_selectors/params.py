@@ -18,6 +18,9 @@ from gpusel._models.libraries import check_model
 from gpusel._selectors.plain import Unsaved
 from gpusel._target import TASKS
 
+# The highest `max_order`. Even flags have 256 cells at this order, and few tables could fill more.
+_HIGHEST_ORDER = 8
+
 
 def _refusal(name: str, value: Any, wanted: str, alternatives: Sequence[Any] = ()) -> ValueError:
     allowed = " or ".join([wanted, *map(repr, alternatives)])
@@ -66,6 +69,13 @@ def check_range(
         wanted = f"a number above {low} and below {high}"
     if not is_in_range:
         raise _refusal(name, value, wanted, alternatives)
+
+
+def check_order(name: str, value: Any, *alternatives: Any) -> None:
+    """Check for a number of columns that can be searched together."""
+    is_order = _is_number(value, Integral) and 1 <= value <= _HIGHEST_ORDER
+    if not is_order and not is_among(value, alternatives):
+        raise _refusal(name, value, f"a whole number from 1 to {_HIGHEST_ORDER}", alternatives)
 
 
 def check_n_jobs(n_jobs: Any) -> None:
@@ -125,6 +135,7 @@ def check_shared(selector: Any) -> None:
     check_flag("time_ordered", selector.time_ordered)
     check_flag("screens", selector.screens, "auto")
     check_flag("shortlist", selector.shortlist, "auto")
+    check_order("max_order", selector.max_order, "auto")
 
     if selector.blocks is not None and not isinstance(selector.blocks, Mapping):
         raise _refusal(

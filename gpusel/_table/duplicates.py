@@ -33,6 +33,12 @@ def correlations(table: BinnedTable, columns: Ints) -> Floats:
     return to_host(vectors @ vectors.T)
 
 
+def similarities(table: BinnedTable, columns: Ints, among: Ints) -> Floats:
+    """Return the absolute correlations of `columns` with `among`, with shape (columns, among)."""
+    vectors = _unit_vectors(table, columns, _SAMPLE_ROWS)
+    return abs(to_host(vectors @ _unit_vectors(table, among, _SAMPLE_ROWS).T))
+
+
 def group_leaders(table: BinnedTable, best_first: Ints) -> dict[int, int]:
     """Group near-duplicates, and map each member of a group to the group's leader.
 

@@ -1,0 +1,71 @@
+"""Puts into words which columns act together."""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from gpusel._display.names import MAX_LENGTH_IN_TEXT, labels_for
+from gpusel._run.result import Result
+from gpusel._words import counted, in_words
+
+_MAX_SETS_OF_A_COLUMN = 3
+_MAX_SETS_PER_LINE = 10
+
+
+class Company(NamedTuple):
+    """Whom one column acts with."""
+
+    sets: list[list[Hashable]]  # Its partners' names in each of its sets, the strongest first.
+    is_needed: bool  # Whether one of those sets is pure.
+
+    def text(self, quoted: bool = True) -> str:
+        """Return the partners as in "with 'b', and with 'c' and 'd'"."""
+        sets = self.sets[:_MAX_SETS_OF_A_COLUMN]
+        if quoted:
+            sets = [[repr(name) for name in names] for names in sets]
+        parts = [f"with {names}" for names in _sets_in_words(sets)]
+        if len(self.sets) > len(sets):
+            parts.append(f"in {counted(len(self.sets) - len(sets), 'more set')}")
+        return ", and ".join([", ".join(parts[:-1]), parts[-1]]) if parts[1:] else parts[0]
+
+    def clause(self) -> str:
+        """Return what follows the reason for the column's decision."""
+        acts = "acts mainly" if self.is_needed else "also acts"
+        return f"it {acts} together {self.text()}"
+
+
+def companies(result: Result) -> dict[int, Company]:
+    """Return the company of each column that is in a listed set, by the column's position."""
+    found: dict[int, Company] = {}
+    for partner_set in result.partners.sets:
+        for member in partner_set.members:
+            sets, is_needed = found.get(member, Company([], False))
+            sets.append([result.names[other] for other in partner_set.members if other != member])
+            found[member] = Company(sets, is_needed or partner_set.is_pure)
+    return found
+
+
+def interactions_line(result: Result) -> str:
+    """Return the line that names the strongest sets, or an empty one if none is listed."""
+    sets = [list(names) for names in result.interactions["columns"]]
+    if not sets:
+        return ""
+    listed = "; ".join(_sets_in_words(sets[:_MAX_SETS_PER_LINE]))
+    if len(sets) > _MAX_SETS_PER_LINE:
+        listed += f"; and {counted(len(sets) - _MAX_SETS_PER_LINE, 'more set')}"
+    return f"Acting together, strongest first: {listed}"
+
+
+def search_line(result: Result) -> str:
+    """Return the sentence on how far the search was complete, or an empty one if none ran."""
+    if result.max_order < 2:
+        return ""
+    sets = "pair of" if result.max_order == 2 else f"combination of up to {result.max_order}"
+    return f"Some columns tell nothing unless seen together, so every {sets} columns was tried."
+
+
+def _sets_in_words(sets: list[list[Hashable]]) -> Iterator[str]:
+    """Yield each set as "a, b and c". A long name is shortened, alike in all the sets."""
+    texts = list(dict.fromkeys(str(name) for names in sets for name in names))
+    label_of = dict(zip(texts, labels_for(texts, MAX_LENGTH_IN_TEXT), strict=True))
+    for names in sets:
+        yield in_words([label_of[str(name)] for name in names])
