@@ -8,14 +8,12 @@ typedef unsigned long long u64;
 
 constexpr int N_CODES = 256;
 
-// As in combinations.py.
-constexpr int INDEX_BITS = 32;
-constexpr u64 LAST_INDEX = (1ull << INDEX_BITS) - 1;
-
 // As in cuda_combinations.py. A block of SIDE x SIDE threads sums TILE prefixes x TILE splits.
 constexpr int SIDE = 16;
 constexpr int TILE = 64;
 constexpr int SEARCHING_THREADS = 32;  // For each prefix.
+constexpr int INDEX_BITS = 32;
+constexpr u64 LAST_INDEX = (1ull << INDEX_BITS) - 1;
 
 constexpr int SHARE = TILE / SIDE;  // A thread holds SHARE x SHARE pairs of sums in registers.
 constexpr int STEP_WORDS = 2 * SIDE;  // Those of a tile take 33 kB of shared memory.
@@ -137,6 +135,8 @@ extern "C" __global__ void __launch_bounds__(SIDE* SIDE, 2)
 // A product that the compiler may not fuse with a sum, which would round differently from the CPU.
 __device__ double times(double first, double second) { return __dmul_rn(first, second); }
 
+// The largest key names the largest statistic, and among equal ones the lowest index. A key of 0
+// stands for no combination.
 __device__ u64 key_of(float statistic, i64 index) {
   if (statistic == LEFT_OUT) return 0;
   return (u64)__float_as_int(statistic) << INDEX_BITS | (LAST_INDEX - index);

@@ -1,19 +1,13 @@
-"""What both backends' searches of combinations do on the host, before and after their kernels."""
+"""What both backends' searches of combinations prepare and check on the host."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from gpusel._backend.base import N_CODES, BestPartners
+from gpusel._backend.base import N_CODES
 from gpusel._types import Array, Floats, Ints
 
 BUNDLE_SPLITS = 8  # One for each bit of a byte.
-
-# A *key* has a float32 statistic's bits in its upper half, and LAST_INDEX less an index in its
-# lower half. So the largest key names the largest statistic, and among equal ones the lowest index.
-# A key of 0 stands for no combination.
-INDEX_BITS = 32
-LAST_INDEX = 2**INDEX_BITS - 1
 
 
 class Bundles(NamedTuple):
@@ -73,14 +67,3 @@ def split_terms(split_sums: Ints, totals: Floats) -> Floats:
         centred = split_sums[0] - share * total
         spread = (1 - 2 * share) * split_sums[1] + share * share * squares
         return np.stack([share, centred, spread, share * (1 - share) * squares])
-
-
-def partners_of(prefix_keys: Ints, split_keys: Ints) -> BestPartners:
-    """Return what the largest key of each prefix and of each split stands for."""
-    return BestPartners(*_unpacked(prefix_keys), *_unpacked(split_keys))
-
-
-def _unpacked(keys: Ints) -> tuple[Floats, Ints]:
-    statistics = (keys >> INDEX_BITS).astype(np.int32).view(np.float32)
-    indices = np.where(keys == 0, 0, LAST_INDEX - (keys & LAST_INDEX))
-    return statistics, indices

@@ -2,32 +2,55 @@
 
 The words of LANES splits lie side by side in a *panel*, so that one vector instruction serves as
 many combinations. The words of a *run* have equal weights, so their bits are all counted before the
-count is multiplied. Words are read as int64.
+count is multiplied. Words are read as int64, and unsigned indices spare a test for negative ones.
+
+Long runs go through Harley and Seal's tree of adders, which leaves one word in ADDER_WORDS to
+count. The lowest bit of its counter is the XOR of all words so far, which need not be computed for
+each combination. Instead, prefixes and panels hold those words in a *chain*: each as the XOR of all
+up to it.
 """
 
 from typing import Any
 
 import numpy as np
 
-from gpusel._backend.cpu_vectors import LANES, count_bits, lane_of, load, repeated, store, times
-from gpusel._backend.host import compiled, inlined, inner
+from gpusel._backend.cpu_vectors import (
+    LANES,
+    add_to,
+    count_bits,
+    load,
+    repeated,
+    repeated_entry,
+    times,
+)
+from gpusel._backend.host import compiled, inlined
 from gpusel._types import Ints
 
-# In a shorter run, the adders save less than it costs to count what is left in them.
-_MIN_ADDER_WORDS = 16
+ADDER_WORDS = 8
+_PANEL_WORDS = 2**11  # So many stay in the first cache while the prefixes take turns.
+
+# The columns of an array of runs. The ends count from the tile's first word.
+CHAIN_END, RUN_END, RESIDUAL, SQUARE = range(4)
 
 
 @compiled()
-def fill_parities(bits: Ints, prefixes: Ints, first_word: int, parities: Ints) -> None:
-    """Fill prefixes x words `parities` with the XOR of each prefix's splits, from `first_word`."""
-    for prefix in range(len(prefixes)):
-        parity = parities[prefix]
-        for word in range(len(parity)):
-            parity[word] = 0
-        for member in range(prefixes.shape[1]):
-            words = bits[prefixes[prefix, member], first_word:]
-            for word in range(len(parity)):
-                parity[word] ^= words[word]
+def lay_out(bits: Ints, members: Ints, first_word: int, links: Ints, laid_out: Ints) -> None:
+    """Write the XOR of each row of `members` to a lane of `laid_out`, from `first_word` on.
+
+    `laid_out` is groups x words x lanes. `links` is -1 for a word that continues a chain, else 0.
+    """
+    n_lanes = laid_out.shape[2]
+    for place in range(len(members)):
+        group = np.uint64(place) // np.uint64(n_lanes)
+        lane = np.uint64(place) % np.uint64(n_lanes)
+        held = 0
+        for word in range(len(links)):
+            held &= links[word]
+            member = 0
+            while member < members.shape[1]:
+                held ^= bits[np.uint32(members[place, member]), np.uint64(first_word + word)]
+                member += 1
+            laid_out[group, word, lane] = held
 
 
 @inlined
@@ -38,109 +61,74 @@ def _add_bits(first: Any, second: Any, third: Any) -> tuple[Any, Any]:
 
 
 @inlined
-def _differing(parity: Ints, panel: Ints, word: int) -> Any:
-    return repeated(parity[np.uint64(word)]) ^ load(panel, word * LANES)
+def _add_two_words(parities: Ints, own: int, panels: Ints, other: int, ones: Any) -> Any:
+    """Add two chained words to `ones`, as `_add_bits` would. A bit carries where it falls to 0."""
+    middle = repeated_entry(parities, own) ^ load(panels, other * LANES)
+    last = repeated_entry(parities, own + 1) ^ load(panels, (other + 1) * LANES)
+    return last, (ones | middle) ^ (middle & last)
 
 
 @inlined
-def _add_four(parity: Ints, panel: Ints, word: int, ones: Any, twos: Any) -> tuple[Any, Any, Any]:
-    """Add four words' differing bits to counters of two bits. Return those, and their carries."""
-    first = _differing(parity, panel, word)
-    ones, first_twos = _add_bits(first, _differing(parity, panel, word + 1), ones)
-    third = _differing(parity, panel, word + 2)
-    ones, second_twos = _add_bits(third, _differing(parity, panel, word + 3), ones)
-    twos, fours = _add_bits(first_twos, second_twos, twos)
-    return ones, twos, fours
-
-
-@inlined
-def _count_run(parity: Ints, panel: Ints, word: int, end: int) -> Any:
-    """Count the bits in which `parity` differs from each split of a panel, from `word` to `end`.
-
-    A long run goes through Harley and Seal's tree of adders, which leaves one word in 8 to count.
-    """
-    counts = repeated(0)
-    if end - word >= _MIN_ADDER_WORDS:
-        ones = twos = fours = counts
-        while word + 8 <= end:
-            ones, twos, first_fours = _add_four(parity, panel, word, ones, twos)
-            ones, twos, second_fours = _add_four(parity, panel, word + 4, ones, twos)
-            fours, eights = _add_bits(first_fours, second_fours, fours)
-            counts = counts + count_bits(eights)
-            word += 8
-        counts = counts + counts + count_bits(fours)
-        counts = counts + counts + count_bits(twos)
-        counts = counts + counts + count_bits(ones)
-    while word < end:
-        counts = counts + count_bits(_differing(parity, panel, word))
-        word += 1
-    return counts
-
-
-@inlined
-def _add_from(first_lane: int, vector: Any, sums: Ints, start: int) -> None:
-    """Add the lanes from `first_lane` on to those of ``sums[start : start + LANES]``."""
-    if first_lane <= 0:
-        store(sums, start, load(sums, start) + vector)
-    else:
-        for lane in range(first_lane, LANES):
-            sums[np.uint64(start + lane)] += lane_of(vector, lane)
-
-
-@inner
-def _add_prefix(
-    parity: Ints, panels: Ints, runs: Ints, start: int, end: int, totals: Ints, squares: Ints
-) -> None:
-    """Add one prefix's sums with the splits from `start` to `end`, where the `panels` end too."""
-    n_panels = (end - start + LANES - 1) // LANES
-    for place in range(n_panels):
-        panel = panels[len(panels) - n_panels + place]
-        own_totals = own_squares = repeated(0)
-        word = 0
-        for run in range(len(runs)):
-            counts = _count_run(parity, panel, word, runs[run, 0])
-            own_totals = own_totals + times(counts, runs[run, 1])
-            own_squares = own_squares + times(counts, runs[run, 2])
-            word = runs[run, 0]
-        split = end - (n_panels - place) * LANES
-        _add_from(start - split, own_totals, totals, split)
-        _add_from(start - split, own_squares, squares, split)
+def _count_chain(parities: Ints, own: int, panels: Ints, other: int, n_words: int) -> Any:
+    """Count the bits in which a chain from word `own` differs from a panel's from word `other`."""
+    counts = ones = twos = fours = repeated(0)
+    end = own + n_words
+    while own < end:
+        ones, first_twos = _add_two_words(parities, own, panels, other, ones)
+        ones, second_twos = _add_two_words(parities, own + 2, panels, other + 2, ones)
+        twos, first_fours = _add_bits(first_twos, second_twos, twos)
+        ones, first_twos = _add_two_words(parities, own + 4, panels, other + 4, ones)
+        ones, second_twos = _add_two_words(parities, own + 6, panels, other + 6, ones)
+        twos, second_fours = _add_bits(first_twos, second_twos, twos)
+        fours, eights = _add_bits(first_fours, second_fours, fours)
+        counts = counts + count_bits(eights)
+        own += ADDER_WORDS
+        other += ADDER_WORDS
+    counts = counts + counts + count_bits(fours)
+    counts = counts + counts + count_bits(twos)
+    return counts + counts + count_bits(ones)
 
 
 @compiled()
 def add_tile(
-    bits: Ints,
-    first_word: int,
-    runs: Ints,
     parities: Ints,
-    starts: Ints,
-    span: tuple[int, int],
     panels: Ints,
+    runs: Ints,
+    starts: Ints,
+    first_split: int,
     totals: Ints,
     squares: Ints,
 ) -> None:
-    """Add a tile of words to both sums of some prefixes, with a `span` of the splits in `bits`.
+    """Add one tile of words to both sums, which are prefixes x splits.
 
-    The tile at word 0 clears the sums first. Each row of `runs` has a run's end within the tile,
-    and its two weights. `parities` is prefixes x the tile's words, and both sums are prefixes x
-    splits. `panels` is scratch space for panels x words x LANES.
+    `parities` and `panels` are from `lay_out`, with 1 and LANES lanes. The first panel begins at
+    `first_split`, which may be negative, and each prefix takes the splits from its start on.
     """
-    n_held = len(panels) * LANES
-    for end in range(span[1], span[0], -n_held):
-        first = max(end - n_held, span[0])
-        for split in range(max(first, starts[0]), end):
-            words = bits[split, first_word:]
-            place = split - end + n_held
-            panel = panels[place // LANES]
-            for word in range(parities.shape[1]):
-                panel[word, place & (LANES - 1)] = words[word]
-
+    n_panels, n_words, _ = panels.shape
+    n_held = max(1, _PANEL_WORDS // (n_words * LANES))
+    first_panel = 0
+    while first_panel < n_panels:
+        end_panel = min(first_panel + n_held, n_panels)
         for prefix in range(len(starts)):
-            own_totals = totals[prefix]
-            own_squares = squares[prefix]
-            if first_word == 0:
-                for split in range(first, end):
-                    own_totals[np.uint64(split)] = 0
-                    own_squares[np.uint64(split)] = 0
-            start = max(first, starts[prefix])
-            _add_prefix(parities[prefix], panels, runs, start, end, own_totals, own_squares)
+            own = prefix * n_words
+            start = starts[prefix] - first_split
+            for panel in range(max(first_panel, start // LANES), end_panel):
+                other = panel * n_words
+                own_totals = own_squares = repeated(0)
+                word = 0
+                for run in range(len(runs)):
+                    counts = repeated(0)
+                    n_chained = runs[run, CHAIN_END] - word
+                    if n_chained:
+                        counts = _count_chain(parities, own + word, panels, other + word, n_chained)
+                        word += n_chained
+                    while word < runs[run, RUN_END]:
+                        parity = repeated_entry(parities, own + word)
+                        counts = counts + count_bits(parity ^ load(panels, (other + word) * LANES))
+                        word += 1
+                    own_totals = own_totals + times(counts, runs[run, RESIDUAL])
+                    own_squares = own_squares + times(counts, runs[run, SQUARE])
+                place = prefix * totals.shape[1] + first_split + panel * LANES
+                add_to(totals, place, own_totals, start - panel * LANES)
+                add_to(squares, place, own_squares, start - panel * LANES)
+        first_panel = end_panel

@@ -1,68 +1,60 @@
 """The tests of combinations of splits, in Numba. Its twin on a GPU is kernels/combinations.cu.
 
-Both round every step alike. Results are the keys that `combinations` describes.
+Both round every step alike. Unsigned indices spare a test for negative ones.
 """
 
 from typing import Any
 
 import numpy as np
 
-from gpusel._backend.combinations import INDEX_BITS, LAST_INDEX
 from gpusel._backend.host import compiled, inlined
 from gpusel._types import Floats, Ints
 
 _MIN_STATISTIC = 2.0**-126  # A smaller float32 is a denormal, which a GPU would take for 0.
-_LEFT_OUT = -1  # As the bits of a statistic, which is never negative.
+LEFT_OUT = -1  # As the bits of a statistic, which is never negative.
 
 
 @inlined
-def _to_float(number: Any) -> Any:
-    """Convert an int64 by halves, as AVX2 can. The result is that of a plain conversion."""
+def _half_of(number: Any) -> Any:
+    """Return half an int64 as the nearest float64. AVX2 can only convert it in two parts."""
     upper = np.float64(np.int32(number >> 32))
     lower = np.float64(np.int32(number ^ 2**31))
-    return (upper * 2.0**32 + 2.0**31) + lower
+    return (upper * 2.0**31 + 2.0**30) + lower * 0.5
 
 
 @compiled()
-def raise_keys(
-    totals: Ints,
-    squares: Ints,
+def find_best(
+    sums: Ints,
+    span: tuple[int, int],
     starts: Ints,
     prefix_columns: Ints,
-    first_prefix: int,
     split_sums: Ints,
     terms: Floats,
     split_columns: Ints,
-    lowest_columns: Ints,
-    first_split: int,
-    all_squares: float,
-    floor: float,
-    statistics: Floats,
-    prefix_keys: Ints,
-    split_keys: Ints,
+    totals: tuple[float, float, float],
+    scratch: tuple[Floats, Ints],
+    by_prefix: Ints,
+    by_split: Ints,
 ) -> None:
-    """Write the keys of some prefixes and raise the splits', as `Backend.best_partners` describes.
+    """Find the best partners within a `span` of the prefixes, as `Backend.best_partners` says.
 
-    `totals` and `squares` are the two sums, as prefixes x splits. The arrays begin at
-    `first_prefix` and at `first_split`, from which `starts` count too. `terms` is from
-    `split_terms`, and `lowest_columns` has the lowest column of the splits from each one on.
-    `statistics` is scratch space for a float32 for each split.
+    Splits count as in `sums`, and `terms` is from `split_terms`. `split_columns` has a second row,
+    with the lowest column from each split on. `scratch` is room for one prefix's statistics, as
+    float32 and as their bits. Both results have a row of statistics' bits, which are LEFT_OUT at
+    first, and a row of indices.
     """
-    last = len(split_columns) - 1
-    statistic_bits = statistics.view(np.int32)
-    for prefix in range(len(starts)):
+    _, squares, floor = totals
+    statistics, statistic_bits = scratch
+    last = np.uint64(sums.shape[2] - 1)
+    for prefix in range(np.uint64(span[0]), np.uint64(span[1])):
         start = np.uint64(starts[prefix])
-        n_partners = last - starts[prefix]
-        prefix_sum = totals[prefix, last]
-        prefix_squares = squares[prefix, last]
-        a = prefix_squares / all_squares
-        for place in range(n_partners):
-            split = start + np.uint64(place)
+        prefix_sum = sums[0, prefix, last]
+        prefix_squares = sums[1, prefix, last]
+        a = prefix_squares / squares
+        for split in range(start, last):
             b = terms[0, split]
-            both = 0.5 * _to_float(prefix_sum + split_sums[0, split] - totals[prefix, split])
-            both_squares = 0.5 * _to_float(
-                prefix_squares + split_sums[1, split] - squares[prefix, split]
-            )
+            both = _half_of(prefix_sum + split_sums[0, split] - sums[0, prefix, split])
+            both_squares = _half_of(prefix_squares + split_sums[1, split] - sums[1, prefix, split])
             total = both - b * prefix_sum - a * terms[1, split]
             inside = (1 - (b + b)) * both_squares + b * b * prefix_squares
             variance = (1 - (a + a)) * inside + a * a * terms[2, split]
@@ -72,17 +64,20 @@ def raise_keys(
 
         # Where the splits are in the order of their columns, this search ends at once.
         for member in range(prefix_columns.shape[1]):
-            column = prefix_columns[prefix, member]
-            for other in range(starts[prefix], last):
-                if lowest_columns[other] > column:
+            for split in range(start, last):
+                if split_columns[1, split] > prefix_columns[prefix, member]:
                     break
-                if split_columns[other] == column:
-                    statistic_bits[other] = _LEFT_OUT
+                if split_columns[0, split] == prefix_columns[prefix, member]:
+                    statistic_bits[split] = LEFT_OUT
 
-        best = 0
-        for place in range(n_partners):
-            split = start + np.uint64(place)
-            upper = np.int64(statistic_bits[split]) << INDEX_BITS
-            best = max(best, upper | (LAST_INDEX - first_split - starts[prefix] - place))
-            split_keys[split] = max(split_keys[split], upper | (LAST_INDEX - first_prefix - prefix))
-        prefix_keys[prefix] = best
+        # After the first few, hardly any statistic is a record, so both branches are predictable.
+        best = LEFT_OUT
+        for split in range(start, last):
+            found = statistic_bits[split]
+            if found > best:
+                best = found
+                by_prefix[0, prefix] = found
+                by_prefix[1, prefix] = split
+            if found > by_split[0, split]:
+                by_split[0, split] = found
+                by_split[1, split] = prefix

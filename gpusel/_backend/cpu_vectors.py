@@ -34,35 +34,48 @@ def repeated(typing_context: Any, value: Any) -> Any:
 
 
 @instruction
-def load(typing_context: Any, array: Any, start: Any) -> Any:
-    """Return ``array[start : start + LANES]`` as a vector."""
+def repeated_entry(typing_context: Any, array: Any, index: Any) -> Any:
+    """Return a vector with ``array[index]`` in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, *arguments), align=8)
+        entry = builder.load(_address(context, builder, array, *arguments))
+        return broadcast(builder, entry, LANES)
 
     return _vector(array, _int64(typing_context)), generate
 
 
 @instruction
-def store(typing_context: Any, array: Any, start: Any, vector: Any) -> Any:
-    """Do ``array[start : start + LANES] = vector``."""
+def load(typing_context: Any, array: Any, start: Any) -> Any:
+    """Return ``array[start : start + LANES]`` as a vector."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=8)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entry = _address(context, builder, array, *arguments)
+        return builder.load(builder.bitcast(entry, _VECTOR.as_pointer()), align=8)
 
-    void = typing_context.resolve_value_type(None)
-    return void(array, _int64(typing_context), _vector), generate
+    return _vector(array, _int64(typing_context)), generate
 
 
 @instruction
-def lane_of(typing_context: Any, vector: Any, lane: Any) -> Any:
-    """Return the integer in one lane."""
+def add_to(typing_context: Any, array: Any, start: Any, vector: Any, first_lane: Any) -> Any:
+    """Do ``array[start : start + LANES] += vector``, but touch no entry before `first_lane`."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.extract_element(*arguments)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        terms, first = arguments[2:]
+        entry = _address(context, builder, array, *arguments[:2])
+
+        def add(target: Any, term: Any) -> None:
+            builder.store(builder.add(builder.load(target, align=8), term), target, align=8)
+
+        with builder.if_else(builder.icmp_signed("<=", first, _INT64(0))) as (whole, partial):
+            with whole:
+                add(builder.bitcast(entry, _VECTOR.as_pointer()), terms)
+            with partial:
+                for lane in map(_INT64, range(1, LANES)):
+                    with builder.if_then(builder.icmp_signed("<=", first, lane)):
+                        add(builder.gep(entry, [lane]), builder.extract_element(terms, lane))
 
     int64 = _int64(typing_context)
-    return int64(_vector, int64), generate
+    return typing_context.resolve_value_type(None)(array, int64, _vector, int64), generate
 
 
 @instruction
@@ -95,4 +108,4 @@ def _int64(typing_context: Any) -> Any:
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [start]), _VECTOR.as_pointer())
+    return builder.gep(data, [start])

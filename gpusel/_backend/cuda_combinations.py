@@ -5,13 +5,7 @@ import math
 import numpy as np
 
 from gpusel._backend.base import BestPartners
-from gpusel._backend.combinations import (
-    bundles_of,
-    check_sums,
-    checked_starts,
-    partners_of,
-    split_terms,
-)
+from gpusel._backend.combinations import bundles_of, check_sums, checked_starts, split_terms
 from gpusel._backend.cuda_launch import Launcher, check, launch, launch_blocks
 from gpusel._types import Array, Floats, Ints
 
@@ -19,6 +13,8 @@ from gpusel._types import Array, Floats, Ints
 _SIDE = 16
 _TILE = 64
 _SEARCHING_THREADS = 32
+_INDEX_BITS = 32
+_LAST_INDEX = 2**_INDEX_BITS - 1
 
 # How work is divided. None of these is tuned on a real GPU yet, and none changes a result.
 _BUNDLES_PER_THREAD = 8  # A thread reads the numbers of its rows once for all of them.
@@ -135,4 +131,11 @@ class CudaCombinations(Launcher):
             starts_here,
             keys,
         )
-        return partners_of(*np.split(keys.get(), [n_prefixes]))
+        prefix_keys, split_keys = np.split(keys.get(), [n_prefixes])
+        return BestPartners(*_unpacked(prefix_keys), *_unpacked(split_keys))
+
+
+def _unpacked(keys: Ints) -> tuple[Floats, Ints]:
+    """Return the statistics and indices in the kernels' keys, with 0 where there is none."""
+    statistics = (keys >> _INDEX_BITS).astype(np.int32).view(np.float32)
+    return statistics, np.where(keys == 0, 0, _LAST_INDEX - (keys & _LAST_INDEX))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from gpusel._backend import cuda_combinations, cuda_launch
+from gpusel._backend import cpu_combinations, cuda_combinations, cuda_launch
 from gpusel._backend.base import N_CODES, WORD_ROWS
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
@@ -194,6 +194,18 @@ def test_the_best_partners_have_the_largest_statistics(device, rng, shape, is_sh
         assert not indices[largest < 0].any()
 
 
+def test_sums_past_the_precision_of_a_float_round_alike_on_every_backend(cuda, rng):
+    search = Search.random(rng, 9, 1, 30, 6)
+    sums = search.plain_sums() * (2**21 + 1)
+    own_sums = weight_of(search.bits, search.weights) * (2**21 + 1)
+    rest = search.totals * (2**21 + 1), search.columns[search.prefixes], search.columns
+    assert sums.max() > 2**53
+    assert_same_partners(
+        cuda.backend.best_partners(sums, own_sums, *rest, search.starts),
+        CPU.best_partners(sums, own_sums, *rest, search.starts),
+    )
+
+
 def test_ties_go_to_the_lowest_index(device, rng):
     search = Search.random(rng, 40, 1, 80, 4)
     search.bits[2:-1] = search.bits[2]
@@ -230,6 +242,38 @@ def test_no_bit_depends_on_the_backend_or_on_how_a_gpu_divides_the_work(cuda, rn
     np.testing.assert_array_equal(to_host(search.sums_on(cuda.backend)), sums)
     assert_same_partners(search.best_on(cuda.backend), search.best_on(CPU))
     assert_same_partners(search.best_on(cuda.backend, np.asfortranarray(sums)), search.best_on(CPU))
+
+
+@pytest.mark.parametrize("shape", [(90, 2, 70, 100), (3, 1, 45, 100), (40, 3, 3, 30)])
+def test_no_bit_depends_on_how_the_cpu_divides_the_work(rng, monkeypatch, shape):
+    search = Search.random(rng, *shape, mean_run=25)
+    half = len(search.prefixes) // 2
+    search.prefixes[-half:] = search.prefixes[:half]  # So pieces find equal statistics.
+    expected = search.best_on(CPU)
+    sizes = {"WORK_PER_PIECE": 50, "_TILE_WORDS": 41, "_PARITY_WORDS": 900}
+    for name, size in (sizes | {"_MIN_PIECE_PREFIXES": 20, "_PIECE_PANEL_WORDS": 800}).items():
+        monkeypatch.setattr(cpu_combinations, name, size)
+    np.testing.assert_array_equal(search.sums_on(CpuBackend(3)), search.plain_sums())
+    assert_same_partners(search.best_on(CpuBackend(3)), expected)
+
+
+def test_threads_pack_their_own_words_and_splits(rng, monkeypatch):
+    monkeypatch.setattr(cpu_combinations, "WORK_PER_PIECE", 50)
+    monkeypatch.setattr(cpu_combinations, "_PACKED_WORDS", 7)
+    borders = random_borders(rng, 22)
+    codes = rng.integers(N_CODES, size=(30, borders[-1]), dtype=np.uint8)
+    rows = rng.permutation(borders[-1]).astype(np.int32)
+    columns = np.arange(30).repeat(rng.integers(1, 4, 30))
+    sides = rng.integers(2, size=(len(columns), N_CODES), dtype=np.uint8)
+    bits = Cells.of(CpuBackend(3), codes).pack_splits(columns, sides, rows, borders)
+    np.testing.assert_array_equal(bits, plain_bits(codes[columns], sides, rows, borders))
+
+
+def test_the_cpu_refuses_a_word_of_too_many_rows():
+    cells = Cells.of(CPU, np.zeros((1, 65), np.uint8))
+    rows = np.arange(65, dtype=np.int32)
+    with pytest.raises(ValueError, match="at most 64 rows"):
+        cells.pack_splits(np.arange(1), np.ones((1, N_CODES)), rows, np.array([0, 65], np.int32))
 
 
 @pytest.mark.parametrize("starts", [[2, 1], [-1, 0], [0, 7], [0]])
