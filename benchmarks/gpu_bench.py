@@ -36,9 +36,13 @@ class Bench:
         self.backend = choose_backend("cuda", None, 0, None)
         self.xp = self.backend.xp
 
+    def shape(self, n_rows: int, n_columns: int) -> tuple[int, int]:
+        """The rows and columns of such a table at this scale."""
+        return (max(_TINY[0], int(n_rows * self.scale)), n_columns) if self.scale else _TINY
+
     def table(self, n_rows: int, n_columns: int) -> tuple[Any, Any]:
         """Uniform columns on the device; the first ones decide the host's labels."""
-        shape = (max(_TINY[0], int(n_rows * self.scale)), n_columns) if self.scale else _TINY
+        shape = self.shape(n_rows, n_columns)
         X = self.xp.random.default_rng(0).random(shape, np.float32)
         count = n_signals(shape[1])
         odds = 9 / count**0.5 * to_host((X[:, :count] - 0.5).sum(axis=1))

@@ -40,6 +40,8 @@ STAGES = {
         "shap_speed": 40,
         "usual_way": 60,
         "shadow_bandwidth": 25,
+        "all_pairs": 40,
+        "all_triples": 50,
     },
     "rest": {
         "screens": 30,

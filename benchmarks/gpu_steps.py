@@ -13,7 +13,7 @@ import pandas as pd
 import xgboost
 
 import gpusel
-from benchmarks import gpu_arms, gpu_kernels, targets
+from benchmarks import gpu_arms, gpu_combinations, gpu_kernels, targets
 from benchmarks.gpu_bench import Bench, Figures, expect, n_signals, report, trial_seconds
 from benchmarks.gpu_check import RESULT_MARK, SHOW_STACKS
 from gpusel._backend.base import MISSING_CODE
@@ -275,7 +275,7 @@ def repeated_fits(bench: Bench) -> Figures:
 
 
 def step_named(name: str) -> Callable[[Bench], Figures]:
-    return globals().get(name) or getattr(gpu_kernels, name, None) or getattr(gpu_arms, name)
+    return (vars(gpu_arms) | vars(gpu_combinations) | vars(gpu_kernels) | globals())[name]
 
 
 def main(name: str, scale: float) -> None:

@@ -65,6 +65,22 @@ def empty_histograms(patch):
     patch.setattr(CudaBackend, "bin_sums", lambda self, codes, *rest: right(self, codes * 0, *rest))
 
 
+def a_lost_word(patch):
+    right = CudaBackend.parity_sums
+
+    def parity_sums(self, bits, weights, *rest):
+        return right(self, bits[:, 1:].copy(), weights[:, 1:].copy(), *rest)
+
+    patch.setattr(CudaBackend, "parity_sums", parity_sums)
+
+
+def wrong_statistics(patch):
+    right = CudaBackend.best_partners
+    patch.setattr(
+        CudaBackend, "best_partners", lambda own, sums, *rest: right(own, sums + 1, *rest)
+    )
+
+
 def a_lost_cut(patch):
     right = CudaBackend.apply_cuts
 
@@ -96,6 +112,8 @@ STEPS = {  # a figure that each must give, and a fault that it must notice
     "shap_speed": ("ratio", wrong_shap),
     "usual_way": ("ratio, fused", scrambled_columns),
     "shadow_bandwidth": ("share of copy bandwidth", unshuffled_shadows),
+    "all_pairs": ("aim of 1 s", a_lost_word),
+    "all_triples": ("aim of 10 s", wrong_statistics),
     "screens": ("seconds of the screens", empty_histograms),
     "first_fit": ("second s", scrambled_columns),
     "held_table": ("half its rows", scrambled_columns),
