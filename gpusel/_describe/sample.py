@@ -72,8 +72,10 @@ class Sample:
             return cells.gather(places, self._rows_in_table)
 
         grid = Cells.of(table.backend, bins_times(n_bins, side=0) + bins_times(1, side=1))
-        on_device = table.backend.asarray((values * self.rows.weights).astype(np.float32))
-        sums = grid.bin_sums(places, None, on_device, n_bins**2 + 1)[0, :, :, :-1]
+        weighted = np.ascontiguousarray(values * self.rows.weights, np.float32)
+        sums = grid.bin_sums(places, None, table.backend.asarray(weighted), n_bins**2 + 1)[
+            0, :, :, :-1
+        ]
         return sums.reshape(len(pairs), len(values), n_bins, n_bins)
 
     def slots(self, column: int, span: slice) -> Ints:
