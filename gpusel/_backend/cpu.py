@@ -20,7 +20,7 @@ from gpusel._types import Array, Floats, Ints
 
 _NO_ROWS = np.empty(0, np.int32)
 
-_WORDS_PER_SECOND_PER_THREAD = 3e9  # Measured on an EPYC with AVX2.
+_WORDS_PER_SECOND_PER_THREAD = 2.5e9  # Measured on an EPYC of the first generation.
 
 
 class CpuBackend(CpuBinning, CpuCodes, CpuCombinations, CpuHistograms):

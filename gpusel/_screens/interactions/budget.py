@@ -8,8 +8,6 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from gpusel._backend.base import Backend
 from gpusel._screens.interactions.packing import ROWS_PER_WORD
 
@@ -77,10 +75,13 @@ class Budget:
                 return Reach(n_searched, min(n_words / self.n_words, 1))
         return None
 
-    def share_for_extensions(self, n_combinations: int) -> float:
-        """Return the share of the rows on which so many chosen combinations can be measured."""
-        n_words = max(self._words(MAX_AUTO_ORDER) / n_combinations, _MIN_WORDS)
-        return float(np.minimum(n_words / self.n_words, 1))
+    def share_for_extensions(self, order: int, n_combinations: int) -> float:
+        """Return the share of the rows on which so many chosen combinations can be measured.
+
+        They get half the budget of triples, and half as much again at each further order.
+        """
+        n_words = self._words(max(order, 3)) / 2 ** max(order - 2, 0) / n_combinations
+        return min(max(n_words, _MIN_WORDS) / self.n_words, 1)
 
     def seconds(self, order: int, n_splits: int) -> float:
         """Return about how long it takes to search all combinations of one order on all rows."""

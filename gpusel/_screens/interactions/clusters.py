@@ -13,7 +13,7 @@ import numpy as np
 from gpusel._backend.base import N_CODES
 from gpusel._probes.structure import Shuffle, Structure
 from gpusel._screens.interactions.cells import JointCells
-from gpusel._screens.interactions.model import Fitted
+from gpusel._screens.interactions.factors import Fitted
 from gpusel._screens.rows import RowBlock, Rows
 from gpusel._screens.tails import TINY
 from gpusel._types import Floats, Ints

@@ -8,7 +8,7 @@ from scipy import linalg
 
 from gpusel._backend.base import N_CODES
 from gpusel._screens.interactions.cells import JointCells
-from gpusel._screens.interactions.model import Factor
+from gpusel._screens.interactions.factors import Factor
 from gpusel._screens.interactions.strata import strata_of_members
 from gpusel._screens.tails import TINY
 from gpusel._types import Floats

@@ -23,7 +23,8 @@ from gpusel._screens.interactions.joint_effects import JointEffect, joint_effect
 from gpusel._screens.interactions.links import Link, links_of
 from gpusel._screens.interactions.main_effects import main_effects, missed_effects
 from gpusel._screens.interactions.members import column_priors
-from gpusel._screens.interactions.model import Fitted, Model, sample_size
+from gpusel._screens.interactions.factors import Fitted
+from gpusel._screens.interactions.model import Model, sample_size
 from gpusel._screens.interactions.screening import Searched
 from gpusel._screens.interactions.search import Search, SearchOptions
 from gpusel._screens.interactions.shapes import Shapes
@@ -41,7 +42,7 @@ _SHARE_OF_FOURS = 0.025
 _MAX_ROUNDS = 3
 _MAX_REFINEMENTS = 2
 _MAX_ENCODED_COLUMNS = 2
-_MAX_PAIRS = 32
+_MAX_PAIRS = 24
 _MAX_OF_EACH_HIGHER_ORDER = 4
 _MAX_TESTED_TERMS = 512
 _PAIRS_BY_CHANCE = 2
@@ -167,7 +168,7 @@ class _Listing:
             if not (missed := missed_effects(self._model)):
                 break
             self._model.add(missed)
-        self._misfit = _MISFIT_SHARE * self._model.variance_of_margin() * self._model.sums.hessian
+        self._misfit = _MISFIT_SHARE * self._model.explained_by_all()
 
     def run(self) -> list[Interaction]:
         """Return the sets that are taken."""
@@ -332,15 +333,17 @@ class _Listing:
     def _test(self, candidate: _Candidate, scores: Floats, information: Floats) -> _Test:
         """Return the better of two tests: that of the plain products, and that of all terms."""
         effect = candidate.effect
-        floor = _MIN_INFORMATION * np.eye(len(scores))
-        lower = np.linalg.cholesky((1 - _MIN_INFORMATION) * information + floor)
+        floored = (1 - _MIN_INFORMATION) * information + _MIN_INFORMATION * np.eye(len(scores))
         held = (1 - information.diagonal() - self._model.held_by_chance).clip(0)
         deviations = np.sqrt(effect.variances * candidate.inflation + self._misfit * held)
-        both = np.column_stack([scores / deviations, scores])
-        whitened = linalg.solve_triangular(lower, both, lower=True, check_finite=False)
+        # LAPACK is called directly, as SciPy's checks would take most of the time.
+        lower, _ = linalg.lapack.dpotrf(floored, lower=1)
+        whitened, _ = linalg.lapack.dtrtrs(
+            lower, np.array([scores / deviations, scores]).T, lower=1
+        )
         statistics, explained = np.cumsum(whitened**2, axis=0).T
 
-        freedom = np.unique([effect.n_plain or len(scores), len(scores)])
+        freedom = np.array(sorted({effect.n_plain or len(scores), len(scores)}))
         statistics = statistics[freedom - 1]
         if math.isinf(candidate.denominator_freedom):
             p_values = special.chdtrc(freedom, statistics)

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import special
 
 from gpusel._screens.histograms import bin_ranks
-from gpusel._screens.interactions.model import Factor, Model
+from gpusel._screens.interactions.factors import Factor
+from gpusel._screens.interactions.model import Model
 from gpusel._screens.interactions.shapes import by_code
 from gpusel._types import Floats, Ints, Mask
 

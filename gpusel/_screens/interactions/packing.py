@@ -25,8 +25,13 @@ ROWS_PER_WORD = 64
 
 # In standard deviations. These strata keep over 90% of the variance of normal residuals, and the
 # outer ones set the rows of a rare class apart.
-_STRATUM_EDGES = np.array([-6, -2.2, -1, 0, 1, 2.2, 6])
+_STRATUM_EDGES = np.array([-6, -2.2, -1.2, -0.5, 0.5, 1.2, 2.2, 6])
 _N_STRATA = len(_STRATUM_EDGES) + 1
+_MIDDLE = _N_STRATA // 2
+
+# The middle stratum's mean is usually 0, and its rows then need no words. That is so unless leaving
+# them out would cost more than this share of the weights' variance, as it would with a rare class.
+_MAX_LOST_SHARE = 0.02
 
 # Rows are sorted only within chunks of 2 to this power, so that their codes stay in the cache.
 _CHUNK_BITS = 16
@@ -72,29 +77,23 @@ class Packer:
 
     def __call__(self, block: RowBlock) -> Words:
         backend = block.table.backend
-        xp = backend.xp
         terms = block.value_of(self.terms)[self.output : self.output + 1]
         strata = _strata(terms, backend)
-        sums = backend.bin_sums(strata, np.arange(1), None, terms, _N_STRATA)[0, 0, 0]
+        with_ones = backend.xp.concatenate([terms, backend.xp.ones(terms.shape, np.float32)])
+        sums, sizes = backend.bin_sums(strata, np.arange(1), None, with_ones, _N_STRATA)[0, 0]
+        means = sums / sizes.clip(1)
+        order, run_borders = _runs(strata[0], _needs_middle(means, sizes), backend)
 
-        # A run holds one chunk's rows of one stratum. NumPy sorts 16 bits by radix.
-        chunks = xp.arange(block.n_rows, dtype=np.int32) >> _CHUNK_BITS
-        runs = (chunks * _N_STRATA + strata[0]).astype(np.uint16)
-        order = xp.argsort(runs, kind="stable")
-        n_runs = math.ceil(block.n_rows / 2**_CHUNK_BITS) * _N_STRATA
-        run_borders = to_host(xp.searchsorted(runs[order], xp.arange(n_runs + 1, dtype=np.uint16)))
-
-        run_sizes = np.diff(run_borders)
-        n_words = -(-run_sizes // ROWS_PER_WORD)
-        run_of_word = np.arange(n_runs).repeat(n_words)
+        n_words = -(-np.diff(run_borders) // ROWS_PER_WORD)
+        run_of_word = np.arange(len(n_words)).repeat(n_words)
         place_in_run = np.arange(len(run_of_word)) - (n_words.cumsum() - n_words)[run_of_word]
-        borders = np.append(run_borders[run_of_word] + ROWS_PER_WORD * place_in_run, block.n_rows)
-        means = sums / run_sizes.reshape(-1, _N_STRATA).sum(axis=0).clip(1)
+        starts = run_borders[run_of_word] + ROWS_PER_WORD * place_in_run
+        borders = np.append(starts, run_borders[-1])
 
         bits = block.table.cells.pack_splits(
             np.append(self.columns, self.columns[-1]),
             np.vstack([self.sides, np.zeros(N_CODES, np.uint8)]),
-            block.indices[order],
+            block.indices[order[: borders[-1]]],
             backend.asarray(borders.astype(np.int32)),
         )
         return Words.of(backend, bits, means[run_of_word % _N_STRATA], np.diff(borders))
@@ -161,6 +160,33 @@ def _strata(terms: Array, backend: Backend) -> Array:
     of_code = _STRATUM_EDGES.searchsorted(roots * np.abs(roots) * largest)
     backend.recode(strata, np.arange(1), of_code[None].astype(np.uint8))
     return strata
+
+
+def _needs_middle(means: Floats, sizes: Floats) -> bool:
+    """Tell whether the strata's means would lose much of their variance without the middle one."""
+
+    def sum_of_squares(counts: Floats) -> float:
+        return counts @ means**2 - (counts @ means) ** 2 / (counts.sum() + TINY)
+
+    without_middle = np.where(np.arange(_N_STRATA) == _MIDDLE, 0, sizes)
+    return bool(
+        sum_of_squares(without_middle) <= (1 - _MAX_LOST_SHARE) * sum_of_squares(sizes) + TINY
+    )
+
+
+def _runs(strata: Array, with_middle: bool, backend: Backend) -> tuple[Array, Ints]:
+    """Return the order that sorts the rows into runs, and the runs' borders in it.
+
+    A run holds one chunk's rows of one stratum. Rows that are left out come after the last.
+    """
+    xp = backend.xp
+    n_runs = math.ceil(len(strata) / 2**_CHUNK_BITS) * _N_STRATA
+    runs = (xp.arange(len(strata), dtype=np.int32) >> _CHUNK_BITS) * _N_STRATA + strata
+    if not with_middle:
+        runs = xp.where(strata == _MIDDLE, n_runs, runs)
+    runs = runs.astype(np.uint16)  # NumPy sorts 16 bits by radix.
+    order = xp.argsort(runs, kind="stable")
+    return order, to_host(xp.searchsorted(runs[order], xp.arange(n_runs + 1, dtype=np.uint16)))
 
 
 def _weights(residuals: Floats, sizes: Ints) -> Ints:

@@ -144,12 +144,12 @@ class Search:
 
     def _prefixes(self, order: int, strong: Ints) -> Ints:
         """Return the prefixes that are worth extending to this order, as rows of splits."""
-        first_leading = len(self._columns) - self._shapes.n_leading
-        leading = {column: split for split, column in enumerate(self._columns[first_leading:])}
-        splits = [first_leading + leading[column] for column in strong if column in leading]
         if order == 2:
             return np.flatnonzero(np.isin(self._columns, strong))[:, None]
 
+        last_split = np.full(len(self._shapes.positions), -1)
+        np.maximum.at(last_split, self._columns, np.arange(len(self._columns)))
+        splits = [split for split in last_split[strong].tolist() if split >= 0]  # The leading ones.
         while math.comb(len(splits), order - 1) > _MAX_STRONG_PREFIXES:
             splits.pop()
         of_strong = np.array(list(itertools.combinations(splits, order - 1)), int)
@@ -157,11 +157,12 @@ class Search:
 
     def _extend(self, prefixes: Ints, n_splits: int, n_by_chance: float) -> Nominees:
         """Return the nominees among these prefixes with each of the last `n_splits` splits."""
-        parts = [Nominees.none(prefixes.shape[1] + 1)]
+        order = prefixes.shape[1] + 1
+        parts = [Nominees.none(order)]
         if not len(prefixes):
             return parts[0]
         n_combinations = len(prefixes) * n_splits
-        scanner = self._scanner(self._budget.share_for_extensions(n_combinations))
+        scanner = self._scanner(self._budget.share_for_extensions(order, n_combinations))
         min_statistic = _reached_by(n_by_chance, n_combinations)
         first_split = len(self._columns) - n_splits
         height = math.ceil(self._budget.batch_size / n_splits)
