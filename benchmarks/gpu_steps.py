@@ -123,7 +123,7 @@ def screens(bench: Bench) -> Figures:
         setup = prepare(fit, bin_table(fit), read_target(fit))
         yield {"binning s": bench.best(lambda: bin_table(fit), 1)}
 
-    state = Screening(setup.table, setup.target, setup.structure, setup.seeds, shortlist=True)
+    state = Screening(setup.table, setup.target, setup.structure, setup.seeds, True, setup.search)
     seconds = {name: bench.best(partial(stage.run, state), 1) for name, stage in SCREENS.items()}
     yield {"seconds of the screens": seconds}
     of_signals = state.best_p_values[: n_signals(X.shape[1])]

@@ -1,8 +1,9 @@
 """Tables whose columns act together in known sets, and tables in which they only seem to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +18,8 @@ class Case(NamedTuple):
     X: Any
     y: Any
     sets: list[tuple[int, ...]]  # The positions of the columns that act together.
-    options: dict[str, Any] = {}  # Of the selector.
-    per_row: dict[str, Any] = {}  # Further arguments of `fit`.
+    options: Mapping[str, Any] = MappingProxyType({})  # Of the selector.
+    per_row: Mapping[str, Any] = MappingProxyType({})  # Further arguments of `fit`.
 
 
 Make = Callable[[int], Case]
@@ -149,7 +150,7 @@ _CURVES: list[Callable[[Any], Any]] = [
 
 
 def additive(folder: Path | None, name: str, kind: str, seed: int, n_rows: int = 20_000) -> Case:
-    """A real table, with a target that is a sum of lines, curves and steps of six of its columns."""
+    """A real table, whose target is a sum of lines, curves and steps of six of its columns."""
     X, _, rng = public.random_rows(folder, name, n_rows, seed)
     margin = np.zeros(len(X))
     for column in rng.permutation(X.shape[1])[:6]:

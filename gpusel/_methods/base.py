@@ -116,9 +116,9 @@ class Method(ABC):
             inputs.target,
             inputs.structure,
             inputs.seeds,
+            inputs.search,
             inputs.shortlist,
             elsewhere,
-            inputs.search,
         )
 
     def train_rows_after_screens(self, screened: Screened, selected: Mask) -> int | None:

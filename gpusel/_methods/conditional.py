@@ -16,8 +16,8 @@ from gpusel._models.own_learner import predictive_boosting
 from gpusel._plan import Outcome, Plan
 from gpusel._screens.conditional import ConditionalTests, tested_rows
 from gpusel._screens.covariance import TEST_SHARES
-from gpusel._screens.shortlist import listed
 from gpusel._screens.interactions.search import SearchOptions
+from gpusel._screens.shortlist import listed
 from gpusel._screens.stages import screen
 from gpusel._screens.state import Elsewhere
 from gpusel._stats import ErrorLevel, standard_error
@@ -133,7 +133,7 @@ class ConditionalMethod(Method):
 def _related_units(inputs: Inputs) -> list[int]:
     """Return the units that a screen ties to the target. A model of the rest would learn noise."""
     options = SearchOptions(lists_sets=False)
-    screened = screen(inputs.table, inputs.target, inputs.structure, inputs.seeds, options=options)
+    screened = screen(inputs.table, inputs.target, inputs.structure, inputs.seeds, options)
     p_values = inputs.units.to_units(screened.p_values, min)
     best = np.argsort(p_values, kind="stable")[:_MAX_MODELLED_CANDIDATES]
     return sorted(best[listed(p_values)[best]].tolist())

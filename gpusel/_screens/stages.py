@@ -9,7 +9,6 @@ The order matters: `residual` replaces the residuals, which all later tests are 
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from gpusel._plan import Seeds
 from gpusel._probes.structure import Structure
 from gpusel._screens.boosted import boosted_trees
 from gpusel._screens.interactions.listing import list_interactions
-from gpusel._screens.interactions.screening import Searched, search_combinations
+from gpusel._screens.interactions.screening import search_combinations
 from gpusel._screens.interactions.search import SearchOptions
 from gpusel._screens.residuals import Residuals, additive_effects
 from gpusel._screens.shortlist import listed
@@ -56,17 +55,6 @@ _MAX_AUTO_LISTED_SHARE = 0.5
 # A larger p-value of the `region` screen is not worth its time: over the screen's share it is above
 # 0.1, among more than 32 columns.
 _MAX_REGION_P_VALUE = 0.01
-
-
-class _State(Screening):
-    """What the screens share, with the one search that serves those of every order."""
-
-    options = SearchOptions()
-
-    @cached_property
-    def searched(self) -> Searched:
-        self.p_values_alone = self.best_p_values
-        return search_combinations(self, self.options)
 
 
 def association(state: Screening, bounds: Floats) -> Floats:
@@ -110,17 +98,22 @@ def residual(state: Screening, bounds: Floats) -> Floats:
     return simes(p_values, _RESIDUAL_SHARES if effects[1:] else np.ones(1))
 
 
-def pair(state: _State, bounds: Floats) -> Floats | None:
-    """Test what each column adds to one other column, against the residuals."""
+def pair(state: Screening, bounds: Floats) -> Floats | None:
+    """Test what each column adds to one other column, against the residuals.
+
+    This runs the search for combinations, which also serves the next two screens.
+    """
+    state.p_values_alone = state.best_p_values
+    state.searched = search_combinations(state)
     return state.searched.p_values.get(2)
 
 
-def triple(state: _State, bounds: Floats) -> Floats | None:
+def triple(state: Screening, bounds: Floats) -> Floats | None:
     """Test what each column adds to two others."""
     return state.searched.p_values.get(3)
 
 
-def combination(state: _State, bounds: Floats) -> Floats | None:
+def combination(state: Screening, bounds: Floats) -> Floats | None:
     """Test what each column adds to three or more others.
 
     Sets of four get half the level, those of five a quarter, and so on.
@@ -152,11 +145,11 @@ def region(state: Screening, bounds: Floats) -> Floats | None:
 class Screen(NamedTuple):
     """One screen, with what the rest of a fit must know of it."""
 
-    test: Callable[[_State, Floats], Floats | None]
+    test: Callable[[Screening, Floats], Floats | None]
     share: float  # Of the screens' part of the error level.
     reason: str  # What users are told of a column that it selects.
 
-    def run(self, state: _State) -> Floats | None:
+    def run(self, state: Screening) -> Floats | None:
         """Return each usable column's p-value, if the screen applies, and note the best ones."""
         p_values = self.test(state, state.best_p_values * self.share)
         if p_values is not None:
@@ -188,9 +181,9 @@ def screen(
     target: Target,
     structure: Structure,
     seeds: Seeds,
+    options: SearchOptions,
     shortlist: bool | str = False,
     elsewhere: Elsewhere | None = None,
-    options: SearchOptions = _State.options,
 ) -> Screened:
     """Run all screens, and return a finding of each that applies, on the usable columns.
 
@@ -200,11 +193,10 @@ def screen(
     if not len(table.usable):
         return Screened([Finding("association", np.ones(0))])
 
-    state = _State(table, target, structure, seeds, shortlist, elsewhere)
-    state.options = options
+    state = Screening(table, target, structure, seeds, shortlist, options, elsewhere)
     with threadpool_limits(table.backend.n_threads, "blas"):
         by_screen = {name: stage.run(state) for name, stage in SCREENS.items()}
-        interactions = list_interactions(state, state.searched) if options.lists_sets else ()
+        interactions = list_interactions(state) if options.lists_sets else ()
 
     applied = {name: p_values for name, p_values in by_screen.items() if p_values is not None}
     total_share = sum(SCREENS[name].share for name in applied)

@@ -9,6 +9,7 @@ from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import draws_for
 from gpusel._probes.structure import Structure
 from gpusel._screens.column_tests import ColumnTests
+from gpusel._screens.interactions.search import NOTHING_SEARCHED, SearchOptions
 from gpusel._screens.residuals import Distances, Residuals
 from gpusel._screens.response import Response, Scores, response_of, weighted_means
 from gpusel._screens.rows import RowBlock, Rows
@@ -34,8 +35,8 @@ _MAX_SAMPLE_CELLS = 2**21
 # No usual error level is this small, so a column with such a bound needs no further test.
 _SETTLED_P_VALUE = 1e-30
 
-# A column is strong if it passes Bonferroni at the conventional level. Others are then tested beside
-# it.
+# A column is strong if it passes Bonferroni at the conventional level. Others are then tested
+# beside it.
 STRONG_LEVEL = 0.05
 
 
@@ -61,6 +62,8 @@ class Screening:
         Each column's smallest p-value so far, where each is divided by its screen's share.
     p_values_alone : array of shape (n_columns,)
         The same, as they stood before any combination was tested.
+    searched : Searched
+        What the search for combinations has found. The `pair` screen runs it, for every order.
     shortlist : bool or "auto"
         Whether only a shortlist goes on to the trials. The `region` screen settles "auto".
     """
@@ -72,12 +75,15 @@ class Screening:
         structure: Structure,
         seeds: Seeds,
         shortlist: bool | str,
+        search_options: SearchOptions,
         elsewhere: Elsewhere | None = None,
     ) -> None:
         table = with_fine_bins(table)
         self.target = target
         self.structure = structure
         self.shortlist = shortlist
+        self.search_options = search_options
+        self.searched = NOTHING_SEARCHED
         self.usable = table.usable
         self.n_columns = len(table.usable)
         self.best_p_values = np.ones(self.n_columns)

@@ -161,7 +161,7 @@ def test_screens_download_nothing_that_grows_with_the_rows(double):
     for n_rows in (20_000, 40_000):
         setup = set_up(*make_table("regression", n_rows), device="cuda")
         double.downloads.clear()
-        screen(setup.table, setup.target, setup.structure, setup.seeds)
+        screen(setup.table, setup.target, setup.structure, setup.seeds, setup.search)
         largest_downloads.append(max(double.downloads))
     assert largest_downloads[0] == largest_downloads[1] <= 7 * 3 * 256 * 8  # Three sums a bin.
 

@@ -31,11 +31,15 @@ _WORDS_PER_STATISTIC = 12
 _MIN_WORDS = 16
 _MIN_LEADING_WORDS = 8
 
-# The combinations of one batch. Small batches stay in the cache, and large ones need fewer passes
-# over a tall table. They bound memory, at 16 bytes each.
-_MIN_BATCH = 2**18
-_MAX_BATCH = 2**23
-_BATCH_PER_WORD = 2**8
+# The combinations that a CPU holds at a time, which stay in its cache, and the most that any device
+# does. They bound memory, at 16 bytes each.
+_PIECE_SIZE = 2**18
+_MAX_PIECE_SIZE = 2**23
+
+# A batch takes a CPU about half a second, and the clock is read after each. It has enough prefixes
+# to pay for reading the words of a tall table.
+_WORDS_PER_BATCH = 2**31
+_MIN_BATCH_SIZE = 2**16
 
 
 class Reach(NamedTuple):
@@ -58,9 +62,13 @@ class Budget:
         return math.ceil(self.n_rows / ROWS_PER_WORD)
 
     @property
+    def piece_size(self) -> int:
+        return min(_PIECE_SIZE * self.backend.search_factor, _MAX_PIECE_SIZE)
+
+    @property
     def batch_size(self) -> int:
-        wanted = max(self.n_words * _BATCH_PER_WORD, _MIN_BATCH * self.backend.search_factor)
-        return min(wanted, _MAX_BATCH)
+        size = _WORDS_PER_BATCH // (self.n_words + _WORDS_PER_STATISTIC)
+        return max(size, _MIN_BATCH_SIZE) * self.backend.search_factor
 
     def reach(self, order: int, n_splits: int, n_leading: int) -> Reach | None:
         """Return the fullest search of one order that is affordable, if any is."""

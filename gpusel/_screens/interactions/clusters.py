@@ -27,7 +27,7 @@ _MIN_STRETCHES = 16
 def clusters_of(
     columns: Ints, structure: Structure, groups: Ints | None, n_rows: int
 ) -> list[Ints]:
-    """Return each row's cluster, by the slowest of a set's `columns`, unless all are independent."""
+    """Return each row's cluster, by the slowest of a set's `columns`, if any is dependent."""
     slowest = columns[structure.spans[columns].argmax()]
     if structure.shuffles[slowest] == Shuffle.ROWS:
         return []

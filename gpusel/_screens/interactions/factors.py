@@ -1,7 +1,7 @@
 """The parts of an additive model, and its fit to any block of rows.
 
-A *factor* is a column, or the joint cells of a set. It has a few *terms*, which are functions of its
-byte code. So the margin is a sum of look-ups, and the gradient comes from histograms.
+A *factor* is a column, or the joint cells of a set. It has a few *terms*, which are functions of
+its byte code. So the margin is a sum of look-ups, and the gradient comes from histograms.
 """
 
 from collections.abc import Iterator, Sequence
@@ -116,7 +116,7 @@ def design_of(factors: Sequence[Factor], block: RowBlock) -> Array:
     """Return all terms on a block's rows, as terms x rows. Columns must come before sets."""
     parts = []
     for places, cells, columns, rows in _sources(factors, block):
-        terms = [factors[place].terms for place in places]
+        terms = [factors[place].terms for place in places.tolist()]
         parts.append(cells.look_up(columns.repeat(list(map(len, terms))), rows, np.vstack(terms)))
     return parts[0] if len(parts) == 1 else block.table.backend.xp.concatenate(parts)
 

@@ -45,7 +45,7 @@ class JointEffect(NamedTuple):
 
 
 def weakest_members(cells: JointCells, tables: Floats, dispersion: float, leeway: float) -> Floats:
-    """Return each set's largest p-value of a member, if its statistic were `leeway` times as large."""
+    """Return each set's largest p-value of a member, with statistics `leeway` times as large."""
     variances = tables[:, _VARIANCES]
     sums = tables[:, _RESIDUALS] / dispersion**0.5
     squares = tables[:, _SQUARED_RESIDUALS] / dispersion
@@ -103,7 +103,7 @@ def _products(cells: JointCells, weights: Floats) -> tuple[Floats, Floats]:
         else:
             # QR makes the powers orthogonal in turn. The constant is then left out.
             roots = np.sqrt(sizes + TINY)
-            n_powers = 1 + min(degree, max(np.count_nonzero(sizes) - 1, 1))
+            n_powers = 1 + min(degree, max(int(np.count_nonzero(sizes)) - 1, 1))
             powers = np.vander(positions, n_powers, increasing=True) * roots[:, None]
             basis = np.linalg.qr(powers)[0].T[1:] / roots * (sizes > 0)
             is_plain.append((np.arange(len(basis)) == 0).astype(int))
@@ -124,7 +124,7 @@ def _parts(table_shape: tuple[int, ...]) -> Floats:
     """Return indicators x cells: which cells agree on all members but one."""
     indicators = []
     for left_out in range(len(table_shape)):
-        bases = [np.eye(size) for size in table_shape]
+        bases: list[Floats] = [np.eye(size) for size in table_shape]
         bases[left_out] = np.ones((1, table_shape[left_out]))
         indicators.append(reduce(_kronecker, bases))
     return np.vstack(indicators)

@@ -1,8 +1,8 @@
 """The scales on which separate effects add up: the target's own, its log odds, or its log rate.
 
 Each `Link` is one output of the target, which a model predicts by one number for each row: its
-*margin*. Several classes are taken in pairs, each against the commonest. Within those two, a softmax
-of sums is exactly a logistic function of a sum (Begg and Gray, 1984).
+*margin*. Several classes are taken in pairs, each against the commonest. Within those two, a
+softmax of sums is exactly a logistic function of a sum (Begg and Gray, 1984).
 """
 
 import math

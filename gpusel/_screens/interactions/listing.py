@@ -9,23 +9,21 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy import linalg, special
 
 from gpusel._backend.containers import to_host
 from gpusel._findings import Interaction
 from gpusel._screens.interactions.budget import Budget
 from gpusel._screens.interactions.cells import JointCells
 from gpusel._screens.interactions.clusters import clusters_of, variance_between
-from gpusel._screens.interactions.joint_effects import JointEffect, joint_effect, weakest_members
+from gpusel._screens.interactions.factors import Fitted
+from gpusel._screens.interactions.joint_effects import joint_effect, weakest_members
 from gpusel._screens.interactions.links import Link, links_of
 from gpusel._screens.interactions.main_effects import main_effects, missed_effects
 from gpusel._screens.interactions.members import column_priors
-from gpusel._screens.interactions.factors import Fitted
 from gpusel._screens.interactions.model import Model, sample_size
-from gpusel._screens.interactions.screening import Searched
+from gpusel._screens.interactions.score_tests import MAX_P_VALUE, Candidate, take_best
 from gpusel._screens.interactions.search import Search, SearchOptions
 from gpusel._screens.interactions.shapes import Shapes
 from gpusel._screens.rows import RowBlock
@@ -43,12 +41,10 @@ _MAX_ROUNDS = 3
 _MAX_REFINEMENTS = 2
 _MAX_ENCODED_COLUMNS = 2
 _MAX_PAIRS = 24
-_MAX_OF_EACH_HIGHER_ORDER = 4
+_MAX_OF_EACH_SEARCH = 4
 _MAX_TESTED_TERMS = 512
 _PAIRS_BY_CHANCE = 2
 
-# Up to this adjusted p-value a set is kept, for the run to hold it to its own level.
-_MAX_P_VALUE = 0.5
 # Only a set whose statistic would pass if it were this many times as large meets the whole model.
 _LEEWAY = 1.5
 
@@ -56,29 +52,8 @@ _LEEWAY = 1.5
 # best, as the best one's effect is only approximate until then. It is a judgement.
 _MAX_RATIO_IN_A_ROUND = 8
 
-# No spline of bins follows a column's effect exactly. Each score's variance is raised by this share
-# of the deviance that the main effects explain, so that on many rows the misfit is no interaction.
-_MISFIT_SHARE = 1e-4
-# A term that the main effects all but hold keeps this much information, for the same reason.
-_MIN_INFORMATION = 0.1
-_DAMPING = 1e-3  # It only keeps the information of a set that is taken invertible.
-
 # A set is pure if no member's own effect explains this share of what the set does. A judgement.
 _MAX_SHARE_IN_A_PURE_SET = 0.25
-
-
-class _Candidate(NamedTuple):
-    effect: JointEffect
-    columns: tuple[int, ...]  # Rising positions in the table.
-    share: float  # Of the error level.
-    inflation: float = 1  # Of its variance, by dependent rows.
-    denominator_freedom: float = math.inf  # The degrees of freedom of that.
-
-
-class _Test(NamedTuple):
-    p_value: float
-    statistic: float  # Less its degrees of freedom.
-    explained: float  # The deviance, by the quadratic approximation.
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,17 +63,15 @@ class _Standardised:
     fitted: Fitted
     scale: float
 
-    is_kept: ClassVar = False
-
     def __call__(self, block: RowBlock) -> Array:
         return self.fitted.residuals(block) * (1 / self.scale)
 
 
-def list_interactions(state: Screening, searched: Searched) -> tuple[Interaction, ...]:
+def list_interactions(state: Screening) -> tuple[Interaction, ...]:
     """Return the sets that act together, the strongest first. Call it after all the screens."""
     p_values = state.best_p_values
     is_related = listed(p_values) & (p_values * state.n_columns <= 1)
-    if searched.shapes is None or is_related.sum() < 2:
+    if state.searched.shapes is None or is_related.sum() < 2:
         return ()
 
     # If the model cannot hold all related columns, those that a set has brought in come first.
@@ -111,7 +84,7 @@ def list_interactions(state: Screening, searched: Searched) -> tuple[Interaction
     priors = column_priors(state.n_columns, np.flatnonzero(is_strong_alone))
     found: dict[tuple[int, ...], list[Interaction]] = defaultdict(list)
     for link in links:
-        for interaction in _Listing(state, searched, link, related, priors, len(links)).run():
+        for interaction in _Listing(state, link, related, priors, len(links)).run():
             found[interaction.columns].append(interaction)
 
     # A set may have been taken with several shapes, and for several outputs.
@@ -131,15 +104,12 @@ class _Listing:
     def __init__(
         self,
         state: Screening,
-        searched: Searched,
         link: Link,
         related: Ints,
         priors: Floats,
         n_links: int,
     ) -> None:
-        assert searched.shapes is not None
         self._state = state
-        self._searched = searched
         self._priors = np.zeros(state.fitted_rows.table.n_columns)
         self._priors[state.usable] = priors
         self._n_links = n_links
@@ -168,7 +138,7 @@ class _Listing:
             if not (missed := missed_effects(self._model)):
                 break
             self._model.add(missed)
-        self._misfit = _MISFIT_SHARE * self._model.explained_by_all()
+        self._of_main_effects = self._model.explained_by_all()
 
     def run(self) -> list[Interaction]:
         """Return the sets that are taken."""
@@ -177,19 +147,20 @@ class _Listing:
         interactions = []
         for round_number in range(_MAX_ROUNDS):
             max_ratio = _MAX_RATIO_IN_A_ROUND if round_number + 1 < _MAX_ROUNDS else math.inf
-            taken, has_more = self._take(self._candidates(), max_ratio)
+            taken, has_more = take_best(model, self._candidates(), self._of_main_effects, max_ratio)
             if not taken:
                 break
 
             # Another round pays if sets were put off, or if much less noise is left to hide any.
             # The sets then share the new fit's real gain, by their approximate ones.
             before = model.sums.deviance
-            gain = approximate = sum(test.explained for _, test in taken) + TINY
+            gain = approximate = sum(test.explained for test in taken) + TINY
             goes_on = has_more or approximate > before / _MAX_RATIO_IN_A_ROUND
             if goes_on:
-                model.add([candidate.effect.factor for candidate, _ in taken])
+                model.add([test.candidate.effect.factor for test in taken])
                 gain = max(before - model.sums.deviance, TINY)
-            for candidate, test in taken:
+            for test in taken:
+                candidate = test.candidate
                 explained = gain * test.explained / approximate
                 alone = max(self._alone[column] for column in candidate.columns)
                 interactions.append(
@@ -205,15 +176,14 @@ class _Listing:
                 break
         return interactions
 
-    def _candidates(self) -> list[_Candidate]:
+    def _candidates(self) -> list[Candidate]:
         """Return the sets that stand out in their own tables, the best first."""
-        model = self._model
         nominated = [(self._shapes, self._pairs())]
-        shapes = self._searched.shapes
+        shapes = self._state.searched.shapes
         assert shapes is not None
-        for sets in self._searched.nominees:
+        for sets in self._state.searched.nominees:
             are_modelled = self._is_modelled[shapes.columns[sets]].all(axis=1)
-            nominated.append((shapes, sets[are_modelled][:_MAX_OF_EACH_HIGHER_ORDER]))
+            nominated.append((shapes, sets[are_modelled][:_MAX_OF_EACH_SEARCH]))
 
         scored = []
         for shapes, sets in nominated:
@@ -236,7 +206,7 @@ class _Listing:
         search = Search(self._rows, self._shapes, terms, 0, budget, SearchOptions())
         return search.nominees(2, np.empty(0, int), _PAIRS_BY_CHANCE)[:_MAX_PAIRS]
 
-    def _standing_out(self, shapes: Shapes, cells: JointCells) -> list[tuple[float, _Candidate]]:
+    def _standing_out(self, shapes: Shapes, cells: JointCells) -> list[tuple[float, Candidate]]:
         """Return those of some sets that may pass, each after its statistic.
 
         Each member must first add to the others, which is quick to test for all sets at once.
@@ -244,7 +214,7 @@ class _Listing:
         dispersion = self._model.dispersion
         tables = self._rows.add_up(partial(_tables_of_block, cells, self._model.fitted))
         shares = self._shares(shapes, cells)
-        is_promising = weakest_members(cells, tables, dispersion, _LEEWAY) <= _MAX_P_VALUE * shares
+        is_promising = weakest_members(cells, tables, dispersion, _LEEWAY) <= MAX_P_VALUE * shares
 
         scored = []
         for place in np.flatnonzero(is_promising):
@@ -252,7 +222,7 @@ class _Listing:
             effect = joint_effect(own, tables[place], dispersion)
             if len(effect.scores):
                 columns = tuple(sorted(own.table_columns[0].tolist()))
-                candidate = _Candidate(effect, columns, float(shares[place]))
+                candidate = Candidate(effect, columns, float(shares[place]))
                 statistic = (effect.scores**2 / effect.variances - 1).sum()
                 scored.append((statistic, self._allowing_for_clusters(candidate, own)))
         return scored
@@ -264,7 +234,7 @@ class _Listing:
         priors = shapes.priors[cells.members] * self._priors[cells.table_columns]
         return of_order * math.factorial(order) * priors.prod(axis=1) / self._n_links
 
-    def _allowing_for_clusters(self, candidate: _Candidate, cells: JointCells) -> _Candidate:
+    def _allowing_for_clusters(self, candidate: Candidate, cells: JointCells) -> Candidate:
         """Return the candidate with the inflation that dependent rows call for.
 
         If all its members are alike within clusters, those are too few to show it in many terms. So
@@ -287,70 +257,6 @@ class _Listing:
                     inflation=variance / expected, denominator_freedom=freedom
                 )
         return candidate
-
-    def _take(
-        self, candidates: list[_Candidate], max_ratio: float
-    ) -> tuple[list[tuple[_Candidate, _Test]], bool]:
-        """Take the best candidate, and test the others beyond it, for as long as any passes.
-
-        Also tell whether one that passes was put off, as it is far weaker than the first.
-        """
-        if not candidates:
-            return [], False
-        effects = [candidate.effect for candidate in candidates]
-        scores, information = self._model.beyond(
-            [effect.factor for effect in effects],
-            np.concatenate([effect.scores for effect in effects]),
-        )
-        borders = np.cumsum([0, *(len(effect.scores) for effect in effects)])
-        waiting = {place: slice(*borders[place : place + 2]) for place in range(len(candidates))}
-
-        taken: list[tuple[_Candidate, _Test]] = []
-        while True:
-            tests = {
-                place: self._test(candidates[place], scores[own], information[own, own])
-                for place, own in waiting.items()
-            }
-            passing = [
-                place
-                for place, test in tests.items()
-                if test.p_value <= _MAX_P_VALUE * candidates[place].share
-            ]
-            if not passing:
-                return taken, False
-            best = max(passing, key=lambda place: tests[place].statistic)
-            if taken and tests[best].statistic * max_ratio < taken[0][1].statistic:
-                return taken, True
-            taken.append((candidates[best], tests[best]))
-
-            own = waiting.pop(best)
-            waiting = {place: waiting[place] for place in passing if place != best}
-            block = information[own, own] + _DAMPING * np.eye(own.stop - own.start)
-            coefficients = linalg.solve(block, information[own], assume_a="sym", check_finite=False)
-            scores = scores - coefficients.T @ scores[own]
-            information = information - information[:, own] @ coefficients
-
-    def _test(self, candidate: _Candidate, scores: Floats, information: Floats) -> _Test:
-        """Return the better of two tests: that of the plain products, and that of all terms."""
-        effect = candidate.effect
-        floored = (1 - _MIN_INFORMATION) * information + _MIN_INFORMATION * np.eye(len(scores))
-        held = (1 - information.diagonal() - self._model.held_by_chance).clip(0)
-        deviations = np.sqrt(effect.variances * candidate.inflation + self._misfit * held)
-        # LAPACK is called directly, as SciPy's checks would take most of the time.
-        lower, _ = linalg.lapack.dpotrf(floored, lower=1)
-        whitened, _ = linalg.lapack.dtrtrs(
-            lower, np.array([scores / deviations, scores]).T, lower=1
-        )
-        statistics, explained = np.cumsum(whitened**2, axis=0).T
-
-        freedom = np.array(sorted({effect.n_plain or len(scores), len(scores)}))
-        statistics = statistics[freedom - 1]
-        if math.isinf(candidate.denominator_freedom):
-            p_values = special.chdtrc(freedom, statistics)
-        else:
-            p_values = special.fdtrc(freedom, candidate.denominator_freedom, statistics / freedom)
-        p_value = min(float(p_values.min()) * len(freedom), 1)
-        return _Test(p_value, float((statistics - freedom).max()), float(explained[-1]))
 
 
 def _tables_of_block(cells: JointCells, fitted: Fitted, block: RowBlock) -> Floats:

@@ -145,7 +145,7 @@ class Model:
                 break
             if not self.link.is_linear:
                 step = step.clip(-_MAX_MOVE, _MAX_MOVE)
-            if not self._search_line(rows, step, gradient @ step):
+            if not self._search_line(rows, step, float(gradient @ step)):
                 break
             if not self.link.is_linear and gain > _GAIN_THAT_OUTDATES * self.sums.deviance:
                 self._hessian = Hessian(self._design, self._sample_hessians())
@@ -155,7 +155,7 @@ class Model:
         start = self._coefficients
         for _ in range(_MAX_TRIES if slope > 0 else 0):
             self._move(rows, start + step)
-            slope_after = self._penalised_gradient() @ step
+            slope_after = float(self._penalised_gradient() @ step)
             if slope_after > -slope / 2:
                 return True
             # The secant gives the top of a parabola.

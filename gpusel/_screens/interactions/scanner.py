@@ -5,10 +5,9 @@ the squared sum of the residuals times the centred parity of the prefix times th
 over that sum's variance. It is roughly chi-squared, which is enough to nominate combinations.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,18 +16,16 @@ from gpusel._backend.base import Backend
 from gpusel._backend.containers import to_host
 from gpusel._backend.cpu import CpuBackend
 from gpusel._screens.interactions.packing import HeldWords, PackedRows, Words
+from gpusel._screens.interactions.subsets import Subsets
 from gpusel._types import Array, Floats, Ints
 
 # Each split nominates this many of its combinations. It is a judgement: with only one, a column
 # that acts with two others could hide the weaker of them.
 _NOMINEES_PER_SPLIT = 2
 
-# No search gets further than this many prefixes, so larger counts need not be exact.
-_MAX_RANK = 2**62
-
 
 class Nominees(NamedTuple):
-    """Combinations of one order, the best first."""
+    """Combinations of one order. Once they are the `best_of` some, the best come first."""
 
     splits: Ints  # Combinations x order, rising in each row.
     statistics: Floats
@@ -59,9 +56,7 @@ class Batch(NamedTuple):
     first_split: int
     ranks: range
     min_statistic: float
-
-    def prefixes(self, n_splits: int) -> Ints:
-        return self.first_split + _unranked(self.ranks, n_splits - self.first_split, self.order - 1)
+    piece_size: int  # About so many combinations are held at a time.
 
 
 @dataclass(frozen=True)
@@ -98,10 +93,14 @@ class Scanner:
 
     def scan(self, batch: Batch) -> Nominees:
         """Return the nominees of a batch. Each prefix meets the splits after its last one."""
-        prefixes = batch.prefixes(self.n_splits)
-        columns = np.sort(self.columns[prefixes], axis=1)
-        prefixes = prefixes[(columns[:, 1:] != columns[:, :-1]).all(axis=1)]
-        return self._nominees(prefixes, prefixes[:, -1] + 1, batch.min_statistic)
+        subsets = Subsets(self.n_splits - batch.first_split, batch.order)
+        parts = []
+        for ranks in subsets.pieces(batch.piece_size, batch.ranks):
+            prefixes = batch.first_split + subsets.prefixes(ranks)
+            columns = np.sort(self.columns[prefixes], axis=1)
+            prefixes = prefixes[(columns[:, 1:] != columns[:, :-1]).all(axis=1)]
+            parts.append(self._nominees(prefixes, prefixes[:, -1] + 1, batch.min_statistic))
+        return Nominees.best_of(parts)
 
     def extend(self, prefixes: Ints, first_split: int, min_statistic: float) -> Nominees:
         """Return the nominees among these prefixes with each split from `first_split` on."""
@@ -124,30 +123,7 @@ class Scanner:
         lasts = np.append(partners[good_prefixes], good_splits)
         statistics = np.append(of_prefixes[good_prefixes], of_splits[good_splits])
         splits = np.sort(np.column_stack([prefixes[places], lasts]), axis=1)
-        return Nominees.best_of([Nominees(splits, statistics)])
-
-
-def batches(
-    order: int, first_split: int, n_splits: int, size: int, min_statistic: float
-) -> Iterator[tuple[Batch, int]]:
-    """Yield all combinations in batches of about `size`, each with the number that it holds."""
-    n_choices = n_splits - first_split
-    n_prefixes = min(math.comb(n_choices - 1, order - 1), _MAX_RANK)
-    counts = _binomials(n_choices, order - 1)[-1]
-    rank = 0
-    n_done = 0
-    while rank < n_prefixes:
-        n_partners = n_choices - int(counts.searchsorted(rank, side="right"))
-        ranks = range(rank, min(rank + math.ceil(size / n_partners), n_prefixes))
-        rank = ranks.stop
-
-        # The prefixes so far are all those of the first few splits, and some that end in the next.
-        n_whole = int(counts.searchsorted(rank, side="right")) - 1
-        n_of_whole = math.comb(n_whole, order - 1)
-        n_before = math.comb(n_whole, order) + n_of_whole * (n_choices - n_whole)
-        n_now = n_before + (rank - n_of_whole) * (n_choices - n_whole - 1)
-        yield Batch(order, first_split, ranks, min_statistic), n_now - n_done
-        n_done = n_now
+        return Nominees(splits, statistics)
 
 
 def first_occurrences(rows: Ints) -> Ints:
@@ -156,31 +132,6 @@ def first_occurrences(rows: Ints) -> Ints:
     is_new = np.ones(len(rows), bool)
     is_new[1:] = (rows[order[1:]] != rows[order[:-1]]).any(axis=1)
     return np.sort(order[is_new])
-
-
-def _unranked(ranks: range, n_choices: int, length: int) -> Ints:
-    """Return the subsets with these ranks in colexicographic order, as rising rows.
-
-    That order sorts subsets by their last member, so those of a batch have the same partners.
-    """
-    binomials = _binomials(n_choices, length)
-    remainders = np.arange(ranks.start, ranks.stop)
-    subsets = np.empty((len(ranks), length), np.int32)
-    for place in reversed(range(length)):
-        subsets[:, place] = binomials[place].searchsorted(remainders, side="right") - 1
-        remainders -= binomials[place, subsets[:, place]]
-    return subsets
-
-
-@lru_cache(maxsize=4)
-def _binomials(n_choices: int, length: int) -> Ints:
-    """Return length x n_choices: the ways to choose 1 to `length` of 0 to ``n_choices - 1``."""
-    return np.array(
-        [
-            [min(math.comb(n, chosen), _MAX_RANK) for n in range(n_choices)]
-            for chosen in range(1, length + 1)
-        ]
-    )
 
 
 def _parity_sums(prefixes: Ints, starts: Ints, words: Words) -> Array:

@@ -1,19 +1,18 @@
 """Runs the search order by order, and gives each column its p-values from it."""
 
-import math
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
 from gpusel._screens.interactions.budget import MAX_AUTO_ORDER, Budget
 from gpusel._screens.interactions.members import column_priors, member_p_values
-from gpusel._screens.interactions.search import Search, SearchOptions, searched_splits
+from gpusel._screens.interactions.search import NOTHING_SEARCHED, Search, Searched, searched_splits
 from gpusel._screens.interactions.shapes import Shapes
 from gpusel._screens.response import Scores, response_of
 from gpusel._screens.rows import RowBlock
 from gpusel._screens.state import STRONG_LEVEL, Screening
-from gpusel._types import Array, Floats, Ints
+from gpusel._types import Array, Floats
 from gpusel._warnings import warn
 from gpusel._words import rough_duration
 
@@ -44,15 +43,6 @@ _MAX_P_VALUE = 0.01
 _LONG_SEARCH = 600
 
 
-class Searched(NamedTuple):
-    """What the search has found."""
-
-    p_values: dict[int, Floats]  # Of the usable columns, by order.
-    complete_order: int
-    shapes: Shapes | None
-    nominees: list[Ints]  # Rows of shapes, the best first, for each order and output.
-
-
 @dataclass(frozen=True, eq=False)
 class _Folded:
     """Gives a block's `scores` as at most `_MAX_OUTPUTS` outputs."""
@@ -69,13 +59,14 @@ class _Folded:
         return block.table.backend.asarray(folding, np.float32) @ scores
 
 
-def search_combinations(state: Screening, options: SearchOptions) -> Searched:
+def search_combinations(state: Screening) -> Searched:
     """Return each column's p-values for what it adds to sets of others, against the residuals."""
+    options = state.search_options
     asked = options.max_order
     highest = min(MAX_AUTO_ORDER if isinstance(asked, str) else asked, state.n_columns)
     orders = range(2, highest + 1)
     if not orders:
-        return Searched({}, 1, None, [])
+        return NOTHING_SEARCHED
 
     rows = state.on_all_rows.rows
     best_p_values = state.best_p_values
@@ -85,7 +76,7 @@ def search_combinations(state: Screening, options: SearchOptions) -> Searched:
     response = response_of(rows, _Folded(state.residuals))
     n_outputs = len(response.distributions)
     if not n_outputs or shapes.n_leading < 2:
-        return Searched({}, 1, None, [])
+        return NOTHING_SEARCHED
 
     budget = Budget(state.fitted_rows.table.backend, rows.n_rows, state.n_columns)
     if asked != "auto":
@@ -93,14 +84,14 @@ def search_combinations(state: Screening, options: SearchOptions) -> Searched:
         _announce(highest, seconds * n_outputs)
 
     n_tested = np.clip(_MAX_TESTED_CELLS // rows.n_rows, _MIN_TESTED, _MAX_TESTED)
-    p_values = {order: np.ones(state.n_columns) for order in orders}
+    p_values: dict[int, Floats] = {order: np.ones(state.n_columns) for order in orders}
     nominees = []
     complete_order = highest
     for output in range(n_outputs):
         search = Search(rows, shapes, response.terms, output, budget, options)
         for order in orders:
             strong = state.strongest(_MAX_STRONG, best_p_values, STRONG_LEVEL)
-            sets = search.nominees(order, strong, n_by_chance(order, rows.n_rows))
+            sets = search.nominees(order, strong, _n_by_chance(order, rows.n_rows))
             nominees.append(sets)
 
             is_open = best_p_values > _SETTLED_P_VALUE
@@ -116,7 +107,8 @@ def search_combinations(state: Screening, options: SearchOptions) -> Searched:
                 bounds=bounds,
             )
             p_values[order] = np.minimum(p_values[order], found)
-            best_p_values = np.minimum(best_p_values, found * 4**order)
+            # This stands for the screens' shares, which fall by about as much with each order.
+            best_p_values = np.minimum(best_p_values, found * 4 ** (order - 1))
         complete_order = min(complete_order, search.complete_order)
 
     if asked != "auto" and complete_order < highest:
@@ -127,10 +119,10 @@ def search_combinations(state: Screening, options: SearchOptions) -> Searched:
     return Searched(p_values, complete_order, shapes, nominees)
 
 
-def n_by_chance(order: int, n_rows: int) -> float:
+def _n_by_chance(order: int, n_rows: int) -> float:
     """Return how many combinations of one order that are mere chance it pays to test."""
     of_pairs = min(_CELLS_FOR_CHANCE / n_rows, _MAX_BY_CHANCE)
-    return max(of_pairs / math.pow(4, order - 2), _MIN_BY_CHANCE)
+    return max(of_pairs / 4 ** (order - 2), _MIN_BY_CHANCE)
 
 
 def _announce(max_order: int, seconds: float) -> None:

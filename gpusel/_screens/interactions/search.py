@@ -3,8 +3,9 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -13,19 +14,14 @@ from tqdm.auto import tqdm
 from gpusel._log import is_watched
 from gpusel._screens.interactions.budget import Budget, Reach
 from gpusel._screens.interactions.packing import PackedRows, Packer
-from gpusel._screens.interactions.scanner import (
-    Batch,
-    Nominees,
-    Scanner,
-    batches,
-    first_occurrences,
-)
+from gpusel._screens.interactions.scanner import Batch, Nominees, Scanner, first_occurrences
 from gpusel._screens.interactions.shapes import Shapes
+from gpusel._screens.interactions.subsets import Subsets
 from gpusel._screens.response import Scores
 from gpusel._screens.rows import Rows
-from gpusel._types import Ints
+from gpusel._types import Floats, Ints
 
-ScanAll = Callable[[Scanner, Iterable[Batch]], Iterator[Nominees]]
+ScanAll = Callable[[Scanner, Iterator[Batch]], Generator[Nominees, None, None]]
 """Yields what a scanner nominates from each batch, in order."""
 
 # The most prefixes of each kind that are extended by every split: sets of strong columns, and the
@@ -38,9 +34,9 @@ _BAR_DELAY = 1
 _BAR_FORMAT = "{desc} |{bar:10}| {percentage:.0f}%, {remaining} left"
 
 
-def in_turn(scanner: Scanner, all_batches: Iterable[Batch]) -> Iterator[Nominees]:
+def in_turn(scanner: Scanner, batches: Iterator[Batch]) -> Generator[Nominees, None, None]:
     """Scan the batches in this process."""
-    return map(scanner.scan, all_batches)
+    yield from map(scanner.scan, batches)
 
 
 class SearchOptions(NamedTuple):
@@ -51,6 +47,18 @@ class SearchOptions(NamedTuple):
     deadline: float = math.inf  # On `time.perf_counter`. It ends only a search past the budget.
     progress: bool | None = False
     scan_all: ScanAll = in_turn  # For a search past the budget.
+
+
+class Searched(NamedTuple):
+    """What the searches of all outputs have found."""
+
+    p_values: dict[int, Floats]  # Of the usable columns, by order.
+    complete_order: int
+    shapes: Shapes | None
+    nominees: list[Ints]  # Rows of shapes, the best first, for each order and output.
+
+
+NOTHING_SEARCHED = Searched({}, 1, None, [])
 
 
 class Search:
@@ -112,32 +120,29 @@ class Search:
 
     def _scan(self, order: int, reach: Reach, n_by_chance: float, is_past_budget: bool) -> Nominees:
         """Return the nominees among all combinations within reach, or until time is up."""
+        if reach.n_splits < order:
+            return Nominees.none(order)
         options = self._options
-        n_splits = len(self._columns)
+        budget = self._budget
+        subsets = Subsets(reach.n_splits, order)
         n_combinations = math.comb(reach.n_splits, order)
         min_statistic = _reached_by(n_by_chance, n_combinations)
-        first_split = n_splits - reach.n_splits
-        planned = batches(order, first_split, n_splits, self._budget.batch_size, min_statistic)
-        to_scan, to_count = itertools.tee(planned)
+        first_split = len(self._columns) - reach.n_splits
+        batches = (
+            Batch(order, first_split, ranks, min_statistic, budget.piece_size)
+            for ranks in subsets.pieces(budget.batch_size, subsets.ranks)
+        )
         scan_all = options.scan_all if is_past_budget else in_turn
-        results = scan_all(self._scanner(reach.share), (batch for batch, _ in to_scan))
+        results = scan_all(self._scanner(reach.share), batches)
 
         best = Nominees.none(order)
-        n_left = n_combinations
-        with tqdm(
-            desc=f"Sets of {order} columns",
-            total=n_combinations,
-            disable=not (is_watched() if options.progress is None else options.progress),
-            leave=False,
-            delay=_BAR_DELAY,
-            bar_format=_BAR_FORMAT,
-        ) as bar:
-            for nominees, (_, count) in zip(results, to_count, strict=True):
-                if len(nominees.splits):
-                    best = Nominees.best_of([best, nominees])
-                bar.update(count)
-                n_left -= count
-                if is_past_budget and n_left and time.perf_counter() > options.deadline:
+        with closing(results), _progress_bar(order, options.progress) as bar:
+            all_ranks = subsets.pieces(budget.batch_size, subsets.ranks)
+            for nominees, ranks in zip(results, all_ranks, strict=True):
+                best = Nominees.best_of([best, nominees])
+                bar.update(subsets.count_before(ranks.stop) / n_combinations - bar.n)
+                is_last = ranks.stop == subsets.ranks.stop
+                if is_past_budget and not is_last and time.perf_counter() > options.deadline:
                     self.is_cut_short = True
                     break
         return best
@@ -165,7 +170,7 @@ class Search:
         scanner = self._scanner(self._budget.share_for_extensions(order, n_combinations))
         min_statistic = _reached_by(n_by_chance, n_combinations)
         first_split = len(self._columns) - n_splits
-        height = math.ceil(self._budget.batch_size / n_splits)
+        height = math.ceil(self._budget.piece_size / n_splits)
         for first in range(0, len(prefixes), height):
             some = prefixes[first : first + height]
             parts.append(scanner.extend(some, first_split, min_statistic))
@@ -182,6 +187,18 @@ class Search:
 def searched_splits(shapes: Shapes, order: int) -> int:
     """Return how many of the last splits take part at one order. Tails do only in pairs."""
     return len(shapes.of_split) - (0 if order == 2 else shapes.n_tails)
+
+
+def _progress_bar(order: int, wanted: bool | None) -> "tqdm[Any]":
+    """Return a bar from 0 to 1. If `wanted` is None, it shows only in a terminal or a notebook."""
+    return tqdm(
+        desc=f"Sets of {order} columns",
+        total=1,
+        disable=not (is_watched() if wanted is None else wanted),
+        leave=False,
+        delay=_BAR_DELAY,
+        bar_format=_BAR_FORMAT,
+    )
 
 
 def _reached_by(n_by_chance: float, n_combinations: int) -> float:

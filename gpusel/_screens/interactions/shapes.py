@@ -6,8 +6,10 @@ no order, so they are one shape with several splits.
 """
 
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpusel._backend.base import N_CODES
 from gpusel._screens.histograms import bin_ranks
@@ -117,7 +119,7 @@ class Shapes:
         return np.append(ordered, categories[places]), sides
 
 
-def by_code(by_slot: Floats) -> Floats:
+def by_code(by_slot: NDArray[Any]) -> NDArray[Any]:
     """Return columns x N_CODES from columns x slots, whose last slot holds the missing values."""
     n_columns, n_slots = by_slot.shape
     codes = np.empty((n_columns, N_CODES), by_slot.dtype)
@@ -136,7 +138,7 @@ def _by_kind(
     is_missing = np.arange(shares.shape[1]) == shares.shape[1] - 1
     has_tails = np.isin(np.arange(len(shares)), with_tails)
 
-    def where(candidates: Mask, by_slot: Floats) -> tuple[Ints, Floats]:
+    def where(candidates: Mask, by_slot: NDArray[Any]) -> tuple[Ints, Floats]:
         """Leave out the categories, and any shape whose split has an empty side."""
         is_above = by_slot > 0.5
         divides = (is_filled & is_above).any(axis=1) & (is_filled & ~is_above).any(axis=1)
