@@ -27,20 +27,24 @@ class Company(NamedTuple):
             parts.append(f"in {counted(len(self.sets) - len(sets), 'more set')}")
         return ", and ".join([", ".join(parts[:-1]), parts[-1]]) if parts[1:] else parts[0]
 
-    def clause(self) -> str:
-        """Return what follows the reason for the column's decision."""
-        acts = "acts mainly" if self.is_needed else "also acts"
-        return f"it {acts} together {self.text()}"
+    def clause(self, is_whole_reason: bool = False) -> str:
+        """Return what follows the reason for the column's decision, or stands in its place."""
+        if self.is_needed:
+            return f"it acts mainly together {self.text()}"
+        return f"it {'acts' if is_whole_reason else 'also acts'} together {self.text()}"
 
 
 def companies(result: Result) -> dict[int, Company]:
-    """Return the company of each column that is in a listed set, by the column's position."""
+    """Return by position the company of each column of a listed set, and of its stand-ins."""
     found: dict[int, Company] = {}
     for partner_set in result.partners.sets:
-        for member in partner_set.members:
-            sets, is_needed = found.get(member, Company([], False))
-            sets.append([result.names[other] for other in partner_set.members if other != member])
-            found[member] = Company(sets, is_needed or partner_set.is_pure)
+        for seat in partner_set.seats:
+            others = [result.names[member] for member in partner_set.members if member != seat[0]]
+            for column in seat:
+                sets, is_needed = found.get(column, Company([], False))
+                if others not in sets:
+                    sets.append(others)
+                found[column] = Company(sets, is_needed or partner_set.is_pure)
     return found
 
 

@@ -71,6 +71,8 @@ def _claim_of_prediction(result: Result, n_found: int, n_forced: int) -> str:
         return "is chosen to predict"
     if n_forced:
         return "is needed to predict"  # This follows "none of 7 other columns".
+    if len(result.interactions):
+        return "is chosen to predict"  # They do carry information, but found no room.
     return _claim_of_information(result, n_found, n_forced)
 
 

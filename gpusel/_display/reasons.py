@@ -119,7 +119,7 @@ def _why(
     if company is None:
         why = _reason(result, row, importances)
     elif was_found_jointly:
-        why = f"it is related to the target together {company.text()}{evidence_text(result, row)}"
+        why = f"{company.clause(is_whole_reason=True)}{evidence_text(result, row)}"
     else:
         why = f"{_reason(result, row, importances)}; {company.clause()}"
     if row["block"] is not None:

@@ -1,8 +1,8 @@
 """Which columns are of little use without others, so that a limit on the size takes them together.
 
 Each member of a set that acts together has a *seat*, which a near-copy may fill in its place. A set
-is *whole* if all its seats are filled. A column of a pure set is an *orphan* unless one of its sets
-is whole. Columns are given by their positions in the table.
+is *whole* if all its seats are filled. A column of a pure set is an *orphan* unless one of its pure
+sets is whole, or a set that is stronger than all of those. Columns are positions in the table.
 """
 
 from collections.abc import Iterable, Set
@@ -33,7 +33,8 @@ class Partners:
         for partner_set in self.sets:
             columns = [column for seat in partner_set.seats for column in seat]
             for column in columns:
-                self._sets_of.setdefault(column, []).append(partner_set)
+                if partner_set.is_pure or column not in self._dependent:
+                    self._sets_of.setdefault(column, []).append(partner_set)
             if partner_set.is_pure:
                 self._dependent.update(columns)
 
@@ -43,7 +44,7 @@ class Partners:
         return self._sets_of.keys()
 
     def empty_seats(self, column: int, present: Set[int]) -> Iterable[list[Seat]]:
-        """Yield for each of the column's sets the seats that none of the `present` columns fill."""
+        """Yield for each set that can keep the column the seats that no `present` column fills."""
         for partner_set in self._sets_of[column]:
             yield [seat for seat in partner_set.seats if present.isdisjoint(seat)]
 

@@ -54,8 +54,8 @@ def _seats(listed: list[Interaction], table: BinnedTable, among: Ints) -> list[t
 
     A near-copy stands in for the member that it is closest to, and one member never for another.
     """
-    if not any(found.is_pure for found in listed):  # Then no column can lack a partner.
-        return [tuple((int(member),) for member in found.columns) for found in listed]
+    if not listed:
+        return []
 
     members = np.unique(np.concatenate([found.columns for found in listed]))
     to_members = similarities(table, members, among)

@@ -222,8 +222,8 @@ class Result:
     def ranked(self) -> pd.DataFrame:
         """The results as they are shown: best first, with `position` and `has_partners` added."""
         positions = np.arange(len(self.results))
-        members = [seat[0] for seats in self.interactions["seats"] for seat in seats]
-        results = self.results.assign(position=positions, has_partners=np.isin(positions, members))
+        has_partners = np.isin(positions, list(self.partners.columns))
+        results = self.results.assign(position=positions, has_partners=has_partners)
         if self.deciding_p_values is not None:
             results["p_value"] = self.deciding_p_values.to_numpy()
         return results.sort_values("rank")

@@ -52,6 +52,17 @@ def test_each_method_prints_json(table, select, method):
     assert f"{METHODS[method]} (classification" in err
 
 
+def test_columns_that_act_together_are_listed_up_to_the_order(table, select):
+    table.assign(label=table["a"] * table["b"] > 0).to_csv("table.csv", index=False)
+    (found,) = json.loads(select("--max-order", "2", "--trials", "2", "--json")[1])["interactions"]
+    assert (found["columns"], found["order"]) == (["a", "b"], 2)
+    assert "interactions" not in select("--max-order", "1", "--trials", "2", "--json")[1]
+    for flags in ("--max-order 0", "--max-order 2 --no-screens"):
+        status, _, err = select(*flags.split())
+        assert status == 2
+        assert "--max-order" in err
+
+
 def test_csv_and_parquet_give_the_same_text(table, select):
     table.to_parquet("table.parquet")
     out = select()[1]

@@ -15,7 +15,7 @@ from gpusel._display.summary import listing, summarise
 from gpusel._selectors.base import result_of
 from tests.display.test_showing import ODD_NAMES, Figure
 from tests.release.test_release import stored
-from tests.selectors.test_interactions import fitted, product_table, screens_finding
+from tests.selectors.test_interactions import fitted, product_table
 from tests.tables import quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
@@ -40,7 +40,7 @@ def test_half_a_pair_names_its_partner_and_no_direction_whatever_found_it(found_
     result = result_of(fitted())
     results = result.results.copy()
     results.loc[["a", "b"], "found_by"] = found_by
-    results.loc[["c", "d"], "found_by"] = ["model", "pair"]
+    results.loc[["c", "d"], "found_by"] = ["model", found_by]
     effects = result.effects.assign(mean=100 * result.effects["value"])
     result = replace(result, results=results, effects=effects)
 
@@ -96,8 +96,7 @@ def test_a_heat_map_has_the_weighted_means_by_name_and_in_real_units(device, rng
 def test_of_several_targets_a_heat_map_shows_the_one_with_the_interaction():
     X, y = product_table()
     Y = pd.DataFrame({"sum": 1000 * (X["a"] + X["b"]), "product": y})
-    with screens_finding("ab"):
-        selector = quick(n_trials=1).fit(X.drop(columns="d"), Y)
+    selector = quick(n_trials=1).fit(X.drop(columns="d"), Y)
     assert heat_map(selector, "b", "a")[1] == "mean product"
 
 

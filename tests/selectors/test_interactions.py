@@ -57,15 +57,32 @@ def product_table():
 
 @cache
 def fitted(kind=BorutaShap, **options):
+    """The pair is imposed, as the search may list either copy."""
     with screens_finding("ab"):
         return quick(kind, **options).fit(*product_table())
 
 
-def test_a_pair_is_listed_by_name():
-    selector = fitted()
+def test_a_pair_is_listed_by_name_and_both_copies_have_its_partner():
+    selector = quick(n_trials=2).fit(*product_table())
+    assert all("together with 'b'" in selector.explain(name) for name in "ad")
     assert selector.interactions_.dtypes.to_dict() == TYPES
     assert selector.interactions_["columns"][0] in [("a", "b"), ("b", "d")]
     assert set(selector.interactions_["order"]) == {2}
+    assert selector.max_order_ >= 2
+
+
+def test_a_minimal_set_searches_to_its_order_and_keeps_a_parity_whole(rng):
+    X = rng.integers(2, size=(300, 5))
+    y = X[:, :3].sum(axis=1) % 2
+    whole = quick(MinimalSet, cv=2, max_order=3).fit(X, y)
+    assert whole.max_order_ == 3
+    assert whole.interactions_["columns"].tolist() == [(0, 1, 2)]
+    assert whole.selected_ == [0, 1, 2]
+
+    too_small = quick(MinimalSet, cv=2, max_order=3, n_features=2).fit(X, y)
+    assert too_small.selected_ == []
+    assert "None of 5 columns is chosen" in too_small.summary()
+    assert "belong together exceed the limit" in too_small.summary()
 
 
 def test_a_set_is_listed_only_within_the_level_and_with_all_its_columns_selected():
@@ -108,8 +125,7 @@ def test_an_order_that_cannot_be_searched_is_refused(selector, message):
 def test_sets_and_heat_maps_are_saved_with_names_of_any_type(tmp_path):
     X, y = product_table()
     X.columns = pd.Index([("a", 1), 7, np.nan, "d", "e"], object, tupleize_cols=False)
-    with screens_finding("ab"):
-        selector = quick(n_trials=2).fit(X.drop(columns="d"), y)
+    selector = quick(n_trials=2).fit(X.drop(columns="d"), y)
     assert selector.interactions_["columns"].tolist() == [(("a", 1), 7)]
     for copy in (reloaded(selector, tmp_path), pickle.loads(pickle.dumps(selector))):
         pd.testing.assert_frame_equal(copy.interactions_, selector.interactions_)
@@ -139,7 +155,8 @@ def partners_of(*sets):
         (["a d e"], 2, {}, "bc"),
         (["b e", "a e"], 2, {}, "ae"),
         (["a d e", "a c"], 2, {}, "ac"),
-        (["a e", "A C"], 3, {}, "abe"),
+        (["a e", "A B"], 2, {}, "ae"),
+        (["A B", "a e"], 2, {}, "ab"),
         (["d ea"], 2, {}, "ad"),
         (["a e"], 2, {"keep": "e"}, "ae"),
         (["a e"], 1, {"keep": "e"}, "e"),
@@ -216,8 +233,7 @@ def test_a_minimal_set_keeps_a_pair_with_one_of_two_copies_or_says_why_not():
 
 def test_inner_fits_keep_a_pair_whole_too():
     X, y = product_table()
-    with screens_finding("ab"):
-        folds = evaluate(quick(n_trials=2, max_features=2), X.drop(columns="d"), y, cv=2).folds
+    folds = evaluate(quick(n_trials=2, max_features=2), X.drop(columns="d"), y, cv=2).folds
     assert all(("a" in selected) == ("b" in selected) for selected in folds["selected"])
 
 
