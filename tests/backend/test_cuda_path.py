@@ -33,13 +33,27 @@ from tests.tables import SELECTORS, assert_finds_signals, make_frame, make_table
 @pytest.mark.parametrize("container", ["cupy", "cudf", "cudf.pandas"])
 def test_a_device_table_never_comes_to_the_host(double, monkeypatch, kind, container):
     bin_sums = CudaBackend.bin_sums
+    best_partners = CudaBackend.best_partners
 
     def unlogged_histograms(*arguments):
         sums = bin_sums(*arguments)
         assert double.downloads.pop() == sums.nbytes  # which does not depend on the rows
         return sums
 
+    def unlogged_partners(*arguments):
+        n_earlier = len(double.downloads)
+        best = best_partners(*arguments)
+        assert sum(double.downloads[n_earlier:]) == 8 * (len(best[0]) + len(best[2]))
+        del double.downloads[n_earlier:]  # One key for each prefix and split, whatever the rows.
+        return best
+
+    def unlogged_hessian(products):
+        assert max(products.shape) < 200  # Terms x terms.
+        return products.memory.copy()
+
     monkeypatch.setattr(CudaBackend, "bin_sums", unlogged_histograms)
+    monkeypatch.setattr(CudaBackend, "best_partners", unlogged_partners)
+    monkeypatch.setattr("gpusel._screens.interactions.hessian.to_host", unlogged_hessian)
     X, y = make_frame(n_rows=3000)
     table = {
         "cupy": double.asarray(X.to_numpy()),

@@ -1,6 +1,7 @@
 """Tests of fits in which only a shortlist of columns goes through the trials.
 
-For the other columns, the screens for products stand in for the trees.
+For the other columns, the search for combinations and the `region` screen stand in for the
+trees.
 """
 
 import os
@@ -18,7 +19,7 @@ from gpusel import BorutaShap, MinimalSet, load
 from gpusel._backend.cpu import CpuBackend
 from gpusel._distributed.spread_rows import partitions
 from gpusel._run import data
-from gpusel._screens.stages import SCREENS
+from gpusel._screens.interactions.budget import Budget
 from gpusel._target.reading import read_target
 from tests.doubles.install import clear_logs
 from tests.tables import SELECTORS, make_table, quick
@@ -26,10 +27,10 @@ from tests.tables import SELECTORS, make_table, quick
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
 
 
-def leave_out_screens(monkeypatch, *names):
-    """Patch a copy, as an entry that is deleted and restored would change the screens' order."""
-    others = {name: screen for name, screen in SCREENS.items() if name not in names}
-    monkeypatch.setattr("gpusel._screens.stages.SCREENS", others)
+@pytest.fixture
+def only_extensions(monkeypatch):
+    """As on a very wide table, no search of all combinations is affordable."""
+    monkeypatch.setattr(Budget, "reach", lambda *_: None)
 
 
 def in_trials(selector):
@@ -100,17 +101,16 @@ INTERACTIONS = {
 
 
 @pytest.mark.parametrize("case", INTERACTIONS)
-def test_a_column_that_acts_only_with_listed_ones_joins_them(case, rng, monkeypatch):
-    leave_out_screens(monkeypatch, "triple", "spread", "pair")
+def test_a_column_that_acts_only_with_listed_ones_joins_them(case, rng, only_extensions):
     X = rng.normal(size=(4000, 40))
     y = X[:, 1:4] @ [1.2, 0.8, 0.6] + INTERACTIONS[case](X.T) + rng.normal(size=4000)
     selector = quick(shortlist=True, n_trials=1).fit(X, y)
     assert selector.selected_ == [0, 1, 2, 3]
     assert selector.results_["screen_p_value"][0] < 0.01
+    assert selector.max_order_ == 1
 
 
-def test_the_region_screen_repeats_while_columns_join(rng, monkeypatch):
-    leave_out_screens(monkeypatch, "pair")
+def test_columns_join_along_a_chain_of_pairs(rng):
     X = rng.normal(size=(3000, 40))
     y = X[:, 0] + X[:, 0] * X[:, 1] + X[:, 1] * X[:, 2] + X[:, 2] * X[:, 3] + rng.normal(size=3000)
     assert quick(shortlist=True, n_trials=1).fit(X, y).selected_ == [0, 1, 2, 3]

@@ -65,7 +65,7 @@ class Fitted:
     def weighted(self, block: RowBlock, *vectors: Array) -> Array:
         """Return some vectors times the weights of a block's rows, as one matrix."""
         weights = block.value_of(self.link).weights
-        values = block.table.backend.xp.stack(vectors)
+        values = block.table.backend.xp.concatenate([vector[None] for vector in vectors])
         return values if weights is None else values * weights
 
     def residuals(self, block: RowBlock) -> Array:
@@ -127,7 +127,7 @@ def _sources(
     """Yield the places of some factors, with the cells, columns and rows that hold their codes."""
     places = np.flatnonzero([isinstance(factor.source, int) for factor in factors])
     if len(places):
-        columns = np.array([factors[place].source for place in places])
+        columns = np.array([factors[place].source for place in places.tolist()])
         yield places, block.table.cells, columns, block.indices
     for place, (source, _) in enumerate(factors):
         if isinstance(source, JointCells):

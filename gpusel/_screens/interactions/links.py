@@ -82,7 +82,7 @@ class _Identity(Link):
 
 @dataclass(frozen=True, eq=False)
 class _Logit(Link):
-    """One class against another. The rows of any further class have a weight of 0."""
+    """One class, as 1, against another, as -1. The rows of any further class have no weight."""
 
     output: int
     event: int
@@ -102,15 +102,13 @@ class _Logit(Link):
             # Of two classes, only the second has an offset.
             by_class = np.pad(target.offset, ((0, 0), (int(target.offset.shape[1] == 1), 0)))
             offset = _in_block(by_class[:, self.event] - by_class[:, self.reference], block)
-        return Observed(_in_block(classes == self.event, block), weights, offset)
+        return Observed(_in_block(2 * (classes == self.event) - 1, block), weights, offset)
 
     def working(self, block: RowBlock, margin: Array) -> Working:
         xp = block.table.backend.xp
-        is_event, _, offset = block.value_of(self)
-        signs = 2 * is_event - 1
-        log_odds_against = xp.minimum((0 - signs) * (margin + offset), _MAX_MARGIN)
-        odds_against = xp.exp(xp.maximum(log_odds_against, -_MAX_MARGIN))
-        of_own_class = 1 / (1 + odds_against)
+        signs, _, offset = block.value_of(self)
+        odds_against = xp.exp(xp.minimum(signs * (margin + offset) * -1, _MAX_MARGIN))
+        of_own_class = (1 + odds_against) ** -1  # A division would be one more CuPy kernel.
         of_other_class = odds_against * of_own_class
         deviances = 2 * xp.log1p(odds_against)
         return Working(signs * of_other_class, of_own_class * of_other_class, deviances)

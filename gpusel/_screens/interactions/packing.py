@@ -33,8 +33,8 @@ _MIDDLE = _N_STRATA // 2
 # them out would cost more than this share of the weights' variance, as it would with a rare class.
 _MAX_LOST_SHARE = 0.02
 
-# Rows are sorted only within chunks of 2 to this power, so that their codes stay in the cache.
-_CHUNK_BITS = 16
+# Rows are sorted only within chunks of so many, so that their codes stay in the cache.
+_CHUNK_ROWS = 2**16
 
 # A weight is a whole number of these parts of a standard deviation, and its square fits 31 bits.
 _PARTS = 2**10
@@ -78,22 +78,18 @@ class Packer:
     def __call__(self, block: RowBlock) -> Words:
         backend = block.table.backend
         terms = block.value_of(self.terms)[self.output : self.output + 1]
-        strata = _strata(terms, backend)
-        with_ones = backend.xp.concatenate([terms, backend.xp.ones(terms.shape, np.float32)])
-        sums, sizes = backend.bin_sums(strata, np.arange(1), None, with_ones, _N_STRATA)[0, 0]
-        means = sums / sizes.clip(1)
-        order, run_borders = _runs(strata[0], _needs_middle(means, sizes), backend)
+        rows, run_sizes, means = _sorted_into_runs(block.indices, terms, backend)
 
-        n_words = -(-np.diff(run_borders) // ROWS_PER_WORD)
+        n_words = -(-run_sizes // ROWS_PER_WORD)
         run_of_word = np.arange(len(n_words)).repeat(n_words)
         place_in_run = np.arange(len(run_of_word)) - (n_words.cumsum() - n_words)[run_of_word]
-        starts = run_borders[run_of_word] + ROWS_PER_WORD * place_in_run
-        borders = np.append(starts, run_borders[-1])
+        starts = (run_sizes.cumsum() - run_sizes)[run_of_word] + ROWS_PER_WORD * place_in_run
+        borders = np.append(starts, len(rows))
 
         bits = block.table.cells.pack_splits(
             np.append(self.columns, self.columns[-1]),
             np.vstack([self.sides, np.zeros(N_CODES, np.uint8)]),
-            block.indices[order[: borders[-1]]],
+            rows,
             backend.asarray(borders.astype(np.int32)),
         )
         return Words.of(backend, bits, means[run_of_word % _N_STRATA], np.diff(borders))
@@ -152,6 +148,34 @@ def _of_words(
     return function(block.value_of(words))
 
 
+def _sorted_into_runs(rows: Array, terms: Array, backend: Backend) -> tuple[Array, Ints, Floats]:
+    """Return the `rows` that need words, in runs, with the runs' sizes and the strata's means.
+
+    A run holds one chunk's rows of one stratum.
+    """
+    xp = backend.xp
+    strata = _strata(terms, backend)
+    chunks = [slice(first, first + _CHUNK_ROWS) for first in range(0, len(rows), _CHUNK_ROWS)]
+
+    def sums_of(chunk: slice) -> Floats:
+        own = terms[0, chunk][None]
+        with_ones = xp.concatenate([own, xp.ones(own.shape, np.float32)])
+        return backend.bin_sums(strata[0, chunk][None], np.arange(1), None, with_ones, _N_STRATA)
+
+    sums, sizes = np.array(list(map(sums_of, chunks)))[:, 0, 0].swapaxes(0, 1)
+    means = sums.sum(axis=0) / sizes.sum(axis=0).clip(1)
+    run_sizes = sizes.astype(int)
+    if not _needs_middle(means, sizes.sum(axis=0)):
+        run_sizes[:, _MIDDLE] = 0
+
+    pieces = []
+    for chunk, own_sizes in zip(chunks, run_sizes, strict=True):
+        in_order = rows[chunk][xp.argsort(strata[0, chunk], kind="stable")]
+        first_above = len(in_order) - int(own_sizes[_MIDDLE:].sum())
+        pieces += [in_order[: int(own_sizes[:_MIDDLE].sum())], in_order[first_above:]]
+    return xp.concatenate(pieces), run_sizes.ravel(), means
+
+
 def _strata(terms: Array, backend: Backend) -> Array:
     """Return the stratum of each of 1 x rows `terms`, as a byte."""
     largest = to_host((terms * terms).max(axis=1)) ** 0.5 + TINY
@@ -172,21 +196,6 @@ def _needs_middle(means: Floats, sizes: Floats) -> bool:
     return bool(
         sum_of_squares(without_middle) <= (1 - _MAX_LOST_SHARE) * sum_of_squares(sizes) + TINY
     )
-
-
-def _runs(strata: Array, with_middle: bool, backend: Backend) -> tuple[Array, Ints]:
-    """Return the order that sorts the rows into runs, and the runs' borders in it.
-
-    A run holds one chunk's rows of one stratum. Rows that are left out come after the last.
-    """
-    xp = backend.xp
-    n_runs = math.ceil(len(strata) / 2**_CHUNK_BITS) * _N_STRATA
-    runs = (xp.arange(len(strata), dtype=np.int32) >> _CHUNK_BITS) * _N_STRATA + strata
-    if not with_middle:
-        runs = xp.where(strata == _MIDDLE, n_runs, runs)
-    runs = runs.astype(np.uint16)  # NumPy sorts 16 bits by radix.
-    order = xp.argsort(runs, kind="stable")
-    return order, to_host(xp.searchsorted(runs[order], xp.arange(n_runs + 1, dtype=np.uint16)))
 
 
 def _weights(residuals: Floats, sizes: Ints) -> Ints:
