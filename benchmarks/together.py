@@ -134,7 +134,7 @@ def several_pairs(seed: int, n_rows: int, n_columns: int) -> Case:
     return with_target(X, margin, "a quantity", rng, sets=list(pairs))
 
 
-def public_parity(folder: Path, order: int, seed: int) -> Case:
+def public_parity(folder: Path | None, order: int, seed: int) -> Case:
     """A table of the ReBATE benchmark, with its rows shuffled."""
     X, y, _ = public.random_rows(folder, f"rebate_xor{order}", 1600, seed)
     return Case(X, y, [tuple(range(20 - order, 20))])

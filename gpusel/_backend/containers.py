@@ -133,6 +133,11 @@ def row_means(values: Array) -> Array:
     return values.sum(axis=1, keepdims=True) * (1 / values.shape[1])
 
 
+def sum_of_all(values: Array) -> float:
+    """Return the sum of an array, by the same CuPy kernel as `row_means` uses."""
+    return float(to_host(values.reshape(1, -1).sum(axis=1))[0])
+
+
 def row_squares(values: Array) -> Any:
     """Return each row's sum of squares, as float64 on the host.
 

@@ -45,7 +45,7 @@ class Ranking(TargetKind):
         offset = raw.offset_for(1)
         explained = None
         if offset is not None:
-            explained = _explained_by_offset(standings, offset, raw.groups)
+            explained = _explained_by_scores(standings, offset, raw.groups)
             standings = standings - explained
 
         target = Target(
@@ -90,6 +90,17 @@ class Ranking(TargetKind):
         assert target.groups is not None
         return target.values - _centred_within(margin, target.groups), np.ones_like(margin)
 
+    def link_residuals(self, target: Target, margin: Floats) -> tuple[Floats, Floats]:
+        """Return the residuals less any curve in the score, as only its order means anything."""
+        assert target.groups is not None
+        residuals, hessian = self.residuals(target, margin)
+        scores = margin + sum(each for each in (target.offset, target.removed) if each is not None)
+        scores = _centred_within(scores, target.groups)
+        # The scores' own slope is left for a fit to find.
+        curved = _explained_by_scores(residuals, scores, target.groups)
+        slope = np.vdot(curved, scores) / max(np.vdot(scores, scores), _MIN_DIVISOR)
+        return residuals - curved + slope * scores, hessian
+
     def nuisance(self, target: Target) -> Floats | None:
         """Return the mean label of each row's query, and the offset if there is one.
 
@@ -122,15 +133,15 @@ def _standings(labels: Floats, queries: Ints) -> Floats:
     return deviations / np.maximum(variances**0.5, _MIN_DIVISOR)
 
 
-def _explained_by_offset(standings: Floats, offset: Floats, queries: Ints) -> Floats:
-    """Return the least-squares fit of the standings on the offset, both rows x 1.
+def _explained_by_scores(standings: Floats, scores: Floats, queries: Ints) -> Floats:
+    """Return the least-squares fit of the standings on some ranker's scores, both rows x 1.
 
-    An offset is some ranker's score, on a scale of its own, so it cannot simply be subtracted. The
-    regressors are the offset and powers of its ranks, all centred within each query.
+    Scores, such as an offset, are on a scale of their own, so they cannot simply be subtracted. The
+    regressors are the scores and powers of their ranks, all centred within each query.
     """
-    ranks = pd.Series(offset[:, 0]).rank(pct=True).to_numpy()[:, None]
+    ranks = pd.Series(scores[:, 0]).rank(pct=True).to_numpy()[:, None]
     exponents = np.arange(1, _OFFSET_POLYNOMIAL_DEGREE + 1)
-    regressors = np.hstack([offset, (2 * ranks - 1) ** exponents])
+    regressors = np.hstack([scores, (2 * ranks - 1) ** exponents])
     regressors = _centred_within(regressors, queries)
     coefficients = np.linalg.lstsq(regressors, standings, rcond=None)[0]
     return regressors @ coefficients

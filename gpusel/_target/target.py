@@ -268,7 +268,7 @@ class TargetKind(ABC):
         return target.values - margin, np.ones_like(margin)
 
     def link_residuals(self, target: Target, margin: Floats) -> tuple[Floats, Floats]:
-        """Return the same as `residuals`, with no allowance for a link that may not suit."""
+        """Return the same as `residuals`, on the scale on which separate effects add up."""
         return self.residuals(target, margin)
 
     def prediction_residuals(self, target: Target, predicted: Floats) -> tuple[Floats, Floats]:

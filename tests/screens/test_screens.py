@@ -157,9 +157,10 @@ def test_both_backends_screen_alike(cuda, name):
 
 
 def test_screens_download_nothing_that_grows_with_the_rows(double):
+    """The search's tables are as many as its nominees, so `test_cuda_path.py` checks those."""
     largest_downloads = []
     for n_rows in (20_000, 40_000):
-        setup = set_up(*make_table("regression", n_rows), device="cuda")
+        setup = set_up(*make_table("regression", n_rows), device="cuda", max_order=1)
         double.downloads.clear()
         screen(setup.table, setup.target, setup.structure, setup.seeds, setup.search)
         largest_downloads.append(max(double.downloads))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusel._backend.base import N_CODES
+from gpusel._backend.containers import sum_of_all
 from gpusel._screens.interactions.cells import JointCells
 from gpusel._screens.interactions.links import Link, Working
 from gpusel._screens.rows import RowBlock, Rows
@@ -99,14 +100,14 @@ class Fitted:
         n_rows = float(block.n_rows)
         weights = block.value_of(self.link).weights
         if weights is not None:
-            variance = float((values[1] * weights).sum())
-            n_rows = float(weights.sum()) ** 2 / (float((weights * weights).sum()) + TINY)
+            variance = sum_of_all(values[1] * weights)
+            n_rows = sum_of_all(weights) ** 2 / (sum_of_all(weights * weights) + TINY)
         return Sums(
             residuals=by_code[:, 0],
             hessians=by_code[:, 1],
             hessian=hessian,
-            deviance=float(self.weighted(block, working.deviances).sum()),
-            squared_residuals=float((values[0] * values[0]).sum()),
+            deviance=sum_of_all(self.weighted(block, working.deviances)),
+            squared_residuals=sum_of_all(values[0] * values[0]),
             variance=variance,
             n_rows=n_rows,
         )

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import linalg
 
-from gpusel._backend.containers import array_module, to_host
+from gpusel._backend.containers import array_module, sum_of_all, to_host
 from gpusel._screens.tails import TINY
 from gpusel._types import Array, Floats
 
@@ -21,11 +21,11 @@ class Hessian:
     """
 
     def __init__(self, design: Array, weights: Array) -> None:
-        shares = weights * (1 / (float(weights.sum()) + TINY))
+        shares = weights * (1 / (sum_of_all(weights) + TINY))
         self._roots = shares**0.5
-        self._usual_share = float((shares * shares).sum())
+        self._usual_share = sum_of_all(shares * shares)
         self._scaled = design * self._roots
-        self._products = to_host(self._scaled @ self._scaled.T).astype(float)
+        self.products = to_host(self._scaled @ self._scaled.T).astype(float)
         self._factors: dict[tuple[float, float, bool], Floats] = {}
 
     def with_further(self, design: Array) -> tuple[Floats, Floats]:
@@ -37,7 +37,7 @@ class Hessian:
     def grow(self, design: Array) -> None:
         """Take in further terms."""
         with_own, among_them = self.with_further(design)
-        self._products = np.block([[self._products, with_own], [with_own.T, among_them]])
+        self.products = np.block([[self.products, with_own], [with_own.T, among_them]])
         self._scaled = array_module(design).concatenate([self._scaled, design * self._roots])
         self._factors = {}
 
@@ -48,8 +48,8 @@ class Hessian:
         """
         key = (total, penalty, is_sampled)
         if key not in self._factors:
-            ridge = _DAMPING * self._products.diagonal() + is_sampled * self._usual_share
-            hessian = total * self._products
+            ridge = _DAMPING * self.products.diagonal() + is_sampled * self._usual_share
+            hessian = total * self.products
             hessian[np.diag_indices_from(hessian)] += total * ridge + penalty
             lower = linalg.cholesky(hessian, lower=True, overwrite_a=True, check_finite=False)
             self._factors = {key: lower}

@@ -127,7 +127,9 @@ class _Listing:
         self._shapes = Shapes(
             positions[:n_modelled], weights[:n_modelled], has_order[:n_modelled], np.empty(0, int)
         )
-        self._alone = dict(zip(positions.tolist(), self._model.explained(), strict=False))
+        alone, self._of_main_effects = self._model.explained()
+        self._alone = dict(zip(positions[:n_modelled].tolist(), alone.tolist(), strict=True))
+
         # Where the rows are held elsewhere, their levels are not known here.
         levels = state.fitted_rows.table.levels
         encoded = [column for column in self._alone if len(levels.get(column, ())) == n_rows]
@@ -138,7 +140,6 @@ class _Listing:
             if not (missed := missed_effects(self._model)):
                 break
             self._model.add(missed)
-        self._of_main_effects = self._model.explained_by_all()
 
     def run(self) -> list[Interaction]:
         """Return the sets that are taken."""

@@ -3,6 +3,8 @@
 The gradient is that of every row. Only the hessian comes from a sample.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import linalg
 
@@ -99,21 +101,26 @@ class Model:
         self._move(self._rows, np.append(self._coefficients, np.zeros(len(design))))
         self._fit(self._rows)
 
-    def explained(self) -> Floats:
-        """Return about how much deviance each factor's effect explains, beyond chance."""
-        weights = self.sums.hessians
-        effects = self.fitted.effects
-        means = (weights * effects).sum(axis=1, keepdims=True) / (self.sums.hessian + TINY)
-        by_chance = self.dispersion * np.array([len(factor.terms) - 1 for factor in self.factors])
-        return ((weights * (effects - means) ** 2).sum(axis=1) - by_chance).clip(0)
+    def explained(self) -> tuple[Floats, float]:
+        """Return about how much deviance each factor would explain alone, and all do together.
 
-    def explained_by_all(self) -> float:
-        """Return about how much deviance all the factors explain together."""
-        margin = self._sample.table.backend.asarray(self._coefficients, np.float32) @ self._design
-        hessians = self._sample_hessians()[0]
-        total = float(hessians.sum()) + TINY
-        centred = margin - float((hessians * margin).sum()) / total
-        return float((hessians * centred * centred).sum()) / total * self.sums.hessian
+        The first is how much of the margin a factor's terms hold, beyond chance. Each factor's
+        terms must add up to 1, as those of main effects do.
+        """
+        products = self._hessian.products
+        with_margin = products @ self._coefficients
+        borders = np.cumsum([0, *(len(factor.terms) for factor in self.factors)])
+        squared_mean = with_margin[: borders[1]].sum() ** 2
+
+        alone = np.empty(len(self.factors))
+        for place, (first, stop) in enumerate(pairwise(borders)):
+            own = slice(first, stop)
+            gram = products[own, own] + np.eye(stop - first) / (self.sums.hessian + TINY)
+            alone[place] = with_margin[own] @ np.linalg.solve(gram, with_margin[own]) - squared_mean
+        by_chance = self.dispersion * (np.diff(borders) - 1)
+        together = self._coefficients @ with_margin - squared_mean
+        total = self.sums.hessian
+        return (total * alone - by_chance).clip(0), max(total * together, 0)
 
     def beyond(self, factors: list[Factor], scores: Floats) -> tuple[Floats, Floats]:
         """Return the efficient scores of some further terms, and their information matrix.

@@ -17,6 +17,7 @@ from gpusel._backend.containers import to_host
 from gpusel._screens.response import LEVELS_PER_SIGN, Scores
 from gpusel._screens.rows import RowBlock, Rows, total
 from gpusel._screens.tails import TINY
+from gpusel._table.cells import Cells
 from gpusel._types import Array, Floats, Ints
 
 _Result = TypeVar("_Result")
@@ -109,7 +110,11 @@ class _Extremes:
         order = np.argsort(residuals, kind="stable")
         n_at_each_end = math.ceil(self.share * len(order) / 2)
         chosen = np.union1d(order[:n_at_each_end], order[-n_at_each_end:])
-        bits = backend.xp.ascontiguousarray(bits[:, backend.asarray(chosen)])
+
+        # The kernel that gathers rows takes each word as two halves.
+        halves = (2 * chosen[:, None] + np.arange(2)).ravel()
+        cells = Cells.of(backend, bits.view(np.int32))
+        bits = cells.gather(np.arange(len(bits)), halves).view(np.uint64)
         return Words.of(backend, bits, residuals[chosen], sizes[chosen])
 
 

@@ -42,10 +42,11 @@ class Strata:
         excess = sums - shares * of_partners(sums)
 
         # A cell counts for more draws where the response varies more among its partners' rows, as
-        # where they hold a rare class. A smaller variance is trusted only a third of the way.
+        # where they hold a rare class. It never counts for fewer than it has, or one event in a
+        # cell of one row would seem impossible.
         counts = np.maximum(tables[:, N_ROWS], tables[:, VARIANCES])
         ratios = of_partners(tables[:, FIRST_OUTPUT + 1]) / (of_partners(counts) + TINY)
-        counts *= np.maximum(ratios, (2 + ratios) / 3)
+        counts *= np.maximum(ratios, 1)
 
         factors = (cells.along(each, cells.positions[:, each]) for each in range(cells.order))
         scores = reduce(np.multiply, factors)
