@@ -1,9 +1,10 @@
 """The rows that columns are tested on. They come in blocks, whose histograms add up."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, MutableMapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any, Protocol, TypeVar
+from uuid import UUID, uuid4
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -38,6 +39,22 @@ def _add(first: Any, second: Any) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
+class Kept:
+    """A function of a block whose value is worth keeping, also where the block is made anew.
+
+    A pickled copy equals the original, so that a worker finds the value again.
+    """
+
+    token: UUID = field(default_factory=uuid4, kw_only=True)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Kept) and other.token == self.token
+
+    def __hash__(self) -> int:
+        return hash(self.token)
+
+
+@dataclass(frozen=True, eq=False)
 class RowBlock:
     """Rows of a table that are on one device together, with the target as scores.
 
@@ -59,7 +76,7 @@ class RowBlock:
     row_weights : array of shape (n_rows,), or None
         The same as `weights`, but without the hessians that those hold for some kinds of target.
     kept : mapping
-        Values that outlive the block, for the next block of the same rows.
+        The values of `Kept` functions, which the next block of the same rows shares.
     """
 
     table: BinnedTable
@@ -69,7 +86,7 @@ class RowBlock:
     variances: Array | None = None
     target: Target | None = None
     row_weights: Array | None = None
-    kept: WeakKeyDictionary[Any, Any] = field(default_factory=WeakKeyDictionary)
+    kept: MutableMapping[Any, Any] = field(default_factory=WeakKeyDictionary)
     _values: WeakKeyDictionary[Any, Any] = field(default_factory=WeakKeyDictionary, init=False)
 
     @property
@@ -88,11 +105,8 @@ class RowBlock:
         return function(self)
 
     def value_of(self, function: Callable[["RowBlock"], _Result]) -> _Result:
-        """Return `function` of this block, which is remembered for as long as both exist.
-
-        If the function has a true attribute `is_kept`, its value is among those that are `kept`.
-        """
-        values = self.kept if getattr(function, "is_kept", False) else self._values
+        """Return `function` of this block, which is remembered for as long as both exist."""
+        values = self.kept if isinstance(function, Kept) else self._values
         if function not in values:
             values[function] = function(self)
         return values[function]

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -91,14 +91,22 @@ class ScoredTable:
     A plain target is scored by `scoring`. For any other, the score is the working response of a
     model without columns, as in one step of iteratively reweighted least squares: the negative
     gradient over the hessian, with the hessian as a further weight.
+
+    `new_store` makes the mapping for a block's kept values. By default they go with their function.
     """
 
-    def __init__(self, table: BinnedTable, target: Target, scoring: Scoring | None = None) -> None:
+    def __init__(
+        self,
+        table: BinnedTable,
+        target: Target,
+        scoring: Scoring | None = None,
+        new_store: Callable[[], MutableMapping[Any, Any]] = WeakKeyDictionary,
+    ) -> None:
         backend = table.backend
         self.table = table
         self.target = target
         self._weights = None if target.weights is None else backend.asarray(target.weights)
-        self._kept: dict[int, WeakKeyDictionary[Any, Any]] = defaultdict(WeakKeyDictionary)
+        self._kept: dict[int, MutableMapping[Any, Any]] = defaultdict(new_store)
         self._variances = None
         if target.weights is not None:
             # Weights that follow the class alone cannot follow a column, so that part is taken out.
@@ -168,7 +176,7 @@ class ScoredTable:
 
     @cached_property
     def _only_block(self) -> RowBlock:
-        return self.block(self.all_rows)
+        return replace(self.block(self.all_rows), kept=self._kept[0])
 
 
 def _single(values: Array | None) -> Array:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle
 import time
 
 import numpy as np
@@ -12,9 +13,13 @@ from benchmarks import together
 from gpusel import SelectionWarning
 from gpusel._screens import scores
 from gpusel._screens.interactions import budget, packing, search
+from gpusel._screens.interactions.cells import JointCells
 from gpusel._screens.interactions.scanner import Nominees
 from gpusel._screens.interactions.shapes import ShapeKind, Shapes
+from gpusel._screens.interactions.strata import Strata
 from gpusel._screens.interactions.subsets import Subsets
+from gpusel._screens.rows import Kept
+from gpusel._screens.tails import distributions_of
 from gpusel._stats import holm
 from tests.setups import setup_of
 from tests.tables import quick
@@ -127,15 +132,37 @@ def test_noise_gains_nothing_as_the_partner_of_a_real_pair(rng):
     assert passed(screened(X, X[:, 0] * X[:, 1] + rng.normal(size=3000) / 4)) == [0, 1]
 
 
-def test_one_event_in_the_only_row_that_three_rare_flags_share_is_no_triple():
-    rows = np.arange(2000)
-    X = np.zeros((2000, 3), bool)
-    X[:210] = ~np.eye(3, dtype=bool)[rows[:210] % 3]
-    X[210:420] = np.eye(3, dtype=bool)[rows[:210] % 3]
-    X[-1] = True
-    y = (rows == 1999) | ((rows > 210) & (rows % 50 == 10))
-    by_name = {finding.name: finding.p_values for finding in screened(X, y).findings}
-    assert by_name["triple"].min() > 0.005
+def test_one_event_in_a_cell_of_one_row_has_the_chance_of_one_event():
+    """The last cell's partners hold fewer events than usual, which must not shrink its one row."""
+    shapes = Shapes(np.arange(2), np.array([[19.0, 1, 0]] * 2), np.ones(2, bool), np.array([], int))
+    cells = JointCells.of(shapes, np.array([[0, 1]]))
+    n_rows = np.zeros(cells.table_shape)
+    n_events = np.zeros(cells.table_shape)
+    filled = np.ix_(*[np.unique(cells.recodings[0, 1, :2])] * 2)
+    n_rows[filled] = [[1800, 99], [100, 1]]
+    n_events[filled] = [[37, 0], [2, 1]]
+
+    usual, event = (np.array([0, 1]) - 0.02) / (0.02 * 0.98) ** 0.5
+    sums, squares = ((n_rows - n_events) * usual**k + n_events * event**k for k in (1, 2))
+    strata = Strata(cells, np.array([[n_rows, n_rows, n_rows, sums, squares]]), member=0)
+    (drawn,) = distributions_of(np.array([[usual, event]]), np.array([[98.0, 2]]))
+    assert strata.p_values(1)[0] < 1e-9
+    assert strata.exact_p_value(0, drawn, 1) > 0.01
+
+
+def test_many_pairs_are_all_found_and_named(rng, monkeypatch):
+    """The nominees' batches are small, as they are on a tall table."""
+    monkeypatch.setattr("gpusel._screens.interactions.screening._MAX_TESTED_CELLS", 1)
+    X = rng.normal(size=(12_000, 90))
+    result = screened(X, (X[:, :80:2] * X[:, 1:80:2]).sum(axis=1), max_order=2)
+    assert passed(result) == list(range(80))
+    assert sorted(sets_of(result)) == [(first, first + 1) for first in range(0, 80, 2)]
+
+
+def test_a_pickled_function_finds_its_kept_value_again():
+    function = Kept()
+    assert {function: 1}[pickle.loads(pickle.dumps(function))] == 1
+    assert function != Kept()
 
 
 def test_past_the_budget_the_best_pair_is_extended(rng, monkeypatch):

@@ -38,7 +38,8 @@ class _Form:
         backend = worker_backend(self.device, None)
         with backend.activated():
             table = self.table.with_stored_codes(shard.codes).on(backend)
-            scored = ScoredTable(table, shard.as_target(like=self.target), self.scoring)
+            # Each task brings new copies of its functions, so their values need a plain dict.
+            scored = ScoredTable(table, shard.as_target(like=self.target), self.scoring, dict)
             return table, scored.block_of(slice(None, None, self.step)) if self.step > 1 else scored
 
 

@@ -1,7 +1,7 @@
 """How far the search for combinations goes by itself, and how long a deeper one would take.
 
 Work is counted in *words*: one combination on 64 rows. Budgets do not depend on the clock or on the
-threads, so results repeat. docs/methods.md says on which tables they bind.
+threads, so results repeat. docs/interactions.md says on which tables they bind.
 """
 
 import math
@@ -25,6 +25,10 @@ _STRETCH_FOR_LEADING_PAIRS = 4
 
 # A combination's statistic costs about as much as this many words. It was measured on a CPU.
 _WORDS_PER_STATISTIC = 12
+
+# The host makes the prefixes, whatever the device, and so many take it about a fifth of a second.
+_MAX_PREFIXES = 2**20
+_PREFIXES_PER_SECOND = 5e6
 
 # On fewer words than these, a search of all splits, or of the leading ones, has too little power to
 # be worth its time. Both are judgements.
@@ -79,7 +83,8 @@ class Budget:
             (n_leading, words * stretch, _MIN_LEADING_WORDS),
         ):
             n_words = allowed // max(math.comb(n_searched, order), 1) - _WORDS_PER_STATISTIC
-            if n_words >= min(min_words, self.n_words):
+            n_prefixes = math.comb(n_searched, order - 1)
+            if n_words >= min(min_words, self.n_words) and n_prefixes <= _MAX_PREFIXES:
                 return Reach(n_searched, min(n_words / self.n_words, 1))
         return None
 
@@ -94,7 +99,8 @@ class Budget:
     def seconds(self, order: int, n_splits: int) -> float:
         """Return about how long it takes to search all combinations of one order on all rows."""
         n_words = math.comb(n_splits, order) * (self.n_words + _WORDS_PER_STATISTIC)
-        return n_words / self.backend.words_per_second
+        n_prefixes = math.comb(n_splits, order - 1)
+        return n_words / self.backend.words_per_second + n_prefixes / _PREFIXES_PER_SECOND
 
     def _words(self, order: int) -> int:
         n_cells = self.n_rows * self.n_columns

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from gpusel._backend.containers import to_host
-from gpusel._screens.rows import RowBlock
+from gpusel._screens.rows import Kept, RowBlock
 from gpusel._screens.tails import TINY
 from gpusel._table.row_set import RowSet
 from gpusel._target import REGRESSION
@@ -45,12 +45,11 @@ class Observed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Link(ABC):
+class Link(Kept, ABC):
     """One output of the target. Called with a block, it gives that output's `Observed`."""
 
     # Whether the loss is a squared error, whose hessian is 1 and whose scale is unknown.
     is_linear: ClassVar = False
-    is_kept: ClassVar = True
 
     @abstractmethod
     def __call__(self, block: RowBlock) -> Observed: ...

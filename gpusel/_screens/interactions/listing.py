@@ -23,6 +23,7 @@ from gpusel._screens.interactions.links import Link, links_of
 from gpusel._screens.interactions.main_effects import main_effects, missed_effects
 from gpusel._screens.interactions.members import column_priors
 from gpusel._screens.interactions.model import Model, sample_size
+from gpusel._screens.interactions.scanner import first_occurrences
 from gpusel._screens.interactions.score_tests import MAX_P_VALUE, Candidate, take_best
 from gpusel._screens.interactions.search import Search, SearchOptions
 from gpusel._screens.interactions.shapes import Shapes
@@ -36,12 +37,12 @@ from gpusel._types import Array, Floats, Ints
 _ORDER_SHARES = {2: 0.75, 3: 0.2}
 _SHARE_OF_FOURS = 0.025
 
-# These are budgets of time. They limit how many sets can be listed, to about a hundred.
+# These are budgets of time. They limit the list to 90 pairs, and 18 sets of each higher order.
 _MAX_ROUNDS = 3
 _MAX_REFINEMENTS = 2
 _MAX_ENCODED_COLUMNS = 2
 _MAX_PAIRS = 24
-_MAX_OF_EACH_SEARCH = 4
+_MAX_OF_EACH_SEARCH = 6
 _MAX_TESTED_TERMS = 512
 _PAIRS_BY_CHANCE = 2
 
@@ -145,18 +146,20 @@ class _Listing:
         """Return the sets that are taken."""
         model = self._model
         remaining_deviance = model.sums.deviance + TINY
-        interactions = []
+        interactions: list[Interaction] = []
         for round_number in range(_MAX_ROUNDS):
             max_ratio = _MAX_RATIO_IN_A_ROUND if round_number + 1 < _MAX_ROUNDS else math.inf
-            taken, has_more = take_best(model, self._candidates(), self._of_main_effects, max_ratio)
+            candidates = self._candidates({each.columns for each in interactions})
+            taken, has_more = take_best(model, candidates, self._of_main_effects, max_ratio)
             if not taken:
                 break
 
-            # Another round pays if sets were put off, or if much less noise is left to hide any.
-            # The sets then share the new fit's real gain, by their approximate ones.
+            # Another round pays if sets were put off or crowded out, or if much less noise is left
+            # to hide any. The sets then share the new fit's real gain, by their approximate ones.
             before = model.sums.deviance
             gain = approximate = sum(test.explained for test in taken) + TINY
-            goes_on = has_more or approximate > before / _MAX_RATIO_IN_A_ROUND
+            is_crowded = len(taken) >= _MAX_OF_EACH_SEARCH
+            goes_on = has_more or is_crowded or approximate > before / _MAX_RATIO_IN_A_ROUND
             if goes_on:
                 model.add([test.candidate.effect.factor for test in taken])
                 gain = max(before - model.sums.deviance, TINY)
@@ -177,14 +180,21 @@ class _Listing:
                 break
         return interactions
 
-    def _candidates(self) -> list[Candidate]:
-        """Return the sets that stand out in their own tables, the best first."""
+    def _candidates(self, taken: set[tuple[int, ...]]) -> list[Candidate]:
+        """Return the sets that stand out in their own tables, the best first.
+
+        They are the best pairs against the model's residuals, and the best of the screens' own
+        nominees whose columns are not `taken` yet.
+        """
         nominated = [(self._shapes, self._pairs())]
         shapes = self._state.searched.shapes
         assert shapes is not None
         for sets in self._state.searched.nominees:
-            are_modelled = self._is_modelled[shapes.columns[sets]].all(axis=1)
-            nominated.append((shapes, sets[are_modelled][:_MAX_OF_EACH_SEARCH]))
+            sets = sets[self._is_modelled[shapes.columns[sets]].all(axis=1)]
+            columns = np.sort(shapes.positions[shapes.columns[sets]], axis=1)
+            distinct = first_occurrences(columns)[: _MAX_OF_EACH_SEARCH + len(taken)]
+            new = [place for place in distinct if tuple(columns[place].tolist()) not in taken]
+            nominated.append((shapes, sets[new[:_MAX_OF_EACH_SEARCH]]))
 
         scored = []
         for shapes, sets in nominated:

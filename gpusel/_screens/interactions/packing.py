@@ -8,14 +8,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from gpusel._backend.base import N_CODES, Backend
 from gpusel._backend.containers import to_host
 from gpusel._screens.response import LEVELS_PER_SIGN, Scores
-from gpusel._screens.rows import RowBlock, Rows, total
+from gpusel._screens.rows import Kept, RowBlock, Rows, total
 from gpusel._screens.tails import TINY
 from gpusel._table.cells import Cells
 from gpusel._types import Array, Floats, Ints
@@ -66,15 +66,13 @@ class Words(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Packer:
+class Packer(Kept):
     """Gives a block's `Words` for one `output` of the `terms`, which have a variance of 1."""
 
     columns: Ints  # Each split's position in the table.
     sides: Ints
     terms: Scores
     output: int
-
-    is_kept: ClassVar = True
 
     def __call__(self, block: RowBlock) -> Words:
         backend = block.table.backend
@@ -97,13 +95,11 @@ class Packer:
 
 
 @dataclass(frozen=True, eq=False)
-class _Extremes:
+class _Extremes(Kept):
     """Gives a `share` of a block's words: those with the lowest and the highest residuals."""
 
     words: Callable[[RowBlock], Words]
     share: float
-
-    is_kept: ClassVar = True
 
     def __call__(self, block: RowBlock) -> Words:
         backend, bits, _, residuals, sizes = block.value_of(self.words)

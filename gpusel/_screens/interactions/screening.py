@@ -1,7 +1,6 @@
 """Runs the search order by order, and gives each column its p-values from it."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -9,10 +8,10 @@ from gpusel._screens.interactions.budget import MAX_AUTO_ORDER, Budget
 from gpusel._screens.interactions.members import column_priors, member_p_values
 from gpusel._screens.interactions.search import NOTHING_SEARCHED, Search, Searched, searched_splits
 from gpusel._screens.interactions.shapes import Shapes
-from gpusel._screens.response import Scores, response_of
-from gpusel._screens.rows import RowBlock
+from gpusel._screens.response import Response, Scores, response_of
+from gpusel._screens.rows import Kept, RowBlock
 from gpusel._screens.state import STRONG_LEVEL, Screening
-from gpusel._types import Array, Floats
+from gpusel._types import Array, Floats, Ints
 from gpusel._warnings import warn
 from gpusel._words import rough_duration
 
@@ -44,12 +43,10 @@ _LONG_SEARCH = 600
 
 
 @dataclass(frozen=True, eq=False)
-class _Folded:
+class _Folded(Kept):
     """Gives a block's `scores` as at most `_MAX_OUTPUTS` outputs."""
 
     scores: Scores
-
-    is_kept: ClassVar = True
 
     def __call__(self, block: RowBlock) -> Array:
         scores = block.value_of(self.scores)
@@ -83,7 +80,6 @@ def search_combinations(state: Screening) -> Searched:
         seconds = sum(budget.seconds(order, searched_splits(shapes, order)) for order in orders)
         _announce(highest, seconds * n_outputs)
 
-    n_tested = np.clip(_MAX_TESTED_CELLS // rows.n_rows, _MIN_TESTED, _MAX_TESTED)
     p_values: dict[int, Floats] = {order: np.ones(state.n_columns) for order in orders}
     nominees = []
     complete_order = highest
@@ -94,18 +90,8 @@ def search_combinations(state: Screening) -> Searched:
             sets = search.nominees(order, strong, _n_by_chance(order, rows.n_rows))
             nominees.append(sets)
 
-            is_open = best_p_values > _SETTLED_P_VALUE
-            bounds = np.where(is_open, best_p_values.clip(max=_MAX_P_VALUE), 0) / n_outputs
-            found = n_outputs * member_p_values(
-                rows,
-                shapes,
-                sets[is_open[shapes.columns[sets]].any(axis=1)][:n_tested],
-                response,
-                output,
-                priors=column_priors(state.n_columns, strong),
-                spans=state.structure.spans[state.usable],
-                bounds=bounds,
-            )
+            priors = column_priors(state.n_columns, strong)
+            found = _test_nominees(state, shapes, sets, response, output, priors, best_p_values)
             p_values[order] = np.minimum(p_values[order], found)
             # This stands for the screens' shares, which fall by about as much with each order.
             best_p_values = np.minimum(best_p_values, found * 4 ** (order - 1))
@@ -117,6 +103,44 @@ def search_combinations(state: Screening) -> Searched:
             f"{complete_order} were searched, and only some larger ones."
         )
     return Searched(p_values, complete_order, shapes, nominees)
+
+
+def _test_nominees(
+    state: Screening,
+    shapes: Shapes,
+    sets: Ints,
+    response: Response,
+    output: int,
+    priors: Floats,
+    best_p_values: Floats,
+) -> Floats:
+    """Return each column's p-value from some sets, which allows for the number of outputs.
+
+    The sets are tested in batches, the best first, for as long as those find new columns.
+    """
+    rows = state.on_all_rows.rows
+    n_outputs = len(response.distributions)
+    batch_size = np.clip(_MAX_TESTED_CELLS // rows.n_rows, _MIN_TESTED, _MAX_TESTED)
+    p_values = np.ones(state.n_columns)
+    while True:
+        so_far = np.minimum(best_p_values, p_values)
+        is_open = so_far > _SETTLED_P_VALUE
+        sets = sets[is_open[shapes.columns[sets]].any(axis=1)]
+        found = n_outputs * member_p_values(
+            rows,
+            shapes,
+            sets[:batch_size],
+            response,
+            output,
+            priors=priors,
+            spans=state.structure.spans[state.usable],
+            bounds=np.where(is_open, so_far.clip(max=_MAX_P_VALUE), 0) / n_outputs,
+        )
+        p_values = np.minimum(p_values, found)
+        sets = sets[batch_size:]
+        bar = STRONG_LEVEL / state.n_columns
+        if not ((found <= bar) & (so_far > bar)).any():
+            return p_values
 
 
 def _n_by_chance(order: int, n_rows: int) -> float:
