@@ -155,7 +155,7 @@ class Screening:
             return p_values
 
         columns = self.usable[unsettled]
-        responses = [self._response(tests, scores) for scores in all_scores]
+        responses = [self.response(tests, scores) for scores in all_scores]
         for place, statistics in enumerate(tests.statistics(columns, responses)):
             self._largest_excess[unsettled] = np.maximum(
                 self._largest_excess[unsettled], statistics.excess()
@@ -165,7 +165,7 @@ class Screening:
             )
         return p_values
 
-    def _response(self, tests: ColumnTests, scores: Scores) -> Response:
+    def response(self, tests: ColumnTests, scores: Scores) -> Response:
         """Return the response made from `scores`. That of the residuals is kept, as it recurs."""
         if self._last_response is not None:
             last_tests, response = self._last_response

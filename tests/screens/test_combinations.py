@@ -11,10 +11,11 @@ import pytest
 
 from benchmarks import together
 from gpusel import SelectionWarning
+from gpusel._distributed.speculation import Speculation
 from gpusel._screens import scores
 from gpusel._screens.interactions import budget, packing, search
 from gpusel._screens.interactions.cells import JointCells
-from gpusel._screens.interactions.scanner import Nominees
+from gpusel._screens.interactions.scanner import Batch, Nominees
 from gpusel._screens.interactions.shapes import ShapeKind, Shapes
 from gpusel._screens.interactions.strata import Strata
 from gpusel._screens.interactions.subsets import Subsets
@@ -215,12 +216,19 @@ def test_workers_share_a_long_search_and_give_the_serial_result(client, no_budge
     monkeypatch.setattr(budget.Budget, "batch_size", 2000)
     case = together.parity(0, 3)
     serial = quick(max_order=3, n_trials=1).fit(case.X, case.y)
-    monkeypatch.setattr(search.Scanner, "_nominees", None)  # Only the workers can scan now.
-    monkeypatch.setattr(
-        search.Search, "_extend", lambda self, each, *_: Nominees.none(each.shape[1] + 1)
-    )
+    jobs = []
+    result = Speculation.result
+
+    def logged_result(speculation, coming):
+        coming = list(coming)
+        jobs.append(coming[0])
+        return result(speculation, coming)
+
+    monkeypatch.setattr(Speculation, "result", logged_result)
     spread = quick(max_order=3, n_trials=1, client=client).fit(case.X, case.y)
+    assert sum(isinstance(job, Batch) and job.order == 3 for job in jobs) > 3
     assert spread.selected_ == [0, 1, 2]
+    assert spread.interactions_["columns"].tolist() == case.sets
     pd.testing.assert_frame_equal(spread.interactions_, serial.interactions_)
 
 

@@ -18,7 +18,7 @@ MAX_AUTO_ORDER = 5
 _WORDS_FOR_PAIRS = 2**28
 _WORDS_FOR_PAIRS_PER_CELL = 32
 _WORDS_FOR_MORE = 2**26
-_WORDS_FOR_MORE_PER_CELL = 1
+_CELLS_PER_WORD_FOR_MORE = 4
 
 # Pairs matter most, so those of the leading splits of a very wide table may take this much more.
 _STRETCH_FOR_LEADING_PAIRS = 4
@@ -107,5 +107,5 @@ class Budget:
         if order == 2:
             on_a_cpu = max(_WORDS_FOR_PAIRS, _WORDS_FOR_PAIRS_PER_CELL * n_cells)
         else:
-            on_a_cpu = max(_WORDS_FOR_MORE, _WORDS_FOR_MORE_PER_CELL * n_cells)
+            on_a_cpu = max(_WORDS_FOR_MORE, n_cells // _CELLS_PER_WORD_FOR_MORE)
         return on_a_cpu * self.backend.search_factor

@@ -11,8 +11,8 @@ from gpusel._screens.rows import RowBlock
 from gpusel._table.cells import Cells
 from gpusel._types import Array, Floats, Ints
 
-# The sets x rows that are numbered at a time. It bounds memory, and changes no result.
-_BLOCK_CELLS = 2**24
+# The members x rows that are read at a time. It bounds memory, and changes no result.
+_BLOCK_CELLS = 2**26
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,21 +76,19 @@ class JointCells:
 
     def __call__(self, block: RowBlock) -> Cells:
         """Return the joint cell of each of a block's rows, as sets x rows."""
-        all_sets = np.arange(len(self))
-
-        def part_of(member: int) -> Array:
-            cells = block.table.cells.select(self.table_columns[:, member])
-            return cells.recoded(self.recodings[:, member]).gather(all_sets, block.subset)
-
-        codes = part_of(0)
-        for member in range(1, self.order):
-            codes += part_of(member)
+        members = block.table.cells.select(self.table_columns.T.ravel())
+        members = members.recoded(self.recodings.swapaxes(0, 1).reshape(-1, N_CODES))
+        parts = members.gather(np.arange(self.members.size), block.subset)
+        parts = parts.reshape(self.order, len(self), -1)
+        codes = parts[0] + parts[1]
+        for member in range(2, self.order):
+            codes += parts[member]
         return Cells.of(block.table.backend, codes)
 
     def sums(self, block: RowBlock, values: Array) -> Floats:
         """Return the sums of vectors x rows `values`, as sets x vectors x the `table_shape`."""
         n_cells = int(np.prod(self.table_shape))
-        height = max(_BLOCK_CELLS // block.n_rows, 1)
+        height = max(_BLOCK_CELLS // (block.n_rows * self.order), 1)
         parts = []
         for first in range(0, len(self), height):
             some = self.take(slice(first, first + height))

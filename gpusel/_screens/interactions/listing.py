@@ -7,10 +7,12 @@ target's link, and sets are added to that one by one, each by Rao's score test.
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from gpusel._backend.containers import to_host
 from gpusel._findings import Interaction
@@ -23,10 +25,9 @@ from gpusel._screens.interactions.links import Link, links_of
 from gpusel._screens.interactions.main_effects import main_effects, missed_effects
 from gpusel._screens.interactions.members import column_priors
 from gpusel._screens.interactions.model import Model, sample_size
-from gpusel._screens.interactions.scanner import first_occurrences
+from gpusel._screens.interactions.scanner import Nominees
 from gpusel._screens.interactions.score_tests import MAX_P_VALUE, Candidate, take_best
-from gpusel._screens.interactions.search import Search, SearchOptions
-from gpusel._screens.interactions.shapes import Shapes
+from gpusel._screens.interactions.search import Search, SearchOptions, sets_of
 from gpusel._screens.rows import RowBlock
 from gpusel._screens.shortlist import listed
 from gpusel._screens.state import STRONG_LEVEL, Screening
@@ -37,14 +38,18 @@ from gpusel._types import Array, Floats, Ints
 _ORDER_SHARES = {2: 0.75, 3: 0.2}
 _SHARE_OF_FOURS = 0.025
 
-# These are budgets of time. They limit the list to 90 pairs, and 18 sets of each higher order.
+# These are budgets of time. They limit the list to 72 pairs, and 24 sets of each higher order.
 _MAX_ROUNDS = 3
 _MAX_REFINEMENTS = 2
 _MAX_ENCODED_COLUMNS = 2
 _MAX_PAIRS = 24
-_MAX_OF_EACH_SEARCH = 6
+_MAX_OF_HIGHER_ORDERS = 8
+_MAX_PREFIXES = 32
 _MAX_TESTED_TERMS = 512
-_PAIRS_BY_CHANCE = 2
+
+# One pair that is mere chance gets a table, or fewer past so many rows. Each higher order gets a
+# quarter of that.
+_ROWS_FOR_ONE_BY_CHANCE = 2**21
 
 # Only a set whose statistic would pass if it were this many times as large meets the whole model.
 _LEEWAY = 1.5
@@ -84,9 +89,11 @@ def list_interactions(state: Screening) -> tuple[Interaction, ...]:
     links = links_of(state.target)
     priors = column_priors(state.n_columns, np.flatnonzero(is_strong_alone))
     found: dict[tuple[int, ...], list[Interaction]] = defaultdict(list)
-    for link in links:
-        for interaction in _Listing(state, link, related, priors, len(links)).run():
-            found[interaction.columns].append(interaction)
+    # NumPy and SciPy each bring a pool of threads, and the two would spin against each other.
+    with threadpool_limits(1, "blas"):
+        for link in links:
+            for interaction in _Listing(state, link, related, priors, len(links)).run():
+                found[interaction.columns].append(interaction)
 
     # A set may have been taken with several shapes, and for several outputs.
     merged = [
@@ -124,10 +131,9 @@ class _Listing:
         self._model = Model(link, factors, self._rows, state.sample(sample_size(factors, n_rows)))
 
         n_modelled = len(factors)
-        self._is_modelled = np.isin(np.arange(state.n_columns), related[:n_modelled])
-        self._shapes = Shapes(
-            positions[:n_modelled], weights[:n_modelled], has_order[:n_modelled], np.empty(0, int)
-        )
+        assert state.searched.shapes is not None
+        self._shapes, new_splits = state.searched.shapes.with_splits_of(related[:n_modelled])
+        self._prefixes = _prefixes_by_order(state.searched.nominees, new_splits)
         alone, self._of_main_effects = self._model.explained()
         self._alone = dict(zip(positions[:n_modelled].tolist(), alone.tolist(), strict=True))
 
@@ -149,7 +155,7 @@ class _Listing:
         interactions: list[Interaction] = []
         for round_number in range(_MAX_ROUNDS):
             max_ratio = _MAX_RATIO_IN_A_ROUND if round_number + 1 < _MAX_ROUNDS else math.inf
-            candidates = self._candidates({each.columns for each in interactions})
+            candidates = self._candidates()
             taken, has_more = take_best(model, candidates, self._of_main_effects, max_ratio)
             if not taken:
                 break
@@ -158,7 +164,7 @@ class _Listing:
             # to hide any. The sets then share the new fit's real gain, by their approximate ones.
             before = model.sums.deviance
             gain = approximate = sum(test.explained for test in taken) + TINY
-            is_crowded = len(taken) >= _MAX_OF_EACH_SEARCH
+            is_crowded = len(taken) >= _MAX_OF_HIGHER_ORDERS
             goes_on = has_more or is_crowded or approximate > before / _MAX_RATIO_IN_A_ROUND
             if goes_on:
                 model.add([test.candidate.effect.factor for test in taken])
@@ -180,51 +186,46 @@ class _Listing:
                 break
         return interactions
 
-    def _candidates(self, taken: set[tuple[int, ...]]) -> list[Candidate]:
-        """Return the sets that stand out in their own tables, the best first.
-
-        They are the best pairs against the model's residuals, and the best of the screens' own
-        nominees whose columns are not `taken` yet.
-        """
-        nominated = [(self._shapes, self._pairs())]
-        shapes = self._state.searched.shapes
-        assert shapes is not None
-        for sets in self._state.searched.nominees:
-            sets = sets[self._is_modelled[shapes.columns[sets]].all(axis=1)]
-            columns = np.sort(shapes.positions[shapes.columns[sets]], axis=1)
-            distinct = first_occurrences(columns)[: _MAX_OF_EACH_SEARCH + len(taken)]
-            new = [place for place in distinct if tuple(columns[place].tolist()) not in taken]
-            nominated.append((shapes, sets[new[:_MAX_OF_EACH_SEARCH]]))
-
+    def _candidates(self) -> list[Candidate]:
+        """Return the sets that stand out in their own tables, the best first."""
         scored = []
-        for shapes, sets in nominated:
+        for sets in self._nominated():
             if len(sets):
-                scored += self._standing_out(shapes, JointCells.of(shapes, sets))
+                scored += self._standing_out(JointCells.of(self._shapes, sets))
 
         candidates = [candidate for _, candidate in sorted(scored, key=lambda each: -each[0])]
         n_terms = np.cumsum([len(candidate.effect.scores) for candidate in candidates])
         return candidates[: np.searchsorted(n_terms, _MAX_TESTED_TERMS, side="right")]
 
-    def _pairs(self) -> Ints:
-        """Return the best pairs of shapes against the model's residuals."""
+    def _nominated(self) -> Iterator[Ints]:
+        """Yield the best sets of shapes of each order, against the model's residuals.
+
+        All pairs are searched again. Larger sets are sought near the screens' own nominees.
+        """
         model = self._model
         if self._shapes.n_leading < 2:
-            return np.empty((0, 2), int)
+            return
         scale = math.sqrt(model.sums.squared_residuals / self._rows.n_rows) + TINY
         backend = self._state.fitted_rows.table.backend
         budget = Budget(backend, self._rows.n_rows, self._state.n_columns)
         terms = _Standardised(model.fitted, scale)
         search = Search(self._rows, self._shapes, terms, 0, budget, SearchOptions())
-        return search.nominees(2, np.empty(0, int), _PAIRS_BY_CHANCE)[:_MAX_PAIRS]
 
-    def _standing_out(self, shapes: Shapes, cells: JointCells) -> list[tuple[float, Candidate]]:
+        n_by_chance = min(_ROWS_FOR_ONE_BY_CHANCE / self._rows.n_rows, 1)
+        pairs = search.nominees(2, np.empty(0, int), n_by_chance)
+        yield sets_of(pairs, self._shapes)[:_MAX_PAIRS]
+        for prefixes in self._prefixes:
+            larger = search.extend(prefixes, n_by_chance / 4)
+            yield sets_of(larger, self._shapes)[:_MAX_OF_HIGHER_ORDERS]
+
+    def _standing_out(self, cells: JointCells) -> list[tuple[float, Candidate]]:
         """Return those of some sets that may pass, each after its statistic.
 
         Each member must first add to the others, which is quick to test for all sets at once.
         """
         dispersion = self._model.dispersion
         tables = self._rows.add_up(partial(_tables_of_block, cells, self._model.fitted))
-        shares = self._shares(shapes, cells)
+        shares = self._shares(cells)
         is_promising = weakest_members(cells, tables, dispersion, _LEEWAY) <= MAX_P_VALUE * shares
 
         scored = []
@@ -238,11 +239,11 @@ class _Listing:
                 scored.append((statistic, self._allowing_for_clusters(candidate, own)))
         return scored
 
-    def _shares(self, shapes: Shapes, cells: JointCells) -> Floats:
+    def _shares(self, cells: JointCells) -> Floats:
         """Return some sets' shares of the level. Those of all possible sets add up to at most 1."""
         order = cells.order
         of_order = _ORDER_SHARES.get(order, _SHARE_OF_FOURS / 2 ** (order - 4))
-        priors = shapes.priors[cells.members] * self._priors[cells.table_columns]
+        priors = self._shapes.priors[cells.members] * self._priors[cells.table_columns]
         return of_order * math.factorial(order) * priors.prod(axis=1) / self._n_links
 
     def _allowing_for_clusters(self, candidate: Candidate, cells: JointCells) -> Candidate:
@@ -268,6 +269,17 @@ class _Listing:
                     inflation=variance / expected, denominator_freedom=freedom
                 )
         return candidate
+
+
+def _prefixes_by_order(nominees: list[Nominees], new_splits: Ints) -> list[Ints]:
+    """Return the best nominees of each order past 2 without their last splits, numbered anew."""
+    by_order: dict[int, list[Nominees]] = defaultdict(list)
+    for splits, statistics in nominees:
+        are_modelled = (new_splits[splits] >= 0).all(axis=1)
+        renumbered = Nominees(new_splits[splits[are_modelled]], statistics[are_modelled])
+        by_order[splits.shape[1]].append(renumbered)
+    best = [Nominees.best_of(parts).splits for order, parts in by_order.items() if order > 2]
+    return [splits[:_MAX_PREFIXES, :-1] for splits in best]
 
 
 def _tables_of_block(cells: JointCells, fitted: Fitted, block: RowBlock) -> Floats:

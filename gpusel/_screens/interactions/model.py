@@ -13,7 +13,7 @@ from gpusel._screens.interactions.hessian import Hessian, top_up
 from gpusel._screens.interactions.links import Link
 from gpusel._screens.rows import RowBlock, Rows
 from gpusel._screens.tails import TINY
-from gpusel._types import Array, Floats
+from gpusel._types import Floats
 
 # The ridge penalty on each term, for a squared error and for other losses. The second is a normal
 # prior with a standard deviation of 3 in log odds, which keeps a separable class finite.
@@ -37,9 +37,9 @@ _MAX_TOLERANCE = 800
 
 # The hessian's sample. A larger one takes longer, but needs fewer steps on all rows.
 _SAMPLED_ROWS_PER_TERM = 24
-_ROWS_PER_SAMPLED_ROW = 32
+_ROWS_PER_SAMPLED_ROW = 128
 _MIN_SAMPLED_ROWS = 2**12
-_MAX_SAMPLED_ROWS = 2**14
+_MAX_SAMPLED_ROWS = 2**16
 
 
 def sample_size(factors: list[Factor], n_rows: int) -> int:
@@ -68,7 +68,7 @@ class Model:
         self._penalty = _LINEAR_PENALTY if link.is_linear else _PENALTY
         self._design = design_of(factors, sample)
         self._move(sample, np.zeros(len(self._design)))
-        self._hessian = Hessian(self._design, self._sample_hessians())
+        self._hessian = self._new_hessian()
         self._fit(sample)
         if sample.n_rows < rows.n_rows:
             self._move(rows, self._coefficients)
@@ -155,7 +155,7 @@ class Model:
             if not self._search_line(rows, step, float(gradient @ step)):
                 break
             if not self.link.is_linear and gain > _GAIN_THAT_OUTDATES * self.sums.deviance:
-                self._hessian = Hessian(self._design, self._sample_hessians())
+                self._hessian = self._new_hessian()
 
     def _search_line(self, rows: Rows, step: Floats, slope: float) -> bool:
         """Take as much of a step as overshoots by little, and tell whether any of it did."""
@@ -188,9 +188,10 @@ class Model:
     def _penalised_gradient(self) -> Floats:
         return self._gradient() - self._penalty * self._coefficients
 
-    def _sample_hessians(self) -> Array:
-        """Return the weighted hessians of the sample's rows, as 1 x rows."""
-        return self.fitted.weighted(self._sample, self._sample.value_of(self.fitted).hessians)
+    def _new_hessian(self) -> Hessian:
+        sample = self._sample
+        weights = self.fitted.weighted(sample, sample.value_of(self.fitted).hessians)
+        return Hessian(sample.table.backend, self._design, weights)
 
     def _lower_factor(self, rows: Rows) -> Floats:
         is_sampled = self._sample.n_rows < rows.n_rows

@@ -163,17 +163,19 @@ def _sorted_into_runs(rows: Array, terms: Array, backend: Backend) -> tuple[Arra
         with_ones = xp.concatenate([own, xp.ones(own.shape, np.float32)])
         return backend.bin_sums(strata[0, chunk][None], np.arange(1), None, with_ones, _N_STRATA)
 
-    sums, sizes = np.array(list(map(sums_of, chunks)))[:, 0, 0].swapaxes(0, 1)
+    sums, sizes = np.array(backend.side_by_side(sums_of, chunks))[:, 0, 0].swapaxes(0, 1)
     means = sums.sum(axis=0) / sizes.sum(axis=0).clip(1)
     run_sizes = sizes.astype(int)
     if not _needs_middle(means, sizes.sum(axis=0)):
         run_sizes[:, _MIDDLE] = 0
 
+    def sorted_rows(chunk: slice) -> Array:
+        return rows[chunk][xp.argsort(strata[0, chunk], kind="stable")]
+
     pieces = []
-    for chunk, own_sizes in zip(chunks, run_sizes, strict=True):
-        in_order = rows[chunk][xp.argsort(strata[0, chunk], kind="stable")]
-        first_above = len(in_order) - int(own_sizes[_MIDDLE:].sum())
-        pieces += [in_order[: int(own_sizes[:_MIDDLE].sum())], in_order[first_above:]]
+    for in_order, sizes in zip(backend.side_by_side(sorted_rows, chunks), run_sizes, strict=True):
+        first_above = len(in_order) - int(sizes[_MIDDLE:].sum())
+        pieces += [in_order[: int(sizes[:_MIDDLE].sum())], in_order[first_above:]]
     return xp.concatenate(pieces), run_sizes.ravel(), means
 
 

@@ -6,9 +6,15 @@ import numpy as np
 
 from gpusel._screens.interactions.budget import MAX_AUTO_ORDER, Budget
 from gpusel._screens.interactions.members import column_priors, member_p_values
-from gpusel._screens.interactions.search import NOTHING_SEARCHED, Search, Searched, searched_splits
+from gpusel._screens.interactions.search import (
+    NOTHING_SEARCHED,
+    Search,
+    Searched,
+    searched_splits,
+    sets_of,
+)
 from gpusel._screens.interactions.shapes import Shapes
-from gpusel._screens.response import Response, Scores, response_of
+from gpusel._screens.response import Response, Scores
 from gpusel._screens.rows import Kept, RowBlock
 from gpusel._screens.state import STRONG_LEVEL, Screening
 from gpusel._types import Array, Floats, Ints
@@ -27,7 +33,6 @@ _MAX_WITH_TAILS = 8
 # A nominee's table takes a pass over its rows. So many sets x rows are spent on pairs that may be
 # mere chance, and a quarter of that at each further order. These are budgets of time.
 _CELLS_FOR_CHANCE = 2**22
-_MIN_BY_CHANCE = 2
 _MAX_BY_CHANCE = 256
 _MAX_TESTED_CELLS = 2**24
 _MIN_TESTED = 32
@@ -44,14 +49,12 @@ _LONG_SEARCH = 600
 
 @dataclass(frozen=True, eq=False)
 class _Folded(Kept):
-    """Gives a block's `scores` as at most `_MAX_OUTPUTS` outputs."""
+    """Gives a block's `scores` as `_MAX_OUTPUTS` outputs."""
 
     scores: Scores
 
     def __call__(self, block: RowBlock) -> Array:
         scores = block.value_of(self.scores)
-        if len(scores) <= _MAX_OUTPUTS:
-            return scores
         folding = np.arange(len(scores)) % _MAX_OUTPUTS == np.arange(_MAX_OUTPUTS)[:, None]
         return block.table.backend.asarray(folding, np.float32) @ scores
 
@@ -70,7 +73,9 @@ def search_combinations(state: Screening) -> Searched:
     weights = state.on_all_rows.bin_weights(state.usable)
     with_tails = state.strongest(_MAX_WITH_TAILS, best_p_values, STRONG_LEVEL)
     shapes = Shapes(state.usable, weights, state.on_all_rows.has_order[state.usable], with_tails)
-    response = response_of(rows, _Folded(state.residuals))
+    is_folded = len(state.fitted_rows.scores) > _MAX_OUTPUTS
+    scores = _Folded(state.residuals) if is_folded else state.residuals
+    response = state.response(state.on_all_rows, scores)
     n_outputs = len(response.distributions)
     if not n_outputs or shapes.n_leading < 2:
         return NOTHING_SEARCHED
@@ -87,8 +92,8 @@ def search_combinations(state: Screening) -> Searched:
         search = Search(rows, shapes, response.terms, output, budget, options)
         for order in orders:
             strong = state.strongest(_MAX_STRONG, best_p_values, STRONG_LEVEL)
-            sets = search.nominees(order, strong, _n_by_chance(order, rows.n_rows))
-            nominees.append(sets)
+            nominees.append(search.nominees(order, strong, _n_by_chance(order, rows.n_rows)))
+            sets = sets_of(nominees[-1], shapes)
 
             priors = column_priors(state.n_columns, strong)
             found = _test_nominees(state, shapes, sets, response, output, priors, best_p_values)
@@ -145,8 +150,7 @@ def _test_nominees(
 
 def _n_by_chance(order: int, n_rows: int) -> float:
     """Return how many combinations of one order that are mere chance it pays to test."""
-    of_pairs = min(_CELLS_FOR_CHANCE / n_rows, _MAX_BY_CHANCE)
-    return max(of_pairs / 4 ** (order - 2), _MIN_BY_CHANCE)
+    return min(_CELLS_FOR_CHANCE / n_rows, _MAX_BY_CHANCE) / 4 ** (order - 2)
 
 
 def _announce(max_order: int, seconds: float) -> None:

@@ -55,7 +55,7 @@ class Searched(NamedTuple):
     p_values: dict[int, Floats]  # Of the usable columns, by order.
     complete_order: int
     shapes: Shapes | None
-    nominees: list[Ints]  # Rows of shapes, the best first, for each order and output.
+    nominees: list[Nominees]  # For each order and output.
 
 
 NOTHING_SEARCHED = Searched({}, 1, None, [])
@@ -92,8 +92,8 @@ class Search:
         self.complete_order = 1
         self.is_cut_short = False
 
-    def nominees(self, order: int, strong: Ints, n_by_chance: float) -> Ints:
-        """Return the best combinations of the next order, as rows of shapes, the best first.
+    def nominees(self, order: int, strong: Ints, n_by_chance: float) -> Nominees:
+        """Return the best combinations of the next order.
 
         Where not all can be searched, sets of the `strong` columns and the best of the order before
         are extended. About `n_by_chance` nominees of each search are mere chance.
@@ -107,7 +107,7 @@ class Search:
         if reach is not None:
             parts.append(self._scan(order, reach, n_by_chance, is_past_budget=False))
         if not is_complete:
-            parts.append(self._extend(self._prefixes(order, strong), n_splits, n_by_chance))
+            parts.append(self.extend(self._prefixes(order, strong), n_by_chance))
         if not is_complete and self._options.max_order != "auto" and not self.is_cut_short:
             parts.append(self._scan(order, everything, n_by_chance, is_past_budget=True))
             is_complete = not self.is_cut_short
@@ -115,8 +115,7 @@ class Search:
             self.complete_order = order
 
         self._last = Nominees.best_of(parts)
-        shapes = np.sort(self._shapes.of_split[self._last.splits], axis=1)
-        return shapes[first_occurrences(shapes)]
+        return self._last
 
     def _scan(self, order: int, reach: Reach, n_by_chance: float, is_past_budget: bool) -> Nominees:
         """Return the nominees among all combinations within reach, or until time is up."""
@@ -160,9 +159,10 @@ class Search:
         of_strong = np.array(list(itertools.combinations(splits, order - 1)), int)
         return np.vstack([of_strong.reshape(-1, order - 1), self._last.splits[:_MAX_BEST_PREFIXES]])
 
-    def _extend(self, prefixes: Ints, n_splits: int, n_by_chance: float) -> Nominees:
-        """Return the nominees among these prefixes with each of the last `n_splits` splits."""
+    def extend(self, prefixes: Ints, n_by_chance: float) -> Nominees:
+        """Return the nominees among these prefixes, which are rows of splits, with each split."""
         order = prefixes.shape[1] + 1
+        n_splits = searched_splits(self._shapes, order)
         parts = [Nominees.none(order)]
         if not len(prefixes):
             return parts[0]
@@ -182,6 +182,12 @@ class Search:
         if self._on_all_rows is None:
             self._on_all_rows = Scanner.of(self._packed, self._columns, self._budget.backend)
         return self._on_all_rows
+
+
+def sets_of(nominees: Nominees, shapes: Shapes) -> Ints:
+    """Return the distinct sets of shapes that the nominees stand for, as rows, the best first."""
+    sets = np.sort(shapes.of_split[nominees.splits], axis=1)
+    return sets[first_occurrences(sets)]
 
 
 def searched_splits(shapes: Shapes, order: int) -> int:

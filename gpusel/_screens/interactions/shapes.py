@@ -5,8 +5,9 @@ rows above the middle. The tests see the positions in finer *cells*. The levels 
 no order, so they are one shape with several splits.
 """
 
+import copy
 from enum import IntEnum
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,8 +86,25 @@ class Shapes:
         order = np.lexsort((~is_tail, is_leading))
         self.of_split = of_split[order]
         self.sides = by_code(sides[order])
-        self.n_tails = int(is_tail.sum())
-        self.n_leading = int(is_leading.sum())
+
+    @property
+    def n_tails(self) -> int:
+        return int((self.kinds[self.of_split] >= ShapeKind.LOW).sum())
+
+    @property
+    def n_leading(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.columns[self.of_split])))
+
+    def with_splits_of(self, columns: Ints) -> tuple[Self, Ints]:
+        """Return these shapes with only the splits of some columns, and each split's new number.
+
+        That is -1 for a split that is left out.
+        """
+        stays = np.isin(self.columns[self.of_split], columns)
+        fewer = copy.copy(self)
+        fewer.of_split = self.of_split[stays]
+        fewer.sides = self.sides[stays]
+        return fewer, np.where(stays, stays.cumsum() - 1, -1)
 
     def cells(self, shapes: Ints, n_cells: int) -> tuple[Ints, Floats]:
         """Return the cell of each code, as shapes x N_CODES, and the cells' centred positions."""
