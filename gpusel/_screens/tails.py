@@ -31,6 +31,10 @@ _SEARCHED_FACTOR = 2.0**12  # On either side of the tilt that a normal distribut
 _TILT_TOLERANCE = 1e-3
 _MAX_TILT_STEPS = 30
 
+# A distribution's values were rounded, so a real one may lie past the outermost. This share of the
+# geometric mean of that value's size and the largest size is over twice the rounding.
+_ROUNDING_SHARE = 0.02
+
 # What each further output may add to the statistic of a sum that one row carries. A judgement,
 # which the tests check by shuffling targets with rare classes.
 _OUTPUTS_PER_UNIT_OF_SLACK = 3
@@ -44,6 +48,7 @@ _DISTRIBUTION = np.dtype(
     [
         ("variance", float),
         ("bartlett_coefficient", float),  # The mean deviance of n draws is about 1 + this / n.
+        ("limits", float, 2),  # No draw is below the first, or above the second.
         ("tilts", float, len(_TILT_GRID)),
         ("tilted_means", float, len(_TILT_GRID)),
         ("tilted_variances", float, len(_TILT_GRID)),
@@ -84,6 +89,9 @@ def _tabulated(values: Floats, counts: Floats) -> tuple[Any, ...]:
     kurtosis = fourth_moment / variance**2
     bartlett_coefficient = (5 * skewness**2 - 3 * (kurtosis - 3)) / 12
 
+    ends = np.array([values.min(), values.max()])
+    limits = ends + _ROUNDING_SHARE * np.sign(ends) * np.sqrt(np.abs(ends) * np.abs(ends).max())
+
     tilts = _TILT_GRID / max(np.ptp(values), TINY)
     tilted_sums = (np.exp(tilts[:, None] * values) @ weighted_powers).T  # Powers x tilts.
     means, second_moments, third_moments = tilted_sums[1:4] / tilted_sums[0]
@@ -92,7 +100,7 @@ def _tabulated(values: Floats, counts: Floats) -> tuple[Any, ...]:
     cgf_over_tilt = np.log(tilted_sums[0]) / tilts
     deviance_roots = np.sign(tilts) * np.sqrt(2 * np.abs(tilts * (means - cgf_over_tilt)))
     by_tilt = (tilts, means, variances, third_moments, cgf_over_tilt, deviance_roots)
-    return variance, bartlett_coefficient, *by_tilt
+    return variance, bartlett_coefficient, limits, *by_tilt
 
 
 @inner
@@ -182,7 +190,16 @@ def _cumulants(
         score = scores[level]
         scale = counts[level] * score
         place = _locate(tilt * score, drawn.tilts)
-        cgf_over_tilt += scale * _interpolate(drawn.cgf_over_tilt, place)
+        at_place = _interpolate(drawn.cgf_over_tilt, place)
+        if abs(tilt * score) > drawn.tilts[-1]:
+            # Past the table, K rises at most as fast as the limit. With less than that, one row
+            # that holds the largest value would seem impossible.
+            limit = drawn.limits[int(tilt * score > 0)]
+            within = drawn.tilts[-1] / abs(tilt * score)
+            cgf_over_tilt += scale * (limit + within * (at_place - limit))
+            mean += scale * limit
+            continue
+        cgf_over_tilt += scale * at_place
         mean += scale * _interpolate(drawn.tilted_means, place)
         variance += scale * score * _interpolate(drawn.tilted_variances, place)
         third_moment += scale * score * score * _interpolate(drawn.tilted_third_moments, place)

@@ -10,6 +10,7 @@ from gpusel._screens.column_tests import ColumnTests
 from gpusel._screens.residuals import Residuals
 from gpusel._screens.response import response_of
 from gpusel._screens.scores import ScoredTable
+from gpusel._screens.tails import distributions_of, linear_statistic
 from gpusel._table.binning import with_fine_bins
 from tests.setups import setup_of
 from tests.tables import quick
@@ -56,6 +57,20 @@ def test_a_flags_tail_is_close_to_the_exact_one_however_far_out(n_set, n_events)
     assert in_tail.sum() >= 2
     assert (p_values[in_tail].min(axis=1) > exact[in_tail] / 2).all()
     assert (p_values[in_tail, Alternative.TREND] < exact[in_tail] ** 0.7).all()
+
+
+@pytest.mark.parametrize("n_rows_in_tail", [1, 2, 3])
+@pytest.mark.parametrize("side", [-1, 1])
+def test_rows_with_the_most_extreme_value_have_its_chance_in_a_tall_table(n_rows_in_tail, side):
+    """The values lie a little past the outermost of the levels that they were rounded to."""
+    levels = np.linspace(-1.73, 1.73, 200)
+    (drawn,) = distributions_of(levels[None], np.ones((1, 200)))
+    share = n_rows_in_tail / 1e7
+    counts = np.array([n_rows_in_tail, 1e7])
+    total = side * n_rows_in_tail * 1.735
+    statistic = linear_statistic(drawn, total, np.array([1 - share, -share]), counts)
+    one_sided = stats.chi2.sf(statistic, 1) / 2
+    assert 0.2 < one_sided ** (1 / n_rows_in_tail) * 200 < 2
 
 
 ROWS = np.arange(300)
