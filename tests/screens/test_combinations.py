@@ -79,7 +79,7 @@ def test_each_kind_of_column_has_its_own_shapes():
         ],
         float,
     )
-    shapes = Shapes(np.arange(5), weights, np.arange(5) != 3, with_tails=np.array([], int))
+    shapes = Shapes(np.arange(5), weights, np.arange(5) != 3, np.array([], int), max_splits=20)
     kinds = [[ShapeKind(kind).name for kind in shapes.kinds[shapes.columns == k]] for k in range(5)]
     assert kinds == [
         ["LINE"],
@@ -98,14 +98,23 @@ def test_each_kind_of_column_has_its_own_shapes():
 
 
 @pytest.mark.parametrize("order", [3, 4, 5])
-def test_a_parity_of_genotypes_is_found_and_named(order):
+@pytest.mark.parametrize(("dtype", "complete_order"), [(int, 5), (str, 4)])
+def test_a_parity_of_genotypes_is_found_and_named(order, dtype, complete_order):
     case = together.parity(0, order)
-    result = screened(case.X, case.y)
+    result = screened(case.X.astype(dtype), case.y)
     assert passed(result) == list(range(order))
     assert sets_of(result) == case.sets
-    assert result.max_order == 5
-    assert result.interactions[0].strength > 0.95
+    assert result.max_order == complete_order
+    assert result.interactions[0].strength > (0.95 if dtype is int else 0.6)  # Levels are sparse.
     assert result.interactions[0].is_pure
+
+
+@pytest.mark.parametrize("n_values", [4, 12])
+def test_numbers_with_few_values_are_also_taken_as_codes(n_values, rng):
+    X = rng.integers(n_values, size=(1000, 10))
+    result = screened(X, (X[:, 0] + X[:, 1]) % 2, max_order=2)
+    assert passed(result) == [0, 1]
+    assert sets_of(result) == [(0, 1)]
 
 
 def test_both_backends_find_the_same(cuda):
@@ -135,7 +144,9 @@ def test_noise_gains_nothing_as_the_partner_of_a_real_pair(rng):
 
 def test_one_event_in_a_cell_of_one_row_has_the_chance_of_one_event():
     """The last cell's partners hold fewer events than usual, which must not shrink its one row."""
-    shapes = Shapes(np.arange(2), np.array([[19.0, 1, 0]] * 2), np.ones(2, bool), np.array([], int))
+    shapes = Shapes(
+        np.arange(2), np.array([[19.0, 1, 0]] * 2), np.ones(2, bool), np.array([], int), 9
+    )
     cells = JointCells.of(shapes, np.array([[0, 1]]))
     n_rows = np.zeros(cells.table_shape)
     n_events = np.zeros(cells.table_shape)

@@ -74,6 +74,11 @@ class Budget:
         size = _WORDS_PER_BATCH // (self.n_words + _WORDS_PER_STATISTIC)
         return max(size, _MIN_BATCH_SIZE) * self.backend.search_factor
 
+    @property
+    def max_paired_splits(self) -> int:
+        """The most splits of which all pairs are affordable on all rows."""
+        return math.isqrt(2 * self._words(2) // (self.n_words + _WORDS_PER_STATISTIC))
+
     def reach(self, order: int, n_splits: int, n_leading: int) -> Reach | None:
         """Return the fullest search of one order that is affordable, if any is."""
         words = self._words(order)

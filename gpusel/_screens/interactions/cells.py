@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from gpusel._backend.base import N_CODES
-from gpusel._screens.interactions.shapes import ShapeKind, Shapes
+from gpusel._screens.interactions.shapes import Shapes
 from gpusel._screens.rows import RowBlock
 from gpusel._table.cells import Cells
 from gpusel._types import Array, Floats, Ints
@@ -43,12 +43,12 @@ class JointCells:
     def of(cls, shapes: Shapes, sets: Ints) -> Self:
         n_sets, order = sets.shape
         n_cells = cells_per_member(order)
-        is_ordered = shapes.kinds[sets] != ShapeKind.LEVELS
+        is_ordered = ~shapes.is_unordered[sets]
         members = np.take_along_axis(sets, is_ordered.argsort(axis=1, kind="stable"), axis=1)
         distinct, places = np.unique(members, return_inverse=True)
         places = places.reshape(n_sets, order)
         cell_of_code, positions = shapes.cells(distinct, n_cells)
-        positions[shapes.kinds[distinct] == ShapeKind.LEVELS] = 1
+        positions[shapes.is_unordered[distinct]] = 1
         strides = (n_cells ** np.arange(order)[::-1]).astype(np.uint8)
         return cls(
             members=members,

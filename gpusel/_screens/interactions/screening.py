@@ -72,7 +72,9 @@ def search_combinations(state: Screening) -> Searched:
     best_p_values = state.best_p_values
     weights = state.on_all_rows.bin_weights(state.usable)
     with_tails = state.strongest(_MAX_WITH_TAILS, best_p_values, STRONG_LEVEL)
-    shapes = Shapes(state.usable, weights, state.on_all_rows.has_order[state.usable], with_tails)
+    has_order = state.on_all_rows.has_order[state.usable]
+    budget = Budget(state.fitted_rows.table.backend, rows.n_rows, state.n_columns)
+    shapes = Shapes(state.usable, weights, has_order, with_tails, budget.max_paired_splits)
     is_folded = len(state.fitted_rows.scores) > _MAX_OUTPUTS
     scores = _Folded(state.residuals) if is_folded else state.residuals
     response = state.response(state.on_all_rows, scores)
@@ -80,7 +82,6 @@ def search_combinations(state: Screening) -> Searched:
     if not n_outputs or shapes.n_leading < 2:
         return NOTHING_SEARCHED
 
-    budget = Budget(state.fitted_rows.table.backend, rows.n_rows, state.n_columns)
     if asked != "auto":
         seconds = sum(budget.seconds(order, searched_splits(shapes, order)) for order in orders)
         _announce(highest, seconds * n_outputs)

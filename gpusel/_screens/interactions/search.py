@@ -191,8 +191,8 @@ def sets_of(nominees: Nominees, shapes: Shapes) -> Ints:
 
 
 def searched_splits(shapes: Shapes, order: int) -> int:
-    """Return how many of the last splits take part at one order. Tails do only in pairs."""
-    return len(shapes.of_split) - (0 if order == 2 else shapes.n_tails)
+    """Return how many of the last splits take part at one order. Only pairs have them all."""
+    return len(shapes.of_split) - (0 if order == 2 else shapes.n_extra)
 
 
 def _progress_bar(order: int, wanted: bool | None) -> "tqdm[Any]":
