@@ -64,9 +64,17 @@ def test_exposures_offsets_and_grades_make_no_interaction(name):
     assert listed(together.Case(X, y, [], {"task": task}, per_row)) == {}
 
 
-def test_an_encoded_column_of_many_levels_makes_no_interaction(rng):
-    levels = rng.integers(200, size=8000)
-    of_level = rng.normal(size=(3, 200))
+def test_a_slope_by_one_of_many_levels_is_listed(rng):
+    levels = rng.integers(100, size=8000)
+    X = pd.DataFrame({"shop": levels.astype(str), "price": rng.normal(size=8000)})
+    y = rng.normal(size=100)[levels] * (1 + X["price"] / 2) + rng.normal(size=8000)
+    assert list(listed(together.Case(X, y, []))) == [(0, 1)]
+
+
+@pytest.mark.parametrize("n_levels", [60, 200, 1000])
+def test_an_encoded_column_of_many_levels_makes_no_interaction(n_levels, rng):
+    levels = rng.integers(n_levels, size=8000)
+    of_level = rng.normal(size=(3, n_levels))
     X = pd.DataFrame(
         {"model": levels.astype(str), "a": of_level[0, levels], "b": of_level[1, levels]}
     )

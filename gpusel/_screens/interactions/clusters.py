@@ -7,6 +7,7 @@ rows: groups, long stretches of time, or such levels.
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,35 +39,51 @@ def clusters_of(
     return [np.arange(n_rows) * n_stretches // n_rows]
 
 
-def variance_between(
-    clusters: Ints, rows: Rows, fitted: Fitted, cells: JointCells, effect: Floats
-) -> tuple[float, float]:
-    """Return the variance of an effect's score between clusters, and its degrees of freedom.
+class Between(NamedTuple):
+    """How an effect differs between clusters."""
 
-    `effect` has a value for each of the `cells`, and is of length 1 by the hessians.
-    """
+    variance: float  # Of its score.
+    degrees_of_freedom: float  # Of that variance.
+    held: float  # The share of the effect that a mean for each cluster would hold, beyond chance.
+
+
+def between_clusters(
+    clusters: Ints, rows: Rows, fitted: Fitted, cells: JointCells, effect: Floats
+) -> Between:
+    """Measure an `effect`, which has a value for each of the `cells`, and a length of 1."""
     # Independent clusters may be joined, so that a byte numbers them.
-    clusters = clusters % N_CODES
-    of_block = partial(_sums_by_cluster, fitted, cells, effect, clusters.astype(np.uint8))
-    scores, shares = rows.add_up(of_block)
+    n_joined = max((int(clusters.max()) + 1) / N_CODES, 1)
+    codes = (clusters % N_CODES).astype(np.uint8)
+    of_block = partial(_sums_by_cluster, fitted, cells, effect, codes)
+    scores, shares, sums, sizes = rows.add_up(of_block)
 
     # Each cluster is expected to have its share of the whole score.
     shares /= shares.sum() + TINY
     concentration = float(shares @ shares)
     deviations = scores - shares * scores.sum()
-    variance = float(deviations @ deviations) / max(1 - concentration, TINY)
-    return variance, max(1 / (concentration + TINY) - 1, 1)
+    held = (sums**2 / (sizes + TINY)).sum() - np.count_nonzero(sizes) / rows.n_rows
+    return Between(
+        variance=float(deviations @ deviations) / max(1 - concentration, TINY),
+        degrees_of_freedom=max(1 / (concentration + TINY) - 1, 1),
+        held=float(np.clip(held * n_joined, 0, 1)),
+    )
 
 
 def _sums_by_cluster(
     fitted: Fitted, cells: JointCells, effect: Floats, clusters: Ints, block: RowBlock
 ) -> Floats:
-    """Return a block's sums of the effect's score, and of its hessian, as 2 x clusters."""
+    """Return a block's sums by cluster: the effect's score, its square, itself, and 1.
+
+    The last three are weighted by the hessians.
+    """
     backend = block.table.backend
     all_rows = backend.xp.arange(block.n_rows, dtype=np.int32)
     values = block.value_of(cells).look_up(np.arange(1), all_rows, effect[None])[0]
     working = block.value_of(fitted)
-    vectors = fitted.weighted(block, values * working.residuals, values * values * working.hessians)
+    weighted = values * working.hessians
+    vectors = fitted.weighted(
+        block, values * working.residuals, values * weighted, weighted, working.hessians
+    )
     maps = None if block.subset is None else block.subset[None]
     codes = backend.asarray(clusters[None])
     return backend.bin_sums(codes, np.arange(1), maps, vectors, N_CODES)[0, 0]

@@ -18,7 +18,7 @@ from gpusel._backend.containers import to_host
 from gpusel._findings import Interaction
 from gpusel._screens.interactions.budget import Budget
 from gpusel._screens.interactions.cells import JointCells
-from gpusel._screens.interactions.clusters import clusters_of, variance_between
+from gpusel._screens.interactions.clusters import between_clusters, clusters_of
 from gpusel._screens.interactions.factors import Fitted
 from gpusel._screens.interactions.joint_effects import joint_effect, weakest_members
 from gpusel._screens.interactions.links import Link, links_of
@@ -57,6 +57,11 @@ _LEEWAY = 1.5
 # The model is fitted again before a set is taken that is this many times weaker than the round's
 # best, as the best one's effect is only approximate until then. It is a judgement.
 _MAX_RATIO_IN_A_ROUND = 8
+
+# An encoding follows the effect of many levels only roughly, and columns that are alike within the
+# levels would explain the rest. So a score's variance is raised by this share of the deviance that
+# the encoded column explains, times the share of the set's effect that its levels could hold.
+_MISFIT_SHARE_OF_LEVELS = 0.02
 
 # A set is pure if no member's own effect explains this share of what the set does. A judgement.
 _MAX_SHARE_IN_A_PURE_SET = 0.25
@@ -141,7 +146,7 @@ class _Listing:
         levels = state.fitted_rows.table.levels
         encoded = [column for column in self._alone if len(levels.get(column, ())) == n_rows]
         encoded.sort(key=self._alone.__getitem__, reverse=True)
-        self._levels = [to_host(levels[column]) for column in encoded[:_MAX_ENCODED_COLUMNS]]
+        self._levels = {each: to_host(levels[each]) for each in encoded[:_MAX_ENCODED_COLUMNS]}
 
         for _ in range(_MAX_REFINEMENTS):
             if not (missed := missed_effects(self._model)):
@@ -259,14 +264,19 @@ class _Listing:
         columns = cells.table_columns[0]
         candidate = candidate._replace(inflation=state.structure.spans[columns].min())
 
+        # Each clustering comes with the deviance that its own column explains, if it is one.
         of_set = clusters_of(columns, state.structure, state.target.groups, self._rows.n_rows)
-        for clusters in of_set + self._levels:
-            variance, freedom = variance_between(
-                clusters, self._rows, self._model.fitted, cells, direction @ effect.factor.terms
-            )
-            if variance / expected > candidate.inflation:
+        clusterings = [(clusters, 0.0) for clusters in of_set]
+        clusterings += [(levels, self._alone[column]) for column, levels in self._levels.items()]
+        by_cell = direction @ effect.factor.terms
+        for clusters, explained in clusterings:
+            between = between_clusters(clusters, self._rows, self._model.fitted, cells, by_cell)
+            misfit = _MISFIT_SHARE_OF_LEVELS * explained * between.held
+            candidate = candidate._replace(misfit=candidate.misfit + misfit)
+            if between.variance / expected > candidate.inflation:
                 candidate = candidate._replace(
-                    inflation=variance / expected, denominator_freedom=freedom
+                    inflation=between.variance / expected,
+                    denominator_freedom=between.degrees_of_freedom,
                 )
         return candidate
 

@@ -35,6 +35,7 @@ class Candidate(NamedTuple):
     share: float  # Of the error level.
     inflation: float = 1  # Of its variance, by dependent rows.
     denominator_freedom: float = math.inf  # The degrees of freedom of that.
+    misfit: float = 0  # A further variance, for what the encoding of many levels misses.
 
 
 class Tested(NamedTuple):
@@ -94,7 +95,7 @@ def take_best(
 def _test(candidate: Candidate, scores: Floats, information: Floats, misfit: Floats) -> Tested:
     """Return the better of two tests: that of the plain products, and that of all terms."""
     effect = candidate.effect
-    deviations = np.sqrt(effect.variances * candidate.inflation + misfit)
+    deviations = np.sqrt(effect.variances * candidate.inflation + misfit + candidate.misfit)
     floored = (1 - _MIN_INFORMATION) * information + _MIN_INFORMATION * np.eye(len(scores))
 
     # LAPACK is called directly, as SciPy's checks would take most of the time.
