@@ -55,19 +55,24 @@ def path_lines(result: Result) -> list[str]:
         names = in_words([printable(name, MAX_LENGTH_IN_TEXT) for name in last_removed])
         change = scores.iloc[step - 1] - scores.iloc[step]
         lines.append(f"Adding {names} next would change {result.score_name} by {change:+.2g}.")
-    return lines + _lost_partners_lines(result)
+    removed_later = path["removed"][path.index < best_size]
+    return lines + _lost_partners_lines(result, {name for step in removed_later for name in step})
 
 
-def _lost_partners_lines(result: Result) -> list[str]:
-    """Return a sentence on the strongest pure set of which nothing was chosen, if there is one."""
+def _lost_partners_lines(result: Result, in_best_set: set[Hashable]) -> list[str]:
+    """Return a line on the strongest pure set of which nothing was chosen, if there is one.
+
+    If it is among the columns `in_best_set`, the scores did see its worth.
+    """
     is_selected = (result.results["decision"] == "selected").to_numpy()
     for found in result.partners.sets:
-        if found.is_pure and not any(is_selected[list(seat)].any() for seat in found.seats):
+        columns = [column for seat in found.seats for column in seat]
+        if found.is_pure and not is_selected[columns].any():
             names = labels_for([result.names[at] for at in found.members], MAX_LENGTH_IN_TEXT)
-            return [
-                f"Left out are {in_words(names)}, which act mainly together. A model can fail to "
-                "learn such an effect, and the scores then hide its worth."
-            ]
+            line = f"Left out are {in_words(names)}, which act mainly together."
+            if in_best_set.isdisjoint(result.names[column] for column in columns):
+                line += " A model can fail to learn such an effect, which then scores nothing."
+            return [line]
     return []
 
 

@@ -229,6 +229,7 @@ def test_a_minimal_set_keeps_a_pair_with_one_of_two_copies_or_says_why_not():
     assert single.selected_ == ["c"]
     assert any("act mainly together, but there is room for 1" in text for text in single.warnings_)
     assert "which act mainly together" in single.summary()
+    assert "fail to learn" not in single.summary()
 
 
 def test_inner_fits_keep_a_pair_whole_too():
