@@ -92,7 +92,7 @@ def joint_effect(cells: JointCells, table: Floats, dispersion: float) -> JointEf
 def _products(cells: JointCells, weights: Floats) -> tuple[Floats, Floats]:
     """Return the plain products, and those with higher powers. Both are terms x cells."""
     degree = _DEGREE_IN_PAIRS if cells.order == 2 else 1
-    bases = []
+    bases: list[Floats] = []
     is_plain = []
     for member, positions in enumerate(cells.positions[0]):
         others = tuple(axis for axis in range(cells.order) if axis != member)

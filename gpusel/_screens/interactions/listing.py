@@ -240,7 +240,7 @@ class _Listing:
             if len(effect.scores):
                 columns = tuple(sorted(own.table_columns[0].tolist()))
                 candidate = Candidate(effect, columns, float(shares[place]))
-                statistic = (effect.scores**2 / effect.variances - 1).sum()
+                statistic = float((effect.scores**2 / effect.variances - 1).sum())
                 scored.append((statistic, self._allowing_for_clusters(candidate, own)))
         return scored
 
@@ -260,7 +260,7 @@ class _Listing:
         state = self._state
         effect = candidate.effect
         direction = effect.scores / (np.linalg.norm(effect.scores) + TINY)
-        expected = direction**2 @ effect.variances + TINY
+        expected = float(direction**2 @ effect.variances) + TINY
         columns = cells.table_columns[0]
         candidate = candidate._replace(inflation=state.structure.spans[columns].min())
 

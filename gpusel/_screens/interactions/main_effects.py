@@ -35,7 +35,7 @@ def main_effects(positions: Ints, weights: Floats, has_order: Mask, n_rows: floa
 
     # Every factor spans the constant, so each has one term that costs no freedom.
     max_terms = min(n_rows / _ROWS_PER_TERM, _MAX_TERMS)
-    n_affordable = ((sizes(_MIN_KNOTS) - 1).cumsum() <= max_terms).sum()
+    n_affordable = int(((sizes(_MIN_KNOTS) - 1).cumsum() <= max_terms).sum())
     n_columns = min(max(n_affordable, 2), _MAX_COLUMNS, len(positions))
     knots = range(_MIN_KNOTS, _MAX_KNOTS + 1)
     n_knots = max(

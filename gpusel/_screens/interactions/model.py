@@ -120,7 +120,7 @@ class Model:
         by_chance = self.dispersion * (np.diff(borders) - 1)
         together = self._coefficients @ with_margin - squared_mean
         total = self.sums.hessian
-        return (total * alone - by_chance).clip(0), max(total * together, 0)
+        return (total * alone - by_chance).clip(0), max(float(total * together), 0)
 
     def beyond(self, factors: list[Factor], scores: Floats) -> tuple[Floats, Floats]:
         """Return the efficient scores of some further terms, and their information matrix.

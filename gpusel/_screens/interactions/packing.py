@@ -193,7 +193,7 @@ def _needs_middle(means: Floats, sizes: Floats) -> bool:
     """Tell whether the strata's means would lose much of their variance without the middle one."""
 
     def sum_of_squares(counts: Floats) -> float:
-        return counts @ means**2 - (counts @ means) ** 2 / (counts.sum() + TINY)
+        return float(counts @ means**2 - (counts @ means) ** 2 / (counts.sum() + TINY))
 
     without_middle = np.where(np.arange(_N_STRATA) == _MIDDLE, 0, sizes)
     return bool(
