@@ -16,7 +16,7 @@ from gpusel._plan import Purpose, Seeds
 from gpusel._run.data import FitData
 from gpusel._run.decide import decide
 from gpusel._run.executor import Executor
-from gpusel._run.interactions import list_interactions
+from gpusel._run.interactions import interaction_table
 from gpusel._run.prepare import bin_table, prepare, read_target
 from gpusel._run.result import column_index
 from gpusel._run.run import open_run
@@ -188,7 +188,7 @@ def _select_on_subsample(
     setup = full_setup.on_rows(_subsample(full_setup, repeat, fraction), seeds)
     tests = run_tests(setup, Runner(), RunLog(setup.table.backend.synchronize), progress=progress)
     decisions = decide(tests.findings, tests.level)
-    results = tabulate(tests, decisions, list_interactions(tests, decisions))
+    results = tabulate(tests, decisions, interaction_table(tests, decisions))
     return results["decision"].to_numpy() == "selected", tests.evidence.warnings
 
 

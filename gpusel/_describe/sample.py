@@ -10,10 +10,9 @@ from gpusel._screens.histograms import bin_ranks
 from gpusel._screens.tails import TINY
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import coarsened
-from gpusel._table.cells import Cells
 from gpusel._target.target import Target
 from gpusel._trial.samples import sampled_rows
-from gpusel._types import Array, Floats, Ints
+from gpusel._types import Floats, Ints
 
 # Both trade precision against time, and are judgements. On this many rows of equal weight, a
 # correlation has a standard error of at most 0.006.
@@ -64,18 +63,11 @@ class Sample:
         """
         table = self._table
         bin_of_code = bin_of_slot[:, :, np.minimum(np.arange(N_CODES), table.n_slots - 1)]
-        places = np.arange(len(pairs))
-
-        def bins_times(factor: int, side: int) -> Array:
-            recoding = (factor * bin_of_code[:, side]).astype(np.uint8)
-            cells = table.cells.select(pairs[:, side]).recoded(recoding)
-            return cells.gather(places, self._rows_in_table)
-
-        grid = Cells.of(table.backend, bins_times(n_bins, side=0) + bins_times(1, side=1))
+        recodings = (bin_of_code * np.array([[n_bins], [1]])).astype(np.uint8)
+        grid = table.cells.joint(pairs, recodings, self._rows_in_table)
         weighted = np.ascontiguousarray(values * self.rows.weights, np.float32)
-        sums = grid.bin_sums(places, None, table.backend.asarray(weighted), n_bins**2 + 1)[
-            0, :, :, :-1
-        ]
+        on_device = table.backend.asarray(weighted)
+        sums = grid.bin_sums(np.arange(len(pairs)), None, on_device, n_bins**2 + 1)[0, :, :, :-1]
         return sums.reshape(len(pairs), len(values), n_bins, n_bins)
 
     def slots(self, column: int, span: slice) -> Ints:

@@ -13,7 +13,7 @@ from gpusel._describe.effects import MAX_OUTPUTS, effect_table, output_names
 from gpusel._describe.pair_effects import pair_table, pairs_to_store
 from gpusel._describe.sample import Sample
 from gpusel._run.decide import Decisions
-from gpusel._run.interactions import list_interactions
+from gpusel._run.interactions import interaction_table
 from gpusel._run.result import Result, trial_index
 from gpusel._run.run import Details, Run
 from gpusel._run.settle import settle
@@ -27,7 +27,7 @@ from gpusel._types import Ints, Mask
 def describe(run: Run, tests: Tests, decisions: Decisions) -> Result:
     """Return the result of a run, with as many details as were asked for."""
     with run.log.stage("decide"):
-        interactions = list_interactions(tests, decisions)
+        interactions = interaction_table(tests, decisions)
         results = tabulate(tests, decisions, interactions)
     result = _bare_result(run, tests, results, interactions)
     if run.details == Details.NONE:

@@ -16,7 +16,7 @@ from gpusel._table.duplicates import NEAR_DUPLICATE_CORRELATION, similarities
 from gpusel._types import Ints
 
 
-def list_interactions(tests: Tests, decisions: Decisions) -> pd.DataFrame:
+def interaction_table(tests: Tests, decisions: Decisions) -> pd.DataFrame:
     """Return `Result.interactions`: the sets within the error level whose columns were selected.
 
     Kept columns count as selected. What the user's other wishes do later has no bearing on it.

@@ -18,7 +18,7 @@ from gpusel._types import Floats
 def tabulate(tests: Tests, decisions: Decisions, interactions: pd.DataFrame) -> pd.DataFrame:
     """Return `results_`, with `duplicate_of` still empty and without `correlation`.
 
-    `interactions` is what `list_interactions` gives, whose sets `max_features` must respect.
+    `interactions` is what `interaction_table` gives, whose sets `max_features` must respect.
     The columns come in their documented order. To add one, add it here and to docs/api.md.
     """
     setup = tests.setup

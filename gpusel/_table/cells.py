@@ -105,6 +105,21 @@ class Cells:
         self.write(copied, np.arange(len(columns)), columns, rows)
         return copied
 
+    def joint(self, sets: Ints, recodings: Ints, rows: Array | None = None) -> Self:
+        """Return one column for each set of two or more: the sum of its members' recoded codes.
+
+        `sets` is sets x members, and `recodings` is sets x members x N_CODES. No sum may pass a
+        byte. `rows` may be on either device.
+        """
+        n_sets, n_members = sets.shape
+        members = self.select(sets.T.ravel())
+        members = members.recoded(recodings.swapaxes(0, 1).reshape(-1, N_CODES))
+        parts = members.gather(np.arange(sets.size), rows).reshape(n_members, n_sets, -1)
+        codes = parts[0] + parts[1]
+        for member in range(2, n_members):
+            codes += parts[member]
+        return self.of(self.backend, codes)
+
     def write(
         self,
         matrix: Array,

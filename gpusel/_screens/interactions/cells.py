@@ -76,14 +76,7 @@ class JointCells:
 
     def __call__(self, block: RowBlock) -> Cells:
         """Return the joint cell of each of a block's rows, as sets x rows."""
-        members = block.table.cells.select(self.table_columns.T.ravel())
-        members = members.recoded(self.recodings.swapaxes(0, 1).reshape(-1, N_CODES))
-        parts = members.gather(np.arange(self.members.size), block.subset)
-        parts = parts.reshape(self.order, len(self), -1)
-        codes = parts[0] + parts[1]
-        for member in range(2, self.order):
-            codes += parts[member]
-        return Cells.of(block.table.backend, codes)
+        return block.table.cells.joint(self.table_columns, self.recodings, block.subset)
 
     def sums(self, block: RowBlock, values: Array) -> Floats:
         """Return the sums of vectors x rows `values`, as sets x vectors x the `table_shape`."""
