@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.base import N_CODES, Backend
-from gpusel._backend.containers import to_host
+from gpusel._backend.containers import is_cudf, to_host
 from gpusel._backend.devices import choose_backend
 from gpusel._migrations.tables import upgrade_table
 from gpusel._readers.base import Reader
 from gpusel._readers.columns import LEVEL_BINS
+from gpusel._readers.labels import labels_of
 from gpusel._readers.lazy import LazyReader
 from gpusel._readers.memory import MemoryReader
 from gpusel._readers.snapshot import Snapshot, SnapshotReader
@@ -136,14 +137,15 @@ class Table:
         It keeps the whole table's cuts. A fit cuts a column again, from the source, if these rows
         crowd into few of its bins.
         """
-        positions = _row_positions(rows, len(self))
+        positions = _row_positions(rows, self._reader)
         view = self._reader.view.take(positions)
         return self._derived(self._reader.names, view, self._binned.take(positions))
 
     def with_columns(self, X: Any) -> Self:
         """Return a Table with the columns of `X` after its own. Only those are binned.
 
-        Rows are paired by position. Columns without names are numbered on from the last position.
+        Rows are paired by position, so the Table's own index labels in another order are refused.
+        Columns without names are numbered on from the last position.
         """
         if hasattr(type(X), "to_frame"):
             X = X.to_frame()
@@ -152,6 +154,7 @@ class Table:
         other = Table(X, device=self.device, n_jobs=self._n_jobs)
         if len(other) != len(self):
             raise ValueError(f"The Table has {len(self)} rows but X has {len(other)}.")
+        self._reader.check_order("X", other._reader.row_labels(), whose="table")
 
         new_names = other.columns
         if not other._reader.is_frame:
@@ -162,9 +165,16 @@ class Table:
         return self._derived(self.columns + new_names, view, self._binned.join(other._binned))
 
     def read(self, column: Hashable) -> Any:
-        """Return one column's own values in this Table's rows, from the source."""
+        """Return one column's own values in this Table's rows, from the source.
+
+        The series has the rows' index labels if the source has any, so it can serve as ``y``.
+        """
         (position,) = _positions_in(self._reader.names, [column], "read")
-        return self._reader.series(int(position)).reset_index(drop=True)
+        series = self._reader.series(int(position)).reset_index(drop=True)
+        labels = self._reader.row_labels()
+        if labels is not None:
+            series.index = to_host(labels)
+        return series
 
     def __len__(self) -> int:
         return self._reader.n_rows
@@ -216,8 +226,8 @@ def _open(source: Any, columns: Any) -> Reader:
         return _open_parquet(source, columns)
     if hasattr(type(source), "__dask_graph__"):
         raise TypeError("A Table is held on one device: compute X first, or pass it to fit itself.")
-    # A shallow copy is free, and keeps its columns when the caller's frame gains or loses some.
-    if isinstance(source, pd.DataFrame):
+    # A shallow copy is free, and keeps its columns and index when the caller's frame gets others.
+    if isinstance(source, pd.DataFrame) or is_cudf(source):
         source = source.copy(deep=False)
     elif hasattr(type(source), "clone"):
         source = source.clone()
@@ -259,14 +269,16 @@ def _positions_in(names: list[Hashable], columns: Any, what: str) -> Ints:
     return np.array(positions_named(columns, positions, what), int)
 
 
-def _row_positions(rows: Any, n_rows: int) -> Ints:
+def _row_positions(rows: Any, reader: Reader) -> Ints:
     """Return the positions, from 0 and as int32, that a list of positions or a mask stands for."""
+    n_rows = reader.n_rows
     picked = np.asarray(to_host(rows))
     if picked.ndim != 1 or (len(picked) and picked.dtype.kind not in "biu"):
         raise TypeError("take needs a list of the rows' positions, or a mask without gaps.")
     if picked.dtype.kind == "b":
         if len(picked) != n_rows:
             raise ValueError(f"The mask has {len(picked)} entries for {n_rows} rows.")
+        reader.check_order("mask", labels_of(rows), whose="table")
         picked = np.flatnonzero(picked)
     outside = picked[(picked >= n_rows) | (picked < -n_rows)]
     if len(outside):

@@ -28,6 +28,7 @@ from gpusel._models.shap_sums import (
     warn_of_fault,
 )
 from gpusel._readers.base import Reader
+from gpusel._readers.labels import labels_of
 from gpusel._readers.memory import MemoryReader
 from gpusel._target.per_row import read_weights
 
@@ -100,6 +101,7 @@ def mean_abs_shap(
     reader = MemoryReader(X)
     n_trained, trained_names = library_of(model).trained_columns(view.booster if view else model)
     _check_columns(reader, n_trained, trained_names)
+    reader.check_order("sample_weight", labels_of(sample_weight))
     weights = read_weights(sample_weight, reader.n_rows)
     table = reader.data.to_pandas() if isinstance(reader.data, nw.DataFrame) else reader.data
     if sparse.issparse(table):

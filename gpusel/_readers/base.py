@@ -15,6 +15,7 @@ from gpusel._backend.base import MAX_ROWS
 from gpusel._backend.checksums import column_sums
 from gpusel._backend.containers import array_module, on_device, on_device_of, to_host
 from gpusel._readers.columns import Kind, many_levels, read_column
+from gpusel._readers.labels import compare_labels, refuse_reordered
 from gpusel._types import Array, Ints
 
 MAX_COLUMNS = 5_000_000
@@ -75,6 +76,9 @@ class Reader(ABC):
 
     file: str | None = None
     """The name of the file that the table comes from."""
+
+    where_labels_are: str = ""
+    """A sentence on how to get the row labels, if they are not the container's `index`."""
 
     def __init__(self, n_rows: int, names: Collection[Hashable]) -> None:
         self.n_rows = n_rows
@@ -137,6 +141,15 @@ class Reader(ABC):
     def row_labels(self) -> Any:
         """Return the index of a frame that has one, or None."""
         return None
+
+    def check_order(self, name: str, labels: Any, whose: str = "X") -> None:
+        """Refuse an argument whose index `labels` are this table's in another order.
+
+        The message calls the argument `name`, and the table `whose`.
+        """
+        if labels is not None:
+            comparison = compare_labels(self.row_labels(), labels)
+            refuse_reordered(name, [comparison], whose, self.where_labels_are)
 
     def to_frame(self) -> pd.DataFrame:
         """Return all values as a pandas frame, for another library."""

@@ -22,6 +22,7 @@ from gpusel._backend.containers import (
 )
 from gpusel._readers.base import BLOCK_CELLS, Block, Reader
 from gpusel._readers.columns import Kind, exact_dtype, is_plain
+from gpusel._readers.labels import labels_of
 from gpusel._types import Array, Ints
 
 # These suit the reads to the CPU's caches, and change no result.
@@ -67,7 +68,7 @@ class MemoryReader(Reader):
             return pd.Series(to_host(values[indices]))
 
     def row_labels(self) -> Any:
-        return self.data.index if hasattr(self.data, "iloc") and len(self.data) else None
+        return labels_of(self.data)
 
     def row_spans(self, n_rows: int) -> list[slice]:
         """A tall C-ordered array is read by rows, as strips of its columns would be slow."""

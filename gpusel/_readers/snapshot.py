@@ -54,6 +54,8 @@ class Snapshot:
 class SnapshotReader(Reader):
     """Reads a view of snapshots. `codes` is an array on the device that holds the Table."""
 
+    where_labels_are = "A Table's index is that of any column that its read(column) gives."
+
     def __init__(
         self, names: list[Hashable], view: View[Snapshot], codes: Array, is_frame: bool
     ) -> None:

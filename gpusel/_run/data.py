@@ -11,6 +11,7 @@ from gpusel._backend.base import Backend
 from gpusel._backend.containers import in_rows
 from gpusel._models.libraries import task_of
 from gpusel._readers.base import Reader, SourceChangedError
+from gpusel._readers.labels import labels_of
 from gpusel._repairs.copied_rows import copy_groups
 from gpusel._run.fingerprint import fingerprint
 from gpusel._run.settings import Settings
@@ -18,7 +19,7 @@ from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import Encoding, bin_table, suited_to_its_rows
 from gpusel._table.crowding import with_crowded_columns_cut_again
 from gpusel._table.values import table_of_values
-from gpusel._target.per_row import take_rows, target_name_of, warn_if_reordered
+from gpusel._target.per_row import take_rows, target_name_of
 from gpusel._target.reading import read_target
 from gpusel._target.target import Target
 from gpusel._types import Array, Ints
@@ -135,9 +136,8 @@ class FitData:
 
     def _read_target(self, task: str, model_task: str | None) -> Target:
         self.reader.check_not_empty()
-        labels = self.reader.row_labels()
         for name, values in self.per_row.items():
-            warn_if_reordered(labels, values, name)
+            self.reader.check_order(name, labels_of(values))
         n_rows = self.reader.n_rows
         return read_target(**self.per_row, n_rows=n_rows, task=task, model_task=model_task)
 

@@ -10,7 +10,6 @@ from scipy import sparse
 from gpusel._backend.containers import on_device_of, to_host
 from gpusel._readers.memory import pandas_series
 from gpusel._types import Floats, Ints
-from gpusel._warnings import warn
 
 # About so many rows get a first look, where a sample may settle a question. It changes no result.
 _ROWS_OF_A_FIRST_LOOK = 2**14
@@ -118,31 +117,6 @@ def take_rows(data: Any, rows: Ints) -> Any:
         return data.tocsr()[rows]
     with on_device_of(data):
         return data[rows]
-
-
-def warn_if_reordered(labels: Any, data: Any, name: str) -> None:
-    """Warn if the index of `data` holds X's row `labels` in another order.
-
-    Rows are paired by position, which the caller can hardly have meant in that case.
-    """
-    if labels is None or not hasattr(data, "iloc") or len(data) != len(labels):
-        return
-    labels = to_host(labels)
-    index = to_host(data.index)
-    if index.equals(labels) or index.nlevels != labels.nlevels:
-        return
-    has_the_same_labels = index.isin(labels).all() and labels.isin(index).all()
-    if not has_the_same_labels:
-        return
-
-    if index.is_unique:
-        remedy = f"{name} = {name}.loc[X.index]"
-    else:
-        remedy = "a label of its own for each row"
-    warn(
-        f"{name} has X's index labels in another order, but rows are paired by position. If the "
-        f"labels are meant, align them first, with {remedy}."
-    )
 
 
 def target_name_of(y: Any) -> Any:

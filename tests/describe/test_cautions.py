@@ -1,4 +1,4 @@
-"""Columns that would fail on new rows, and rows that may be paired wrongly."""
+"""Columns that would fail on new rows."""
 
 import numpy as np
 import pandas as pd
@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import gpusel
-from tests.tables import make_frame, quick
+from tests.tables import quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
 
@@ -75,26 +75,3 @@ def test_a_column_that_is_set_only_in_a_rare_class_is_named(otherwise, device, r
 
     assert "'recovered' singles out" in warning
     assert not quick(n_trials=2).fit(X.drop(columns="recovered"), y).warnings_
-
-
-@pytest.mark.parametrize("name", ["y", "sample_weight", "groups", "exposure", "offset"])
-def test_the_same_labels_in_another_order_are_named_with_their_remedy(name, rng):
-    X, y = make_frame()
-    if name == "y":
-        values = y
-    elif name == "groups":
-        values = pd.Series(np.arange(400) // 2)
-    else:
-        values = 1 + X["g"].abs()
-
-    def warnings_of(table, values):
-        arguments = {"y": y, name: values}
-        return quick(n_trials=1, task="count").fit(table, **arguments).warnings_
-
-    shuffled = values.sample(frac=1, random_state=0)
-    for table in (X, gpusel.Table(X)):
-        assert f"{name} = {name}.loc[X.index]" in warnings_of(table, shuffled)[0]
-
-    with_other_labels = values.set_axis(rng.permutation(400) + 7)
-    assert warnings_of(X, values) == []
-    assert warnings_of(X, with_other_labels) == []

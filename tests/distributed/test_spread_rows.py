@@ -66,7 +66,7 @@ def test_the_workers_train_one_model_and_their_sums_are_those_of_all_rows(client
     """Stumps without sampling are the same however the rows are dealt."""
     X, y = sorted_by_target("regression")
     X = X.round(1)
-    weights = pd.Series(np.arange(N_ROWS) % 4 * np.linspace(1, 9, N_ROWS))
+    weights = pd.Series(np.arange(N_ROWS) % 4 * np.linspace(1, 9, N_ROWS), X.index)
     options = {"model": XGBRegressor(n_estimators=6, max_depth=1), "n_trials": 1}
     spread = quick(client=client, **options).fit(in_pieces(X), in_pieces(y), in_pieces(weights))
     serial = quick(**options).fit(X, y, weights)
@@ -188,6 +188,19 @@ def test_what_cannot_be_honoured_is_refused_by_name(client, options, arguments, 
     X, y = sorted_by_target()
     with pytest.raises(ValueError, match=message):
         quick(client=client, **options).fit(in_pieces(X), **{"y": in_pieces(y)} | arguments)
+
+
+def test_the_labels_of_all_partitions_in_another_order_are_refused(client):
+    X, y = sorted_by_target()
+    sorted_by_label = dd.from_pandas(X, npartitions=3)
+    with pytest.raises(ValueError, match=r"y has the index labels of X .* from_pandas sorts"):
+        quick(client=client).fit(sorted_by_label, y)
+    with pytest.raises(ValueError, match="sample_weight has the index labels of X"):
+        quick(client=client).fit(in_pieces(X), y, in_pieces(1 + y.sort_index()))
+
+    # One partition has X's labels in another order, but the whole has other labels.
+    others = y.set_axis([*y.index[:30][::-1], *(y.index[30:] + N_ROWS)])
+    assert len(partitions.Partitions.of(client, in_pieces(X), others, None).sample(7).X) == N_ROWS
 
 
 def test_a_dask_table_needs_a_client_and_has_no_repeats():

@@ -27,7 +27,20 @@ class _OnDevice:
     shape = property(lambda self: self._host.shape)
     ndim = property(lambda self: self._host.ndim)
     iloc = property(lambda self: _Positions(self.host))
-    index = property(lambda self: Index(self._host.index))
+
+    @property
+    def index(self):
+        return Index(self._host.index)
+
+    @index.setter
+    def index(self, labels):
+        self._host = self.host.set_axis(labels.host if isinstance(labels, Index) else labels)
+
+    def copy(self, deep=True):
+        return type(self)(self.host.copy(deep))
+
+    def reset_index(self, drop=False):
+        return type(self)(self.host.reset_index(drop=drop))
 
     def _columns(self):
         return [column for _, column in pd.DataFrame(self.host).items()]
@@ -128,6 +141,13 @@ class Proxy:
 
     def as_cpu_object(self):
         return self._fast.to_pandas()
+
+    def __len__(self):
+        return len(self._fast)
+
+    @property
+    def index(self):
+        return Proxy(self._fast.index)
 
     @property
     def iloc(self):

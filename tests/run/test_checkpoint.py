@@ -143,7 +143,7 @@ def test_any_changed_byte_is_refused(tmp_path_factory, data):
     [
         ({}, {"X": X.assign(g=X["g"].mask(X.index == 9, X["g"] + 1e-12))}, "values in X"),
         ({}, {"X": X.rename(columns=str.upper)}, "column names"),
-        ({}, {"y": Y[::-1]}, "target"),
+        ({}, {"y": Y.to_numpy()[::-1]}, "target"),
         ({}, {"sample_weight": 1 + Y}, "sample_weight"),
         ({}, {"groups": X.index % 30}, "groups"),
         ({"kind": Boruta}, {}, "selector BorutaShap"),

@@ -240,7 +240,7 @@ def test_a_checkpoint_moves_between_a_table_and_its_source_but_not_to_other_rows
     quick(max_duration=0).fit(X, y, checkpoint=tmp_path / "run")
     assert_same(quick().fit(Table(X), y, checkpoint=tmp_path / "run"), quick().fit(X, y))
     with pytest.raises(ValueError, match="values in X"):
-        quick().fit(Table(X).take(np.arange(600)[::-1]), y, checkpoint=tmp_path / "run")
+        quick().fit(Table(X).take(np.arange(600)[::-1]), y.to_numpy(), checkpoint=tmp_path / "run")
 
 
 def test_threads_and_workers_share_one_table(client):

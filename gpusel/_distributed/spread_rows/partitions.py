@@ -13,6 +13,7 @@ import pandas as pd
 from gpusel._backend.containers import array_module, on_device_of, to_host
 from gpusel._distributed.client import compute, is_dask
 from gpusel._distributed.spread_rows.aligned import column_checksums
+from gpusel._readers.labels import LabelComparison, compare_labels, labels_of, refuse_reordered
 from gpusel._table.binning import CUT_SAMPLE_ROWS
 from gpusel._target.classes import MAX_CLASSES
 from gpusel._target.per_row import read_weights
@@ -23,6 +24,11 @@ from gpusel._types import Array, Floats, Ints
 # would give rough cuts.
 _MAX_SAMPLE_CELLS = 2**25
 _MIN_SAMPLE_ROWS = 1024
+
+_NOTE_ON_LABELS = (
+    "With Dask, whose from_pandas sorts the rows by their labels, take it from the same frame as "
+    "X. Or else compute it, and X.index, first."
+)
 
 
 class Part(NamedTuple):
@@ -64,6 +70,8 @@ class Partitions:
         It computes the partitions.
     parts : list
         A delayed `Part` for each partition. None is kept in memory: each pass computes them anew.
+    label_comparisons : dict
+        For the target and the weights, a delayed comparison of each partition's index with X's.
     n_rows : int
         The number of rows of positive weight.
     mean_weight : float
@@ -74,6 +82,7 @@ class Partitions:
 
     client: Any
     parts: list[Any]
+    label_comparisons: dict[str, list[Any]]
     n_rows: int
     mean_weight: float
     class_rows: Ints
@@ -94,20 +103,36 @@ class Partitions:
         _check_totals(totals)
         n_rows = int(totals["n_weighted_rows"])
 
+        # The pieces of an array in memory are frames too, but their labels are not the caller's.
+        arguments = [("y", y, targets), ("sample_weight", sample_weight, weights)]
+        label_comparisons = {
+            name: list(map(delayed(_compare_labels), tables, pieces))
+            for name, data, pieces in arguments
+            if is_dask(data) or labels_of(data) is not None
+        }
+
         first_rows = np.cumsum([0, *(survey.n_rows for survey in surveys[:-1])]).tolist()
         return cls(
             client,
             parts=list(map(delayed(_part), tables, targets, weights, first_rows)),
+            label_comparisons=label_comparisons,
             n_rows=n_rows,
             mean_weight=totals["total_weight"] / n_rows,
             class_rows=_class_rows(surveys, first_rows),
         )
 
     def sample(self, n_columns: int) -> Part:
-        """Return a random sample of the rows, on the host, with a row of every class."""
+        """Return a random sample of the rows, on the host, with a row of every class.
+
+        This is the first pass over X, so it also refuses X's index labels in another order.
+        """
         n_affordable = _MAX_SAMPLE_CELLS // max(n_columns, 1)
         share = np.clip(n_affordable, _MIN_SAMPLE_ROWS, CUT_SAMPLE_ROWS) / self.n_rows
-        samples = self._map(_sample_of_part, share, self.class_rows)
+        sampling = self._tasks(_sample_of_part, share, self.class_rows)
+        comparisons, *samples = compute(self.client, [self.label_comparisons, *sampling])
+        for name, by_part in comparisons.items():
+            refuse_reordered(name, by_part, note=_NOTE_ON_LABELS)
+
         present = [sample for sample in samples if sample is not None]
         X, y, weights, row_numbers = zip(*present, strict=True)
         return Part(
@@ -119,15 +144,14 @@ class Partitions:
 
     def checksums(self) -> dict[str, Ints]:
         """Return a checksum of each column of X, the target and the weights, over all rows."""
-        by_part = self._map(_checksums_of_part)
+        by_part = compute(self.client, self._tasks(_checksums_of_part))
         return {name: np.sum([sums[name] for sums in by_part], axis=0) for name in by_part[0]}
 
-    def _map(self, function: Any, *arguments: Any) -> list[Any]:
-        """Return ``function(part, *arguments)`` for each part, computed on the workers."""
+    def _tasks(self, function: Any, *arguments: Any) -> list[Any]:
+        """Return ``function(part, *arguments)`` for each part, delayed."""
         from dask import delayed
 
-        tasks = [delayed(function)(part, *arguments) for part in self.parts]
-        return compute(self.client, tasks)
+        return [delayed(function)(part, *arguments) for part in self.parts]
 
 
 def _is_dask_array(collection: Any) -> bool:
@@ -236,6 +260,10 @@ def _part(X: Any, y: Any, sample_weight: Any, first_row: int) -> Part:
     if len(positions) < len(y):
         X = _take_rows(X, positions)
     return Part(X, target, weights, positions + first_row)
+
+
+def _compare_labels(X: Any, data: Any) -> LabelComparison | None:
+    return compare_labels(labels_of(X), labels_of(data))
 
 
 def _weighted_rows(y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Floats | None, Ints]:
