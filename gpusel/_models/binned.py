@@ -137,8 +137,9 @@ class BinnedLearner:
                 matrix = self._matrix(train, _binned_like(cuts), feature_types, feature_weights)
                 evals = []
                 if watched is not None:
-                    is_small = watched.cells.size <= _MAX_PLAIN_CELLS
-                    make_matrix = xgboost.DMatrix if is_small else _binned_like(matrix)
+                    # The two kinds make different calls to a collective, so no shard may choose.
+                    is_plain = self.collective is None and watched.cells.size <= _MAX_PLAIN_CELLS
+                    make_matrix = xgboost.DMatrix if is_plain else _binned_like(matrix)
                     evals = [(self._matrix(watched, make_matrix, feature_types), "validation_0")]
 
             # Without the context, a model's `verbosity` would stay in XGBoost's global settings.

@@ -1,6 +1,7 @@
 """A Dask table whose rows stay spread over the workers."""
 
 import os
+import threading
 from contextlib import nullcontext
 from itertools import cycle, pairwise
 
@@ -13,6 +14,10 @@ from xgboost import XGBClassifier, XGBRegressor, callback, collective
 
 from gpusel import PowerShap, SelectionWarning, ShadowFDR, stability
 from gpusel._distributed.spread_rows import executor, partitions
+from gpusel._distributed.spread_rows.collective import _mean_report
+from gpusel._log import Report
+from gpusel._models import binned
+from gpusel._plan import Outcome
 from tests.clusters import (
     assert_holds_nothing,
     kill_a_worker_after,
@@ -258,6 +263,39 @@ def test_the_workers_connect_once_in_a_fit_and_part_at_its_end(monkeypatch):
     with start_cluster(2, processes=False, threads_per_worker=3) as cluster:
         assert small_selector(cluster, n_trials=4).fit(in_pieces(X), in_pieces(y)).n_trials_ == 4
     assert calls == ["init", "init", "finalize", "finalize"]
+
+
+@pytest.mark.parametrize("metric", ["mlogloss", "auc"])
+def test_unlike_shards_make_the_same_calls_to_the_collective(monkeypatch, metric):
+    """One shard alone has few held-out cells, a missing value, or a row of the third class."""
+    X, y = sorted_by_target()
+    X.iloc[5, 0] = np.nan
+    y.iloc[9] = 2
+    sizes = []
+    fit = binned.BinnedLearner.fit
+    all_have_come = threading.Barrier(2, timeout=30)
+
+    def fit_with_the_line_between_the_shards(learner, layout, train, held_out, *others):
+        sizes.append(held_out.cells.size)
+        all_have_come.wait()
+        binned._MAX_PLAIN_CELLS = min(sizes)
+        return fit(learner, layout, train, held_out, *others)
+
+    monkeypatch.setattr(binned, "_MAX_PLAIN_CELLS", None)
+    monkeypatch.setattr(binned.BinnedLearner, "fit", fit_with_the_line_between_the_shards)
+    model = XGBClassifier(n_estimators=3, early_stopping_rounds=2, eval_metric=metric)
+    with start_cluster(2, processes=False) as cluster:  # Threads see the patches.
+        selector = quick(model=model, client=cluster, cv=0.5, n_trials=1, screens=False)
+        selector.fit(in_pieces(X), in_pieces(y))
+    assert len(set(sizes)) == 2
+    assert sorted(selector.history_.iloc[0].nlargest(3).index) == ["a", "b", "c"]
+
+
+def test_a_model_that_fails_on_any_shard_has_failed():
+    worked = Outcome(np.ones(2), np.empty(0), score=0.5)
+    failed = Outcome(np.zeros(2), np.empty(0), failure="too few columns")
+    reports = [Report(outcome, {}, set(), []) for outcome in (worked, failed)]
+    assert _mean_report(reports, [1.0, 1.0]).outcome.failure == "too few columns"
 
 
 def test_a_frame_sorted_by_an_ordered_category_keeps_its_signal(client):

@@ -63,11 +63,12 @@ def _mean_report(reports: list[Report], shard_weights: list[float]) -> Report:
         return np.average(values, axis=0, weights=shard_weights)
 
     scores = [outcome.score for outcome in outcomes]
+    failures = [outcome.failure for outcome in outcomes if outcome.failure is not None]
     mean_outcome = Outcome(
         real=mean([outcome.real for outcome in outcomes]),
         probes=mean([outcome.probes for outcome in outcomes]),
         score=None if None in scores else float(mean(scores)),
-        failure=outcomes[0].failure,
+        failure=failures[0] if failures else None,
     )
     return reports[0]._replace(outcome=mean_outcome)
 
