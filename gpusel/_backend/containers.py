@@ -13,6 +13,9 @@ _FLOAT32_EXPONENT_BITS = 0x7F800000
 _FLOAT32_MANTISSA_BITS = 0x7FFFFF
 _SMALLEST_DENORMAL = 2.0**-149
 
+# Before this release, the frames behind proxies are no instances of what `pd.DataFrame` names.
+_OLDEST_CUDF_PANDAS = (26, 8)
+
 
 def is_device_array(data: Any) -> bool:
     """Return whether `data` is a CuPy array."""
@@ -28,7 +31,15 @@ def is_cudf(data: Any) -> bool:
 
 def _is_proxy(data: Any) -> bool:
     """Return whether `data` is a ``cudf.pandas`` proxy, which poses as a host object."""
-    return "cudf.pandas" in sys.modules and sys.modules["cudf.pandas"].is_proxy_object(data)
+    if "cudf.pandas" not in sys.modules or not sys.modules["cudf.pandas"].is_proxy_object(data):
+        return False
+    version = sys.modules["cudf"].__version__
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST_CUDF_PANDAS:
+        raise RuntimeError(
+            f"Under cudf.pandas, gpusel needs cuDF 26.8 or later, and this is {version}. Upgrade "
+            "it, or run without cudf.pandas and pass a cudf.DataFrame."
+        )
+    return True
 
 
 def without_proxy(data: Any) -> Any:
@@ -37,7 +48,7 @@ def without_proxy(data: Any) -> Any:
         return data
     try:
         return data.as_gpu_object()
-    except (NotImplementedError, TypeError, ValueError):
+    except (NotImplementedError, OverflowError, TypeError, ValueError):
         # cudf.pandas itself keeps on the host what cuDF cannot hold, such as mixed objects.
         return data.as_cpu_object()
 
@@ -87,6 +98,14 @@ def in_rows(values: Array, rows: Ints | None) -> Array:
         return values[array_module(values).asarray(rows)]
 
 
+def column_dtypes(frame: Any) -> list[Any]:
+    """Return the type of each column of a pandas or cuDF frame."""
+    try:
+        return list(frame.dtypes)
+    except TypeError:  # Under cudf.pandas, cuDF will not list a type that pandas lacks.
+        return [frame[name].dtype for name in frame.columns]
+
+
 def frame_values(data: Any, dtype: Any, na_value: Any) -> Array:
     """Return a pandas or cuDF frame or series of numbers as an array on the same device."""
     if not is_cudf(data):
@@ -96,10 +115,9 @@ def frame_values(data: Any, dtype: Any, na_value: Any) -> Array:
         return data.fillna(na_value).astype(dtype).to_cupy()
 
     # Columns of one float type leave in one copy, with NaN for nulls, if `na_value` is not given.
-    column_dtypes = set(data.dtypes) if data.ndim == 2 else {data.dtype}
-    has_one_float_type = len(column_dtypes) == 1 and all(
-        isinstance(column_dtype, np.dtype) and column_dtype.kind == "f"
-        for column_dtype in column_dtypes
+    own_dtypes = set(column_dtypes(data)) if data.ndim == 2 else {data.dtype}
+    has_one_float_type = len(own_dtypes) == 1 and all(
+        isinstance(own_dtype, np.dtype) and own_dtype.kind == "f" for own_dtype in own_dtypes
     )
     if has_one_float_type:
         return data.to_cupy().astype(dtype, copy=False)

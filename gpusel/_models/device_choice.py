@@ -4,7 +4,7 @@ from typing import Any
 
 import xgboost
 
-from gpusel._models.libraries import final_step, library_of
+from gpusel._models.libraries import final_step, host_step_name, library_of
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._readers.base import Reader
 from gpusel._warnings import warn
@@ -21,7 +21,15 @@ def device_for(model: Any, device: str, explainer: str, reader: Reader) -> str:
     uses_cuml_on_device = library.needs_gpu or (library is XGBOOST and explainer == "cuml")
     if device == "auto" and uses_cuml_on_device:
         device = "cuda"
-    if library.needs_gpu or model is None:
+    if model is None:
+        return device
+    if library.uses_gpu_by_itself:
+        host_step = host_step_name(model)
+        if host_step and reader.device is not None and device != "cpu":
+            warn(
+                f"Each trial's columns are copied from the GPU, as {host_step} takes its data from "
+                "the host. Use only cuML's own classes to keep them on the GPU."
+            )
         return device
 
     if library is not XGBOOST or final_step(model) is not model:

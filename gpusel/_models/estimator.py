@@ -20,11 +20,13 @@ from gpusel._models.libraries import (
     best_of_search,
     copy_of,
     final_step,
+    host_step_name,
     library_of,
     prepare_clone,
     preprocessor_of,
     stops_early,
     task_of,
+    trained_step,
 )
 from gpusel._models.libraries.base import Library, params_of
 from gpusel._models.libraries.xgboost import XGBOOST
@@ -53,9 +55,15 @@ class FittedEstimator:
     # It stands in for a pipeline's first step, which `model` then lacks.
     preprocessor: Preprocessor | None = None
     categorical_slots: Sequence[int] = ()  # Those that a CatBoost model treats as categories.
+    takes_host_data: bool  # Some step cannot take a device array.
+
+    def placed(self, matrix: Array) -> Array:
+        """Return a matrix on the host if the model needs it there, and otherwise as it is."""
+        return to_host(matrix) if self.takes_host_data else matrix
 
     def model_input(self, matrix: Array) -> Any:
         """Return a rows x slots matrix in the form that `model` takes."""
+        matrix = self.placed(matrix)
         if self.preprocessor:
             return self.preprocessor.transform(matrix)
         return _with_integer_levels(matrix, self.categorical_slots)
@@ -98,7 +106,7 @@ class FittedEstimator:
         if hasattr(last_step, "coef_"):
             return np.abs(self.coefficients()).sum(axis=0) * np.nanstd(to_host(inputs), axis=0)
         if hasattr(last_step, "feature_importances_"):
-            return np.abs(to_host(last_step.feature_importances_))
+            return np.abs(to_host(trained_step(self.model).feature_importances_))
         raise TypeError(
             f"model {type(last_step).__name__} has neither feature_importances_ nor coef_. "
             'Use importance="permutation" or a function.'
@@ -154,6 +162,7 @@ class EstimatorLearner:
         self._target = target
         self._n_jobs = n_jobs
         self._library = library_of(model)
+        self._takes_host_data = host_step_name(model) is not None
         self._fit_keywords: dict[str, Any] = {}
 
         last_step = final_step(model)
@@ -197,7 +206,8 @@ class EstimatorLearner:
             for name, value in self._fit_keywords.items():
                 keywords[name] = column_keywords.get(name, self._for_rows(value, train.rows))
 
-            X = _with_integer_levels(train.cells.T, categorical_slots)
+            matrix = to_host(train.cells.T) if self._takes_host_data else train.cells.T
+            X = _with_integer_levels(matrix, categorical_slots)
             y = train.rows.take(labels)
             model.fit(preprocessor.fit_transform(X, y) if preprocessor else X, y, **keywords)
 
@@ -210,6 +220,7 @@ class EstimatorLearner:
             labels=labels,
             preprocessor=preprocessor,
             categorical_slots=categorical_slots,
+            takes_host_data=self._takes_host_data,
         )
 
     def _clone_for(self, layout: Layout, seed: int) -> Any:
@@ -340,10 +351,11 @@ def _with_integer_levels(matrix: Array, categorical_slots: Sequence[int]) -> Any
 
 def _moves_columns(steps: Pipeline, matrix: Array) -> bool:
     """Return whether fitted steps, which keep the shape of `matrix`, move or mix its columns."""
-    if not all(hasattr(step, "get_feature_names_out") for step in steps):
-        return _changes_come_out_elsewhere(steps, matrix[:_ROWS_TO_DETECT_MOVES])
     names = [f"x{slot}" for slot in range(matrix.shape[1])]
-    return list(steps.get_feature_names_out(names)) != names
+    try:
+        return list(steps.get_feature_names_out(names)) != names
+    except AttributeError:  # A step, which may lie in an inner pipeline, has no names to give.
+        return _changes_come_out_elsewhere(steps, to_host(matrix[:_ROWS_TO_DETECT_MOVES]))
 
 
 def _changes_come_out_elsewhere(steps: Pipeline, matrix: Array) -> bool:
@@ -353,11 +365,11 @@ def _changes_come_out_elsewhere(steps: Pipeline, matrix: Array) -> bool:
     positions differ in some bit, so a few rounds tell all columns apart.
     """
     n_columns = matrix.shape[1]
-    before = np.nan_to_num(np.asarray(steps.transform(matrix)))
+    before = np.nan_to_num(np.asarray(to_host(steps.transform(matrix))))
     shows_reversal = (before != before[::-1]).any(axis=0)
     for bit in range(n_columns.bit_length()):
         is_reversed = ((np.arange(n_columns) >> bit) & 1) == 1
-        after = steps.transform(np.where(is_reversed, matrix[::-1], matrix))
+        after = to_host(steps.transform(np.where(is_reversed, matrix[::-1], matrix)))
         has_changed = (np.nan_to_num(np.asarray(after)) != before).any(axis=0)
         if has_changed[~is_reversed].any() and not has_changed[is_reversed & shows_reversal].all():
             return True

@@ -21,7 +21,7 @@ from gpusel._backend.cuda_memory import keeping_the_pool
 from gpusel._models.estimator import FittedEstimator
 from gpusel._models.float32_trees import ROUNDING_SAMPLE_ROWS, compile_estimator
 from gpusel._models.learner import Design, Fitted
-from gpusel._models.libraries import final_step, has_tree_parser, library_of
+from gpusel._models.libraries import final_step, has_tree_parser, library_of, trained_step
 from gpusel._models.libraries.base import is_forest
 from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._models.shap_sums import (
@@ -31,6 +31,8 @@ from gpusel._models.shap_sums import (
     chunked_sums,
     compile_booster,
     contribs_explainer,
+    fused_fault,
+    warn_of_fault,
 )
 from gpusel._target.target import Target
 from gpusel._types import Array
@@ -55,7 +57,7 @@ def choose_explainer(explainer: str, model: Any) -> str:
         raise ValueError(f'explainer="xgboost" needs an XGBoost model, not {type(model).__name__}.')
     if explainer == "fused" and not has_tree_parser(model):
         raise ValueError(
-            'explainer="fused" needs an XGBoost model, or trees of LightGBM, CatBoost or '
+            'explainer="fused" needs an XGBoost model, or trees of LightGBM, CatBoost, cuML or '
             f"scikit-learn, not {type(model).__name__}."
         )
     return explainer
@@ -90,6 +92,7 @@ def shap_sums(
         reduce = partial(chunked_sums, matrix=design.cells.T, weights=weights, row_max=row_max)
         return reduced(explainer, fitted, backend, reduce)
 
+    explainer = _in_place_of_cuml(explainer, fitted, backend)
     matrix = _last_step_input(fitted, design.cells.T)
     tree_model = _tree_model(explainer, fitted, matrix)
     if tree_model is not None:
@@ -113,10 +116,11 @@ def reduced(
         def explain_design(chunk: Array) -> Array:
             values = explain_last_step(_last_step_input(fitted, chunk))
             owners = _owners(fitted)
-            return values if owners is None else values @ owners
+            return values if owners is None else values @ array_module(values).asarray(owners)
 
         return reduce(explain_design)
 
+    explainer = _in_place_of_cuml(explainer, fitted, backend)
     first_rows = fitted.train.cells.T[:ROUNDING_SAMPLE_ROWS]
     tree_model = _tree_model(explainer, fitted, _last_step_input(fitted, first_rows))
     if tree_model is not None:
@@ -140,6 +144,18 @@ def _owners(fitted: Fitted) -> Array | None:
     if isinstance(fitted, FittedEstimator) and fitted.preprocessor:
         return fitted.preprocessor.owners
     return None
+
+
+def _in_place_of_cuml(explainer: str, fitted: Fitted, backend: Backend) -> str:
+    """Return the explainer, or another if it is cuML's and would give wrong values unnoticed."""
+    if explainer != "cuml":
+        return explainer
+    model = _explained_model(fitted)
+    misread = library_of(model).misread_by_cuml(model)
+    if misread is None:
+        return explainer
+    warn(f"cuML's SHAP values can be wrong for {misread}, so gpusel computes them itself.")
+    return "xgboost" if warn_of_fault(fused_fault(backend)) else "fused"
 
 
 def _tree_model(explainer: str, fitted: Fitted, matrix: Array) -> TreeModel | None:
@@ -181,7 +197,7 @@ def _reduce_without_kernel(
 
 def _explained_model(fitted: Fitted) -> Any:
     """Return the object that another library explains: a booster, or a pipeline's last step."""
-    return fitted.view.booster if fitted.view else final_step(fitted.model)
+    return fitted.view.booster if fitted.view else trained_step(fitted.model)
 
 
 def _cuml_explainer(fitted: Fitted) -> _LibraryExplain:

@@ -17,7 +17,7 @@ import numpy as np
 from gpusel._backend.containers import array_module, to_host, widened
 from gpusel._backend.shap_program import compile_trees
 from gpusel._backend.trees import CategoricalSplits
-from gpusel._models.libraries import final_step, has_tree_parser, library_of
+from gpusel._models.libraries import has_tree_parser, library_of, trained_step
 from gpusel._models.libraries.parsed_trees import ParsedTrees
 from gpusel._models.shap_sums import TreeModel
 from gpusel._types import Array, Floats, Mask
@@ -35,7 +35,8 @@ def compile_estimator(model: Any, X: Any) -> TreeModel | None:
     """
     if not has_tree_parser(model):
         return None
-    parsed = library_of(model).parse_trees(final_step(model))
+    trained = trained_step(model)
+    parsed = library_of(trained).parse_trees(trained)
     if parsed is None:
         return None
 

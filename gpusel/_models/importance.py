@@ -79,7 +79,7 @@ def _call_users_function(function: Callable[..., Any], fitted: Fitted, design: D
     assert isinstance(fitted, FittedEstimator)
     if fitted.preprocessor:
         raise ValueError("A function as importance cannot follow a ColumnTransformer.")
-    X = design.cells.T.copy()
+    X = fitted.placed(design.cells.T).copy()
     y = design.rows.take(fitted.labels).copy()
     weights = None if design.rows.weights is None else to_host(design.rows.weights).copy()
     return function(fitted.model, X, y, sample_weight=weights)

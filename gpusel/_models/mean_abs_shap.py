@@ -18,7 +18,7 @@ from gpusel._backend.host import run_fork_safe
 from gpusel._models.explainers import by_output
 from gpusel._models.float32_trees import compile_estimator
 from gpusel._models.learner import BoosterView, best_rounds
-from gpusel._models.libraries import has_tree_parser, library_of
+from gpusel._models.libraries import has_tree_parser, library_of, trained_step
 from gpusel._models.shap_sums import (
     TreeModel,
     chunked_sums,
@@ -28,6 +28,7 @@ from gpusel._models.shap_sums import (
     warn_of_fault,
 )
 from gpusel._readers.base import Reader
+from gpusel._readers.columns import with_decimals_as_floats
 from gpusel._readers.labels import labels_of
 from gpusel._readers.memory import MemoryReader
 from gpusel._target.per_row import read_weights
@@ -58,7 +59,7 @@ def mean_abs_shap(
 
     Parameters
     ----------
-    model : fitted trees of XGBoost, LightGBM, CatBoost or scikit-learn
+    model : fitted trees of XGBoost, LightGBM, CatBoost, cuML or scikit-learn
         An estimator that stopped early is cut back to its best round, as its ``predict`` is.
     X : array or frame of shape (n_rows, n_columns)
         On the host or the GPU, with the columns that the model was trained on.
@@ -106,6 +107,9 @@ def mean_abs_shap(
     table = reader.data.to_pandas() if isinstance(reader.data, nw.DataFrame) else reader.data
     if sparse.issparse(table):
         table = table.tocsr()
+    elif reader.is_frame:
+        with on_device(reader.device):
+            table = with_decimals_as_floats(table)
 
     # The fused kernel does the work if it can take the model, and if it works on the device.
     tree_model = _tree_model(model, view, table, reader)
@@ -134,7 +138,8 @@ def mean_abs_shap(
             elif view is not None:
                 sums = run_fork_safe(contribs_sums, view, block, block_weights, row_max)
             else:
-                explain = partial(by_output, library_of(model).shap_values(model))
+                trained = trained_step(model)
+                explain = partial(by_output, library_of(trained).shap_values(trained))
                 sums = chunked_sums(explain, block, block_weights, row_max)
         block_sums.append(sums)
 
@@ -151,8 +156,8 @@ def _booster_view(model: Any) -> BoosterView | None:
         return BoosterView(best_rounds(model.get_booster()), missing)
     if isinstance(model, Pipeline) or not has_tree_parser(model):
         raise TypeError(
-            "model must be an XGBoost estimator or Booster, or trees of LightGBM, CatBoost or "
-            f"scikit-learn, not {type(model).__name__}"
+            "model must be an XGBoost estimator or Booster, or trees of LightGBM, CatBoost, "
+            f"cuML or scikit-learn, not {type(model).__name__}"
         )
     return None
 

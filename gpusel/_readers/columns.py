@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.base import MISSING_KEY
-from gpusel._backend.containers import array_module, frame_values
+from gpusel._backend.containers import array_module, column_dtypes, frame_values
 from gpusel._types import Array
 
 # The bins for a column of text or categories. Levels have no order that a bin could exploit, so
@@ -100,6 +100,19 @@ def _numbers_and_kind(series: Any) -> tuple[Array, Kind]:
     if dtype.kind in "biufmM":
         return _exact_numbers(series), Kind.NUMBER
     return _level_numbers(series), Kind.TEXT
+
+
+def with_decimals_as_floats(frame: Any) -> Any:
+    """Return a pandas or cuDF frame with float64 in place of decimals, which no model reads."""
+    converted = frame
+    for name, dtype in zip(frame.columns, column_dtypes(frame), strict=True):
+        holds_objects = isinstance(frame, pd.DataFrame) and pd.api.types.is_object_dtype(dtype)
+        contents = pd.api.types.infer_dtype(frame[name]) if holds_objects else str(dtype)
+        if contents.startswith("decimal"):
+            if converted is frame:
+                converted = frame.copy(deep=False)
+            converted[name] = frame_values(frame[name], np.float64, np.nan)
+    return converted
 
 
 def _with_plain_dtype(series: "pd.Series[Any]") -> "pd.Series[Any]":

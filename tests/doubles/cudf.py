@@ -5,6 +5,8 @@ import pandas as pd
 
 from tests.doubles import cupy
 
+__version__ = "26.08.00"
+
 column_steps = []  # each thing that cuDF does in Python for one column
 
 
@@ -123,7 +125,21 @@ class Series(_OnDevice):
 
 class DataFrame(_OnDevice):
     columns = property(lambda self: self._host.columns)
-    dtypes = property(lambda self: self._host.dtypes)
+
+    @property
+    def dtypes(self):
+        """As under cudf.pandas."""
+        for name, dtype in self._host.dtypes.items():
+            if str(dtype).startswith("decimal"):
+                raise TypeError(f"Column {name!r} has a type which is not supported in pandas.")
+        return self._host.dtypes
+
+    def __getitem__(self, name):
+        column_steps.append("getitem")
+        return Series(self.host[name])
+
+    def __setitem__(self, name, values):
+        self.host[name] = values.memory
 
 
 def from_pandas(host):

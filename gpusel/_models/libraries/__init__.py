@@ -14,7 +14,7 @@ from xgboost import XGBModel
 from gpusel._models.column_settings import settings_among
 from gpusel._models.libraries.base import SURVIVAL_LOSS, Library, class_names, params_of
 from gpusel._models.libraries.catboost import CatBoost
-from gpusel._models.libraries.cuml import CuML
+from gpusel._models.libraries.cuml import CuML, CuMLAccel
 from gpusel._models.libraries.lightgbm import LightGBM
 from gpusel._models.libraries.scikit_learn import ScikitLearn
 from gpusel._models.libraries.xgboost import XGBOOST
@@ -22,7 +22,8 @@ from gpusel._target import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL
 from gpusel._target.target import Target
 from gpusel._types import Floats
 
-_LIBRARIES = (XGBOOST, LightGBM(), CatBoost(), CuML())
+# A package comes before the one that holds it.
+_LIBRARIES = (XGBOOST, LightGBM(), CatBoost(), CuMLAccel(), CuML())
 
 # Parameters that refer to columns, and that gpusel cannot rewrite when a trial moves the columns.
 _FIXED_COLUMN_PARAMS = ("text_features", "embedding_features", "transformers")
@@ -31,6 +32,19 @@ _FIXED_COLUMN_PARAMS = ("text_features", "embedding_features", "transformers")
 def final_step(model: Any) -> Any:
     """Return a pipeline's last step, or any other model as it is."""
     return model.steps[-1][1] if isinstance(model, Pipeline) else model
+
+
+def trained_step(model: Any) -> Any:
+    """Return a fitted model's last step, or the estimator behind that if it is a proxy."""
+    return library_of(model).without_proxy(final_step(model))
+
+
+def host_step_name(model: Any) -> str | None:
+    """Return the class name of the first step that cannot take a device array, if there is one."""
+    if not isinstance(model, Pipeline):
+        return None if library_of(model).takes_device_arrays else type(model).__name__
+    steps = [step for _, step in model.steps if step not in (None, "passthrough")]
+    return next(filter(None, map(host_step_name, steps)), None)
 
 
 def preprocessor_of(model: Any) -> Any:
@@ -61,9 +75,9 @@ def library_of(model: Any) -> Library:
     """Return the library of a model's last step. None stands for gpusel's own model."""
     if model is None:
         return XGBOOST
-    packages = {base.__module__.partition(".")[0] for base in type(final_step(model)).__mro__}
+    modules = {f"{base.__module__}." for base in type(final_step(model)).__mro__}
     for library in _LIBRARIES:
-        if library.package in packages:
+        if any(module.startswith(f"{library.package}.") for module in modules):
             return library
     return ScikitLearn()
 

@@ -18,6 +18,10 @@ SQUARED_ERROR = re.compile(
 )
 SURVIVAL_LOSS = re.compile("survival:|Cox|SurvivalAft")
 
+# cuML keeps a split's levels in words of 32 bits, up to the highest that any split names, and reads
+# past them for a higher level. The trees do not tell whether there is one, so all categories count.
+SPLITS_ON_CATEGORIES = "splits on categories"
+
 
 class LabelLimits(NamedTuple):
     """The limit of a ranker whose relevance labels must be whole numbers from 0."""
@@ -33,8 +37,10 @@ class Library:
     that these methods take is its last step.
     """
 
-    package: ClassVar = ""  # the top-level module of the library's classes
+    package: ClassVar = ""  # the package that holds the library's classes
     needs_gpu: ClassVar = False
+    uses_gpu_by_itself: ClassVar = False  # whether it trains there, wherever its data comes from
+    takes_device_arrays: ClassVar = False
     label_kinds: ClassVar = "iuUb"  # the dtype kinds in which it takes the caller's own labels
     offset_keyword: ClassVar[str | None] = None  # the argument of `fit` that takes an offset
     has_margins: ClassVar = False  # whether its SHAP values are log odds, and not probabilities
@@ -85,6 +91,10 @@ class Library:
             keywords[f"eval_{name}"] = [value]
         return keywords
 
+    def without_proxy(self, model: Any) -> Any:
+        """Return the estimator that holds what the model has learnt."""
+        return model
+
     def can_parse(self, model: Any) -> bool:
         """Return whether `parse_trees` knows this kind of model. It need not be fitted yet."""
         return False
@@ -107,6 +117,10 @@ class Library:
 
     def check_has_shap(self, model: Any) -> None:
         """Refuse, before any training, a model that the library could not explain after it."""
+
+    def misread_by_cuml(self, model: Any) -> str | None:
+        """Return, in words for a message, what cuML would explain wrongly in a fitted model."""
+        return None
 
     def shap_values(self, model: Any) -> Callable[[Array], Array]:
         """Return a function that gives the SHAP values of some rows, without the fused kernel.

@@ -1,5 +1,6 @@
 """LightGBM, whose trees are parsed from its text dump, up to the best round."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,12 @@ import numpy as np
 from sklearn.utils.validation import has_fit_parameter
 
 from gpusel._backend.containers import array_module
-from gpusel._models.libraries.base import Boosting, LabelLimits, sets_verbosity
+from gpusel._models.libraries.base import (
+    SPLITS_ON_CATEGORIES,
+    Boosting,
+    LabelLimits,
+    sets_verbosity,
+)
 from gpusel._models.libraries.parsed_trees import (
     ParsedTrees,
     TreeNodes,
@@ -60,6 +66,13 @@ class LightGBM(Boosting):
         names = getattr(model, "booster_", model).feature_name()
         are_made_up = names[0] == "Column_0"
         return len(names), None if are_made_up else names
+
+    def misread_by_cuml(self, model: Any) -> str | None:
+        """cuML reads the trees through Treelite, which takes a zero for an ordinary value."""
+        text = model.booster_.model_to_string()
+        if re.search("^num_cat=[1-9]", text, re.MULTILINE):
+            return SPLITS_ON_CATEGORIES
+        return "zero_as_missing=True" if "[zero_as_missing: 1]" in text else None
 
     def parse_trees(self, model: Any) -> ParsedTrees | None:
         """Return the trees of an estimator or a booster, or None if their leaves are linear."""

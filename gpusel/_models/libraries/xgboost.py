@@ -1,5 +1,6 @@
 """XGBoost, which is also the library of gpusel's own model."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import xgboost
 
 from gpusel._backend.containers import to_host
-from gpusel._models.libraries.base import Boosting, LabelLimits
+from gpusel._models.libraries.base import SPLITS_ON_CATEGORIES, Boosting, LabelLimits
 from gpusel._types import Array, Ints
 
 _MAX_EXPONENTIAL_GAIN_LABEL = 31  # XGBoost's own limit, where a label's gain is 2**label - 1
@@ -17,6 +18,7 @@ class XGBoost(Boosting):
     """Unlike other libraries' trees, XGBoost's are parsed from a booster, by `xgboost_trees`."""
 
     package = "xgboost"
+    takes_device_arrays = True
     offset_keyword = "base_margin"
     cuml_explains = True
     poisson_loss = "count:poisson"
@@ -58,6 +60,18 @@ class XGBoost(Boosting):
     def trained_columns(self, model: Any) -> tuple[int, Any]:
         """Return the number and the names of the columns. Here `model` must be a booster."""
         return model.num_features(), model.feature_names
+
+    def misread_by_cuml(self, model: Any) -> str | None:
+        """Here `model` must be a booster. cuML deals its trees out to the classes, one each."""
+        if "c" in (model.feature_types or ()):
+            return SPLITS_ON_CATEGORIES
+        learner = json.loads(model.save_config())["learner"]
+        booster = learner["gradient_booster"]
+        trees = booster.get("gbtree", booster)["gbtree_model_param"]  # Dropout wraps the trees.
+        has_classes = int(learner["learner_model_param"]["num_class"]) > 1
+        if has_classes and int(trees["num_parallel_tree"]) > 1:
+            return "num_parallel_tree > 1 with several classes"
+        return None
 
     def default_explainer(self, model: Any) -> str:
         return "fused"
