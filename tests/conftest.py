@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import portalocker
 import pytest
 from hypothesis import settings
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.dispatcher import Dispatcher
 
 from benchmarks.gpu_check import REHEARSAL
 from gpusel._backend.cuda import CudaUnavailableError
@@ -23,6 +26,38 @@ def pytest_configure(config):
     """Workers that run side by side get a thread each: OpenMP's threads spin while they wait."""
     if config.getoption("numprocesses"):
         os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # At the usual threshold of 700, a tenth of a report's time goes into looking for cycles.
+    gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    """Spare each garbage collection the libraries and the tests, which stay to the end."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def each_loop_is_compiled_by_one_worker(request, tmp_path_factory):
+    """Have a worker wait for a loop that another is compiling, and take it from Numba's cache."""
+    if not hasattr(request.config, "workerinput"):
+        yield
+        return
+    shared_folder = tmp_path_factory.getbasetemp().parent
+    compile_or_load = Dispatcher.compile
+
+    def in_turn(loop, signature):
+        function = loop.py_func
+        if not str(function.__module__).startswith("gpusel."):  # Only these are cached.
+            return compile_or_load(loop, signature)
+        path = shared_folder / f"{function.__module__}-{function.__code__.co_firstlineno}.lock"
+        # Numba's own lock comes first, or two threads could each hold what the other waits for.
+        with global_compiler_lock, path.open("a") as file:
+            portalocker.lock(file, portalocker.LOCK_EX)
+            return compile_or_load(loop, signature)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Dispatcher, "compile", in_turn)
+        yield
 
 
 REAL_GPU = pytest.param("gpu", marks=pytest.mark.gpu)
