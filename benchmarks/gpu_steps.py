@@ -267,10 +267,10 @@ def host_table_memory(bench: Bench) -> Figures:
 def repeated_fits(bench: Bench) -> Figures:
     X, y = bench.table(50_000, 50)
     used = []
-    for seed in range(50):
+    for seed in range(50 if bench.scale else 8):
         gpusel.BorutaShap(n_trials=1, random_state=seed).fit(X, y)
         used.append(bench.used_memory() / GIB)
-    yield {"GiB after 5 fits": used[4], "GiB after 50 fits": used[-1]}
+    yield {"GiB after 5 fits": used[4], f"GiB after {len(used)} fits": used[-1]}
     expect(used[-1] - used[4] < 0.05, "device memory grows from fit to fit")
 
 

@@ -1,4 +1,5 @@
 import pickle
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -51,7 +52,7 @@ def test_scores_are_those_of_a_pipeline_that_selects_in_each_fold():
 
 def test_on_pure_noise_the_score_is_chance_though_the_paths_is_not(rng):
     """With these rows, chance moves the score by about a third of what is allowed."""
-    X = rng.normal(size=(400, 600))
+    X = rng.normal(size=(400, 300))
     y = np.arange(400) % 2
     greedy = quick(MinimalSet, screen=None, n_features=12, cv=3)
     assert greedy.fit(X, y).path_["score"].max() > 0.7
@@ -71,6 +72,11 @@ def test_on_each_backend_with_text_and_weights(task, device):
     assert evaluation.score_selected > 0.6
 
 
+@cache
+def difference_on_a_frame():
+    return evaluate(quick(n_trials=1), *make_frame(), cv=2).difference
+
+
 @pytest.mark.parametrize("container", ["array", "sparse", "polars", "list"])
 def test_other_containers(container):
     X, y = make_frame()
@@ -80,10 +86,7 @@ def test_other_containers(container):
         "polars": lambda: tuple(map(pytest.importorskip("polars").from_pandas, (X, y))),
         "list": lambda: (X.to_numpy().tolist(), y.tolist()),
     }[container]()
-    selector = quick(n_trials=1)
-    assert (
-        evaluate(selector, *arguments, cv=2).difference == evaluate(selector, X, y, cv=2).difference
-    )
+    assert evaluate(quick(n_trials=1), *arguments, cv=2).difference == difference_on_a_frame()
 
 
 @pytest.fixture

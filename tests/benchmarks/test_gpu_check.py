@@ -129,7 +129,7 @@ STEPS = {  # a figure that each must give, and a fault that it must notice
     "crossover": ("200000 x 250", scrambled_columns),
     "tall_memory": ("peak, table included, over the table", scrambled_columns),
     "host_table_memory": ("peak GiB", scrambled_columns),
-    "repeated_fits": ("GiB after 50 fits", leaking_memory),
+    "repeated_fits": ("GiB after 8 fits", leaking_memory),
 }
 
 

@@ -5,6 +5,7 @@ import json
 import pickle
 import re
 import shutil
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -15,6 +16,7 @@ from sklearn.base import clone
 from gpusel import BorutaShap, load
 from gpusel._backend.containers import to_host
 from gpusel._cli.main import main
+from gpusel._display import effect_plots, pictures
 from gpusel._run.checkpoint import open_checkpoint
 from tests.release import cases
 
@@ -44,6 +46,34 @@ def in_each_release(part, releases=PROMISED):
     listed = [(release, name) for release in releases for name in PROMISED[release][part]]
     ids = [f"{release.name}-{name}" for release, name in listed]
     return pytest.mark.parametrize(("release", "name"), listed, ids=ids)
+
+
+@cache
+def todays_fit(name):
+    """Return a fit with the options of a stored run. Tests share it, and so must only read it."""
+    return cases.fit_stored_run(name, max_duration=0)
+
+
+EFFECT_PICTURES = {}
+
+
+@pytest.fixture
+def equal_effects_drawn_once(monkeypatch):
+    """The stored runs share a table, so most of their effects are the same to the last bit."""
+    svg_of = pictures.svg_of
+
+    def once(draw, size, key):
+        if getattr(draw, "func", None) is not effect_plots.plot_effect:
+            return svg_of(draw, size, key)
+        result, position = draw.args
+        effect = result.effects[result.effects["position"] == position]
+        names = result.target_name, *result.output_names
+        content = effect.to_csv(index=False), str(effect.dtypes), names, size, key
+        if content not in EFFECT_PICTURES:
+            EFFECT_PICTURES[content] = svg_of(draw, size, key)
+        return EFFECT_PICTURES[content]
+
+    monkeypatch.setattr(pictures, "svg_of", once)
 
 
 def trial_record(path, index):
@@ -111,6 +141,7 @@ def test_a_checkpoint_keeps_every_stored_trial_and_runs_none_again(
 
 
 @in_each_release("selectors", [SECOND, THIRD])
+@pytest.mark.usefixtures("equal_effects_drawn_once")
 def test_a_saved_and_a_pickled_selection_open_whole(release, name, tmp_path):
     expected = PROMISED[release]["selectors"][name]
     X = cases.wide_table()[0]
@@ -208,10 +239,7 @@ def test_a_call_that_the_release_took_means_the_same(release, name):
 @in_each_release("selectors")
 def test_fitted_attributes_and_result_columns_stay(release, name):
     expected = PROMISED[release]["selectors"][name]
-    if release == FIRST:
-        selector = cases.fit_selector(name, 2)
-    else:
-        selector = cases.fit_stored_run(name, max_duration=0)
+    selector = cases.fit_selector(name, 2) if release == FIRST else todays_fit(name)
     assert set(expected["attributes"]) <= set(vars(selector))
     kinds = {column: kind.kind for column, kind in selector.results_.dtypes.items()}
     assert list(kinds.items())[: len(expected["columns"])] == list(expected["columns"].items())
@@ -227,7 +255,7 @@ def test_a_stored_selector_keeps_its_results_and_gains_todays_attributes_and_col
         todays = clone(todays).fit(*cases.table())
     else:
         path = unpacked(release, f"{name}.pickle", tmp_path)
-        todays = cases.fit_stored_run(name, max_duration=0)
+        todays = todays_fit(name)
     upgraded = pickle.loads(path.read_bytes())
     with mock.patch("gpusel._selectors.base.upgrade_pickled", lambda state, *_: state):
         as_stored = pickle.loads(path.read_bytes()).results_

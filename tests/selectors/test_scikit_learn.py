@@ -81,6 +81,10 @@ def test_pandas_output_departs_only_for_a_frame_after_a_fit_on_an_array(kind, ch
     """There the check expects the frame's own names to be lost even without `set_output`."""
     with pytest.raises(AssertionError, match=r"fit\.transform/array/df"):
         getattr(estimator_checks, check)(kind.__name__, cheap_on_frames(kind))
+
+
+@pytest.mark.parametrize("kind", ALL_SELECTORS)
+def test_pandas_output_after_a_fit_on_an_array_keeps_a_frames_index(kind):
     X, y = make_frame()
     X.index += 10
     selector = quick(kind).set_output(transform="pandas").fit(X.to_numpy(), y)
