@@ -21,7 +21,8 @@ def column_sampling(bench: Bench) -> Figures:
     gpusel.BorutaShap(n_trials=1).fit(X, y)
     for name in ("colsample_bynode", "colsample_bylevel"):
         model = xgboost.XGBClassifier(learning_rate=0.2, **settings | {name: 0.3})
-        yield from report(name, gpusel.BorutaShap(model, n_trials=3, random_state=0).fit(X, y))
+        selector = gpusel.BorutaShap(model, screens=False, n_trials=3, random_state=0)
+        yield from report(name, selector.fit(X, y))
 
 
 def complete_row(bench: Bench) -> Figures:

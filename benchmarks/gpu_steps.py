@@ -238,7 +238,12 @@ def usual_way(bench: Bench) -> Figures:
     yield {"usual s": baseline}
     for explainer in ("auto", "xgboost"):
         selector = gpusel.BorutaShap(
-            model(), explainer=explainer, explain_rows=None, shadow_pool="all", n_trials=2
+            model(),
+            screens=False,
+            explainer=explainer,
+            explain_rows=None,
+            shadow_pool="all",
+            n_trials=2,
         ).fit(X, y)
         yield {f"ratio, {selector.explainer_}": baseline / trial_seconds(selector)}
         yield from report(str(selector.explainer_), selector)

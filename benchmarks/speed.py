@@ -127,10 +127,11 @@ def _library_shap(library: str, options: argparse.Namespace) -> Runs:
         model = catboost.CatBoostClassifier(250, verbose=0, allow_writing_files=False).fit(X, y)
         own = partial(model.get_feature_importance, catboost.Pool(X), "ShapValues")
     gpusel.mean_abs_shap(model, X[:10])  # these two compile the kernels
-    gpusel.BorutaShap(model, n_trials=1, explain_rows=100).fit(X[:300, :5], y[:300])
+    gpusel.BorutaShap(model, screens=False, n_trials=1, explain_rows=100).fit(X[:300, :5], y[:300])
 
     def trial(seed: int) -> dict[str, Any]:
-        stages = gpusel.BorutaShap(model, n_trials=1, random_state=seed).fit(X, y).timings_
+        selector = gpusel.BorutaShap(model, screens=False, n_trials=1, random_state=seed)
+        stages = selector.fit(X, y).timings_
         seconds = sum(stages.values()) - stages["prepare"]
         return {"seconds": seconds, "% outside fit": 100 * (1 - stages["train"] / seconds)}
 

@@ -29,7 +29,12 @@ def quick(kind=BorutaShap, model=None, **options):
 
 
 def assert_finds_signals(selector):
-    """All three signals are selected, and ranked above whatever else is."""
+    """All three signals are selected, and ranked above whatever else is.
+
+    The screens would find them beside any model, so a user's must also rely on them itself.
+    """
     assert selector.support_[SIGNALS].all()
+    if selector.model is not None and isinstance(selector, Boruta | BorutaShap | PowerShap):
+        assert (selector.results_["found_by"].iloc[SIGNALS] == "model").all()
     assert sorted(selector.results_["rank"].iloc[SIGNALS]) == [1, 2, 3]
     assert selector.support_.sum() <= 4

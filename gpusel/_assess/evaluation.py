@@ -50,6 +50,8 @@ _SCORING_ONLY: dict[str, Any] = {
 class _ScoringMethod(MinimalMethod):
     """Lends the outer folds a minimal set's trials, which score held-out rows. No rule is run."""
 
+    balances_targets = False  # The scores are those of the model as its user would train it.
+
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         return thorough_boosting(n_rows, n_columns)
 

@@ -64,7 +64,11 @@ def _add_selection_flags(command: ArgumentParser) -> None:
     add("--alpha", type=float, help="the accepted chance of selecting any noise; 0.05 for Boruta")
     add("--fdr", type=float, help="for shadow-fdr and conditional: the share of noise; 0.1")
     add("--time-ordered", action="store_true", help="the rows are in time order")
-    add("--no-screens", action="store_true", help="keep only what the model itself confirms")
+    add(
+        "--no-screens",
+        action="store_true",
+        help="the trials alone decide; Boruta has no error rate then",
+    )
     add("--max-order", type=int, metavar="N", help="search all combinations of up to N columns")
     add("--drop", **_COLUMN_LIST, help="columns to leave out, such as IDs")
     add("--drop-missing-target", action="store_true", help="leave out rows without a target")

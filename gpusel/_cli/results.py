@@ -13,6 +13,7 @@ import pandas as pd
 
 from gpusel._cli.flags import with_flags
 from gpusel._display.answers import run_line
+from gpusel._display.error_rate import no_rate_line
 from gpusel._display.summary import listing
 from gpusel._findings import DECISION_NAMES
 from gpusel._run.result import Comparison, with_frequencies
@@ -66,6 +67,10 @@ class Outputs:
     def run_line(self) -> str:
         """Return one line about the run itself."""
         return run_line(self._result)
+
+    def no_rate_line(self) -> str:
+        """Return the sentence that the result has no error rate, or nothing if it has one."""
+        return no_rate_line(self._result)
 
     def as_text(self) -> str:
         return "\n\n".join([listing(self._result, with_flags), *self._paragraphs])

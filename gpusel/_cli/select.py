@@ -39,6 +39,8 @@ def run(options: Namespace) -> None:
     _assess(options, selector, inputs, outputs)
 
     print(outputs.as_json() if options.json else outputs.as_text())
+    if options.json and (caveat := outputs.no_rate_line()):  # The text holds it already.
+        print(caveat, file=sys.stderr)
     if options.output:
         write_table(outputs.as_table(), options.output)
     if options.subset:

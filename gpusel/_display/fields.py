@@ -84,6 +84,8 @@ def _p_value_field(result: Result) -> Field:
         level = result.settings[result.wording.level_name]
         title = "adjusted p-value"
         meaning += f" It allows for the number of columns, and passes at {level:g} or less."
+    else:
+        meaning += " It does not allow for the number of columns, and is no error rate."
     return Field("p", title, meaning, ".2g")
 
 

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from gpusel import __version__
 from gpusel._display import answers, elimination, partners, prose
+from gpusel._display.error_rate import no_rate_line
 from gpusel._display.fields import fields_of
 from gpusel._display.names import printable
 from gpusel._display.output import replacing
@@ -56,6 +57,7 @@ def report_page(result: Result, comparison: Comparison | None = None) -> str:
         capped=[row for row in rows if row["reason"] == "max_features"],
         undecided=[row for row in rows if row["decision"] == "tentative"],
         # Everything else.
+        no_rate=no_rate_line(result),
         fields=fields_of(result, rows),
         effects=effect_pictures(result, _MAX_DESCRIBED_COLUMNS),
         interactions=result.interactions.iloc[:_MAX_LISTED_SETS].to_dict("records"),

@@ -8,7 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpusel._display.elimination import path_lines
+from gpusel._display.error_rate import lacks_rate
 from gpusel._run.result import Result
+
+_CLAIM_WITHOUT_RATE = ("appears to carry information", "appear to carry information")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +63,7 @@ def presentation_of(result: Result) -> Presentation:
 
 
 def _claim_of_information(result: Result, n_found: int, n_forced: int) -> str:
-    singular, plural = result.wording.claim
+    singular, plural = _CLAIM_WITHOUT_RATE if lacks_rate(result) else result.wording.claim
     return f"{plural if n_found > 1 else singular} about"
 
 

@@ -13,10 +13,12 @@ from gpusel._display.categories import (
     category_of,
 )
 from gpusel._display.direction import direction_text
+from gpusel._display.error_rate import NO_RATE, lacks_rate
 from gpusel._display.names import printable
 from gpusel._display.partners import Company, companies
 from gpusel._display.presentation import presentation_of
 from gpusel._display.prose import DECISION_WORDS
+from gpusel._findings import FORCED
 from gpusel._run.result import Result, Row
 from gpusel._screens.stages import SCREENS
 from gpusel._types import Floats
@@ -40,7 +42,10 @@ def explain(result: Result, column: Hashable) -> str:
         raise ValueError(f"There is no column {column!r}. The columns begin with {listed}.")
     ranked = result.ranked
     (row,) = explained(result, ranked[ranked["position"] == result.names.index(column)])
-    return printable(f"{row['name']!r} is {DECISION_WORDS[row['decision']]}: {row['why']}.")
+    why = row["why"]
+    if row["decision"] == "selected" and row["reason"] not in FORCED and lacks_rate(result):
+        why += f"; {NO_RATE}"
+    return printable(f"{row['name']!r} is {DECISION_WORDS[row['decision']]}: {why}.")
 
 
 def explained(result: Result, ranked: pd.DataFrame) -> Iterator[Row]:

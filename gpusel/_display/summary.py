@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpusel._display.answers import answer, data_line, duplicates_line, run_line, stability_line
 from gpusel._display.categories import BY_A_SCREEN, WITH_PARTNERS, categories_of
+from gpusel._display.error_rate import no_rate_line
 from gpusel._display.names import MAX_LENGTH_IN_TEXT, labels_for, printable
 from gpusel._display.partners import Company, companies, interactions_line
 from gpusel._display.presentation import presentation_of
@@ -119,10 +120,11 @@ def _table(shown: pd.DataFrame, measure: str, company_of: dict[int, Company]) ->
 
 
 def _conclusions(result: Result) -> list[str]:
-    """Return the answer, and what is known of its score and its stability."""
+    """Return the answer, and what is known of its error rate, its score and its stability."""
     lines = []
     if result.n_rows:
         lines.append(f"{answer(result)} {data_line(result)}")
+        lines.append(no_rate_line(result))
     lines += presentation_of(result).score_lines(result)
     stability = stability_line(result)
     if stability:

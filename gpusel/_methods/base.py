@@ -74,6 +74,8 @@ class Method(ABC):
     trials_share: ClassVar = 0.0
     # Whether its tests do arithmetic on the columns, which must then be numbers.
     tests_need_numbers: ClassVar = False
+    # Whether a user's model gets several numeric targets on one scale, so that they count alike.
+    balances_targets: ClassVar = True
     # Settings of the run that the method fixes, whatever the user asks for.
     fixed: ClassVar[dict[str, Any]] = {}
 
@@ -87,6 +89,10 @@ class Method(ABC):
 
     def automatic(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         """Return what "auto" means in the method's own fields, for a table of this shape."""
+        return {}
+
+    def options_against_screens(self) -> dict[str, Any]:
+        """Return the options that the user has set, of a rule that decides without screens."""
         return {}
 
     def trial_limit(self) -> int | None:

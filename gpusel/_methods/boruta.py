@@ -30,7 +30,6 @@ from gpusel._methods.shadow_pool import MIN_SAMPLED_SHADOWS
 from gpusel._plan import Outcome, Plan, Seeds
 from gpusel._stats import ErrorLevel
 from gpusel._types import Floats, Ints
-from gpusel._warnings import warn
 
 # gpusel's own learner. The learning rates of all rounds add up to a factor times
 # sqrt(rows / columns), within two bounds. The share of rows is that of the distinct rows in a
@@ -68,8 +67,9 @@ _HOPELESS_CHANCE = 0.02
 # Asking only for the highest of eight thresholds let one random target in nine through.
 _NULL_GUARD_DEVIATIONS = 2.5
 
-# These settings belong to the test on hits, so they select nothing where screens run.
-_HIT_TEST_SETTINGS = ("percentile", "test", "correction", "null_guard")
+# These options belong to the test on hits, which decides only without screens. Setting one chooses
+# that test, and "auto" is the value that `BorutaMethod` declares.
+_HIT_TEST_OPTIONS = ("percentile", "test", "correction", "null_guard")
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,7 @@ class BorutaMethod(RelevanceMethod, PublishedSettings):
     early_rejection: bool | str = False
     early_stopping: bool | str = False
     by_margin: bool = False
+    shadows_active: bool = False  # No parameter. After screens, it is `ShadowPool.with_active`.
 
     trials_side_by_side = 2
     trials_share = _TRIALS_SHARE
@@ -89,7 +90,6 @@ class BorutaMethod(RelevanceMethod, PublishedSettings):
     def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
         if screened is None:
             return RuleWithoutScreens(flexibilities, self, seeds)
-        self._warn_of_ignored_settings()
         return RuleAfterScreens(flexibilities, self, seeds, screened)
 
     def error_level(self) -> ErrorLevel:
@@ -112,19 +112,12 @@ class BorutaMethod(RelevanceMethod, PublishedSettings):
 
     def automatic(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         is_large = n_columns > MIN_SAMPLED_SHADOWS or n_rows > _MAX_ROWS_WITHOUT_SHORTCUTS
-        return {"early_rejection": is_large, "early_stopping": is_large}
+        of_hit_test = {name: getattr(BorutaMethod, name) for name in _HIT_TEST_OPTIONS}
+        return of_hit_test | {"early_rejection": is_large, "early_stopping": is_large}
 
-    def _warn_of_ignored_settings(self) -> None:
-        ignored = [
-            name
-            for name in _HIT_TEST_SETTINGS
-            if getattr(self, name) != getattr(BorutaMethod, name)
-        ]
-        if ignored:
-            warn(
-                f"With screens, alpha alone sets what is selected, and {' and '.join(ignored)} "
-                "will not. Pass screens=False for the test on hits."
-            )
+    def options_against_screens(self) -> dict[str, Any]:
+        options = {name: getattr(self, name) for name in _HIT_TEST_OPTIONS}
+        return {name: value for name, value in options.items() if value != "auto"}
 
 
 class _RisingBarRule(PublishedRule):
@@ -245,7 +238,9 @@ class RuleAfterScreens(_RisingBarRule):
         self._needed_p_values = np.where(screened.selected, 1, screened.cutoff * _TRIALS_SHARE)
         self._shadows = PooledShadows(flexibilities)
         self.votes[~screened.listed] = REJECTED
-        self.pool = replace(self.pool, shortlisted=not screened.listed.all())
+        self.pool = replace(
+            self.pool, shortlisted=not screened.listed.all(), with_active=settings.shadows_active
+        )
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
         self._shadows.add(plan, outcome)

@@ -79,12 +79,16 @@ class ShadowPool:
         The source of the samples.
     shortlisted : bool
         Whether the trials hold only a shortlist of the columns.
+    with_active : bool
+        Whether a sample also holds all active columns. A model may favour one column for its
+        scale, its many values or its collinearity, and only that column's own shadow shows it.
     """
 
     kind: str
     flexibilities: Ints
     seeds: Seeds
     shortlisted: bool = False
+    with_active: bool = False
 
     def sources(self, index: int, active: Ints) -> tuple[int, ...]:
         """Return the source column of each shadow in trial `index`, whose columns are `active`."""
@@ -135,7 +139,9 @@ class ShadowPool:
             n_active = int(np.isin(active, columns).sum())
             size = max(min_size, n_active // _ACTIVE_COLUMNS_PER_SHADOW)
             samples.append(rng.choice(columns, min(size, len(columns)), replace=False))
-        return np.sort(np.concatenate(samples))
+        if self.with_active:
+            samples.append(active)
+        return np.unique(np.concatenate(samples))
 
 
 def _percentile_of_pool(sample: Floats, percentile: float, pool_size: int) -> float:

@@ -25,6 +25,10 @@ _ADDED_SETTINGS = {
 }
 
 
+# The options that now choose Boruta's published rule. They used to be allowed beside screens.
+_HIT_TEST_OPTIONS = ("percentile", "test", "correction", "null_guard")
+
+
 class StoredRun(NamedTuple):
     """One run of a checkpoint, in today's form."""
 
@@ -44,6 +48,8 @@ def upgrade_run(header: Record, trials: list[Record], is_final: bool) -> StoredR
     header["choices"] = {"cuts_again": False, "keeps_extremes": False} | header["choices"]
     # A path that began without a thought for partners goes on so, or its stored sets would differ.
     header["choices"] = {"keeps_partners": False} | header["choices"]
+    if "balances_targets" not in header["choices"]:
+        header = _from_before_screens_for_every_model(header)
     draws = _HostDraws if header["generator"] == 1 else None
 
     if header["rule"] < _TODAYS_PATH_SINCE_RULE:
@@ -60,6 +66,25 @@ def upgrade_run(header: Record, trials: list[Record], is_final: bool) -> StoredR
     if header["rule"] < _TODAYS_SCREENS_SINCE_RULE and is_finished_screen:
         limits["n_trials"] = len(trials)
     return StoredRun(header, trials, limits, draws)
+
+
+def _from_before_screens_for_every_model(header: Record) -> Record:
+    """Return the header of a run from when a user's model had no screens by default."""
+    settings = header["settings"]
+    choices = {
+        "balances_targets": False,
+        "shadows_active": False,
+        "lowers_train_rows": settings["model"] is None and settings["train_rows"] == "auto",
+    } | header["choices"]
+
+    # The call may now spell out what "auto" came to, as one that wants the same rule again must.
+    had_screens = choices.get("screens", settings["screens"])
+    if not had_screens:
+        settings = settings | {"screens": False}
+    # It may also leave out the options that selected nothing, as one with screens=True must.
+    unused = [name for name in _HIT_TEST_OPTIONS if had_screens and name in settings]
+    left_at_default = [*header["left_at_default"], *unused]
+    return header | {"settings": settings, "choices": choices, "left_at_default": left_at_default}
 
 
 class _UnknownDigest(dict[str, Any]):

@@ -16,6 +16,27 @@ import pandas as pd
 from gpusel._backend.containers import to_host
 from gpusel._findings import KEEP, MODEL
 
+# The version of what a selector's parameters mean. It is stored beside them, and is 1 if absent.
+PARAMETERS_VERSION = 2
+PARAMETERS_VERSION_KEY = "parameters_version"
+
+# The defaults of version 1 that are now "auto". Today, such a value is a choice of the user's.
+_FORMER_DEFAULTS = {
+    "percentile": 100,
+    "test": "binomial",
+    "correction": "two-step",
+    "null_guard": True,
+    "shadows": "independent",
+}
+
+
+def upgrade_parameters(parameters: dict[str, Any], version: int | None) -> dict[str, Any]:
+    """Return stored parameters with today's default wherever they have a former one."""
+    if version is not None:
+        return parameters
+    at_default = [name for name, was in _FORMER_DEFAULTS.items() if parameters.get(name) == was]
+    return parameters | dict.fromkeys(at_default, "auto")
+
 
 def upgrade_document(document: dict[str, Any], result_keys: Iterable[str]) -> dict[str, Any]:
     """Return a saved JSON document with None for any of today's `result_keys` that it lacks.
@@ -34,6 +55,8 @@ def upgrade_pickled(
     `result_attributes` that it lacks is None, as they cannot be worked out without the data.
     """
     state = defaults | state
+    version = state.pop(PARAMETERS_VERSION_KEY, None)
+    state = upgrade_parameters(state, version)
     if "results_" not in state:
         return state
     return upgrade_results(dict.fromkeys(result_attributes) | state)

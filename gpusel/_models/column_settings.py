@@ -8,6 +8,7 @@ inherits its source's settings, or the comparison would not be fair.
 import ast
 import re
 from collections.abc import Hashable, Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,9 @@ _SET_SETTINGS = (
 # 3. A list of groups of columns.
 _GROUP_SETTINGS = ("interaction_constraints", "interaction_cst")
 
+# These are whole numbers that may not exceed the number of columns, as in PCA or SelectKBest.
+_COUNT_SETTINGS = ("n_components", "n_features_to_select", "max_features", "k")
+
 # Values of those settings that refer to no particular column.
 _GENERAL_VALUES = ("auto", "from_dtype", "pairwise", "no_interactions", "")
 
@@ -62,6 +66,23 @@ def settings_among(params: Mapping[str, Any]) -> dict[str, Any]:
         and value is not None
         and not (isinstance(value, str) and value in _GENERAL_VALUES)
     }
+
+
+def needs_all_columns(model: Any) -> bool:
+    """Tell whether a model might fail on a shortlist of the columns.
+
+    It might if any part of it asks for a certain number of columns, or leaves some out, which
+    could be all that are listed.
+    """
+    params = model.get_params() if hasattr(model, "get_params") else {}
+    for full_name, value in params.items():
+        name = full_name.rpartition("__")[2]
+        counts_columns = name in _COUNT_SETTINGS and isinstance(value, Integral)
+        ignores_columns = name == "ignored_features" and value is not None
+        drops_columns = isinstance(value, str) and value == "drop"
+        if counts_columns or ignores_columns or drops_columns:
+            return True
+    return False
 
 
 def position_of(column: Any, names: list[Hashable], setting: str) -> int:

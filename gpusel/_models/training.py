@@ -15,6 +15,7 @@ from gpusel._models.libraries.xgboost import XGBOOST
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import Encoding
 from gpusel._target import CLASSIFICATION, REGRESSION, target_kind
+from gpusel._target.quantities import on_one_scale
 from gpusel._target.target import Target
 from gpusel._warnings import warn
 
@@ -35,6 +36,7 @@ class Training:
     encoding: Encoding
     is_own: bool = False  # It is gpusel's own learner, and not a user's model.
     clips: bool = False  # Outliers of the target are clipped.
+    balances_targets: bool = False  # A user's model gets several quantities on one scale.
     linear_start: bool = False  # The trees start from the margins of a ridge fit.
     # The size of a committee, in pairs of models with and without a linear start. 0 is one model.
     n_pairs: int = 0
@@ -44,12 +46,15 @@ class Training:
     def rescaled(self, target: Target, like: Target | None = None) -> Target:
         """Return the target that the model learns.
 
-        For gpusel's own learner it is standardised, on the scale of `like` if that is given. A
-        user's model gets it as it is, since a Poisson model, for one, needs its counts.
+        For gpusel's own learner it is standardised. A user's model gets a single target as it is,
+        since its loss and settings may count on the units, and several quantities on one scale.
+        The scale is measured on `like`, if that is given.
         """
-        if not self.is_own:
-            return target
-        return target.kind.standardised(target, like or target, self.clips)
+        if self.is_own:
+            return target.kind.standardised(target, like or target, self.clips)
+        if self.balances_targets and target.task == REGRESSION:
+            return on_one_scale(target, like or target)
+        return target
 
     def grows_plain_trees(self) -> bool:
         """Return False for XGBoost's linear booster and for its trees with dropout."""

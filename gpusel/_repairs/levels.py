@@ -13,10 +13,11 @@ import numpy as np
 from gpusel._backend.base import N_CODES, Backend
 from gpusel._backend.checksums import scrambled
 from gpusel._backend.containers import array_module, to_host
+from gpusel._backend.fine_cuts import COARSEST_GRID
 from gpusel._readers.base import Reader
 from gpusel._readers.columns import Kind
 from gpusel._table.binned import BinnedTable
-from gpusel._table.binning import CUT_SAMPLE_ROWS, Encoding
+from gpusel._table.binning import CUT_SAMPLE_ROWS, Encoding, with_fine_bins
 from gpusel._table.cells import Cells
 from gpusel._target.scores import target_scores
 from gpusel._target.target import Target
@@ -95,6 +96,14 @@ def with_levels_encoded(
     cells = Cells.of(backend, codes)
     encoded = replace(table.select(positions), cells=cells, n_bins=n_bins, marks=marks)
     return replace(table.with_columns_replaced(positions, encoded), levels_are_encoded=True)
+
+
+def with_levels_encoded_for_tests(table: BinnedTable, target: Target, in_time: bool) -> BinnedTable:
+    """Return a view in which only the tests see that encoding. The model gets the levels."""
+    if not table.levels:
+        return table
+    fine = with_levels_encoded(with_fine_bins(table), target, Encoding(COARSEST_GRID), in_time)
+    return replace(table, fine=fine)
 
 
 class _OrderedTargetEncoder:

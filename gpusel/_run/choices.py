@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpusel._methods.base import Method
+from gpusel._models.column_settings import needs_all_columns
 from gpusel._models.explainers import check_explainer, choose_explainer
 from gpusel._models.importance import auto_explain_rows
 from gpusel._models.libraries import adapt_to_target, best_of_search
@@ -18,10 +19,12 @@ from gpusel._run.checkpoint import Checkpoint
 from gpusel._run.resume import start_or_resume
 from gpusel._run.settings import Settings, fields_in
 from gpusel._target.target import Target
+from gpusel._words import in_words
 
 # A shortlist is considered only for a table past both of these. Among few columns the trees find
-# what no screen does, and a small table gains no time by it. Both values are judgements, and
-# `benchmarks.quality` guards them.
+# what no screen does, and gpusel's own learner gains no time on a small table. Both values are
+# judgements, and `benchmarks.quality` guards them. A user's model does gain there: LightGBM's
+# defaults took 3.3 s in place of 7.9 s on 1,000 x 40.
 _MAX_COLUMNS_WITHOUT_SHORTLIST = 32
 _MAX_CELLS_WITHOUT_SHORTLIST = 2**18
 
@@ -47,6 +50,7 @@ class Choices:
     cuts_again: bool  # Where rows that are left out leave a column few bins.
     keeps_extremes: bool  # Whether the target stays unclipped where a column explains it.
     keeps_partners: bool  # Whether an elimination removes the columns of a pure set together.
+    lowers_train_rows: bool  # Whether trials get fewer rows where the screens make that enough.
     screens: bool
     shortlist: bool | str  # This one stays "auto" where it may pay. The screens then tell.
 
@@ -76,6 +80,7 @@ def choose(
 
     A `seed` takes the place of the settings' `random_state`.
     """
+    _check_screens_can_run(settings)
     random_state = settings.random_state if seed is None else seed
     chosen = _automatic(settings, site, random_state)
     if checkpoint is not None:
@@ -86,18 +91,13 @@ def choose(
     values = vars(settings) | chosen
 
     screens = bool(values["screens"])
-    if values["shortlist"] is True and not screens and method.error_level():
-        raise ValueError("shortlist=True needs screens=True: the screens make the list.")
-    max_order = values["max_order"]
-    if max_order not in ("auto", 1) and not screens and method.error_level():
-        raise ValueError(f"max_order={max_order} needs screens=True: the screens make the search.")
-
     importance = values["importance"]
     needs_real_values = callable(importance) or method.needs_real_values()
     if settings.model is None:
         training = own_training(site.target.task, chosen["learner"], needs_real_values, screens)
     else:
         training = plan_training(adapt_to_target(settings.model, site.target), needs_real_values)
+        training = replace(training, balances_targets=chosen["balances_targets"])
     if not site.holds_all_rows:  # Each shard would fit a linear start, or draw classes, of its own.
         training = replace(training, linear_start=False, max_outputs=None)
 
@@ -118,8 +118,40 @@ def choose(
         cuts_again=chosen["cuts_again"],
         keeps_extremes=chosen["keeps_extremes"] and site.holds_all_rows,
         keeps_partners=chosen["keeps_partners"],
+        lowers_train_rows=chosen["lowers_train_rows"],
         screens=screens,
         shortlist=values["shortlist"],
+    )
+
+
+def _runs_screens(settings: Settings) -> bool:
+    """Tell whether screens run. They do, unless the user asks for a rule that has none."""
+    if settings.screens == "auto":
+        return not settings.method.options_against_screens()
+    return bool(settings.screens)
+
+
+def _check_screens_can_run(settings: Settings) -> None:
+    """Refuse a setting that needs screens, beside one that rules them out."""
+    options = settings.method.options_against_screens()
+    if settings.method.error_level() is None or (_runs_screens(settings) and not options):
+        return
+
+    needs_screens = {
+        "screens=True": settings.screens != "auto" and bool(settings.screens),
+        "shortlist=True": settings.shortlist != "auto" and bool(settings.shortlist),
+        f"max_order={settings.max_order}": settings.max_order not in ("auto", 1),
+    }
+    setting = next((name for name, is_set in needs_screens.items() if is_set), None)
+    if setting is None:
+        return
+    if not options:
+        raise ValueError(f"{setting} needs screens=True: the screens make the list and the search.")
+    named = in_words([f"{name}={value!r}" for name, value in options.items()])
+    raise ValueError(
+        f"{setting} cannot go with {named}: such an option chooses Boruta's published rule, which "
+        f"has no screens. Leave out {setting} for that rule, or {in_words(list(options))} for a "
+        "result with an error rate."
     )
 
 
@@ -137,19 +169,30 @@ def _automatic(settings: Settings, site: Site, random_state: Any) -> dict[str, A
 
     chosen = {"entropy": _entropy(random_state), "explainer": explainer}
     chosen |= {"cuts_again": True, "keeps_extremes": True, "keeps_partners": True}
+    chosen["balances_targets"] = method.balances_targets
+    # ConditionalFDR, which never has a shortlist, refits a user's model on all rows.
+    may_sample = is_own_learner or bool(settings.shortlist)
+    chosen["lowers_train_rows"] = settings.train_rows == "auto" and may_sample
     if is_own_learner:
         boosting = method.boosting(site.n_rows, site.n_columns)
         chosen["learner"] = default_settings(site.n_rows, boosting)
 
-    may_shortlist = (
-        is_own_learner
-        and site.n_columns > _MAX_COLUMNS_WITHOUT_SHORTLIST
-        and site.n_rows * site.n_columns > _MAX_CELLS_WITHOUT_SHORTLIST
-    )
+    # A user's importances may favour some noise, as a linear model's do collinear columns. Their
+    # p-values hold only against shadows that are the columns' very image, ties included.
+    screens = _runs_screens(settings)
+    mirrors_columns = screens and (not is_own_learner or callable(settings.importance))
+    chosen["shadows_active"] = mirrors_columns
+
+    if is_own_learner:
+        may_shortlist = site.n_rows * site.n_columns > _MAX_CELLS_WITHOUT_SHORTLIST
+    else:
+        may_shortlist = not needs_all_columns(settings.model)
+    may_shortlist &= site.n_columns > _MAX_COLUMNS_WITHOUT_SHORTLIST
     if_auto = {
         "explain_rows": auto_explain_rows(settings.importance, explainer, explained_model),
         "train_rows": method.train_rows() if is_own_learner else None,
-        "screens": is_own_learner,
+        "screens": screens,
+        "shadows": "joint" if mirrors_columns else "independent",
         "shortlist": "auto" if may_shortlist else False,
         **method.automatic(site.n_rows, site.n_columns),
     }

@@ -5,12 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from gpusel._readers.base import SourceChangedError
-from gpusel._repairs.levels import with_levels_encoded, with_many_levels
+from gpusel._repairs.levels import (
+    with_levels_encoded,
+    with_levels_encoded_for_tests,
+    with_many_levels,
+)
 from gpusel._repairs.outliers import explained_values, extreme_values
 from gpusel._run.run import Run
 from gpusel._run.second_look import is_doubtful, widened_if_better
 from gpusel._run.setup import Candidates, Setup
 from gpusel._table.binned import BinnedTable
+from gpusel._table.binning import FINEST
 from gpusel._table.units import named_columns
 from gpusel._table.values import with_numbers
 from gpusel._target import REGRESSION
@@ -124,14 +129,17 @@ def _with_copies_repaired(run: Run, table: BinnedTable, target: Target) -> Targe
 
 
 def _with_levels_repaired(run: Run, table: BinnedTable, target: Target) -> BinnedTable:
-    """Note the levels of text that has many, and encode them for gpusel's own learner."""
+    """Note the levels of text that has many, and encode them for screens and own learner."""
     if not _may_repair(run):
         return table
     training = run.choices.training
     encodes = training.is_own and training.encoding.bins is not None
+    reader = run.executor.reader
     if encodes or run.choices.method.tests_need_numbers:
-        reader = run.executor.reader
         table = with_many_levels(table, reader, training.encoding, target.source_rows)
+    elif run.choices.method.error_level() is not None:
+        table = with_many_levels(table, reader, FINEST, target.source_rows)
+        table = with_levels_encoded_for_tests(table, target, run.settings.time_ordered)
     if encodes:
         table = with_levels_encoded(table, target, training.encoding, run.settings.time_ordered)
     return table
@@ -192,7 +200,7 @@ def _warn_of_outliers(run: Run, is_outlier: Mask) -> None:
         row_number = executor.target.source_positions(row)
     else:
         row_number = executor.sampled_rows[row]
-    effect = "can hide every signal"
+    effect = "can hide every signal from a model"
     if run.choices.training.clips:
         effect = "is clipped to that range for selection"
     warn(

@@ -86,7 +86,7 @@ def _after_screens(setup: Setup, screened: Screened, checkpoint: Checkpoint | No
         in_trials = listed(screened.p_values) | selected
 
     row_limits = setup.row_limits
-    if setup.settings.train_rows == "auto" and setup.settings.model is None:
+    if setup.choices.lowers_train_rows:
         fewer_rows = method.train_rows_after_screens(screened, selected)
         row_limits = row_limits._replace(train=fewer_rows or row_limits.train)
     after = AfterScreens(selected, by_screens.cutoff, in_trials, screened.modelled)

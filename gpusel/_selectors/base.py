@@ -24,7 +24,11 @@ from gpusel._display.summary import Summary, summarise
 from gpusel._distributed.client import address_of
 from gpusel._distributed.executors import open_executor
 from gpusel._methods.base import Method
-from gpusel._migrations.selections import upgrade_pickled
+from gpusel._migrations.selections import (
+    PARAMETERS_VERSION,
+    PARAMETERS_VERSION_KEY,
+    upgrade_pickled,
+)
 from gpusel._models.libraries import copy_of
 from gpusel._readers.base import Reader
 from gpusel._run import pipeline
@@ -259,6 +263,7 @@ class Selector(SelectorMixin, BaseEstimator):
         """Return plain data, which outlives changes to gpusel and pandas, and which skops holds."""
         self._list_splits()
         state = super().__getstate__() | {"client": address_of(self.client)}
+        state[PARAMETERS_VERSION_KEY] = PARAMETERS_VERSION
         return {name: pack(value) for name, value in state.items()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -49,13 +49,13 @@ class _ShadowHitSelector(Selector):
 
     n_trials: int = 100
     alpha: float = 0.05
-    percentile: float = 100
+    percentile: float | str = "auto"
     rough_fix: bool = False
-    test: str = "binomial"
-    correction: str = "two-step"
-    shadows: str = "independent"
+    test: str = "auto"
+    correction: str = "auto"
+    shadows: str = "auto"
     shadow_pool: str = "sampled"
-    null_guard: bool = True
+    null_guard: bool | str = "auto"
     early_rejection: bool | str = "auto"
     early_stopping: bool | str = "auto"
     by_margin: bool = True
@@ -88,13 +88,13 @@ class _ShadowHitSelector(Selector):
     def _check_method(self) -> None:
         params.check_count("n_trials", self.n_trials)
         params.check_range("alpha", self.alpha, 0, 1)
-        params.check_range("percentile", self.percentile, 0, 100, closed=True)
+        params.check_range("percentile", self.percentile, 0, 100, "auto", closed=True)
         params.check_flag("rough_fix", self.rough_fix)
-        params.check_option("test", self.test, TESTS)
-        params.check_option("correction", self.correction, CORRECTIONS)
-        params.check_option("shadows", self.shadows, SHADOWS)
+        params.check_option("test", self.test, ("auto", *TESTS))
+        params.check_option("correction", self.correction, ("auto", *CORRECTIONS))
+        params.check_option("shadows", self.shadows, ("auto", *SHADOWS))
         params.check_option("shadow_pool", self.shadow_pool, SHADOW_POOLS)
-        params.check_flag("null_guard", self.null_guard)
+        params.check_flag("null_guard", self.null_guard, "auto")
         params.check_flag("early_rejection", self.early_rejection, "auto")
         params.check_flag("early_stopping", self.early_stopping, "auto")
         params.check_flag("by_margin", self.by_margin)

@@ -14,7 +14,8 @@ SHARED_PARAMETERS = """model : estimator, optional
         Most rows explained in a trial; None is all.
     train_rows : int, "auto" or None, default="auto"
         Most rows trained on in a trial, drawn afresh each time with the rare classes kept and
-        reweighted; None is all. "auto" is 250,000 for gpusel's own learner, and all for others.
+        reweighted; None is all. "auto" is 65,536 with a shortlist; otherwise 250,000 for gpusel's
+        own learner, and all for others.
     cv : splitter, int or float, optional
         A splitter, a number of folds or a held-out share. Each trial trains on the next split
         and explains its held-out rows.
@@ -23,10 +24,11 @@ SHARED_PARAMETERS = """model : estimator, optional
     screens : bool or "auto", default="auto"
         Also test each column, alone and with others, without trees, so that those which the model
         passes over are found too, and hold all the evidence to `alpha` or `fdr`. False gives
-        the model's own verdict. "auto" is True for gpusel's own learner, and False for others.
+        the model's own verdict. "auto" is True with any model, unless an option of Boruta's
+        published rule is set.
     shortlist : bool or "auto", default="auto"
         Trials hold only the columns with some evidence from the screens, and the others are tested
-        against a model's residuals. "auto" does so with gpusel's own learner, where it pays.
+        against a model's residuals. "auto" does so where it pays.
     max_order : int or "auto", default="auto"
         The most columns that the screens search together, from 1 to 8. A number searches every
         combination up to that order, and 1 none. "auto" goes as high as the device's budget allows.
@@ -90,23 +92,28 @@ BORUTA_PARAMETERS = """n_trials : int, default=100
     alpha : float, default=0.05
         With `screens`, the chance that any noise column is selected. Without them, the level of
         the test on hits, which is no error rate, as trials share their rows.
-    percentile : float, default=100
-        The percentile of the shadows' importances that a column must beat for a hit.
+    percentile : float or "auto", default="auto"
+        The percentile of the shadows' importances that a column must beat for a hit; "auto" is 100.
+        Setting this, `test`, `correction` or `null_guard` to any other value than "auto" chooses
+        the published rule, which runs no screens and has no error rate.
     rough_fix : bool, default=False
         Settle tentative columns by their median importance against the median threshold.
-    test : {"binomial", "t"}, default="binomial"
-        Without `screens`: test the hits, or run a paired t-test of importances against thresholds.
-    correction : {"two-step", "bonferroni", "bonferroni-active", "none"}, default="two-step"
-        How that test allows for many columns.
-    shadows : {"independent", "joint"}, default="independent"
-        Shuffle each column alone, or all with one permutation.
+    test : {"auto", "binomial", "t"}, default="auto"
+        In the published rule: test the hits, as "auto" does, or run a paired t-test of importances
+        against thresholds.
+    correction : {"auto", "two-step", "bonferroni", "bonferroni-active", "none"}, default="auto"
+        How that test allows for many columns; "auto" is "two-step".
+    shadows : {"auto", "independent", "joint"}, default="auto"
+        Shuffle each column alone, or all with one permutation. "auto" is "joint" where screens run
+        beside a user's model or importance, which might favour collinear noise.
     shadow_pool : {"sampled", "all", "active"}, default="sampled"
         "all" shadows every column in every trial. "sampled" does so up to 64 columns, and beyond
         that estimates the same threshold from a sample. "active" is the classic rule, under which
         the threshold sinks as columns are rejected, and lucky noise gets in.
-    null_guard : bool, default=True
-        Without `screens`: confirm nothing until some column's mean importance is far above its
-        thresholds, which keeps a target without signal from selecting its luckiest column.
+    null_guard : bool or "auto", default="auto"
+        In the published rule: confirm nothing until some column's mean importance is far above its
+        thresholds, which keeps a target without signal from selecting its luckiest column. "auto"
+        is True.
     early_rejection : bool or "auto", default="auto"
         Reject a column once its mean importance is below a rising bar. "auto" does so on tables
         of more than 64 columns or 20,000 rows.

@@ -9,7 +9,12 @@ import numpy as np
 
 import gpusel
 from gpusel._backend.containers import to_host
-from gpusel._migrations.selections import upgrade_document, upgrade_results
+from gpusel._migrations.selections import (
+    PARAMETERS_VERSION_KEY,
+    upgrade_document,
+    upgrade_parameters,
+    upgrade_results,
+)
 from gpusel._run.result import STORED_FIELDS, column_index, trial_index
 from gpusel._selectors.base import Selector
 from gpusel._selectors.forms import read_field
@@ -91,6 +96,7 @@ def _read_fitted(document: dict[str, Any]) -> Selector:
 def _read_unfitted(saved: dict[str, Any]) -> Selector:
     """Build a selector from its class name and parameters. Only gpusel's own are ever built."""
     parameters = {name: _read_parameter(value) for name, value in saved["parameters"].items()}
+    parameters = upgrade_parameters(parameters, saved.get(PARAMETERS_VERSION_KEY))
     classes: dict[str, type[Selector]] = {
         name: getattr(gpusel, name) for name in gpusel._METHODS.values()
     }

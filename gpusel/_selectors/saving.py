@@ -7,6 +7,7 @@ from typing import Any
 
 from gpusel import __version__
 from gpusel._display.output import replacing
+from gpusel._migrations.selections import PARAMETERS_VERSION, PARAMETERS_VERSION_KEY
 from gpusel._run.result import STORED_FIELDS, Result
 from gpusel._selectors.forms import write_field
 from gpusel._selectors.plain import to_json, to_json_or_text
@@ -59,7 +60,11 @@ def _write_class_and_parameters(selector: Any) -> dict[str, Any]:
         for name in public_class()._defaults()
         if name != "client"
     }
-    return {"selector": public_class.__name__, "parameters": parameters}
+    return {
+        "selector": public_class.__name__,
+        "parameters": parameters,
+        PARAMETERS_VERSION_KEY: PARAMETERS_VERSION,
+    }
 
 
 def _write_parameter(value: Any) -> Any:

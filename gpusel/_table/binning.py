@@ -140,11 +140,16 @@ def with_fine_bins(table: BinnedTable) -> BinnedTable:
     Codes give a view, whatever bins their learner sees. Real values are binned.
     """
     fine = table.fine
-    if table.n_bins is None:
+    if fine is None and table.n_bins is None:
         fine = bin_cells(table.cells.array(), table.kinds, FINEST, table.backend)
     if fine is not None:
         table = replace(
-            table, cells=fine.cells, marks=fine.marks, fine_grid=fine.fine_grid, fine=None
+            table,
+            cells=fine.cells,
+            marks=fine.marks,
+            fine_grid=fine.fine_grid,
+            levels_are_encoded=fine.levels_are_encoded,
+            fine=None,
         )
     return table.with_bins(table.fine_grid, landmarks=True)
 

@@ -83,6 +83,21 @@ class Quantities(TargetKind):
         return range_without_outliers(target.values)
 
 
+def on_one_scale(target: Target, like: Target) -> Target:
+    """Return the target with each output stretched to the largest standard deviation in `like`.
+
+    The widest output keeps its units, and all keep their zeros and signs. So a Poisson loss still
+    applies, and a penalty or a Huber threshold means for each output what it did for the widest.
+    """
+    if target.values.shape[1] == 1:
+        return target
+    # Dividing by the largest size first keeps the squares of huge values finite.
+    extent = np.abs(like.values).max(axis=0)
+    deviation = extent * (like.values / extent).std(axis=0)
+    scale = deviation / deviation.max()
+    return replace(target, values=target.values / scale, scaling=(np.zeros_like(scale), scale))
+
+
 def _median(values: Floats) -> float:
     """Return what `np.median` does. That selects several ranks at once, which is far slower."""
     middle = len(values) // 2

@@ -81,6 +81,8 @@ class _BorutaPyMethod(BorutaMethod):
     n_trees: int | str
     patience: int | None  # None never stops early.
 
+    balances_targets = False
+
     def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
         patience = self.n_trials if self.patience is None else self.patience
         return _EarlyStoppingRule(np.zeros_like(flexibilities), self, seeds, patience)

@@ -89,6 +89,8 @@ class _BorutaShapMethod(BorutaMethod):
     sampler: RepresentativeRows | None
     record: TrialRecord
 
+    balances_targets = False
+
     def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
         return _RecordingRule(np.zeros_like(flexibilities), self, seeds, self.record)
 

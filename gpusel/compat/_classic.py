@@ -3,6 +3,7 @@
 Each stand-in builds a selector with gpusel's own improvements switched off, and fits it with a
 subclass of the selector's method. That subclass adds what is special to the original. It gives its
 rule the same flexibility, zero, for all columns, so that every column meets every shadow.
+It leaves several targets in their own units, as the originals do.
 """
 
 from collections.abc import Iterator

@@ -60,6 +60,8 @@ class _KxyRule(PublishedRule):
 
 
 class _KxyMethod(BorutaMethod):
+    balances_targets = False
+
     def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
         return _KxyRule(np.zeros_like(flexibilities), self, seeds)
 

@@ -32,6 +32,8 @@ class _OriginalMethod(PowerShapMethod):
 
     fit_keywords: dict[str, Any]
 
+    balances_targets = False
+
     def rule(self, flexibilities: Ints, seeds: Seeds, screened: AfterScreens | None) -> Rule:
         return super().rule(np.zeros_like(flexibilities), seeds, screened)
 

@@ -57,7 +57,7 @@ def with_text():
 def test_a_constraint_follows_its_column(model):
     """Each one keeps the model from using b, which raises the target."""
     X, y = make_frame("regression", n_columns=4)
-    importances = quick(model=model, n_trials=3).fit(X, y).history_
+    importances = quick(model=model, screens=False, n_trials=3).fit(X, y).history_
     assert (importances[["a", "c"]].min(axis=1) > 5 * importances["b"]).all()
 
 
@@ -93,7 +93,7 @@ def test_levels_follow_their_columns_and_shadows(model, setting, monkeypatch):
         return fit(clone, X, y, **options)
 
     monkeypatch.setattr(type(model), "fit", recording)
-    ranks = quick(model=model, n_trials=2).fit(*with_text()).results_["rank"]
+    ranks = quick(model=model, screens=False, n_trials=2).fit(*with_text()).results_["rank"]
     assert set(ranks.nsmallest(4).index) == {"a", "b", "c", "town"}
     # Both trials have "colour" and "town", and a shadow of each.
     assert level_counts == [[2, 2, 4, 4]] * 2
@@ -148,7 +148,7 @@ def test_importance_is_summed_back_through_a_column_transformer(
     columns_by, last_step, kind, options
 ):
     model = make_pipeline(column_transformers()[columns_by], last_step)
-    selector = quick(kind, model, **options).fit(*with_text())
+    selector = quick(kind, model, screens=False, **options).fit(*with_text())
     assert set(selector.results_["rank"].nsmallest(4).index) == {"a", "b", "c", "town"}
 
 
@@ -157,7 +157,7 @@ def test_a_vectorizer_takes_its_one_column_and_a_mixer_is_named(rng):
     X["note"] = [" ".join(words) for words in rng.choice(["good", "bad", "fine"], (400, 3))]
     y += 4 * X["note"].str.count("good")
     vectorizer = ColumnTransformer([("words", CountVectorizer(), "note")], remainder="passthrough")
-    selector = quick(model=make_pipeline(vectorizer, Ridge()), n_trials=1).fit(X, y)
+    selector = quick(model=make_pipeline(vectorizer, Ridge()), screens=False, n_trials=1).fit(X, y)
     assert selector.results_["rank"]["note"] == 1
     mixed = make_pipeline(make_column_transformer((PCA(), ["a", "b"])), Ridge())
     with pytest.raises(ValueError, match="PCA mixes its columns"):

@@ -156,8 +156,8 @@ def test_what_has_no_reader_goes_to_its_own_library(rng):
 def test_a_selector_gets_the_same_importances_as_by_the_library(name, rng):
     X = rng.normal(size=(300, 4))
     y = (X[:, 0] > X[:, 1]).astype(float)
-    fused = quick(model=MODELS[name](), explainer="auto", n_trials=2).fit(X, y)
-    by_library = quick(model=MODELS[name](), explainer="shap", n_trials=2).fit(X, y)
+    fused = quick(model=MODELS[name](), explainer="auto", screens=False, n_trials=2).fit(X, y)
+    by_library = quick(model=MODELS[name](), explainer="shap", screens=False, n_trials=2).fit(X, y)
 
     assert fused.explainer_ == "fused"
     assert by_library.explainer_ == "shap"
@@ -238,7 +238,8 @@ def test_survival_losses_and_squared_error_learn_rates_by_poissons(model, rng):
         param_values.update(map(str, fitted.get_params().values()))
         return fitted.feature_importances_
 
-    selector = quick(model=model, task="survival", importance=importance, n_trials=2).fit(X, y)
+    selector = quick(model=model, task="survival", importance=importance, screens=False, n_trials=2)
+    selector.fit(X, y)
     assert param_values & {"poisson", "Poisson"}
     assert selector.results_["rank"][0] == 1
 

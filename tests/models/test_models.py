@@ -73,7 +73,7 @@ def test_model_is_used_quietly_and_left_untouched(kind, name, capfd, tmp_path, m
     before = pickle.dumps(model)
     selector = quick(kind, model, n_trials=8).fit(X, y, sample_weight=1 + np.arange(400) % 2)
     assert sorted(selector.results_["rank"].iloc[:3]) == [1, 2, 3]
-    assert selector.support_[:3].all()
+    assert (selector.results_["found_by"].iloc[:3] == "model").all()
     assert pickle.dumps(model) == before
     assert capfd.readouterr().out == ""
     assert list(tmp_path.iterdir()) == []
@@ -140,7 +140,12 @@ def test_explainers_agree(device, kind, explainer):
 
     def history(explainer):
         selector = quick(
-            kind, XGBClassifier(n_estimators=5), explainer=explainer, n_trials=2, device=device.name
+            kind,
+            XGBClassifier(n_estimators=5),
+            explainer=explainer,
+            screens=False,
+            n_trials=2,
+            device=device.name,
         )
         return selector.fit(X, y, sample_weight=np.arange(400) % 3).history_
 
@@ -213,7 +218,7 @@ def test_fast_path_trains_what_the_estimator_would(fits, monkeypatch, settings):
 )
 def test_monotone_constraints_follow_their_column(constraints):
     model = XGBRegressor(n_estimators=8, max_depth=3, monotone_constraints=constraints)
-    selector = quick(model=model).fit(*make_frame("regression"))
+    selector = quick(model=model, screens=False).fit(*make_frame("regression"))
     decisions = selector.results_["decision"]
     assert decisions[["a", "b", "c"]].tolist() == ["rejected", "selected", "selected"]
 
@@ -268,7 +273,7 @@ def test_what_codes_cannot_honour_is_named_and_still_honoured(kind, setting, fit
     selector = quick(kind, XGBRegressor(n_estimators=8, **setting), n_trials=8)
     with pytest.warns(SelectionWarning, match=setting_name):
         selector.fit(*make_table("regression"))
-    assert selector.support_[:3].all()
+    assert (selector.results_["found_by"].iloc[:3] == "model").all()
     assert not fits
 
 

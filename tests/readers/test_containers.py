@@ -281,7 +281,7 @@ def test_one_column_all_relevant_and_nothing_usable(kind, columns, expected):
 def test_a_model_that_makes_no_split_gets_a_warning():
     X, y = make_table("regression")
     with pytest.warns(SelectionWarning, match="no split"):
-        selector = BorutaShap(XGBRegressor(n_estimators=2, gamma=1e9)).fit(X, y)
+        selector = BorutaShap(XGBRegressor(n_estimators=2, gamma=1e9), screens=False).fit(X, y)
     assert len(selector.rejected_) == 7
 
 

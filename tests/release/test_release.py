@@ -25,6 +25,14 @@ PROMISED = {
     release: json.loads((release / "expected.json").read_text())
     for release in (FIRST, SECOND, THIRD)
 }
+# These former defaults are "auto" today, so that setting one can be told from leaving it out.
+NOW_AUTO = {
+    "percentile": "100",
+    "test": "'binomial'",
+    "correction": "'two-step'",
+    "null_guard": "True",
+    "shadows": "'independent'",
+}
 pytestmark = [
     pytest.mark.full_learner,
     pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning"),
@@ -210,7 +218,10 @@ def test_pickled_stand_ins_and_stability_open(release):
 def test_a_pickled_evaluation_summary_and_loaded_selection_open(release):
     others = stored("others", release)
     assert f"{others['Evaluation'].score_all:.4g} with all 7" in others["Evaluation"].summary()
-    assert others["summary"] == others["loaded"].summary()
+    # That selector had a user's model and no screens, so today's words claim less for it.
+    facts, _, caveat = others["loaded"].summary().partition("\nNoise that is lucky")
+    assert facts == others["summary"].replace("carries clear", "appears to carry")
+    assert bool(caveat) == (release == THIRD)
     assert repr(others["loaded"].model) == "LogisticRegression()"
 
 
@@ -228,6 +239,11 @@ def test_a_pickled_table_gives_the_same_values_and_selection_as_a_new_one():
 def test_a_call_that_the_release_took_means_the_same(release, name):
     """Each parameter is listed by its name, its kind and its default."""
     released = PROMISED[release]["signatures"][name]
+    if name in ("Boruta", "BorutaShap"):
+        released = [
+            [parameter, kind, "'auto'" if NOW_AUTO.get(parameter, "") == default else default]
+            for parameter, kind, default in released
+        ]
     todays = cases.signatures()[name]
     by_position = [parameter for parameter in released if parameter[1].startswith("POSITIONAL")]
     assert todays[: len(by_position)] == by_position

@@ -92,11 +92,11 @@ def test_more_trials_continue_and_the_rough_fix_needs_no_training(
 
 
 def test_a_release_with_other_defaults_goes_on_as_the_run_began(path, monkeypatch):
-    expected = quick(percentile=100).fit(X, Y)
+    expected = quick().fit(X, Y)
     quick(n_trials=2).fit(X, Y, checkpoint=path)
     monkeypatch.setattr(choices, "default_settings", lambda *_: {"n_estimators": 1})
     monkeypatch.setattr("gpusel._methods.base.AUTO_TRAIN_ROWS", 50)
-    monkeypatch.setitem(BorutaShap.__init__.__kwdefaults__, "percentile", 10)
+    monkeypatch.setitem(BorutaShap.__init__.__kwdefaults__, "alpha", 1e-200)
     assert_same_run(quick().fit(X, Y, checkpoint=path), expected)
 
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 from benchmarks import kinds
-from gpusel import Boruta, BorutaShap, MinimalSet, PowerShap, SelectionWarning, ShadowFDR
+from gpusel import Boruta, BorutaShap, MinimalSet, PowerShap, ShadowFDR
 from gpusel._cli.main import main
 from gpusel._findings import MODEL, REJECTED, SELECTED, TENTATIVE, Finding
 from gpusel._methods.boruta import BorutaMethod
@@ -162,12 +162,6 @@ def test_without_screens_only_shadow_fdr_states_a_rate(kind):
     results = quick(kind, screens=False, keep=["g"]).fit(*make_frame()).results_
     expected = results["q_value"] if kind is ShadowFDR else results["p_value"] * np.nan
     pd.testing.assert_series_equal(results["adjusted_p_value"], expected, check_names=False)
-
-
-def test_settings_of_the_test_on_hits_are_not_ignored_in_silence():
-    with pytest.warns(SelectionWarning, match="percentile and test will not"):
-        assert quick(percentile=90, test="t").fit(*make_frame()).warnings_
-    assert not quick(percentile=90, test="t", screens=False).fit(*make_frame()).warnings_
 
 
 @pytest.mark.parametrize(

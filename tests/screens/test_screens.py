@@ -168,10 +168,10 @@ def test_screens_download_nothing_that_grows_with_the_rows(double):
 
 
 @pytest.mark.parametrize("model", [XGBRegressor(n_estimators=5), LinearRegression()])
-def test_a_users_model_has_its_own_verdict_unless_screens_are_asked_for(model):
+def test_a_users_model_has_screens_unless_its_own_verdict_is_asked_for(model):
     problem = kinds.exact_copies(0)
-    assert fitted(problem, model=model).selected_ == []
-    assert fitted(problem, model=model, screens=True).selected_ == list(range(17))
+    assert fitted(problem, model=model, screens=False).selected_ == []
+    assert fitted(problem, model=model).selected_ == list(range(17))
 
 
 def test_they_can_be_switched_off_and_the_stand_ins_have_none():

@@ -109,7 +109,7 @@ def test_without_a_search_the_list_is_empty_but_has_its_columns(tmp_path):
     [
         *[(BorutaShap(max_order=bad), "from 1 to 8 or 'auto'") for bad in (0, 9, 2.0, True, None)],
         (BorutaShap(max_order=2, screens=False), "needs screens=True"),
-        (BorutaShap(Ridge(), max_order=2), "needs screens=True"),
+        (BorutaShap(Ridge(), max_order=2, screens=False), "needs screens=True"),
         (ConditionalFDR(max_order=2), "searches no combinations"),
         (MinimalSet(max_order=2, screens=False), "needs screens=True"),
         (MinimalSet(max_order=2, screen=ConditionalFDR()), "searches no combinations"),

@@ -202,8 +202,9 @@ def test_a_users_model_with_weights_and_early_stopping(name, kind, library):
     ],
 )
 def test_other_models_and_importances(name, model, options, recwarn):
-    ranks = fit(name, model=model, n_trials=3, **options).results_["rank"]
-    assert sorted(ranks[:3]) == [1, 2, 3]
+    results = fit(name, model=model, n_trials=3, **options).results_
+    assert sorted(results["rank"][:3]) == [1, 2, 3]
+    assert sorted(results["importance"].nlargest(3).index) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("name", ONE_CASE_OF_EACH_TASK)
