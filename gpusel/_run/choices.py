@@ -178,7 +178,7 @@ def _automatic(settings: Settings, site: Site, random_state: Any) -> dict[str, A
         chosen["learner"] = default_settings(site.n_rows, boosting)
 
     # A user's importances may favour some noise, as a linear model's do collinear columns. Their
-    # p-values hold only against shadows that are the columns' very image, ties included.
+    # p-values hold only against the columns' own shadows, with their correlations kept.
     screens = _runs_screens(settings)
     mirrors_columns = screens and (not is_own_learner or callable(settings.importance))
     chosen["shadows_active"] = mirrors_columns
