@@ -5,7 +5,8 @@
 - `rows`, whose sums add up over blocks and workers, and `scores`, `residuals`, `boosted` and
   `response`, which make of the target what columns are tested against;
 - `column_tests`, which gives each column's `histograms` the tests in `alternatives` and `scans`;
-- `shadows` and `pools`, which correct those tests where rows are dependent;
+- `shadows`, `pools`, `group_tails` and `contrasts`, which correct those tests where rows are
+  dependent;
 - `interactions`, which searches combinations of columns, and lists those that act together;
 - `tails`, which gives p-values that hold even where a few rows carry a statistic.
 

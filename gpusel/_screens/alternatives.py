@@ -49,8 +49,8 @@ class Alternative(IntEnum):
     SINGLE_BIN = 6  # An effect in one fine bin, such as that of a code or of the missing values.
 
 
-# The lowest and the highest degree that each smooth test combines. Those are the first tests.
-_DEGREES = ((1, 1), (2, 2), (1, 2), (1, MAX_DEGREE))
+DEGREES = ((1, 1), (2, 2), (1, 2), (1, MAX_DEGREE))
+"""The lowest and the highest degree that each smooth test combines. Those are the first tests."""
 
 # Compiled loops take these as plain numbers.
 _BINS = int(Alternative.BINS)
@@ -94,8 +94,8 @@ class Statistics(NamedTuple):
         """
         return (self.chi_squared - self.degrees_of_freedom).max(axis=-1)
 
-    def select(self, histograms: Mask) -> "Statistics":
-        """Return the statistics of some histograms."""
+    def select(self, histograms: Mask | int) -> "Statistics":
+        """Return the statistics of some histograms, or of one."""
         return Statistics._make(field[histograms] for field in self)
 
 
@@ -117,9 +117,7 @@ def statistics_of(histograms: Floats, distributions: Distributions, has_order: M
     if not len(distributions):
         return statistics
 
-    is_tall = histograms[0, N_ROWS].sum() >= _MANY_ROWS
-    bins_of_numbers = _COARSE_BINS_OF_MANY_ROWS if is_tall else _COARSE_BINS
-    max_bins = np.where(has_order, bins_of_numbers, _MAX_COARSE_LEVELS)
+    max_bins = max_coarse_bins(histograms[0, N_ROWS].sum(), has_order)
     critical_values = _critical_values(MAX_DEGREE * len(distributions))
     scratch = _Scratch.for_shape(*histograms.shape[1:])
     _test_each(histograms, distributions, max_bins, critical_values, scratch, statistics)
@@ -129,6 +127,12 @@ def statistics_of(histograms: Floats, distributions: Distributions, has_order: M
     for field in (statistics.chi_squared, statistics.degrees_of_freedom, statistics.multiplicities):
         field[is_flag] = field[is_flag, Alternative.TREND, None]
     return statistics
+
+
+def max_coarse_bins(n_rows: float, has_order: Mask) -> Ints:
+    """Return the most bins that the smooth tests and the test of bins see in each column."""
+    bins_of_numbers = _COARSE_BINS_OF_MANY_ROWS if n_rows >= _MANY_ROWS else _COARSE_BINS
+    return np.where(has_order, bins_of_numbers, _MAX_COARSE_LEVELS)
 
 
 @cache
@@ -192,14 +196,14 @@ def _test_each(
         write_rank_polynomials(coarse[WEIGHTS], counts, n_ranked, scratch.polynomials)
         _write_components(coarse, scratch.polynomials, n_slots, scratch.components)
         max_degree = count_filled(counts[:n_ranked]) - 1
-        for test in range(len(_DEGREES)):
-            lowest, highest = _DEGREES[test]
+        for test in range(len(DEGREES)):
+            lowest, highest = DEGREES[test]
             degrees_of_freedom = max(min(highest, max_degree) - lowest + 1, 1) * n_outputs
             out.degrees_of_freedom[place, test] = degrees_of_freedom
             out.chi_squared[place, test] = _smooth_test(
                 scratch.components,
                 scratch.polynomials,
-                _DEGREES[test],
+                DEGREES[test],
                 counts,
                 distributions,
                 critical_values[degrees_of_freedom],

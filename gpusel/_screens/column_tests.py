@@ -72,6 +72,11 @@ class ColumnTests:
         with ThreadPoolExecutor(self.table.backend.n_threads) as pool:
             return joined(list(pool.map(test, batches)))
 
+    def histogram(self, column: int, response: Response) -> Floats:
+        """Return one column's histogram of a response, as vectors x slots."""
+        columns = np.array([column])
+        return histograms_of(self._sums(columns, [response.terms]), self._sizes[columns])[0]
+
     def bin_weights(self, columns: Ints) -> Floats:
         """Return the sum of the rows' weights in each bin, as columns x slots."""
         for block in self._blocks(columns[~self._has_sizes[columns]], n_vectors=1):

@@ -69,7 +69,7 @@ def count_filled(n_rows: Floats) -> int:
     return n_filled
 
 
-@inner
+@compiled()
 def merge_bins(fine: Floats, max_bins: int, coarse: Floats) -> int:
     """Write a histogram with neighbouring bins merged to the first slots of `coarse`.
 

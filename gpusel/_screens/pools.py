@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from gpusel._backend.base import Backend
+from gpusel._screens.response import Response
 from gpusel._screens.rows import RowBlock
 from gpusel._table.dependence import GroupOrder
 from gpusel._types import Array, Ints
@@ -53,6 +54,12 @@ class Pools:
         return cls._of_labels(order.rows, labels, backend)
 
     @classmethod
+    def of_whole_groups(cls, order: GroupOrder, backend: Backend) -> Self:
+        """Return one pool for each group, however many there are."""
+        labels = np.repeat(order.starts, order.sizes)
+        return cls._of_labels(order.rows, labels, backend)
+
+    @classmethod
     def of_runs(cls, rows: Ints, span: int, backend: Backend) -> Self:
         """Return pools of neighbours among all `rows`, for columns that drift over `span` rows.
 
@@ -91,6 +98,12 @@ class Pools:
         order = xp.argsort(pools, kind="stable")
         numbers = xp.arange(len(self.representatives) + 1, dtype=np.int32)
         return order, xp.searchsorted(pools[order], numbers)
+
+
+def pooled_response(pools: Pools, response: Response, block: RowBlock) -> Array:
+    """Return a block's sums by pool of the response's terms, and then of the rows' sizes."""
+    values = block.table.backend.xp.concatenate([block.value_of(response.terms), block.sizes()])
+    return pools.sums(values, block)
 
 
 def rows_per_pool(n_rows: int) -> int:

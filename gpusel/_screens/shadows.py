@@ -15,9 +15,9 @@ from gpusel._probes.draws import Draws, RowMaps, flexibility_for
 from gpusel._probes.structure import Shuffle, Structure, shuffle_of_rows
 from gpusel._screens.alternatives import SCANS, Alternative, Statistics, combine_alternatives
 from gpusel._screens.column_tests import ColumnTests, joined
-from gpusel._screens.pools import Pools, rows_per_pool
+from gpusel._screens.group_tails import GroupTails
+from gpusel._screens.pools import Pools, pooled_response, rows_per_pool
 from gpusel._screens.response import Response
-from gpusel._screens.rows import RowBlock
 from gpusel._screens.tails import tail_among_shadows
 from gpusel._table.binned import BinnedTable
 from gpusel._table.dependence import GroupOrder
@@ -69,8 +69,8 @@ class ShadowCheck:
         """Return one p-value for each of `columns`, given their `statistics` against `response`.
 
         A column with independent rows keeps the p-value of those. Any other must also stand out
-        among its shadows, and is given 1 if even without them it is not below its entry in
-        `bounds`.
+        among its shadows, and with the groups as its units. It is given 1 if even without those
+        checks it is not below its entry in `bounds`.
         """
         p_values = statistics.p_values()
         has_order = tests.has_order[columns]
@@ -106,6 +106,13 @@ class ShadowCheck:
             among_shadows = _p_values_among_shadows(statistics.select(of_kind), of_shadows)
             p_values[of_kind] = np.maximum(p_values[of_kind], among_shadows)
 
+        if self._groups is not None:
+            is_checked &= combine_alternatives(p_values, has_order) < _MAX_CHECKED_P_VALUE
+            for place in np.flatnonzero(is_checked):
+                p_values[place] = self._group_tails.raised(
+                    p_values[place], tests, columns[place], response, statistics.select(place)
+                )
+
         p_values[is_monotone] = p_values[is_monotone, Alternative.TREND, None]
         return combine_alternatives(p_values, has_order)
 
@@ -124,7 +131,7 @@ class ShadowCheck:
     ) -> Statistics:
         """Return the statistics of the columns' shadows, as shadows x columns x alternatives."""
         pools, maps = self._pools_and_maps(kind)
-        pooled = tests.rows.add_up(partial(_pooled, pools, response))
+        pooled = tests.rows.add_up(partial(pooled_response, pools, response))
         values = self._table.backend.xp.ascontiguousarray(pooled)
 
         n_outputs = len(response.distributions)
@@ -179,14 +186,12 @@ class ShadowCheck:
         return GroupOrder.of(self._groups)
 
     @cached_property
+    def _group_tails(self) -> GroupTails:
+        return GroupTails(self._group_order, self._table.backend)
+
+    @cached_property
     def _pools_of_groups(self) -> Pools:
         return Pools.of_groups(self._group_order, self._table.backend)
-
-
-def _pooled(pools: Pools, response: Response, block: RowBlock) -> Array:
-    """Return a block's sums by pool of the response's terms, and then of the rows' sizes."""
-    values = block.table.backend.xp.concatenate([block.value_of(response.terms), block.sizes()])
-    return pools.sums(values, block)
 
 
 def _inflation(of_shadows: Statistics) -> Floats:
