@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from gpusel._display.names import labels_for
@@ -110,7 +111,8 @@ def svg_of(draw: Callable[[Axes], Any], size: tuple[float, float], key: str) -> 
         margin = min(_most_wide_characters(ax) * _WIDE_CHARACTER_EXCESS / width, _MAX_MARGIN_SHARE)
         figure.set_layout_engine("constrained", rect=(margin, 0, 1 - margin, 1))
         no_metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        figure.savefig(document, format="svg", metadata=no_metadata)
+        # `savefig` would draw the figure twice, the first time only to lay it out.
+        FigureCanvasSVG(figure).print_svg(document, metadata=no_metadata)
 
     # The opening tag gives way to one without a fixed size. The groups' ids are alike in all
     # figures, so they go too.

@@ -2,6 +2,7 @@
 
 import platform
 import re
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -70,6 +71,7 @@ def report_page(result: Result, comparison: Comparison | None = None) -> str:
     )
 
 
+@cache
 def _template() -> jinja2.Template:
     """Return the page's template. It escapes all that it is given, but for the plots' `Markup`."""
     environment = jinja2.Environment(
