@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from gpusel._backend.host import blas_threads
 from gpusel._types import Ints
 
 _Item = TypeVar("_Item")
@@ -53,7 +53,7 @@ class Threaded:
         """Give each task one thread, as those of BLAS would spin while a kernel needs the cores."""
         if len(items) < self.n_threads or self.n_threads == 1:
             return list(map(task, items))
-        with threadpool_limits(1, "blas"):
+        with blas_threads(1):
             return self._map(task, items)
 
     def _in_pieces(

@@ -3,12 +3,14 @@
 import logging
 import multiprocessing
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +18,7 @@ import joblib
 import psutil
 from numba import extending, njit, types
 from numba.core import event
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 _Result = TypeVar("_Result")
 _PID_AT_IMPORT = os.getpid()
@@ -203,6 +205,17 @@ def in_threads(work: Callable[[Any], _Result], items: Iterable[Any]) -> Iterator
             yield future.result()
 
 
+def blas_threads(limit: int | None) -> Any:
+    """Return a context that holds BLAS to so many threads. With None, the present limit stands."""
+    return _thread_pools(len(sys.modules)).limit(limits=limit, user_api="blas")
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(n_modules: int) -> ThreadpoolController:
+    """Search the loaded libraries. That takes milliseconds, so it is redone only after imports."""
+    return ThreadpoolController()
+
+
 @contextmanager
 def thread_pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
     """Open a pool for work that fills the cores by itself, and hold BLAS to one thread meanwhile.
@@ -211,7 +224,7 @@ def thread_pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
     """
     pool = ThreadPoolExecutor(n_threads)
     try:
-        with threadpool_limits(1, "blas"):
+        with blas_threads(1):
             yield pool
     finally:
         pool.shutdown(cancel_futures=True)

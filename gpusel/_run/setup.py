@@ -7,11 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from gpusel._backend.base import Backend
 from gpusel._backend.cpu import CpuBackend
-from gpusel._backend.host import run_fork_safe, thread_pool
+from gpusel._backend.host import blas_threads, run_fork_safe, thread_pool
 from gpusel._findings import AfterScreens, Screened
 from gpusel._methods.base import Inputs
 from gpusel._methods.partners import Partners
@@ -199,7 +198,7 @@ class Setup:
     def within_n_jobs(self) -> Any:
         """Return a context for matrix products. Without `n_jobs`, the process's limit stands."""
         limit = None if self.settings.n_jobs is None else self.table.backend.n_threads
-        return threadpool_limits(limit, "blas")
+        return blas_threads(limit)
 
     def map_trials(self, work: Callable[[Any, Any], Any], items: Iterable[Any]) -> list[Any]:
         """Return ``work(trials, item)`` for each item, side by side where that pays."""

@@ -12,9 +12,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from gpusel._backend.host import run_fork_safe
+from gpusel._backend.host import blas_threads, run_fork_safe
 from gpusel._findings import Finding, Screened
 from gpusel._plan import Seeds
 from gpusel._probes.structure import Structure
@@ -194,7 +193,7 @@ def screen(
         return Screened([Finding("association", np.ones(0))])
 
     state = Screening(table, target, structure, seeds, shortlist, options, elsewhere)
-    with threadpool_limits(table.backend.n_threads, "blas"):
+    with blas_threads(table.backend.n_threads):
         by_screen = {name: stage.run(state) for name, stage in SCREENS.items()}
         interactions = list_interactions(state) if options.lists_sets else ()
 

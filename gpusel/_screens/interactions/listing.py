@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from gpusel._backend.containers import to_host
+from gpusel._backend.host import blas_threads
 from gpusel._findings import Interaction
 from gpusel._screens.interactions.budget import Budget
 from gpusel._screens.interactions.cells import JointCells
@@ -95,7 +95,7 @@ def list_interactions(state: Screening) -> tuple[Interaction, ...]:
     priors = column_priors(state.n_columns, np.flatnonzero(is_strong_alone))
     found: dict[tuple[int, ...], list[Interaction]] = defaultdict(list)
     # NumPy and SciPy each bring a pool of threads, and the two would spin against each other.
-    with threadpool_limits(1, "blas"):
+    with blas_threads(1):
         for link in links:
             for interaction in _Listing(state, link, related, priors, len(links)).run():
                 found[interaction.columns].append(interaction)
