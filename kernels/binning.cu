@@ -144,22 +144,23 @@ extern "C" __global__ void mark_cuts(const int* all_starts, const int* n_distinc
 }
 
 // The first rank of each bin writes that bin's edge and mark. `bins` is the running sum of
-// `is_cut`, and the three outputs come as zeros.
+// `is_cut`, and the four outputs come as zeros.
 extern "C" __global__ void list_cuts(const int* all_starts, const int* n_distinct, i64 n_columns,
                                      i64 n_rows, const i64* all_keys, const unsigned char* marks,
                                      const int* bins, i64 open_ended, i64* edges, int* n_cuts,
-                                     unsigned char* bin_marks) {
+                                     unsigned char* bin_marks, int* n_repeated) {
   const i64 at = thread_number();
   const i64 column = at / (n_rows + 1);
   const i64 rank = at % (n_rows + 1);
   if (column >= n_columns) return;
   if (rank == n_rows) n_cuts[column] = bins[at];
+  const Values values = {all_starts + column * (n_rows + 1), n_distinct[column]};
+  const bool is_value = rank < values.n_distinct;
+  if (is_value && values.count(rank) > 1) atomicAdd(n_repeated + column, 1);
   if (rank > 0 && marks[at] == 0) return;
 
-  const Values values = {all_starts + column * (n_rows + 1), n_distinct[column]};
   const i64* keys = all_keys + column * n_rows;
   const i64 bin = column * CUTS_PER_COLUMN + bins[at];
-  const bool is_value = rank < values.n_distinct;
   if (marks[at]) edges[bin - 1] = is_value ? keys[values.starts[rank]] : keys[n_rows - 1] + 1;
 
   const bool is_alone = is_value && (rank + 1 == values.n_distinct || marks[at + 1]);

@@ -31,6 +31,9 @@ MAX_ROWS = 2**31 - 1  # Row numbers are int32.
 # version, and the tests of the kernels check that the permutations are uniform.
 PERMUTATION_KEYS = 6
 
+# This must agree with kernels/segments.cu. Shorter segments, in tolerances, fit by chance.
+MIN_SEGMENT_LENGTH = 8
+
 
 class Cuts(NamedTuple):
     """Each bin's lower edge but the first's, as integers that sort as the values do."""
@@ -39,6 +42,7 @@ class Cuts(NamedTuple):
     counts: Array
     # Columns x CUTS_PER_COLUMN: the mark of each bin, as in `fine_cuts`. No code depends on it.
     marks: Array = None
+    n_repeated: Array = None  # How many of each column's values occur more than once in the sample.
 
 
 class UniformValues(NamedTuple):
@@ -226,6 +230,21 @@ class Backend(Device, Protocol):
         The last split is left out, and so is a split whose column is among the prefix's. Statistics
         are compared as float32, and ties go to the lowest index. Where no combination is left, the
         statistic and the index are 0.
+        """
+
+    def segment_ends(
+        self, points: Array, tolerances: Floats, spreads: Floats, probes: Ints, n_lanes: int
+    ) -> Ints:
+        """Return probes x 2: the near and the far end of a segment that each lies on, or -1.
+
+        `points` is float64 columns x rows on the device, with at least two columns. The rest is on
+        the host, and so is the result. Each row of `probes` holds the probe's own row, and the
+        first and the stop of the rows that may be ends.
+
+        Those are dealt out to `n_lanes` lanes, and each lane's nearest row, in `spreads`, is tried
+        as the near end. Measured in `tolerances`, both ends must be MIN_SEGMENT_LENGTH from the
+        probe, and as far from each other in two columns. The probe's squared distance from the
+        segment may be a half for each column. Of several, that with the last ends is returned.
         """
 
     def shap_sums(

@@ -47,6 +47,7 @@ class CpuBinning(Threaded):
             edges=np.zeros((n_columns, CUTS_PER_COLUMN), np.int64),
             counts=np.zeros(n_columns, np.int32),
             marks=np.zeros((n_columns, CUTS_PER_COLUMN), np.uint8),
+            n_repeated=np.zeros(n_columns, np.int32),
         )
         infinity = infinity_bits(sample.dtype)
         max_bins = max_bins.astype(np.int32)
@@ -93,6 +94,7 @@ def _find_cuts(
         n_distinct = _list_starts(values, infinity, starts)
         if n_distinct == 0:
             continue
+        cuts.n_repeated[column] = _count_repeated(starts, n_distinct)
         _mark_even_cuts(starts, n_distinct, max_bins[column], open_ended, marks)
         if max_bins[column] == FINE:
             _mark_ends(starts, n_distinct, open_ended, marks)
@@ -164,6 +166,14 @@ def _list_starts(values: Ints, infinity: int, starts: Ints) -> int:
         previous = _order_key(values[stop - 1], infinity)
     starts[n_distinct] = end
     return n_distinct
+
+
+@inner
+def _count_repeated(starts: Ints, n_distinct: int) -> int:
+    n_repeated = 0
+    for rank in range(np.uint64(n_distinct)):
+        n_repeated += starts[rank + np.uint64(1)] - starts[rank] > 1
+    return n_repeated
 
 
 @inner

@@ -158,6 +158,22 @@ class CudaBackend(CudaBinning, CudaCombinations, CudaHistograms):
             np.float64(values.step),
         )
 
+    def segment_ends(
+        self, points: Array, tolerances: Floats, spreads: Floats, probes: Ints, n_lanes: int
+    ) -> Ints:
+        n_columns, n_rows = check(points, np.float64).shape
+        if n_columns < 2 or (probes[:, 0] >= n_rows).any():
+            raise ValueError("a kernel needs two columns, and probes among their rows")
+        scales = [
+            check(self.asarray(np.ascontiguousarray(each)), np.float64, shape=(n_columns,))
+            for each in (tolerances, spreads)
+        ]
+        spans = self._indices(probes.ravel(), 3 * len(probes), n_rows + 1)
+        ends = self.xp.zeros(len(probes), np.uint64)
+        arguments = (points, n_columns, n_rows, *scales, spans, len(probes), n_lanes, ends)
+        launch(self.xp, "segments.segment_ends", len(probes) * n_lanes, *arguments)
+        return ends.get().view(np.int32).reshape(-1, 2) - 1
+
     def shap_sums(
         self,
         program: ShapProgram,

@@ -34,6 +34,7 @@ class CudaBinning(CudaCodes):
             edges=xp.zeros((n_columns, CUTS_PER_COLUMN), np.int64),
             counts=xp.zeros(n_columns, np.int32),
             marks=xp.zeros((n_columns, CUTS_PER_COLUMN), np.uint8),
+            n_repeated=xp.zeros(n_columns, np.int32),
         )
         launch(xp, "binning.list_cuts", starts.size, *values, keys, marks, bins, open_ended, *cuts)
         return cuts
