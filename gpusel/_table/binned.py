@@ -57,6 +57,8 @@ class BinnedTable:
     empty: Mask  # Columns without any value.
     constant: Mask  # Columns with one value or none.
     marks: Ints | None = None  # Columns x N_CODES: the mark of each stored bin, as in `fine_cuts`.
+    # For each column that `keys` found to be one, how many values it repeats, and else 0.
+    key_sizes: Ints | None = None
     fine_grid: int = FINEST_GRID  # The even bins that tests use. Views of fewer rows keep it.
     # The table in its fine codes, where the cells have bins that are no view of those.
     fine: "BinnedTable | None" = None
@@ -110,6 +112,7 @@ class BinnedTable:
             empty=self.empty[columns],
             constant=self.constant[columns],
             marks=self.marks[columns],
+            key_sizes=None if self.key_sizes is None else self.key_sizes[columns],
             fine_grid=self.fine_grid,
         )
 
@@ -119,6 +122,9 @@ class BinnedTable:
         assert other.n_bins is not None
         assert self.marks is not None
         assert other.marks is not None
+        key_sizes = None
+        if self.key_sizes is not None and other.key_sizes is not None:
+            key_sizes = np.concatenate([self.key_sizes, other.key_sizes])
         return type(self)(
             names=self.names + other.names,
             kinds=np.concatenate([self.kinds, other.kinds]),
@@ -127,6 +133,7 @@ class BinnedTable:
             empty=np.concatenate([self.empty, other.empty]),
             constant=np.concatenate([self.constant, other.constant]),
             marks=np.vstack([self.marks, other.marks]),
+            key_sizes=key_sizes,
             fine_grid=self.fine_grid,
         )
 
@@ -182,6 +189,7 @@ class BinnedTable:
             empty=np.zeros(1, bool),
             constant=np.ones(1, bool),
             marks=np.zeros((1, N_CODES), np.uint8),
+            key_sizes=np.zeros(1, np.int32),
         )
         order = np.full(len(names), self.n_columns)
         order[positions] = np.arange(self.n_columns)

@@ -14,6 +14,7 @@ from gpusel._readers.columns import LEVEL_BINS, Kind
 from gpusel._readers.memory import MemoryReader
 from gpusel._table.binned import BinnedTable, empty_and_constant
 from gpusel._table.cells import Cells
+from gpusel._table.keys import KeyFinder
 from gpusel._types import Array, Ints
 
 # Cuts come from at most so many rows. Each of 254 bins then gets about 258, which fixes its size
@@ -55,7 +56,8 @@ def bin_table(
 ) -> BinnedTable:
     """Return the reader's columns as byte codes on the backend's device.
 
-    The fine codes are stored wherever the encoding can be a view of them.
+    The fine codes are stored wherever the encoding can be a view of them. If their cuts are found
+    here, then so are the table's keys.
 
     Parameters
     ----------
@@ -75,15 +77,19 @@ def bin_table(
     sample = cut_sample(reader.n_rows if cut_rows is None else len(cut_rows))
     is_sampled = sample is not None
 
+    sampled_rows = np.arange(reader.n_rows) if sample is None else sample
+    if cut_rows is not None:
+        sampled_rows = cut_rows if sample is None else cut_rows[sample]
+    keys = KeyFinder(n_columns) if cuts is None and encoding.is_view_of_fine_codes else None
+
     # A block that holds all rows gives its own cuts. Otherwise they take a read of their own.
     known_cuts = None
     sample_in_block: Array = slice(None)
     if cuts is not None:
         known_cuts = Cuts(*map(backend.asarray, cuts))
     elif n_columns and (len(spans) > 1 or rows is not None):
-        sampled = slice(None) if sample is None else sample
-        blocks = reader.blocks(sampled if cut_rows is None else cut_rows[sampled])
-        known_cuts = _cuts_of_blocks(blocks, encoding, is_sampled, backend)
+        blocks = reader.blocks(sampled_rows if len(sampled_rows) < reader.n_rows else slice(None))
+        known_cuts = _cuts_of_blocks(blocks, encoding, is_sampled, backend, keys)
     elif sample is not None:
         sample_in_block = backend.asarray(sample)
 
@@ -95,7 +101,8 @@ def bin_table(
         for block in reader.blocks(span if rows is None else rows[span]):
             values = values_on(backend, block, encoding)
             if known_cuts is None:
-                block_cuts = _cuts(values[sample_in_block], block, encoding, is_sampled, backend)
+                sampled = values[sample_in_block]
+                block_cuts = _cuts(sampled, block, encoding, is_sampled, backend, keys)
             else:
                 block_cuts = Cuts(*(field[block.span] for field in known_cuts))
             backend.apply_cuts(values, block_cuts, codes, block.positions, span.start)
@@ -116,6 +123,8 @@ def bin_table(
         constant=unknown,
         marks=to_host(marks),
     )
+    if keys is not None:
+        table = replace(table, key_sizes=keys.key_sizes(table, _places_of(sampled_rows, rows)))
     if encoding.is_view_of_fine_codes:
         table = table.with_bins(encoding.bins, encoding.landmarks)
     return suited_to_its_rows(table)
@@ -149,6 +158,7 @@ def with_fine_bins(table: BinnedTable) -> BinnedTable:
             marks=fine.marks,
             fine_grid=fine.fine_grid,
             levels_are_encoded=fine.levels_are_encoded,
+            key_sizes=fine.key_sizes,
             fine=None,
         )
     return table.with_bins(table.fine_grid, landmarks=True)
@@ -216,24 +226,45 @@ def cut_sample(n_rows: int) -> Ints | None:
     return np.sort(np.random.default_rng(0).choice(n_rows, CUT_SAMPLE_ROWS, replace=False))
 
 
+def _places_of(sampled_rows: Ints, rows: Ints | None) -> Ints:
+    """Return each sampled row's place among `rows`, or -1. None stands for all rows."""
+    if rows is None:
+        return sampled_rows
+    places = np.full(max(rows.max(initial=0), sampled_rows.max()) + 1, -1)
+    places[rows] = np.arange(len(rows))
+    return places[sampled_rows]
+
+
 def _cuts_of_blocks(
-    blocks: Iterable[Block], encoding: Encoding, open_ended: bool, backend: Backend
+    blocks: Iterable[Block],
+    encoding: Encoding,
+    open_ended: bool,
+    backend: Backend,
+    keys: KeyFinder | None = None,
 ) -> Cuts:
     """Return the cuts of all columns of `blocks`."""
     by_block = [
-        _cuts(values_on(backend, block, encoding), block, encoding, open_ended, backend)
+        _cuts(values_on(backend, block, encoding), block, encoding, open_ended, backend, keys)
         for block in blocks
     ]
     return Cuts(*(backend.xp.concatenate(pieces) for pieces in zip(*by_block, strict=True)))
 
 
 def _cuts(
-    sample: Array, block: Block, encoding: Encoding, open_ended: bool, backend: Backend
+    sample: Array,
+    block: Block,
+    encoding: Encoding,
+    open_ended: bool,
+    backend: Backend,
+    keys: KeyFinder | None,
 ) -> Cuts:
-    """Return the cuts of one block's columns, from a rows x columns sample."""
+    """Return the cuts of one block's columns, from a rows x columns sample that `keys` sees too."""
     number_bins = FINE if encoding.is_view_of_fine_codes else encoding.bins or 0
     max_bins = np.where(np.equal(block.kinds, Kind.NUMBER), number_bins, encoding.level_bins)
-    return backend.find_cuts(sample, max_bins, open_ended)
+    cuts = backend.find_cuts(sample, max_bins, open_ended)
+    if keys is not None:
+        keys.add(sample, block, cuts.n_repeated)
+    return cuts
 
 
 class _CellReader(MemoryReader):

@@ -99,9 +99,10 @@ def test_a_tall_host_array_goes_up_in_whole_rows_and_gets_the_same_codes(double,
     X = rng.standard_normal((70_000, 20), np.float32)
     y = np.arange(70_000) % 2
     backend = devices.choose_backend("cuda", None, 0, 1)
-    # Each download is a wait: for the bins, their marks, and the lowest and highest codes. Where
-    # rows are left out, a histogram, and its scale, tell whether a column is crowded.
-    for weights, n_downloads in ((None, 4), (np.arange(70_000) % 50, 6)):
+    # Each download is a wait: for the bins, their marks, and the lowest and highest codes, and
+    # for the repeated values in each of the sample's two blocks. Where rows are left out, a
+    # histogram, and its scale, tell whether a column is crowded.
+    for weights, n_downloads in ((None, 6), (np.arange(70_000) % 50, 8)):
         rows = read_target(y, weights, None, len(y), "auto", None)
         clear_logs()
         by_rows = FitData(X, y).table(rows, Encoding(32), backend)
