@@ -42,6 +42,7 @@ def summarise(result: Result) -> Summary:
     """Return a selector's summary: the run, the counts, the best names and the conclusions."""
     lines = [
         run_line(result),
+        result.rows_note,
         f"{_counts_line(result)}.",
         *_name_lines(result),
         interactions_line(result),

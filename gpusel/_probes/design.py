@@ -9,7 +9,7 @@ from gpusel._backend.base import Backend, UniformValues, draw_keys
 from gpusel._models.learner import Design
 from gpusel._plan import UNIFORM, Layout, Plan, Purpose, Seeds
 from gpusel._probes.draws import Draws, RowMaps, draws_for
-from gpusel._probes.structure import Shuffle, Structure
+from gpusel._probes.structure import IN_RUNS, Shuffle, Structure
 from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
 from gpusel._types import Array, Ints
@@ -49,8 +49,8 @@ class DesignWriter:
     ----------
     table : BinnedTable
         The columns that are copied and shuffled.
-    groups : array of shape (n_rows,) or None
-        The group of each row.
+    groupings : dict
+        The group of each row, as `groups_by_shuffle` gives them.
     structure : Structure
         How each column is to be shuffled.
     leaders : array of shape (n_columns,)
@@ -66,7 +66,7 @@ class DesignWriter:
     def __init__(
         self,
         table: BinnedTable,
-        groups: Ints | None,
+        groupings: dict[int, Ints],
         structure: Structure,
         leaders: Ints,
         shadows: str,
@@ -80,7 +80,7 @@ class DesignWriter:
         self._shadows = shadows
         self._seeds = seeds
         self._uniform = UniformValues(uniform_bins, 0.0, 1.0) if uniform_bins else _UNIFORM_VALUES
-        self._row_maps = RowMaps(table, groups)
+        self._row_maps = RowMaps(table, groupings)
         self._buffers: dict[str, Array] = {}
 
     def write(self, buffer: str, index: int, layout: Layout, row_set: RowSet) -> Design:
@@ -115,7 +115,7 @@ class DesignWriter:
         shuffles = self._structure.shuffles[leaders]
         # The flexibility sets the length of runs, and means nothing to the other shuffles.
         flexibilities = np.where(
-            shuffles >= Shuffle.RUNS, self._structure.flexibilities[leaders], 0
+            np.isin(shuffles, IN_RUNS), self._structure.flexibilities[leaders], 0
         )
         # A second shadow of a column needs another shuffle, or it would be a copy of the first.
         repeats = _earlier_occurrences(sources)

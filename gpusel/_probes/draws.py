@@ -70,9 +70,10 @@ class _DeviceGroups(NamedTuple):
 class RowMaps:
     """Draws maps of a table's rows. A shadow's value in a row is its column's in the mapped row."""
 
-    def __init__(self, table: BinnedTable, groups: Ints | None) -> None:
+    def __init__(self, table: BinnedTable, groupings: dict[int, Ints]) -> None:
         self._backend = table.backend
-        self._groups = groups
+        self._groupings = groupings  # As `groups_by_shuffle` gives them.
+        self._orders: dict[int, _DeviceGroups] = {}
         self._n_rows = table.n_rows
 
     def draw(self, shuffle: int, flexibility: int, rows: Array | None, draws: Draws) -> Array:
@@ -85,12 +86,12 @@ class RowMaps:
             return self._permuted_rows(rows, draws.rng)
 
         rows = self._row_numbers[0] if rows is None else rows
-        if shuffle == Shuffle.GROUPS:
-            sources = self._swapped_groups(rows, draws)
+        if shuffle in self._groupings:
+            sources = self._swapped_groups(self._group_order(shuffle), rows, draws)
         elif shuffle == Shuffle.RUNS:
             sources = self._shuffled_runs(rows, flexibility, draws)
         else:
-            order = self._group_order
+            order = self._group_order(Shuffle.GROUPS)
             sources = order.sorted_rows[self._shuffled_runs(order.places[rows], flexibility, draws)]
         return sources.astype(np.int32)
 
@@ -99,19 +100,20 @@ class RowMaps:
         """A table of 1 column x rows, which holds each row's number."""
         return self._backend.xp.arange(self._n_rows, dtype=np.int32).reshape(1, -1)
 
-    @cached_property
-    def _group_order(self) -> _DeviceGroups:
-        assert self._groups is not None
-        order = GroupOrder.of(self._groups)
-        places = np.empty_like(order.rows)
-        places[order.rows] = np.arange(len(places))
-        return _DeviceGroups(
-            sorted_rows=self._backend.asarray(order.rows, np.int64),
-            places=self._backend.asarray(places, np.int64),
-            groups=self._backend.asarray(self._groups, np.int64),
-            starts=self._backend.asarray(order.starts, np.int64),
-            sizes=self._backend.asarray(order.sizes, np.int64),
-        )
+    def _group_order(self, shuffle: int) -> _DeviceGroups:
+        if shuffle not in self._orders:
+            groups = self._groupings[shuffle]
+            order = GroupOrder.of(groups)
+            places = np.empty_like(order.rows)
+            places[order.rows] = np.arange(len(places))
+            self._orders[shuffle] = _DeviceGroups(
+                sorted_rows=self._backend.asarray(order.rows, np.int64),
+                places=self._backend.asarray(places, np.int64),
+                groups=self._backend.asarray(groups, np.int64),
+                starts=self._backend.asarray(order.starts, np.int64),
+                sizes=self._backend.asarray(order.sizes, np.int64),
+            )
+        return self._orders[shuffle]
 
     def _permuted_rows(self, rows: Array | None, rng: np.random.Generator) -> Array:
         """Return the sources of `rows` under a plain permutation: a shadow of the row numbers."""
@@ -123,12 +125,11 @@ class RowMaps:
         )
         return sources[0]
 
-    def _swapped_groups(self, rows: Array, draws: Draws) -> Array:
+    def _swapped_groups(self, order: _DeviceGroups, rows: Array, draws: Draws) -> Array:
         """Return the sources of `rows` when each group reads the rows of a random donor group.
 
         It reads them in order, and repeats or skips some if the two differ in size.
         """
-        order = self._group_order
         groups = order.groups[rows]
         donors = draws.permutation(len(order.sizes))[groups]
         offsets = order.places[rows] - order.starts[groups]

@@ -60,6 +60,16 @@ class Shuffle(IntEnum):
     GROUPS = 1  # Whole groups change places.
     RUNS = 2  # Runs of neighbouring rows are reordered.
     RUNS_WITHIN_GROUPS = 3  # The same, once the rows are sorted by group.
+    CROSSED_GROUPS = 4  # The target's crossed groups change places.
+
+
+IN_RUNS = (Shuffle.RUNS, Shuffle.RUNS_WITHIN_GROUPS)
+
+
+def groups_by_shuffle(target: Target) -> dict[int, Ints]:
+    """Return each row's group, for each shuffle that swaps groups which the target has."""
+    by_shuffle = {Shuffle.GROUPS: target.groups, Shuffle.CROSSED_GROUPS: target.crossed_groups}
+    return {shuffle: groups for shuffle, groups in by_shuffle.items() if groups is not None}
 
 
 @dataclass(frozen=True)
@@ -106,7 +116,7 @@ def measure_structure(
     spans = spans_by_shuffle.max(axis=0)
     flexibilities = np.round(np.log2(spans)).astype(int)
 
-    spans_by_shuffle[Shuffle.GROUPS] *= _PREFERENCE_FOR_GROUPS
+    spans_by_shuffle[list(groups_by_shuffle(target))] *= _PREFERENCE_FOR_GROUPS
     shuffles = np.where(flexibilities > 0, spans_by_shuffle.argmax(axis=0), Shuffle.ROWS)
 
     monotone = np.zeros(table.n_columns, bool)
@@ -122,11 +132,14 @@ def measure_structure(
     return Structure(shuffles, flexibilities, spans, monotone, time_ordered)
 
 
-def shuffle_of_rows(is_among: Mask, groups: Ints | None, time_ordered: bool) -> tuple[Shuffle, int]:
+def shuffle_of_rows(
+    is_among: Mask, groupings: dict[int, Ints], time_ordered: bool
+) -> tuple[int, int]:
     """Return the shuffle and the flexibility that would suit a flag which is set in these rows.
 
     `measure_structure` looks at whole columns, and on a sample. So it cannot tell that the few rows
-    of one tail or one value all belong to a few groups, or come in bursts.
+    of one tail or one value all belong to a few groups, or come in bursts. `groupings` is what
+    `groups_by_shuffle` gives.
     """
     rows = np.flatnonzero(is_among)
     n_rows = len(is_among)
@@ -137,16 +150,16 @@ def shuffle_of_rows(is_among: Mask, groups: Ints | None, time_ordered: bool) -> 
         excess = np.bincount(clusters, minlength=len(sizes)) - share * sizes
         return float(excess @ excess) / max(len(rows) * (1 - share), 1)
 
-    spans = {Shuffle.ROWS: 1.0}
-    if groups is not None:
-        spans[Shuffle.GROUPS] = span(groups[rows], np.bincount(groups))
+    spans: dict[int, float] = {Shuffle.ROWS: 1.0}
+    for shuffle, groups in groupings.items():
+        spans[shuffle] = span(groups[rows], np.bincount(groups))
     length = _STRETCH_GROWTH
     while time_ordered and length * _MIN_STRETCHES <= n_rows:
         sizes = np.diff(np.arange(0, n_rows, length), append=n_rows)
         spans[Shuffle.RUNS] = max(spans.get(Shuffle.RUNS, 0), span(rows // length, sizes))
         length *= _STRETCH_GROWTH
 
-    preferences = {Shuffle.GROUPS: _PREFERENCE_FOR_GROUPS}
+    preferences = dict.fromkeys(groupings, _PREFERENCE_FOR_GROUPS)
     dependent = [shuffle for shuffle in spans if spans[shuffle] >= _MIN_SPAN_OF_FEW_ROWS]
     shuffle = max(
         dependent, key=lambda each: spans[each] * preferences.get(each, 1), default=Shuffle.ROWS
@@ -170,21 +183,18 @@ def _spans_by_shuffle(
     if time_ordered:
         spans[Shuffle.RUNS] = run_spans(table, np.arange(table.n_rows), rng)
 
-    groups = target.groups
-    if groups is None:
-        return spans
-
-    order = GroupOrder.of(groups)
-    spans[Shuffle.GROUPS] = group_spans(table, groups, order, rng)
-    if with_screens:
-        # The rows of a rare class weigh most in a test. If they gather in large groups, the design
-        # effect is larger than the groups' sizes alone suggest.
-        unweighted_excess = max(design_effect(groups) - 1, 1e-9)
-        weighted_excess = design_effect(groups, target) - 1
-        inflation = max(weighted_excess / unweighted_excess, 1)
-        spans[Shuffle.GROUPS] = 1 + (spans[Shuffle.GROUPS] - 1) * inflation
-    if time_ordered:
-        spans[Shuffle.RUNS_WITHIN_GROUPS] = run_spans(table, order.rows, rng)
+    for shuffle, groups in groups_by_shuffle(target).items():
+        order = GroupOrder.of(groups)
+        spans[shuffle] = group_spans(table, order, rng)
+        if with_screens:
+            # The rows of a rare class weigh most in a test. If they gather in large groups, the
+            # design effect is larger than the groups' sizes alone suggest.
+            unweighted_excess = max(design_effect(groups) - 1, 1e-9)
+            weighted_excess = design_effect(groups, target) - 1
+            inflation = max(weighted_excess / unweighted_excess, 1)
+            spans[shuffle] = 1 + (spans[shuffle] - 1) * inflation
+        if time_ordered and shuffle == Shuffle.GROUPS:
+            spans[Shuffle.RUNS_WITHIN_GROUPS] = run_spans(table, order.rows, rng)
     return spans
 
 

@@ -12,16 +12,15 @@ from gpusel._backend.checksums import scrambled
 from gpusel._backend.containers import array_module, on_device_of, to_host
 from gpusel._readers.base import Block, Reader
 from gpusel._table.binned import BinnedTable
-from gpusel._target.scores import design_effect, max_design_effect
+from gpusel._target.scores import MIN_DESIGN_EFFECT, design_effect, max_design_effect
 from gpusel._target.target import Target
 from gpusel._types import Array, Ints
 
-# Equal rows count as copies only if they pass all three of these limits. Each is a judgement: a
-# laxer one would group rows that match by chance, and a stricter one would let copies pass for
-# independent rows.
+# Equal rows count as copies only if they pass both of these limits, and do harm. Each is a
+# judgement: a laxer one would group rows that match by chance, and a stricter one would let copies
+# pass for independent rows.
 _MIN_PAIRS_OVER_CHANCE = 100  # Pairs of equal rows, against what independent columns would give.
 _MAX_RELATIVE_DISAGREEMENT = 0.1  # How often their targets differ, against any two rows' targets.
-_MIN_DESIGN_EFFECT = 1.1  # How many rows count as one. Up to here, copies do little harm.
 
 # The random pairs of rows from which the chance of a match is estimated. The number is a judgement
 # between precision and time.
@@ -67,7 +66,7 @@ def copy_groups(reader: Reader, table: BinnedTable, target: Target) -> Ints | No
     labels = np.arange(n_rows)
     labels[repeated] = n_rows + pd.factorize(joint_hashes)[0]
     groups = pd.factorize(labels)[0]
-    return groups if design_effect(groups, target) > _MIN_DESIGN_EFFECT else None
+    return groups if design_effect(groups, target) > MIN_DESIGN_EFFECT else None
 
 
 def _max_equal_pairs(table: BinnedTable) -> float:
@@ -149,7 +148,7 @@ def _is_repeated(hashes: Array) -> Array:
 
 def _may_be_copies(n_equal: float, table: BinnedTable, target: Target) -> bool:
     """Tell whether so many pairs of equal rows could matter, and are far more than by chance."""
-    if n_equal == 0 or max_design_effect(n_equal, target) <= _MIN_DESIGN_EFFECT:
+    if n_equal == 0 or max_design_effect(n_equal, target) <= MIN_DESIGN_EFFECT:
         return False
     return n_equal >= _MIN_PAIRS_OVER_CHANCE * _n_pairs(len(target)) * _chance_of_a_match(table)
 

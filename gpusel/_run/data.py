@@ -12,7 +12,6 @@ from gpusel._backend.containers import in_rows
 from gpusel._models.libraries import task_of
 from gpusel._readers.base import Reader, SourceChangedError
 from gpusel._readers.labels import labels_of
-from gpusel._repairs.copied_rows import copy_groups
 from gpusel._run.fingerprint import fingerprint
 from gpusel._run.settings import Settings
 from gpusel._table.binned import BinnedTable
@@ -67,7 +66,7 @@ class FitData:
         """Return the target with its weights and groups, as the task and the model read them."""
         model_task = None if settings.model is None else task_of(settings.model)
         tasks = (settings.task, model_task)
-        return self._once(("target", tasks), lambda: self._read_target(*tasks))
+        return self.once(("target", tasks), lambda: self._read_target(*tasks))
 
     def table(
         self,
@@ -120,15 +119,13 @@ class FitData:
 
     def fingerprint(self, target: Target) -> dict[str, str]:
         """Return the digests by which a checkpoint knows its own data."""
-        return self._once(("fingerprint", target), lambda: fingerprint(self.reader, target))
+        return self.once(("fingerprint", target), lambda: fingerprint(self.reader, target))
 
-    def copy_groups(self, table: BinnedTable, target: Target, as_read: Target) -> Ints | None:
-        """Return numbers that copies of a row share, or None if there are too few to matter.
-
-        The answer for the first run's table serves later runs with the same target `as_read`,
-        which bin only some columns.
-        """
-        return self._once(("copies", as_read), lambda: copy_groups(self.reader, table, target))
+    def once(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
+        """Return what `compute` gives, which all runs on this data share under `key`."""
+        if key not in self._known:
+            self._known[key] = compute()
+        return self._known[key]
 
     def _held_codes(self, target: Target, encoding: Encoding) -> BinnedTable | None:
         """Rows of weight 0 must not shape the cuts, so with those, a Table's own will not do."""
@@ -140,11 +137,6 @@ class FitData:
             self.reader.check_order(name, labels_of(values))
         n_rows = self.reader.n_rows
         return read_target(**self.per_row, n_rows=n_rows, task=task, model_task=model_task)
-
-    def _once(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
-        if key not in self._known:
-            self._known[key] = compute()
-        return self._known[key]
 
 
 def _view_for_a_fit(table: BinnedTable, rows: Ints | None, columns: Ints | None) -> BinnedTable:

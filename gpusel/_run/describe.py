@@ -13,6 +13,7 @@ from gpusel._describe.effects import MAX_OUTPUTS, effect_table, output_names
 from gpusel._describe.pair_effects import pair_table, pairs_to_store
 from gpusel._describe.sample import Sample
 from gpusel._run.decide import Decisions
+from gpusel._run.independence import rows_note
 from gpusel._run.interactions import interaction_table
 from gpusel._run.result import Result, trial_index
 from gpusel._run.run import Details, Run
@@ -21,6 +22,7 @@ from gpusel._run.tabulate import tabulate
 from gpusel._run.testing import Tests
 from gpusel._table.binned import BinnedTable
 from gpusel._table.duplicates import group_leaders
+from gpusel._target.target import Target
 from gpusel._types import Ints, Mask
 
 
@@ -111,7 +113,8 @@ def _bare_result(
         warnings=[],
         path=_path(tests),
         target_name=executor.data.target_name,
-        n_rows=executor.n_rows,
+        n_rows=len(setup.target) if executor.holds_all_rows else executor.n_rows,
+        rows_note=rows_note(setup.target, len(executor.target)),
         file=executor.reader.file,
     )
 
@@ -180,7 +183,7 @@ def _with_effects(result: Result, run: Run, tests: Tests, sample: Sample) -> Res
     """Return `result` with the effects of its selected and tentative columns that vary."""
     table = tests.setup.table
     spans = tests.setup.structure.spans
-    target = run.executor.target  # In the caller's own units.
+    target = _in_callers_units(run, tests)
     shown = _best_first(result.results, result.results["decision"] != "rejected")
     shown = shown[~table.constant[shown]]
     effects = effect_table(run.executor.reader, target, sample, shown, table.kinds, spans)
@@ -191,7 +194,7 @@ def _with_effects(result: Result, run: Run, tests: Tests, sample: Sample) -> Res
 def _with_pair_effects(result: Result, run: Run, tests: Tests, sample: Sample) -> Result:
     """Return `result` with the effects of pairs that act together, and of its best columns'."""
     table = tests.setup.table
-    target = run.executor.target  # In the caller's own units.
+    target = _in_callers_units(run, tests)
     partners = result.partners if run.candidates is None else run.candidates.partners
     # After a screen, the table holds only the columns that take part.
     is_held = tests.setup.units.in_a_unit & ~table.constant
@@ -201,6 +204,15 @@ def _with_pair_effects(result: Result, run: Run, tests: Tests, sample: Sample) -
     pairs = pairs_to_store(sets, best)
     effects = pair_table(run.executor.reader, target, sample, pairs, table.kinds, names)
     return replace(result, pair_effects=effects)
+
+
+def _in_callers_units(run: Run, tests: Tests) -> Target:
+    """Return the target as it was read, in the tested rows.
+
+    Only classes can lose rows to a repair, and those are never rescaled.
+    """
+    tested = tests.setup.target
+    return tested if tested.classes else run.executor.target
 
 
 def _best_first(results: pd.DataFrame, is_wanted: "pd.Series[bool]") -> Ints:

@@ -11,6 +11,7 @@ from gpusel._repairs.levels import (
     with_many_levels,
 )
 from gpusel._repairs.outliers import explained_values, extreme_values
+from gpusel._run.independence import with_independent_units
 from gpusel._run.run import Run
 from gpusel._run.second_look import is_doubtful, widened_if_better
 from gpusel._run.setup import Candidates, Setup
@@ -51,10 +52,10 @@ def prepare(run: Run, table: BinnedTable, target: Target, repairs: bool = True) 
     Without `repairs`, nothing that a model sees has depended on the target.
     """
     if repairs:
-        target = _with_copies_repaired(run, table, target)
+        table, target = with_independent_units(run, table, target, _may_repair(run))
         table = _with_levels_repaired(run, table, target)
     else:
-        target = _with_copies_as_groups(run, table, target) or target
+        table, target = with_independent_units(run, table, target, may_repair=True)
     table = _with_numbers(run, table, target)
 
     candidates = _candidates(run, table)
@@ -104,28 +105,6 @@ def _candidates(run: Run, table: BinnedTable) -> Candidates | None:
 def _may_repair(run: Run) -> bool:
     """Repairs come with the screens, and need all rows in one place."""
     return run.choices.screens and run.executor.holds_all_rows
-
-
-def _with_copies_as_groups(run: Run, table: BinnedTable, target: Target) -> Target | None:
-    """Return the target with the copies of each row as one group; None if too few are copies."""
-    if target.groups is not None or run.settings.time_ordered:
-        return None
-    groups = run.executor.data.copy_groups(table, target, run.executor.target)
-    return None if groups is None else replace(target, groups=groups, groups_are_copies=True)
-
-
-def _with_copies_repaired(run: Run, table: BinnedTable, target: Target) -> Target:
-    grouped = _with_copies_as_groups(run, table, target)
-    if grouped is None:
-        return target
-    assert grouped.groups is not None
-    share_of_copies = 1 - (grouped.groups.max() + 1) / len(grouped)
-    fact = f"{share_of_copies:.1%} of the rows are copies of other rows, as after oversampling."
-    if _may_repair(run):
-        warn(f"{fact} Each set of copies is treated as one group.")
-        return grouped
-    warn(f"{fact} They make noise look relevant: drop the copies, or mark them with groups=.")
-    return target
 
 
 def _with_levels_repaired(run: Run, table: BinnedTable, target: Target) -> BinnedTable:

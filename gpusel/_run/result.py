@@ -174,6 +174,10 @@ class Result:
         default=None, metadata=_stored("target_name_", "target_name", Form.VALUE_OR_TEXT)
     )
     n_rows: int | None = field(default=None, metadata=_stored("n_rows_", "n_rows"))
+    # Which rows were left out, or tested as groups, though the caller had not asked for it.
+    rows_note: str | None = field(
+        default=None, metadata=_stored("_rows_note", "rows_note", always_a_key=False)
+    )
     # The file that X was read from.
     file: str | None = field(default=None, metadata=_stored("_file", "file"))
     # The target's mean by a column's values, with a row for each column, output and bin.

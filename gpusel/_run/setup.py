@@ -19,7 +19,7 @@ from gpusel._models.libraries import stops_early
 from gpusel._models.own_learner import HISTOGRAM_ROWS
 from gpusel._plan import Seeds
 from gpusel._probes.design import DesignWriter
-from gpusel._probes.structure import Structure, measure_structure
+from gpusel._probes.structure import Structure, groups_by_shuffle, measure_structure
 from gpusel._run.choices import Choices, RowLimits
 from gpusel._run.settings import Settings
 from gpusel._screens.interactions.search import SearchOptions
@@ -151,8 +151,9 @@ class Setup:
         method = choices.method
         leaders = self.units.leaders(self.structure.flexibilities)
         bins = choices.training.encoding.bins
+        groupings = groups_by_shuffle(target)
         writer = DesignWriter(
-            table, target.groups, self.structure, leaders, method.shadows, bins, self.seeds
+            table, groupings, self.structure, leaders, method.shadows, bins, self.seeds
         )
         return method.trials(
             table=table,

@@ -15,7 +15,7 @@ from gpusel._backend.base import MAX_BINS, Backend
 from gpusel._backend.containers import row_means, row_squares, to_host
 from gpusel._findings import Finding, Screened
 from gpusel._plan import Seeds
-from gpusel._probes.structure import Structure
+from gpusel._probes.structure import Shuffle, Structure, groups_by_shuffle
 from gpusel._readers.columns import Kind
 from gpusel._screens.conditional_windows import WindowTests
 from gpusel._screens.covariance import (
@@ -103,6 +103,7 @@ class ConditionalTests:
         self._table = coarsened(table, MAX_BINS)
         self._fine_table = with_fine_bins(table)
         self._spans = structure.spans
+        self._shuffles = structure.shuffles
         self._units = units
         self._cross_fit = cross_fit
         self._modelled = modelled
@@ -328,8 +329,11 @@ class ConditionalTests:
 
     def _clusters(self, column: int) -> Clusters | None:
         """Return the groups, or stretches of time that suit this column, or None for neither."""
-        if self._target.groups is not None:
-            return Clusters.from_labels(self._target.groups, like=self._residuals)
+        shuffle = self._shuffles[column]
+        groupings = groups_by_shuffle(self._target)
+        if groupings and shuffle != Shuffle.RUNS:
+            groups = groupings.get(shuffle, groupings[Shuffle.GROUPS])
+            return Clusters.from_labels(groups, like=self._residuals)
         if not self._time_ordered:
             return None
 

@@ -50,7 +50,7 @@ def contrasts_of(histogram: Floats, has_order: bool, statistics: Statistics) -> 
     bases = [polynomials[lowest - 1 : highest] for lowest, highest in DEGREES]
     fits = [sums @ basis.T @ basis for basis in bases]
     fits.append(sums / (counts + TINY))
-    scores = [fit @ membership.T for fit in fits]
+    scores: list[Floats] = [fit @ membership.T for fit in fits]
     for scan in SCANS:
         window = np.zeros(n_slots)
         window[statistics.first_slots[scan] : statistics.stop_slots[scan]] = 1

@@ -31,6 +31,11 @@ _SETTLED_P_VALUE = 1e-12
 # A larger p-value does not lie in a tail, and the shadows have judged it well.
 _MAX_RAISED_P_VALUE = 0.1
 
+# A flag in a seventh of the groups has the first kurtosis. The second bounds the variance of a sum
+# against that of its shadows. Both are judgements, guarded by `benchmarks.promises`.
+_MAX_KURTOSIS = 5
+_MAX_VARIANCE_RATIO = 1.25
+
 # The part of a sum that varies within groups enters as so many small draws, which make it normal.
 # The tests of single rows have seen to its tail.
 _DRAWS_WITHIN_GROUPS = 1e6
@@ -76,8 +81,7 @@ class GroupTails:
         p_values = p_values.copy()
         best_first = np.argsort(p_values)
         for alternative in best_first[p_values[best_first] < _MAX_RAISED_P_VALUE]:
-            contrast = contrasts[alternative]
-            statistic = self._statistic(tests, column, response, contrast)
+            statistic = self._statistic(tests, column, response, contrasts[alternative])
             degrees_of_freedom = statistics.degrees_of_freedom[alternative, None]
             tail = chi_squared_tails(degrees_of_freedom, np.array([statistic]))[0]
             p_value = max(p_values[alternative], tail * statistics.multiplicities[alternative])
@@ -89,10 +93,16 @@ class GroupTails:
     def _statistic(
         self, tests: ColumnTests, column: int, response: Response, contrast: Contrast
     ) -> float:
-        """Return the chi-squared statistic of a contrast, added up over the outputs."""
+        """Return the chi-squared statistic of a contrast, added up over the outputs.
+
+        It is infinite, and so raises no p-value, where the shadows are a fair test.
+        """
         draws = self._draws(tests, response)
         sums = tests.rows.add_up(partial(_scores_by_group, self._groups, column, contrast.scores))
         mean_scores = to_host(sums)[:, draws.has_rows] / draws.sizes
+        if _is_typical_of_groups(mean_scores, draws):
+            return np.inf
+
         between = value_histograms((mean_scores * draws.scales).astype(np.float32), _HOST)
         squares_within = np.maximum(contrast.squares - mean_scores**2 @ draws.sizes, 0)
         variances_within = squares_within * (1 - draws.correlations)
@@ -133,6 +143,21 @@ def _draws_of(sums: Floats, n_outputs: int) -> _GroupDraws:
     scales = np.sqrt(counts * (1 + correlations[:, None] * (n_rows - 1)))
     histograms = value_histograms((totals / scales).astype(np.float32), _HOST)
     return _GroupDraws(has_rows, n_rows, scales, correlations, distributions_of(*histograms))
+
+
+def _is_typical_of_groups(mean_scores: Floats, draws: _GroupDraws) -> bool:
+    """Tell whether outputs x groups `mean_scores` are neither rare, nor larger in large groups.
+
+    Shadows give each group another's scores. That is a fair test with light tails in this case, and
+    a second one, whose variance errs in another way, would only cost power.
+    """
+    squares = (mean_scores - mean_scores.mean(axis=1, keepdims=True)) ** 2
+    variances = squares.mean(axis=1)
+    if ((squares**2).mean(axis=1) > _MAX_KURTOSIS * variances**2).any():
+        return False
+    weights = draws.scales**2
+    as_they_are = (weights * mean_scores**2).sum(axis=1)
+    return bool((as_they_are <= _MAX_VARIANCE_RATIO * variances * weights.sum(axis=1)).all())
 
 
 def _scores_by_group(groups: Pools, column: int, by_slot: Floats, block: RowBlock) -> Array:

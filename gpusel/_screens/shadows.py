@@ -44,16 +44,37 @@ class _Kind(NamedTuple):
     flexibility: int
 
 
+class _Groups:
+    """What the checks need of one set of groups. Each part is made when it is first needed."""
+
+    def __init__(self, groups: Ints, table: BinnedTable) -> None:
+        self._groups = groups
+        self._backend = table.backend
+
+    @cached_property
+    def order(self) -> GroupOrder:
+        return GroupOrder.of(self._groups)
+
+    @cached_property
+    def pools(self) -> Pools:
+        return Pools.of_groups(self.order, self._backend)
+
+    @cached_property
+    def tails(self) -> GroupTails:
+        return GroupTails(self.order, self._backend)
+
+
 class ShadowCheck:
     """Turns the statistics of columns into p-values that allow for dependent rows."""
 
     def __init__(
-        self, table: BinnedTable, structure: Structure, groups: Ints | None, draws: Draws
+        self, table: BinnedTable, structure: Structure, groupings: dict[int, Ints], draws: Draws
     ) -> None:
         self._table = table
         self._structure = structure
-        self._groups = groups
-        self._row_maps = RowMaps(table, groups)
+        self._groupings = groupings
+        self._groups = {shuffle: _Groups(groups, table) for shuffle, groups in groupings.items()}
+        self._row_maps = RowMaps(table, groupings)
         self._draws = draws
         self._kept: dict[_Kind, tuple[Pools, Array]] = {}
         self._kinds_of_windows: dict[tuple[int, range], _Kind] = {}
@@ -83,13 +104,14 @@ class ShadowCheck:
         flexibilities[is_monotone] = flexibility_for(_RUNS_OF_MONOTONE_SHADOW, self._table.n_rows)
 
         as_independent = combine_alternatives(p_values, has_order)
-        if self._groups is None and not self._structure.time_ordered:
+        if not self._groups and not self._structure.time_ordered:
             return as_independent
         may_matter = as_independent < bounds.clip(max=_MAX_CHECKED_P_VALUE)
 
         # A column's best window may lie in a few groups or bursts, though its other rows do not.
+        is_plain = shuffles == Shuffle.ROWS
         rests_on_a_window = p_values[:, SCANS].min(axis=1) <= p_values.min(axis=1)
-        for place in np.flatnonzero(may_matter & rests_on_a_window & (shuffles == Shuffle.ROWS)):
+        for place in np.flatnonzero(may_matter & rests_on_a_window & is_plain).tolist():
             scan = SCANS[p_values[place, SCANS].argmin()]
             window = range(statistics.first_slots[place, scan], statistics.stop_slots[place, scan])
             shuffles[place], flexibilities[place] = self._kind_of_window(columns[place], window)
@@ -106,10 +128,11 @@ class ShadowCheck:
             among_shadows = _p_values_among_shadows(statistics.select(of_kind), of_shadows)
             p_values[of_kind] = np.maximum(p_values[of_kind], among_shadows)
 
-        if self._groups is not None:
+        if self._groups:
             is_checked &= combine_alternatives(p_values, has_order) < _MAX_CHECKED_P_VALUE
-            for place in np.flatnonzero(is_checked):
-                p_values[place] = self._group_tails.raised(
+            for place in np.flatnonzero(is_checked).tolist():
+                groups = self._groups.get(shuffles[place], self._groups[Shuffle.GROUPS])
+                p_values[place] = groups.tails.raised(
                     p_values[place], tests, columns[place], response, statistics.select(place)
                 )
 
@@ -122,7 +145,7 @@ class ShadowCheck:
             codes = to_host(self._table.gather(np.array([column]))[0])
             slot_of_row = np.minimum(codes, np.uint8(self._table.n_slots - 1))
             is_among = (slots.start <= slot_of_row) & (slot_of_row < slots.stop)
-            kind = shuffle_of_rows(is_among, self._groups, self._structure.time_ordered)
+            kind = shuffle_of_rows(is_among, self._groupings, self._structure.time_ordered)
             self._kinds_of_windows[column, slots] = _Kind(*kind)
         return self._kinds_of_windows[column, slots]
 
@@ -147,7 +170,7 @@ class ShadowCheck:
 
         shape = (len(columns), _N_SHADOWS, len(Alternative))
         statistics = Statistics._make(part.reshape(shape).swapaxes(0, 1) for part in joined(parts))
-        if kind.shuffle == Shuffle.GROUPS and rows_per_pool(self._table.n_rows) > 1:
+        if kind.shuffle in self._groups and rows_per_pool(self._table.n_rows) > 1:
             # Such a shadow is constant in each pool, even if its column varies within groups. No
             # inflation exceeds the column's span, which is below the next power of two.
             excess = _inflation(statistics).max(axis=1) / 2 ** (kind.flexibility + 1)
@@ -165,12 +188,12 @@ class ShadowCheck:
 
         backend = self._table.backend
         span = 2**kind.flexibility
-        if kind.shuffle == Shuffle.GROUPS:
-            pools = self._pools_of_groups
+        if kind.shuffle in self._groups:
+            pools = self._groups[kind.shuffle].pools
         elif kind.shuffle == Shuffle.RUNS:
             pools = Pools.of_runs(np.arange(self._table.n_rows), span, backend)
         else:
-            pools = Pools.of_runs(self._group_order.rows, span, backend)
+            pools = Pools.of_runs(self._groups[Shuffle.GROUPS].order.rows, span, backend)
 
         rows = pools.representatives
         maps = backend.xp.stack(
@@ -179,19 +202,6 @@ class ShadowCheck:
         if (len(self._kept) + 1) * maps.size <= _MAX_KEPT_MAP_CELLS:
             self._kept[kind] = (pools, maps)
         return pools, maps
-
-    @cached_property
-    def _group_order(self) -> GroupOrder:
-        assert self._groups is not None
-        return GroupOrder.of(self._groups)
-
-    @cached_property
-    def _group_tails(self) -> GroupTails:
-        return GroupTails(self._group_order, self._table.backend)
-
-    @cached_property
-    def _pools_of_groups(self) -> Pools:
-        return Pools.of_groups(self._group_order, self._table.backend)
 
 
 def _inflation(of_shadows: Statistics) -> Floats:

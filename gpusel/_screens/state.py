@@ -7,7 +7,7 @@ import numpy as np
 
 from gpusel._plan import Purpose, Seeds
 from gpusel._probes.draws import draws_for
-from gpusel._probes.structure import Structure
+from gpusel._probes.structure import Structure, groups_by_shuffle
 from gpusel._screens.column_tests import ColumnTests
 from gpusel._screens.interactions.search import NOTHING_SEARCHED, SearchOptions
 from gpusel._screens.residuals import Distances, Residuals
@@ -107,7 +107,7 @@ class Screening:
         is_tall = all_rows.n_rows > self.on_sample.rows.n_rows
         self.on_all_rows = ColumnTests(table, all_rows) if is_tall else self.on_sample
 
-        self._shadow_check = ShadowCheck(table, structure, target.groups, draws)
+        self._shadow_check = ShadowCheck(table, structure, groups_by_shuffle(target), draws)
         self._largest_excess = np.zeros(self.n_columns)  # It ranks the p-values that are 0.
         self._last_response: tuple[ColumnTests, Response] | None = None
 

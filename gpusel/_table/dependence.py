@@ -70,31 +70,31 @@ def pair_correlations(values: Array, n_pairs: float | None = None) -> Floats:
     return correlations * (correlations > threshold)
 
 
-def group_spans(
-    table: BinnedTable, groups: Ints, order: GroupOrder, rng: np.random.Generator
+def group_correlations(
+    table: BinnedTable, order: GroupOrder, rng: np.random.Generator, n_drawn: int = _SAMPLED_PAIRS
 ) -> Floats:
-    """Return each column's span within groups, which is Kish's design effect.
-
-    That is 1 + (rows per group - 1) x the intraclass correlation. The correlation is measured on
-    random pairs of rows that share a group.
-    """
+    """Return each column's intraclass correlation, from random pairs of rows that share a group."""
     pairs_by_group = order.sizes * (order.sizes - 1.0)  # Each pair counts in both orders.
     n_pairs = pairs_by_group.sum()
     if not n_pairs:
-        return np.ones(table.n_columns)
+        return np.zeros(table.n_columns)
 
-    drawn_groups = rng.choice(len(order.sizes), _SAMPLED_PAIRS, p=pairs_by_group / n_pairs)
+    drawn_groups = rng.choice(len(order.sizes), n_drawn, p=pairs_by_group / n_pairs)
     sizes = order.sizes[drawn_groups]
     starts = order.starts[drawn_groups]
     firsts = rng.integers(sizes)
     seconds = (firsts + rng.integers(1, sizes)) % sizes
     rows = order.rows[np.concatenate([starts + firsts, starts + seconds])]
+    return _column_correlations(table, np.arange(table.n_columns), rows, min(n_drawn, n_pairs / 2))
 
-    correlations = _column_correlations(
-        table, np.arange(table.n_columns), rows, n_pairs=min(_SAMPLED_PAIRS, n_pairs / 2)
-    )
-    others_in_group = n_pairs / len(groups)  # The mean over rows.
-    return 1 + others_in_group * correlations
+
+def group_spans(table: BinnedTable, order: GroupOrder, rng: np.random.Generator) -> Floats:
+    """Return each column's span within groups, which is Kish's design effect.
+
+    That is 1 + (rows per group - 1) x the intraclass correlation.
+    """
+    others_in_group = order.sizes @ (order.sizes - 1.0) / len(order.rows)  # The mean over rows.
+    return 1 + others_in_group * group_correlations(table, order, rng)
 
 
 def run_spans(table: BinnedTable, order: Ints, rng: np.random.Generator) -> Floats:

@@ -8,6 +8,9 @@ from gpusel._backend.base import Backend
 from gpusel._target.target import Target
 from gpusel._types import Array, Floats, Ints
 
+MIN_DESIGN_EFFECT = 1.1
+"""Up to this many rows that count as one, a test is little harmed. It is a judgement."""
+
 
 def target_scores(
     target: Target, max_scores: int, backend: Backend, dtype: type = np.float64

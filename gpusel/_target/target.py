@@ -4,6 +4,7 @@
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -67,9 +68,12 @@ class Target:
         back when predictions are scored.
     is_event : boolean array or None
         For counts and survival, whether a row has an event. It is None if every row has one.
-    groups_are_copies : bool
-        Whether `groups` are sets of copied rows that gpusel found. A caller's splitter does not
-        know of those.
+    group_key : tuple or None
+        If gpusel found the `groups`, the names of the columns that tell them apart. It is empty for
+        sets of copied rows, and None if the groups are the caller's.
+    crossed_groups : array or None
+        A second set of groups that gpusel found, such as the products that customers bought. Only
+        the columns that are more alike in those are tested by them.
     """
 
     task: str
@@ -86,7 +90,8 @@ class Target:
     offset: Floats | None = None
     removed: Floats | None = None
     is_event: Mask | None = None
-    groups_are_copies: bool = False
+    group_key: tuple[Hashable, ...] | None = None
+    crossed_groups: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -94,6 +99,15 @@ class Target:
     @property
     def kind(self) -> "TargetKind":
         return target_kind(self.task)
+
+    @property
+    def groups_are_copies(self) -> bool:
+        return self.group_key == ()
+
+    @property
+    def callers_groups(self) -> Ints | None:
+        """The `groups`, unless gpusel found them."""
+        return self.groups if self.group_key is None else None
 
     def source_positions(self, indices: Any) -> Any:
         """Return the positions in the caller's table of some rows, given as indices or a slice."""
@@ -109,14 +123,16 @@ class Target:
         weights = None
         if self.weights is not None:
             weights = self.weights[indices] / self.weights[indices].mean()
-        groups = None
-        if self.groups is not None:
-            groups = pd.factorize(self.groups[indices])[0]
+        groups, crossed_groups = (
+            None if each is None else pd.factorize(each[indices])[0]
+            for each in (self.groups, self.crossed_groups)
+        )
         return replace(
             self,
             **{name: array[indices] for name, array in self.per_row().items()},
             weights=weights,
             groups=groups,
+            crossed_groups=crossed_groups,
             source_rows=self.source_positions(indices),
             with_all_rows=self.with_all_rows or self,
         )

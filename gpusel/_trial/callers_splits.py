@@ -84,7 +84,7 @@ class CallersSplits:
         target = self._target.with_all_rows or self._target
         has_strata = target.classes or target.is_event is not None
         y = target.strata if has_strata else target.values[:, 0]
-        return np.zeros((len(target), 1), np.uint8), y, target.groups
+        return np.zeros((len(target), 1), np.uint8), y, target.callers_groups
 
     def _mask_of_fit_rows(self, callers_rows: Ints) -> Mask:
         """Return which of the fit's rows are among `callers_rows`."""

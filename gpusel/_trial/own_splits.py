@@ -44,12 +44,14 @@ class OwnSplits:
         self._n_folds = int(cv) if isinstance(cv, Integral) else None
         self._share = cv  # It counts only where there are no folds.
         self._stratify = stratify
-        self._holds_out_stretches = time_ordered and target.groups is None
+        self._holds_out_stretches = time_ordered and target.callers_groups is None
+        # Groups that were only found give way to the order of time, which the caller has named.
+        self._unit_of_row = None if self._holds_out_stretches else target.groups
         self._seeds = seeds
         self._backend = backend
 
         if self._n_folds is not None and self._n_folds > len(self._unit_strata):
-            units = "rows" if target.groups is None else "groups"
+            units = "rows" if self._unit_of_row is None else "groups"
             raise ValueError(f"cv={cv} folds need as many {units}, not {len(self._unit_strata)}")
 
     @property
@@ -61,7 +63,7 @@ class OwnSplits:
         xp = self._backend.xp
         if self._holds_out_stretches:
             is_held_out = self._held_out_stretches(index)
-        elif self._target.groups is None:
+        elif self._unit_of_row is None:
             is_held_out = self._held_out_units(index)
         else:
             is_held_out = self._held_out_units(index)[self._groups]
@@ -126,7 +128,7 @@ class OwnSplits:
     def _unit_strata(self) -> Array:
         """The rarest class in each unit, with the classes numbered from the rarest up."""
         strata = self._target.strata
-        groups = self._target.groups
+        groups = self._unit_of_row
         rarity_ranks = np.argsort(np.argsort(np.bincount(strata), kind="stable"))
         if groups is None:
             return self._backend.asarray(rarity_ranks[strata], np.uint16)
@@ -141,4 +143,4 @@ class OwnSplits:
 
     @cached_property
     def _groups(self) -> Array:
-        return self._backend.asarray(self._target.groups, np.int32)
+        return self._backend.asarray(self._unit_of_row, np.int32)

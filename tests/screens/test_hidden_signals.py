@@ -104,7 +104,8 @@ def test_pooled_shadows_hold_back_noise_that_is_fixed_in_groups(group_size, rng,
     of_groups = rng.normal(size=(groups.max() + 1, 41))
     X = of_groups[groups, :40]
     y = of_groups[groups, 0] + of_groups[groups, 40] + rng.normal(size=len(X))
-    assert (p_values_by_screen(X, y)["association"][1:] < 0.05).sum() > 10
+    as_independent = p_values_by_screen(X, y, groups=np.arange(len(X)))["association"]
+    assert (as_independent[1:] < 0.05).sum() > 10
     with_groups = p_values_by_screen(X, y, groups=groups)["association"]
     assert with_groups[0] < 1e-4
     assert (with_groups[1:] < 0.05).sum() <= 4

@@ -215,7 +215,7 @@ def test_copies_of_rows_become_groups_with_a_warning(device):
     with pytest.warns(SelectionWarning, match="copies of other rows.*one group"):
         groups = set_up(device.put(problem.X), problem.y).target.groups
     np.testing.assert_array_equal(groups, pd.factorize(problem.X[:, 0])[0])
-    with pytest.warns(SelectionWarning, match="drop the copies"):
+    with pytest.warns(SelectionWarning, match="Drop the copies"):
         assert set_up(problem.X, problem.y, screens=False).target.groups is None
 
 

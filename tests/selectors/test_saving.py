@@ -80,11 +80,14 @@ def assert_same_value(actual, expected):
 def test_every_field_of_a_result_survives_saving_and_pickling(tmp_path):
     X, y = table()
     reader = LazyReader(list(X), len(X), lambda names: X[names], "table.csv")
+    with pytest.warns(gpusel.SelectionWarning, match="copies"):
+        with_copies = quick(n_trials=1).fit(pd.concat([X, X]), np.tile(y, 2))
     selectors = [
         fitted(MinimalSet),
         fitted(ConditionalFDR),
         quick(n_trials=1, screens=False).fit(reader, y),  # It has tentative columns, and a file.
         stored("ShadowFDR"),
+        with_copies,
     ]
     filled = set()
     for selector in selectors:

@@ -108,7 +108,8 @@ def test_dependent_noise_is_left_out_and_the_signals_are_found(name, method):
 
 def test_plain_shadows_would_keep_that_noise():
     problem = generated.grouped(0)
-    assert quick().fit(problem.X, problem.y).support_[problem.noise].sum() >= 5
+    as_independent = quick().fit(problem.X, problem.y, groups=np.arange(len(problem.y)))
+    assert as_independent.support_[problem.noise].sum() >= 5
 
 
 def test_too_few_groups_get_a_warning():
@@ -145,7 +146,8 @@ def test_each_column_gets_the_shuffle_that_suits_it(device):
 
 def test_row_maps_keep_groups_whole_and_neighbours_together(device, rng):
     problem = generated.grouped(0, equal_sizes=False)
-    maps = RowMaps(binned(problem.X, device.backend), pd.factorize(problem.groups)[0])
+    groupings = {Shuffle.GROUPS: pd.factorize(problem.groups)[0]}
+    maps = RowMaps(binned(problem.X, device.backend), groupings)
     draws = Draws(device.backend, rng)
 
     swapped = to_host(maps.draw(Shuffle.GROUPS, flexibility=5, rows=None, draws=draws))

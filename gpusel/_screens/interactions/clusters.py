@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusel._backend.base import N_CODES
-from gpusel._probes.structure import Shuffle, Structure
+from gpusel._probes.structure import Shuffle, Structure, groups_by_shuffle
 from gpusel._screens.interactions.cells import JointCells
 from gpusel._screens.interactions.factors import Fitted
 from gpusel._screens.rows import RowBlock, Rows
 from gpusel._screens.tails import TINY
+from gpusel._target.target import Target
 from gpusel._types import Floats, Ints
 
 # A stretch of time holds this many of a member's spans, if that leaves enough stretches. Both are
@@ -25,16 +26,14 @@ _SPANS_PER_STRETCH = 4
 _MIN_STRETCHES = 16
 
 
-def clusters_of(
-    columns: Ints, structure: Structure, groups: Ints | None, n_rows: int
-) -> list[Ints]:
+def clusters_of(columns: Ints, structure: Structure, target: Target, n_rows: int) -> list[Ints]:
     """Return each row's cluster, by the slowest of a set's `columns`, if any is dependent."""
     slowest = columns[structure.spans[columns].argmax()]
     if structure.shuffles[slowest] == Shuffle.ROWS:
         return []
     if structure.shuffles[slowest] != Shuffle.RUNS:
-        assert groups is not None
-        return [groups]
+        groupings = groups_by_shuffle(target)
+        return [groupings.get(structure.shuffles[slowest], groupings[Shuffle.GROUPS])]
     n_stretches = max(int(n_rows / (_SPANS_PER_STRETCH * structure.spans[slowest])), _MIN_STRETCHES)
     return [np.arange(n_rows) * n_stretches // n_rows]
 

@@ -265,7 +265,7 @@ class _Listing:
         candidate = candidate._replace(inflation=state.structure.spans[columns].min())
 
         # Each clustering comes with the deviance that its own column explains, if it is one.
-        of_set = clusters_of(columns, state.structure, state.target.groups, self._rows.n_rows)
+        of_set = clusters_of(columns, state.structure, state.target, self._rows.n_rows)
         clusterings = [(clusters, 0.0) for clusters in of_set]
         clusterings += [(levels, self._alone[column]) for column, levels in self._levels.items()]
         by_cell = direction @ effect.factor.terms
