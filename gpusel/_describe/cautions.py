@@ -49,7 +49,7 @@ def cautions(
 
     yield from _about_an_idle_model(evidence)
     yield from _about_few_groups(inputs.target)
-    if inputs.target.groups is None and not inputs.time_ordered:
+    if inputs.target.callers_groups is None and not inputs.time_ordered:
         yield from _about_dependent_rows(inputs, selected)
     yield from _about_leaks(inputs, sample, best_selected)
     if inputs.time_ordered:

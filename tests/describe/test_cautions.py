@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 from sklearn.linear_model import LogisticRegression
 
 import gpusel
@@ -75,3 +76,28 @@ def test_a_column_that_is_set_only_in_a_rare_class_is_named(otherwise, device, r
 
     assert "'recovered' singles out" in warning
     assert not quick(n_trials=2).fit(X.drop(columns="recovered"), y).warnings_
+
+
+def advises_time_order(X, y):
+    return any("time_ordered=True" in each for each in quick(n_trials=1).fit(X, y).warnings_)
+
+
+@pytest.mark.parametrize("n_batches", [2, 5])
+@pytest.mark.parametrize("target", ["classes", "quantity"])
+def test_independent_rows_that_are_sorted_batch_by_batch_get_no_advice(target, n_batches, rng):
+    if target == "classes":
+        y = np.tile(np.arange(3).repeat(30), n_batches)
+        effects = 1.5 * rng.normal(size=(3, 25))[y]
+    else:
+        y = np.sort(rng.normal(size=(n_batches, 200))).ravel()
+        effects = np.column_stack([2 * y**2, 3 * np.sin(2 * y), 2 * y])
+    assert not advises_time_order(effects + rng.normal(size=effects.shape), y)
+
+
+def test_classes_that_drift_with_time_get_the_advice(rng):
+    drifts = lfilter([1], [1, -0.97], rng.normal(size=(2000, 4)), axis=0)
+    y = np.digitize(drifts[:, 0] + drifts[:, 1], [-2, 2])
+    assert advises_time_order(drifts[:, 1:], y)
+    # Once the rows are sorted by class, their order is no longer that of time.
+    rows = np.concatenate([np.argsort(y[:1500], kind="stable"), np.arange(1500, 2000)])
+    assert not advises_time_order(drifts[rows, 1:], y[rows])
