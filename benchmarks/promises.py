@@ -6,7 +6,7 @@ The tests run the first few seeds of each. `benchmarks.trust` gives the figures 
 import argparse
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,11 +15,12 @@ import joblib
 import pandas as pd
 
 import gpusel
-from benchmarks import generated, kinds, public, trust
+from benchmarks import dependent_rows, generated, kinds, public, trust, users_models
 
 METHODS = ("Boruta", "BorutaShap", "PowerShap", "ShadowFDR")
 DEPENDENT = ("groups of unequal size, with their ID", "hour and weekday", "groups in time order")
 LEVELS = (0.01, 0.05, 0.2)
+_DEFAULT_ALPHA = gpusel.BorutaShap().alpha
 _REAL_ROWS = 3000
 
 Make = Callable[[int], generated.Problem]
@@ -74,12 +75,17 @@ def _either_boruta(make: Make, alpha: float, seed: int) -> dict[str, Any]:
     return trust.select(make, METHODS[seed % 2], seed, alpha=alpha)
 
 
+def _with_sampling_error(level: float, n_runs: int) -> float:
+    """A share of runs may pass its level by two standard errors."""
+    return float(level + 2 * (level * (1 - level) / n_runs) ** 0.5)
+
+
 def error_levels(family: str, make: Make, seeds: range) -> Iterator[Promise]:
-    """`Boruta` and `BorutaShap` take turns. A share may pass its level by two standard errors."""
+    """`Boruta` and `BorutaShap` take turns."""
     n_runs = len(seeds)
     for level in LEVELS:
         runs = _each(partial(_either_boruta, make, level), seeds)
-        most = level + 2 * (level * (1 - level) / n_runs) ** 0.5
+        most = _with_sampling_error(level, n_runs)
         what = f"Boruta, {family}: runs with any noise at {level}"
         yield Promise(what, n_runs, (runs["false"] > 0).mean(), most=most)
     runs = _each(partial(trust.select_at_each_fdr, make, fdrs=LEVELS), seeds)
@@ -87,6 +93,33 @@ def error_levels(family: str, make: Make, seeds: range) -> Iterator[Promise]:
         shares = runs[f"false share at {level}"]
         what = f"ShadowFDR, {family}: false share at {level}"
         yield Promise(what, n_runs, shares.mean(), most=level + 2 * shares.sem())
+
+
+def at_the_defaults(
+    what: str, select: Callable[[int], dict[str, Any]], seeds: range
+) -> Iterator[Promise]:
+    """Noise is selected at most as often as the default level says, and the signals are found."""
+    n_runs = len(seeds)
+    runs = _each(select, seeds)
+    most = _with_sampling_error(_DEFAULT_ALPHA, n_runs)
+    yield Promise(f"{what}: runs with any noise", n_runs, (runs["false"] > 0).mean(), most=most)
+    share_found = runs["found"].sum() / runs["relevant"].sum()
+    yield Promise(f"{what}: share of signals found", n_runs, share_found, least=0.9)
+
+
+def ordinary_cases(folder: Path | None, seeds: range) -> Iterator[Promise]:
+    """A user's model, and rows that are not independent. Each case's tables take turns."""
+    with_model = partial(users_models.select, folder=folder)
+    yield from at_the_defaults("Boruta, a user's model", with_model, seeds)
+    cases: dict[str, Mapping[str, Make]] = {
+        "panels without groups=": dependent_rows.PANELS,
+        "rare flags in groups": dependent_rows.RARE_FLAGS,
+        "rows from SMOTE": dependent_rows.OVERSAMPLED,
+        "an ordinary category": {"regions": dependent_rows.regions},
+    }
+    for case, tables in cases.items():
+        select = partial(_either_boruta, _in_turn(list(tables.values())), _DEFAULT_ALPHA)
+        yield from at_the_defaults(f"Boruta, {case}", select, seeds)
 
 
 def larger_levels_find_more(n_seeds: int = 20) -> Iterator[Promise]:
@@ -132,6 +165,7 @@ def noisy_pair(method: str, n_seeds: int = 50) -> Iterator[Promise]:
 def all_promises(folder: Path | None, seeds: range) -> Iterator[Promise]:
     for family, make in families(folder).items():
         yield from error_levels(family, make, seeds)
+    yield from ordinary_cases(folder, seeds)
     yield from larger_levels_find_more()
     yield from nothing_from_nothing()
     yield from false_discoveries()
@@ -147,11 +181,13 @@ def main() -> int:
     parser.add_argument("--data", type=Path, help="folder of the public data sets")
     parser.add_argument("--runs", type=int, default=400, help="for each error level")
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--ordinary", action="store_true", help="only the ordinary cases")
     options = parser.parse_args()
+    promises = ordinary_cases if options.ordinary else all_promises
     broken = 0
     seeds = range(options.first_seed, options.first_seed + options.runs)
     with joblib.parallel_config("loky", n_jobs=-1):
-        for promise in all_promises(options.data, seeds):
+        for promise in promises(options.data, seeds):
             verdict = "holds " if promise.holds else "BROKEN"
             print(
                 f"{verdict} {promise.what}: {promise.measured:.3g} in {promise.n_runs} runs",
