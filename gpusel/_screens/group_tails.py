@@ -29,7 +29,7 @@ from gpusel._types import Array, Floats, Mask
 _SETTLED_P_VALUE = 1e-12
 
 # A larger p-value does not lie in a tail, and the shadows have judged it well.
-_MAX_RAISED_P_VALUE = 0.1
+_MAX_EXACT_P_VALUE = 0.1
 
 # A flag in a seventh of the groups has the first kurtosis. The second bounds the variance of a sum
 # against that of its shadows. Both are judgements, guarded by `benchmarks.promises`.
@@ -64,44 +64,47 @@ class GroupTails:
         self._groups = Pools.of_whole_groups(order, backend)
         self._last_draws: tuple[Response, _GroupDraws] | None = None
 
-    def raised(
+    def p_values(
         self,
-        p_values: Floats,
+        by_shadows: Floats,
+        floors: Floats,
         tests: ColumnTests,
         column: int,
         response: Response,
         statistics: Statistics,
     ) -> Floats:
-        """Return one column's `p_values`, each raised to that of its test over the groups.
+        """Return one column's p-values: the exact ones where needed, and else those `by_shadows`.
 
-        They and the column's `statistics` have an entry for each alternative.
+        No exact one is below its entry in `floors`. All these, and the column's `statistics`, have
+        an entry for each alternative.
         """
         histogram = tests.histogram(column, response)
         contrasts = contrasts_of(histogram, tests.has_order[column], statistics)
-        p_values = p_values.copy()
-        best_first = np.argsort(p_values)
-        for alternative in best_first[p_values[best_first] < _MAX_RAISED_P_VALUE]:
+        p_values = by_shadows.copy()
+        best_first = np.argsort(by_shadows)
+        for alternative in best_first[by_shadows[best_first] < _MAX_EXACT_P_VALUE]:
             statistic = self._statistic(tests, column, response, contrasts[alternative])
-            degrees_of_freedom = statistics.degrees_of_freedom[alternative, None]
-            tail = chi_squared_tails(degrees_of_freedom, np.array([statistic]))[0]
-            p_value = max(p_values[alternative], tail * statistics.multiplicities[alternative])
-            if p_value < _SETTLED_P_VALUE:
-                return p_values.clip(p_value)
-            p_values[alternative] = min(p_value, 1)
+            if statistic is not None:
+                degrees_of_freedom = statistics.degrees_of_freedom[alternative, None]
+                tail = chi_squared_tails(degrees_of_freedom, np.array([statistic]))[0]
+                exact = tail * statistics.multiplicities[alternative]
+                p_values[alternative] = np.clip(exact, floors[alternative], 1)
+            if p_values[alternative] < _SETTLED_P_VALUE:
+                return p_values.clip(p_values[alternative])
         return p_values
 
     def _statistic(
         self, tests: ColumnTests, column: int, response: Response, contrast: Contrast
-    ) -> float:
+    ) -> float | None:
         """Return the chi-squared statistic of a contrast, added up over the outputs.
 
-        It is infinite, and so raises no p-value, where the shadows are a fair test.
+        It is None where the shadows are a fair test.
         """
         draws = self._draws(tests, response)
         sums = tests.rows.add_up(partial(_scores_by_group, self._groups, column, contrast.scores))
         mean_scores = to_host(sums)[:, draws.has_rows] / draws.sizes
         if _is_typical_of_groups(mean_scores, draws):
-            return np.inf
+            return None
 
         between = value_histograms((mean_scores * draws.scales).astype(np.float32), _HOST)
         squares_within = np.maximum(contrast.squares - mean_scores**2 @ draws.sizes, 0)

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpusel._backend.containers import to_host
 from gpusel._probes.draws import Draws, RowMaps, flexibility_for
-from gpusel._probes.structure import Shuffle, Structure, shuffle_of_rows
+from gpusel._probes.structure import IN_RUNS, Shuffle, Structure, shuffle_of_rows
 from gpusel._screens.alternatives import SCANS, Alternative, Statistics, combine_alternatives
 from gpusel._screens.column_tests import ColumnTests, joined
 from gpusel._screens.group_tails import GroupTails
@@ -121,20 +121,27 @@ class ShadowCheck:
 
         # Columns that need the same kind of shadow share its maps.
         is_checked = is_dependent & may_matter
+        floors = p_values.copy()
         kinds = np.column_stack([shuffles, flexibilities])
         for kind in map(_Kind._make, np.unique(kinds[is_checked], axis=0).tolist()):
             of_kind = is_checked & (kinds == kind).all(axis=1)
             of_shadows = self._shadow_statistics(tests, columns[of_kind], response, kind)
-            among_shadows = _p_values_among_shadows(statistics.select(of_kind), of_shadows)
-            p_values[of_kind] = np.maximum(p_values[of_kind], among_shadows)
+            observed = statistics.select(of_kind)
+            # This shows a tail that one group or one stretch of time makes heavier.
+            share_reaching = (of_shadows.chi_squared >= observed.chi_squared).mean(axis=0)
+            floors[of_kind] = np.maximum(p_values[of_kind], share_reaching)
+            p_values[of_kind] = np.maximum(floors[of_kind], _fitted_p_values(observed, of_shadows))
 
-        if self._groups:
-            is_checked &= combine_alternatives(p_values, has_order) < _MAX_CHECKED_P_VALUE
-            for place in np.flatnonzero(is_checked).tolist():
-                groups = self._groups.get(shuffles[place], self._groups[Shuffle.GROUPS])
-                p_values[place] = groups.tails.raised(
-                    p_values[place], tests, columns[place], response, statistics.select(place)
-                )
+        # An exact tail over groups can take the place of a fitted one, but knows nothing of time.
+        is_in_runs = np.isin(shuffles, IN_RUNS)
+        floors[is_in_runs] = p_values[is_in_runs]
+        is_checked &= combine_alternatives(p_values, has_order) < _MAX_CHECKED_P_VALUE
+        for place in np.flatnonzero(is_checked & bool(self._groups)).tolist():
+            groups = self._groups.get(shuffles[place], self._groups[Shuffle.GROUPS])
+            own = statistics.select(place)
+            p_values[place] = groups.tails.p_values(
+                p_values[place], floors[place], tests, columns[place], response, own
+            )
 
         p_values[is_monotone] = p_values[is_monotone, Alternative.TREND, None]
         return combine_alternatives(p_values, has_order)
@@ -215,17 +222,13 @@ def _inflation(of_shadows: Statistics) -> Floats:
     return inflation
 
 
-def _p_values_among_shadows(observed: Statistics, of_shadows: Statistics) -> Floats:
-    """Return the largest of three p-values of each `observed` statistic: columns x alternatives.
+def _fitted_p_values(observed: Statistics, of_shadows: Statistics) -> Floats:
+    """Return the larger of two p-values of each `observed` statistic: columns x alternatives.
 
     For the first, the statistic is divided by the shadows' inflation, as in genomic control. The
-    second is its tail in a law that is fitted to the shadows. The third is the share of the shadows
-    that reach it, which shows a tail that one group or one stretch of time makes heavier.
+    second is its tail in a law that is fitted to the shadows.
     """
-    return np.maximum.reduce(
-        [
-            observed.p_values(_inflation(of_shadows)),
-            tail_among_shadows(observed.chi_squared, of_shadows.chi_squared),
-            (of_shadows.chi_squared >= observed.chi_squared).mean(axis=0),
-        ]
+    return np.maximum(
+        observed.p_values(_inflation(of_shadows)),
+        tail_among_shadows(observed.chi_squared, of_shadows.chi_squared),
     )
