@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,17 +12,17 @@ from gpusel._describe.effects import MAX_OUTPUTS, effect_table, output_names
 from gpusel._describe.pair_effects import pair_table, pairs_to_store
 from gpusel._describe.sample import Sample
 from gpusel._run.decide import Decisions
+from gpusel._run.duplicates import duplicate_of
 from gpusel._run.independence import rows_note
 from gpusel._run.interactions import interaction_table
-from gpusel._run.result import Result, trial_index
+from gpusel._run.result import Result, best_first, trial_index
 from gpusel._run.run import Details, Run
 from gpusel._run.settle import settle
 from gpusel._run.tabulate import tabulate
 from gpusel._run.testing import Tests
 from gpusel._table.binned import BinnedTable
-from gpusel._table.duplicates import group_leaders
 from gpusel._target.target import Target
-from gpusel._types import Ints, Mask
+from gpusel._types import Mask
 
 
 def describe(run: Run, tests: Tests, decisions: Decisions) -> Result:
@@ -165,18 +164,9 @@ def _with_duplicates(result: Result, run: Run, table: BinnedTable) -> Result:
             max_features=run.settings.max_features,
             partners=result.partners,
         )
-        once_settled = _duplicate_of(settled, table)
-    results = results.assign(duplicate_of=_duplicate_of(results, table))
+        once_settled = duplicate_of(settled, table)
+    results = results.assign(duplicate_of=duplicate_of(results, table))
     return replace(result, results=results, duplicates_once_settled=once_settled)
-
-
-def _duplicate_of(results: pd.DataFrame, table: BinnedTable) -> "pd.Series[Any]":
-    """Return for each selected column the name of the best among its near-duplicates, or None."""
-    leaders = np.full(len(results), None)
-    selected = _best_first(results, results["decision"] == "selected")
-    for member, leader in group_leaders(table, selected).items():
-        leaders[member] = table.names[leader]
-    return to_host(pd.Series(leaders, results.index, object, "duplicate_of"))
 
 
 def _with_effects(result: Result, run: Run, tests: Tests, sample: Sample) -> Result:
@@ -184,7 +174,7 @@ def _with_effects(result: Result, run: Run, tests: Tests, sample: Sample) -> Res
     table = tests.setup.table
     spans = tests.setup.structure.spans
     target = _in_callers_units(run, tests)
-    shown = _best_first(result.results, result.results["decision"] != "rejected")
+    shown = best_first(result.results, result.results["decision"] != "rejected")
     shown = shown[~table.constant[shown]]
     effects = effect_table(run.executor.reader, target, sample, shown, table.kinds, spans)
     names = output_names(target, result.target_name)[:MAX_OUTPUTS]
@@ -199,7 +189,7 @@ def _with_pair_effects(result: Result, run: Run, tests: Tests, sample: Sample) -
     # After a screen, the table holds only the columns that take part.
     is_held = tests.setup.units.in_a_unit & ~table.constant
     sets = [found.members for found in partners.sets if is_held[list(found.members)].all()]
-    best = _best_first(result.results, (result.results["decision"] == "selected") & is_held)
+    best = best_first(result.results, (result.results["decision"] == "selected") & is_held)
     names = output_names(target, result.target_name)
     pairs = pairs_to_store(sets, best)
     effects = pair_table(run.executor.reader, target, sample, pairs, table.kinds, names)
@@ -213,9 +203,3 @@ def _in_callers_units(run: Run, tests: Tests) -> Target:
     """
     tested = tests.setup.target
     return tested if tested.classes else run.executor.target
-
-
-def _best_first(results: pd.DataFrame, is_wanted: "pd.Series[bool]") -> Ints:
-    """Return the positions of the wanted columns, by rank."""
-    positions = np.flatnonzero(is_wanted)
-    return positions[np.argsort(results["rank"].to_numpy()[positions])]

@@ -12,7 +12,7 @@ from gpusel._findings import FORCED
 from gpusel._methods.partners import Partners, PartnerSet
 from gpusel._stats import half_width
 from gpusel._trial.scoring import score_name
-from gpusel._types import Floats, Mask
+from gpusel._types import Floats, Ints, Mask
 
 Row = Mapping[Any, Any]  # One row of `Result.ranked`.
 
@@ -253,14 +253,27 @@ def trial_index(n_trials: int) -> pd.RangeIndex:
     return pd.RangeIndex(1, n_trials + 1, name="trial")
 
 
+def best_first(results: pd.DataFrame, is_wanted: "pd.Series[bool]") -> Ints:
+    """Return the positions of the wanted columns, by rank."""
+    positions = np.flatnonzero(is_wanted)
+    return positions[np.argsort(results["rank"].to_numpy()[positions])]
+
+
+def may_have_duplicates(results: pd.DataFrame) -> "pd.Series[bool]":
+    """Return the columns that are selected, or that may have been left out for a duplicate."""
+    was_left_out = results["reason"].isin(["max_features", "duplicate"])
+    return (results["decision"] == "selected") | was_left_out
+
+
 def spare_duplicates(results: pd.DataFrame) -> Mask:
-    """Return which columns can be left out because a near-duplicate stands for them.
+    """Return which selected columns can be left out because a near-duplicate stands for them.
 
     A column that is kept, given or in a block always stays, and stands for its group. In any other
     group, the best column does.
     """
     must_stay = results["reason"].isin(FORCED).to_numpy() | results["block"].notna().to_numpy()
-    groups = results["duplicate_of"].factorize()[0]  # Negative for a column that is in none.
+    leaders = results["duplicate_of"].where(results["decision"] == "selected")
+    groups = leaders.factorize()[0]  # Negative for a column that is in none.
     preferred_first = np.lexsort((results["rank"].to_numpy(), ~must_stay))
     _, first_of_each_group = np.unique(groups[preferred_first], return_index=True)
     stands_for_group = np.isin(np.arange(len(results)), preferred_first[first_of_each_group])

@@ -46,7 +46,8 @@ def settle(
         ranks = _ranking(history, decisions, lifetimes, p_values)["rank"]
         blocks = results["block"].factorize()[0]
         contenders = (decisions == SELECTED) & ~is_kept
-        places = _Places(contenders, ranks, blocks, partners or Partners())
+        duplicates = results["duplicate_of"].factorize()[0]
+        places = _Places(contenders, ranks, blocks, duplicates, partners or Partners())
         is_cut = places.left_over(max_features, is_kept)
         decisions[is_cut] = REJECTED
 
@@ -63,23 +64,34 @@ def settle(
 
 
 class _Places(NamedTuple):
-    """Gives a limited number of places to the contenders, by rank."""
+    """Gives a limited number of places to the contenders, by rank.
+
+    A near-duplicate of a column that has a place waits until all others have had their turn.
+    """
 
     contenders: Mask
     ranks: Ints
     blocks: Ints  # The number of each column's block, or a negative one.
+    duplicates: Ints  # Likewise, of its group of near-duplicates.
     partners: Partners
 
     def left_over(self, n_places: int, is_kept: Mask) -> Mask:
         """Return the contenders that find no place beside the kept columns and the better ones."""
         placed = set(np.flatnonzero(is_kept).tolist())
         best_first = np.flatnonzero(self.contenders)[np.argsort(self.ranks[self.contenders])]
-        for column in best_first.tolist():
-            if column not in placed and len(placed) < n_places:
-                party = self._party(column, placed)
-                if len(placed) + len(party) <= n_places:
-                    placed |= party
+        for takes_duplicates in (False, True):
+            for column in best_first.tolist():
+                if column in placed or len(placed) >= n_places:
+                    continue
+                if takes_duplicates or not self._repeats(column, placed):
+                    party = self._party(column, placed)
+                    if len(placed) + len(party) <= n_places:
+                        placed |= party
         return self.contenders & ~np.isin(np.arange(len(self.contenders)), list(placed))
+
+    def _repeats(self, column: int, placed: set[int]) -> bool:
+        group = self.duplicates[column]
+        return bool(group >= 0 and group in self.duplicates[list(placed)])
 
     def _party(self, column: int, placed: set[int]) -> set[int]:
         """Return the column with all that must come in with it: whole blocks, and partners.

@@ -1,5 +1,6 @@
 """Lays the decisions on units out as `results_`, with a row for each column."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from gpusel._backend.containers import to_host
 from gpusel._findings import DECISION_NAMES, GIVEN, KEEP, REJECTED
 from gpusel._run.decide import Decisions, decide
+from gpusel._run.duplicates import duplicate_of
 from gpusel._run.result import column_index, partners_in
 from gpusel._run.settle import settle
 from gpusel._run.testing import Tests
@@ -16,7 +18,7 @@ from gpusel._types import Floats
 
 
 def tabulate(tests: Tests, decisions: Decisions, interactions: pd.DataFrame) -> pd.DataFrame:
-    """Return `results_`, with `duplicate_of` still empty and without `correlation`.
+    """Return `results_`, without `correlation`. `duplicate_of` is filled only if it decides.
 
     `interactions` is what `interaction_table` gives, whose sets `max_features` must respect.
     The columns come in their documented order. To add one, add it here and to docs/api.md.
@@ -55,14 +57,19 @@ def tabulate(tests: Tests, decisions: Decisions, interactions: pd.DataFrame) -> 
         "adjusted_p_value": adjusted,
         **trials_column,
     }
-    return settle(
-        to_host(pd.DataFrame(columns, index=names)),
+    settled = partial(
+        settle,
         history=units.to_columns(evidence.history, np.nan),
         rough_fix=bool(method.rough_fix),
         max_features=setup.settings.max_features,
         lifetimes=None if evidence.lifetimes is None else units.to_columns(evidence.lifetimes, 0),
         partners=partners_in(interactions),
     )
+    results = settled(to_host(pd.DataFrame(columns, index=names)))
+    if (results["reason"] == "max_features").any():
+        # Places are scarce, so they are given out again with the near-duplicates known.
+        results = settled(results.assign(duplicate_of=duplicate_of(results, setup.table)))
+    return results
 
 
 def _p_values_by_column(p_values: Floats, units: Units) -> Floats:

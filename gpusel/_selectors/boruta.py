@@ -13,7 +13,7 @@ from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import CORRECTIONS, TESTS
 from gpusel._methods.shadow_pool import SHADOW_POOLS
 from gpusel._probes.design import SHADOWS
-from gpusel._run.result import Result, Row, Wording
+from gpusel._run.result import Result, Row, Wording, may_have_duplicates
 from gpusel._run.settle import settle
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector, result_of
@@ -71,18 +71,18 @@ class _ShadowHitSelector(Selector):
     def apply_rough_fix(self) -> Self:
         """Settle the tentative columns of a finished fit, as `rough_fix=True` would have."""
         result = result_of(self)
+        duplicate_of = result.duplicates_once_settled
+        if duplicate_of is None:  # The fit left nothing to settle.
+            duplicate_of = result.results["duplicate_of"]
         results = settle(
-            result.results,
+            result.results.assign(duplicate_of=duplicate_of),
             result.history.to_numpy(),
             rough_fix=True,
             max_features=self.max_features,
             partners=result.partners,
         )
-        duplicate_of = result.duplicates_once_settled
-        if duplicate_of is None:  # The fit left nothing to settle.
-            duplicate_of = results["duplicate_of"]
-        is_selected = results["decision"] == "selected"
-        self._adopt(results.assign(duplicate_of=duplicate_of.where(is_selected, None)))
+        is_compared = may_have_duplicates(results)
+        self._adopt(results.assign(duplicate_of=duplicate_of.where(is_compared, None)))
         return self
 
     def _check_method(self) -> None:

@@ -1,6 +1,7 @@
 """Finds near-duplicate columns, by their correlations on a sample of the rows.
 
 Between byte codes, a correlation is that of the ranks, so a monotone transform counts as a copy.
+So does a category under other labels.
 """
 
 import math
@@ -9,6 +10,7 @@ import numpy as np
 
 from gpusel._backend.containers import to_host
 from gpusel._table.binned import BinnedTable
+from gpusel._table.relabelled import representatives
 from gpusel._types import Array, Floats, Ints
 
 # Two columns are near-duplicates from this absolute correlation on, where one explains nine tenths
@@ -35,8 +37,8 @@ def correlations(table: BinnedTable, columns: Ints) -> Floats:
 
 def similarities(table: BinnedTable, columns: Ints, among: Ints) -> Floats:
     """Return the absolute correlations of `columns` with `among`, with shape (columns, among)."""
-    vectors = _unit_vectors(table, columns, _SAMPLE_ROWS)
-    return abs(to_host(vectors @ _unit_vectors(table, among, _SAMPLE_ROWS).T))
+    vectors = _unit_vectors(table, np.concatenate([columns, among]), _SAMPLE_ROWS)
+    return abs(to_host(vectors[: len(columns)] @ vectors[len(columns) :].T))
 
 
 def group_leaders(table: BinnedTable, best_first: Ints) -> dict[int, int]:
@@ -73,10 +75,15 @@ def twins(table: BinnedTable, columns: Ints, among: Ints, units: Ints) -> dict[i
     if not (len(columns) and len(among)):
         return {}
 
-    candidates = _unit_vectors(table, among, _SAMPLE_ROWS)
+    rows = _sampled_rows(table, _SAMPLE_ROWS)
+    compared = np.union1d(columns, among)
+    stand_in = np.arange(table.n_columns)
+    stand_in[compared] = representatives(table, compared, rows)
+
+    candidates = table.unit_vectors(stand_in[among], rows)
     twin_of: dict[int, int] = {}
     for batch in np.array_split(columns, math.ceil(len(columns) / _BATCH_COLUMNS)):
-        similarity = abs(to_host(_unit_vectors(table, batch, _SAMPLE_ROWS) @ candidates.T))
+        similarity = abs(to_host(table.unit_vectors(stand_in[batch], rows) @ candidates.T))
         similarity[units[batch, None] == units[among]] = 0
         has_twin = similarity.max(axis=1) >= NEAR_DUPLICATE_CORRELATION
         closest = among[similarity[has_twin].argmax(axis=1)]
@@ -85,7 +92,11 @@ def twins(table: BinnedTable, columns: Ints, among: Ints, units: Ints) -> dict[i
 
 
 def _unit_vectors(table: BinnedTable, columns: Ints, max_rows: int, exact: bool = False) -> Array:
-    """Return columns x sampled rows, centred and of length 1. The sample is the same every time."""
-    n_rows = table.n_rows
-    rows = np.random.default_rng(0).choice(n_rows, min(n_rows, max_rows), replace=False)
-    return table.unit_vectors(columns, rows, exact)
+    """Return columns x sampled rows, centred and of length 1. Relabelled copies get equal ones."""
+    rows = _sampled_rows(table, max_rows)
+    return table.unit_vectors(representatives(table, columns, rows), rows, exact)
+
+
+def _sampled_rows(table: BinnedTable, max_rows: int) -> Ints:
+    """Return a sample that is the same every time."""
+    return np.random.default_rng(0).choice(table.n_rows, min(table.n_rows, max_rows), replace=False)

@@ -171,7 +171,9 @@ def test_max_features_takes_a_pure_set_whole_or_not_at_all(sets, limit, options,
     results["reason"] = np.where(results.index == options.get("keep"), "keep", "")
     results["block"] = np.where(results.index.isin(list(options.get("block", ""))), "B", None)
     history = np.array([[5.0, 4, 3, 2, 1]])
-    settled = settle(results, history, False, limit, partners=partners_of(*sets))
+    settled = settle(
+        results.assign(duplicate_of=None), history, False, limit, partners=partners_of(*sets)
+    )
     assert "".join(settled.query("decision == 'selected'").index) == expected
     assert settle(settled, history, False, limit, partners=partners_of(*sets)).equals(settled)
 
