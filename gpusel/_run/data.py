@@ -94,7 +94,17 @@ class FitData:
             table = _view_for_a_fit(held.on(backend), rows, columns)
             lacks_rows |= any(taken is not None for taken in held.cells.view.part_rows)
         else:
-            table = bin_table(wanted, encoding, backend, rows=rows, cut_rows=target.weighted_rows)
+            # The search for keys takes longer than the binning, so a later run skips it.
+            key = ("keys", target, None if columns is None else columns.tobytes())
+            table = bin_table(
+                wanted,
+                encoding,
+                backend,
+                rows=rows,
+                cut_rows=target.weighted_rows,
+                key_sizes=self._known.get(key) if encoding.is_view_of_fine_codes else None,
+            )
+            self._known[key] = table.key_sizes
         if cuts_again and lacks_rows:
             table = with_crowded_columns_cut_again(table, wanted, rows, encoding)
         return table if columns is None else table.among_blanks(reader.names, columns)

@@ -1,21 +1,24 @@
-"""A screen tests columns singly or in pairs. In a spectrum, only many together tell anything."""
+"""A screen tests columns singly or in small sets. In a spectrum, only many together tell anything.
+
+So where it leaves little of a small table, a ridge fit on the columns that passed meets one on all.
+"""
 
 from dataclasses import replace
 
-import numpy as np
-
-from gpusel._methods.path_size import scaled_margin
 from gpusel._plan import Plan
 from gpusel._run.setup import Candidates, Setup
-from gpusel._stats import half_width, standard_error
 from gpusel._table.units import Units
+from gpusel._trial.folds import FoldTrials
 
 # The second look is for small tables of which the screen left little: with more rows, such columns
-# show by themselves. It must gain clearly, since it gives up the screen's guard against noise.
-# All three values are judgements, and `benchmarks.scores` guards them.
+# show by themselves. Both values are judgements.
 _MAX_CELLS = 2**21
 _MAX_SHARE_PASSED = 0.5
-_MIN_GAIN = 0.02
+
+# It gives up the screen's guard against noise, so all columns must bring the squared error down to
+# this share on every fold. It is a judgement. A rank such as AUC would not do, as among few events
+# the slightest slopes move it far. docs/minimal.md has what the rule is worth.
+_MAX_ERROR_RATIO = 0.9
 
 
 def is_doubtful(candidates: Candidates, n_rows: int) -> bool:
@@ -31,19 +34,16 @@ def widened_if_better(setup: Setup) -> Setup:
         setup.table, settings.keep, settings.blocks, settings.given_columns, ~setup.only_nuisance
     )
     widened = replace(setup, units=every_unit)
-    n_folds = setup.splitter().n_splits
-    plans = [
-        Plan(fold, units.columns_of(range(len(units))), ())
-        for units in (widened.units, setup.units)
-        for fold in range(n_folds)
-    ]
-    fold_scores = widened.map_trials(lambda trials, plan: trials.linear_score(plan), plans)
+    trials = widened.trials()
+    assert isinstance(trials, FoldTrials)
 
-    scores = np.reshape(fold_scores, (2, n_folds))
-    with_all, with_passed = scores[:, np.isfinite(scores).all(axis=0)]
-    gains = with_all - with_passed
-    if len(gains) < 2:
-        return setup
-    by_chance = half_width(standard_error(gains), len(gains))
-    worthwhile = scaled_margin(with_all.mean(), _MIN_GAIN)
-    return widened if gains.mean() > max(by_chance, worthwhile) else setup
+    def error(units: Units, fold: int) -> float:
+        return trials.linear_error(Plan(fold, units.columns_of(range(len(units))), ()))
+
+    # On most tables, the first fold settles it.
+    with setup.within_n_jobs():
+        is_better = all(
+            error(every_unit, fold) < _MAX_ERROR_RATIO * error(setup.units, fold)
+            for fold in range(trials.splitter.n_splits)
+        )
+    return widened if is_better else setup

@@ -52,6 +52,7 @@ def bin_table(
     rows: Ints | None = None,
     cut_rows: Ints | None = None,
     cuts: Cuts | None = None,
+    key_sizes: Ints | None = None,
     on_block: Callable[[Block, int], None] | None = None,
 ) -> BinnedTable:
     """Return the reader's columns as byte codes on the backend's device.
@@ -67,6 +68,8 @@ def bin_table(
         The reader's rows that may shape the cuts. By default all, whatever `rows` is.
     cuts : optional
         Cuts to use, on the host, in place of the table's own.
+    key_sizes : optional
+        The table's keys, if they are known already.
     on_block : optional
         Is called with each block that is read, and the number of its first row.
     """
@@ -80,7 +83,8 @@ def bin_table(
     sampled_rows = np.arange(reader.n_rows) if sample is None else sample
     if cut_rows is not None:
         sampled_rows = cut_rows if sample is None else cut_rows[sample]
-    keys = KeyFinder(n_columns) if cuts is None and encoding.is_view_of_fine_codes else None
+    finds_keys = cuts is None and key_sizes is None and encoding.is_view_of_fine_codes
+    keys = KeyFinder(n_columns) if finds_keys else None
 
     # A block that holds all rows gives its own cuts. Otherwise they take a read of their own.
     known_cuts = None
@@ -122,6 +126,7 @@ def bin_table(
         empty=unknown,
         constant=unknown,
         marks=to_host(marks),
+        key_sizes=key_sizes,
     )
     if keys is not None:
         table = replace(table, key_sizes=keys.key_sizes(table, _places_of(sampled_rows, rows)))

@@ -103,16 +103,23 @@ class FoldTrials(Trials):
             predicted = self.predict(self.fit(plan, log), held_out)
         return self._scorer.score(predicted, held_out)
 
-    def linear_score(self, plan: Plan) -> float:
-        """Return what `score` would for the ridge fit alone, without any tree."""
+    def linear_error(self, plan: Plan) -> float:
+        """Return the held-out sum of squared errors of a ridge fit alone, without any tree."""
         train_rows, held_out = self._split(plan.index)
-        if not plan.columns:
-            return self._scorer.score(self.mean_predictions(plan.index), held_out)
+        if plan.columns:
+            # Least squares take one step, where a link takes several. Only an offset needs one.
+            link = Link.IDENTITY if self.target.offset is None else self._link
+            draws = self._draws(plan.index, Purpose.TRAIN_ROWS)
+            columns = self.table.usable[list(plan.columns)]
+            start = self._fit_linear_start(columns, train_rows, draws, link)
+            predicted = link.predictions(start.margins(held_out.indices).astype(np.float64))
+            predicted = self._with_offset(predicted, held_out)
+        else:
+            predicted = self.mean_predictions(plan.index)
 
-        draws = self._draws(plan.index, Purpose.TRAIN_ROWS)
-        start = self._fit_linear_start(self.table.usable[list(plan.columns)], train_rows, draws)
-        predicted = self._link.predictions(start.margins(held_out.indices).astype(np.float64))
-        return self._scorer.score(self._with_offset(predicted, held_out), held_out)
+        truth = self._scorer.truth_of(held_out)
+        residuals = truth.expected - predicted
+        return float((loss_weights(truth)[:, None] * residuals * residuals).sum())
 
     def held_out(self, fold: int) -> RowSet:
         """Return the rows that a fold is scored on."""
@@ -157,7 +164,7 @@ class FoldTrials(Trials):
             if linear and self.training.linear_start:
                 # A committee weighs its members by the watched rows, so it must not learn those.
                 linear_rows = train_rows if self.training.n_pairs else fold_rows
-                start = self._fit_linear_start(layout.sources, linear_rows, draws)
+                start = self._fit_linear_start(layout.sources, linear_rows, draws, self._link)
 
         with log.stage("probes"):
             train = self._write_design("train", layout, start, train_rows)
@@ -199,7 +206,9 @@ class FoldTrials(Trials):
         design = self.writer.write(buffer, 0, layout, rows)
         return design if start is None else replace(design, start=start.margins(rows.indices))
 
-    def _fit_linear_start(self, columns: Ints, rows: RowSet, draws: Draws) -> LinearStart:
+    def _fit_linear_start(
+        self, columns: Ints, rows: RowSet, draws: Draws, link: Link
+    ) -> LinearStart:
         """Fit a ridge model to the values and levels of `columns`, on a sample of `rows`."""
         maker = TermMaker(self.table, np.sort(columns))
         terms = merge_by_column(maker.numbers(), maker.levels())
@@ -207,7 +216,7 @@ class FoldTrials(Trials):
         if self.train_rows:
             max_rows = min(max_rows, self.train_rows)
         sample = self.sampler.sample(rows, max_rows, draws)
-        return fit_linear_start(self.table, self.target, terms, sample, self._link)
+        return fit_linear_start(self.table, self.target, terms, sample, link)
 
     def _committee_predictions(self, plan: Plan, log: RunLog) -> Array:
         """Return the held-out predictions of a committee, which stacks pairs of models.

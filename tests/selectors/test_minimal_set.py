@@ -185,6 +185,17 @@ def test_columns_that_tell_only_all_together_get_past_the_screen(classes, device
     assert not MinimalSet(**options).fit(X, rng.permutation(y)).selected_
 
 
+@pytest.mark.full_learner
+@pytest.mark.parametrize("seed", [0, 5])
+def test_rare_flags_of_groups_get_no_second_chance_by_a_few_events(seed):
+    rng = np.random.default_rng(seed)
+    groups = np.repeat(np.arange(200), 10)
+    noise = rng.standard_normal((2000, 2), dtype=np.float32)
+    X = np.hstack([noise, (rng.random((200, 30)) < 0.015)[groups]])
+    y = np.isin(groups, rng.choice(200, 6, replace=False))
+    assert MinimalSet(random_state=seed).fit(X, y, groups=groups).selected_ == []
+
+
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_the_fused_kernel_gives_xgboosts_rises(task, device):
     X, y = make_frame(task)
