@@ -1,6 +1,7 @@
 """Nested cross-validation: selects afresh in each outer fold, and scores on the rows left out."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -51,6 +52,8 @@ class _ScoringMethod(MinimalMethod):
     """Lends the outer folds a minimal set's trials, which score held-out rows. No rule is run."""
 
     balances_targets = False  # The scores are those of the model as its user would train it.
+
+    is_faithful = True
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
         return thorough_boosting(n_rows, n_columns)
@@ -204,7 +207,10 @@ def _prepare_outer_folds(settings: Settings, executor: Executor) -> tuple[Setup,
     """Return the setup whose trials score the outer folds, and the rows of those folds."""
     with open_run(settings, executor) as run:
         # Without repairs, levels are not encoded. That would look at the target of held-out rows.
-        setup = prepare(run, bin_table(run), read_target(run), repairs=False)
+        table = bin_table(run)
+        if run.choices.training.is_faithful:  # A model that samples columns counts constant ones.
+            table = replace(table, constant=table.empty)
+        setup = prepare(run, table, read_target(run), repairs=False)
         splitter = setup.splitter()
         splits = []
         for fold in range(splitter.n_splits):

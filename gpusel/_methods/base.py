@@ -76,6 +76,10 @@ class Method(ABC):
     tests_need_numbers: ClassVar = False
     # Whether a user's model gets several numeric targets on one scale, so that they count alike.
     balances_targets: ClassVar = True
+    # Whether its trials' scores count, so that a user's model must get its categories as such.
+    scores_the_model: ClassVar = False
+    # Whether those scores must be the very ones that the user's own cross-validation would give.
+    is_faithful: ClassVar = False
     # Settings of the run that the method fixes, whatever the user asks for.
     fixed: ClassVar[dict[str, Any]] = {}
 

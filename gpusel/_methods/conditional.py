@@ -52,6 +52,7 @@ class ConditionalMethod(Method):
 
     trials_side_by_side = 5
     checkpoint_format = 2
+    scores_the_model = True
     tests_need_numbers = True
     screens_add_up = False
     fixed: ClassVar = {

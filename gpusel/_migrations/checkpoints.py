@@ -52,6 +52,8 @@ def upgrade_run(header: Record, trials: list[Record], is_final: bool) -> StoredR
         header = _from_before_screens_for_every_model(header)
     # Its stored trials had all rows, in folds that knew of no panel, and so must its further ones.
     header["choices"] = {"finds_dependent_rows": False} | header["choices"]
+    # Likewise, a user's model got numbered levels.
+    header["choices"] = {"gives_categories": False} | header["choices"]
     draws = _HostDraws if header["generator"] == 1 else None
 
     if header["rule"] < _TODAYS_PATH_SINCE_RULE:

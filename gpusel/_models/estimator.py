@@ -154,10 +154,21 @@ class FittedEstimator:
 
 
 class EstimatorLearner:
-    """A `Learner` that calls `fit` on a fresh clone of the model in each trial."""
+    """A `Learner` that calls `fit` on a fresh clone of the model in each trial.
 
-    def __init__(self, model: Any, table: BinnedTable, target: Target, n_jobs: int | None) -> None:
+    Each clone gets a seed of its own, unless the learner `keeps_seeds`.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        table: BinnedTable,
+        target: Target,
+        n_jobs: int | None,
+        keeps_seeds: bool = False,
+    ) -> None:
         self.model = model
+        self._keeps_seeds = keeps_seeds
         self._table = table
         self._target = target
         self._n_jobs = n_jobs
@@ -227,7 +238,8 @@ class EstimatorLearner:
         """Return an unfitted clone, with a trial's seed and with its settings moved to `layout`."""
         backend = self._table.backend
         model = copy_of(self.model)
-        prepare_clone(model, seed, None if self._n_jobs is None else backend.n_threads)
+        n_threads = None if self._n_jobs is None else backend.n_threads
+        prepare_clone(model, seed, n_threads, self._keeps_seeds)
 
         if settings := self._column_settings.for_layout(layout):
             final_step(model).set_params(**settings)

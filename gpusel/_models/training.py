@@ -1,17 +1,27 @@
 """How a model is trained: gpusel's own or a user's, on byte codes or on real values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xgboost
+from sklearn.pipeline import Pipeline
 
 from gpusel._backend.base import MAX_BINS
+from gpusel._backend.containers import to_host
 from gpusel._models.binned import XGBOOST_BINS, BinnedLearner
 from gpusel._models.estimator import EstimatorLearner
 from gpusel._models.learner import Learner
-from gpusel._models.libraries import final_step, library_of, preprocessor_of
+from gpusel._models.libraries import (
+    best_of_search,
+    copy_of,
+    final_step,
+    library_of,
+    preprocessor_of,
+)
+from gpusel._models.libraries.base import CategorySettings
 from gpusel._models.libraries.xgboost import XGBOOST
+from gpusel._readers.columns import Kind
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import Encoding
 from gpusel._target import CLASSIFICATION, REGRESSION, target_kind
@@ -37,6 +47,9 @@ class Training:
     is_own: bool = False  # It is gpusel's own learner, and not a user's model.
     clips: bool = False  # Outliers of the target are clipped.
     balances_targets: bool = False  # A user's model gets several quantities on one scale.
+    gives_categories: bool = False  # A user's model gets text and categories as such, if it can.
+    # A user's model is run as its owner would run it: with its own seeds, on the columns in order.
+    is_faithful: bool = False
     linear_start: bool = False  # The trees start from the margins of a ridge fit.
     # The size of a committee, in pairs of models with and without a linear start. 0 is one model.
     n_pairs: int = 0
@@ -62,9 +75,30 @@ class Training:
 
     def learner(self, table: BinnedTable, target: Target, n_jobs: int | None) -> Learner:
         """Return what trains the model in each trial, on a table that has this `encoding`."""
+        model = self.model
+        params, fit_keywords = self._category_settings(table)
+        if params:
+            model = copy_of(model)
+            model.set_params(**params)
         if self.encoding.bins:
-            return BinnedLearner(self.model, table, target, uniform_bins=self.encoding.bins)
-        return EstimatorLearner(self.model, table, target, n_jobs)
+            return BinnedLearner(model, table, target, uniform_bins=self.encoding.bins)
+        learner = EstimatorLearner(model, table, target, n_jobs, keeps_seeds=self.is_faithful)
+        return learner.with_fit_keywords(fit_keywords)
+
+    def _category_settings(self, table: BinnedTable) -> CategorySettings:
+        """A pipeline's earlier steps may change any column, so its last one is told nothing."""
+        columns = np.flatnonzero((table.kinds != Kind.NUMBER) & ~table.empty)
+        estimator = best_of_search(self.model)
+        if not (self.gives_categories and len(columns)) or isinstance(estimator, Pipeline):
+            return CategorySettings({}, {})
+        n_levels = np.zeros(table.n_columns, int)
+        if table.n_bins is None:
+            n_levels[columns] = 1 + np.nanmax(to_host(table.gather(columns)), axis=1)
+        else:
+            n_levels[columns] = table.n_bins[columns]
+        settings = library_of(estimator).category_settings(estimator, n_levels)
+        # A search hands keywords on, but the parameters within it cannot follow a trial's columns.
+        return settings if estimator is self.model else settings._replace(params={})
 
 
 def own_training(
@@ -110,6 +144,19 @@ def plan_training(model: Any, needs_real_values: bool) -> Training:
     if last_step.enable_categorical or last_step.feature_types or last_step.max_bin is None:
         encoding = encoding._replace(level_bins=MAX_BINS)
     return Training(model, encoding)
+
+
+def scored_training(model: Any, needs_real_values: bool, is_faithful: bool) -> Training:
+    """Return the training of a user's model whose score counts, and not only its importances."""
+    training = plan_training(model, needs_real_values or is_faithful)
+    library = library_of(best_of_search(model))
+    encoding = training.encoding._replace(level_bins=MAX_BINS)
+    if is_faithful:
+        encoding = encoding._replace(
+            keeps_declared_order=library.keeps_declared_order,
+            ordered_as_levels=library.takes_ordered_as_levels,
+        )
+    return replace(training, encoding=encoding, gives_categories=True, is_faithful=is_faithful)
 
 
 def fast_path_obstacle(model: Any) -> str | None:

@@ -25,13 +25,15 @@ _UNIFORM_VALUES = UniformValues(2**24, -1.0, 2.0**-23)
 _MAPS_PER_KIND = 16
 
 
-def lay_out(plan: Plan, table: BinnedTable, seeds: Seeds) -> Layout:
-    """Give each of a plan's columns and probes a slot at random.
+def lay_out(plan: Plan, table: BinnedTable, seeds: Seeds, in_order: bool = False) -> Layout:
+    """Give each of a plan's columns and probes a slot at random, or else `in_order`.
 
     A fixed order would favour some, because XGBoost gives a tied split to the lowest slot.
     """
     planned = np.array(plan.columns + plan.probes)
-    slots = seeds.rng(plan.index, Purpose.LAYOUT).permutation(len(planned))
+    slots = np.arange(len(planned))
+    if not in_order:
+        slots = seeds.rng(plan.index, Purpose.LAYOUT).permutation(len(planned))
     sources = np.empty(len(planned), np.intp)
     sources[slots] = np.where(planned == UNIFORM, UNIFORM, table.usable[planned])
 

@@ -13,7 +13,7 @@ from gpusel._models.importance import auto_explain_rows
 from gpusel._models.libraries import adapt_to_target, best_of_search
 from gpusel._models.own_learner import default_settings
 from gpusel._models.shap_sums import warn_of_fault
-from gpusel._models.training import Training, own_training, plan_training
+from gpusel._models.training import Training, own_training, plan_training, scored_training
 from gpusel._plan import Seeds
 from gpusel._run.checkpoint import Checkpoint
 from gpusel._run.resume import start_or_resume
@@ -97,7 +97,11 @@ def choose(
     if settings.model is None:
         training = own_training(site.target.task, chosen["learner"], needs_real_values, screens)
     else:
-        training = plan_training(adapt_to_target(settings.model, site.target), needs_real_values)
+        model = adapt_to_target(settings.model, site.target)
+        if chosen["gives_categories"]:
+            training = scored_training(model, needs_real_values, method.is_faithful)
+        else:
+            training = plan_training(model, needs_real_values)
         training = replace(training, balances_targets=chosen["balances_targets"])
     if not site.holds_all_rows:  # Each shard would fit a linear start, or draw classes, of its own.
         training = replace(training, linear_start=False, max_outputs=None)
@@ -176,6 +180,7 @@ def _automatic(settings: Settings, site: Site, random_state: Any) -> dict[str, A
     may_sample = is_own_learner or bool(settings.shortlist)
     chosen["lowers_train_rows"] = settings.train_rows == "auto" and may_sample
     chosen["finds_dependent_rows"] = True
+    chosen["gives_categories"] = method.scores_the_model
     if is_own_learner:
         boosting = method.boosting(site.n_rows, site.n_columns)
         chosen["learner"] = default_settings(site.n_rows, boosting)

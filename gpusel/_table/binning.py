@@ -34,6 +34,9 @@ class Encoding(NamedTuple):
     level_bins: int = LEVEL_BINS  # For a column of text or categories.
     keeps_originals: bool = False
     landmarks: bool = False  # Beside the even `bins`, it wants the tails and frequent values cut.
+    # With real values, a frame's categories may be wanted as some library would read them.
+    keeps_declared_order: bool = False
+    ordered_as_levels: bool = False
 
     @property
     def is_view_of_fine_codes(self) -> bool:

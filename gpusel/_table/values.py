@@ -1,8 +1,11 @@
 """Reads real values into a table, for the models that cannot learn from byte codes."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gpusel._backend.base import MISSING_KEY, Backend
 from gpusel._backend.containers import array_module, row_means, to_host, widened
@@ -15,6 +18,8 @@ from gpusel._types import Array, Ints, Mask
 
 # A budget of memory: 128 MiB of float32. Past it, a linear model gets ranks in place of values.
 _MAX_NUMBER_CELLS = 2**25
+
+_ROWS_TO_TELL_CODES = 64  # It saves reads, and changes no result.
 
 # float32 has 24 bits, so a range below this share of a column's size has under 1,000 values.
 _MIN_RELATIVE_EXTENT = 2.0**-14
@@ -47,6 +52,14 @@ def table_of_values(
         cells[span] = _as_floats(values).T
         empty[span] = xp.isnan(cells[span]).all(axis=1)
         constant[span] = empty[span] | (cells[span] == cells[span, :1]).all(axis=1)
+
+    if encoding.keeps_declared_order or encoding.ordered_as_levels:
+        for position, series in _categories(reader, cells, kinds):
+            if encoding.ordered_as_levels:
+                kinds[position] = Kind.CATEGORY
+            if encoding.keeps_declared_order:
+                codes = series.cat.codes.to_numpy()[wanted]
+                cells[position] = backend.asarray(np.where(codes < 0, np.nan, codes), cells.dtype)
 
     originals = None
     if encoding.keeps_originals:
@@ -87,6 +100,21 @@ def with_numbers(
         values -= is_known * (values.sum(axis=1) / is_known.sum(axis=1))[:, None]
         cells[block.span] = values / (row_means(values * values) ** 0.5 + 1e-300)
     return replace(table, numbers=Numbers(columns, Cells.of(backend, cells)))
+
+
+def _categories(
+    reader: Reader, cells: Array, kinds: Ints
+) -> Iterator[tuple[int, "pd.Series[Any]"]]:
+    """Yield the position and the values, on the host, of each column that is declared a category.
+
+    An ordered one was read as numbers, so all columns of whole numbers from 0 are looked at.
+    """
+    for position in np.flatnonzero(kinds != Kind.TEXT).tolist():
+        first_values = to_host(cells[position, :_ROWS_TO_TELL_CODES])
+        if not ((first_values < 0) | (first_values % 1 > 0)).any():
+            series = reader.series(position)
+            if str(series.dtype) == "category":
+                yield position, to_host(series)
 
 
 def _originals(reader: Reader, position: int, cells: Array, rows: slice | Ints) -> Originals:

@@ -149,7 +149,9 @@ class FoldTrials(Trials):
         fold = plan.index
         seed_index = fold + member * self.splitter.n_splits
         with log.stage("probes"):
-            layout = lay_out(replace(plan, index=seed_index), self.table, self.seeds)
+            layout = lay_out(
+                replace(plan, index=seed_index), self.table, self.seeds, self.training.is_faithful
+            )
             draws = self._draws(seed_index, Purpose.TRAIN_ROWS)
             fold_rows, _ = self._split(fold)
             train_rows = fold_rows

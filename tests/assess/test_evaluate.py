@@ -15,7 +15,7 @@ from benchmarks import cautions
 from gpusel import BorutaShap, Evaluation, MinimalSet, Table, evaluate
 from gpusel._backend.containers import to_host
 from gpusel._log import RunLog
-from gpusel._models.binned import BinnedLearner
+from gpusel._models.estimator import EstimatorLearner
 from gpusel._plan import Plan
 from tests.setups import setup_of
 from tests.tables import make_frame, quick
@@ -118,14 +118,14 @@ def test_in_time_order_only_the_past_is_seen(seen):
 
 def test_a_model_stops_early_on_rows_that_are_not_scored(monkeypatch):
     watched = []
-    fit = BinnedLearner.fit
+    fit = EstimatorLearner.fit
 
     def recording(learner, layout, train, held_out, *more):
         if held_out is not None:
             watched.append((train.rows.indices.max(), held_out.rows.indices.max()))
         return fit(learner, layout, train, held_out, *more)
 
-    monkeypatch.setattr(BinnedLearner, "fit", recording)
+    monkeypatch.setattr(EstimatorLearner, "fit", recording)
     model = xgboost.XGBClassifier(n_estimators=5, early_stopping_rounds=2)
     evaluation = evaluate(quick(), *make_frame(), model=model, cv=[(range(300), range(300, 400))])
     assert np.max(watched) < 300

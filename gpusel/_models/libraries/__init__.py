@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from xgboost import XGBModel
 
 from gpusel._models.column_settings import settings_among
-from gpusel._models.libraries.base import SURVIVAL_LOSS, Library, class_names, params_of
+from gpusel._models.libraries.base import SURVIVAL_LOSS, Boosting, Library, class_names, params_of
 from gpusel._models.libraries.catboost import CatBoost
 from gpusel._models.libraries.cuml import CuML, CuMLAccel
 from gpusel._models.libraries.lightgbm import LightGBM
@@ -187,15 +187,29 @@ def _check_column_params(model: Any) -> None:
                 )
 
 
-def prepare_clone(model: Any, seed: int, n_threads: int | None) -> None:
-    """Seed every part of a trial's clone, and keep it quiet unless its owner chose otherwise."""
+def prepare_clone(model: Any, seed: int, n_threads: int | None, keeps_seeds: bool = False) -> None:
+    """Seed every part of a trial's clone, and keep it quiet unless its owner chose otherwise.
+
+    If it `keeps_seeds`, only the parts that would otherwise differ from fit to fit are seeded.
+    """
     if not hasattr(model, "get_params"):
         return
 
-    seed_params = [
-        name for name in model.get_params() if name.rpartition("__")[2] == "random_state"
-    ]
+    params = model.get_params()
+    seed_params = [name for name in params if name.rpartition("__")[2] == "random_state"]
+    if keeps_seeds:
+        seed_params = [
+            name
+            for name in seed_params
+            if params[name] is None
+            and not _has_a_default_seed(params.get(name.rpartition("__")[0], model))
+        ]
     model.set_params(**dict.fromkeys(seed_params, seed))
 
     last_step = final_step(best_of_search(model))
-    last_step.set_params(**library_of(last_step).trial_settings(last_step, seed, n_threads))
+    own_seed = None if keeps_seeds else seed
+    last_step.set_params(**library_of(last_step).trial_settings(last_step, own_seed, n_threads))
+
+
+def _has_a_default_seed(model: Any) -> bool:
+    return isinstance(library_of(model), Boosting)

@@ -30,6 +30,13 @@ class LabelLimits(NamedTuple):
     remedy: str  # the setting of the model that would allow higher labels
 
 
+class CategorySettings(NamedTuple):
+    """What tells a model which of the table's columns are categories."""
+
+    params: dict[str, Any]
+    fit_keywords: dict[str, Any]
+
+
 class Library:
     """The behaviour of any estimator in scikit-learn's style.
 
@@ -45,6 +52,10 @@ class Library:
     offset_keyword: ClassVar[str | None] = None  # the argument of `fit` that takes an offset
     has_margins: ClassVar = False  # whether its SHAP values are log odds, and not probabilities
     cuml_explains: ClassVar = False  # whether cuML's TreeExplainer takes all of its tree models
+    # How it reads a frame's categories: numbered in their declared order or else sorted, and with
+    # ordered ones as levels or else as numbers.
+    keeps_declared_order: ClassVar = False
+    takes_ordered_as_levels: ClassVar = False
 
     def copy(self, model: Any) -> Any:
         """Return an unfitted model with the same parameters."""
@@ -54,14 +65,22 @@ class Library:
         """Return the changes that make a model with these parameters learn rates."""
         return {}
 
+    def category_settings(self, model: Any, n_levels: Ints) -> CategorySettings:
+        """Return what makes the model take columns as categories, unless its owner has named some.
+
+        `n_levels` has an entry for each column, which is 0 for one of numbers.
+        """
+        return CategorySettings({}, {})
+
     def stops_early(self, model: Any) -> bool:
         """Return whether the model needs held-out rows passed to its `fit`."""
         return False
 
-    def trial_settings(self, model: Any, seed: int, n_threads: int | None) -> dict[str, Any]:
+    def trial_settings(self, model: Any, seed: int | None, n_threads: int | None) -> dict[str, Any]:
         """Return the parameters to set on a trial's clone: its threads, seed and verbosity.
 
-        A `random_state` needs no mention, as `prepare_clone` sets it for every library.
+        A `random_state` needs no mention, as `prepare_clone` sets it for every library. A
+        `seed` of None leaves the model's own.
         """
         takes_threads = "n_jobs" in model.get_params() and "linear_model" not in model.__module__
         return {"n_jobs": n_threads} if n_threads and takes_threads else {}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpusel._backend.containers import to_host
-from gpusel._models.libraries.base import Boosting, sets_verbosity
+from gpusel._models.libraries.base import Boosting, CategorySettings, sets_verbosity
 from gpusel._models.libraries.parsed_trees import ParsedTrees, TreeNodes, join_trees
 from gpusel._types import Array, Ints, Mask
 
@@ -25,6 +25,12 @@ class CatBoost(Boosting):
         "od_type",
         "use_best_model",
     )
+    takes_ordered_as_levels = True
+
+    def category_settings(self, model: Any, n_levels: Ints) -> CategorySettings:
+        if model.get_params().get("cat_features") is not None:
+            return CategorySettings({}, {})
+        return CategorySettings({}, {"cat_features": np.flatnonzero(n_levels).tolist()})
 
     def copy(self, model: Any) -> Any:
         """Build a new model. `clone` takes it for a fault that CatBoost copies list parameters."""
@@ -33,14 +39,13 @@ class CatBoost(Boosting):
     def loss_param(self, params: dict[str, Any]) -> str:
         return "objective" if "objective" in params else "loss_function"
 
-    def trial_settings(self, model: Any, seed: int, n_threads: int | None) -> dict[str, Any]:
+    def trial_settings(self, model: Any, seed: int | None, n_threads: int | None) -> dict[str, Any]:
         # CatBoost lists only the parameters that were given, and refuses two names for one.
         params = model.get_params()
         seed_param = "random_state" if "random_state" in params else "random_seed"
-        settings = {
-            seed_param: seed,
-            "allow_writing_files": params.get("allow_writing_files", False),
-        }
+        settings = {"allow_writing_files": params.get("allow_writing_files", False)}
+        if seed is not None:
+            settings[seed_param] = seed
         if not sets_verbosity(model):
             settings["silent"] = True
         if n_threads:

@@ -8,9 +8,11 @@ import numpy as np
 from sklearn.utils.validation import has_fit_parameter
 
 from gpusel._backend.containers import array_module
+from gpusel._models.column_settings import settings_among
 from gpusel._models.libraries.base import (
     SPLITS_ON_CATEGORIES,
     Boosting,
+    CategorySettings,
     LabelLimits,
     sets_verbosity,
 )
@@ -41,6 +43,12 @@ class LightGBM(Boosting):
     cuml_explains = True
     poisson_loss = "poisson"
     early_stopping_params = (*Boosting.early_stopping_params, "early_stopping", "n_iter_no_change")
+    keeps_declared_order = True
+
+    def category_settings(self, model: Any, n_levels: Ints) -> CategorySettings:
+        if {"categorical_feature", "categorical_column"} & set(settings_among(model.get_params())):
+            return CategorySettings({}, {})
+        return CategorySettings({}, {"categorical_feature": np.flatnonzero(n_levels).tolist()})
 
     def label_limits(self, params: dict[str, Any]) -> LabelLimits:
         gains = params.get("label_gain") or range(_N_DEFAULT_LABEL_GAINS)
@@ -48,7 +56,7 @@ class LightGBM(Boosting):
             gains = gains.split(",")
         return LabelLimits(highest=len(gains) - 1, remedy="a longer label_gain")
 
-    def trial_settings(self, model: Any, seed: int, n_threads: int | None) -> dict[str, Any]:
+    def trial_settings(self, model: Any, seed: int | None, n_threads: int | None) -> dict[str, Any]:
         settings = super().trial_settings(model, seed, n_threads)
         if not sets_verbosity(model):
             settings["verbose"] = -1

@@ -7,7 +7,7 @@ from sklearn import ensemble
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from gpusel._backend.containers import to_host
-from gpusel._models.libraries.base import Library
+from gpusel._models.libraries.base import CategorySettings, Library
 from gpusel._models.libraries.parsed_trees import (
     ParsedTrees,
     TreeNodes,
@@ -33,6 +33,17 @@ _HISTOGRAM_BOOSTING = (
 
 
 class ScikitLearn(Library):
+    takes_ordered_as_levels = True
+
+    def category_settings(self, model: Any, n_levels: Ints) -> CategorySettings:
+        """Only histogram boosting takes categories, and none with more levels than it has bins."""
+        if not isinstance(model, _HISTOGRAM_BOOSTING) or not isinstance(
+            model.categorical_features, str
+        ):
+            return CategorySettings({}, {})
+        fits = (n_levels > 0) & (n_levels <= model.max_bins)
+        return CategorySettings({"categorical_features": np.flatnonzero(fits).tolist()}, {})
+
     def can_parse(self, model: Any) -> bool:
         return isinstance(model, _TREES_AND_FORESTS + _BOOSTING + _HISTOGRAM_BOOSTING)
 

@@ -8,7 +8,12 @@ import numpy as np
 import xgboost
 
 from gpusel._backend.containers import to_host
-from gpusel._models.libraries.base import SPLITS_ON_CATEGORIES, Boosting, LabelLimits
+from gpusel._models.libraries.base import (
+    SPLITS_ON_CATEGORIES,
+    Boosting,
+    CategorySettings,
+    LabelLimits,
+)
 from gpusel._types import Array, Ints
 
 _MAX_EXPONENTIAL_GAIN_LABEL = 31  # XGBoost's own limit, where a label's gain is 2**label - 1
@@ -22,6 +27,14 @@ class XGBoost(Boosting):
     offset_keyword = "base_margin"
     cuml_explains = True
     poisson_loss = "count:poisson"
+    keeps_declared_order = True
+    takes_ordered_as_levels = True
+
+    def category_settings(self, model: Any, n_levels: Ints) -> CategorySettings:
+        splits_on_levels = model.booster != "gblinear" and model.tree_method != "exact"
+        if model.feature_types is not None or not splits_on_levels:
+            return CategorySettings({}, {})
+        return CategorySettings({"feature_types": np.where(n_levels, "c", "q").tolist()}, {})
 
     def stops_early(self, model: Any) -> bool:
         callbacks = model.get_params().get("callbacks") or ()
