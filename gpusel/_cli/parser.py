@@ -76,7 +76,7 @@ def _add_selection_flags(command: ArgumentParser) -> None:
     add(
         "--given",
         **_COLUMN_LIST,
-        help="with --method conditional: the columns known; all by default",
+        help="the columns that you have: for --method conditional, or minimal for what to add",
     )
     add("--block", **block_list, help="columns that get one decision, such as a variable's dummies")
     add("--n-features", type=int, metavar="N", help="with --method minimal: keep exactly N")

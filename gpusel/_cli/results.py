@@ -13,6 +13,7 @@ import pandas as pd
 
 from gpusel._cli.flags import with_flags
 from gpusel._display.answers import run_line
+from gpusel._display.elimination import additions
 from gpusel._display.error_rate import no_rate_line
 from gpusel._display.summary import listing
 from gpusel._findings import DECISION_NAMES
@@ -49,6 +50,16 @@ class Outputs:
             self._json["interactions"] = [
                 found | {"columns": list(map(str, found["columns"]))}
                 for found in selector.interactions_.to_dict("records")
+            ]
+        if steps := additions(result):
+            self._json["additions"] = [
+                {
+                    "columns": list(map(str, step.columns)),
+                    "gain": float(step.gain),
+                    "score": float(step.score),
+                    "selected": bool(step.is_selected),
+                }
+                for step in steps
             ]
 
     def add_evaluation(self, evaluation: Any) -> None:

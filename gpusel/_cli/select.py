@@ -67,18 +67,25 @@ def _check_method_flags(options: Namespace) -> None:
         raise ValueError("--n-features needs --method minimal. The others take --max-features.")
     if options.tolerance is not None and method != "minimal":
         raise ValueError("--tolerance needs --method minimal.")
-    if options.given and method != "conditional":
-        raise ValueError("--given needs --method conditional. The others take --keep.")
-    if method == "conditional" and (options.trials is not None or options.no_screens):
-        raise ValueError("--method conditional takes neither --trials nor --no-screens.")
-    if options.max_order not in (None, 1) and (method == "conditional" or options.no_screens):
+    if options.given and method not in ("conditional", "minimal"):
+        raise ValueError("--given needs --method conditional or minimal. The others take --keep.")
+
+    # With --given, a minimal set's screen is the conditional test.
+    is_conditional = method == "conditional" or bool(options.given)
+    named = f"--method {method}" + (
+        " with --given" if method == "minimal" and options.given else ""
+    )
+    if is_conditional and (options.trials is not None or options.no_screens):
+        raise ValueError(f"{named} takes neither --trials nor --no-screens.")
+    if options.max_order not in (None, 1) and (is_conditional or options.no_screens):
         raise ValueError(
-            "--max-order above 1 goes with neither --no-screens nor --method conditional."
+            "--max-order above 1 goes with neither --no-screens nor --method conditional, "
+            "nor with --given."
         )
 
-    if method in ("conditional", "shadow-fdr"):
+    if is_conditional or method == "shadow-fdr":
         if options.alpha is not None:
-            raise ValueError(f"--method {method} takes --fdr, not --alpha.")
+            raise ValueError(f"{named} takes --fdr, not --alpha.")
         params.check_range("--fdr", options.fdr, 0, 1, None)
     else:
         if options.fdr is not None:
@@ -97,13 +104,16 @@ def _build_selector(options: Namespace, candidates: list[Hashable]) -> Any:
     """Return the selector that the flags describe. `candidates` names the columns to test."""
     screens = False if options.no_screens else "auto"
     method_arguments = _method_arguments(options, candidates, screens)
+    kept = find_columns(options.keep, candidates, "--keep")
+    if options.method == "minimal":
+        kept = list(dict.fromkeys([*find_columns(options.given, candidates, "--given"), *kept]))
     selector_class = getattr(gpusel, METHODS[options.method])
     return selector_class(
         task=options.task,
         time_ordered=options.time_ordered,
         screens=screens,
         max_order=options.max_order or "auto",
-        keep=find_columns(options.keep, candidates, "--keep") or None,
+        keep=kept or None,
         blocks=_parse_blocks(options.block, candidates) or None,
         max_features=options.max_features,
         device=options.device,
@@ -119,14 +129,18 @@ def _method_arguments(
     """Return the arguments that only some selectors take. A flag not passed leaves the default."""
     test_flags = {"n_trials": options.trials, "alpha": options.alpha, "fdr": options.fdr}
     arguments = {name: value for name, value in test_flags.items() if value is not None}
+    if options.given:
+        arguments["given"] = find_columns(options.given, candidates, "--given")
 
-    if options.method == "minimal":  # here --trials and --alpha belong to the screen
-        screen = gpusel.BorutaShap(screens=screens, **arguments) if arguments else "auto"
+    if options.method == "minimal":  # here those flags belong to the screen
+        screen: Any = "auto"
+        if options.given:
+            screen = gpusel.ConditionalFDR(**arguments)
+        elif arguments:
+            screen = gpusel.BorutaShap(screens=screens, **arguments)
         arguments = {"screen": screen, "n_features": options.n_features}
         if options.tolerance is not None:
             arguments["tolerance"] = options.tolerance
-    if options.given:
-        arguments["given"] = find_columns(options.given, candidates, "--given")
     return arguments
 
 

@@ -1,11 +1,13 @@
 """What is told about a path of elimination, which lists ever smaller sets with their scores."""
 
 from collections.abc import Hashable
+from itertools import pairwise
 from typing import NamedTuple
 
 import pandas as pd
 
 from gpusel._display.names import MAX_LENGTH_IN_TEXT, labels_for, printable
+from gpusel._findings import FORCED
 from gpusel._run.result import Result
 from gpusel._stats import q_values
 from gpusel._words import counted, in_words
@@ -22,6 +24,15 @@ class GrowingStep(NamedTuple):
     score: float
     added: list[Hashable]  # The columns that the set before it lacks.
     is_chosen: bool
+
+
+class Addition(NamedTuple):
+    """One step of a path that is read from the kept columns up."""
+
+    columns: list[Hashable]
+    gain: float  # Beyond the kept columns and the earlier additions.
+    score: float
+    is_selected: bool
 
 
 def chosen_size(result: Result) -> int:
@@ -43,6 +54,7 @@ def path_lines(result: Result) -> list[str]:
         f"and at best {scores[best_size]:.4g}, with {best_size} of the {path.index[0]} candidates. "
         "These scores guided the choice, so they are optimistic; evaluate gives an honest one."
     ]
+    lines += _additions_lines(result)
     if best_size < size:
         lines.append(
             "They flatter small sets most, so a larger one was selected. To take them as they "
@@ -57,6 +69,38 @@ def path_lines(result: Result) -> list[str]:
         lines.append(f"Adding {names} next would change {result.score_name} by {change:+.2g}.")
     removed_later = path["removed"][path.index < best_size]
     return lines + _lost_partners_lines(result, {name for step in removed_later for name in step})
+
+
+def additions(result: Result) -> list[Addition]:
+    """Return what each step adds to the kept columns, in the order in which to add them.
+
+    It is empty unless the path ends at the kept columns alone.
+    """
+    if result.path is None or not len(result.path):
+        return []
+    steps = growing_steps(result)
+    if steps[0].size != result.results["reason"].isin(FORCED).sum():
+        return []
+    return [
+        Addition(
+            step.added, step.score - before.score, step.score, step.size <= chosen_size(result)
+        )
+        for before, step in pairwise(steps)
+    ]
+
+
+def _additions_lines(result: Result) -> list[str]:
+    """Return a line on the selected columns that join the kept ones, with the gain of each."""
+    chosen = [addition for addition in additions(result) if addition.is_selected]
+    if not chosen:
+        return []
+    entries = [
+        f"{in_words(labels_for(addition.columns, MAX_LENGTH_IN_TEXT))} ({addition.gain:+.2g})"
+        for addition in chosen
+    ]
+    score_before = chosen[0].score - chosen[0].gain
+    in_order = "; ".join(entries)
+    return [f"The kept columns alone score {score_before:.4g}. Add, in this order: {in_order}."]
 
 
 def _lost_partners_lines(result: Result, in_best_set: set[Hashable]) -> list[str]:

@@ -19,6 +19,7 @@ from gpusel._run.setup import Candidates
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector, result_of
 from gpusel._selectors.boruta import BorutaShap
+from gpusel._selectors.conditional import ConditionalFDR
 from gpusel._stats import benjamini_hochberg
 from gpusel._types import Floats, Mask
 from gpusel._user_table import Table
@@ -237,9 +238,11 @@ class MinimalSet(Selector):
         passed = relevant
         if is_default_screen and relevant.any():
             passed = relevant | _likely_to_help(result.results["p_value"].to_numpy(), ~relevant)
+        # Relevant columns get the benefit of the doubt. An addition must show its own gain.
+        asks_what_to_add = isinstance(screen, ConditionalFDR)
         return Candidates(
             passed=passed,
-            relevant=relevant,
+            relevant=relevant & (not asks_what_to_add),
             reasons=result.results["reason"].to_numpy(object).astype(str),
             may_widen=is_default_screen,
             seed=result.seed if screen.random_state is self.random_state else None,
