@@ -51,7 +51,9 @@ _MAX_EXTENT_OF_A_STRETCH = 0.05
 
 # Budgets of time.
 _MAX_KEYS_TRIED = 4
-_SAMPLED_PAIRS = 4096
+_SAMPLED_CELLS = 2**18  # Pairs of rows x columns.
+_MIN_PAIRS = 128
+_MAX_PAIRS = 4096
 _ROWS_FOR_BITS = 4096
 
 
@@ -82,12 +84,13 @@ def panel_groups(
     `table` must show its stored codes.
     """
     panels: list[_Panel] = []
+    n_pairs = min(max(_SAMPLED_CELLS // table.n_columns, _MIN_PAIRS), _MAX_PAIRS)
     is_tried = np.zeros(table.n_columns, bool)
     for key in _keys(reader, table, target, is_tried):
         order = GroupOrder.of(key.groups)
         if time_ordered and _are_stretches(order):
             continue
-        correlations = group_correlations(table, order, np.random.default_rng(0), _SAMPLED_PAIRS)
+        correlations = group_correlations(table, order, np.random.default_rng(0), n_pairs)
         is_fixed = correlations >= _FIXED_CORRELATION
         is_tried |= is_fixed  # As keys, they would only give these groups again.
         if not _is_a_panel(table, key, correlations):

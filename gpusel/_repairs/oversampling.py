@@ -54,9 +54,8 @@ class Oversampled(NamedTuple):
     """One class that seems to have been filled up."""
 
     rows: Ints  # Rising.
-    ladder: list[
-        Points
-    ]  # Those rows, at each set of tolerances that shows it, the narrowest first.
+    # Those rows, at each set of tolerances that shows it, the narrowest first.
+    ladder: list[Points]
     is_clear: bool  # If not, the values are too coarse to rule out another cause.
     label: object
 

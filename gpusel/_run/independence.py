@@ -5,8 +5,10 @@ group. A run without screens states no error level, and so only warns. One whose
 over workers can repair nothing, and is refused.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -25,6 +27,8 @@ from gpusel._words import in_words
 
 _MAX_NAMED = 4  # Columns or classes in a message.
 
+_Codes = Callable[[BinnedTable, Target], BinnedTable]  # Gives `_in_stored_codes`, made only once.
+
 
 def with_independent_units(
     run: Run, table: BinnedTable, target: Target, may_repair: bool
@@ -38,12 +42,13 @@ def with_independent_units(
         return table, target
     data = run.executor.data
     key = (run.executor.target, run.settings.time_ordered, run.choices.finds_dependent_rows)
+    codes = cache(partial(_in_stored_codes, run))
 
-    made = data.once(("made rows", key), lambda: _made_rows(run, table, target))
+    made = data.once(("made rows", key), lambda: _made_rows(run, table, target, codes))
     if made is not None:
         table, target = _without_made_rows(run, table, target, made, may_repair)
 
-    found = data.once(("groups", key, len(target)), lambda: _groups(run, table, target))
+    found = data.once(("groups", key, len(target)), lambda: _groups(run, table, target, codes))
     for each in found:
         fact, repair, remedy = _about_groups(each)
         _tell(run, fact, repair if may_repair else None, remedy)
@@ -78,12 +83,12 @@ def _in_stored_codes(run: Run, table: BinnedTable, target: Target) -> BinnedTabl
     return with_fine_bins(table).with_bins(FINEST_GRID, landmarks=True)
 
 
-def _made_rows(run: Run, table: BinnedTable, target: Target) -> MadeRows | None:
+def _made_rows(run: Run, table: BinnedTable, target: Target, codes: _Codes) -> MadeRows | None:
     """Rows in time order may well lie between their neighbours, and are not oversampled."""
     if run.settings.time_ordered or not (target.classes and run.choices.finds_dependent_rows):
         return None
     try:
-        return made_rows(run.executor.reader, _in_stored_codes(run, table, target), target)
+        return made_rows(run.executor.reader, codes(table, target), target)
     except SourceChangedError:
         return None  # Only values can show them, and a Table whose source has gone has none.
 
@@ -133,15 +138,14 @@ def _suited(table: BinnedTable) -> BinnedTable:
     return replace(suited_to_its_rows(table), fine=table.fine and suited_to_its_rows(table.fine))
 
 
-def _groups(run: Run, table: BinnedTable, target: Target) -> list[FoundGroups]:
+def _groups(run: Run, table: BinnedTable, target: Target, codes: _Codes) -> list[FoundGroups]:
     """Return the groups of a panel, or the sets of copies if those are about as large."""
     reader = run.executor.reader
     time_ordered = run.settings.time_ordered
     panels = []
     if run.choices.finds_dependent_rows:
         with suppress(SourceChangedError):
-            codes = _in_stored_codes(run, table, target)
-            panels = panel_groups(reader, codes, target, time_ordered)
+            panels = panel_groups(reader, codes(table, target), target, time_ordered)
     copies = None if time_ordered else copy_groups(reader, table, target)
     if copies is None or (panels and design_effect(panels[0].groups) > 2 * design_effect(copies)):
         return panels

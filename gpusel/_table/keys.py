@@ -13,7 +13,7 @@ from gpusel._backend.base import MISSING_KEY
 from gpusel._backend.containers import array_module, to_host
 from gpusel._readers.base import Block
 from gpusel._readers.columns import Kind
-from gpusel._table.binned import BinnedTable, centred
+from gpusel._table.binned import BinnedTable
 from gpusel._types import Array, Floats, Ints
 
 # All of these are judgements. `benchmarks.promises` guards them with panels of several kinds.
@@ -30,11 +30,13 @@ _MIN_EXCESS_CORRELATION = 0.1
 _MIN_STANDARD_ERRORS = 4
 
 # Budgets of time. All suspects get a first look, and the best ones a closer one.
+_MIN_SUSPECTS = 32
 _MAX_SUSPECTS = 256
+_CELLS_PER_SUSPECT = 2**16  # Of the sample.
 _MIN_SUSPECTS_PER_BLOCK = 8
-_MAX_COMPARED_COLUMNS = 512
+_MAX_COMPARED_COLUMNS = 256
 _TIES_AT_FIRST_LOOK = 32
-_N_CLOSER_LOOKS = 12
+_N_CLOSER_LOOKS = 8
 _MAX_TIES = 1024
 
 # Ties are sought in ever more of the sample's rows, until there are enough.
@@ -59,7 +61,9 @@ class KeyFinder:
 
         is_number = np.equal(block.kinds, Kind.NUMBER)[suspects]
         likeliest_first = suspects[np.lexsort((-n_repeated[suspects], is_number))]
-        quota = math.ceil(_MAX_SUSPECTS * len(block.positions) / self._n_columns)
+        affordable = len(sample) * self._n_columns // _CELLS_PER_SUSPECT
+        n_suspects = min(max(affordable, _MIN_SUSPECTS), _MAX_SUSPECTS)
+        quota = math.ceil(n_suspects * len(block.positions) / self._n_columns)
         for place in likeliest_first[: max(quota, _MIN_SUSPECTS_PER_BLOCK)].tolist():
             n_wanted = min(n_repeated[place] // 2, _MAX_TIES // 2)
             self._ties[int(block.positions[place])] = _ties_in(sample[:, place], n_wanted)
@@ -80,9 +84,12 @@ class KeyFinder:
             ]
             suspects = [suspects[place] for place in np.argsort(evidence)[-_N_CLOSER_LOOKS:]]
 
+        # The best of many comparisons reaches the root by chance.
+        n_comparisons = max(len(ties) * min(self._n_columns, _MAX_COMPARED_COLUMNS), 1)
+        min_evidence = max(_MIN_STANDARD_ERRORS, 1 + math.sqrt(2 * math.log(n_comparisons)))
         sizes = np.zeros(self._n_columns, np.int32)
         for column in suspects:
-            if _evidence(table, column, ties[column]) >= _MIN_STANDARD_ERRORS:
+            if _evidence(table, column, ties[column]) >= min_evidence:
                 sizes[column] = self._n_repeated[column]
         return sizes
 
@@ -126,7 +133,12 @@ def _evidence(table: BinnedTable, column: int, ties: Ints) -> float:
     nearest = np.argsort(np.abs(others - column), kind="stable")[:_MAX_COMPARED_COLUMNS]
     if not len(nearest):
         return 0
-    values = centred(to_host(table.gather(np.sort(others[nearest]), ties.ravel())))
+    compared = np.sort(others[nearest])
+    codes = to_host(table.gather(compared, ties.ravel()))
+    assert table.n_bins is not None
+    # A missing value counts as a column's largest.
+    values = np.minimum(codes, table.n_bins[compared, None], dtype=np.float32)
+    values -= values.mean(axis=1, keepdims=True)
     first, second, following = np.hsplit(values, 3)
 
     variances: Floats = (values**2).mean(axis=1, keepdims=True) + 1e-9
