@@ -46,6 +46,14 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
+def _number_or_word(text: str) -> float | str:
+    """Return a number if the text is one. The selector checks any word."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
 def _add_file_argument(command: ArgumentParser) -> None:
     command.add_argument("file", type=Path, help="CSV, Parquet, Excel, JSON, Stata, ...")
 
@@ -80,7 +88,11 @@ def _add_selection_flags(command: ArgumentParser) -> None:
     )
     add("--block", **block_list, help="columns that get one decision, such as a variable's dummies")
     add("--n-features", type=int, metavar="N", help="with --method minimal: keep exactly N")
-    add("--tolerance", type=float, help="with --method minimal: the score that may be given up")
+    add(
+        "--tolerance",
+        type=_number_or_word,
+        help="with --method minimal: the score that may be given up, or auto (default) or 1se",
+    )
     add("--evaluate", action="store_true", help="also score the selection on unseen rows")
     add("--group", metavar="COLUMN", help="marks rows that belong together")
     add("--weight", metavar="COLUMN", help="holds each row's weight")

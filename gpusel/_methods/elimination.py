@@ -6,7 +6,6 @@ always counts columns, with the kept ones. Units go in *batches*: a unit by itse
 partners that it would leave as orphans. docs/minimal.md describes the method.
 """
 
-from collections import deque
 from collections.abc import Iterator
 from itertools import chain, compress
 
@@ -15,21 +14,15 @@ import numpy as np
 from gpusel._findings import MODEL, REJECTED, SELECTED, TENTATIVE, Evidence, Finding, Step
 from gpusel._methods.base import Inputs
 from gpusel._methods.knapsack import best_that_fit
-from gpusel._methods.path_size import optimism, paired_errors, scaled_margin, smallest_good_size
-from gpusel._methods.race import Race, max_fits_per_race
+from gpusel._methods.path_size import auto_tolerances, last_within, optimism, paired_errors
 from gpusel._methods.redundancy import Redundancy
-from gpusel._methods.stage import Fit, Stage
+from gpusel._methods.stage import Stage
 from gpusel._methods.step_sizes import next_size
 from gpusel._plan import Outcome, Plan, history_row
 from gpusel._table.units import NO_UNIT
 from gpusel._trial.scoring import NO_FOLD_SCORED
 from gpusel._types import Floats, Ints, Mask
 from gpusel._words import in_words
-
-# A step is put to a race if it loses more than this score, on the way to one of this many sizes
-# from `n_features` up. Both are judgements of time against score; see `benchmarks.minimal`.
-_MIN_LOSS_FOR_A_RACE = 0.002
-_N_RACED_SIZES = 4
 
 # The most blocks, or sets of partners, that get a warning for being too wide. It changes no answer.
 _MAX_WARNED_OF = 3
@@ -75,32 +68,31 @@ class EliminationRule:
         self._min_size = self._max_size if n_features else 0
 
         self._stages: list[Stage] = []
-        self._pending_fits: deque[Fit] = deque()
-        self._race: Race | None = None  # The race that the last stage may still have to run.
+        self._n_pending = 0  # The folds that the last stage has yet to meet.
         self._n_fits = 0
-        self._n_fits_before_last_stage = 0
         self._duplicates: list[int] = []
         self._failure_warning: str | None = None
         if len(units):
             self._begin_stage(np.arange(len(units)), removed=[])
 
     def next_plan(self, ahead: int = 0) -> Plan | None:
-        if ahead >= len(self._pending_fits):
+        if ahead >= self._n_pending:
             return None
-        stage, fold = self._pending_fits[ahead]
+        stage = self._stages[-1]
         columns = self._units.columns_of(stage.active)
-        return Plan(self._n_fits + ahead, columns, probes=(), fold=fold)
+        return Plan(self._n_fits + ahead, columns, probes=(), fold=len(stage.scores) + ahead)
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
-        if not self._pending_fits:  # Imposed plans may go on past the end of the path.
+        if not self._n_pending:  # Imposed plans may go on past the end of the path.
             return
-        stage = self._pending_fits.popleft().stage
         self._n_fits += 1
-        # A rival that fails only loses its race.
-        if outcome.failure is not None and stage is self._stages[-1]:
+        if outcome.score is None and outcome.failure is None:  # A stored fit that is on no path.
+            return
+        if outcome.failure is not None:
             self._abandon_last_stage(outcome.failure)
             return
 
+        stage = self._stages[-1]
         units = self._units
         unit_of_column = units.of_column[units.usable[list(plan.columns)]]
         if plan.imposed:
@@ -110,22 +102,23 @@ class EliminationRule:
         stage.rises.append(history_row(rises[stage.active], tuple(stage.active), len(units)))
         stage.scores.append(outcome.score)
 
-        if not self._pending_fits:
-            self._queue_next_fits()
+        self._n_pending -= 1
+        if not self._n_pending:
+            self._take_next_step()
 
     def progress(self) -> tuple[Ints, int]:
         votes = np.full(len(self._units), REJECTED)
         if self._stages:
             votes[self._stages[-1].active] = TENTATIVE
-        if not self._pending_fits:
+        if not self._n_pending:
             return votes, self._n_fits
 
-        sizes_ahead = [self._size(self._stages[-1].active)]
-        while sizes_ahead[-1] > max(self._min_size, self._n_kept_columns, 1):
-            sizes_ahead.append(self._next_size(sizes_ahead[-1]))
-        n_races = sum(self._is_raced(size) for size in sizes_ahead)
-        n_fits_ahead = len(sizes_ahead) * self._n_folds + n_races * max_fits_per_race(self._n_folds)
-        return votes, self._n_fits_before_last_stage + n_fits_ahead
+        n_fits = self._n_fits + self._n_pending
+        size = self._size(self._stages[-1].active)
+        while size > max(self._min_size, self._n_kept_columns, 1):
+            size = self._next_size(size)
+            n_fits += self._n_folds
+        return votes, n_fits
 
     def evidence(self) -> Evidence:
         n_units = len(self._units)
@@ -149,7 +142,7 @@ class EliminationRule:
             history=history,
             thresholds=np.zeros(len(history)),
             figures={},
-            stop_reason="max_duration" if self._pending_fits else "decided",
+            stop_reason="max_duration" if self._n_pending else "decided",
             warnings=list(self._warnings(selected_size)),
             reasons=np.where(is_duplicate, "duplicate", ""),
             lifetimes=lifetimes,
@@ -158,7 +151,7 @@ class EliminationRule:
 
     # Building the path.
 
-    def _begin_stage(self, active: Ints, removed: list[int]) -> Stage:
+    def _begin_stage(self, active: Ints, removed: list[int]) -> None:
         """Add a stage of the `active` units less their exact copies, and queue its folds."""
         # The last copies go first, and only as many as the path can spare.
         copies = self._redundancy.copies(active)[::-1]
@@ -167,55 +160,21 @@ class EliminationRule:
         copies = copies[:n_spare_copies]
         self._duplicates += copies
 
-        stage = Stage(np.setdiff1d(active, copies), removed + copies)
-        self._stages.append(stage)
-        self._pending_fits.extend(Fit(stage, fold) for fold in range(self._n_folds))
-        self._n_fits_before_last_stage = self._n_fits
-        return stage
+        self._stages.append(Stage(np.setdiff1d(active, copies), removed + copies))
+        self._n_pending = self._n_folds
 
-    def _queue_next_fits(self) -> None:
-        """Go on with the last stage's race, if it is worth one, and then with the next stage."""
-        if self._race is not None and self._last_step_is_worth_a_race():
-            self._pending_fits.extend(self._race.next_fits())
-            if self._pending_fits:
-                return
-            self._stages[-1] = self._race.winner()
-        self._race = None
-
+    def _take_next_step(self) -> None:
+        """Begin a stage without the cheapest units of the last one, unless the path ends there."""
         active = self._stages[-1].active
         order = self._cheapest_first()
         removed = self._units_to_remove(active, order, self._next_size(self._size(active)))
-        if not removed:
-            return
-
-        stage = self._begin_stage(np.setdiff1d(active, removed), removed)
-        if self._is_raced(self._size(stage.active)):
-            # A unit is only exchanged for one as wide, so that every rival has the same size.
-            remaining = np.array(order)[np.isin(order, stage.active)]
-            as_wide = remaining[self._widths[remaining] == self._widths[removed[-1]]].tolist()
-            before = {*stage.active.tolist(), removed[-1]}
-            alternatives = [unit for unit in as_wide if not self._orphans(before - {unit})]
-            self._race = Race(stage, removed[-1], alternatives)
-
-    def _is_raced(self, size: int) -> bool:
-        """Return whether a step to this size is close enough to `n_features` for a race."""
-        return self._n_features is not None and 0 <= size - self._n_features < _N_RACED_SIZES
-
-    def _last_step_is_worth_a_race(self) -> bool:
-        """Return whether the last step lost much score. An imposed step stands in any case."""
-        if self._stages[-1].is_imposed:
-            return False
-        scores = np.array([stage.scores for stage in self._stages[-2:]])
-        is_scored = np.isfinite(scores).all(axis=0)
-        if not is_scored.any():
-            return False
-        score_before, score_after = scores[:, is_scored].mean(axis=1)
-        return bool(score_before - score_after > scaled_margin(score_before, _MIN_LOSS_FOR_A_RACE))
+        if removed:
+            self._begin_stage(np.setdiff1d(active, removed), removed)
 
     def _abandon_last_stage(self, failure: str) -> None:
         """End the path before the last stage, on which the user's model cannot be fitted."""
         failed_size = self._size(self._stages.pop().active)
-        self._pending_fits.clear()
+        self._n_pending = 0
         self._failure_warning = (
             f"The path ends at {self._size(self._stages[-1].active)} columns, as the model cannot "
             f"be fitted on {failed_size}: {failure}"
@@ -233,16 +192,14 @@ class EliminationRule:
     def _cheapest_first(self) -> list[int]:
         """Return the tested units of the last stage, in the order in which they should go.
 
-        A unit on which the folds disagree is not surely cheap, so its mean rise counts with its
-        standard error added. Where units differ in width or go together, the most valuable set that
-        fits the limit comes last.
+        Where units differ in width or go together, the most valuable set that fits the limit comes
+        last.
         """
         # If time cut the last stage short, the stage before it makes up the number of folds.
         active = self._stages[-1].active
         recent_rises = [rises for stage in self._stages[-2:] for rises in stage.rises]
         by_fold = np.array(recent_rises[-self._n_folds :])[:, active]
-        errors = by_fold.std(axis=0) / max(len(by_fold) - 1, 1) ** 0.5  # 0 for a single fold.
-        cost_of = dict(self._redundancy.cheapest_first(active, by_fold.mean(axis=0) + errors))
+        cost_of = dict(self._redundancy.cheapest_first(active, by_fold.mean(axis=0)))
         batches = self._batches(list(cost_of))
 
         has_wide_batches = self._widths.max() > 1 or len(batches) < len(cost_of)
@@ -353,12 +310,14 @@ class EliminationRule:
         if self._min_size:
             return stages[-1]
         if not isinstance(self._tolerance, str):
-            return stages[np.flatnonzero(mean_scores >= mean_scores.max() - self._tolerance)[-1]]
+            return stages[last_within(mean_scores, self._tolerance)]
+        if self._tolerance == "1se":
+            return stages[last_within(mean_scores, errors)]
 
         relevant_sets = [np.intersect1d(stage.active, self._relevant_units) for stage in stages]
         sizes = np.array([self._redundancy.effective_size(units) for units in relevant_sets])
         corrected_scores = mean_scores - optimism(mean_scores, sizes, self._n_rows)
-        return stages[smallest_good_size(corrected_scores, errors)]
+        return stages[last_within(corrected_scores, auto_tolerances(mean_scores, errors))]
 
     def _within_max_size(self, chosen: Ints, removal_order: list[int]) -> Ints:
         """Return the `chosen` units, less the cheapest if the path ended above the size limit."""
@@ -392,7 +351,7 @@ class EliminationRule:
                 cause = "no other column varies"
             yield f"n_features={self._n_features} selects only {selected_size}, as {cause}."
 
-        if self._pending_fits:
+        if self._n_pending:
             yield "max_duration cut the elimination short: a smaller set may do as well."
 
     def _pure_sets_wider_than(self, room: int) -> list[tuple[int, ...]]:

@@ -17,7 +17,7 @@ class MinimalMethod(Method):
 
     n_features: int | None = None
     max_features: int | None = None
-    tolerance: float | str = "1se"
+    tolerance: float | str = "auto"
     scoring: Any = None
     importance: Any = "shap"
 

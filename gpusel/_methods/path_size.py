@@ -4,13 +4,12 @@ Arrays run along the path, from the largest set to the smallest. Larger scores a
 """
 
 import numpy as np
-from scipy import optimize
 
 from gpusel._stats import standard_errors
 from gpusel._types import Floats
 
 # The most score that is given up for a smaller set. It is a judgement: on a small table, a whole
-# standard error is a loss that users notice. `benchmarks.scores` measures what is lost.
+# standard error is a loss that users notice. docs/minimal.md has what it is worth.
 _MAX_SCORE_GIVEN_UP = 0.004
 
 # The scale of the optimism, and the effective size past which a larger set hides no more of it.
@@ -30,15 +29,6 @@ def paired_errors(scores: Floats, best: int) -> Floats:
     if n_folds < 2:
         return np.zeros(n_sizes)
     return standard_errors(scores - scores[best])
-
-
-def scaled_margin(score: float, margin: float) -> float:
-    """Return a margin on the scale of `score`.
-
-    A score up to 1 in size, such as AUC, takes the margin as it is. A larger one has the target's
-    units, so there the margin is a share of the score.
-    """
-    return margin * max(abs(score), 1)
 
 
 def optimism(mean_scores: Floats, effective_sizes: Floats, n_rows: int) -> Floats:
@@ -61,15 +51,18 @@ def optimism(mean_scores: Floats, effective_sizes: Floats, n_rows: int) -> Float
     return scale * np.log(sizes[0] / sizes)
 
 
-def smallest_good_size(mean_scores: Floats, errors: Floats) -> int:
-    """Return the position of the smallest set that scores within a standard error of the best.
+def auto_tolerances(mean_scores: Floats, errors: Floats) -> Floats:
+    """Return the score that each size may give up: a standard error, up to a limit.
 
-    Both arrays have shape (n_sizes,). The scores are first smoothed to fall along the path, by
-    isotonic regression, so that one lucky size sets no bar for the others.
+    Both arrays and the result have shape (n_sizes,).
     """
-    smoothed = optimize.isotonic_regression(mean_scores, increasing=False).x
-    best_score = smoothed[0]
     # The best size has an error of 0 against itself, but its score is no surer than the others.
     errors = np.maximum.accumulate(errors)
-    tolerances = np.minimum(errors, scaled_margin(best_score, _MAX_SCORE_GIVEN_UP))
-    return int(np.flatnonzero(smoothed >= best_score - tolerances)[-1])
+    # A score past 1 has the target's units, so there the limit is a share of it.
+    limit = _MAX_SCORE_GIVEN_UP * max(abs(float(mean_scores.max())), 1)
+    return np.minimum(errors, limit)
+
+
+def last_within(scores: Floats, tolerances: Floats | float) -> int:
+    """Return the position of the smallest set that scores within its tolerance of the best."""
+    return int(np.flatnonzero(scores >= scores.max() - tolerances)[-1])

@@ -1,7 +1,7 @@
 """One set of units on a path of elimination, and what its cross-validation has shown."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,15 +22,12 @@ class Stage:
         The held-out score of each fold. It is not finite for a fold that could not be scored.
     rises : list of arrays of shape (n_units,)
         For each fold, how far the held-out loss rises without each unit. NaN unless it is active.
-    is_imposed : bool
-        Whether any of its fits came from an imposed plan, and not from the rule's own choice.
     """
 
     active: Ints
     removed: list[int]
     scores: list[Any] = field(default_factory=list)
     rises: list[Floats] = field(default_factory=list)
-    is_imposed: bool = False
 
     def impose(self, units: Ints) -> None:
         """Become the set that an imposed plan holds, which may lack other units than `removed`."""
@@ -39,11 +36,3 @@ class Stage:
         still_removed = [unit for unit in self.removed if unit not in self.active]
         newly_removed = np.setdiff1d(previous_units, [*self.active, *still_removed])
         self.removed = still_removed + newly_removed.tolist()
-        self.is_imposed = True
-
-
-class Fit(NamedTuple):
-    """A model that is to be fitted on a stage's units, and scored on one fold."""
-
-    stage: Stage
-    fold: int

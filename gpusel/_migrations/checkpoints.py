@@ -1,18 +1,22 @@
 """Upgrades one run of a checkpoint. docs/checkpoints.md gives the formats and their versions."""
 
-from itertools import takewhile
+from collections import defaultdict
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpusel._probes.draws import Draws
+from gpusel._stats import standard_error
 from gpusel._types import Array
 
 Record = dict[str, Any]
 
-# Since these rules, a minimal set's path is made, and columns are screened, as they are today.
-_TODAYS_PATH_SINCE_RULE = 3
-_TODAYS_SCREENS_SINCE_RULE = 5
+# Since this rule, columns are screened, and a minimal set's path is made, as they are today.
+_TODAYS_RULE = 5
+
+# By how many standard errors a rival had to lead in a race of the rules before it.
+_WINNING_STANDARD_ERRORS = 1.5
 
 # Settings that earlier releases lacked, at the values that come closest to what those did.
 _ADDED_SETTINGS = {
@@ -56,20 +60,50 @@ def upgrade_run(header: Record, trials: list[Record], is_final: bool) -> StoredR
     header["choices"] = {"gives_categories": False} | header["choices"]
     draws = _HostDraws if header["generator"] == 1 else None
 
-    if header["rule"] < _TODAYS_PATH_SINCE_RULE:
-        # A trial that names its fold was added later, by today's rule.
-        trials = [trial | {"imposed": "fold" not in trial} for trial in trials]
-    elif header["rule"] < _TODAYS_SCREENS_SINCE_RULE:
-        # Today's screens might pass other columns. The rest of a path follows from its first set.
-        first_set = list(takewhile(lambda trial: trial["columns"] == trials[0]["columns"], trials))
-        trials = [trial | {"imposed": True} for trial in first_set] + trials[len(first_set) :]
+    if header["rule"] < _TODAYS_RULE:
+        if header["selector"] == "MinimalSet":
+            trials = _without_scores_of_lost_races(trials)
+        trials = [trial | {"imposed": True} for trial in trials]
 
     # Today's rule might ask a finished screen for more trials. PowerShap's has not changed.
     limits = {}
     is_finished_screen = is_final and trials and header["selector"] != "PowerShap"
-    if header["rule"] < _TODAYS_SCREENS_SINCE_RULE and is_finished_screen:
+    if header["rule"] < _TODAYS_RULE and is_finished_screen:
         limits["n_trials"] = len(trials)
     return StoredRun(header, trials, limits, draws)
+
+
+def _without_scores_of_lost_races(trials: list[Record]) -> list[Record]:
+    """Return a minimal set's trials, of which only those of the sets on its path have a score.
+
+    In a race, the first set of a size met rivals of that size, and only the winner stayed.
+    """
+    upgraded = []
+    for _, of_one_size in groupby(trials, lambda trial: len(trial["columns"])):
+        fits = list(of_one_size)
+        winner = _winner(fits)
+        unscored = {"score": None, "failure": None}
+        upgraded += [fit if fit["columns"] == winner else fit | unscored for fit in fits]
+    return upgraded
+
+
+def _winner(fits: list[Record]) -> list[int]:
+    """Return the columns of the best rival that clearly led on all folds, or else the first set."""
+    scores_of: dict[tuple[int, ...], list[float]] = defaultdict(list)
+    for fit in fits:
+        scores_of[tuple(fit["columns"])].append(fit.get("score", np.nan))
+
+    first, *rivals = scores_of
+    first_scores = np.array(scores_of[first], float)
+    is_scored = np.isfinite(first_scores)
+    clear_leads = {first: 0.0}
+    for rival in rivals:
+        if len(scores_of[rival]) == len(first_scores):
+            leads = (scores_of[rival] - first_scores)[is_scored]
+            error = standard_error(leads) if len(leads) > 1 else 0
+            if leads.mean() > _WINNING_STANDARD_ERRORS * error:
+                clear_leads[rival] = float(leads.mean())
+    return list(max(clear_leads, key=clear_leads.__getitem__))
 
 
 def _from_before_screens_for_every_model(header: Record) -> Record:

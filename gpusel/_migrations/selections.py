@@ -27,6 +27,7 @@ _FORMER_DEFAULTS = {
     "correction": "two-step",
     "null_guard": True,
     "shadows": "independent",
+    "tolerance": "1se",
 }
 
 

@@ -73,9 +73,11 @@ def predictive_boosting(n_rows: int, depth: int) -> dict[str, Any]:
 def path_boosting(n_rows: int) -> dict[str, Any]:
     """Return the settings for the many fits that a minimal set compares with one another."""
     settings = predictive_boosting(n_rows, _DEFAULT_DEPTH)
-    if n_rows >= _MIN_ROWS_FOR_FINE_BINS:
-        # Many rows bear longer steps and need no sample of the columns, which makes fits quicker.
-        settings |= {"n_estimators": 50, "learning_rate": 0.3, "colsample_bynode": 1}
+    if n_rows >= _MIN_ROWS_FOR_DEEP_TREES:
+        # Longer steps on all columns need fewer rounds, and rank the sets as well. Only a tall
+        # table has the detail for many of them.
+        n_rounds = 50 if n_rows >= _MIN_ROWS_FOR_FINE_BINS else 20
+        settings |= {"n_estimators": n_rounds, "learning_rate": 0.3, "colsample_bynode": 1}
     return settings
 
 

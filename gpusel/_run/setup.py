@@ -167,7 +167,6 @@ class Setup:
             train_rows=self.row_limits.train,
             explain_rows=self.row_limits.explain,
             training=choices.training,
-            kept=self.units.kept,
         )
 
     def suits_threads(self) -> bool:

@@ -128,12 +128,11 @@ class MinimalSet(Selector):
         with the same settings and its early options on; it also passes columns that are faint
         but likely to help, and all where only many together tell. None starts from all columns.
     n_features : int, optional
-        Exactly this many columns, or all that passed the screen if they are fewer. Where the last
-        steps lose much, new fits settle which columns go.
-    tolerance : "1se" or float, default="1se"
-        The score that may be given up: one standard error of the paired difference from the best
-        size, but at most 0.004 (0.4% of a score past 1), and allowing for how the scores flatter
-        small sets; or a number in the score's units, which takes the scores as they are.
+        Exactly this many columns, or all that passed the screen if they are fewer.
+    tolerance : "auto", "1se" or float, default="auto"
+        The score that may be given up. "1se" is one standard error of the paired difference from
+        the best size, and a number is in the score's units. "auto" is that standard error but at
+        most 0.004 (0.4% of a score past 1), after allowing for how the scores flatter small sets.
     scoring : str or scorer, optional
         scikit-learn's. By default the task's own: AUC, R2, Poisson deviance, concordance or NDCG.
 
@@ -161,7 +160,7 @@ class MinimalSet(Selector):
 
     screen: Any = "auto"
     n_features: int | None = None
-    tolerance: float | str = "1se"
+    tolerance: float | str = "auto"
     scoring: Any = None
     cv: Any = 5
 
@@ -195,7 +194,7 @@ class MinimalSet(Selector):
                 "makes the search."
             )
         params.check_count("n_features", self.n_features, None)
-        params.check_range("tolerance", self.tolerance, 0, np.inf, "1se", closed=True)
+        params.check_range("tolerance", self.tolerance, 0, np.inf, "auto", "1se", closed=True)
         params.check_scoring(self.scoring)
         params.check_folds(self.cv)
 

@@ -219,6 +219,7 @@ def test_the_whole_job(table, select, capsys):
         ("--n-features 2", "needs --method minimal"),
         ("--tolerance 0", "needs --method minimal"),
         ("--method minimal --tolerance -1", "tolerance must"),
+        ("--method minimal --tolerance 2se", "'1se'"),
         ("--carry a --drop a", "both --carry and --drop"),
     ],
 )

@@ -32,6 +32,7 @@ NOW_AUTO = {
     "correction": "'two-step'",
     "null_guard": "True",
     "shadows": "'independent'",
+    "tolerance": "'1se'",
 }
 pytestmark = [
     pytest.mark.full_learner,
@@ -160,6 +161,7 @@ def test_a_saved_and_a_pickled_selection_open_whole(release, name, tmp_path):
         assert set(expected["attributes"]) <= set(vars(selector))
         assert list(selector.results_)[: len(expected["columns"])] == list(expected["columns"])
         assert list(selector.subset(X)) == expected["selected"]
+        assert getattr(selector, "tolerance", "auto") == "auto"
         assert selector.summary().splitlines()[:3] == expected["summary"].splitlines()[:3]
         assert all(selector.explain(column).startswith(repr(column)) for column in X.columns[:70:5])
     saved.report(tmp_path / "report.html")
@@ -239,7 +241,7 @@ def test_a_pickled_table_gives_the_same_values_and_selection_as_a_new_one():
 def test_a_call_that_the_release_took_means_the_same(release, name):
     """Each parameter is listed by its name, its kind and its default."""
     released = PROMISED[release]["signatures"][name]
-    if name in ("Boruta", "BorutaShap"):
+    if name in ("Boruta", "BorutaShap", "MinimalSet"):
         released = [
             [parameter, kind, "'auto'" if NOW_AUTO.get(parameter, "") == default else default]
             for parameter, kind, default in released

@@ -145,31 +145,6 @@ def test_the_rise_is_that_of_the_loss_without_a_blocks_shap_values(link, device,
     np.testing.assert_allclose(rises * [1, 2, 1, 2] * weights.sum(), expected, rtol=1e-4)
 
 
-def test_a_column_costs_what_a_refit_without_it_would_lose(device, rng):
-    """Column 1 nearly cancels column 0, and 3 is a proxy of 4, which stays."""
-    X = rng.normal(size=(4000, 5))
-    X[:, 1] = X[:, 0] + X[:, 1] / 4
-    X[:, 3] = X[:, 4] + X[:, 3] / 2
-    y = X @ [3, -3, 0.9, 1, 0.1] + rng.normal(size=len(X))
-    slopes = np.linalg.lstsq(X, y, rcond=None)[0]
-    phi = device.put((X * slopes)[:, None])
-    on_device = map(device.put, (X, (X @ slopes)[:, None], y[:, None], np.ones(len(X))))
-    rises = loss_rises(
-        lambda _: 0.3 * phi,
-        *on_device,
-        Link.IDENTITY,
-        np.arange(5),
-        lambda _: 0.7 * phi,
-        np.arange(5) == 4,
-    )
-
-    def loss(columns):
-        return np.linalg.lstsq(X[:, columns], y, rcond=None)[1][0] / len(X) / 2
-
-    sets = [[0, 1, 2, 3, 4], [0, 1, 2, 4], [1, 2, 4], [2, 4], [4]]
-    np.testing.assert_allclose(rises[[3, 0, 1, 2]], np.diff(list(map(loss, sets))), atol=0.01)
-
-
 @pytest.mark.full_learner
 @pytest.mark.parametrize("classes", [False, True])
 def test_columns_that_tell_only_all_together_get_past_the_screen(classes, device, rng):
@@ -390,18 +365,6 @@ def test_a_bad_parameter_is_named(options):
         minimal(**options).fit(*make_frame())
 
 
-def test_a_column_on_which_the_folds_disagree_outlasts_one_that_surely_adds_little(monkeypatch):
-    def scripted(self, plan, log):
-        rises = {0: 9, 1: 0.1, 2: 2 * (-1) ** plan.index}
-        planned_rises = np.array([rises[column] for column in plan.columns], float)
-        return Outcome(planned_rises, np.empty(0), score=0.5)
-
-    monkeypatch.setattr(FoldTrials, "run", scripted)
-    X, y = make_frame()
-    selector = minimal(screen=None, cv=2, n_features=2).fit(X[["a", "b", "c"]], y)
-    assert selector.selected_ == ["a", "c"]
-
-
 def four_signals(rng):
     X = pd.DataFrame(rng.normal(size=(300, 8)), columns=list("abcdefgh"))
     return X, X[list("abcd")] @ [3, 2, 1, 1] + 0.3 * rng.normal(size=300)
@@ -442,7 +405,7 @@ def test_kept_columns_are_no_part_of_a_step(rng):
     X = rng.normal(size=(400, 50))
     y = X[:, 25:35].sum(axis=1)
     selector = minimal(screen=None, keep=list(range(30)), cv=2, tolerance=0.01).fit(X, y)
-    assert selector.path_.index[:5].tolist() == [50, 46, 43, 40, 39]
+    assert selector.path_.index[:4].tolist() == [50, 44, 40, 39]
     assert selector.selected_ == list(range(35))
 
 
@@ -483,18 +446,13 @@ def test_faint_signals_that_add_up_pass_the_screen(rng):
     assert candidates > gpusel.BorutaShap(random_state=0).fit(X, y).support_.sum() + 3
 
 
-def test_a_column_that_the_others_add_up_to_is_cheap(rng):
-    X = pd.DataFrame(rng.normal(size=(500, 4)), columns=["up", "down", "cellar", "age"])
-    X["total"] = X[["up", "down", "cellar"]].sum(axis=1)
-    y = 3 * X["total"] + 0.7 * X["age"] + rng.normal(size=500)
-    assert "age" in minimal(screen=None, n_features=4).fit(X, y).selected_
-
-
-def test_a_noisy_path_gives_up_little(monkeypatch):
+@pytest.mark.parametrize(("tolerance", "n_selected"), [("auto", 6), ("1se", 1), (0.007, 5)])
+def test_a_noisy_path_gives_up_little_unless_told_to(tolerance, n_selected, monkeypatch):
     def scripted(self, plan, log):
         size = len(plan.columns)
         noise = 0.05 * (-1) ** plan.index if size < 7 else 0
         return Outcome(np.array(plan.columns, float), np.empty(0), 0.8 + 0.003 * size + noise)
 
     monkeypatch.setattr(FoldTrials, "run", scripted)
-    assert len(minimal(screen=None, cv=2).fit(*make_frame()).selected_) == 6
+    selector = minimal(screen=None, cv=2, tolerance=tolerance).fit(*make_frame())
+    assert len(selector.selected_) == n_selected
