@@ -25,6 +25,7 @@ CORRELATED = ("ames", "breast cancer", "cells", "appliances")
 TALL = ("diamonds", "flights", "lending_club", "appliances", "Computers")
 USEFUL = ["Gr_Liv_Area", "Total_Bsmt_SF", "Year_Built", "Garage_Cars", "Neighborhood"]
 _MAX_ROWS = 3000
+_ALL_ROWS = 10**6
 _MAX_GIVEN = 30
 _EACH_KIND = 10
 
@@ -95,6 +96,68 @@ def correlated(folder: Path, seed: int) -> Planted:
     return Planted(X, signal + rng.normal(size=len(X)), "others", useful)
 
 
+def diamonds_with_derived(X: pd.DataFrame) -> dict[str, Any]:
+    volume = X["x"] * X["y"] * X["z"]
+    return {
+        "volume": volume,
+        "density": X["carat"] / (volume + 1),
+        "length by width": X["x"] / (X["y"] + 0.01),
+        "table by depth": X["table"] / X["depth"],
+        "sum of sizes": X["x"] + X["y"] + X["z"],
+        "log carat": np.log(X["carat"]),
+        "a carat or more": X["carat"] >= 1,
+        "ideal depth": X["depth"].between(60, 62.5),
+        "colour and clarity": X["color"].astype(str) + X["clarity"].astype(str),
+        "cut and colour": X["cut"].astype(str) + X["color"].astype(str),
+    }
+
+
+def flights_with_derived(X: pd.DataFrame) -> dict[str, Any]:
+    return {
+        "dew point spread": X["temp"] - X["dewp"],
+        "day of year": 30.5 * X["month"] + X["day"],
+        "distance by seats": X["distance"] / X["seats"],
+        "wind by visibility": X["wind_speed"] / (X["visib"] + 1),
+        "humidity times hour": X["humid"] * X["hour"],
+        "evening": X["hour"] >= 17,
+        "freezing": X["temp"] < 32,
+        "weekend": X["dow"] >= 5,
+        "carrier and origin": X["carrier"] + X["origin"],
+        "origin and zone": X["origin"] + X["tzone"],
+    }
+
+
+DERIVED = {"diamonds": diamonds_with_derived, "flights": flights_with_derived}
+
+
+def exactly_derived(name: str, folder: Path, seed: int) -> Planted:
+    """A whole real table is given. The candidates are ten exact functions of its columns."""
+    X, y, _ = random_rows(folder, name, _ALL_ROWS, seed)
+    X = X.drop(columns="tailnum", errors="ignore")  # Its many levels would take most of the time.
+    return Planted(X.assign(**DERIVED[name](X)), y, list(X), [])
+
+
+def diamonds(folder: Path, seed: int) -> Planted:
+    X, y, _ = random_rows(folder, "diamonds", _ALL_ROWS, seed)
+    return Planted(X, y, "others", list(X))
+
+
+def large(_: Path, seed: int, n_rows: int = 60_000) -> Planted:
+    """200 candidates follow 29 given columns. One adds much to them, and 24 add a little."""
+    rng = np.random.default_rng(seed)
+    known = rng.normal(size=(n_rows, 29))
+    new = 0.15 * known @ rng.normal(size=(29, 200)) + rng.normal(size=(n_rows, 200))
+    margin = 0.3 * known[:, :10].sum(axis=1) + 0.4 * known[:, 0] * known[:, 1]
+    margin += 0.6 * new[:, 0] + 0.05 * new[:, 1:25].sum(axis=1)
+    X = pd.DataFrame(np.hstack([known, new])).add_prefix("c")
+    return Planted(X, rng.random(n_rows) < special.expit(margin), list(X)[:29], list(X)[29:54])
+
+
+def large_given_others(folder: Path, seed: int) -> Planted:
+    X, y, given, useful = large(folder, seed)
+    return Planted(X, y, "others", given[:10] + useful)
+
+
 def own(problem: Planted, seed: int) -> Mask:
     selector = gpusel.ConditionalFDR(given=problem.given, fdr=FDR, random_state=seed)
     return selector.fit(problem.X, problem.y).support_
@@ -112,12 +175,18 @@ def regressions(problem: Planted, _: int) -> Mask:
     return np.append(stats.false_discovery_control(p_values) <= FDR, [True, True])
 
 
+def standardised(problem: Planted) -> Any:
+    """The peers take only numbers, so levels become their codes."""
+    X = problem.X.apply(lambda each: each if each.dtype.kind in "biuf" else each.factorize()[0])
+    return stats.zscore(X.to_numpy(float))
+
+
 def knockpy(statistic: str, problem: Planted, seed: int) -> Mask:
     from knockpy import KnockoffFilter
 
     np.random.seed(seed)  # noqa: NPY002
-    X = stats.zscore(problem.X.to_numpy())
-    y = np.asarray(problem.y)
+    X = standardised(problem)
+    y = np.asarray(problem.y, float)
     return KnockoffFilter(ksampler="gaussian", fstat=statistic).forward(X=X, y=y, fdr=FDR) > 0
 
 
@@ -128,7 +197,7 @@ def hidimstat_cfi(problem: Planted, seed: int) -> Mask:
 
     model = LGBMRegressor(verbose=-1, n_jobs=joblib.cpu_count())
     test = CFICV(model, cv=KFold(5), feature_types="continuous", random_state=seed)
-    test.fit_importance(stats.zscore(problem.X.to_numpy()), np.asarray(problem.y))
+    test.fit_importance(standardised(problem), np.asarray(problem.y, float))
     return stats.false_discovery_control(np.nan_to_num(test.pvalues_, nan=1)) <= FDR
 
 
@@ -137,13 +206,14 @@ def hidimstat_d0crt(problem: Planted, seed: int) -> Mask:
     from sklearn.linear_model import LassoCV
 
     test = D0CRT(LassoCV(), random_state=seed)
-    test.fit_importance(stats.zscore(problem.X.to_numpy()), np.asarray(problem.y))
+    test.fit_importance(standardised(problem), np.asarray(problem.y, float))
     return stats.false_discovery_control(np.nan_to_num(test.pvalues_, nan=1)) <= FDR
 
 
-WORK = {
-    each.__name__: each
-    for each in (proxies, tall_proxies, useful_among_proxies, markers, correlated)
+RATES = (proxies, tall_proxies, useful_among_proxies, markers, correlated)
+WORK: dict[str, Callable[[Path, int], Planted]] = {
+    **{each.__name__: each for each in (*RATES, diamonds, large, large_given_others)},
+    **{f"derived_{name}": partial(exactly_derived, name) for name in DERIVED},
 }
 TOOLS: dict[str, Callable[[Planted, int], Mask]] = {
     "ConditionalFDR": own,
@@ -165,6 +235,7 @@ def measure(folder: Path, work: str, tool: str, seed: int) -> dict[str, Any]:
     return {
         "seconds": time.perf_counter() - started,
         "found": len(selected) - len(false),
+        "false found": len(false),
         "runs with any false": bool(false),
         "false share": len(false) / max(len(selected), 1),
         "false": false,
@@ -193,7 +264,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="folder of the public data sets")
     parser.add_argument("--results", type=Path, default=Path("benchmark-results"))
-    parser.add_argument("--work", nargs="+", choices=[*WORK, "gains"], default=list(WORK))
+    rates = [each.__name__ for each in RATES]
+    parser.add_argument("--work", nargs="+", choices=[*WORK, "gains"], default=rates)
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=["ConditionalFDR"])
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=0)

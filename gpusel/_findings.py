@@ -42,6 +42,9 @@ class Finding:
         the tentative units from the rejected ones.
     credited : mask of shape (n_units,), optional
         Units that count as found by this test if they are selected, whichever test passed them.
+    is_required : bool
+        Whether a unit must pass this test as well as one of the others. Such a test can only take
+        selections away, so it needs no share of the level.
     """
 
     name: str
@@ -49,6 +52,7 @@ class Finding:
     share: float = 1
     votes: Ints | None = None
     credited: Mask | None = None
+    is_required: bool = False
 
 
 class Interaction(NamedTuple):
@@ -73,6 +77,14 @@ class Interaction(NamedTuple):
     is_pure: bool
 
 
+class Gains(NamedTuple):
+    """By how much each tested unit raises the held-out score. NaN where that was not measured."""
+
+    by_fold: Floats  # Folds x units.
+    errors: Floats  # Of their means.
+    were_cut_short: bool = False  # `max_duration` left some units untested.
+
+
 class Screened(NamedTuple):
     """What the screens say of each usable column."""
 
@@ -82,6 +94,7 @@ class Screened(NamedTuple):
     modelled: tuple[int, ...] = ()  # The units whose model the columns were tested against.
     interactions: tuple[Interaction, ...] = ()  # The strongest first, at any error level.
     max_order: int = 1  # The most columns of which every combination was searched.
+    gains: Gains | None = None
 
     @property
     def p_values(self) -> Floats:
@@ -98,6 +111,7 @@ class AfterScreens(NamedTuple):
     cutoff: float  # Any other is sure of selection with a p-value of this times its test's share.
     listed: Mask  # The trials hold it.
     modelled: tuple[int, ...] = ()  # As in `Screened`.
+    gains: Gains | None = None  # Likewise.
 
 
 class Step(NamedTuple):
@@ -124,6 +138,7 @@ class Evidence:
     reasons: NDArray[np.str_] | None = None
     lifetimes: Ints | None = None  # In an elimination. They rank the units before importance does.
     path: list[Step] | None = None
+    requirement: Finding | None = None  # What a unit must pass beside the other findings.
 
 
 class Rule(Protocol):

@@ -50,7 +50,7 @@ class Ridge:
 
     ``X @ X.T`` and ``X.T @ X`` have the same eigenvalues but for zeros, so the smaller of the two
     is decomposed. The eigenvalues are raised to at least `min_eigenvalue`, as rounding can make
-    them negative. `hat_factor` and `term_eigenvectors` need that floor to be above 0.
+    them negative. `term_eigenvectors` needs that floor to be above 0.
 
     Attributes
     ----------
@@ -97,22 +97,6 @@ class Ridge:
         if not self._is_wide:
             return self._eigenvectors
         return to_host(self._terms).astype(float) @ self._eigenvectors / self.eigenvalues**0.5
-
-    def hat_factor(self, penalty: float) -> Array:
-        """Return F, of components x rows on the device, such that the hat matrix is ``F.T @ F``.
-
-        So the fitted values of responses y are ``(y @ F.T) @ F``. To save memory, F may be written
-        over the terms, so call this last.
-        """
-        roots = (self.eigenvalues + penalty) ** 0.5
-        if self._is_wide:
-            factor = np.ascontiguousarray((self._eigenvectors * self.eigenvalues**0.5 / roots).T)
-            return self._xp.asarray(factor, self._terms.dtype)
-
-        whitening = self._xp.asarray((self._eigenvectors / roots).T)
-        for block in _column_blocks(self._terms):
-            self._terms[:, block] = whitening @ self._terms[:, block].astype(np.float64)
-        return self._terms
 
 
 def _gram_matrix(vectors: Array) -> Floats:

@@ -8,7 +8,6 @@ from gpusel._display.canvas import add_legend, height_for, is_narrow, name_rows,
 from gpusel._display.categories import COLOURS
 from gpusel._display.elimination import chosen_size
 from gpusel._run.result import Comparison, Result
-from gpusel._stats import half_width
 
 HEIGHT = 3.8  # inches
 _MAX_SIZE_ON_A_LINEAR_AXIS = 30
@@ -72,14 +71,13 @@ def measured_gains(result: Result) -> pd.DataFrame:
 
 
 def plot_gains(result: Result, ax: Axes | None, max_columns: int) -> Axes:
-    """Draw each selected column's gain, with its 95% interval."""
+    """Draw each selected column's gain, with its error."""
     shown = measured_gains(result).iloc[:max_columns]
     ax = ax or new_axes(height_for(len(shown)))
-    n_folds = max(len(result.history), 2)  # One fold has no error, and gets intervals of width 0.
     ax.errorbar(
         shown["gain"],
         range(len(shown)),
-        xerr=half_width(shown["gain_se"].fillna(0), n_folds),
+        xerr=shown["gain_se"].fillna(0),
         fmt="o",
         color=COLOURS["selected"],
         markersize=5,

@@ -38,6 +38,7 @@ class Inputs(NamedTuple):
     screened: AfterScreens | None  # None until the screens have run, and if none run.
     shortlist: bool | str
     time_ordered: bool
+    has_users_model: bool
     map_trials: MapTrials
     search: SearchOptions
     relevant: Mask | None  # The columns that an earlier run found relevant.

@@ -1,7 +1,8 @@
 """The method of `ConditionalFDR`.
 
-Its conditional tests take the place of the screens, and alone decide. Its trials only measure how
-much the score gains from each selected unit.
+Its conditional tests take the place of the screens, and also measure each promising unit's gain. A
+unit must pass the tests, and gain more than the error of that. Only a user's model has trials,
+which measure the gains again by refits.
 """
 
 from dataclasses import dataclass
@@ -10,7 +11,16 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusel._findings import REJECTED, SELECTED, AfterScreens, Evidence, Finding, Rule, Screened
+from gpusel._findings import (
+    REJECTED,
+    SELECTED,
+    AfterScreens,
+    Evidence,
+    Finding,
+    Gains,
+    Rule,
+    Screened,
+)
 from gpusel._methods.base import Inputs, Method
 from gpusel._models.own_learner import predictive_boosting
 from gpusel._plan import Outcome, Plan
@@ -23,10 +33,11 @@ from gpusel._screens.state import Elsewhere
 from gpusel._stats import ErrorLevel, standard_error
 from gpusel._table.duplicates import twins
 from gpusel._table.units import Units
-from gpusel._trial.cross_fit import CrossFit
+from gpusel._trial.cross_fit import CrossFit, Jobs
 from gpusel._trial.folds import ScoreTrials
+from gpusel._trial.scoring import NO_FOLD_SCORED
 from gpusel._trial.trials import Trials
-from gpusel._types import Floats, Ints, Mask
+from gpusel._types import Floats, Ints
 
 OTHERS = "others"
 """The value of `given` that tests each column given all the rest."""
@@ -34,12 +45,13 @@ OTHERS = "others"
 # The size of the model of the known columns. A larger one leaves smaller residuals, and takes
 # longer. The values are judgements, which `benchmarks/conditional.py` guards.
 _MAX_MODELLED_CANDIDATES = 128
+_MIN_MODELLED_CANDIDATES = 32
+_MAX_MODELLED_CELLS = 2**21  # candidates x rows, between those two limits
 _MAX_TRAIN_ROWS = 2**15
 _TREE_DEPTH = 4
-
-# A budget of time for the refits that measure the gains. It changes the gains, but no decision.
-_MAX_REFIT_CELLS = 2**21  # in all the refits of one fold together
-_MIN_REFIT_ROWS = 2**12  # in each refit
+# Many rows bear deeper trees and longer steps, which fit better in fewer rounds.
+_MIN_TALL_ROWS = 10_000
+_TALL_BOOSTING = {"max_depth": 6, "learning_rate": 0.4, "n_estimators": 25, "colsample_bynode": 1}
 
 
 @dataclass(frozen=True)
@@ -74,7 +86,8 @@ class ConditionalMethod(Method):
         return ErrorLevel(self.fdr, is_fdr=True)
 
     def boosting(self, n_rows: int, n_columns: int) -> dict[str, Any]:
-        return predictive_boosting(n_rows, _TREE_DEPTH)
+        settings = predictive_boosting(n_rows, _TREE_DEPTH)
+        return settings | _TALL_BOOSTING if n_rows >= _MIN_TALL_ROWS else settings
 
     def train_rows(self) -> int:
         return _MAX_TRAIN_ROWS
@@ -92,16 +105,9 @@ class ConditionalMethod(Method):
         if units.n_tested:
             screened = self._run_tests(inputs, kept_units, n_known=len(known_columns))
         else:
-            screened = _nothing_tested(n_columns=len(table.usable))
+            screened = _nothing_tested(n_columns=len(table.usable), n_folds=inputs.n_splits())
         figures = {**screened.figures, "twin": _twin_names(inputs, known_columns)}
         return screened._replace(figures=figures)
-
-    def train_rows_after_screens(self, screened: Screened, selected: Mask) -> int:
-        """Return the rows of each refit, so that a fold's refits share one budget of cells."""
-        n_refits = 1 + int(selected.sum())
-        columns_per_refit = 1 + len(screened.modelled)
-        affordable = _MAX_REFIT_CELLS // (n_refits * columns_per_refit)
-        return min(max(affordable, _MIN_REFIT_ROWS), _MAX_TRAIN_ROWS)
 
     def n_columns_in_trials(self, units: Units, screened: AfterScreens | None) -> int:
         n_candidates = min(units.n_tested, _MAX_MODELLED_CANDIDATES) if self.given_others else 1
@@ -117,34 +123,38 @@ class ConditionalMethod(Method):
         """Choose the model's units and the tested rows, and test every candidate."""
         modelled = _related_units(inputs) + kept_units if self.given_others else kept_units
         rows = tested_rows(inputs.target, n_known, inputs.seeds, inputs.table.backend)
+        jobs = Jobs(inputs.map_trials, inputs.search.deadline, inputs.search.progress)
         tests = ConditionalTests(
             inputs.table,
             inputs.target,
             inputs.structure,
             inputs.units,
-            cross_fit=CrossFit(inputs.map_trials, inputs.n_splits(), rows.indices),
+            cross_fit=CrossFit(jobs, inputs.n_splits(), rows.indices),
             weights=rows.weights,
             modelled=modelled,
             given_others=self.given_others,
             time_ordered=inputs.time_ordered,
+            scoring=self.scoring,
         )
         return tests.run(self.fdr)
 
 
 def _related_units(inputs: Inputs) -> list[int]:
     """Return the units that a screen ties to the target. A model of the rest would learn noise."""
-    options = SearchOptions(lists_sets=False)
+    options = SearchOptions(lists_sets=False, progress=inputs.search.progress)
     screened = screen(inputs.table, inputs.target, inputs.structure, inputs.seeds, options)
     p_values = inputs.units.to_units(screened.p_values, min)
-    best = np.argsort(p_values, kind="stable")[:_MAX_MODELLED_CANDIDATES]
+    affordable = max(_MAX_MODELLED_CELLS // inputs.table.n_rows, _MIN_MODELLED_CANDIDATES)
+    best = np.argsort(p_values, kind="stable")[: min(affordable, _MAX_MODELLED_CANDIDATES)]
     return sorted(best[listed(p_values)[best]].tolist())
 
 
-def _nothing_tested(n_columns: int) -> Screened:
+def _nothing_tested(n_columns: int, n_folds: int) -> Screened:
     """Return the results of the tests for a table without any candidate."""
     return Screened(
         findings=[Finding(name, np.ones(n_columns), share) for name, share in TEST_SHARES.items()],
         figures={"partial_correlation": np.full(n_columns, np.nan)},
+        gains=Gains(np.empty((n_folds, 0)), np.empty(0)),
     )
 
 
@@ -160,26 +170,31 @@ def _twin_names(inputs: Inputs, known_columns: Ints) -> NDArray[Any]:
 
 
 class GainRule:
-    """Measures by how much each selected unit raises the held-out score.
+    """Requires a sure gain of each unit that the tests pass, and refits a user's model for it.
 
     The trials come in rounds of one for each fold. The first round scores the modelled units, as a
-    baseline. Each later one adds a selected unit to them, or takes it away if it is among them.
+    baseline. Each later one adds a unit to them, or takes it away if it is among them. Their gains
+    take the place of those that came with the tests.
 
-    Stored trials may be of other units than the tests select today. They count as they are.
+    Stored trials may be of other units than the tests pass today. They count as they are.
     """
 
     def __init__(self, inputs: Inputs) -> None:
         assert inputs.screened is not None
+        assert inputs.screened.gains is not None
         self._units = inputs.units
         self._n_folds = inputs.n_splits()
-        self._selected = np.flatnonzero(inputs.screened.selected).tolist()
+        self._passed = inputs.screened.selected
+        self._gains = inputs.screened.gains
+        self._refits = inputs.has_users_model and not self._gains.were_cut_short
         self._modelled = set(inputs.screened.modelled)
-        self._unit_of_round = list(self._selected)  # For the rounds after the baseline.
+        self._unit_of_round = np.flatnonzero(self._passed).tolist()  # After the baseline's.
         self._scores: list[Any] = []
 
     @property
     def _n_trials(self) -> int:
-        return (1 + len(self._unit_of_round)) * self._n_folds if self._unit_of_round else 0
+        has_trials = self._refits and self._unit_of_round
+        return (1 + len(self._unit_of_round)) * self._n_folds if has_trials else 0
 
     def next_plan(self, ahead: int = 0) -> Plan | None:
         index = len(self._scores) + ahead
@@ -207,42 +222,45 @@ class GainRule:
         self._unit_of_round.insert(round_number - 1, unit)
 
     def progress(self) -> tuple[Ints, int]:
-        is_selected = np.isin(np.arange(self._units.n_tested), self._selected)
-        return np.where(is_selected, SELECTED, REJECTED), self._n_trials
+        return np.where(self._passed, SELECTED, REJECTED), self._n_trials
 
     def evidence(self) -> Evidence:
         """Return the gains that are measured so far. A row of the history holds one fold's."""
-        scores = self._finished_rounds()
-        measured = self._unit_of_round[: len(scores) - 1] if scores.size else []
+        by_fold, errors = self._fold_gains()
+        is_measured = np.isfinite(by_fold).any(axis=0)
+        by_fold = by_fold[np.isfinite(by_fold[:, is_measured]).all(axis=1) & is_measured.any()]
+        gains = by_fold.mean(axis=0) if len(by_fold) else np.full(len(errors), np.nan)
+        n_kept = len(self._units) - self._units.n_tested
 
-        n_history_rows = scores.shape[1] if measured else 0
-        history = np.full((n_history_rows, len(self._units)), np.nan)
-        mean_gains = np.full(self._units.n_tested, np.nan)
-        standard_errors = np.full(self._units.n_tested, np.nan)
-        for round_number, unit in enumerate(measured, start=1):
-            sign = -1 if unit in self._modelled else 1  # a modelled unit was taken away
-            fold_gains = (scores[round_number] - scores[0]) * sign
-            history[:, unit] = fold_gains
-            mean_gains[unit] = fold_gains.mean()
-            standard_errors[unit] = standard_error(fold_gains)
-
-        if self.next_plan() is None:
-            stop_reason = "decided"
-            warnings = []
-        else:
-            stop_reason = "max_duration"
-            warnings = ["max_duration left some gains unmeasured. The selection stands."]
+        warnings = []
+        if self._gains.were_cut_short:
+            warnings.append("max_duration left some columns untested. They are tentative.")
+        elif self.next_plan() is not None:
+            warnings.append("max_duration left some gains unmeasured by refits of the model.")
+        was_stopped = bool(warnings)
+        if self._passed.any() and not len(by_fold):
+            warnings.append(NO_FOLD_SCORED)
         return Evidence(
             finding=None,
-            history=history,
-            thresholds=np.zeros(len(history)),
-            figures={"gain": mean_gains, "gain_se": standard_errors},
-            stop_reason=stop_reason,
+            requirement=Finding("gain", np.where(gains > errors, 0.0, 1.0), is_required=True),
+            history=np.pad(by_fold, ((0, 0), (0, n_kept)), constant_values=np.nan),
+            thresholds=np.zeros(len(by_fold)),
+            figures={"gain": gains, "gain_se": np.where(np.isnan(gains), np.nan, errors)},
+            stop_reason="max_duration" if was_stopped else "decided",
             warnings=warnings,
         )
 
-    def _finished_rounds(self) -> Floats:
-        """Return the scores as finished rounds x folds, without any fold that lacks a score."""
-        n_rounds = len(self._scores) // self._n_folds
-        scores = np.reshape(self._scores[: n_rounds * self._n_folds], (n_rounds, self._n_folds))
-        return scores[:, np.isfinite(scores).all(axis=0)]
+    def _fold_gains(self) -> tuple[Floats, Floats]:
+        """Return the gains as folds x units, and their errors: of refits where there are any."""
+        by_fold = np.where(self._passed, self._gains.by_fold, np.nan)
+        errors = self._gains.errors.copy()
+        n_folds = self._n_folds
+        starts = range(n_folds, len(self._scores), n_folds)
+        for start, unit in zip(starts, self._unit_of_round, strict=False):
+            scores = np.array(self._scores[start : start + n_folds], float)
+            sign = -1 if unit in self._modelled else 1  # a modelled unit was taken away
+            gains = (scores - self._scores[: len(scores)]) * sign
+            by_fold[: len(gains), unit] = gains
+            if np.isfinite(gains).sum() > 1:
+                errors[unit] = standard_error(gains[np.isfinite(gains)])
+        return by_fold, errors

@@ -29,8 +29,13 @@ def decide(findings: Sequence[Finding], level: ErrorLevel | None) -> Decisions:
     selects by its own votes, beside all that, and so leaves no error rate to state. `level` may be
     None if no test has a share.
 
+    A required test can only raise a unit's p-value, which therefore stays valid, before the number
+    of units is allowed for. A unit that the other tests reject keeps their adjusted p-value.
+
     A unit is `found_by` the first test that passes it alone, or else by the one that comes nearest.
     """
+    required = [finding.p_values for finding in findings if finding.is_required]
+    findings = [finding for finding in findings if not finding.is_required]
     rated = [finding for finding in findings if finding.share > 0]
     unrated = [finding for finding in findings if finding.share == 0]
     n_units = len(findings[0].p_values)
@@ -47,6 +52,9 @@ def decide(findings: Sequence[Finding], level: ErrorLevel | None) -> Decisions:
         combined = simes(by_test, shares)
         cutoff = level.cutoff(combined)
         adjusted = level.adjusted(combined)
+        if required:
+            with_required = level.adjusted(np.max([combined, *required], axis=0))
+            adjusted = np.where(adjusted <= level.level, with_required, adjusted)
         decisions[adjusted <= level.level] = SELECTED
         names = np.array([finding.name for finding in rated])
         found_by = names[np.maximum(by_test / shares[:, None], cutoff).argmin(axis=0)]

@@ -126,6 +126,7 @@ class Setup:
             screened=self.screened,
             shortlist=self.choices.shortlist,
             time_ordered=self.settings.time_ordered,
+            has_users_model=not self.choices.training.is_own,
             map_trials=self.map_trials,
             search=self.search,
             relevant=None if self.candidates is None else self.candidates.relevant,

@@ -26,8 +26,8 @@ class Tests(NamedTuple):
 
     @property
     def findings(self) -> list[Finding]:
-        """That of the trials, if they give one, and then those of the screens."""
-        of_trials = [] if self.evidence.finding is None else [self.evidence.finding]
+        """Those of the trials, if they give any, and then those of the screens."""
+        of_trials = list(filter(None, [self.evidence.finding, self.evidence.requirement]))
         return of_trials + ([] if self.screened is None else self.screened.findings)
 
     @property
@@ -65,6 +65,7 @@ def _of_units(screened: Screened, setup: Setup) -> Screened:
             finding,
             p_values=setup.units.to_units(finding.p_values, of_block),
             share=finding.share * screens_share,
+            votes=None if finding.votes is None else setup.units.to_units(finding.votes, min),
         )
         for finding in screened.findings
     ]
@@ -89,7 +90,7 @@ def _after_screens(setup: Setup, screened: Screened, checkpoint: Checkpoint | No
     if setup.choices.lowers_train_rows:
         fewer_rows = method.train_rows_after_screens(screened, selected)
         row_limits = row_limits._replace(train=fewer_rows or row_limits.train)
-    after = AfterScreens(selected, by_screens.cutoff, in_trials, screened.modelled)
+    after = AfterScreens(selected, by_screens.cutoff, in_trials, screened.modelled, screened.gains)
     return replace(setup, screened=after, row_limits=row_limits)
 
 

@@ -2,10 +2,11 @@
 
 A model of the known columns is cross-fitted, and every candidate is tested against its held-out
 residuals. The candidates that look promising are then tested again, with more regressed out of
-them, and with dependent rows summed. `docs/conditional.md` describes the method.
+them, and with dependent rows summed, and their gains are measured. `docs/conditional.md` describes
+the method.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,11 @@ import numpy as np
 
 from gpusel._backend.base import MAX_BINS, Backend
 from gpusel._backend.containers import row_means, row_squares, to_host
-from gpusel._findings import Finding, Screened
+from gpusel._findings import REJECTED, TENTATIVE, Finding, Gains, Screened
 from gpusel._plan import Seeds
 from gpusel._probes.structure import Shuffle, Structure, groups_by_shuffle
 from gpusel._readers.columns import Kind
+from gpusel._screens.conditional_gains import Baseline, KnownTrees
 from gpusel._screens.conditional_windows import WindowTests
 from gpusel._screens.covariance import (
     TEST_SHARES,
@@ -31,10 +33,12 @@ from gpusel._screens.shortlist import listed
 from gpusel._stats import q_values, simes
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import coarsened, with_fine_bins
+from gpusel._table.row_set import RowSet
 from gpusel._table.units import Units
 from gpusel._target.target import Target
 from gpusel._trial.cross_fit import CrossFit
 from gpusel._trial.samples import HostSample, sampled_rows
+from gpusel._trial.scoring import Scorer
 from gpusel._types import Array, Floats, Ints
 
 # Budgets of memory and time, which trade against power. They are judgements.
@@ -61,6 +65,8 @@ _WINDOW = len(_SHARES) - 1
 # The candidates x rows that the first pass takes at a time. It changes only rounding.
 _BLOCK_CELLS = 2**22
 
+_NO_COLUMNS = np.empty(0, int)
+
 
 def tested_rows(target: Target, n_known: int, seeds: Seeds, backend: Backend) -> HostSample:
     """Draw the rows that the tests use. There are fewer of them for many known columns."""
@@ -85,6 +91,8 @@ class ConditionalTests:
         are all that is known.
     time_ordered : bool
         Whether neighbouring rows may depend on one another.
+    scoring : str, scorer or None
+        What the gains are measured in, as for `Scorer`.
     """
 
     def __init__(
@@ -99,21 +107,22 @@ class ConditionalTests:
         modelled: Sequence[int],
         given_others: bool,
         time_ordered: bool,
+        scoring: Any,
     ) -> None:
         self._table = coarsened(table, MAX_BINS)
         self._fine_table = with_fine_bins(table)
         self._spans = structure.spans
         self._shuffles = structure.shuffles
         self._units = units
-        self._cross_fit = cross_fit
+        self._jobs = cross_fit.jobs
         self._modelled = modelled
         self._given_others = given_others
         self._time_ordered = time_ordered
 
         # A modelled candidate is tested against predictions in which it is held constant.
         modelled_candidates = [unit for unit in modelled if unit < units.n_tested]
-        self._predicted, *predicted_without = cross_fit.predictions(
-            [units.columns_of(modelled)], [units.columns_of([unit]) for unit in modelled_candidates]
+        self._predicted, predicted_without, folds, rivals = cross_fit.predictions(
+            units.columns_of(modelled), [units.columns_of([unit]) for unit in modelled_candidates]
         )
         self._predicted_without = dict(zip(modelled_candidates, predicted_without, strict=True))
 
@@ -131,27 +140,49 @@ class ConditionalTests:
             modelled_columns
         )
         self._residuals = self._target_residuals(self._predicted)
+        self._shared_responses = self._responses(self._residuals, self._interaction_terms)
+
+        self._scorer = Scorer(self._target, table.backend, scoring)
+        self._scored_folds = np.flatnonzero([len(fold) for fold in folds])
+        self._folds = [self._fold_rows(folds[fold]) for fold in self._scored_folds]
+        clusters = self._target.groups
+        if clusters is None:
+            clusters = self._stretches(_MIN_STRETCHES if time_ordered else table.n_rows)
+        self._trees = KnownTrees(self._table, modelled_columns, self._rows, clusters)
+        self._instability = self._instability_of(rivals)
+        self._shared_baseline = None if given_others else self._baseline(self._predicted)
 
         # The results, for every column of the table.
         self._p_values = np.ones((len(TEST_SHARES), len(table.names)))
         self._correlations = np.full(len(table.names), np.nan)
         self._window_multiplicities = np.ones(len(table.names))
         self._window_slots = np.zeros((len(table.names), 2), int)
+        self._is_open = np.zeros(len(table.names), bool)  # It still waits for a test.
+        self._fold_gains = np.full((len(folds), units.n_tested), np.nan)
+        self._gain_errors = np.full(units.n_tested, np.nan)
 
     def run(self, fdr: float) -> Screened:
         """Return each test's p-values for the usable columns, and their partial correlations.
 
-        Any candidate that could be selected at this `fdr` gets the thorough test.
+        Any unit that could be selected at this `fdr` gets the thorough test, and its gain. A column
+        for which there was no time gets a p-value of 1, and a tentative vote.
         """
         units = self._units
         candidates = self._table.usable[sorted(units.columns_of(range(units.n_tested)))]
         is_modelled = np.isin(units.of_column[candidates], list(self._predicted_without))
-        self._test_unmodelled(candidates[~is_modelled])
-        self._in_parallel(self._test_modelled, candidates[is_modelled].tolist())
+        self._is_open[candidates] = True
+        self._test_roughly(candidates[~is_modelled])
 
-        combined = simes(self._p_values[:, candidates], _SHARES)
+        # A modelled candidate has had no rough test, as it is nearly always promising.
+        combined = np.where(is_modelled, 0, simes(self._p_values[:, candidates], _SHARES))
         is_promising = listed(combined) | (q_values(combined) <= fdr)
-        self._in_parallel(self._test_thoroughly, candidates[is_promising].tolist())
+        is_promising &= is_modelled | ~self._is_open[candidates]
+        best_first = candidates[is_promising][np.argsort(combined[is_promising], kind="stable")]
+        promising = list(dict.fromkeys(units.of_column[best_first].tolist()))
+        self._is_open[np.isin(units.of_column, promising)] = True
+        self._jobs.run("Tests and gains", lambda _, unit: self._test_unit(unit, fdr), promising)
+
+        self._p_values[:, self._is_open] = 1
         return self._screened()
 
     def _root_weights_by(self, predicted: Floats) -> Floats:
@@ -191,33 +222,90 @@ class ConditionalTests:
             predicted=predicted,
         )
 
-    def _in_parallel(self, test: Callable[[Any], None], items: Iterable[Any]) -> None:
-        """Call `test` on each item, side by side if trials run so.
+    def _test_roughly(self, columns: Ints) -> None:
+        """Give a first, rough test to candidates that the model does not hold, in blocks.
 
-        No lock is needed, as each item writes the results of its own columns.
+        No lock is needed, here or for units, as each job writes the results of its own columns.
         """
-        self._cross_fit.map_trials(lambda _, item: test(item), items)
 
-    def _test_unmodelled(self, columns: Ints) -> None:
-        """Give a first, rough test to candidates that the model does not hold, in blocks."""
-        responses = self._responses(self._residuals, self._interaction_terms)
-
-        def test_block(block: Ints) -> None:
-            self._test(block, self._known.residualize(block, roughly=True), responses)
+        def on_block(_: Any, block: Ints) -> None:
+            self._test(block, self._known.residualize(block, roughly=True), self._shared_responses)
+            self._is_open[block] = False
 
         step = max(_BLOCK_CELLS // len(self._rows), 1)
         blocks = [columns[first : first + step] for first in range(0, len(columns), step)]
-        self._in_parallel(test_block, blocks)
-        self._scan_windows(columns, self._predicted, self._residuals)
+        self._jobs.run("First tests, in batches", on_block, blocks)
+        self._scan_windows(columns[~self._is_open[columns]], self._predicted, self._residuals)
 
-    def _test_modelled(self, column: int) -> None:
-        """Give a first test to a candidate that the model holds, against the model without it."""
-        predicted = self._predicted_without[self._units.of_column[column]]
-        residuals = self._target_residuals(predicted, column)
-        responses = self._responses(residuals, self._interaction_terms_for(column))
-        columns = np.array([column])
-        self._test(columns, self._known.residualize(columns), responses)
-        self._scan_windows(columns, predicted, residuals)
+    def _test_unit(self, unit: int, fdr: float) -> None:
+        """Test a unit's columns thoroughly, and measure its gain if it may be selected."""
+        columns = self._table.usable[list(self._units.columns_of([unit]))]
+        predicted = self._predicted_without.get(unit, self._predicted)
+        residuals = self._residuals
+        if self._given_others:
+            residuals = self._target_residuals(predicted, columns[0])
+        if unit in self._predicted_without:
+            self._scan_windows(columns, predicted, residuals)
+
+        terms = [self._known.residualize(np.array([column])) for column in columns]
+        for column, of_column in zip(columns.tolist(), terms, strict=True):
+            self._test_thoroughly(column, of_column, predicted, residuals)
+        if simes(self._p_values[:, columns].min(axis=1)[:, None], _SHARES)[0] <= fdr:
+            self._measure_gain(columns, terms, predicted)
+        self._is_open[columns] = False
+
+    def _measure_gain(self, columns: Ints, terms: list[ResidualTerms], predicted: Floats) -> None:
+        """Record the gain of one unit's `columns`, from all that the four tests look at."""
+        backend = self._table.backend
+        xp = backend.xp
+        baseline = self._shared_baseline or self._baseline(predicted, columns)
+        interacting = [each.values[xp.asarray(np.flatnonzero(each.may_interact))] for each in terms]
+        factors = self._interaction_terms_for(columns[0])
+        values = [each.values for each in terms]
+        values.append(baseline.clear_products(xp.concatenate(interacting), factors))
+
+        excluded = self._known.basis_terms_of_unit(columns[0])
+        for column in columns[self._p_values[_WINDOW, columns] < 1].tolist():
+            window = self._window_tests(predicted).indicator(column, self._window_slots[column])
+            window = window * backend.asarray(self._root_weights, np.float32)
+            values.append(self._known.projection.residualize(window, excluded))
+
+        unit = self._units.of_column[columns[0]]
+        gains, error = baseline.gains(xp.concatenate(values), self._cluster_labels(columns[0]))
+        self._fold_gains[self._scored_folds, unit] = gains
+        self._gain_errors[unit] = error
+
+    def _baseline(self, predicted: Floats, lacking: Ints = _NO_COLUMNS) -> Baseline:
+        """Return what gains are measured against, for a model that is `lacking` one unit."""
+        excluded = self._known.basis_terms_of_unit(lacking[0]) if len(lacking) else None
+        return Baseline(
+            self._scorer,
+            self._folds,
+            predicted[self._held_out].astype(float),
+            weights=self._weights,
+            root_weights=self._root_weights,
+            residualize=partial(self._known.projection.residualize, excluded=excluded),
+            instability=self._instability,
+            trees=self._trees,
+            excluded=lacking,
+        )
+
+    def _instability_of(self, rivals: list[Floats]) -> Floats:
+        """Return the part of each residual that is a refit's noise, from two models' difference."""
+        if len(rivals) < 2:
+            return np.zeros((len(self._rows), 1))
+        first, second = (
+            self._target.kind.prediction_residuals(self._target, predicted[self._held_out])[0]
+            for predicted in rivals
+        )
+        return (first - second) / 2**0.5
+
+    def _fold_rows(self, drawn_positions: Ints) -> RowSet:
+        """Return some of the drawn rows by their positions among the tested ones."""
+        backend = self._table.backend
+        positions = self._held_out.searchsorted(drawn_positions)
+        weights = backend.asarray(self._weights[positions]) if np.ptp(self._weights) else None
+        return RowSet(backend.asarray(positions, np.int32), weights)
 
     def _scan_windows(self, columns: Ints, predicted: Floats, residuals: Array) -> None:
         """Record each column's best window, with a first p-value."""
@@ -228,22 +316,23 @@ class ConditionalTests:
         self._window_multiplicities[columns] = windows.multiplicities
         self._window_slots[columns] = windows.slots
 
-    def _test_thoroughly(self, column: int) -> None:
-        """Test a candidate again, on a richer basis and allowing for dependent rows."""
-        predicted = self._predicted_without.get(self._units.of_column[column], self._predicted)
-        residuals = self._residuals
-        if self._given_others:
-            residuals = self._target_residuals(predicted, column)
-
+    def _test_thoroughly(
+        self, column: int, plain: ResidualTerms, predicted: Floats, residuals: Array
+    ) -> None:
+        """Test a candidate's `plain` terms on a richer basis, and allowing for dependent rows."""
         interaction_terms = self._interaction_terms_for(column)
         terms, residuals = self._known.residualize_thoroughly(
             column,
+            plain,
             interaction_terms=interaction_terms,
             predicted=self._on_device(predicted[self._held_out]),
             target_residuals=residuals,
         )
-        responses = self._responses(residuals, interaction_terms)
-        clusters = self._clusters(column)
+        responses = self._shared_responses
+        if residuals is not self._residuals:
+            responses = self._responses(residuals, interaction_terms)
+        labels = self._cluster_labels(column)
+        clusters = None if labels is None else Clusters.from_labels(labels, like=residuals)
         self._test(np.array([column]), orthonormalize(terms), responses, clusters)
         self._p_values[_WINDOW, column] = self._window_p_value(
             column, predicted, residuals, clusters
@@ -327,28 +416,28 @@ class ConditionalTests:
             return self._interaction_terms
         return self._interaction_terms[self._table.backend.asarray(np.flatnonzero(is_other))]
 
-    def _clusters(self, column: int) -> Clusters | None:
-        """Return the groups, or stretches of time that suit this column, or None for neither."""
+    def _cluster_labels(self, column: int) -> Ints | None:
+        """Return each row's group, or stretch of time that suits this column; None for neither."""
         shuffle = self._shuffles[column]
         groupings = groups_by_shuffle(self._target)
         if groupings and shuffle != Shuffle.RUNS:
-            groups = groupings.get(shuffle, groupings[Shuffle.GROUPS])
-            return Clusters.from_labels(groups, like=self._residuals)
+            return groupings.get(shuffle, groupings[Shuffle.GROUPS])
         if not self._time_ordered:
             return None
+        n_stretches = self._table.n_rows / (_SPANS_PER_STRETCH * self._spans[column])
+        return self._stretches(int(np.clip(n_stretches, _MIN_STRETCHES, _MAX_STRETCHES)))
 
-        n_rows = self._table.n_rows
-        stretch_rows = _SPANS_PER_STRETCH * self._spans[column]
-        n_stretches = int(np.clip(n_rows / stretch_rows, _MIN_STRETCHES, _MAX_STRETCHES))
-        stretch_of_row = self._rows.astype(np.int64) * n_stretches // n_rows
-        return Clusters.from_labels(stretch_of_row, like=self._residuals)
+    def _stretches(self, count: int) -> Ints:
+        """Return each tested row's stretch, if the table is cut into so many."""
+        return self._rows.astype(np.int64) * count // self._table.n_rows
 
     def _screened(self) -> Screened:
         """Return the recorded results for the usable columns."""
         table = self._table
         by_test = self._p_values[:, table.usable]
+        votes = np.where(self._is_open[table.usable], TENTATIVE, REJECTED)
         findings = [
-            Finding(name, p_values, share)
+            Finding(name, p_values, share, votes)
             for (name, share), p_values in zip(TEST_SHARES.items(), by_test, strict=True)
         ]
 
@@ -360,6 +449,7 @@ class ConditionalTests:
             findings,
             figures={"partial_correlation": correlations[table.usable]},
             modelled=tuple(self._modelled),
+            gains=Gains(self._fold_gains, self._gain_errors, bool(self._is_open.any())),
         )
 
     def _on_device(self, per_row: Floats) -> Array:

@@ -87,6 +87,12 @@ class WindowTests:
             slots=np.column_stack([statistics.first_slots[best], statistics.stop_slots[best]]),
         )
 
+    def indicator(self, column: int, slots: Ints) -> Array:
+        """Return which rows lie in this window of a column, as 1 x rows."""
+        all_slots = np.arange(self._block.table.n_slots)
+        by_slot = (slots[0] <= all_slots) & (all_slots < slots[1])
+        return self._block.look_up(np.array([column]), by_slot[None].astype(float))
+
     def p_value(
         self,
         column: int,
@@ -102,10 +108,7 @@ class WindowTests:
         `residualize` takes their smooth terms out of weighted values. The p-value does not allow
         for the other windows or outputs.
         """
-        block = self._block
-        all_slots = np.arange(block.table.n_slots)
-        by_slot = (slots[0] <= all_slots) & (all_slots < slots[1])
-        indicator = block.look_up(np.array([column]), by_slot[None].astype(float))
+        indicator = self.indicator(column, slots)
         term = residualize(indicator * self._root_weights)
 
         fits = self._fits_of_known_columns(indicator, known)

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from gpusel._backend.containers import array_module, row_means, row_squares, to_host
+from gpusel._backend.linear_algebra import gram_schmidt
 from gpusel._screens.covariance import ResidualTerms
 from gpusel._screens.projection import Projection
 from gpusel._table.binned import BinnedTable
@@ -27,7 +28,7 @@ _MIN_FAMILIES = 3  # normal scores, levels and the first cosines
 _SMOOTH_POWERS = 6  # of a prediction, or of a candidate's fitted values
 
 # Budgets of time, in multiplications of a known term by a candidate's, over all rows.
-_MAX_BASIS_PRODUCTS = 2**34
+_MAX_BASIS_PRODUCTS = 2**33
 _MAX_INTERACTION_PRODUCTS = 2**32
 _MAX_INTERACTION_TERMS = 256
 
@@ -49,6 +50,7 @@ _PAIR_ROUNDS = 3
 _PAIRS_PER_ROUND = 4
 _MAX_PAIR_ROWS = 2**14
 _MIN_PAIR_STATISTIC = 16  # chi-squared, so four standard errors
+_MIN_CURVE_STATISTIC = 24  # chi-squared of all smooth functions, which chance passes once in 1,000
 
 # These are labels and a guard against division by zero. They change no answer.
 _NORMAL_SCORES_FAMILY = 0
@@ -157,7 +159,12 @@ class KnownColumns:
         return residual_terms.select(kept, residuals[self._xp.asarray(kept)])
 
     def residualize_thoroughly(
-        self, column: int, interaction_terms: Array, predicted: Array, target_residuals: Array
+        self,
+        column: int,
+        plain: ResidualTerms,
+        interaction_terms: Array,
+        predicted: Array,
+        target_residuals: Array,
     ) -> tuple[ResidualTerms, Array]:
         """Return the residuals of one column's terms, and of the target, on a richer basis.
 
@@ -166,10 +173,9 @@ class KnownColumns:
         regressed out: smooth functions of the candidate's own fitted values, and the products of
         two `interaction_terms` (terms x rows) that it follows. They are found in a few rounds.
 
-        `predicted` and `target_residuals` are outputs x rows. The predictions must be those of a
-        model without this column.
+        `plain` is what `residualize` gives for the column. `predicted` and `target_residuals` are
+        outputs x rows. The predictions must be those of a model without this column.
         """
-        plain = self.residualize(np.array([column]))
         if not len(plain.candidates):
             return plain, target_residuals
         excluded = self.basis_terms_of_unit(column)
@@ -191,6 +197,9 @@ class KnownColumns:
             return regress_out(blocks)
 
         scores = self._normal_scores.of_columns(np.array([column])).values(self._table, self._rows)
+        if not self._follows_more(scores, plain.values[:1], interaction_terms):
+            return regress_out(blocks)
+
         candidate = plain
         for round_number in range(_PAIR_ROUNDS + 1):
             fitted = scores - candidate.values[:1] / self._root_weights
@@ -208,6 +217,16 @@ class KnownColumns:
         """Return the indices of the basis's terms of this column, and of others in its block."""
         members = np.flatnonzero(self._unit_of_column == self._unit_of_column[column])
         return np.flatnonzero(np.isin(self._column_of_basis_term, members))
+
+    def _follows_more(self, scores: Array, residual: Array, interaction_terms: Array) -> bool:
+        """Tell whether a product or a curve clearly explains the `residual` of these `scores`."""
+        curves = _smooth_functions(scores - residual / self._root_weights) * self._root_weights
+        gram = to_host(curves @ curves.T).astype(float)
+        coefficients, _ = gram_schmidt(gram, min_share=_ROUNDING_SHARE)
+        explained = ((coefficients @ to_host(curves @ residual.T)) ** 2).sum()
+        if explained * len(self._rows) > _MIN_CURVE_STATISTIC * row_squares(residual)[0]:
+            return True
+        return len(_best_products(residual * self._root_weights, interaction_terms)) > 0
 
     def _choose_families(self, maker: TermMaker, columns: Ints) -> tuple[list[Terms], list[Terms]]:
         """Return the families of the known `columns` in the basis, and those that are tested.

@@ -55,14 +55,15 @@ class Projection:
         self._penalty = penalty
         self._penalised_roots = (ridge.eigenvalues + penalty) ** 0.5
         self._eigenvectors = ridge.term_eigenvectors()  # terms x components
-        self._hat_factor = ridge.hat_factor(penalty)  # components x rows
+        self._basis = basis
+        self._whitening = self._xp.asarray(self._eigenvectors / self._penalised_roots, np.float32)
 
     def residualize(self, values: Array, excluded: Ints | None = None) -> Array:
         """Return the residuals of `values`, which are vectors x rows, in the same shape.
 
         The regression is on all the basis's terms but those at the indices `excluded`.
         """
-        coordinates = values @ self._hat_factor.T
+        coordinates = values @ self._basis.T @ self._whitening
         if excluded is not None and len(excluded):
             duals, schur_complement = self._partition(excluded)
             coordinates = to_host(coordinates).astype(float)
@@ -70,7 +71,7 @@ class Projection:
             coordinates = self._xp.asarray(coordinates, np.float32)
 
         # This order needs only one array as large as `values`, and `0 -` no new kernel in CuPy.
-        residuals = (0 - coordinates) @ self._hat_factor
+        residuals = self._fitted(0 - coordinates)
         residuals += values
         return residuals
 
@@ -80,11 +81,11 @@ class Projection:
         A vector of which the basis explains next to nothing stays as it is, which saves the second
         of the two matrix products.
         """
-        coordinates = values @ self._hat_factor.T
+        coordinates = values @ self._basis.T @ self._whitening
         is_related = row_squares(coordinates) > _NEGLIGIBLE_SHARE * row_squares(values)
         if is_related.any():
             related = self._xp.asarray(np.flatnonzero(is_related))
-            values[related] -= coordinates[related] @ self._hat_factor
+            values[related] -= self._fitted(coordinates[related])
         return values
 
     def residualize_basis_terms(self, term_sets: list[Ints]) -> Array:
@@ -97,13 +98,17 @@ class Projection:
         for terms in term_sets:
             duals, schur_complement = self._partition(terms)
             coordinates.append(self._lengths[terms, None] * (schur_complement @ duals))
-        return self._xp.asarray(np.vstack(coordinates), np.float32) @ self._hat_factor
+        return self._fitted(self._xp.asarray(np.vstack(coordinates), np.float32))
+
+    def _fitted(self, coordinates: Array) -> Array:
+        """Return the vectors x rows that have these coordinates, which are vectors x components."""
+        return coordinates @ self._whitening.T @ self._basis
 
     def _partition(self, terms: Ints) -> tuple[Floats, Floats]:
         """Return the two matrices that separate these terms from the rest of the basis.
 
         Let B be the basis and G be ``B @ B.T + penalty * I``. The first matrix, of terms x
-        components, holds the terms' dual vectors: times the hat factor, it gives their rows of
+        components, holds the terms' dual vectors: as coordinates, they give their rows of
         ``inv(G) @ B``. The second, of terms x terms, is the inverse of their block of ``inv(G)``,
         which is the Schur complement of the other terms in G.
         """

@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gpusel._display.reasons import evidence_text
+from gpusel._display.reasons import evidence_text, p_text
 from gpusel._methods.conditional import OTHERS, ConditionalMethod
 from gpusel._run.result import Result, Row, Wording
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector, result_of
-from gpusel._stats import half_width
 from gpusel._types import Floats
 
 if TYPE_CHECKING:
@@ -25,12 +24,19 @@ _HOW_IT_WAS_FOUND = {
 
 
 def _reason(result: Result, row: Row, fold_gains: Floats) -> str:
-    """Return what the tests say of a column and, if it is selected, its gain and direction."""
+    """Return what the tests say of a column and, if it passed them, its gain and direction."""
     given = result.settings["given"]
     is_given_others = isinstance(given, str) and given == OTHERS
     known = "the other columns" if is_given_others else "the given columns"
     evidence = evidence_text(result, row)
 
+    if row["decision"] == "tentative":
+        return "max_duration ended the run before its tests were done"
+    if row["decision"] != "selected" and row["gain"] <= row["gain_se"]:
+        return (
+            f"it passed the tests ({p_text(row['p_value'])}), but does not surely improve a model "
+            f"of {known}: {_gain_clause(result, row)}"
+        )
     if row["decision"] != "selected":
         text = f"no test shows that it tells more than {known}{evidence}"
         if row["twin"] is not None:
@@ -40,21 +46,19 @@ def _reason(result: Result, row: Row, fold_gains: Floats) -> str:
         return text
 
     how = _HOW_IT_WAS_FOUND[row["found_by"]]
-    clauses = [f"it tells something that {known} do not{how}{evidence}"]
+    clauses = [f"it adds to a model of {known}{how}{evidence}"]
     if pd.notna(row["gain"]):
-        clauses.append(_gain_clause(result, row, n_folds=len(fold_gains)))
+        clauses.append(_gain_clause(result, row))
     if row["found_by"] == "trend" and result.output_names and pd.notna(row["partial_correlation"]):
         moves = "rises" if row["partial_correlation"] > 0 else "falls"
         clauses.append(f"other things being equal, the {result.output_names[0]} {moves} with it")
     return "; ".join(clauses)
 
 
-def _gain_clause(result: Result, row: Row, n_folds: int) -> str:
-    gain = row["gain"]
-    text = f"it changes the held-out {result.score_name} by {gain:+.2g}"
-    if n_folds > 1:
-        margin = half_width(row["gain_se"], n_folds)
-        text += f" ({gain - margin:+.2g} to {gain + margin:+.2g} at 95%)"
+def _gain_clause(result: Result, row: Row) -> str:
+    text = f"it changes the held-out {result.score_name} by {row['gain']:+.2g}"
+    if pd.notna(row["gain_se"]):
+        text += f", with an error of {row['gain_se']:.2g}"
     return text
 
 
@@ -64,10 +68,10 @@ class ConditionalFDR(Selector):
 
     A model of the `given` columns is cross-fitted, and those columns are taken out of each
     candidate too. The products of the two residuals are tested, as in the generalised covariance
-    measure of Shah and Peters (2020). Refits then tell what each selected column gains. No model
-    is explained, so `importance`, `explainer`, `explain_rows`, `screens` and `shortlist` have no
-    effect. No combinations are searched, so `max_order` cannot be above 1. A selected column need
-    not be a cause.
+    measure of Shah and Peters (2020). A column that passes must also raise the held-out score by
+    more than the error of that gain. No model is explained, so `importance`, `explainer`,
+    `explain_rows`, `screens` and `shortlist` have no effect. No combinations are searched, so
+    `max_order` cannot be above 1. A selected column need not be a cause.
 
     Parameters
     ----------
@@ -110,10 +114,10 @@ class ConditionalFDR(Selector):
         how=(
             "A model predicted the target from the known columns, on rows that it had not been "
             "trained on. Whatever those columns explain was also taken out of each candidate. A "
-            "column is selected if what is left of it is tied to the model's errors. The false "
+            "column is selected if what is left of it is tied to the model's errors, and if adding "
+            "it raises the held-out score by more than the error of that gain. The false "
             "discovery rate is the share of the selected candidates that are expected to be there "
-            "by chance. Then the model was trained with each selected column and without it, to "
-            "measure its gain."
+            "by chance."
         ),
         reason=_reason,
         threshold_name="no gain",
@@ -124,7 +128,7 @@ class ConditionalFDR(Selector):
     )
 
     def plot(self, *, ax: "Axes | None" = None, max_columns: int = 50) -> "Axes":
-        """Each selected column's gain, with its 95% interval."""
+        """Each selected column's gain, with its error."""
         from gpusel._display.score_plots import plot_gains
 
         params.check_count("max_columns", max_columns)

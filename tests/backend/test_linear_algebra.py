@@ -78,17 +78,14 @@ def test_ridge_solves_for_each_output_at_its_own_penalty(n_terms, device, rng):
 
 
 @fewer_and_more_terms_than_rows
-def test_ridge_factors_the_hat_matrix_of_float32_terms_in_blocks(n_terms, device, rng, monkeypatch):
+def test_ridge_decomposes_float32_terms_in_blocks(n_terms, device, rng, monkeypatch):
     monkeypatch.setattr(linear_algebra, "_BLOCK_CELLS", 100)
     terms = rng.normal(size=(n_terms, 40))
     hat = solve_ridge(terms, np.eye(40), penalty=5.0) @ terms
 
     ridge = Ridge(device.put(terms.astype(np.float32)), min_eigenvalue=1e-12)
     eigenvectors = ridge.term_eigenvectors()
-    factor = to_host(ridge.hat_factor(5.0))
 
-    assert factor.dtype == np.float32
-    np.testing.assert_allclose(factor.T @ factor, hat, atol=1e-5)
     assert ridge.degrees_of_freedom(5.0) == pytest.approx(np.trace(hat))
     gram = eigenvectors * ridge.eigenvalues @ eigenvectors.T
     np.testing.assert_allclose(gram, terms @ terms.T, atol=1e-4)

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold, TimeSeriesSplit, cross_val_score
@@ -255,10 +256,56 @@ def test_a_table_threads_and_a_checkpoint_give_the_same_result(tmp_path):
     pd.testing.assert_frame_equal(threaded.results_, expected, atol=1e-5)
 
     path = tmp_path / "run"
-    with pytest.warns(SelectionWarning, match="left some gains unmeasured"):
+    with pytest.warns(SelectionWarning, match="left some columns untested"):
         stopped = conditional_fdr(given=["a"], max_duration=0).fit(X, y, checkpoint=path)
-    assert stopped.selected_ == selector.selected_
+    assert stopped.stop_reason_ == "max_duration"
+    assert len(stopped.history_) == 1
+    assert len(stopped.selected_) == 2
+    left_open = min(set(selector.selected_) - set(stopped.selected_))
+    assert "is undecided: max_duration ended the run" in stopped.explain(left_open)
     pd.testing.assert_frame_equal(selector.fit(X, y, checkpoint=path).results_, expected)
+
+
+def test_refits_that_the_time_limit_cut_short_go_on_from_a_checkpoint(tmp_path, monkeypatch):
+    X, y = make_frame("regression")
+    selector = conditional_fdr(LinearRegression(), given=["a"])
+    expected = selector.fit(X, y).results_
+
+    monkeypatch.setattr("gpusel._log.RunLog.deadline", lambda *_: np.inf)  # The tests have time.
+    stopped = conditional_fdr(LinearRegression(), given=["a"], max_duration=0)
+    with pytest.warns(SelectionWarning, match="left some gains unmeasured"):
+        stopped.fit(X, y, checkpoint=tmp_path / "run")
+    assert stopped.selected_ == selector.selected_
+    np.testing.assert_allclose(stopped.results_["gain"], expected["gain"], rtol=0.15)
+    resumed = selector.fit(X, y, checkpoint=tmp_path / "run")
+    pd.testing.assert_frame_equal(resumed.results_, expected)
+
+
+def test_every_phase_shows_progress(capsys):
+    conditional_fdr(given=["a"], progress=True).fit(*make_frame())
+    shown = capsys.readouterr().err
+    assert all(title in shown for title in ("Folds of the", "First tests", "Tests and gains"))
+
+
+@pytest.mark.filterwarnings("ignore:The model made no split")
+def test_a_column_that_passes_the_tests_but_does_not_improve_the_model_is_rejected():
+    X, y = make_frame("regression")
+    selector = conditional_fdr(DummyRegressor(), given=["a"]).fit(X, y)
+    assert selector.selected_ == ["a"]
+    assert selector.results_["p_value"]["b"] < 1e-6
+    assert selector.results_["adjusted_p_value"]["b"] == 1
+    assert "passed the tests (p" in selector.explain("b")
+    assert "does not surely improve a model of the given columns" in selector.explain("b")
+
+
+@pytest.mark.filterwarnings("ignore:The target is")
+def test_of_derived_columns_only_one_that_trees_cannot_make_up_for_is_selected(rng):
+    X = pd.DataFrame(rng.lognormal(0, 0.5, (8000, 4)), columns=list("abcd"))
+    X["d"] = X["c"] * rng.lognormal(0, 0.05, len(X))
+    y = X["a"] * X["b"] * X["c"] + 4 * X["d"] / X["c"] + 0.3 * rng.normal(size=len(X))
+    derived = {"ratio": X["d"] / X["c"], "flag": X["a"] > 1, "log": np.log(X["b"])}
+    selector = conditional_fdr(given=list(X), fdr=0.1).fit(X.assign(**derived), y)
+    assert selector.selected_ == [*X, "ratio"]
 
 
 def test_it_is_saved_shown_evaluated_and_repeated(tmp_path):

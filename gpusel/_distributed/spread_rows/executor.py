@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -152,6 +153,7 @@ class SpreadRows(ClusterExecutor):
             list(pieces.values()),
             _without_rows(setup),
             self.device.name,
+            setup.search.deadline - time.perf_counter(),
         )
         (screened,) = gather(self._client, {worker: screening}, inputs=pieces)
         return screened
@@ -236,7 +238,12 @@ def _with_rows(setup: Setup, rows: BinnedRows) -> Setup:
     return replace(setup, table=table, target=target)
 
 
-def _screen_pieces(pieces: list[BinnedRows | None], setup: Setup, device: str) -> Screened:
+def _screen_pieces(
+    pieces: list[BinnedRows | None], setup: Setup, device: str, seconds_left: float
+) -> Screened:
+    # The worker's clock need not agree with the caller's.
+    search = setup.search._replace(deadline=time.perf_counter() + seconds_left, progress=False)
+    setup = replace(setup, search=search)
     return setup_on_worker(_with_rows(setup, concatenated(pieces)), device).screen()
 
 
