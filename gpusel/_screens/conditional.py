@@ -58,6 +58,12 @@ _SPANS_PER_STRETCH = 4
 _MIN_STRETCHES = 12
 _MAX_STRETCHES = 512
 
+# The thorough test takes out the products and curves of known columns that a candidate follows, and
+# so would miss a derived column that the model needs. One whose gain is so many times its error is
+# tested with them left in. It is a judgement: chance does not reach it, nor do mended flaws.
+_CLEAR_GAIN = 4
+_BEYOND_DOUBT = 1e-12  # A p-value that needs no second test. It only saves time.
+
 # The tests' shares in their order. That of windows comes last, after those made of smooth terms.
 _SHARES = np.array(list(TEST_SHARES.values()))
 _WINDOW = len(_SHARES) - 1
@@ -180,7 +186,8 @@ class ConditionalTests:
         best_first = candidates[is_promising][np.argsort(combined[is_promising], kind="stable")]
         promising = list(dict.fromkeys(units.of_column[best_first].tolist()))
         self._is_open[np.isin(units.of_column, promising)] = True
-        self._jobs.run("Tests and gains", lambda _, unit: self._test_unit(unit, fdr), promising)
+        cutoff = fdr * len(promising) / units.n_tested  # Benjamini-Hochberg's, if all these pass.
+        self._jobs.run("Tests and gains", lambda _, unit: self._test_unit(unit, cutoff), promising)
 
         self._p_values[:, self._is_open] = 1
         return self._screened()
@@ -237,25 +244,44 @@ class ConditionalTests:
         self._jobs.run("First tests, in batches", on_block, blocks)
         self._scan_windows(columns[~self._is_open[columns]], self._predicted, self._residuals)
 
-    def _test_unit(self, unit: int, fdr: float) -> None:
-        """Test a unit's columns thoroughly, and measure its gain if it may be selected."""
+    def _test_unit(self, unit: int, cutoff: float) -> None:
+        """Test a unit's columns thoroughly, and measure its gain if it reaches the `cutoff`."""
         columns = self._table.usable[list(self._units.columns_of([unit]))]
         predicted = self._predicted_without.get(unit, self._predicted)
         residuals = self._residuals
         if self._given_others:
             residuals = self._target_residuals(predicted, columns[0])
+        first_p_value = 0 if unit in self._predicted_without else self._best_p_value(columns)
         if unit in self._predicted_without:
             self._scan_windows(columns, predicted, residuals)
 
         terms = [self._known.residualize(np.array([column])) for column in columns]
         for column, of_column in zip(columns.tolist(), terms, strict=True):
             self._test_thoroughly(column, of_column, predicted, residuals)
-        if simes(self._p_values[:, columns].min(axis=1)[:, None], _SHARES)[0] <= fdr:
-            self._measure_gain(columns, terms, predicted)
+        if min(first_p_value, self._best_p_value(columns)) <= cutoff:
+            gain, error = self._measure_gain(columns, terms, predicted)
+            if gain > _CLEAR_GAIN * error:
+                for column, of_column in zip(columns.tolist(), terms, strict=True):
+                    self._test_plainly(column, of_column, residuals)
         self._is_open[columns] = False
 
-    def _measure_gain(self, columns: Ints, terms: list[ResidualTerms], predicted: Floats) -> None:
-        """Record the gain of one unit's `columns`, from all that the four tests look at."""
+    def _best_p_value(self, columns: Ints) -> float:
+        return float(simes(self._p_values[:, columns].min(axis=1)[:, None], _SHARES)[0])
+
+    def _test_plainly(self, column: int, plain: ResidualTerms, residuals: Array) -> None:
+        """Test a candidate's `plain` terms, unless the thorough test has left no doubt."""
+        columns = np.array([column])
+        if self._best_p_value(columns) > _BEYOND_DOUBT and len(plain.candidates):
+            responses = self._responses(residuals, self._interaction_terms_for(column))
+            self._test(columns, orthonormalize(plain), responses, self._clusters(column))
+
+    def _measure_gain(
+        self, columns: Ints, terms: list[ResidualTerms], predicted: Floats
+    ) -> tuple[float, float]:
+        """Record and return the gain of one unit's `columns`, and its error.
+
+        The step is made of all that the four tests look at.
+        """
         backend = self._table.backend
         xp = backend.xp
         baseline = self._shared_baseline or self._baseline(predicted, columns)
@@ -274,6 +300,7 @@ class ConditionalTests:
         gains, error = baseline.gains(xp.concatenate(values), self._cluster_labels(columns[0]))
         self._fold_gains[self._scored_folds, unit] = gains
         self._gain_errors[unit] = error
+        return float(np.nansum(gains) / max(np.isfinite(gains).sum(), 1)), error
 
     def _baseline(self, predicted: Floats, lacking: Ints = _NO_COLUMNS) -> Baseline:
         """Return what gains are measured against, for a model that is `lacking` one unit."""
@@ -331,8 +358,7 @@ class ConditionalTests:
         responses = self._shared_responses
         if residuals is not self._residuals:
             responses = self._responses(residuals, interaction_terms)
-        labels = self._cluster_labels(column)
-        clusters = None if labels is None else Clusters.from_labels(labels, like=residuals)
+        clusters = self._clusters(column)
         self._test(np.array([column]), orthonormalize(terms), responses, clusters)
         self._p_values[_WINDOW, column] = self._window_p_value(
             column, predicted, residuals, clusters
@@ -415,6 +441,10 @@ class ConditionalTests:
         if is_other.all():
             return self._interaction_terms
         return self._interaction_terms[self._table.backend.asarray(np.flatnonzero(is_other))]
+
+    def _clusters(self, column: int) -> Clusters | None:
+        labels = self._cluster_labels(column)
+        return None if labels is None else Clusters.from_labels(labels, like=self._residuals)
 
     def _cluster_labels(self, column: int) -> Ints | None:
         """Return each row's group, or stretch of time that suits this column; None for neither."""

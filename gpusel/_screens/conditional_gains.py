@@ -13,6 +13,7 @@ holds the noise by which two fits of the model differ.
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xgboost
@@ -39,10 +40,11 @@ _MAX_MARGIN_CHANGE = 4.0  # Newton's step overshoots where events are rare.
 # The trees that look for what the known columns can still predict. They are a budget of time.
 _MAX_TREE_ROWS = 2**13  # to train on, and as many to score
 _TREE_ROUNDS = 10
+_TREE_BINS = 32
 _TREE_SETTINGS = {
     "max_depth": 6,
     "eta": 0.4,
-    "max_bin": 32,
+    "max_bin": _TREE_BINS,
     "gamma": 16,  # The chi-squared that a split needs, so noise grows no tree and costs little.
     "nthread": 1,
 }
@@ -67,6 +69,8 @@ class KnownTrees:
             for half in self._halves
             if len(columns) and len(half)
         ]
+        # Finding the cuts takes longer than most trees do, so all share them.
+        self._cuts = _matrix(self._codes[0]) if len(self._codes) == 2 else None
 
     def predictable_share(self, values: Floats, excluded: Ints) -> float:
         """Return the squared held-out correlation of `values` with trees; 0 if it may be chance.
@@ -74,19 +78,23 @@ class KnownTrees:
         The trees do without the `excluded` columns.
         """
         is_used = ~np.isin(self._columns, excluded)
-        if len(self._codes) < 2 or not is_used.any():
+        if self._cuts is None or not is_used.any():
             return 0.0
         trained, scored = (values[half] / (values.std() + _TINY) for half in self._halves)
-        matrix = xgboost.DMatrix(
-            self._codes[0][:, is_used], trained, missing=MISSING_CODE, nthread=1
-        )
+        matrix = _matrix(self._codes[0] * is_used, label=trained, ref=self._cuts)
         trees = xgboost.train(_TREE_SETTINGS, matrix, _TREE_ROUNDS)
-        predicted = trees.inplace_predict(self._codes[1][:, is_used], missing=MISSING_CODE)
+        predicted = trees.inplace_predict(self._codes[1], missing=MISSING_CODE)
 
         products = (predicted - predicted.mean()) * (scored - scored.mean())
         if products.sum() <= _MIN_TREE_STATISTIC * (products @ products) ** 0.5:
             return 0.0
         return float(products.mean() ** 2 / (predicted.var() * scored.var() + _TINY))
+
+
+def _matrix(codes: Ints, **options: Any) -> xgboost.QuantileDMatrix:
+    return xgboost.QuantileDMatrix(
+        codes, missing=MISSING_CODE, max_bin=_TREE_BINS, nthread=1, **options
+    )
 
 
 class Baseline:

@@ -308,6 +308,13 @@ def test_of_derived_columns_only_one_that_trees_cannot_make_up_for_is_selected(r
     assert selector.selected_ == [*X, "ratio"]
 
 
+def test_an_exact_product_that_the_model_needs_is_selected(rng):
+    X = pd.DataFrame(rng.normal(size=(3000, 4)), columns=list("abcd"))
+    y = X["a"] * X["b"] + X["c"] + rng.normal(size=len(X))
+    derived = X.assign(needed=X["a"] * X["b"], needless=X["c"] * X["d"])
+    assert conditional_fdr(given=list(X), fdr=1e-6).fit(derived, y).selected_ == [*X, "needed"]
+
+
 def test_it_is_saved_shown_evaluated_and_repeated(tmp_path):
     X, y = with_proxies()
     selector = conditional_fdr(given=["a", "b"]).fit(X, y)
