@@ -47,11 +47,6 @@ def own(X: pd.DataFrame, y: Any, seed: int, in_time: bool) -> Found:
     return Found(list(map(str, selector.selected_)), lambda: list(best))
 
 
-def own_told_the_size(X: pd.DataFrame, y: Any, seed: int, in_time: bool) -> Found:
-    selector = gpusel.MinimalSet(n_features=EQUAL_SIZE, random_state=seed, time_ordered=in_time)
-    return Found(None, partial(list, map(str, selector.fit(X, y).selected_)))
-
-
 def rfecv(X: pd.DataFrame, y: Any, *_: Any) -> Found:
     step = max(1, X.shape[1] // 25)
     fitted = RFECV(_model(y), step=step, min_features_to_select=EQUAL_SIZE, scoring=_scoring(y))
@@ -85,7 +80,6 @@ def everything(X: pd.DataFrame, *_: Any) -> Found:
 TOOLS: dict[str, Callable[..., Found]] = {
     "all columns": everything,
     "gpusel MinimalSet": own,
-    "gpusel MinimalSet, told the size": own_told_the_size,
     "RFECV": rfecv,
     "CatBoost select_features": catboost,
     "probatus ShapRFECV": probatus,

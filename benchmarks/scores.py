@@ -109,13 +109,14 @@ _WITH_NOISE = "forest, the rest shuffled"
 _MAX_ROWS = 5000
 
 
-def problem(folder: Path, name: str) -> tuple[pd.DataFrame, Any, list[Any]]:
+def problem(folder: Path, name: str, n_folds: int = 5) -> tuple[pd.DataFrame, Any, list[Any]]:
     X, y, _ = random_rows(folder, name, _MAX_ROWS, 0)
     X = X.apply(lambda each: pd.to_numeric(each) if each.dtype.kind == "M" else each)
     X = X.apply(lambda each: each if each.dtype.kind in "iuf" else each.astype("category"))
     splitter = (StratifiedKFold if is_classification(y) else KFold)(5)
     y = pd.Series(y.factorize(sort=True)[0]) if is_classification(y) else y.astype(float)
-    return X.set_axis([f"x{at}" for at in range(X.shape[1])], axis=1), y, [*splitter.split(X, y)]
+    folds = list(splitter.split(X, y))[:n_folds]
+    return X.set_axis([f"x{at}" for at in range(X.shape[1])], axis=1), y, folds
 
 
 def peer(name: str, classifies: bool) -> Any:
@@ -153,14 +154,14 @@ def shuffled_except(X: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     )
 
 
-def on_all_columns(folder: Path, name: str) -> dict[str, Any]:
-    X, y, folds = problem(folder, name)
+def on_all_columns(folder: Path, name: str, n_folds: int) -> dict[str, Any]:
+    X, y, folds = problem(folder, name, n_folds)
     with quiet():
         return {each: peer_score(each, y, folds, [X] * len(folds)) for each in PEERS}
 
 
-def on_minimal_sets(folder: Path, name: str) -> dict[str, Any]:
-    X, y, folds = problem(folder, name)
+def on_minimal_sets(folder: Path, name: str, n_folds: int) -> dict[str, Any]:
+    X, y, folds = problem(folder, name, n_folds)
     started = time.perf_counter()
     with quiet():
         found = gpusel.evaluate(gpusel.MinimalSet(random_state=0), X, y, cv=folds)
@@ -181,12 +182,13 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="folder of the public data sets")
     parser.add_argument("--results", type=Path, default=Path("benchmark-results"))
     parser.add_argument("--tables", nargs="+", default=FRESH)
+    parser.add_argument("--folds", type=int, default=5, help="how many of the five to use")
     options = parser.parse_args()
     parts = []
     for measure in (on_all_columns, on_minimal_sets):
-        store = Store(options.results / f"{measure.__name__}.jsonl")
+        store = Store(options.results / f"{measure.__name__}_{options.folds}.jsonl")
         for name in options.tables:
-            store.once({"data": name}, partial(measure, options.data, name))
+            store.once({"data": name}, partial(measure, options.data, name, options.folds))
         parts.append(store.frame().set_index("data").loc[list(options.tables)])
     whole, own = parts
     table = own.drop(columns=list(PEERS)).assign(

@@ -67,4 +67,6 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [title.lower().replace(" ", "-").replace("'", "") for title in titles]
+            assert anchor in [
+                re.sub("['?]", "", title.lower().replace(" ", "-")) for title in titles
+            ]
