@@ -2,7 +2,7 @@
 
 A model shares its work among copies, so each of them looks needed. In a linear model, dropping a
 column and fitting again costs only its rise in loss times the share of its variance that no other
-column explains. That product, with the share that a near-duplicate leaves, is the *cost* of a unit.
+column explains. That product is the *cost* of a unit here.
 
 `active` is always an ascending array of units, which includes the kept ones.
 """
@@ -16,8 +16,15 @@ from gpusel._table.duplicates import NEAR_DUPLICATE_CORRELATION, correlations
 from gpusel._table.units import Units
 from gpusel._types import Floats, Ints
 
-# A budget of time. Among more columns, the model leaves most unused, and those go first anyway.
+# Budgets of time. Among more columns, the model leaves most unused, and those go first anyway.
 _MAX_CORRELATED_COLUMNS = 2048
+# Among more, a unit is only compared with its closest stand-in, and not regressed on all others.
+_MAX_REGRESSED_COLUMNS = 64
+
+# The ridge penalty of that regression is a floor, plus a part that grows with the columns per row,
+# as chance correlations do. Both are judgements. The floor lets exact copies be inverted.
+_MIN_RIDGE_PENALTY = 1e-3
+_RIDGE_PENALTY_PER_COLUMN_PER_ROW = 0.25
 
 # A unit is an exact copy if another explains this share of its variance: all of it, up to rounding.
 _EXACT_COPY_SHARE = 1 - 1e-9
@@ -55,7 +62,8 @@ class Redundancy:
         `rises` has the shape of `active`, and holds the rise in loss without each unit. A unit that
         is removed hands its work on to its closest stand-in, which so becomes dearer.
         """
-        is_removable = active < self._units.n_tested
+        is_kept = active >= self._units.n_tested
+        is_removable = ~is_kept
         explained = self._explained_shares(active)
         if explained is None:
             order = np.flatnonzero(is_removable)[np.argsort(rises[is_removable], kind="stable")]
@@ -66,7 +74,12 @@ class Redundancy:
         stand_ins = explained.argmax(axis=1)
         while is_removable.any():
             explained_by_stand_in = explained[np.arange(len(active)), stand_ins]
-            costs = np.where(rises > 0, rises * (1 - explained_by_stand_in), rises)
+            remains = is_removable | is_kept
+            unique_shares = 1 - explained_by_stand_in
+            unique_shares[remains] = np.minimum(
+                unique_shares[remains], self._residual_shares(active[remains])
+            )
+            costs = np.where(rises > 0, rises * unique_shares, rises)
             cheapest = np.where(is_removable, costs, np.inf).argmin()
             yield int(active[cheapest]), costs[cheapest]
 
@@ -87,9 +100,35 @@ class Redundancy:
         Each column counts as 1 over the sum of its squared correlations with all of them, so
         columns that repeat one another count as one together.
         """
-        columns = np.flatnonzero(np.isin(self._unit_of_column, active))
+        columns = self._measured_columns(active)
         n_repeats = (self._correlations[np.ix_(columns, columns)] ** 2).sum(axis=1)
         return max(float((1 / np.maximum(n_repeats, 1)).sum()), 1)
+
+    def _measured_columns(self, active: Ints) -> Ints:
+        """Return the rows of the correlation matrix that belong to these units."""
+        return np.flatnonzero(np.isin(self._unit_of_column, active))
+
+    def _residual_shares(self, active: Ints) -> Floats:
+        """Return the share of each unit's variance that a ridge fit on all the others leaves.
+
+        The result has the shape of `active`. It is all ones if the columns are too many to regress.
+        """
+        columns = self._measured_columns(active)
+        n_columns = len(columns)
+        if n_columns > _MAX_REGRESSED_COLUMNS:
+            return np.ones(len(active))
+
+        columns_per_row = n_columns / self._table.n_rows
+        penalty = _MIN_RIDGE_PENALTY + _RIDGE_PENALTY_PER_COLUMN_PER_ROW * columns_per_row
+        correlation_matrix = self._correlations[np.ix_(columns, columns)]
+        precision = np.linalg.inv(correlation_matrix + np.eye(n_columns) * penalty)
+
+        # The inverse of a unit's block of the precision matrix is the covariance of its columns,
+        # given all the other columns.
+        unit_positions = active.searchsorted(self._unit_of_column[columns])
+        in_same_unit = unit_positions[:, None] == unit_positions
+        residual_variances = np.diag(np.linalg.inv(precision * in_same_unit))
+        return np.bincount(unit_positions, residual_variances) / np.bincount(unit_positions)
 
     def _explained_shares(self, active: Ints) -> Floats | None:
         """Return a new matrix whose entry [i, j] is the share of unit i's variance that j explains.

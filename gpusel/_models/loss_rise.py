@@ -7,8 +7,9 @@ import numpy as np
 
 from gpusel._backend.containers import array_module, to_host
 from gpusel._models.link import Link
+from gpusel._models.reweighing import MAX_REWEIGHED_COLUMNS, Reweighing
 from gpusel._models.shap_sums import Explain, in_chunks
-from gpusel._types import Array, Floats, Ints
+from gpusel._types import Array, Floats, Ints, Mask
 
 # These keep an exponential and a logarithm finite in float32, and touch only extreme rows.
 _MAX_SHAP_VALUE = 30  # on a logarithmic scale
@@ -24,6 +25,7 @@ def loss_rises(
     link: Link,
     leaders: Ints,
     linear_part: Callable[[slice], Array] = lambda _: 0,
+    stays: Mask | None = None,
 ) -> Floats:
     """Return each column's rise in the mean loss when its SHAP values leave the margins.
 
@@ -42,8 +44,17 @@ def loss_rises(
         rise equally.
     linear_part : callable, optional
         Gives the SHAP values of the model's linear start, for a slice of the rows.
+    stays : mask of shape (n_columns,), optional
+        The columns that stay in any case. If it is given and the columns are few, the others'
+        rises allow for columns that make up for one another, as `Reweighing` describes.
     """
-    _, block_of_column, block_sizes = np.unique(leaders, return_inverse=True, return_counts=True)
+    _, first_columns, block_of_column, block_sizes = np.unique(
+        leaders, return_index=True, return_inverse=True, return_counts=True
+    )
+    reweighing = None
+    if stays is not None and len(leaders) <= MAX_REWEIGHED_COLUMNS and link is not Link.ORDER:
+        reweighing = Reweighing(link, block_of_column)
+
     n_outputs = predicted.shape[1]
     sums = np.zeros(len(leaders))
     for chunk, explained in in_chunks(explain, matrix):
@@ -55,6 +66,15 @@ def loss_rises(
         linear_shap = _as_float32(linear_part(chunk), xp)
         shap = explained[:, -n_outputs:].astype(np.float32)  # of a pair of classes, the second
 
+        if reweighing is not None:
+            reweighing.add(
+                # Without a linear start, `linear_shap` is a lone 0, which needs a shape.
+                parts=xp.concatenate([shap, 0 * shap + linear_shap], axis=2),
+                predicted=chunk_predicted,
+                truth=chunk_truth,
+                weights=chunk_weights,
+            )
+
         shap = shap + linear_shap
         for block in np.flatnonzero(block_sizes > 1):
             members = xp.asarray(np.flatnonzero(block_of_column == block))
@@ -63,6 +83,9 @@ def loss_rises(
         rises = _row_rises(shap, chunk_predicted[:, :, None], chunk_truth[:, :, None], link)
         sums += to_host((rises * chunk_weights[:, None]).sum(axis=0, dtype=np.float64))
 
+    if reweighing is not None and stays is not None:
+        block_costs = reweighing.costs(stays[first_columns])
+        sums = np.where(stays, sums, block_costs[block_of_column])
     return sums / block_sizes[block_of_column] / float(weights.sum())
 
 

@@ -168,6 +168,7 @@ class Setup:
             train_rows=self.row_limits.train,
             explain_rows=self.row_limits.explain,
             training=choices.training,
+            kept=self.units.kept,
         )
 
     def suits_threads(self) -> bool:

@@ -273,6 +273,7 @@ class FoldTrials(Trials):
 
         weights = loss_weights(truth)
         leaders = self.writer.leaders[sources]  # The columns of a block share a leader.
+        is_kept = self.kept[sources]
 
         def linear_shap(chunk: slice) -> Array:
             if model.start is None:
@@ -290,6 +291,7 @@ class FoldTrials(Trials):
                 self._link,
                 leaders,
                 linear_shap,
+                is_kept,
             )
 
         rises, explainer = reduced(self.importance.explainer, fitted, backend, rises_by)

@@ -19,7 +19,7 @@ from gpusel._table.row_set import RowSet
 from gpusel._target.target import Target
 from gpusel._trial.samples import RowSampler
 from gpusel._trial.splits import Splitter
-from gpusel._types import Floats
+from gpusel._types import Floats, Mask
 from gpusel._warnings import recording_warnings
 
 MapTrials = Callable[[Callable[[Any, Any], Any], Iterable[Any]], list[Any]]
@@ -45,6 +45,7 @@ class Trials:
     train_rows: int | None  # The most rows that a trial trains on. None is all.
     explain_rows: int | None  # The most rows that a trial explains. None is all.
     training: Training
+    kept: Mask  # The table's columns that the user keeps in any case.
     # Narrows the rows to explain further, for a selector that has its own way to sample them.
     pick_explained_rows: Callable[[RowSet, np.random.Generator], RowSet] | None = None
 

@@ -145,6 +145,31 @@ def test_the_rise_is_that_of_the_loss_without_a_blocks_shap_values(link, device,
     np.testing.assert_allclose(rises * [1, 2, 1, 2] * weights.sum(), expected, rtol=1e-4)
 
 
+def test_a_column_costs_what_a_refit_without_it_would_lose(device, rng):
+    """Column 1 nearly cancels column 0, and 3 is a proxy of 4, which stays."""
+    X = rng.normal(size=(4000, 5))
+    X[:, 1] = X[:, 0] + X[:, 1] / 4
+    X[:, 3] = X[:, 4] + X[:, 3] / 2
+    y = X @ [3, -3, 0.9, 1, 0.1] + rng.normal(size=len(X))
+    slopes = np.linalg.lstsq(X, y, rcond=None)[0]
+    phi = device.put((X * slopes)[:, None])
+    on_device = map(device.put, (X, (X @ slopes)[:, None], y[:, None], np.ones(len(X))))
+    rises = loss_rises(
+        lambda _: 0.3 * phi,
+        *on_device,
+        Link.IDENTITY,
+        np.arange(5),
+        lambda _: 0.7 * phi,
+        np.arange(5) == 4,
+    )
+
+    def loss(columns):
+        return np.linalg.lstsq(X[:, columns], y, rcond=None)[1][0] / len(X) / 2
+
+    sets = [[0, 1, 2, 3, 4], [0, 1, 2, 4], [1, 2, 4], [2, 4], [4]]
+    np.testing.assert_allclose(rises[[3, 0, 1, 2]], np.diff(list(map(loss, sets))), atol=0.01)
+
+
 @pytest.mark.full_learner
 @pytest.mark.parametrize("classes", [False, True])
 def test_columns_that_tell_only_all_together_get_past_the_screen(classes, device, rng):
@@ -444,6 +469,13 @@ def test_faint_signals_that_add_up_pass_the_screen(rng):
     y = 2 * X[:, 0] + X[:, 1:20].sum(axis=1) * 0.15 + rng.normal(size=600)
     candidates = MinimalSet(cv=2, random_state=0).fit(X, y).path_.index[0]
     assert candidates > gpusel.BorutaShap(random_state=0).fit(X, y).support_.sum() + 3
+
+
+def test_a_column_that_the_others_add_up_to_is_cheap(rng):
+    X = pd.DataFrame(rng.normal(size=(500, 4)), columns=["up", "down", "cellar", "age"])
+    X["total"] = X[["up", "down", "cellar"]].sum(axis=1)
+    y = 3 * X["total"] + 0.7 * X["age"] + rng.normal(size=500)
+    assert "age" in minimal(screen=None, n_features=4).fit(X, y).selected_
 
 
 @pytest.mark.parametrize(("tolerance", "n_selected"), [("auto", 6), ("1se", 1), (0.007, 5)])
