@@ -133,7 +133,7 @@ class ShadowPool:
             strata = np.unique(self.flexibilities)
 
         rng = self.seeds.rng(index, Purpose.SHADOW_SOURCES)
-        samples = []
+        samples: list[Ints] = []
         for flexibility in strata:
             columns = np.flatnonzero(self.flexibilities == flexibility)
             n_active = int(np.isin(active, columns).sum())

@@ -31,7 +31,7 @@ def design_effect_of_target(
     its effect off, and so this does too. The result is 1 unless it is clear of chance.
     """
     if table.n_rows > _MAX_ROWS:
-        n_groups = groups.max() + 1
+        n_groups = int(groups.max()) + 1
         is_drawn = np.random.default_rng(0).random(n_groups) < _MAX_ROWS / table.n_rows
         rows = np.flatnonzero(is_drawn[groups])
         if not len(rows):

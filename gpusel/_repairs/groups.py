@@ -99,7 +99,7 @@ def panel_groups(
         if len(key.columns) == 1:
             correlations[key.columns] = 0
         of_target = design_effect_of_target(table, target, key.groups, ~is_fixed)
-        harm = 1 + (of_target - 1) * correlations.max()
+        harm = 1 + (of_target - 1) * float(correlations.max())
         if harm > MIN_DESIGN_EFFECT:
             names = [table.names[column] for column in key.columns]
             panels.append(_Panel(FoundGroups(key.groups, names), harm, correlations))
