@@ -64,8 +64,9 @@ def _is_smooth_in(order: Array, values: Array, are_classes: bool, backend: Backe
         values = (values - values.min()) / (np.ptp(values) or 1)
         by_chance = 2 * values.var()
 
-    ordered = backend.asarray(values.astype(np.float32))[order]
-    steps = (ordered[1:] - ordered[:-1])[None]
+    # As rows of a matrix, the values are taken by the CuPy kernel that samples the table.
+    ordered = backend.asarray(values.astype(np.float32)[:, None])[order, :]
+    steps = (ordered[1:] - ordered[:-1]).reshape(1, -1)
     squared_steps = backend.xp.minimum(steps * steps, 1)  # Any two classes are one step apart.
     return to_host(row_means(squared_steps)).item() < (1 - _MIN_EXPLAINED_SHARE) * by_chance
 

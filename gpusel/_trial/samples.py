@@ -69,7 +69,8 @@ class RowSampler:
         xp = self._backend.xp
         positions = drawn if rows.indices is None else xp.searchsorted(rows.indices, drawn)
         weights *= rows.weights[positions]
-        return None if float(weights.min()) == float(weights.max()) else weights
+        are_equal = float((weights - weights.min()).sum()) == 0
+        return None if are_equal else weights
 
     def _by_class(self, indices: Array) -> tuple[Array, Ints]:
         """Return the rows sorted by class, and where each class begins and the last one ends."""
