@@ -192,14 +192,16 @@ class EliminationRule:
     def _cheapest_first(self) -> list[int]:
         """Return the tested units of the last stage, in the order in which they should go.
 
-        Where units differ in width or go together, the most valuable set that fits the limit comes
-        last.
+        A unit on which the folds disagree is not surely cheap, so its mean rise counts with its
+        standard error added. Where units differ in width or go together, the most valuable set that
+        fits the limit comes last.
         """
         # If time cut the last stage short, the stage before it makes up the number of folds.
         active = self._stages[-1].active
         recent_rises = [rises for stage in self._stages[-2:] for rises in stage.rises]
         by_fold = np.array(recent_rises[-self._n_folds :])[:, active]
-        cost_of = dict(self._redundancy.cheapest_first(active, by_fold.mean(axis=0)))
+        errors = by_fold.std(axis=0) / max(len(by_fold) - 1, 1) ** 0.5  # 0 for a single fold.
+        cost_of = dict(self._redundancy.cheapest_first(active, by_fold.mean(axis=0) + errors))
         batches = self._batches(list(cost_of))
 
         has_wide_batches = self._widths.max() > 1 or len(batches) < len(cost_of)

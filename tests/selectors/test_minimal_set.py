@@ -390,6 +390,18 @@ def test_a_bad_parameter_is_named(options):
         minimal(**options).fit(*make_frame())
 
 
+def test_a_column_on_which_the_folds_disagree_outlasts_one_that_surely_adds_little(monkeypatch):
+    def scripted(self, plan, log):
+        rises = {0: 9, 1: 0.1, 2: 2 * (-1) ** plan.index}
+        planned_rises = np.array([rises[column] for column in plan.columns], float)
+        return Outcome(planned_rises, np.empty(0), score=0.5)
+
+    monkeypatch.setattr(FoldTrials, "run", scripted)
+    X, y = make_frame()
+    selector = minimal(screen=None, cv=2, n_features=2).fit(X[["a", "b", "c"]], y)
+    assert selector.selected_ == ["a", "c"]
+
+
 def four_signals(rng):
     X = pd.DataFrame(rng.normal(size=(300, 8)), columns=list("abcdefgh"))
     return X, X[list("abcd")] @ [3, 2, 1, 1] + 0.3 * rng.normal(size=300)
