@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpusel._backend.containers import to_host
+from gpusel._backend.containers import row_squares, to_host
 from gpusel._backend.linear_algebra import Ridge
 from gpusel._models.link import Link
 from gpusel._table.binned import BinnedTable
@@ -20,7 +20,8 @@ _RELATIVE_PENALTIES = np.logspace(-9, 3, 37)
 # Newton's method, for a link other than the identity. Each step costs one decomposition, and a full
 # step overshoots where events are rare. The values are judgements, which `benchmarks/minimal.py`
 # guards.
-_NEWTON_STEPS = 4
+_MAX_NEWTON_STEPS = 4
+_MIN_CHANGE = 0.1  # A step that moves the margins less is the last: the next is about its square.
 _MAX_MARGIN_CHANGE = 4.0  # in one step
 _MIN_CURVATURE = 1e-4  # as a residual is divided by the curvature
 
@@ -121,7 +122,7 @@ def fit_linear_start(
     mean = (truth * weights).sum(axis=1, keepdims=True) / weights.sum()
     margins = 0 * truth + (link.margins(mean) if target.offset is None else 0)
 
-    for _ in range(1 if link is Link.IDENTITY else _NEWTON_STEPS):
+    for _ in range(1 if link is Link.IDENTITY else _MAX_NEWTON_STEPS):
         predicted = link.predictions((margins + offset).T).T
         curvatures = xp.maximum(link.curvatures(predicted), _MIN_CURVATURE)
 
@@ -136,6 +137,8 @@ def fit_linear_start(
         if link is not Link.IDENTITY:
             change = xp.minimum(xp.maximum(change, -_MAX_MARGIN_CHANGE), _MAX_MARGIN_CHANGE)
         margins = margins + change
+        if row_squares(change).max() < _MIN_CHANGE**2 * change.shape[1]:
+            break
 
     limits = (margins.min(axis=1), margins.max(axis=1))
     return LinearStart(table, terms, slopes, intercepts, limits)
