@@ -24,7 +24,8 @@ from gpusel._findings import (
 from gpusel._methods.base import Inputs, Method
 from gpusel._models.own_learner import predictive_boosting
 from gpusel._plan import Outcome, Plan
-from gpusel._screens.conditional import ConditionalTests, tested_rows
+from gpusel._screens.conditional import ConditionalTests
+from gpusel._screens.conditional_rows import draw_rows
 from gpusel._screens.covariance import TEST_SHARES
 from gpusel._screens.interactions.search import SearchOptions
 from gpusel._screens.shortlist import listed
@@ -122,7 +123,7 @@ class ConditionalMethod(Method):
     def _run_tests(self, inputs: Inputs, kept_units: list[int], n_known: int) -> Screened:
         """Choose the model's units and the tested rows, and test every candidate."""
         modelled = _related_units(inputs) + kept_units if self.given_others else kept_units
-        rows = tested_rows(inputs.target, n_known, inputs.seeds, inputs.table.backend)
+        rows = draw_rows(inputs.target, n_known, inputs.seeds, inputs.table.backend)
         jobs = Jobs(inputs.map_trials, inputs.search.deadline, inputs.search.progress)
         tests = ConditionalTests(
             inputs.table,
@@ -130,7 +131,7 @@ class ConditionalMethod(Method):
             inputs.structure,
             inputs.units,
             cross_fit=CrossFit(jobs, inputs.n_splits(), rows.indices),
-            weights=rows.weights,
+            drawn=rows,
             modelled=modelled,
             given_others=self.given_others,
             time_ordered=inputs.time_ordered,

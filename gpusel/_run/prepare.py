@@ -17,7 +17,7 @@ from gpusel._run.second_look import is_doubtful, widened_if_better
 from gpusel._run.setup import Candidates, Setup
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import FINEST
-from gpusel._table.units import named_columns
+from gpusel._table.units import NamedColumns, named_columns
 from gpusel._table.values import with_numbers
 from gpusel._target import REGRESSION
 from gpusel._target.target import Target
@@ -85,10 +85,14 @@ def _needed_columns(run: Run) -> Mask | None:
         return None
     if _has_imposed_plans(run) or _takes_a_second_look(run):
         return None
+    kept, blocks, _ = _named_columns(run)
+    return kept | np.isin(blocks, blocks[candidates.passed])
+
+
+def _named_columns(run: Run) -> NamedColumns:
     settings = run.settings
     names = run.executor.reader.names
-    kept, blocks, _ = named_columns(names, settings.keep, settings.blocks, settings.given_columns)
-    return kept | np.isin(blocks, blocks[candidates.passed])
+    return named_columns(names, settings.keep, settings.blocks, settings.given_columns)
 
 
 def _candidates(run: Run, table: BinnedTable) -> Candidates | None:
@@ -129,7 +133,9 @@ def _with_numbers(run: Run, table: BinnedTable, target: Target) -> BinnedTable:
     is_needed = run.choices.training.linear_start or run.choices.method.tests_need_numbers
     if not (is_needed and run.executor.holds_all_rows):
         return table
-    needed = _needed_columns(run)
+    # Where columns are given, no candidate enters a linear model.
+    has_given = run.settings.given_columns is not None
+    needed = _named_columns(run).kept if has_given else _needed_columns(run)
     wanted = np.ones(table.n_columns, bool) if needed is None else needed
     try:
         return with_numbers(table, run.executor.reader, wanted, target.source_rows)

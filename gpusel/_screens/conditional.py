@@ -6,19 +6,20 @@ them, and with dependent rows summed, and their gains are measured. `docs/condit
 the method.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpusel._backend.base import MAX_BINS, Backend
+from gpusel._backend.base import MAX_BINS
 from gpusel._backend.containers import row_means, row_squares, to_host
 from gpusel._findings import REJECTED, TENTATIVE, Finding, Gains, Screened
-from gpusel._plan import Seeds
-from gpusel._probes.structure import Shuffle, Structure, groups_by_shuffle
+from gpusel._probes.structure import Structure
 from gpusel._readers.columns import Kind
-from gpusel._screens.conditional_gains import Baseline, KnownTrees
+from gpusel._screens.conditional_gains import Baseline, Baselines
+from gpusel._screens.conditional_rows import HeldOutRows
 from gpusel._screens.conditional_windows import WindowTests
 from gpusel._screens.covariance import (
     TEST_SHARES,
@@ -33,30 +34,14 @@ from gpusel._screens.shortlist import listed
 from gpusel._stats import q_values, simes
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import coarsened, with_fine_bins
-from gpusel._table.row_set import RowSet
 from gpusel._table.units import Units
 from gpusel._target.target import Target
 from gpusel._trial.cross_fit import CrossFit
-from gpusel._trial.samples import HostSample, sampled_rows
-from gpusel._trial.scoring import Scorer
+from gpusel._trial.samples import HostSample
 from gpusel._types import Array, Floats, Ints
 
-# Budgets of memory and time, which trade against power. They are judgements.
-_MAX_TESTED_ROWS = 2**18
-_MIN_TESTED_ROWS = 2048
-_MAX_KNOWN_CELLS = 2**25  # known columns x tested rows
-_MAX_TESTED_OUTPUTS = 16  # of more, only this many principal components are tested
-
-# A row's curvature is at least this share of the mean, as its residual is divided by the root of
-# it. It is a judgement: a lower floor lets a few confident errors dominate the sums.
-_MIN_RELATIVE_CURVATURE = 0.1
-
-# Rows in time order are summed by stretches, each a few times as long as the span of rows over
-# which the candidate depends on itself. The values are judgements: longer stretches are closer to
-# independent, but leave the t-test fewer degrees of freedom.
-_SPANS_PER_STRETCH = 4
-_MIN_STRETCHES = 12
-_MAX_STRETCHES = 512
+# Of more outputs, only this many principal components are tested. It is a budget of time.
+_MAX_TESTED_OUTPUTS = 16
 
 # The thorough test takes out the products and curves of known columns that a candidate follows, and
 # so would miss a derived column that the model needs. One whose gain is so many times its error is
@@ -71,14 +56,12 @@ _WINDOW = len(_SHARES) - 1
 # The candidates x rows that the first pass takes at a time. It changes only rounding.
 _BLOCK_CELLS = 2**22
 
+# The promising units share a pass over the basis in batches of at most so many units x rows. There
+# are enough batches to keep the threads busy. Both change only rounding.
+_BATCH_CELLS = 2**19
+_MIN_BATCHES = 10
+
 _NO_COLUMNS = np.empty(0, int)
-
-
-def tested_rows(target: Target, n_known: int, seeds: Seeds, backend: Backend) -> HostSample:
-    """Draw the rows that the tests use. There are fewer of them for many known columns."""
-    affordable = _MAX_KNOWN_CELLS // max(n_known, 1)
-    max_rows = int(np.clip(affordable, _MIN_TESTED_ROWS, _MAX_TESTED_ROWS))
-    return sampled_rows(target, max_rows, seeds, backend)
 
 
 class ConditionalTests:
@@ -87,9 +70,9 @@ class ConditionalTests:
     Parameters
     ----------
     cross_fit : CrossFit
-        Gives held-out predictions for the rows that `tested_rows` drew.
-    weights : array of shape (n_drawn_rows,)
-        The weights of those rows.
+        Gives held-out predictions for the `drawn` rows.
+    drawn : HostSample
+        What `draw_rows` gave.
     modelled : sequence of int
         The units that the model predicts the target from.
     given_others : bool
@@ -109,7 +92,7 @@ class ConditionalTests:
         units: Units,
         *,
         cross_fit: CrossFit,
-        weights: Floats,
+        drawn: HostSample,
         modelled: Sequence[int],
         given_others: bool,
         time_ordered: bool,
@@ -117,27 +100,26 @@ class ConditionalTests:
     ) -> None:
         self._table = coarsened(table, MAX_BINS)
         self._fine_table = with_fine_bins(table)
-        self._spans = structure.spans
-        self._shuffles = structure.shuffles
         self._units = units
         self._jobs = cross_fit.jobs
         self._modelled = modelled
         self._given_others = given_others
-        self._time_ordered = time_ordered
 
         # A modelled candidate is tested against predictions in which it is held constant.
         modelled_candidates = [unit for unit in modelled if unit < units.n_tested]
-        self._predicted, predicted_without, folds, rivals = cross_fit.predictions(
+        predictions = cross_fit.predictions(
             units.columns_of(modelled), [units.columns_of([unit]) for unit in modelled_candidates]
         )
-        self._predicted_without = dict(zip(modelled_candidates, predicted_without, strict=True))
-
-        # Only the rows that some split holds out have a prediction, and can be tested.
-        self._held_out = np.flatnonzero(~np.isnan(self._predicted[:, 0]))
-        self._rows = cross_fit.rows[self._held_out]
-        self._target = target.subset(self._rows)
-        self._weights = weights[self._held_out] / weights[self._held_out].mean()
-        self._root_weights = self._root_weights_by(self._predicted)
+        self._predicted = predictions.plain
+        self._predicted_without = dict(zip(modelled_candidates, predictions.blanked, strict=True))
+        self._rows = HeldOutRows(
+            table,
+            target,
+            structure,
+            drawn=drawn,
+            predicted=self._predicted,
+            time_ordered=time_ordered,
+        )
 
         modelled_columns = table.usable[list(units.columns_of(modelled))]
         self._known_positions = table.usable if given_others else modelled_columns
@@ -148,14 +130,13 @@ class ConditionalTests:
         self._residuals = self._target_residuals(self._predicted)
         self._shared_responses = self._responses(self._residuals, self._interaction_terms)
 
-        self._scorer = Scorer(self._target, table.backend, scoring)
-        self._scored_folds = np.flatnonzero([len(fold) for fold in folds])
-        self._folds = [self._fold_rows(folds[fold]) for fold in self._scored_folds]
-        clusters = self._target.groups
-        if clusters is None:
-            clusters = self._stretches(_MIN_STRETCHES if time_ordered else table.n_rows)
-        self._trees = KnownTrees(self._table, modelled_columns, self._rows, clusters)
-        self._instability = self._instability_of(rivals)
+        self._baselines = Baselines(
+            self._table,
+            self._rows,
+            modelled=modelled_columns,
+            predictions=predictions,
+            scoring=scoring,
+        )
         self._shared_baseline = None if given_others else self._baseline(self._predicted)
 
         # The results, for every column of the table.
@@ -164,7 +145,7 @@ class ConditionalTests:
         self._window_multiplicities = np.ones(len(table.names))
         self._window_slots = np.zeros((len(table.names), 2), int)
         self._is_open = np.zeros(len(table.names), bool)  # It still waits for a test.
-        self._fold_gains = np.full((len(folds), units.n_tested), np.nan)
+        self._fold_gains = np.full((len(predictions.folds), units.n_tested), np.nan)
         self._gain_errors = np.full(units.n_tested, np.nan)
 
     def run(self, fdr: float) -> Screened:
@@ -187,31 +168,25 @@ class ConditionalTests:
         promising = list(dict.fromkeys(units.of_column[best_first].tolist()))
         self._is_open[np.isin(units.of_column, promising)] = True
         cutoff = fdr * len(promising) / units.n_tested  # Benjamini-Hochberg's, if all these pass.
-        self._jobs.run("Tests and gains", lambda _, unit: self._test_unit(unit, cutoff), promising)
+        step = min(math.ceil(len(promising) / _MIN_BATCHES), _BATCH_CELLS // len(self._rows))
+        batches = _in_batches(promising, max(step, 1))
+        self._jobs.run("Tests and gains", lambda _, batch: self._test_units(batch, cutoff), batches)
 
         self._p_values[:, self._is_open] = 1
         return self._screened()
 
-    def _root_weights_by(self, predicted: Floats) -> Floats:
-        """Return the root of each row's weight times the relative second derivative of its loss.
-
-        With these weights, a regression is that of a score test in a generalised linear model.
-        Several outputs share their mean. `predicted` is drawn rows x outputs.
-        """
-        kind = self._target.kind
-        _, curvatures = kind.prediction_residuals(self._target, predicted[self._held_out])
-        curvatures = curvatures.mean(axis=1)
-        relative = np.maximum(curvatures / curvatures.mean(), _MIN_RELATIVE_CURVATURE)
-        return (self._weights * relative) ** 0.5
+    def _held_out(self, predicted: Floats) -> Array:
+        """Turn predictions of drawn rows x outputs into outputs x tested rows on the device."""
+        return self._rows.on_device(predicted[self._rows.positions])
 
     def _window_tests(self, predicted: Floats) -> WindowTests:
         backend = self._table.backend
         return WindowTests(
             self._fine_table,
-            rows=backend.asarray(self._rows.astype(np.int32)),
-            weights=backend.asarray(self._weights, np.float32),
-            root_weights=backend.asarray(self._root_weights, np.float32),
-            null_root_weights=backend.asarray(self._root_weights_by(predicted), np.float32),
+            rows=backend.asarray(self._rows.indices.astype(np.int32)),
+            weights=backend.asarray(self._rows.weights, np.float32),
+            root_weights=backend.asarray(self._rows.root_weights, np.float32),
+            null_root_weights=backend.asarray(self._rows.root_weights_by(predicted), np.float32),
         )
 
     def _known_columns(self, columns: Ints) -> KnownColumns:
@@ -219,13 +194,13 @@ class ConditionalTests:
         units = self._units
         # A column in no unit gets a negative label of its own, so that it is in no block.
         lone_labels = -1 - np.arange(len(units.of_column))
-        predicted = None if self._given_others else self._on_device(self._predicted[self._held_out])
+        predicted = None if self._given_others else self._held_out(self._predicted)
         return KnownColumns(
             self._table,
             columns=columns,
             unit_of_column=np.where(units.in_a_unit, units.of_column, lone_labels),
-            rows=backend.asarray(self._rows.astype(np.int32)),
-            root_weights=backend.asarray(self._root_weights, np.float32),
+            rows=backend.asarray(self._rows.indices.astype(np.int32)),
+            root_weights=backend.asarray(self._rows.root_weights, np.float32),
             predicted=predicted,
         )
 
@@ -239,14 +214,21 @@ class ConditionalTests:
             self._test(block, self._known.residualize(block, roughly=True), self._shared_responses)
             self._is_open[block] = False
 
-        step = max(_BLOCK_CELLS // len(self._rows), 1)
-        blocks = [columns[first : first + step] for first in range(0, len(columns), step)]
+        blocks = _in_batches(columns, max(_BLOCK_CELLS // len(self._rows), 1))
         self._jobs.run("First tests, in batches", on_block, blocks)
         self._scan_windows(columns[~self._is_open[columns]], self._predicted, self._residuals)
 
-    def _test_unit(self, unit: int, cutoff: float) -> None:
+    def _test_units(self, batch: Sequence[int], cutoff: float) -> None:
+        """Regress the known columns out of some units at once, and then test each of them."""
+        columns = np.flatnonzero(np.isin(self._units.of_column, batch) & ~self._table.constant)
+        terms = self._known.residualize(columns)
+        for unit in batch:
+            places = np.flatnonzero(self._units.of_column[columns] == unit).tolist()
+            self._test_unit(columns[places], [terms.of_candidate(each) for each in places], cutoff)
+
+    def _test_unit(self, columns: Ints, terms: list[ResidualTerms], cutoff: float) -> None:
         """Test a unit's columns thoroughly, and measure its gain if it reaches the `cutoff`."""
-        columns = self._table.usable[list(self._units.columns_of([unit]))]
+        unit = self._units.of_column[columns[0]]
         predicted = self._predicted_without.get(unit, self._predicted)
         residuals = self._residuals
         if self._given_others:
@@ -255,7 +237,6 @@ class ConditionalTests:
         if unit in self._predicted_without:
             self._scan_windows(columns, predicted, residuals)
 
-        terms = [self._known.residualize(np.array([column])) for column in columns]
         for column, of_column in zip(columns.tolist(), terms, strict=True):
             self._test_thoroughly(column, of_column, predicted, residuals)
         if min(first_p_value, self._best_p_value(columns)) <= cutoff:
@@ -293,46 +274,20 @@ class ConditionalTests:
         excluded = self._known.basis_terms_of_unit(columns[0])
         for column in columns[self._p_values[_WINDOW, columns] < 1].tolist():
             window = self._window_tests(predicted).indicator(column, self._window_slots[column])
-            window = window * backend.asarray(self._root_weights, np.float32)
+            window = window * backend.asarray(self._rows.root_weights, np.float32)
             values.append(self._known.projection.residualize(window, excluded))
 
         unit = self._units.of_column[columns[0]]
-        gains, error = baseline.gains(xp.concatenate(values), self._cluster_labels(columns[0]))
-        self._fold_gains[self._scored_folds, unit] = gains
+        gains, error = baseline.gains(xp.concatenate(values), self._rows.clusters_for(columns[0]))
+        self._fold_gains[self._baselines.scored_folds, unit] = gains
         self._gain_errors[unit] = error
         return float(np.nansum(gains) / max(np.isfinite(gains).sum(), 1)), error
 
     def _baseline(self, predicted: Floats, lacking: Ints = _NO_COLUMNS) -> Baseline:
         """Return what gains are measured against, for a model that is `lacking` one unit."""
         excluded = self._known.basis_terms_of_unit(lacking[0]) if len(lacking) else None
-        return Baseline(
-            self._scorer,
-            self._folds,
-            predicted[self._held_out].astype(float),
-            weights=self._weights,
-            root_weights=self._root_weights,
-            residualize=partial(self._known.projection.residualize, excluded=excluded),
-            instability=self._instability,
-            trees=self._trees,
-            excluded=lacking,
-        )
-
-    def _instability_of(self, rivals: list[Floats]) -> Floats:
-        """Return the part of each residual that is a refit's noise, from two models' difference."""
-        if len(rivals) < 2:
-            return np.zeros((len(self._rows), 1))
-        first, second = (
-            self._target.kind.prediction_residuals(self._target, predicted[self._held_out])[0]
-            for predicted in rivals
-        )
-        return (first - second) / 2**0.5
-
-    def _fold_rows(self, drawn_positions: Ints) -> RowSet:
-        """Return some of the drawn rows by their positions among the tested ones."""
-        backend = self._table.backend
-        positions = self._held_out.searchsorted(drawn_positions)
-        weights = backend.asarray(self._weights[positions]) if np.ptp(self._weights) else None
-        return RowSet(backend.asarray(positions, np.int32), weights)
+        residualize = partial(self._known.projection.residualize, excluded=excluded)
+        return self._baselines.of(predicted, residualize, lacking)
 
     def _scan_windows(self, columns: Ints, predicted: Floats, residuals: Array) -> None:
         """Record each column's best window, with a first p-value."""
@@ -352,7 +307,7 @@ class ConditionalTests:
             column,
             plain,
             interaction_terms=interaction_terms,
-            predicted=self._on_device(predicted[self._held_out]),
+            predicted=self._held_out(predicted),
             target_residuals=residuals,
         )
         responses = self._shared_responses
@@ -415,14 +370,13 @@ class ConditionalTests:
         The known columns are regressed out, but for the unit of the candidate `column`. Without
         a `column`, a basis that holds the candidates is not used, as it would take their effects.
         """
-        residuals = self._target.kind.prediction_residuals(
-            self._target, predicted[self._held_out].astype(float)
-        )[0]
+        rows = self._rows
+        residuals, _ = rows.residuals(predicted)
         if residuals.shape[1] > _MAX_TESTED_OUTPUTS:
             eigenvectors = np.linalg.eigh(residuals.T @ residuals)[1]
             residuals = residuals @ eigenvectors[:, -_MAX_TESTED_OUTPUTS:]
         residuals = residuals / (np.abs(residuals).max(axis=0) + 1e-300)  # within a float32's range
-        residuals = self._on_device(residuals * (self._weights / self._root_weights)[:, None])
+        residuals = rows.on_device(residuals * (rows.weights / rows.root_weights)[:, None])
 
         if column is not None:
             excluded = self._known.basis_terms_of_unit(column)
@@ -443,23 +397,8 @@ class ConditionalTests:
         return self._interaction_terms[self._table.backend.asarray(np.flatnonzero(is_other))]
 
     def _clusters(self, column: int) -> Clusters | None:
-        labels = self._cluster_labels(column)
+        labels = self._rows.clusters_for(column)
         return None if labels is None else Clusters.from_labels(labels, like=self._residuals)
-
-    def _cluster_labels(self, column: int) -> Ints | None:
-        """Return each row's group, or stretch of time that suits this column; None for neither."""
-        shuffle = self._shuffles[column]
-        groupings = groups_by_shuffle(self._target)
-        if groupings and shuffle != Shuffle.RUNS:
-            return groupings.get(shuffle, groupings[Shuffle.GROUPS])
-        if not self._time_ordered:
-            return None
-        n_stretches = self._table.n_rows / (_SPANS_PER_STRETCH * self._spans[column])
-        return self._stretches(int(np.clip(n_stretches, _MIN_STRETCHES, _MAX_STRETCHES)))
-
-    def _stretches(self, count: int) -> Ints:
-        """Return each tested row's stretch, if the table is cut into so many."""
-        return self._rows.astype(np.int64) * count // self._table.n_rows
 
     def _screened(self) -> Screened:
         """Return the recorded results for the usable columns."""
@@ -482,6 +421,7 @@ class ConditionalTests:
             gains=Gains(self._fold_gains, self._gain_errors, bool(self._is_open.any())),
         )
 
-    def _on_device(self, per_row: Floats) -> Array:
-        """Turn a host array of rows x outputs into float32 outputs x rows on the device."""
-        return self._table.backend.asarray(np.ascontiguousarray(per_row.T, np.float32))
+
+def _in_batches(items: Any, size: int) -> list[Any]:
+    """Cut a list or an array into consecutive pieces of at most `size` items."""
+    return [items[first : first + size] for first in range(0, len(items), size)]

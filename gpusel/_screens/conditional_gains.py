@@ -16,14 +16,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import xgboost
 
-from gpusel._backend.base import MISSING_CODE
 from gpusel._backend.containers import array_module, row_squares, to_host
 from gpusel._backend.linear_algebra import gram_schmidt
 from gpusel._models.link import Link
+from gpusel._screens.conditional_rows import HeldOutRows
+from gpusel._screens.known_trees import KnownTrees
 from gpusel._table.binned import BinnedTable
 from gpusel._table.row_set import RowSet
+from gpusel._trial.cross_fit import Predictions
 from gpusel._trial.scoring import Scorer
 from gpusel._types import Array, Floats, Ints
 
@@ -37,64 +38,63 @@ _MAX_TERMS = 64
 _MAX_PRODUCTS = 16
 _MAX_MARGIN_CHANGE = 4.0  # Newton's step overshoots where events are rare.
 
-# The trees that look for what the known columns can still predict. They are a budget of time.
-_MAX_TREE_ROWS = 2**13  # to train on, and as many to score
-_TREE_ROUNDS = 10
-_TREE_BINS = 32
-_TREE_SETTINGS = {
-    "max_depth": 6,
-    "eta": 0.4,
-    "max_bin": _TREE_BINS,
-    "gamma": 16,  # The chi-squared that a split needs, so noise grows no tree and costs little.
-    "nthread": 1,
-}
-_MIN_TREE_STATISTIC = 2  # standard errors of their held-out correlation
-
 _TINY = 1e-30
 
 
-class KnownTrees:
-    """Tells how much of a vector the known columns can predict, by small trees on the host.
+class Baselines:
+    """Makes a `Baseline` for any predictions of the cross-fitted model, with all that they share.
 
-    `rows` are the tested rows of the table. Those with an even label in `clusters` train the trees,
-    and the others score them, so that dependent rows stay together.
+    Parameters
+    ----------
+    modelled : array of int
+        The columns of the model.
+    predictions : Predictions
+        The model's own, which also name its folds.
+    scoring : str, scorer or None
+        What the gains are measured in, as for `Scorer`.
+
+    Attributes
+    ----------
+    scored_folds : array of int
+        The folds that there was time for. A baseline gives one gain for each.
     """
 
-    def __init__(self, table: BinnedTable, columns: Ints, rows: Ints, clusters: Ints) -> None:
-        halves = [np.flatnonzero(clusters % 2 == parity) for parity in (0, 1)]
-        self._columns = columns
-        self._halves = [half[:: len(half) // (_MAX_TREE_ROWS + 1) + 1] for half in halves]
-        self._codes = [
-            to_host(table.gather(columns, table.backend.asarray(rows[half], np.int32))).T
-            for half in self._halves
-            if len(columns) and len(half)
-        ]
-        # Finding the cuts takes longer than most trees do, so all share them.
-        self._cuts = _matrix(self._codes[0]) if len(self._codes) == 2 else None
+    def __init__(
+        self,
+        table: BinnedTable,
+        rows: HeldOutRows,
+        *,
+        modelled: Ints,
+        predictions: Predictions,
+        scoring: Any,
+    ) -> None:
+        self.scored_folds = np.flatnonzero([len(fold) for fold in predictions.folds])
+        self._rows = rows
+        self._scorer = Scorer(rows.target, table.backend, scoring)
+        self._folds = [rows.subset(predictions.folds[fold]) for fold in self.scored_folds]
+        self._trees = KnownTrees(table, modelled, rows.indices, rows.widest_clusters())
 
-    def predictable_share(self, values: Floats, excluded: Ints) -> float:
-        """Return the squared held-out correlation of `values` with trees; 0 if it may be chance.
+        # Two models' difference shows the part of each residual that is a refit's noise.
+        self._instability: Floats = np.zeros((len(rows), 1))
+        if len(predictions.rivals) == 2:
+            first, second = (rows.residuals(each)[0] for each in predictions.rivals)
+            self._instability = (first - second) / 2**0.5
 
-        The trees do without the `excluded` columns.
-        """
-        is_used = ~np.isin(self._columns, excluded)
-        if self._cuts is None or not is_used.any():
-            return 0.0
-        trained, scored = (values[half] / (values.std() + _TINY) for half in self._halves)
-        matrix = _matrix(self._codes[0] * is_used, label=trained, ref=self._cuts)
-        trees = xgboost.train(_TREE_SETTINGS, matrix, _TREE_ROUNDS)
-        predicted = trees.inplace_predict(self._codes[1], missing=MISSING_CODE)
-
-        products = (predicted - predicted.mean()) * (scored - scored.mean())
-        if products.sum() <= _MIN_TREE_STATISTIC * (products @ products) ** 0.5:
-            return 0.0
-        return float(products.mean() ** 2 / (predicted.var() * scored.var() + _TINY))
-
-
-def _matrix(codes: Ints, **options: Any) -> xgboost.QuantileDMatrix:
-    return xgboost.QuantileDMatrix(
-        codes, missing=MISSING_CODE, max_bin=_TREE_BINS, nthread=1, **options
-    )
+    def of(
+        self, predicted: Floats, residualize: Callable[[Array], Array], lacking: Ints
+    ) -> "Baseline":
+        """Return the baseline of `predicted` (drawn rows x outputs), from all but these columns."""
+        return Baseline(
+            self._scorer,
+            self._folds,
+            predicted[self._rows.positions].astype(float),
+            weights=self._rows.weights,
+            root_weights=self._rows.root_weights,
+            residualize=residualize,
+            instability=self._instability,
+            trees=self._trees,
+            excluded=lacking,
+        )
 
 
 class Baseline:

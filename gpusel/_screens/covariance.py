@@ -55,6 +55,12 @@ class ResidualTerms(NamedTuple):
             residual_shares=self.residual_shares[terms],
         )
 
+    def of_candidate(self, candidate: int) -> "ResidualTerms":
+        """Return a view of one candidate's terms, which are neighbours. Its number becomes 0."""
+        first, stop = self.candidates.searchsorted([candidate, candidate + 1])
+        own = self.select(np.arange(first, stop), self.values[first:stop])
+        return own._replace(candidates=own.candidates - candidate)
+
 
 class Responses:
     """What candidates are tested against: the target's residuals, alone and in interactions.
