@@ -12,5 +12,6 @@
 
 `shortlist` picks the columns that go on to the trials, `nuisance` finds those that only seem to be
 related to the target, and `conditional` tests what a column adds to others, with the help of
-`known`, `projection`, `covariance` and `conditional_windows`.
+`known`, `projection`, `covariance`, `conditional_rows` and `conditional_windows`. What it gains is
+measured by `conditional_gains` and `known_trees`.
 """
