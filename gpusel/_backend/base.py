@@ -35,6 +35,10 @@ PERMUTATION_KEYS = 6
 MIN_SEGMENT_LENGTH = 8
 
 
+BinProduct = Callable[[Array, int], Array]
+"""Takes columns x rows codes and a number of slots, and gives sums as `bin_product` describes."""
+
+
 class Cuts(NamedTuple):
     """Each bin's lower edge but the first's, as integers that sort as the values do."""
 
@@ -78,7 +82,7 @@ class Backend(Device, Protocol):
 
     xp: Any
     n_threads: int
-    search_factor: int  # Its budget for combinations of columns, as a multiple of a CPU's.
+    search_factor: int  # Its budget for combinations and blocks of targets, as so many CPUs'.
 
     @property
     def words_per_second(self) -> float:
@@ -158,6 +162,14 @@ class Backend(Device, Protocol):
         last slot. They are added as the integers of `fixed_point`, so no bit of them depends on the
         order of the rows, the threads, the backend, or whether a `recoding` merges the bins. A
         vector with a value that is not finite gives NaN in every slot.
+        """
+
+    def bin_product(self, values: Array) -> BinProduct:
+        """Return a function that sums many vectors, k x rows float32 `values`, by columns' codes.
+
+        Its sums stay on the device, as float32 columns x slots x k, with missing codes in the last
+        slot. It is many times as fast as `bin_sums`, but each value is rounded by up to about a
+        tenth of its vector's mean size, and not in the same way on both backends.
         """
 
     def signed_roots(self, values: Array, largest: Floats) -> Array:

@@ -14,6 +14,7 @@ from gpusel._backend.cpu_binning import CpuBinning
 from gpusel._backend.cpu_codes import CpuCodes
 from gpusel._backend.cpu_combinations import CpuCombinations
 from gpusel._backend.cpu_histograms import CpuHistograms
+from gpusel._backend.cpu_products import CpuProducts
 from gpusel._backend.cpu_segments import CpuSegments
 from gpusel._backend.host import free_host_bytes
 from gpusel._backend.shap_program import ShapProgram
@@ -24,7 +25,7 @@ _NO_ROWS = np.empty(0, np.int32)
 _WORDS_PER_SECOND_PER_THREAD = 2.5e9  # Measured on an EPYC of the first generation.
 
 
-class CpuBackend(CpuBinning, CpuCodes, CpuCombinations, CpuHistograms, CpuSegments):
+class CpuBackend(CpuBinning, CpuCodes, CpuCombinations, CpuHistograms, CpuProducts, CpuSegments):
     """Runs the kernels on `n_threads` threads. `Backend` describes each method."""
 
     name = "cpu"

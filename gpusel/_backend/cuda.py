@@ -18,6 +18,7 @@ from gpusel._backend.cuda_combinations import CudaCombinations
 from gpusel._backend.cuda_histograms import CudaHistograms
 from gpusel._backend.cuda_launch import check, element_strides, launch
 from gpusel._backend.cuda_memory import keeping_the_pool, rmm_is_configured
+from gpusel._backend.cuda_products import CudaProducts
 from gpusel._backend.shap_program import STEP, ShapProgram
 from gpusel._types import Array, Floats, Ints
 
@@ -36,7 +37,7 @@ class CudaUnavailableError(RuntimeError):
     """CUDA was asked for and cannot be used."""
 
 
-class CudaBackend(CudaBinning, CudaCombinations, CudaHistograms):
+class CudaBackend(CudaBinning, CudaCombinations, CudaHistograms, CudaProducts):
     """Runs the kernels on GPU number `ordinal`. `Backend` describes each method."""
 
     # Neither is measured. They follow from an H100's rate of popcounts, with a wide margin.
