@@ -42,6 +42,7 @@ STAGES = {
         "shadow_bandwidth": 25,
         "all_pairs": 40,
         "all_triples": 50,
+        "many_targets": 120,
     },
     "rest": {
         "screens": 30,

@@ -130,6 +130,37 @@ def screens(bench: Bench) -> Figures:
     expect((of_signals < 1e-3).all(), "the screens miss a signal")
 
 
+def many_targets(bench: Bench) -> Figures:
+    """20,000 targets on 100,000 x 20,000. Each follows one column, faintly."""
+    n_rows, n_columns = bench.shape(100_000, 20_000)
+    n_columns = max(int(n_columns * bench.scale), 8)
+    draw = bench.xp.random.default_rng(0).random
+    X = draw((n_columns, n_rows), np.float32)
+    Y = draw((n_columns, n_rows), np.float32)
+    Y += X * (10 / n_rows**0.5)
+
+    # These first few also compile the kernels.
+    few = (X[:200].T, Y[:200].T)
+    pairs = [
+        gpusel.select_each(*arrays, fdr=1e-4, device=device).pairs
+        for device, arrays in (("cuda", few), ("cpu", map(to_host, few)))
+    ]
+    expect(len(pairs[0]) == len(pairs[1]), "the GPU's pairs differ from the CPU's")
+    gaps = np.log(pairs[0]["p_value"] / pairs[1]["p_value"]).abs()
+    expect(gaps.max() < 0.05, "the GPU's p-values differ from the CPU's")
+
+    with bench.peak_memory() as readings:
+        links = gpusel.select_each(X.T, Y.T)
+    n_found = int((links.pairs["target"] == links.pairs["column"]).sum())
+    yield {
+        "aim of 30 s": round(links.duration, 1),
+        "found": n_found,
+        "false": len(links.pairs) - n_found,
+        "peak GiB beyond the tables": (max(readings) - readings[0]) / GIB,
+    }
+    expect(n_found >= 0.99 * n_columns, "the screens miss a signal")
+
+
 def shortlist(bench: Bench) -> Figures:
     X, y = bench.table(1_000_000, 500)
     _warm_up(X, y)

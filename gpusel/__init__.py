@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from gpusel._assess.evaluation import evaluate as evaluate
     from gpusel._assess.stability import Stability as Stability
     from gpusel._assess.stability import stability as stability
+    from gpusel._each.associations import Associations as Associations
+    from gpusel._each.select import select_each as select_each
     from gpusel._models.mean_abs_shap import mean_abs_shap as mean_abs_shap
     from gpusel._selectors.boruta import Boruta as Boruta
     from gpusel._selectors.boruta import BorutaShap as BorutaShap
@@ -27,6 +29,7 @@ __version__ = "0.3.0"
 # Each public name is imported on first use, so that `gpusel --help` need not wait for scikit-learn
 # and XGBoost.
 _MODULE_OF = {
+    "Associations": "gpusel._each.associations",
     "Boruta": "gpusel._selectors.boruta",
     "BorutaShap": "gpusel._selectors.boruta",
     "ConditionalFDR": "gpusel._selectors.conditional",
@@ -40,6 +43,7 @@ _MODULE_OF = {
     "evaluate": "gpusel._assess.evaluation",
     "load": "gpusel._selectors.loading",
     "mean_abs_shap": "gpusel._models.mean_abs_shap",
+    "select_each": "gpusel._each.select",
     "stability": "gpusel._assess.stability",
 }
 

@@ -59,6 +59,13 @@ def q_values(p_values: Floats) -> Floats:
     return stats.false_discovery_control(p_values)
 
 
+def q_values_among(p_values: Floats, n_tests: int) -> Floats:
+    """Return the `q_values` of some p-values among `n_tests`, whose others all count as 1."""
+    if not len(p_values):
+        return p_values
+    return np.minimum(q_values(p_values) * (n_tests / len(p_values)), 1)
+
+
 def benjamini_hochberg(p_values: Floats, alpha: float) -> Mask:
     """Return which p-values pass Benjamini-Hochberg at a false discovery rate of `alpha`."""
     return q_values(p_values) <= alpha

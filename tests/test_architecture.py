@@ -14,7 +14,7 @@ PACKAGE = Path(gpusel.__file__).parent
 LAYERS = [
     ["__main__"],
     ["_cli"],
-    ["_files", "compat", "_assess"],
+    ["_files", "compat", "_assess", "_each"],
     ["_selectors"],
     ["_display", "_distributed"],
     ["_run"],

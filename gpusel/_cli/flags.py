@@ -8,6 +8,7 @@ _PHRASES = {
     "screens=False": "--no-screens",
     "screen=None": "a larger --alpha",
     "groups=": "--group",
+    "given=": "--given",
     "sample_weight": "--weight",
     "max_features": "--max-features",
     "n_trials": "--trials",

@@ -37,6 +37,11 @@ def build_parser() -> ArgumentParser:
     _add_carry_flag(select)
     _add_reading_flags(select)
 
+    each = commands.add_parser("each", help="select for many targets at once", allow_abbrev=False)
+    _add_file_argument(each)
+    _add_each_flags(each)
+    _add_reading_flags(each)
+
     apply = commands.add_parser("apply", help="apply a saved selection", allow_abbrev=False)
     apply.add_argument("selection", type=Path, help="what `select --save` wrote")
     _add_file_argument(apply)
@@ -106,6 +111,27 @@ def _add_selection_flags(command: ArgumentParser) -> None:
     add("--repeats", type=int, metavar="N", help="also select on N row subsamples")
     add("--checkpoint", type=Path, metavar="FILE", help="stores each trial; rerun to continue")
     add("--scheduler", metavar="ADDRESS", help="spread the trials over this Dask cluster")
+
+
+def _add_each_flags(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "--targets",
+        **_COLUMN_LIST,
+        required=True,
+        help="names, or FIRST..LAST; if no other column is left, each is a target of the others",
+    )
+    add("--fdr", type=float, default=0.1, help="the accepted share of false pairs; %(default)s")
+    add("--given", **_COLUMN_LIST, help="covariates to take out of both sides, such as a batch")
+    add("--drop", **_COLUMN_LIST, help="columns to leave out, such as IDs")
+    add("--group", metavar="COLUMN", help="marks rows that belong together")
+    add("--weight", metavar="COLUMN", help="holds each row's weight")
+    add("--time-ordered", action="store_true", help="the rows are in time order")
+    add("--seed", type=int, help="makes the run repeatable")
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    add("--scheduler", metavar="ADDRESS", help="spread the targets over this Dask cluster")
+    add("--output", type=Path, metavar="FILE", help="write the pairs, as CSV, Parquet, ...")
+    add("--plot", type=Path, metavar="FILE", help="write a heat map, as PNG, SVG or PDF")
 
 
 def _add_output_flags(command: ArgumentParser) -> None:

@@ -85,6 +85,9 @@ class _Histograms:
         else:
             exposure = sample.rows.take(target.exposure)
 
+        if target.gaps is not None:
+            exposure = exposure * sample.output_weights(MAX_OUTPUTS)
+
         # `Sample.sums` multiplies each term by the weights once more.
         squared = weights * exposure**2
         terms = [
@@ -113,7 +116,7 @@ class _Histograms:
 
         # Each bin gets one more row of the pooled variance, so that a bin whose few rows happen to
         # agree does not look certain.
-        pooled = squared_residuals.sum(axis=1, keepdims=True) * w2 / w2.sum()
+        pooled = squared_residuals.sum(axis=1, keepdims=True) * w2 / w2.sum(axis=1, keepdims=True)
         errors = ((squared_residuals + pooled / n_rows) * span) ** 0.5 / w
         return means * self._scales + self._centres, errors * self._scales
 

@@ -138,6 +138,8 @@ class _Grids:
         self._scales = largest * deviations
 
         # `Sample.joint_sums` multiplies each term by the weights.
+        if target.gaps is not None:
+            exposure = exposure * sample.output_weights(_MAX_OUTPUTS_COMPARED)
         terms = np.vstack([1 / weights, exposure, exposure * (outputs / deviations).T])
         bin_of_slot = np.array([[axes[column].of_slot for column in pair] for pair in pairs])
         n_bins = max(len(axis.labels) for axis in axes.values())
@@ -149,12 +151,15 @@ class _Grids:
         """Return the number of a pair's most telling output, and its means as they are stored."""
         sums = self._sums[index, :, : shape[0], : shape[1]].reshape(-1, math.prod(shape))
         n_rows = sums[0].round()
-        weights = sums[1]
-        means = sums[2:] / np.where(weights > 0, weights, 1)
+        # One vector of weights stands for all outputs, unless they have gaps.
+        weights, totals = np.split(sums[1:], [-len(self._scales)])
+        means = totals / np.where(weights > 0, weights, 1)
 
         output = 0
         if len(means) > 1:
-            output = int(_sums_of_squares(means, weights, shape, acts_together).argmax())
+            output = int(
+                _sums_of_squares(means, weights.mean(axis=0), shape, acts_together).argmax()
+            )
         shown = (means[output] * self._scales[output] + self._centres[output]).astype(object)
         min_rows = np.clip(_MIN_SHARE_OF_AVERAGE_CELL * n_rows.mean(), *_RANGE_OF_MIN_ROWS)
         shown[n_rows < min_rows] = None

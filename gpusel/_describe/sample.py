@@ -38,6 +38,13 @@ class Sample:
             self._rows_in_table = np.arange(len(self.rows.indices))
         self._table = table
 
+    def output_weights(self, n_outputs: int) -> Floats:
+        """Return outputs x sampled rows: 1, or next to 0 in a gap, for the first predicted columns.
+
+        It is not quite 0, so that a bin with nothing but gaps still has a mean.
+        """
+        return np.where(self.target.gaps_in(self.rows.indices)[:, :n_outputs].T, 1e-6, 1)
+
     def sums(self, columns: Ints, values: Floats, span: slice = slice(None)) -> Floats:
         """Return histograms: the weighted sums of `values` by the slots of each column.
 

@@ -22,15 +22,17 @@ from gpusel._findings import FORCED
 from gpusel._run.result import Result, Row
 from gpusel._screens.stages import SCREENS
 from gpusel._types import Floats
+from gpusel._words import in_words
 
 SMALLEST_SHOWN_P_VALUE = 1e-15
+_MAX_NAMED_OUTPUTS = 3
 
 _REASONS_WITHOUT_A_TEST = {
     "keep": "it was named in keep, and so was not tested",
     "given": "it was given as known, and so was not tested",
     "empty": "it has no values",
     "constant": "it has the same value in every row",
-    "nuisance": "it drives only the censoring, exposure or offset, and not the target itself",
+    "nuisance": "it drives only the censoring, exposure, offset or gaps, and not the target itself",
     "duplicate": "another column holds the very same information",
 }
 
@@ -61,6 +63,7 @@ def explained(result: Result, ranked: pd.DataFrame) -> Iterator[Row]:
     has_rate = result.has_rate
     effects = _effects_to_tell(result)
     company_of = companies(result)
+    outputs_of = _outputs_to_tell(result)
 
     for row in ranked.to_dict("records"):
         position = row["position"]
@@ -72,7 +75,14 @@ def explained(result: Result, ranked: pd.DataFrame) -> Iterator[Row]:
         row["measured_importance"] = row["importance"] if was_in_a_trial else np.nan
         row["p"] = _deciding_p_value(row, has_rate, was_in_a_trial)
         row["has_rate"] = has_rate
-        row["why"] = _why(result, row, importances, effects.get(position), company_of.get(position))
+        row["why"] = _why(
+            result,
+            row,
+            importances,
+            effects.get(position),
+            company_of.get(position),
+            outputs_of.get(position, []),
+        )
         yield row
 
 
@@ -105,6 +115,15 @@ def _effects_to_tell(result: Result) -> dict[Hashable, pd.DataFrame]:
     return dict(iter(result.effects.groupby("position")))
 
 
+def _outputs_to_tell(result: Result) -> dict[Hashable, list[int]]:
+    """Return the outputs that each column matters for, the surest first, by its position."""
+    tests = result.output_tests
+    if tests is None:
+        return {}
+    selected = tests[tests["selected"]].sort_values("p_value", kind="stable")
+    return {column: own["output"].tolist() for column, own in selected.groupby("column")}
+
+
 def _deciding_p_value(row: Row, has_rate: bool, was_in_a_trial: bool) -> float:
     is_powershap = "impact" in row
     if is_powershap and was_in_a_trial and category_of(row) not in BY_ANY_SCREEN:
@@ -118,8 +137,9 @@ def _why(
     importances: Floats,
     effect: pd.DataFrame | None,
     company: Company | None,
+    outputs: list[int],
 ) -> str:
-    """Return the reason for the decision, and then any partners, near-duplicate and direction."""
+    """Return the reason for the decision, then any partners, duplicate, outputs and direction."""
     was_found_jointly = row["found_by"] in JOINT_SCREENS
     if company is None:
         why = _reason(result, row, importances)
@@ -132,6 +152,13 @@ def _why(
 
     if row["duplicate_of"] is not None and row["duplicate_of"] != row["name"]:
         why += f"; it nearly duplicates {row['duplicate_of']!r}"
+
+    if outputs:
+        assert result.output_labels is not None
+        labels = [repr(result.output_labels[output]) for output in outputs]
+        why += f"; it matters for {in_words(labels, _MAX_NAMED_OUTPUTS)}"
+        if effect is not None:  # The other outputs differ between its bins only by chance.
+            effect = effect[effect["output"].isin(outputs)]
 
     # Which way a column of a pure set acts depends on its partners' values.
     if effect is not None and not (company and company.is_needed):

@@ -173,7 +173,7 @@ def _automatic(settings: Settings, site: Site, random_state: Any) -> dict[str, A
     if settings.importance == "shap":
         check_explainer(explainer, explained_model, site.target)
 
-    chosen = {"entropy": _entropy(random_state), "explainer": explainer}
+    chosen = {"entropy": entropy_of(random_state), "explainer": explainer}
     chosen |= {"cuts_again": True, "keeps_extremes": True, "keeps_partners": True}
     chosen["balances_targets"] = method.balances_targets
     # ConditionalFDR, which never has a shortlist, refits a user's model on all rows.
@@ -208,7 +208,7 @@ def _automatic(settings: Settings, site: Site, random_state: Any) -> dict[str, A
     return chosen | {name: value for name, value in if_auto.items() if asked[name] == "auto"}
 
 
-def _entropy(random_state: Any) -> int:
+def entropy_of(random_state: Any) -> int:
     """Return the number behind all of a fit's seeds. NumPy's global generator is never touched."""
     source: Any = np.random.default_rng() if random_state is None else random_state
     return int.from_bytes(source.bytes(16)) if hasattr(source, "bytes") else int(source)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
+from gpusel._describe.by_output import DEFAULT_LEVEL, output_labels, output_test_table
 from gpusel._describe.cautions import WarningInputs, cautions
 from gpusel._describe.effects import MAX_OUTPUTS, effect_table, output_names
 from gpusel._describe.pair_effects import pair_table, pairs_to_store
@@ -20,6 +21,7 @@ from gpusel._run.run import Details, Run
 from gpusel._run.settle import settle
 from gpusel._run.tabulate import tabulate
 from gpusel._run.testing import Tests
+from gpusel._screens.pairs.of_target import tests_by_output
 from gpusel._table.binned import BinnedTable
 from gpusel._target.target import Target
 from gpusel._types import Mask
@@ -44,6 +46,7 @@ def describe(run: Run, tests: Tests, decisions: Decisions) -> Result:
         result = _with_duplicates(result, run, setup.table)
         result = _with_effects(result, run, tests, sample)
         result = _with_pair_effects(result, run, tests, sample)
+        result = _with_outputs(result, run, tests)
     return replace(result, duration=run.log.elapsed)
 
 
@@ -194,6 +197,27 @@ def _with_pair_effects(result: Result, run: Run, tests: Tests, sample: Sample) -
     pairs = pairs_to_store(sets, best)
     effects = pair_table(run.executor.reader, target, sample, pairs, table.kinds, names)
     return replace(result, pair_effects=effects)
+
+
+def _with_outputs(result: Result, run: Run, tests: Tests) -> Result:
+    """Return `result` with all that `by_output_` is made from."""
+    setup = tests.setup
+    target = _in_callers_units(run, tests)
+    result = replace(result, output_labels=output_labels(target, result.target_name))
+    columns = np.flatnonzero(result.results["decision"] != "rejected")
+    if target.n_predicted == 1 or not len(columns):
+        return result
+    tested = tests_by_output(
+        setup.table,
+        setup.target,
+        columns,
+        setup.seeds,
+        time_ordered=run.settings.time_ordered,
+        reports_all=True,
+    )
+    return replace(
+        result, output_tests=output_test_table(columns, tested, tests.level or DEFAULT_LEVEL)
+    )
 
 
 def _in_callers_units(run: Run, tests: Tests) -> Target:

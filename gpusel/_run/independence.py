@@ -13,7 +13,7 @@ from functools import cache, partial
 import numpy as np
 
 from gpusel._backend.fine_cuts import FINEST_GRID
-from gpusel._readers.base import SourceChangedError
+from gpusel._readers.base import Reader, SourceChangedError
 from gpusel._repairs.copied_rows import copy_groups
 from gpusel._repairs.groups import FoundGroups, panel_groups
 from gpusel._repairs.made_rows import MadeRows, made_rows
@@ -50,7 +50,7 @@ def with_independent_units(
 
     found = data.once(("groups", key, len(target)), lambda: _groups(run, table, target, codes))
     for each in found:
-        fact, repair, remedy = _about_groups(each)
+        fact, repair, remedy = about_groups(each)
         _tell(run, fact, repair if may_repair else None, remedy)
     if found and may_repair:
         crossed_groups = found[1].groups if found[1:] else None
@@ -139,20 +139,32 @@ def _suited(table: BinnedTable) -> BinnedTable:
 
 
 def _groups(run: Run, table: BinnedTable, target: Target, codes: _Codes) -> list[FoundGroups]:
-    """Return the groups of a panel, or the sets of copies if those are about as large."""
-    reader = run.executor.reader
-    time_ordered = run.settings.time_ordered
+    stored = partial(codes, table, target) if run.choices.finds_dependent_rows else None
+    return found_groups(run.executor.reader, table, target, stored, run.settings.time_ordered)
+
+
+def found_groups(
+    reader: Reader,
+    table: BinnedTable,
+    target: Target,
+    in_stored_codes: Callable[[], BinnedTable] | None,
+    time_ordered: bool,
+) -> list[FoundGroups]:
+    """Return the groups of a panel, or the sets of copies if those are about as large.
+
+    Panels are sought only with `in_stored_codes`, which gives the table in all its fine bins.
+    """
     panels = []
-    if run.choices.finds_dependent_rows:
+    if in_stored_codes is not None:
         with suppress(SourceChangedError):
-            panels = panel_groups(reader, codes(table, target), target, time_ordered)
+            panels = panel_groups(reader, in_stored_codes(), target, time_ordered)
     copies = None if time_ordered else copy_groups(reader, table, target)
     if copies is None or (panels and design_effect(panels[0].groups) > 2 * design_effect(copies)):
         return panels
     return [FoundGroups(copies, [])]
 
 
-def _about_groups(found: FoundGroups) -> tuple[str, str, str]:
+def about_groups(found: FoundGroups) -> tuple[str, str, str]:
     """Return a sentence each on what was found, on its repair, and on what a caller can do."""
     n_groups = found.groups.max() + 1
     if not found.key:

@@ -67,6 +67,7 @@ class Form(Enum):
 
     VALUE = auto()  # Numbers and text, or a list or mapping of them.
     VALUE_OR_TEXT = auto()  # The same, or else the text of its `repr`.
+    VALUES_OR_TEXTS = auto()  # A list of those.
     LONG_INTEGER = auto()
     COLUMN_NAMES = auto()
     TABLE = auto()  # A frame whose index means nothing.
@@ -197,6 +198,14 @@ class Result:
             Form.TABLE,
             name_columns=("output_name", "first_labels", "second_labels", "means"),
         ),
+    )
+    # What `by_output_` calls each class or target.
+    output_labels: list[Any] | None = field(
+        default=None, metadata=_stored("_output_labels", "output_labels", Form.VALUES_OR_TEXTS)
+    )
+    # With several outputs, each one's test of the selected and tentative columns, by position.
+    output_tests: pd.DataFrame | None = field(
+        default=None, metadata=_stored("_output_tests", "output_tests", Form.TABLE)
     )
     threshold_history: "pd.Series[float]" = field(
         metadata=_stored("threshold_history_", "thresholds", Form.THRESHOLDS)

@@ -20,7 +20,7 @@ class Details(Flag):
     NONE = 0
     WARNINGS = auto()
     CORRELATIONS = auto()
-    EFFECTS = auto()  # And the groups of near-duplicates.
+    EFFECTS = auto()  # And the groups of near-duplicates, and the tests by output.
     ALL = WARNINGS | CORRELATIONS | EFFECTS
 
 

@@ -8,6 +8,7 @@
 - `shadows`, `pools`, `group_tails` and `contrasts`, which correct those tests where rows are
   dependent;
 - `interactions`, which searches combinations of columns, and lists those that act together;
+- `pairs`, which tests each class or target by itself, and also serves `select_each`;
 - `tails`, which gives p-values that hold even where a few rows carry a statistic.
 
 `shortlist` picks the columns that go on to the trials, `nuisance` finds those that only seem to be

@@ -101,8 +101,12 @@ class Statistics(NamedTuple):
 
 def combine_alternatives(p_values: Floats, has_order: Mask) -> Floats:
     """Return one p-value for each row of `p_values`, which is columns x alternatives."""
-    shares = np.where(has_order[:, None], _SHARES_WITH_ORDER, _SHARES_WITHOUT_ORDER)
-    return simes(p_values.T, shares.T)
+    return simes(p_values.T, shares_of_alternatives(has_order).T)
+
+
+def shares_of_alternatives(has_order: Mask) -> Floats:
+    """Return each test's part of a column's error level, as columns x alternatives."""
+    return np.where(has_order[:, None], _SHARES_WITH_ORDER, _SHARES_WITHOUT_ORDER)
 
 
 def statistics_of(histograms: Floats, distributions: Distributions, has_order: Mask) -> Statistics:

@@ -119,17 +119,20 @@ class Clusters(NamedTuple):
         effective_count = sizes.sum() ** 2 / (sizes**2).sum()
         return cls(order, last_rows, degrees_of_freedom=max(effective_count - 1, 1))
 
+    def sums(self, values: Array) -> Floats:
+        """Return the sums of vectors x rows `values`, as vectors x clusters on the host."""
+        if self.order is not None:
+            values = values[:, self.order]
+        cumulative = array_module(values).cumsum(values.astype(np.float64), axis=1)
+        return np.diff(to_host(cumulative[:, self.last_rows]), prepend=0)
+
     def statistics(self, products: Array) -> Floats:
         """Return a statistic for each term, given its `products` with a response, as terms x rows.
 
         It is Student's t of the clusters' sums, turned into the chi-squared statistic with one
         degree of freedom that has the same p-value.
         """
-        if self.order is not None:
-            products = products[:, self.order]
-        cumulative = array_module(products).cumsum(products.astype(np.float64), axis=1)
-        sums = np.diff(to_host(cumulative[:, self.last_rows]), prepend=0)  # terms x clusters
-
+        sums = self.sums(products)
         n_clusters = sums.shape[1]
         variances = sums.var(axis=1) * n_clusters * (1 + 1 / self.degrees_of_freedom)
         t = np.abs(sums.sum(axis=1)) / (variances + _TINY) ** 0.5

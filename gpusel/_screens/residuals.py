@@ -80,7 +80,7 @@ def additive_effects(block: RowBlock, columns: Ints, bin_weights: Floats) -> lis
     for place, column in enumerate(columns.tolist()):
         sums = block.bin_sums(np.array([column]), block.weighted(residuals))[0]
         variance = unexplained / block.n_rows
-        by_slot = _best_fit(sums, bin_weights[place], variance)
+        by_slot = best_fits(sums[None], bin_weights[place, None], variance)[0]
         if by_slot.any():
             effects.append(Effect(column, by_slot))
             residuals -= effects[-1].on(block)
@@ -88,19 +88,25 @@ def additive_effects(block: RowBlock, columns: Ints, bin_weights: Floats) -> lis
     return effects
 
 
-def _best_fit(sums: Floats, weights: Floats, variance: float) -> Floats:
-    """Return the fit of one column that Mallows' Cp prefers, as outputs x slots like `sums`.
+def best_fits(sums: Floats, weights: Floats, variance: float) -> Floats:
+    """Return the fit of each column that Mallows' Cp prefers, in the shape of `sums`.
 
-    It is a sum of the first few polynomials of the ranks, if any, or else a mean for each bin.
+    `sums` is columns x outputs x slots, and `weights` is columns x slots. A fit is a sum of the
+    first few polynomials of the ranks, if any, or else a mean for each bin.
     """
+    n_columns, n_slots = weights.shape
     weights = np.ascontiguousarray(weights, float)
-    polynomials = np.zeros((MAX_DEGREE, len(weights)))
-    write_rank_polynomials(weights, weights, len(weights) - 1, polynomials)
-    components = sums @ polynomials.T  # Outputs x degrees.
-    degrees = range(len(polynomials) + 1)
-    fits = [components[:, :degree] @ polynomials[:degree] for degree in degrees]
-    fits.append(sums / (weights + TINY))
+    polynomials = np.zeros((n_columns, MAX_DEGREE, n_slots))
+    for of_column, written in zip(weights, polynomials, strict=True):
+        write_rank_polynomials(of_column, of_column, n_slots - 1, written)
+    components = sums @ polynomials.swapaxes(1, 2)  # Columns x outputs x degrees.
+    means = sums / (weights[:, None] + TINY)
 
-    explained = np.array([(fit * sums).sum() for fit in fits])
-    n_parameters = np.array([*degrees, (weights > 0).sum()])
-    return fits[np.argmax(explained - _PENALTY_PER_PARAMETER * n_parameters * variance)]
+    # These are columns x fits. The fits are those of each degree from 0, and then the means.
+    penalty = _PENALTY_PER_PARAMETER * variance
+    merits = np.zeros((n_columns, MAX_DEGREE + 2))
+    merits[:, 1:-1] = np.cumsum((components**2).sum(axis=1) - penalty, axis=1)
+    merits[:, -1] = (means * sums).sum(axis=(1, 2)) - penalty * (weights > 0).sum(axis=1)
+    best = merits.argmax(axis=1)[:, None, None]
+    smooth = (components * (np.arange(MAX_DEGREE) < best)) @ polynomials
+    return np.where(best > MAX_DEGREE, means, smooth)

@@ -1,4 +1,4 @@
-"""The seven screens, and `screen`, which runs them in turn.
+"""The eight screens, and `screen`, which runs them in turn.
 
 A screen takes the `Screening` that all share and each usable column's bound, which is the p-value
 that it must get below to improve on the earlier screens. It returns a p-value for each usable
@@ -21,9 +21,10 @@ from gpusel._screens.boosted import boosted_trees
 from gpusel._screens.interactions.listing import list_interactions
 from gpusel._screens.interactions.screening import search_combinations
 from gpusel._screens.interactions.search import SearchOptions
+from gpusel._screens.pairs.of_target import tests_by_output
 from gpusel._screens.residuals import Residuals, additive_effects
 from gpusel._screens.shortlist import listed
-from gpusel._screens.state import STRONG_LEVEL, Elsewhere, Screening
+from gpusel._screens.state import SETTLED_P_VALUE, STRONG_LEVEL, Elsewhere, Screening
 from gpusel._stats import simes
 from gpusel._table.binned import BinnedTable
 from gpusel._target import REGRESSION
@@ -46,6 +47,10 @@ _RESIDUAL_SHARES = np.array([0.25, 0.75])
 
 # A column that passes Bonferroni at this level is selected at any usual one.
 _SAFE_LEVEL = 1e-4
+
+# Up to so many classes or targets, a test of all at once loses little to a test of the right one.
+# It is a judgement.
+_MAX_OUTPUTS_TESTED_JOINTLY = 4
 
 # A list that holds a larger share of the columns saves the trials little, so "auto" makes none.
 # It is a judgement.
@@ -95,6 +100,31 @@ def residual(state: Screening, bounds: Floats) -> Floats:
             own_bounds = np.where(np.arange(state.n_columns) == column, bounds, 0)
             p_values[-1, column] = state.p_values_on_all_rows([of_others], own_bounds)[0][column]
     return simes(p_values, _RESIDUAL_SHARES if effects[1:] else np.ones(1))
+
+
+def output(state: Screening, bounds: Floats) -> Floats | None:
+    """Test each column against each class or target by itself, where a joint test is diluted.
+
+    That is so among many of them, and where the joint tests see filled gaps.
+    """
+    target = state.target
+    is_diluted = target.n_predicted > _MAX_OUTPUTS_TESTED_JOINTLY or target.gaps is not None
+    if not (is_diluted and target.kind.is_plain(target)):
+        return None
+
+    p_values = np.ones(state.n_columns)
+    unsettled = np.flatnonzero(bounds > SETTLED_P_VALUE)
+    if len(unsettled):
+        by_output, _ = tests_by_output(
+            state.fitted_rows.table,
+            target,
+            state.usable[unsettled],
+            state.seeds,
+            time_ordered=state.structure.time_ordered,
+            reports_all=False,
+        )
+        p_values[unsettled] = simes(by_output, np.full(len(by_output), 1 / len(by_output)))
+    return p_values
 
 
 def pair(state: Screening, bounds: Floats) -> Floats | None:
@@ -156,7 +186,7 @@ class Screen(NamedTuple):
         return p_values
 
 
-# The shares add up to 1, which is all that the error level needs. How they are divided is a
+# The shares of the screens that apply are scaled to add up to 1. How they are divided is a
 # judgement of how common each kind of effect is, guarded by `benchmarks.quality`.
 SCREENS = {
     "association": Screen(association, 0.4, "it is related to the target by itself"),
@@ -164,6 +194,7 @@ SCREENS = {
     "residual": Screen(
         residual, 0.26, "it is related to what the strongest columns leave unexplained"
     ),
+    "output": Screen(output, 0.3, "it is related to one of the classes or targets"),
     "pair": Screen(pair, 0.2, "it is related to the target together with another column"),
     "triple": Screen(triple, 0.045, "it is related to the target together with two other columns"),
     "combination": Screen(

@@ -33,7 +33,7 @@ It is passed the fair sample that this process holds, and the most rows that are
 _MAX_SAMPLE_CELLS = 2**21
 
 # No usual error level is this small, so a column with such a bound needs no further test.
-_SETTLED_P_VALUE = 1e-30
+SETTLED_P_VALUE = 1e-30
 
 # A column is strong if it passes Bonferroni at the conventional level. Others are then tested
 # beside it.
@@ -81,6 +81,7 @@ class Screening:
         table = with_fine_bins(table)
         self.target = target
         self.structure = structure
+        self.seeds = seeds
         self.shortlist = shortlist
         self.search_options = search_options
         self.searched = NOTHING_SEARCHED
@@ -150,7 +151,7 @@ class Screening:
         A grouped or drifting column must also stand out among shadows of its own.
         """
         p_values: list[Floats] = [np.ones(self.n_columns) for _ in all_scores]
-        unsettled = np.flatnonzero(bounds > _SETTLED_P_VALUE)
+        unsettled = np.flatnonzero(bounds > SETTLED_P_VALUE)
         if not len(unsettled):
             return p_values
 

@@ -93,7 +93,7 @@ def _tabulated(values: Floats, counts: Floats) -> tuple[Any, ...]:
     limits = ends + _ROUNDING_SHARE * np.sign(ends) * np.sqrt(np.abs(ends) * np.abs(ends).max())
 
     tilts = _TILT_GRID / max(np.ptp(values), TINY)
-    tilted_sums = (np.exp(tilts[:, None] * values) @ weighted_powers).T  # Powers x tilts.
+    tilted_sums = _tilted_sums(tilts, values, weighted_powers)
     means, second_moments, third_moments = tilted_sums[1:4] / tilted_sums[0]
     variances = np.maximum(second_moments - means**2, 0)
     third_moments -= means * (3 * variances + means**2)
@@ -101,6 +101,17 @@ def _tabulated(values: Floats, counts: Floats) -> tuple[Any, ...]:
     deviance_roots = np.sign(tilts) * np.sqrt(2 * np.abs(tilts * (means - cgf_over_tilt)))
     by_tilt = (tilts, means, variances, third_moments, cgf_over_tilt, deviance_roots)
     return variance, bartlett_coefficient, limits, *by_tilt
+
+
+def _tilted_sums(tilts: Floats, values: Floats, weighted_powers: Floats) -> Floats:
+    """Return powers x tilts: the sums of the `weighted_powers`, each times exp(tilt x value).
+
+    The tilts are symmetric about 0, and a reciprocal is far quicker than an exponential.
+    """
+    factors = np.outer(tilts[len(tilts) // 2 :], values)
+    of_positive_tilts = np.exp(factors, out=factors) @ weighted_powers
+    of_negative_tilts = np.reciprocal(factors, out=factors) @ weighted_powers
+    return np.vstack([of_negative_tilts[::-1], of_positive_tilts]).T
 
 
 @inner

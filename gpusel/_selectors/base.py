@@ -19,6 +19,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from gpusel._describe.by_output import by_output
 from gpusel._display.reasons import explain
 from gpusel._display.summary import Summary, summarise
 from gpusel._distributed.client import address_of
@@ -145,7 +146,8 @@ class Selector(SelectorMixin, BaseEstimator):
         X : array, frame or Table of shape (n_rows, n_columns)
             On the host or the GPU; a Dask collection's rows stay spread. It is never changed.
         y : array of shape (n_rows,) or (n_rows, n_outputs)
-            For survival, a scikit-survival array, or two columns: time, then event.
+            Each of several targets may have gaps. For survival, a scikit-survival array, or two
+            columns: time, then event.
         sample_weight : array of shape (n_rows,), optional
             Used in training and in the importances. Rows of weight 0 are left out.
         groups : array of shape (n_rows,), optional
@@ -160,6 +162,12 @@ class Selector(SelectorMixin, BaseEstimator):
         """
         data = FitData(X, y, sample_weight, groups, exposure, offset)
         return self._fit(self._settings(), data, checkpoint)
+
+    @property
+    def by_output_(self) -> pd.DataFrame:
+        """A row for each selected column and each class or target."""
+        result = result_of(self)
+        return by_output(result.results, result.names, result.output_labels, result.output_tests)
 
     def transform(self, X: Any) -> Any:
         """Return the selected columns of `X`: its own values, in its own kind of container."""

@@ -62,6 +62,10 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
     interactions_ : DataFrame
         A row for each set of columns that acts together beyond what its parts do, strongest first:
         ``columns``, ``order``, ``strength``, ``p_value`` and ``adjusted_p_value``.
+    by_output_ : DataFrame
+        A row for each selected ``column`` and each ``output``, which is a class against the rest or
+        one of several targets: whether it is ``selected`` for that output, its ``p_value`` and
+        ``adjusted_p_value``, and the ``correlation`` that gives the direction.
     max_order_ : int
         The highest order at which every combination was searched; 1 if none was.
     history_ : DataFrame of shape (n_trials_, n_columns)

@@ -30,6 +30,8 @@ def write_field(value: Any, storage: Storage) -> Any:
             return to_json(value)
         case Form.VALUE_OR_TEXT:
             return to_json_or_text(value)
+        case Form.VALUES_OR_TEXTS:
+            return list(map(to_json_or_text, value))
         case Form.LONG_INTEGER:
             return str(value)  # It is too long for most readers' numbers.
         case Form.COLUMN_NAMES:
@@ -49,7 +51,7 @@ def read_field(saved: Any, form: Form, columns: "pd.Index[Any]", trials: pd.Rang
     if saved is None:
         return None
     match form:
-        case Form.VALUE | Form.VALUE_OR_TEXT | Form.COLUMN_NAMES:
+        case Form.VALUE | Form.VALUE_OR_TEXT | Form.VALUES_OR_TEXTS | Form.COLUMN_NAMES:
             return from_json(saved)
         case Form.LONG_INTEGER:
             return int(saved)

@@ -83,6 +83,11 @@ def check_n_jobs(n_jobs: Any) -> None:
         raise _refusal("n_jobs", n_jobs, "a whole number other than 0", [None])
 
 
+def check_random_state(random_state: Any) -> None:
+    if not isinstance(random_state, np.random.RandomState | np.random.Generator):
+        check_count("random_state", random_state, None, least=0)
+
+
 def check_cv(cv: Any) -> None:
     """Check for a splitter, its splits, a number of folds, a held-out share, or None."""
     if _is_number(cv, Integral):
@@ -148,8 +153,7 @@ def check_shared(selector: Any) -> None:
 
     check_count("max_features", selector.max_features, None)
     check_device(selector.device)
-    if not isinstance(selector.random_state, np.random.RandomState | np.random.Generator):
-        check_count("random_state", selector.random_state, None, least=0)
+    check_random_state(selector.random_state)
     check_n_jobs(selector.n_jobs)
     check_range("max_duration", selector.max_duration, 0, np.inf, None, closed=True)
     check_client(selector.client)

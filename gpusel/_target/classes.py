@@ -47,6 +47,7 @@ class Classes(TargetKind):
             classes=classes,
             weights=raw.weights,
             groups=raw.groups,
+            gaps=raw.gaps,
         )
         if raw.offset is None:
             return target
@@ -76,7 +77,7 @@ class Classes(TargetKind):
         """Return the AUC of each predicted class against the rest."""
         truth = held_out.expected
         return [
-            _auc(predicted[:, column], truth[:, column], held_out.weights)
+            _auc(predicted[:, column], truth[:, column], held_out.weights_of(column))
             for column in range(truth.shape[1])
         ]
 
@@ -109,7 +110,9 @@ class Classes(TargetKind):
         if target.offset is not None:  # There is only one output then.
             members = (renumberings[0] == number for number in classes[0])
             offset = np.column_stack([logsumexp(target.offset[:, m], axis=1) for m in members])
-        return replace(target, values=np.column_stack(values), classes=classes, offset=offset)
+        return replace(
+            target, values=np.column_stack(values), classes=classes, offset=offset, gaps=None
+        )
 
     def shifted(self, predicted: Array, offset: Array) -> Array:
         """Return the probabilities that result from adding the offset to their log odds."""

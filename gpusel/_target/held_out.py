@@ -8,8 +8,8 @@ from gpusel._types import Array
 class HeldOut(NamedTuple):
     """The rows that a model's predictions are scored on, with all arrays on one device.
 
-    Each field holds those rows of the `Target` attribute of the same name. Only `weights` differs:
-    it is all ones where the target has no weights.
+    Each field holds those rows of the `Target` attribute of the same name. Only two differ:
+    `weights` is all ones where the target has none, and `gaps` is laid out like `expected`.
     """
 
     expected: Array
@@ -18,4 +18,9 @@ class HeldOut(NamedTuple):
     exposure: Array | None
     removed: Array | None
     groups: Array | None
+    gaps: Array | None
     scaling: tuple[Any, Any]
+
+    def weights_of(self, column: int) -> Array:
+        """Return the rows' weights in the score of one predicted column: 0 in its gaps."""
+        return self.weights if self.gaps is None else self.weights * ~self.gaps[:, column]

@@ -38,8 +38,16 @@ class Quantities(TargetKind):
             values = values - offset
             if (np.ptp(values, axis=0) == 0).any():
                 raise ValueError("The offset equals the target, so nothing is left to explain.")
+        if raw.gaps is not None:
+            values = np.where(raw.gaps, values.mean(axis=0, where=~raw.gaps), values)
         return Target(
-            self.task, values, classes=(), weights=raw.weights, groups=raw.groups, removed=offset
+            self.task,
+            values,
+            classes=(),
+            weights=raw.weights,
+            groups=raw.groups,
+            removed=offset,
+            gaps=raw.gaps,
         )
 
     def score(self, predicted: Array, held_out: HeldOut) -> list[float | None]:
@@ -47,7 +55,7 @@ class Quantities(TargetKind):
         if held_out.removed is not None:  # R2 does not depend on the units, but on an offset.
             truth, predicted = self.in_callers_terms(predicted, held_out)
         return [
-            _r2(predicted[:, output], truth[:, output], held_out.weights)
+            _r2(predicted[:, output], truth[:, output], held_out.weights_of(output))
             for output in range(truth.shape[1])
         ]
 
@@ -122,7 +130,8 @@ def _varying_quantities(column: "pd.Series[Any]") -> Floats:
 
 def _r2(predicted: Array, truth: Array, weights: Array) -> float | None:
     """Return the weighted coefficient of determination, or None if the truth is constant."""
-    if truth.min() == truth.max():
+    counted = truth if weights.min() > 0 else truth[weights > 0]
+    if not len(counted) or counted.min() == counted.max():
         return None
     mean = (weights * truth).sum() / weights.sum()
     residual_sum_of_squares = (weights * (truth - predicted) ** 2).sum()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpusel._types import Floats, Ints
+from gpusel._types import Floats, Ints, Mask
 from gpusel._words import counted
 
 
@@ -30,6 +30,8 @@ class RawTarget:
         One finite number for each row.
     offset : array or None
         Finite numbers, rows x as many columns as the caller gave.
+    gaps : boolean array or None
+        Where one of several target columns had no value. `y` holds a random other row's there.
     """
 
     y: pd.DataFrame
@@ -39,6 +41,7 @@ class RawTarget:
     is_ranker: bool
     exposure: Floats | None = None
     offset: Floats | None = None
+    gaps: Mask | None = None
 
     def refuse(self, is_faulty: Any, fault: str, values: Any, remedy: str = "") -> None:
         """Raise ValueError if any row is faulty, naming the first and its entry of `values`."""

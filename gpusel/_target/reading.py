@@ -36,6 +36,7 @@ def read_target(
     all_groups = read_groups(groups, n_rows)
     weighted_rows = None if weights is None or weights.all() else np.flatnonzero(weights)
     raw = _raw_target(frame, weights, all_groups, weighted_rows, is_ranker=model_task == RANKING)
+    raw = _with_gaps_filled(raw, may_have_gaps=frame.shape[1] > 1 and task != SURVIVAL)
 
     kind = target_kind(infer_task(task, model_task, raw.y, has_exposure=exposure is not None))
     if exposure is not None:
@@ -78,9 +79,6 @@ def _raw_target(
     """Return the rows of positive weight, and refuse values that no kind of target can take."""
     rows = slice(None) if weighted_rows is None else weighted_rows
     y = frame.iloc[rows]
-    n_missing = np.count_nonzero(y.isna().to_numpy().any(axis=1))
-    if n_missing:
-        raise ValueError(f"The target is missing (NaN) in {n_missing} of {len(y)} rows: drop them.")
     if any(dtype.kind == "c" for dtype in frame.dtypes):
         raise ValueError("Complex data not supported as a target")
 
@@ -90,6 +88,30 @@ def _raw_target(
         groups = pd.factorize(groups[rows])[0]
     row_numbers = np.arange(len(frame)) if weighted_rows is None else weighted_rows
     return RawTarget(y, row_numbers, weights, groups, is_ranker)
+
+
+def _with_gaps_filled(raw: RawTarget, may_have_gaps: bool) -> RawTarget:
+    """Return the target with each gap noted, and filled from a random row of its own column.
+
+    So every kind of target can read the values as usual, and none of them depends on the table.
+    """
+    y = raw.y
+    gaps = y.isna().to_numpy()
+    if not gaps.any():
+        return raw
+    if not may_have_gaps:
+        n_missing = np.count_nonzero(gaps.any(axis=1))
+        raise ValueError(f"The target is missing (NaN) in {n_missing} of {len(y)} rows: drop them.")
+
+    rng = np.random.default_rng(0)
+    columns = []
+    for (name, column), is_gap in zip(y.items(), gaps.T, strict=True):
+        if is_gap.all():
+            raise ValueError(f"The target {name!r} is missing (NaN) in every row: leave it out.")
+        sources = np.arange(len(y))
+        sources[is_gap] = rng.choice(np.flatnonzero(~is_gap), is_gap.sum())
+        columns.append(column.iloc[sources].set_axis(y.index))
+    return replace(raw, y=pd.concat(columns, axis=1).infer_objects(), gaps=gaps)
 
 
 def _read_exposure(exposure: Any, raw: RawTarget, n_rows: int) -> Floats:

@@ -21,8 +21,11 @@ from gpusel._types import Array, Floats, Ints, Mask
 # A floor that keeps logarithms and quotients of rates finite. Any tiny value would do.
 MIN_RATE = 1e-10
 
+# The gaps of further outputs are added on to those of earlier ones. It is a budget of time.
+_MAX_GAP_INDICATORS = 32
+
 # A checkpoint's digest of the target takes these fields in this order.
-_PER_ROW_FIELDS = ("values", "observed", "exposure", "offset", "removed", "is_event")
+_PER_ROW_FIELDS = ("values", "observed", "exposure", "offset", "removed", "is_event", "gaps")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +71,9 @@ class Target:
         back when predictions are scored.
     is_event : boolean array or None
         For counts and survival, whether a row has an event. It is None if every row has one.
+    gaps : boolean array of rows x outputs, or None
+        Where one of several outputs has no value. `values` are filled there, so that any model can
+        learn them, with a quantity's mean or a random row's class. Scores leave those out.
     group_key : tuple or None
         If gpusel found the `groups`, the names of the columns that tell them apart. It is empty for
         sets of copied rows, and None if the groups are the caller's.
@@ -90,6 +96,7 @@ class Target:
     offset: Floats | None = None
     removed: Floats | None = None
     is_event: Mask | None = None
+    gaps: Mask | None = None
     group_key: tuple[Hashable, ...] | None = None
     crossed_groups: Ints | None = None
 
@@ -204,6 +211,13 @@ class Target:
         """The number of columns of `expected`."""
         return self.expected_in(slice(0)).shape[1]
 
+    def gaps_in(self, rows: Ints | slice) -> Mask:
+        """Return where some rows of `expected` were filled in."""
+        if self.gaps is None:
+            return np.zeros((len(self.values[rows]), self.n_predicted), bool)
+        widths = [1 if len(classes) == 2 else len(classes) for classes in self.classes]
+        return self.gaps[rows].repeat(widths or 1, axis=1)
+
     def expected_in(self, rows: Ints | slice) -> NDArray[Any]:
         """Return some rows of `expected`, without making it for all rows."""
         values = self.values[rows]
@@ -296,10 +310,16 @@ class TargetKind(ABC):
     def nuisance(self, target: Target) -> Floats | None:
         """Return rows x k variables that shape how the target is recorded, but are no signal.
 
-        Examples are an offset, an exposure and censoring. A column that is related only to these
-        is rejected. None means that the target has no nuisance.
+        Examples are an offset, an exposure, censoring and gaps. A column that is related only to
+        these is rejected. None means that the target has no nuisance.
         """
-        return target.offset
+        if target.gaps is None:
+            return target.offset
+        # Targets with gaps have no offset, as that of quantities is taken out of their values.
+        n_sums = min(target.gaps.shape[1], _MAX_GAP_INDICATORS)
+        return np.column_stack(
+            [target.gaps[:, first::n_sums].sum(axis=1, dtype=float) for first in range(n_sums)]
+        )
 
     def nuisance_design_effect(self, target: Target) -> float:
         """Return how many rows count as one independent observation of the nuisance."""
@@ -330,7 +350,7 @@ class TargetKind(ABC):
         coefficients[np.arange(n_outputs), sum_of_output] = signs
         coefficients /= np.bincount(sum_of_output) ** 0.5  # This keeps the outputs' scale.
         return replace(
-            target, values=target.values @ coefficients, scaling=(0.0, 1.0), removed=None
+            target, values=target.values @ coefficients, scaling=(0.0, 1.0), removed=None, gaps=None
         )
 
     def shifted(self, predicted: Array, offset: Array) -> Array:

@@ -60,6 +60,11 @@ class Scorer:
         for a model that hands them back.
         """
         target = self.target
+        if target.gaps is not None:
+            raise ValueError(
+                "A scorer cannot leave out the gaps in the targets. Leave scoring at its default, "
+                "which does, or drop the rows that have a gap."
+            )
         truth = self.truth_of(held_out)
         y, predicted = map(to_host, target.kind.in_callers_terms(predicted, truth))
         if target.classes:
@@ -78,6 +83,7 @@ class Scorer:
             "exposure": self.target.exposure,
             "removed": self.target.removed,
             "groups": self.target.groups,
+            "gaps": None if self.target.gaps is None else self.target.gaps_in(slice(None)),
         }
         return {
             name: None if values is None else self.backend.asarray(values)

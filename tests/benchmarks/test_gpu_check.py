@@ -65,6 +65,11 @@ def empty_histograms(patch):
     patch.setattr(CudaBackend, "bin_sums", lambda self, codes, *rest: right(self, codes * 0, *rest))
 
 
+def empty_products(patch):
+    right = CudaBackend.bin_product
+    patch.setattr(CudaBackend, "bin_product", lambda self, values: right(self, values * 0))
+
+
 def a_lost_word(patch):
     right = CudaBackend.parity_sums
 
@@ -114,6 +119,7 @@ STEPS = {  # a figure that each must give, and a fault that it must notice
     "shadow_bandwidth": ("share of copy bandwidth", unshuffled_shadows),
     "all_pairs": ("aim of 1 s", a_lost_word),
     "all_triples": ("aim of 10 s", wrong_statistics),
+    "many_targets": ("aim of 30 s", empty_products),
     "screens": ("seconds of the screens", empty_histograms),
     "first_fit": ("second s", scrambled_columns),
     "held_table": ("half its rows", scrambled_columns),

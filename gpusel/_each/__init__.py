@@ -1,0 +1,1 @@
+"""`select_each`: many targets on one table. Its tests are in `_screens/pairs`."""
