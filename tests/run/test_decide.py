@@ -30,8 +30,9 @@ def scripted(rng, correlation, method):
     z = shared + rng.normal(size=(len(shared), N_COLUMNS)) * (1 - correlation) ** 0.5
     z[rng.integers(len(z), size=N_SIGNALS), np.arange(N_SIGNALS)] += 6
     trials, *others = special.ndtr(-z)
+    total = sum(screen.share for screen in SCREENS.values())  # A fit scales them to 1 as well.
     screens = [
-        Finding(name, p_values, screen.share * (1 - method.trials_share))
+        Finding(name, p_values, screen.share / total * (1 - method.trials_share))
         for (name, screen), p_values in zip(SCREENS.items(), others, strict=True)
     ]
     return [Finding(MODEL, trials, method.trials_share), *screens]

@@ -21,7 +21,7 @@ from gpusel._screens.contrasts import contrasts_of
 from gpusel._screens.histograms import FIRST_OUTPUT, N_ROWS, VARIANCES, WEIGHTS, histograms_of
 from gpusel._screens.pairs.covariates import MIN_SHARE_LEFT, Covariates, inner_products
 from gpusel._screens.pairs.dependence import Dependence
-from gpusel._screens.pairs.responses import Responses
+from gpusel._screens.pairs.responses import Responses, multiple_correlation
 from gpusel._screens.pairs.scan import line_scores
 from gpusel._screens.residuals import best_fits
 from gpusel._screens.response import LEVELS_PER_SIGN, value_histograms
@@ -150,7 +150,8 @@ class ExactTests:
         statistics = batch.statistics
         ones = np.ones(len(columns))
         trust = np.minimum(shares_left / MIN_SHARE_LEFT, 1)
-        trust /= 1 + self._responses.misfits[responses] * (1 - shares_left)
+        with_covariates = multiple_correlation(shares_left, self._responses.overfit[responses])
+        trust /= 1 + self._responses.misfits[responses] * with_covariates
         chi_squared = trust[:, None] * np.column_stack([statistics.chi_squared, of_line])
         degrees_of_freedom = np.column_stack([statistics.degrees_of_freedom, ones])
         multiplicities = np.column_stack([statistics.multiplicities, ones])

@@ -26,8 +26,8 @@ _MIN_SHARE_FOR_CURVES = 0.01
 _MIN_RELATIVE_VARIANCE = 0.25
 _CURVE_DEGREES = 3
 
-# Least squares fit a sharp step badly, and an event that the covariates nearly decide is one. If
-# they explained all of it and of a column, the two fits' flaws could be correlated by about this.
+# No smooth fit follows a kink or a step exactly, and on many rows the flaws show. If the covariates
+# explained all of an output and of a column, the two fits' flaws could be correlated by about this.
 # It is a judgement, set on the benchmark's `strong covariates`.
 _CORRELATION_OF_FLAWS = 0.02
 
@@ -175,10 +175,8 @@ def responses_of(
     overfit = n_rows.clip(1) / np.maximum(n_rows - regression.n_terms, 1)
     misfits = scores.misfits
     if misfits is None:
-        explained = 1 - left_squares / (whole_squares[outputs] + _TINY)
-        misfits = (
-            n_rows * _CORRELATION_OF_FLAWS**2 * explained.clip(0) * ~scores.has_spread[outputs]
-        )
+        shares_left = left_squares[outputs] / (whole_squares[outputs] + _TINY)
+        misfits = n_rows * _CORRELATION_OF_FLAWS**2 * multiple_correlation(shares_left, overfit)
     return Responses(
         terms=terms,
         outputs=outputs,
@@ -192,6 +190,11 @@ def responses_of(
         variances=variances,
         are_alike=row_weights is None and covariates is None,
     )
+
+
+def multiple_correlation(shares_left: Floats, overfit: Floats) -> Floats:
+    """Return how far the covariates go with some vectors, beyond what their fit does by chance."""
+    return (1 - shares_left * overfit).clip(0) ** 0.5
 
 
 class _Regression:
