@@ -18,8 +18,8 @@ class HeldOut(NamedTuple):
     exposure: Array | None
     removed: Array | None
     groups: Array | None
-    gaps: Array | None
     scaling: tuple[Any, Any]
+    gaps: Array | None = None
 
     def weights_of(self, column: int) -> Array:
         """Return the rows' weights in the score of one predicted column: 0 in its gaps."""

@@ -88,6 +88,7 @@ def test_every_field_of_a_result_survives_saving_and_pickling(tmp_path):
         quick(n_trials=1, screens=False).fit(reader, y),  # It has tentative columns, and a file.
         stored("ShadowFDR"),
         with_copies,
+        quick(n_trials=1).fit(X, np.column_stack([y, 1 - y])),  # It has tests by output.
     ]
     filled = set()
     for selector in selectors:
