@@ -9,6 +9,7 @@ from scipy import sparse
 
 from gpusel._backend.base import Backend
 from gpusel._backend.containers import to_host
+from gpusel._distributed.client import is_dask
 from gpusel._each.targets import Targets
 from gpusel._probes.structure import FEW_GROUPS
 from gpusel._readers.base import Reader, SourceChangedError
@@ -199,7 +200,7 @@ def _only_usable(table: BinnedTable) -> BinnedTable:
 
 
 def _reader_of(data: Any, name: str) -> Reader:
-    if hasattr(type(data), "__dask_graph__"):
+    if is_dask(data):
         raise TypeError(f"Compute {name} first. Pass client= to spread the targets over workers.")
     try:
         # Blocks of columns are read again and again, which is quick only in this format.

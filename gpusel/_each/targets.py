@@ -145,7 +145,7 @@ class Targets:
         for position in positions.tolist():
             labels, classes = self._classes_of(position)
             for number in classes:
-                waiting.append((class_codes(labels, np.array([number])), position, len(classes)))
+                waiting.append((class_codes(labels, number), position, len(classes)))
                 if len(waiting) == max_outputs:
                     yield block_of_waiting()
         if waiting:

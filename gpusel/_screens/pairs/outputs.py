@@ -35,11 +35,9 @@ def without_keys(reader: Reader, backend: Backend, rows: Ints | None = None) -> 
     return bin_table(reader, FINEST, backend, rows=rows, cut_rows=rows, key_sizes=no_keys)
 
 
-def class_codes(labels: Ints, classes: Ints) -> Ints:
-    """Return classes x rows: whether each row has that label. A negative label is a gap."""
-    codes = (labels == classes[:, None]).astype(np.uint8)
-    codes[:, labels < 0] = MISSING_CODE
-    return codes
+def class_codes(labels: Ints, number: int) -> Ints:
+    """Return whether each row is of the class with this number. A negative label is a gap."""
+    return np.where(labels < 0, MISSING_CODE, labels == number).astype(np.uint8)
 
 
 def codes_of_target(target: Target, backend: Backend, max_outputs: int) -> Iterator[Array]:
@@ -60,5 +58,5 @@ def codes_of_target(target: Target, backend: Backend, max_outputs: int) -> Itera
     ]
     for first in range(0, len(wanted), max_outputs):
         block = wanted[first : first + max_outputs]
-        codes = [class_codes(labels, np.array([number])) for labels, number in block]
+        codes = [class_codes(labels, number) for labels, number in block]
         yield backend.asarray(np.vstack(codes))

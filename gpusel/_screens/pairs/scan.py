@@ -228,7 +228,7 @@ def line_scores(counts: Floats) -> Floats:
 
 
 def _log_tails(statistics: Array, degrees_of_freedom: Array) -> Array:
-    """Return about the logarithms of chi-squared tails, by the bound of Inglot (2010).
+    """Return about the logarithms of chi-squared tails, from their leading term.
 
     It is within a quarter of any tail below 0.01, and needs no special function.
     """
