@@ -9,6 +9,7 @@ others move so that the margins change least. This is the update of Optimal Brai
 import numpy as np
 
 from gpusel._backend.containers import array_module, to_host
+from gpusel._backend.host import compiled, inner
 from gpusel._models.link import Link
 from gpusel._types import Array, Floats, Ints, Mask
 
@@ -71,30 +72,13 @@ class Reweighing:
 
         The blocks are dropped one by one, the cheapest first. Each costs the rise at its turn.
         """
-        n_blocks = len(stays)
         coefficients, negative_gradient, hessian = self._standardised_blocks()
         n_parts = len(coefficients)
         penalty = _MIN_PENALTY + _PENALTY_PER_PART_PER_ROW * n_parts / self._n_rows
         inverse = np.linalg.inv(hessian + penalty * np.eye(n_parts))
 
-        costs = np.zeros(n_blocks)
-        remaining = np.flatnonzero(~stays)
-        while len(remaining):
-            # For each remaining block: its two parts, and the move that takes them both to 0.
-            pairs = np.column_stack([remaining, remaining + n_blocks])
-            schur_complements = np.linalg.inv(inverse[pairs[:, :, None], pairs[:, None]])
-            moves = -(coefficients[pairs][:, None] @ schur_complements @ inverse[pairs])[:, 0]
-            gradient_changes = moves @ hessian
-            rises = (moves * (gradient_changes / 2 - negative_gradient)).sum(axis=1)
-
-            # Make the cheapest move, and take its parts out of the inverse, so they stay at 0.
-            cheapest = rises.argmin()
-            pair = pairs[cheapest]
-            costs[remaining[cheapest]] = rises[cheapest]
-            coefficients = coefficients + moves[cheapest]
-            negative_gradient = negative_gradient - gradient_changes[cheapest]
-            inverse = inverse - inverse[pair].T @ schur_complements[cheapest] @ inverse[pair]
-            remaining = np.delete(remaining, cheapest)
+        costs = np.zeros(len(stays))
+        _drop_in_turn(inverse, inverse @ hessian, coefficients, negative_gradient, ~stays, costs)
         return costs
 
     def _standardised_blocks(self) -> tuple[Floats, Floats, Floats]:
@@ -108,3 +92,84 @@ class Reweighing:
         scales = np.where(lengths > 0, lengths, 1)
         negative_gradient = self._negative_gradient @ self._membership / scales
         return lengths, negative_gradient, hessian / scales / scales[:, None]
+
+
+@compiled()
+def _drop_in_turn(
+    moves: Floats,
+    gradient_changes: Floats,
+    coefficients: Floats,
+    negative_gradient: Floats,
+    remains: Mask,
+    costs: Floats,
+) -> None:
+    """Drop the cheapest block until none `remains`, and write each one's rise in loss to `costs`.
+
+    Row i of `moves`, which starts as the inverse Hessian, is the direction in which all
+    coefficients move when that of part i is forced to. Row i of `gradient_changes` is what that
+    move does to the gradient. All arguments are changed.
+    """
+    n_blocks = len(remains)
+    while True:
+        cheapest = -1
+        for block in range(n_blocks):
+            if remains[block]:
+                costs[block] = _rise(
+                    moves, gradient_changes, coefficients, negative_gradient, block
+                )
+                if cheapest < 0 or costs[block] < costs[cheapest]:
+                    cheapest = block
+        if cheapest < 0:
+            return
+        remains[cheapest] = False
+        for part in (cheapest, cheapest + n_blocks):
+            _drop_part(moves, gradient_changes, coefficients, negative_gradient, part)
+
+
+@inner
+def _rise(
+    moves: Floats,
+    gradient_changes: Floats,
+    coefficients: Floats,
+    negative_gradient: Floats,
+    block: int,
+) -> float:
+    """Return the rise in loss from the move that takes both parts of a block to 0."""
+    tree = block
+    line = block + len(moves) // 2
+
+    # Cramer's rule gives the step along each of the two parts' moves.
+    shared = moves[tree, line]
+    determinant = moves[tree, tree] * moves[line, line] - shared * shared
+    tree_step = (shared * coefficients[line] - moves[line, line] * coefficients[tree]) / determinant
+    line_step = (shared * coefficients[tree] - moves[tree, tree] * coefficients[line]) / determinant
+
+    rise = 0.0
+    for part in range(len(moves)):
+        move = tree_step * moves[tree, part] + line_step * moves[line, part]
+        change = tree_step * gradient_changes[tree, part] + line_step * gradient_changes[line, part]
+        rise += move * (change / 2 - negative_gradient[part])
+    return rise
+
+
+@inner
+def _drop_part(
+    moves: Floats,
+    gradient_changes: Floats,
+    coefficients: Floats,
+    negative_gradient: Floats,
+    dropped: int,
+) -> None:
+    """Take one part's coefficient to 0, and change the other parts' moves so that it stays so."""
+    n_parts = len(moves)
+    step = -coefficients[dropped] / moves[dropped, dropped]
+    for part in range(n_parts):
+        coefficients[part] += step * moves[dropped, part]
+        negative_gradient[part] -= step * gradient_changes[dropped, part]
+
+    for other in range(n_parts):
+        if other != dropped:
+            factor = moves[other, dropped] / moves[dropped, dropped]
+            for part in range(n_parts):
+                moves[other, part] -= factor * moves[dropped, part]
+                gradient_changes[other, part] -= factor * gradient_changes[dropped, part]

@@ -28,7 +28,7 @@ from gpusel._plan import Layout, Outcome, Plan, Purpose
 from gpusel._probes.design import lay_out
 from gpusel._probes.draws import Draws
 from gpusel._table.row_set import RowSet
-from gpusel._table.terms import TermMaker, merge_by_column
+from gpusel._table.terms import TermMaker, Terms, merge_by_column
 from gpusel._target.target import Target
 from gpusel._trial.scoring import Scorer, loss_weights
 from gpusel._trial.trials import Trials
@@ -212,8 +212,7 @@ class FoldTrials(Trials):
         self, columns: Ints, rows: RowSet, draws: Draws, link: Link
     ) -> LinearStart:
         """Fit a ridge model to the values and levels of `columns`, on a sample of `rows`."""
-        maker = TermMaker(self.table, np.sort(columns))
-        terms = merge_by_column(maker.numbers(), maker.levels())
+        terms = self._linear_terms(tuple(np.sort(columns)))
         max_rows = max_training_rows(len(terms.columns))
         if self.train_rows:
             max_rows = min(max_rows, self.train_rows)
@@ -328,6 +327,18 @@ class FoldTrials(Trials):
             return splitter.for_early_stopping(train_rows, seed_index)
 
         return inner_split
+
+    @cached_property
+    def _linear_terms(self) -> Callable[[tuple[int, ...]], Terms]:
+        """A function from sorted columns to their terms. All folds of a set share them."""
+        table = self.table
+
+        @lru_cache(1)
+        def linear_terms(columns: tuple[int, ...]) -> Terms:
+            maker = TermMaker(table, np.array(columns))
+            return merge_by_column(maker.numbers(), maker.levels())
+
+        return linear_terms
 
     @cached_property
     def _n_cached_splits(self) -> int:

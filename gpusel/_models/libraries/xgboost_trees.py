@@ -144,20 +144,34 @@ def _array_key(name: str) -> bytes:
     return b"L" + len(name).to_bytes(8) + name.encode() + b"["
 
 
+def _typed_bytes(dump: bytes, name: str) -> list[tuple[str, bytes]]:
+    """Return the dtype and the bytes of every array of one type whose key is `name`."""
+    arrays = []
+    key = _array_key(name) + b"$"
+    position = dump.find(key)
+    while position >= 0:
+        # After the key come the type's letter, "#L", and the length.
+        header = position + len(key)
+        start = header + 11
+        if dump[header + 1 : header + 3] != b"#L":
+            raise ValueError(f"the array {name} has no length")
+        dtype = _DTYPES[dump[header : header + 1]]
+        stop = start + int.from_bytes(dump[header + 3 : start]) * int(dtype[-1])
+        arrays.append((dtype, dump[start:stop]))
+        position = dump.find(key, stop)
+    return arrays
+
+
 def _arrays_named(dump: bytes, name: str) -> list[NDArray[Any]]:
-    """Return a view of every array of one type whose key is `name`: one for each tree."""
-    header = re.escape(_array_key(name)) + rb"\$(?P<type>.)#L(?P<length>.{8})"
-    return [
-        np.frombuffer(
-            dump, _DTYPES[match["type"]], count=int.from_bytes(match["length"]), offset=match.end()
-        )
-        for match in re.finditer(header, dump, re.DOTALL)
-    ]
+    """Return every array of one type whose key is `name`: one for each tree."""
+    return [np.frombuffer(data, dtype) for dtype, data in _typed_bytes(dump, name)]
 
 
 def _node_field(dump: bytes, name: str, dtype: type) -> NDArray[Any]:
     """Return one field of the nodes of all trees, end to end."""
-    return np.concatenate(_arrays_named(dump, name), dtype=dtype)
+    stored_dtypes, data = zip(*_typed_bytes(dump, name), strict=True)
+    (stored_dtype,) = set(stored_dtypes)
+    return np.frombuffer(b"".join(data), stored_dtype).astype(dtype)
 
 
 def _tree_outputs(dump: bytes, n_trees: int) -> NDArray[np.int64]:
