@@ -1,12 +1,12 @@
 """Writes a release's files: run `python -m tests.release.make COMMIT` in its checkout."""
 
-import gzip
 import json
 import pickle
 import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -76,8 +76,13 @@ def later_release(folder):
         selector.save(scratch / f"{case}.json")
         (scratch / f"{case}.pickle").write_bytes(pickle.dumps(selector))
         selectors[case] = facts(selector)
-    for path in scratch.iterdir():
-        (folder / f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
+    # The files have much in common, so one archive is far smaller than each by itself.
+    with tarfile.open(folder / "runs.tar.xz", "w:xz") as archive:
+        for path in sorted(scratch.iterdir()):
+            member = tarfile.TarInfo(path.name)
+            member.size = path.stat().st_size
+            with path.open("rb") as file:
+                archive.addfile(member, file)
 
     with_code = gpusel.BorutaShap(LogisticRegression(), n_trials=8)
     X, y = cases.table()

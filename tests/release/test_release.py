@@ -1,10 +1,10 @@
 """What each release stored and promised still holds."""
 
-import gzip
 import json
 import pickle
 import re
 import shutil
+import tarfile
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -44,9 +44,16 @@ def stored(name, release=FIRST):
     return pickle.loads((release / f"{name}.pickle").read_bytes())
 
 
+@cache
+def stored_runs(release):
+    """Return the contents of each file in a release's archive, by its name."""
+    with tarfile.open(release / "runs.tar.xz") as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive}
+
+
 def unpacked(release, name, folder):
     """Decompress a stored file into `folder`, and return its path."""
-    (folder / name).write_bytes(gzip.decompress((release / f"{name}.gz").read_bytes()))
+    (folder / name).write_bytes(stored_runs(release)[name])
     return folder / name
 
 
