@@ -1,6 +1,5 @@
 """An option of Boruta's published rule chooses that rule, and the result says what it lacks."""
 
-import gzip
 import json
 import pickle
 from pathlib import Path
@@ -12,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from gpusel import Boruta, BorutaShap, MinimalSet, PowerShap, ShadowFDR, load
 from gpusel._cli.main import main
 from gpusel._run.checkpoint import open_checkpoint
+from tests.release.test_release import stored_runs
 from tests.tables import make_frame, quick
 
 X, Y = make_frame(n_rows=200, n_columns=5)
@@ -54,9 +54,9 @@ def test_the_choice_survives_cloning_pickling_and_saving(options, tmp_path):
 
 def test_the_defaults_that_a_release_stored_choose_nothing(tmp_path):
     path = tmp_path / "saved.json"
-    path.write_bytes(gzip.decompress((RELEASE / "BorutaShap.json.gz").read_bytes()))
+    path.write_bytes(stored_runs(RELEASE)["BorutaShap.json"])
     assert json.loads(path.read_bytes())["parameters"]["percentile"] == 100
-    pickled = pickle.loads(gzip.decompress((RELEASE / "BorutaShap.pickle.gz").read_bytes()))
+    pickled = pickle.loads(stored_runs(RELEASE)["BorutaShap.pickle"])
     for selector in (load(path), pickled):
         assert selector.get_params() == BorutaShap(random_state=7, n_jobs=1).get_params()
 
