@@ -18,7 +18,6 @@ SLOPES = {"weak signals": np.append([1, 0.5], np.full(8, 0.15)), "few signals": 
 _ROWS = 300
 _COLUMNS = 20
 _NEW_ROWS = 20_000
-_WORDS = {"fading": "in about the latest", "near leak": "singles out"}
 
 
 def covers(name: str, seed: int) -> bool:
@@ -45,7 +44,7 @@ def warned(X: Any, y: Any, seed: int) -> dict[str, bool]:
         said = " ".join(selector.fit(X, y).warnings_)
         summary = gpusel.evaluate(selector, X, y, cv=5).summary() if seed == 0 else None
     falls: Any = np.nan if summary is None else "fall with time" in summary
-    return {name: words in said for name, words in _WORDS.items()} | {"falling scores": falls}
+    return {"near leak": "singles out" in said, "falling scores": falls}
 
 
 def main() -> None:

@@ -50,6 +50,7 @@ STAGES = {
         "held_table": 40,
         "minimal_set": 90,
         "evaluation": 30,
+        "periods": 30,
         "conditional": 60,
         **{f"{kind}_target": 30 for kind in ("survival", "count", "ranking", "offset")},
         "column_sampling": 30,

@@ -200,6 +200,19 @@ def minimal_set(bench: Bench) -> Figures:
     expect(selector.path_["score"].max() > 0.6, "the minimal set predicts little")
 
 
+def periods(bench: Bench) -> Figures:
+    """Twelve periods in random order. The first signal is cut off in the last three."""
+    X, y = bench.table(1_000_000, 500)
+    months = np.random.default_rng(0).integers(12, size=len(X))
+    X[:, 0] = X[:, 0] * bench.xp.asarray((months < 9).astype(np.float32))
+    _warm_up(X, y)
+    without, with_periods = (
+        gpusel.BorutaShap(random_state=0).fit(X, y, periods=each) for each in (None, months)
+    )
+    yield {"aim of 1.3 times": with_periods.duration_ / without.duration_}
+    expect(with_periods.results_["over_time"].iloc[0] == "faded", "the verdict differs")
+
+
 def evaluation(bench: Bench) -> Figures:
     X, y = bench.table(200_000, 100)
     selector = gpusel.BorutaShap(n_trials=8, random_state=0)

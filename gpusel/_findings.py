@@ -23,6 +23,13 @@ KEEP = "keep"
 GIVEN = "given"
 FORCED = (KEEP, GIVEN)
 
+# What `over_time` may hold.
+STEADY = "steady"
+UNSTEADY = "unsteady"
+FADED = "faded"
+REVERSED = "reversed"
+WORN_OUT = (FADED, REVERSED)
+
 
 @dataclass(frozen=True)
 class Finding:

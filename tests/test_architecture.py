@@ -19,6 +19,7 @@ LAYERS = [
     ["_display", "_distributed"],
     ["_run"],
     ["_user_table", "_describe", "_methods", "_repairs"],
+    ["_measures"],
     ["_migrations", "_screens"],
     ["_trial"],
     ["_probes"],

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import replace
 from itertools import chain
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -133,6 +134,7 @@ def evaluate(
     groups: Any = None,
     exposure: Any = None,
     offset: Any = None,
+    periods: Any = None,
 ) -> Evaluation:
     """Score a selection on rows that it never saw, beside the same model on all columns.
 
@@ -140,15 +142,16 @@ def evaluate(
     ----------
     selector : one of gpusel's selectors
         It is left as it is: a clone selects afresh on each fold's training rows.
-    X, y, sample_weight, groups, exposure, offset
+    X, y, sample_weight, groups, exposure, offset, periods
         As for ``fit``. No fold divides a group.
     model : estimator, optional
         The model that is scored; by default the selector's, or else gpusel's own.
     scoring : str or scorer, optional
         As in scikit-learn. By default the selector's, or else the task's own.
     cv : splitter, int or float, default=5
-        The outer folds. If it is a number of folds, the selector is `time_ordered` and there are no
-        groups, then each fold is scored by a model of the rows before it.
+        The outer folds. With periods, a number or a share holds out whole periods, and scores them
+        by a model of the earlier ones. Without periods or groups, a number does so with stretches
+        of rows if the selector is `time_ordered`.
 
     Returns
     -------
@@ -177,15 +180,19 @@ def evaluate(
         model = selector.model
     _check_arguments(model, scoring, cv)
 
-    data = binned_once(selector, FitData(X, y, sample_weight, groups, exposure, offset))
+    data = FitData(X, y, sample_weight, groups, exposure, offset, periods)
+    data = binned_once(selector, data)
     selection_settings = selector._settings()
-    is_forecast = selection_settings.time_ordered and groups is None
-    if is_forecast and isinstance(cv, int | np.integer):
+    goes_by_period = periods is not None and isinstance(cv, Real)
+    is_forecast = goes_by_period or (selection_settings.time_ordered and groups is None)
+    if is_forecast and not goes_by_period and isinstance(cv, Integral):
         cv = TimeSeriesSplit(cv)
 
     method = _ScoringMethod(scoring=scoring)
     scoring_settings = selector._settings(model=model, cv=cv, method=method, **_SCORING_ONLY)
     executor = Executor(scoring_settings, data)
+    if goes_by_period and executor.target.periods and not executor.target.periods.are_several:
+        raise ValueError("periods puts every row in the same period, so none is left to score.")
     with executor.backend.activated():
         setup, splits = _prepare_outer_folds(scoring_settings, executor)
 

@@ -98,9 +98,10 @@ def _renumber_listed_splits(selector: Selector, rows: Ints) -> None:
 def _fit_with_details(selector: Selector, data: FitData, details: Details) -> None:
     """Fit with only these details. A user's own `fit` is called as it is, and so works out all."""
     if _overrides_fit(selector):
+        # A `fit` of the user's need not know of periods, unless it is given some.
+        periods = {} if data.periods is None else {"periods": data.periods}
+        arguments = (data.X, data.y, data.sample_weight, data.groups)
         checkpoint = None
-        selector.fit(
-            data.X, data.y, data.sample_weight, data.groups, checkpoint, data.exposure, data.offset
-        )
+        selector.fit(*arguments, checkpoint, data.exposure, data.offset, **periods)
     else:
         selector._fit(selector._settings(), data, details=details)

@@ -94,6 +94,7 @@ def stability(
     groups: Any = None,
     exposure: Any = None,
     offset: Any = None,
+    periods: Any = None,
 ) -> Stability:
     """Repeat a selection on row subsamples, to see which of its columns depend on luck.
 
@@ -102,7 +103,7 @@ def stability(
     selector : one of gpusel's selectors
         It is left as it is. Its `random_state` fixes all repeats, and its `max_duration` holds
         for each.
-    X, y, sample_weight, groups, exposure, offset
+    X, y, sample_weight, groups, exposure, offset, periods
         As for ``fit``. The table is binned once, and stays on its device.
     n_repeats : int, default=20
     fraction : float, default=0.8
@@ -128,7 +129,7 @@ def stability(
     params.check_range("fraction", fraction, 0, 1)
 
     settings = selector._settings()
-    data = FitData(X, y, sample_weight, groups, exposure, offset)
+    data = FitData(X, y, sample_weight, groups, exposure, offset, periods)
     has_screen = getattr(selector, "screen", None) is not None
     if has_screen:
         data = binned_once(selector, data)

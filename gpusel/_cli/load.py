@@ -28,6 +28,7 @@ _ROLE_OF_ARGUMENT = {
     "groups": "group",
     "exposure": "exposure",
     "offset": "offset",
+    "periods": "period",
 }
 _ROLES = ("target", "event", *_ROLE_OF_ARGUMENT.values())
 

@@ -101,6 +101,7 @@ def _add_selection_flags(command: ArgumentParser) -> None:
     add("--evaluate", action="store_true", help="also score the selection on unseen rows")
     add("--group", metavar="COLUMN", help="marks rows that belong together")
     add("--weight", metavar="COLUMN", help="holds each row's weight")
+    add("--period", metavar="COLUMN", help="holds each row's period, in which columns are judged")
     add(
         "--event", metavar="COLUMN", help="for survival: whether the target's time ends in an event"
     )

@@ -51,6 +51,9 @@ class Outputs:
                 found | {"columns": list(map(str, found["columns"]))}
                 for found in selector.interactions_.to_dict("records")
             ]
+        verdicts = result.results["over_time"].dropna()
+        if len(verdicts):
+            self._json["over_time"] = verdicts.rename(str).to_dict()
         if steps := additions(result):
             self._json["additions"] = [
                 {

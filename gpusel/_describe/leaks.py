@@ -7,6 +7,7 @@ import numpy as np
 from gpusel._backend.base import Backend
 from gpusel._backend.containers import row_means, to_host
 from gpusel._describe.sample import Sample
+from gpusel._target import SURVIVAL
 from gpusel._target.target import Target
 from gpusel._types import Array, Ints
 
@@ -26,27 +27,33 @@ _MAX_CHECKED_CLASSES = 8  # The rarest come first, and each costs a histogram.
 
 def determining_the_target(
     sort_keys: Callable[[int, Ints], Array], target: Target, candidates: Ints, backend: Backend
-) -> list[int]:
-    """Return the candidates that alone nearly determine the target, or one of several targets.
+) -> dict[int, str]:
+    """Return the candidates that alone nearly determine a part of the target, each with its name.
 
     In the order of such a column, neighbouring rows have nearly the same target. `sort_keys` gives
     numbers that order some of the caller's rows by one column.
     """
     n_rows = len(target)
     if n_rows < _MIN_ROWS_TO_CHECK:
-        return []
+        return {}
 
     # Shuffled, so that the order of a sorted file cannot show through a column's ties.
     rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _MAX_ORDERED_ROWS), replace=False)
     source_rows = target.source_positions(rows)
     are_classes = bool(target.classes)
 
-    leaks = []
+    parts = [("the target", values) for values in target.values[rows].T]
+    if target.observed is not None:  # A copy of the caller's column would repeat these instead.
+        names = ["the time", "the event"] if target.task == SURVIVAL else ["the target"]
+        parts += zip(names, target.observed[rows].T, strict=True)
+    parts = [(name, values) for name, values in parts if values.any()]
+
+    leaks = {}
     for position in candidates.tolist():
         order = backend.xp.argsort(sort_keys(position, source_rows), kind="stable")
-        targets = target.values[rows].T
-        if any(_is_smooth_in(order, values, are_classes, backend) for values in targets):
-            leaks.append(position)
+        for name, values in parts:
+            if position not in leaks and _is_smooth_in(order, values, are_classes, backend):
+                leaks[position] = name
     return leaks
 
 

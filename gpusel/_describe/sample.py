@@ -45,22 +45,19 @@ class Sample:
         """
         return np.where(self.target.gaps_in(self.rows.indices)[:, :n_outputs].T, 1e-6, 1)
 
-    def sums(self, columns: Ints, values: Floats, span: slice = slice(None)) -> Floats:
+    def sums(self, columns: Ints, values: Floats) -> Floats:
         """Return histograms: the weighted sums of `values` by the slots of each column.
 
-        `values` is k x sampled rows, and the result is k x columns x slots. Only the sampled rows
-        in `span` count.
+        `values` is k x sampled rows, and the result is k x columns x slots.
         """
         table = self._table
         n_slots = table.n_slots
-        rows = table.backend.asarray(self._rows_in_table[None, span].astype(np.int32))
+        rows = table.backend.asarray(self._rows_in_table[None].astype(np.int32))
         row_maps = None if rows.shape[1] == table.n_rows else rows
 
-        histograms = []
-        for weighted in values * self.rows.weights:
-            on_device = table.backend.asarray(weighted[None, span].astype(np.float32))
-            histograms.append(table.cells.bin_sums(columns, row_maps, on_device, n_slots)[0, :, 0])
-        return np.array(histograms)
+        weighted = np.ascontiguousarray(values * self.rows.weights, np.float32)
+        sums = table.cells.bin_sums(columns, row_maps, table.backend.asarray(weighted), n_slots)
+        return sums[0].swapaxes(0, 1)
 
     def joint_sums(self, pairs: Ints, bin_of_slot: Ints, n_bins: int, values: Floats) -> Floats:
         """Return the weighted sums of `values` by the bins of both columns of each pair.

@@ -1,18 +1,21 @@
 """What all plots share: new axes, users' names as labels, and a figure as inline SVG."""
 
 import io
+import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cache
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from gpusel._display.names import labels_for
 
@@ -23,6 +26,11 @@ NARROW = 3.9
 # The lengths of a name on an axis, in characters.
 MAX_LABEL_LENGTH = 36
 _MAX_NARROW_LABEL_LENGTH = 20
+
+SMALL_PLOT = (3.5, 2.7)  # The size of one plot of a grid, in inches.
+_PLOTS_PER_ROW = 3
+
+ERRORS_TO_95_PERCENT = 1.96  # the normal distribution's quantile at 0.975
 
 # Fonts for the scripts that matplotlib's own font lacks.
 _FALLBACK_FONTS = (
@@ -55,6 +63,26 @@ def new_axes(height: float, width: float = WIDE) -> Axes:
 
     _, ax = pyplot.subplots(figsize=(width, height), layout="constrained")
     return ax
+
+
+def grid_of_plots(
+    draw: Callable[[int, Axes], Axes], positions: list[int], names: list[Hashable]
+) -> NDArray[Any]:
+    """Draw the column at each of these positions on a small plot of its own, and return those."""
+    from matplotlib import pyplot
+
+    n_across = min(len(positions), _PLOTS_PER_ROW) or 1
+    n_down = math.ceil(len(positions) / _PLOTS_PER_ROW) or 1
+    width, height = SMALL_PLOT
+    figure = pyplot.figure(figsize=(width * n_across, height * n_down), layout="constrained")
+
+    titles = labels_for((names[position] for position in positions), MAX_LABEL_LENGTH)
+    axes = np.empty(len(positions), object)
+    for index, position in enumerate(positions):
+        ax = draw(position, figure.add_subplot(n_down, n_across, index + 1))
+        ax.set_xlabel(titles[index], **name_style())
+        axes[index] = ax
+    return axes
 
 
 def is_narrow(ax: Axes) -> bool:

@@ -1,6 +1,6 @@
 """Plots of effects: the target's mean by a column's own values."""
 
-import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,12 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from gpusel._describe.effects import MAX_COLUMNS
-from gpusel._display.canvas import MAX_LABEL_LENGTH, name_style
+from gpusel._display.canvas import ERRORS_TO_95_PERCENT, MAX_LABEL_LENGTH, grid_of_plots, name_style
 from gpusel._display.names import labels_for, printable
 from gpusel._run.result import Result
 from gpusel._table.units import positions_named
 
-SIZE = (3.5, 2.7)  # of one plot, in inches
-
-_ERRORS_TO_95_PERCENT = 1.96  # the normal distribution's quantile at 0.975
-
-# The rest is only a matter of looks.
-_PLOTS_PER_ROW = 3
+# All of these are only a matter of looks.
 _OUTPUT_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9")
 _OUTPUT_SHIFT = 0.08  # At one level, the points of several outputs stand so far apart.
 _MIN_POINTS_OF_A_LINE = 3
@@ -44,21 +39,8 @@ def stored_effects(result: Result) -> list[int]:
 
 def plot_effects(result: Result, columns: Any) -> NDArray[Any]:
     """Draw a grid of these columns' effects, or of the selected ones', and return its axes."""
-    from matplotlib import pyplot
-
     positions = _positions_to_plot(result, columns)
-    n_across = min(len(positions), _PLOTS_PER_ROW) or 1
-    n_down = math.ceil(len(positions) / _PLOTS_PER_ROW) or 1
-    width, height = SIZE
-    figure = pyplot.figure(figsize=(width * n_across, height * n_down), layout="constrained")
-
-    titles = labels_for((result.names[position] for position in positions), MAX_LABEL_LENGTH)
-    axes = np.empty(len(positions), object)
-    for index, position in enumerate(positions):
-        ax = plot_effect(result, position, figure.add_subplot(n_down, n_across, index + 1))
-        ax.set_xlabel(titles[index], **name_style())
-        axes[index] = ax
-    return axes
+    return grid_of_plots(partial(plot_effect, result), positions, result.names)
 
 
 def _positions_to_plot(result: Result, columns: Any) -> list[int]:
@@ -131,7 +113,7 @@ def _draw_means(
     ax.errorbar(
         places,
         bins["mean"],
-        yerr=_ERRORS_TO_95_PERCENT * bins["se"],
+        yerr=ERRORS_TO_95_PERCENT * bins["se"],
         fmt=marks,
         color=_OUTPUT_COLOURS[output],
         markersize=3.5,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from gpusel._display.names import MAX_LENGTH_IN_TEXT, labels_for, printable
-from gpusel._findings import FORCED
+from gpusel._findings import FORCED, WORN_OUT
 from gpusel._run.result import Result
 from gpusel._stats import q_values
 from gpusel._words import counted, in_words
@@ -147,8 +147,11 @@ def left_out_of_the_set(result: Result) -> dict[str, pd.DataFrame]:
     was_a_candidate = rejected["reason"].isin(["", "duplicate"]).to_numpy()
     is_relevant = is_significant & was_a_candidate
     has_partners = rejected["has_partners"].to_numpy()  # The model may have failed to learn those.
+    is_worn_out = rejected["reason"].isin(WORN_OUT).to_numpy()
+    has_partners = has_partners & ~is_worn_out
     return {
+        "No longer working": rejected[is_worn_out],
         "Acting together with others, but left out": rejected[has_partners],
         "Relevant, but not needed": rejected[is_relevant & ~has_partners],
-        "No clear evidence": rejected[~is_relevant & ~has_partners],
+        "No clear evidence": rejected[~is_relevant & ~has_partners & ~is_worn_out],
     }

@@ -10,12 +10,12 @@ import jinja2
 from markupsafe import Markup
 
 from gpusel import __version__
-from gpusel._display import answers, elimination, partners, prose
+from gpusel._display import answers, elimination, over_time, partners, prose
 from gpusel._display.error_rate import no_rate_line
 from gpusel._display.fields import fields_of
 from gpusel._display.names import printable
 from gpusel._display.output import replacing
-from gpusel._display.pictures import effect_pictures, pair_pictures, pictures_of
+from gpusel._display.pictures import effect_pictures, pair_pictures, period_pictures, pictures_of
 from gpusel._display.presentation import presentation_of
 from gpusel._display.reasons import explained, p_text
 from gpusel._findings import FORCED
@@ -30,6 +30,7 @@ _MAX_UNBROKEN_NAME_LENGTH = 28
 _MAX_DESCRIBED_COLUMNS = 24  # These get a paragraph and a plot. The others are in the table.
 _MAX_LISTED_SETS = 20
 _MAX_HEAT_MAPS = 6
+_MAX_PERIOD_PLOTS = 12
 
 
 def write_report(result: Result, path: Path, comparison: Comparison | None = None) -> None:
@@ -49,6 +50,7 @@ def report_page(result: Result, comparison: Comparison | None = None) -> str:
         # Modules whose sentences the template asks for.
         answers=answers,
         elimination=elimination,
+        over_time=over_time,
         partners=partners,
         prose=prose,
         # A row for each column, best first, and some parts of that list.
@@ -63,6 +65,7 @@ def report_page(result: Result, comparison: Comparison | None = None) -> str:
         effects=effect_pictures(result, _MAX_DESCRIBED_COLUMNS),
         interactions=result.interactions.iloc[:_MAX_LISTED_SETS].to_dict("records"),
         heat_maps=pair_pictures(result, _MAX_HEAT_MAPS),
+        ginis=period_pictures(result, _MAX_PERIOD_PLOTS),
         pictures=pictures_of(result, comparison),
         settings=[f"{name}={value!r}" for name, value in settings.items()],
         versions=_versions(),

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
-from gpusel._display import effect_plots, pair_plots, plots, score_plots
-from gpusel._display.canvas import NARROW, WIDE, height_for, svg_of
+from gpusel._display import effect_plots, pair_plots, period_plots, plots, score_plots
+from gpusel._display.canvas import NARROW, SMALL_PLOT, WIDE, height_for, svg_of
 from gpusel._display.names import MAX_LENGTH_IN_TEXT, labels_for, printable
 from gpusel._display.presentation import presentation_of
 from gpusel._findings import FORCED
@@ -55,7 +55,16 @@ def effect_pictures(result: Result, max_pictures: int) -> dict[int, Markup]:
     pictures = {}
     for position in positions[:max_pictures]:
         draw = partial(effect_plots.plot_effect, result, position)
-        pictures[position] = Markup(svg_of(draw, effect_plots.SIZE, key=str(position)))
+        pictures[position] = Markup(svg_of(draw, SMALL_PLOT, key=str(position)))
+    return pictures
+
+
+def period_pictures(result: Result, max_pictures: int) -> dict[int, Markup]:
+    """Return by position the ginis of the columns that failed in a period, and of the best."""
+    pictures = {}
+    for position in period_plots.default_positions(result, max_pictures):
+        draw = partial(period_plots.plot_ginis, result, position)
+        pictures[position] = Markup(svg_of(draw, SMALL_PLOT, key=f"periods of {position}"))
     return pictures
 
 

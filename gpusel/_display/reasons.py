@@ -15,10 +15,11 @@ from gpusel._display.categories import (
 from gpusel._display.direction import direction_text
 from gpusel._display.error_rate import NO_RATE, lacks_rate
 from gpusel._display.names import printable
+from gpusel._display.over_time import failure_clauses
 from gpusel._display.partners import Company, companies
 from gpusel._display.presentation import presentation_of
 from gpusel._display.prose import DECISION_WORDS
-from gpusel._findings import FORCED
+from gpusel._findings import FORCED, WORN_OUT
 from gpusel._run.result import Result, Row
 from gpusel._screens.stages import SCREENS
 from gpusel._types import Floats
@@ -34,6 +35,7 @@ _REASONS_WITHOUT_A_TEST = {
     "constant": "it has the same value in every row",
     "nuisance": "it drives only the censoring, exposure, offset or gaps, and not the target itself",
     "duplicate": "another column holds the very same information",
+    **dict.fromkeys(WORN_OUT, "only columns that still work were candidates"),
 }
 
 
@@ -64,6 +66,7 @@ def explained(result: Result, ranked: pd.DataFrame) -> Iterator[Row]:
     effects = _effects_to_tell(result)
     company_of = companies(result)
     outputs_of = _outputs_to_tell(result)
+    failures = failure_clauses(result)
 
     for row in ranked.to_dict("records"):
         position = row["position"]
@@ -83,6 +86,8 @@ def explained(result: Result, ranked: pd.DataFrame) -> Iterator[Row]:
             company_of.get(position),
             outputs_of.get(position, []),
         )
+        if position in failures:
+            row["why"] += f"; {failures[position]}"
         yield row
 
 

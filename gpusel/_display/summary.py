@@ -9,6 +9,7 @@ from gpusel._display.answers import answer, data_line, duplicates_line, run_line
 from gpusel._display.categories import BY_A_SCREEN, WITH_PARTNERS, categories_of
 from gpusel._display.error_rate import no_rate_line
 from gpusel._display.names import MAX_LENGTH_IN_TEXT, labels_for, printable
+from gpusel._display.over_time import periods_line
 from gpusel._display.partners import Company, companies, interactions_line
 from gpusel._display.presentation import presentation_of
 from gpusel._findings import DECISION_NAMES
@@ -46,6 +47,7 @@ def summarise(result: Result) -> Summary:
         f"{_counts_line(result)}.",
         *_name_lines(result),
         interactions_line(result),
+        periods_line(result),
         *_conclusions(result),
         *_advice(result),
     ]
@@ -61,7 +63,7 @@ def listing(result: Result, reword: Callable[[str], str] = str) -> str:
     shown = result.ranked.query("decision != 'rejected'")
     if len(shown):
         paragraphs.append(_table(shown, presentation_of(result).listed_measure, companies(result)))
-    paragraphs.append(interactions_line(result))
+    paragraphs += [interactions_line(result), periods_line(result)]
     paragraphs += _conclusions(result)
     paragraphs += map(reword, _advice(result))
     return "\n\n".join(filter(None, paragraphs))

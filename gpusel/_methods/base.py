@@ -43,6 +43,7 @@ class Inputs(NamedTuple):
     search: SearchOptions
     relevant: Mask | None  # The columns that an earlier run found relevant.
     partners: Partners  # The sets that an earlier run found to act together.
+    has_worn_out_columns: bool = False  # Whether any has faded or reversed over the periods.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +80,10 @@ class Method(ABC):
     balances_targets: ClassVar = True
     # Whether its trials' scores count, so that a user's model must get its categories as such.
     scores_the_model: ClassVar = False
-    # Whether those scores must be the very ones that the user's own cross-validation would give.
+    # Whether it chooses columns for a model of the future. Its folds then go forward through any
+    # periods, and it leaves out the columns that no longer work.
+    looks_ahead: ClassVar = False
+    # Whether its scores must be the very ones that the user's own cross-validation would give.
     is_faithful: ClassVar = False
     # Settings of the run that the method fixes, whatever the user asks for.
     fixed: ClassVar[dict[str, Any]] = {}

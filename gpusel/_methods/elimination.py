@@ -49,9 +49,11 @@ class EliminationRule:
         self._max_features = max_features
         self._tolerance = tolerance
         self._n_folds = inputs.n_splits()
+        self._has_periods = inputs.target.periods is not None
         self._n_rows = inputs.table.n_rows
         self._relevant_units = units.of_column[[] if inputs.relevant is None else inputs.relevant]
         self._redundancy = Redundancy(inputs.table, units)
+        self._has_worn_out_columns = inputs.has_worn_out_columns
         self._partners = inputs.partners
         self._unit_of_partner = {
             column: int(units.of_column[column]) for column in inputs.partners.columns
@@ -193,14 +195,16 @@ class EliminationRule:
         """Return the tested units of the last stage, in the order in which they should go.
 
         A unit on which the folds disagree is not surely cheap, so its mean rise counts with its
-        standard error added. Where units differ in width or go together, the most valuable set that
-        fits the limit comes last.
+        standard error added. Over periods it is merely unsteady, and gets no such credit. Where
+        units differ in width or go together, the most valuable set that fits the limit comes last.
         """
         # If time cut the last stage short, the stage before it makes up the number of folds.
         active = self._stages[-1].active
         recent_rises = [rises for stage in self._stages[-2:] for rises in stage.rises]
         by_fold = np.array(recent_rises[-self._n_folds :])[:, active]
         errors = by_fold.std(axis=0) / max(len(by_fold) - 1, 1) ** 0.5  # 0 for a single fold.
+        if self._has_periods:
+            errors[:] = 0
         cost_of = dict(self._redundancy.cheapest_first(active, by_fold.mean(axis=0) + errors))
         batches = self._batches(list(cost_of))
 
@@ -347,6 +351,8 @@ class EliminationRule:
             if self._size(np.arange(len(units))) >= self._min_size:
                 whole = "blocks or sets of partners" if self._partners.sets else "blocks"
                 cause = f"no good choice of whole {whole} comes closer"
+            elif self._has_worn_out_columns:
+                cause = "no more both passed and still work"
             elif not units.in_a_unit[units.usable].all():
                 cause = "no more passed the screen. Pass screen=None to choose among more"
             else:

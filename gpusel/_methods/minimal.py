@@ -24,6 +24,7 @@ class MinimalMethod(Method):
     trials_side_by_side = 5
     checkpoint_format = 2
     scores_the_model = True
+    looks_ahead = True
 
     def start(self, inputs: Inputs) -> Rule:
         return EliminationRule(

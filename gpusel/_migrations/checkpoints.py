@@ -58,6 +58,8 @@ def upgrade_run(header: Record, trials: list[Record], is_final: bool) -> StoredR
     header["choices"] = {"finds_dependent_rows": False} | header["choices"]
     # Likewise, a user's model got numbered levels.
     header["choices"] = {"gives_categories": False} | header["choices"]
+    # Its path may hold columns that have faded.
+    header["choices"] = {"drops_worn_out": False} | header["choices"]
     draws = _HostDraws if header["generator"] == 1 else None
 
     if header["rule"] < _TODAYS_RULE:

@@ -68,12 +68,27 @@ def upgrade_results(state: dict[str, Any]) -> dict[str, Any]:
     if state["max_order_"] is None:
         state = state | _no_interactions()
     results = state["results_"]
-    if "adjusted_p_value" in results:  # It came with 0.2.0, whose columns are today's.
-        return state
-    return state | {
-        "results_": _with_todays_columns(results, state["threshold_history_"]),
-        "_deciding_p_values": _deciding_p_values(results),
-    }
+    if "adjusted_p_value" not in results:  # It came with 0.2.0.
+        state = state | {"_deciding_p_values": _deciding_p_values(results)}
+        results = _with_columns_of_0_2(results, state["threshold_history_"])
+    if "gini" not in results:
+        results = _with_measures(results, state["warnings_"])
+    return state | {"results_": results}
+
+
+def _with_measures(results: pd.DataFrame, warnings: list[str]) -> pd.DataFrame:
+    """Return `results` with the columns that came with 0.3.0. Only the leaks are known."""
+    of_leaks = [warning for warning in warnings if "a possible leak" in warning]
+    return results.assign(
+        gini=np.nan,
+        information_value=np.nan,
+        psi=np.nan,
+        over_time=None,
+        possible_leak=[
+            any(warning.startswith(f"Column {name!r} ") for warning in of_leaks)
+            for name in results.index
+        ],
+    )
 
 
 def _no_interactions() -> dict[str, Any]:
@@ -90,8 +105,8 @@ def _no_interactions() -> dict[str, Any]:
     return {"max_order_": 1, "_interactions": empty, "interactions_": empty[list(shown)]}
 
 
-def _with_todays_columns(results: pd.DataFrame, thresholds: "pd.Series[float]") -> pd.DataFrame:
-    """Return `results` with the columns that it lacks appended, in today's order."""
+def _with_columns_of_0_2(results: pd.DataFrame, thresholds: "pd.Series[float]") -> pd.DataFrame:
+    """Return `results` with the columns of 0.2.0 that it lacks appended, in their order."""
     added: dict[str, Any] = {
         # The first release had neither screens nor `keep` nor `blocks`.
         "found_by": np.where(results["decision"] == "selected", MODEL, ""),

@@ -48,6 +48,7 @@ class Choices:
     row_limits: RowLimits
     cv: Any
     cuts_again: bool  # Where rows that are left out leave a column few bins.
+    drops_worn_out: bool  # Whether columns that have faded or reversed are no candidates.
     finds_dependent_rows: bool  # Whether panels and oversampling are sought, beside copies.
     keeps_extremes: bool  # Whether the target stays unclipped where a column explains it.
     keeps_partners: bool  # Whether an elimination removes the columns of a pure set together.
@@ -121,6 +122,7 @@ def choose(
         row_limits=RowLimits(values["train_rows"], values["explain_rows"]),
         cv=list(cv) if isinstance(cv, Iterable) else cv,
         cuts_again=chosen["cuts_again"],
+        drops_worn_out=chosen["drops_worn_out"],
         finds_dependent_rows=chosen["finds_dependent_rows"],
         keeps_extremes=chosen["keeps_extremes"] and site.holds_all_rows,
         keeps_partners=chosen["keeps_partners"],
@@ -180,6 +182,7 @@ def _automatic(settings: Settings, site: Site, random_state: Any) -> dict[str, A
     may_sample = is_own_learner or bool(settings.shortlist)
     chosen["lowers_train_rows"] = settings.train_rows == "auto" and may_sample
     chosen["finds_dependent_rows"] = True
+    chosen["drops_worn_out"] = method.looks_ahead
     chosen["gives_categories"] = method.scores_the_model
     if is_own_learner:
         boosting = method.boosting(site.n_rows, site.n_columns)

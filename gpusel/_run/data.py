@@ -25,7 +25,7 @@ from gpusel._types import Array, Ints
 from gpusel._user_table import Table, held_codes, reader_of
 
 _Value = TypeVar("_Value")
-_PER_ROW = ("y", "sample_weight", "groups", "exposure", "offset")
+_PER_ROW = ("y", "sample_weight", "groups", "exposure", "offset", "periods")
 
 # A view of at most this share of a Table's rows is copied for a fit. Each of its cells lies in
 # nearly a cache line of its own, so every pass over the view would cost as much as that copy.
@@ -42,6 +42,7 @@ class FitData:
     groups: Any = None
     exposure: Any = None
     offset: Any = None
+    periods: Any = None
     _known: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property

@@ -2,16 +2,19 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
 from gpusel._describe.by_output import DEFAULT_LEVEL, output_labels, output_test_table
-from gpusel._describe.cautions import WarningInputs, cautions
+from gpusel._describe.by_period import period_table
+from gpusel._describe.cautions import WarningInputs, cautions, leak_warnings
 from gpusel._describe.effects import MAX_OUTPUTS, effect_table, output_names
 from gpusel._describe.pair_effects import pair_table, pairs_to_store
 from gpusel._describe.sample import Sample
+from gpusel._measures.profile import Profile
 from gpusel._run.decide import Decisions
 from gpusel._run.duplicates import duplicate_of
 from gpusel._run.independence import rows_note
@@ -22,9 +25,18 @@ from gpusel._run.settle import settle
 from gpusel._run.tabulate import tabulate
 from gpusel._run.testing import Tests
 from gpusel._screens.pairs.of_target import tests_by_output
-from gpusel._table.binned import BinnedTable
 from gpusel._target.target import Target
 from gpusel._types import Mask
+
+# The last columns of `results_`, in their order, as they stand until they are measured.
+_UNMEASURED: dict[str, Any] = {
+    "correlation": np.nan,
+    "gini": np.nan,
+    "information_value": np.nan,
+    "psi": np.nan,
+    "over_time": None,
+    "possible_leak": False,
+}
 
 
 def describe(run: Run, tests: Tests, decisions: Decisions) -> Result:
@@ -32,18 +44,22 @@ def describe(run: Run, tests: Tests, decisions: Decisions) -> Result:
     with run.log.stage("decide"):
         interactions = interaction_table(tests, decisions)
         results = tabulate(tests, decisions, interactions)
-    result = _bare_result(run, tests, results, interactions)
+    setup = tests.setup
+    result = _bare_result(run, tests, results.assign(**_UNMEASURED), interactions)
+    if setup.profile is not None:
+        result = _with_profile(result, setup.profile)
     if run.details == Details.NONE:
         return result
 
-    setup = tests.setup
     sample = Sample(setup.table, setup.target, setup.seeds)
-    if Details.CORRELATIONS in run.details:
-        result = replace(result, results=results.assign(correlation=sample.correlations()))
+    if Details.MEASURES in run.details:
+        result = replace(result, results=result.results.assign(correlation=sample.correlations()))
+        if setup.profile is None:
+            result = _with_profile(result, setup.measure())
     if Details.WARNINGS in run.details:
-        result = replace(result, warnings=_warnings(run, tests, results, sample))
+        result = _with_warnings(result, run, tests, sample)
     if Details.EFFECTS in run.details:
-        result = _with_duplicates(result, run, setup.table)
+        result = _with_duplicates(result, run, tests)
         result = _with_effects(result, run, tests, sample)
         result = _with_pair_effects(result, run, tests, sample)
         result = _with_outputs(result, run, tests)
@@ -63,7 +79,11 @@ def after_screen(result: Result, passed: Mask, screen: Result | None) -> Result:
     ranks = results["rank"].to_numpy().copy()
     screen_ranks = screen.results["rank"].to_numpy()[screened_out]
     ranks[np.flatnonzero(screened_out)[np.argsort(screen_ranks)]] = np.sort(ranks[screened_out])
-    results = results.assign(rank=ranks, **screen.results.filter(["p_value", "correlation"]))
+    results = results.assign(
+        rank=ranks,
+        possible_leak=results["possible_leak"] | screen.results["possible_leak"],
+        **screen.results[["p_value", "correlation", "gini", "information_value"]],
+    )
 
     # The second run's clock started with the first, so its `prepare` holds all of that one.
     timings = {stage: screen.timings[stage] + spent for stage, spent in result.timings.items()}
@@ -141,21 +161,47 @@ def _path(tests: Tests) -> pd.DataFrame | None:
     return to_host(pd.DataFrame(columns))
 
 
-def _warnings(run: Run, tests: Tests, results: pd.DataFrame, sample: Sample) -> list[str]:
-    """Return the warnings about the data and the evidence."""
+def _with_profile(result: Result, profile: Profile) -> Result:
+    """Return `result` with each column's measures, and with the periods of those that matter."""
+    results = result.results.assign(gini=profile.gini, information_value=profile.information_value)
+    by_period = profile.by_period
+    if by_period is None:
+        return replace(result, results=results)
+
+    over_time = to_host(pd.Series(by_period.over_time, results.index, object))
+    has_passed = (results["decision"] != "rejected") | (results["reason"] == "max_features")
+    stored = np.flatnonzero(has_passed.to_numpy() | by_period.has_failed.any(axis=0))
+    return replace(
+        result,
+        results=results.assign(psi=by_period.psi.max(axis=0), over_time=over_time),
+        period_labels=by_period.labels,
+        period_table=period_table(by_period, stored),
+    )
+
+
+def _with_warnings(result: Result, run: Run, tests: Tests, sample: Sample) -> Result:
+    """Return `result` with the warnings about the data and the evidence, and its possible leaks."""
     setup = tests.setup
+    results = result.results
     inputs = WarningInputs(
         table=setup.table,
         target=setup.target,
         time_ordered=run.settings.time_ordered,
         first_importances=setup.units.to_columns(tests.evidence.history[:1], np.nan),
         sort_keys=partial(run.executor.data.sort_keys, backend=setup.table.backend),
+        by_period=setup.profile and setup.profile.by_period,
     )
-    return list(cautions(tests.evidence, results, inputs, sample))
+    leaks = leak_warnings(results, inputs, sample)
+    return replace(
+        result,
+        results=results.assign(possible_leak=np.isin(np.arange(len(results)), list(leaks))),
+        warnings=list(cautions(tests.evidence, results, inputs, leaks.values())),
+    )
 
 
-def _with_duplicates(result: Result, run: Run, table: BinnedTable) -> Result:
+def _with_duplicates(result: Result, run: Run, tests: Tests) -> Result:
     """Return `result` with the near-duplicates among its selected columns marked."""
+    table = tests.setup.table
     results = result.results
     once_settled = None
     if run.choices.method.rough_fix is False and (results["decision"] == "tentative").any():
@@ -166,6 +212,7 @@ def _with_duplicates(result: Result, run: Run, table: BinnedTable) -> Result:
             rough_fix=True,
             max_features=run.settings.max_features,
             partners=result.partners,
+            is_worn_out=tests.setup.is_worn_out,
         )
         once_settled = duplicate_of(settled, table)
     results = results.assign(duplicate_of=duplicate_of(results, table))

@@ -22,6 +22,8 @@ def fingerprint(reader: Reader, target: Target) -> dict[str, str]:
         "sample_weight": _as_bytes(target.weights, "<f4") + _as_bytes(target.source_rows, "<i8"),
         "groups": _as_bytes(target.groups, "<i8"),
     }
+    if target.periods is not None:
+        contents["periods"] = _as_bytes(target.periods.of_row, "<i8")
     return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
 
 

@@ -62,6 +62,10 @@ def prepare(run: Run, table: BinnedTable, target: Target, repairs: bool = True) 
     setup = Setup.of(run.settings, run.choices, table, target, run.choices.seeds, candidates)
     if repairs:
         setup = _with_outliers_told_from_signal(run, setup)
+    if repairs and setup.has_periods:
+        # A minimal set shares its screen's profile, which is of all columns.
+        key = ("profile", run.executor.target, run.settings.time_ordered)
+        setup = setup.with_profile(run.executor.data.once(key, setup.measure))
     if _takes_a_second_look(run) and run.choices.training.linear_start:
         return widened_if_better(setup)
     return setup

@@ -138,7 +138,7 @@ class Result:
             "results_",
             "results",
             Form.TABLE_BY_COLUMN,
-            name_columns=("duplicate_of", "block", "twin"),
+            name_columns=("duplicate_of", "block", "twin", "over_time"),
         )
     )
     max_order: int = field(metadata=_stored("max_order_", "max_order"))
@@ -206,6 +206,14 @@ class Result:
     # With several outputs, each one's test of the selected and tentative columns, by position.
     output_tests: pd.DataFrame | None = field(
         default=None, metadata=_stored("_output_tests", "output_tests", Form.TABLE)
+    )
+    # The periods in time order, if there are any.
+    period_labels: list[Any] | None = field(
+        default=None, metadata=_stored("_period_labels", "period_labels", Form.VALUES_OR_TEXTS)
+    )
+    # A row for each period of each column that passed the tests, or failed in one, by position.
+    period_table: pd.DataFrame | None = field(
+        default=None, metadata=_stored("_period_table", "period_table", Form.TABLE)
     )
     threshold_history: "pd.Series[float]" = field(
         metadata=_stored("threshold_history_", "thresholds", Form.THRESHOLDS)

@@ -88,7 +88,8 @@ def _mismatch(stored: dict[str, Any], now: dict[str, Any], random_state: Any) ->
         if stored[part] != now[part]:
             return f"was made with {part} {stored[part]}, not {now[part]}"
 
-    other_data = [part for part, digest in stored["data"].items() if now["data"][part] != digest]
+    parts = stored["data"] | now["data"]
+    other_data = [part for part in parts if now["data"].get(part) != stored["data"].get(part)]
     if other_data:
         return f"is of other data: it differs in the {' and the '.join(other_data)}"
 

@@ -19,9 +19,9 @@ class Details(Flag):
 
     NONE = 0
     WARNINGS = auto()
-    CORRELATIONS = auto()
+    MEASURES = auto()  # The correlation, the gini and the information value.
     EFFECTS = auto()  # And the groups of near-duplicates, and the tests by output.
-    ALL = WARNINGS | CORRELATIONS | EFFECTS
+    ALL = WARNINGS | MEASURES | EFFECTS
 
 
 @dataclass(frozen=True, kw_only=True)

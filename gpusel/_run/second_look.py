@@ -3,8 +3,6 @@
 So where it leaves little of a small table, a ridge fit on the columns that passed meets one on all.
 """
 
-from dataclasses import replace
-
 from gpusel._plan import Plan
 from gpusel._run.setup import Candidates, Setup
 from gpusel._table.units import Units
@@ -29,11 +27,7 @@ def is_doubtful(candidates: Candidates, n_rows: int) -> bool:
 
 def widened_if_better(setup: Setup) -> Setup:
     """Return a setup with every column as a candidate, if a ridge fit on all is clearly better."""
-    settings = setup.settings
-    every_unit = Units.of(
-        setup.table, settings.keep, settings.blocks, settings.given_columns, ~setup.only_nuisance
-    )
-    widened = replace(setup, units=every_unit)
+    widened = setup.testing(~setup.only_nuisance)
     trials = widened.trials()
     assert isinstance(trials, FoldTrials)
 
@@ -43,7 +37,7 @@ def widened_if_better(setup: Setup) -> Setup:
     # On most tables, the first fold settles it.
     with setup.within_n_jobs():
         is_better = all(
-            error(every_unit, fold) < _MAX_ERROR_RATIO * error(setup.units, fold)
+            error(widened.units, fold) < _MAX_ERROR_RATIO * error(setup.units, fold)
             for fold in range(trials.splitter.n_splits)
         )
     return widened if is_better else setup

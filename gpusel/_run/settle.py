@@ -1,6 +1,6 @@
 """Applies the user's own wishes to the decisions: `keep`, the rough fix and `max_features`."""
 
-from itertools import chain
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +19,14 @@ def settle(
     max_features: int | None,
     lifetimes: Ints | None = None,
     partners: Partners | None = None,
+    is_worn_out: Mask | None = None,
 ) -> pd.DataFrame:
     """Return `results` with their final decisions, importances and ranks.
 
     `history` holds the importances, trials x columns. `lifetimes` tell how long each column lasted
-    in an elimination. `partners` are the sets that act together. Results that are settled already
-    can be settled again with other wishes.
+    in an elimination. `partners` are the sets that act together. A column that `is_worn_out` gives
+    way to all others, unless it is kept. Results that are settled already can be settled again with
+    other wishes.
     """
     reasons = results["reason"].to_numpy(object)
     found_by = results["found_by"].to_numpy(object)
@@ -33,6 +35,9 @@ def settle(
     was_cut = reasons == "max_features"
     decisions = results["decision"].map(DECISION_NAMES.index).to_numpy()
     decisions = np.where(is_kept | was_cut, SELECTED, decisions)
+    gives_way = np.zeros(len(results), bool)
+    if is_worn_out is not None and lifetimes is None:  # An elimination has its own order.
+        gives_way = is_worn_out & ~is_kept
 
     if rough_fix:
         is_tentative = decisions == TENTATIVE
@@ -43,11 +48,11 @@ def settle(
 
     is_cut = np.zeros(len(results), bool)
     if max_features is not None:
-        ranks = _ranking(history, decisions, lifetimes, p_values)["rank"]
+        ranks = _ranking(history, decisions, lifetimes, p_values, gives_way)["rank"]
         blocks = results["block"].factorize()[0]
         contenders = (decisions == SELECTED) & ~is_kept
         duplicates = results["duplicate_of"].factorize()[0]
-        places = _Places(contenders, ranks, blocks, duplicates, partners or Partners())
+        places = _Places(contenders, gives_way, ranks, blocks, duplicates, partners or Partners())
         is_cut = places.left_over(max_features, is_kept)
         decisions[is_cut] = REJECTED
 
@@ -57,7 +62,7 @@ def settle(
     found_by = np.where(is_kept, reasons, found_by)
     reasons = np.select([is_cut, was_cut], ["max_features", ""], reasons)
     return results.assign(
-        **_ranking(history, decisions, lifetimes, p_values),
+        **_ranking(history, decisions, lifetimes, p_values, gives_way),
         reason=reasons.astype(str),
         found_by=found_by.astype(str),
     )
@@ -66,10 +71,12 @@ def settle(
 class _Places(NamedTuple):
     """Gives a limited number of places to the contenders, by rank.
 
-    A near-duplicate of a column that has a place waits until all others have had their turn.
+    A near-duplicate of a column that has a place waits until all others have had their turn, but
+    for those that give way.
     """
 
     contenders: Mask
+    gives_way: Mask
     ranks: Ints
     blocks: Ints  # The number of each column's block, or a negative one.
     duplicates: Ints  # Likewise, of its group of near-duplicates.
@@ -79,8 +86,8 @@ class _Places(NamedTuple):
         """Return the contenders that find no place beside the kept columns and the better ones."""
         placed = set(np.flatnonzero(is_kept).tolist())
         best_first = np.flatnonzero(self.contenders)[np.argsort(self.ranks[self.contenders])]
-        for takes_duplicates in (False, True):
-            for column in best_first.tolist():
+        for is_last_resort, takes_duplicates in product((False, True), repeat=2):
+            for column in best_first[self.gives_way[best_first] == is_last_resort].tolist():
                 if column in placed or len(placed) >= n_places:
                     continue
                 if takes_duplicates or not self._repeats(column, placed):
@@ -120,13 +127,14 @@ class _Places(NamedTuple):
 
 
 def _ranking(
-    history: Floats, decisions: Ints, lifetimes: Ints | None, p_values: Floats
+    history: Floats, decisions: Ints, lifetimes: Ints | None, p_values: Floats, gives_way: Mask
 ) -> dict[str, Any]:
     """Return each column's `decision`, `importance` and `rank`.
 
     Importances grow as other columns are dropped, so a mean over a longer life would be too high.
     Each is therefore taken over the trials that all columns with the same decision took part in.
-    Columns that were in no trial rank last, by their p-values.
+    Columns that were in no trial follow the others, by their p-values, and those that give way
+    come last.
     """
     importance = np.zeros(len(decisions))
     took_part = np.isfinite(history).any(axis=0)
@@ -136,7 +144,7 @@ def _ranking(
         importance[columns] = history[np.ix_(shared_trials, columns)].mean(axis=0)
 
     earliness = ~took_part if lifetimes is None else -lifetimes
-    best_first = np.lexsort((p_values, -importance, earliness, decisions))
+    best_first = np.lexsort((p_values, -importance, earliness, gives_way, decisions))
     rank = np.empty(len(decisions), np.int64)
     rank[best_first] = np.arange(1, len(decisions) + 1)
     return {"decision": np.array(DECISION_NAMES)[decisions], "importance": importance, "rank": rank}

@@ -12,6 +12,7 @@ from gpusel._backend.base import Backend
 from gpusel._backend.cpu import CpuBackend
 from gpusel._backend.host import blas_threads, run_fork_safe, thread_pool
 from gpusel._findings import AfterScreens, Screened
+from gpusel._measures.profile import Profile, profile_of
 from gpusel._methods.base import Inputs
 from gpusel._methods.partners import Partners
 from gpusel._models.importance import Importance
@@ -21,6 +22,7 @@ from gpusel._plan import Seeds
 from gpusel._probes.design import DesignWriter
 from gpusel._probes.structure import Structure, groups_by_shuffle, measure_structure
 from gpusel._run.choices import Choices, RowLimits
+from gpusel._run.over_time import worn_out
 from gpusel._run.settings import Settings
 from gpusel._screens.interactions.search import SearchOptions
 from gpusel._screens.nuisance import only_nuisance
@@ -65,6 +67,7 @@ class Setup:
     row_limits: RowLimits  # Lower than those of the choices after some screens, or on a shard.
     search: SearchOptions
     screened: AfterScreens | None = None
+    profile: Profile | None = None  # Only over periods is it needed before the tests.
 
     @classmethod
     def of(
@@ -101,7 +104,38 @@ class Setup:
     def on_rows(self, rows: Ints, seeds: Seeds) -> Self:
         """Return the setup of a repeat on some of the rows, under the same cuts and choices."""
         table = self.table.take(rows)
-        return self.of(self.settings, self.choices, table, self.target.subset(rows), seeds)
+        setup = self.of(self.settings, self.choices, table, self.target.subset(rows), seeds)
+        return setup if self.profile is None else setup.with_profile(setup.measure())
+
+    @property
+    def has_periods(self) -> bool:
+        """Whether the caller named periods, or stretches of rows stand in for them."""
+        return self.target.periods is not None or self.settings.time_ordered
+
+    def measure(self) -> Profile:
+        """Return what each column tells by itself, overall and in any periods."""
+        return profile_of(self.table, self.target, self.structure, self.seeds)
+
+    def with_profile(self, profile: Profile) -> Self:
+        """Return the setup with what `measure` gives, and without units that this rules out."""
+        return replace(self, profile=profile).testing(self.units.in_a_unit)
+
+    def testing(self, candidates: Mask) -> Self:
+        """Return the setup with units of these columns, as far as its method may choose them."""
+        if self.choices.drops_worn_out:
+            candidates = candidates & ~self.is_worn_out
+        settings = self.settings
+        units = Units.of(
+            self.table, settings.keep, settings.blocks, settings.given_columns, candidates
+        )
+        return replace(self, units=units)
+
+    @property
+    def is_worn_out(self) -> Mask:
+        """The columns that have faded or reversed."""
+        if self.profile is None or self.profile.by_period is None:
+            return np.zeros(self.table.n_columns, bool)
+        return worn_out(self.profile.by_period.over_time, self.profile.gini, self.units.blocks)
 
     def on(self, backend: Backend) -> Self:
         """Return this setup with its table on another backend."""
@@ -131,6 +165,7 @@ class Setup:
             search=self.search,
             relevant=None if self.candidates is None else self.candidates.relevant,
             partners=partners,
+            has_worn_out_columns=bool(self.is_worn_out.any()),
         )
 
     def splitter(self) -> Splitter:
@@ -140,9 +175,15 @@ class Setup:
         needs_held_out = stops_early(self.choices.training.model) or method.explains_held_out_rows
         if cv is None and needs_held_out:
             cv = HELD_OUT_SHARE
-        time_ordered = self.settings.time_ordered
-        backend = self.table.backend
-        return Splitter(self.target, cv, method.stratify, time_ordered, self.seeds, backend)
+        return Splitter(
+            self.target,
+            cv,
+            method.stratify,
+            self.settings.time_ordered,
+            self.seeds,
+            self.table.backend,
+            goes_forward=method.looks_ahead,
+        )
 
     def trials(self) -> Trials:
         """Return what runs the method's plans. It holds buffers, so each thread needs its own."""

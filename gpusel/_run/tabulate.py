@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
-from gpusel._findings import DECISION_NAMES, GIVEN, KEEP, REJECTED
+from gpusel._findings import DECISION_NAMES, FADED, GIVEN, KEEP, REJECTED, REVERSED
 from gpusel._run.decide import Decisions, decide
 from gpusel._run.duplicates import duplicate_of
 from gpusel._run.result import column_index, partners_in
@@ -18,7 +18,7 @@ from gpusel._types import Floats
 
 
 def tabulate(tests: Tests, decisions: Decisions, interactions: pd.DataFrame) -> pd.DataFrame:
-    """Return `results_`, without `correlation`. `duplicate_of` is filled only if it decides.
+    """Return `results_`, up to `correlation`. `duplicate_of` is filled only if it decides.
 
     `interactions` is what `interaction_table` gives, whose sets `max_features` must respect.
     The columns come in their documented order. To add one, add it here and to docs/api.md.
@@ -64,6 +64,7 @@ def tabulate(tests: Tests, decisions: Decisions, interactions: pd.DataFrame) -> 
         max_features=setup.settings.max_features,
         lifetimes=None if evidence.lifetimes is None else units.to_columns(evidence.lifetimes, 0),
         partners=partners_in(interactions),
+        is_worn_out=setup.is_worn_out,
     )
     results = settled(to_host(pd.DataFrame(columns, index=names)))
     if (results["reason"] == "max_features").any():
@@ -112,6 +113,10 @@ def _reasons(tests: Tests) -> Any:
         "constant": setup.table.constant,
         "nuisance": setup.only_nuisance & ~units.in_a_unit,
     }
+    if setup.profile is not None and setup.profile.by_period is not None:
+        was_dropped = setup.is_worn_out & ~units.in_a_unit
+        untested[REVERSED] = was_dropped & (setup.profile.by_period.over_time == REVERSED)
+        untested[FADED] = was_dropped
     reasons = tests.evidence.reasons
     trials_reasons = "" if reasons is None else units.to_columns(reasons, "")
     return np.select(list(untested.values()), list(untested), trials_reasons)

@@ -20,6 +20,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpusel._describe.by_output import by_output
+from gpusel._describe.by_period import by_period
 from gpusel._display.reasons import explain
 from gpusel._display.summary import Summary, summarise
 from gpusel._distributed.client import address_of
@@ -138,6 +139,7 @@ class Selector(SelectorMixin, BaseEstimator):
         checkpoint: CheckpointPath = None,
         exposure: Any = None,
         offset: Any = None,
+        periods: Any = None,
     ) -> Self:
         """Find the columns of `X` that matter for `y`.
 
@@ -159,8 +161,11 @@ class Selector(SelectorMixin, BaseEstimator):
             For counts: the time or size at risk.
         offset : array of shape (n_rows,) or (n_rows, n_outputs), optional
             A prediction on the link scale to start from, such as another model's log odds.
+        periods : array of shape (n_rows,), optional
+            Each row's period, such as its year, quarter or month; the rows may be in any order.
+            Each column is then judged in each period, and one that no longer works gives way.
         """
-        data = FitData(X, y, sample_weight, groups, exposure, offset)
+        data = FitData(X, y, sample_weight, groups, exposure, offset, periods)
         return self._fit(self._settings(), data, checkpoint)
 
     @property
@@ -168,6 +173,12 @@ class Selector(SelectorMixin, BaseEstimator):
         """A row for each selected column and each class or target."""
         result = result_of(self)
         return by_output(result.results, result.names, result.output_labels, result.output_tests)
+
+    @property
+    def by_period_(self) -> pd.DataFrame:
+        """A row for each selected column and each period."""
+        result = result_of(self)
+        return by_period(result.results, result.names, result.period_labels, result.period_table)
 
     def transform(self, X: Any) -> Any:
         """Return the selected columns of `X`: its own values, in its own kind of container."""
@@ -236,6 +247,16 @@ class Selector(SelectorMixin, BaseEstimator):
         from gpusel._display.effect_plots import plot_effects
 
         return plot_effects(result_of(self), columns)
+
+    def plot_periods(self, columns: Any = None) -> "NDArray[Any]":
+        """Draw each column's gini by period, with 95% intervals and a cross where it failed.
+
+        By default these are the columns that failed in any period, and then the best selected ones,
+        up to 24 in all. The result holds one axes for each column.
+        """
+        from gpusel._display.period_plots import plot_periods
+
+        return plot_periods(result_of(self), columns)
 
     def plot_interaction(
         self, first: Hashable, second: Hashable, *, ax: "Axes | None" = None

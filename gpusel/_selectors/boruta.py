@@ -13,6 +13,7 @@ from gpusel._methods.boruta import BorutaMethod
 from gpusel._methods.published_boruta import CORRECTIONS, TESTS
 from gpusel._methods.shadow_pool import SHADOW_POOLS
 from gpusel._probes.design import SHADOWS
+from gpusel._run.over_time import worn_out_in
 from gpusel._run.result import Result, Row, Wording, may_have_duplicates
 from gpusel._run.settle import settle
 from gpusel._selectors import params
@@ -80,6 +81,7 @@ class _ShadowHitSelector(Selector):
             rough_fix=True,
             max_features=self.max_features,
             partners=result.partners,
+            is_worn_out=worn_out_in(result.results),
         )
         is_compared = may_have_duplicates(results)
         self._adopt(results.assign(duplicate_of=duplicate_of.where(is_compared, None)))

@@ -21,6 +21,7 @@ SHARED_PARAMETERS = """model : estimator, optional
         and explains its held-out rows.
     time_ordered : bool, default=False
         The rows are in time order: shadows and splits keep runs of neighbouring rows together.
+        Without `periods` in ``fit``, twenty equal stretches of the rows stand in for them.
     screens : bool or "auto", default="auto"
         Also test each column, alone and with others, without trees, so that those which the model
         passes over are found too, and hold all the evidence to `alpha` or `fdr`. False gives
@@ -58,7 +59,9 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
         Mask of `selected_`.
     results_ : DataFrame of n_columns rows
         ``decision``, ``importance``, ``rank``, ``p_value``, ``adjusted_p_value``, ``found_by``,
-        ``correlation`` and the method's other figures.
+        ``correlation``, ``gini``, ``information_value``, ``possible_leak`` and the method's other
+        figures. With periods, also ``psi`` and ``over_time``, which is "steady", "unsteady",
+        "faded" or "reversed".
     interactions_ : DataFrame
         A row for each set of columns that acts together beyond what its parts do, strongest first:
         ``columns``, ``order``, ``strength``, ``p_value`` and ``adjusted_p_value``.
@@ -66,6 +69,9 @@ SHARED_ATTRIBUTES = """selected_, tentative_, rejected_ : list
         A row for each selected ``column`` and each ``output``, which is a class against the rest or
         one of several targets: whether it is ``selected`` for that output, its ``p_value`` and
         ``adjusted_p_value``, and the ``correlation`` that gives the direction.
+    by_period_ : DataFrame
+        A row for each selected ``column`` and each ``period``: its ``rows``, the share that is
+        ``missing``, the ``gini`` with its ``gini_se``, and the ``psi`` against the earlier periods.
     max_order_ : int
         The highest order at which every combination was searched; 1 if none was.
     history_ : DataFrame of shape (n_trials_, n_columns)

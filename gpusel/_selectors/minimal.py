@@ -214,11 +214,11 @@ class MinimalSet(Selector):
         screen_result = None
         if isinstance(self.screen, Selector | str):
             screen = self._screening_selector()
-            # The screen sees all columns, so it gives the correlations. Its effects are not shown.
+            # The screen sees all columns, so it gives the measures. Its effects are not shown.
             screen_result, _ = screen._select(
                 screen._settings(), data, checkpoint, details & ~Details.EFFECTS, started
             )
-            details &= ~Details.CORRELATIONS
+            details &= ~Details.MEASURES
             candidates = self._candidates(screen, screen_result)
             if screen_result.stop_reason == "max_duration":
                 checkpoint = None  # A later call must go on with the screen, so nothing follows it.

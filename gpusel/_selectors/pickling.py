@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
+from gpusel._selectors.plain import from_json, to_json
 
 # The key that marks a dictionary as a packed pandas object, and tells of which kind.
 _KIND = "gpusel.pandas"
@@ -27,7 +28,14 @@ def pack(value: Any) -> Any:
             return {_KIND: "matrix", "values": value.to_numpy(), **axes}
         columns = [_pack_values(column) for _, column in value.items()]
         return {_KIND: "frame", "values": columns, **axes}
+    if isinstance(value, list) and value and all(map(_is_plain_time, value)):
+        return {_KIND: "times", "values": to_json(value)}
     return value
+
+
+def _is_plain_time(value: Any) -> bool:
+    """Tell whether the value is a time of pandas' that JSON gives back whole."""
+    return isinstance(value, pd.Period) or (isinstance(value, pd.Timestamp) and value.tz is None)
 
 
 def unpack(packed: Any) -> Any:
@@ -36,6 +44,8 @@ def unpack(packed: Any) -> Any:
         return packed
 
     kind = packed[_KIND]
+    if kind == "times":
+        return from_json(packed["values"])
     if kind == "index":
         dtype = object if packed["is_object"] else None
         return to_host(pd.Index(packed["values"], dtype, name=packed["name"], tupleize_cols=False))

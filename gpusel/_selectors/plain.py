@@ -46,6 +46,8 @@ def to_json(value: Any) -> Any:
         return {"timestamp": value.isoformat()}
     if isinstance(value, datetime.date):
         return {"date": value.isoformat()}
+    if isinstance(value, pd.Period):
+        return {"period": [value.start_time.isoformat(), value.freqstr]}
     if isinstance(value, Unsaved):
         return {"unsaved": value.text}
     raise TypeError(f"{value!r} cannot be saved as JSON")
@@ -65,6 +67,7 @@ _READER_OF_TYPE: dict[str, Callable[[Any], Any]] = {
     "mapping": lambda pairs: dict(from_json(pairs)),
     "timestamp": pd.Timestamp,
     "date": datetime.date.fromisoformat,
+    "period": lambda start_and_frequency: pd.Period(*start_and_frequency),
     "unsaved": Unsaved,
 }
 

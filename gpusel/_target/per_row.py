@@ -9,6 +9,7 @@ from scipy import sparse
 
 from gpusel._backend.containers import on_device_of, to_host
 from gpusel._readers.memory import pandas_series
+from gpusel._target.periods import Periods, periods_in
 from gpusel._types import Floats, Ints
 
 # About so many rows get a first look, where a sample may settle a question. It changes no result.
@@ -67,6 +68,11 @@ def read_groups(groups: Any, n_rows: int) -> Ints | None:
     if len(labels) < 2:
         raise ValueError("groups puts every row in the same group.")
     return group_numbers
+
+
+def read_periods(periods: Any, n_rows: int) -> Periods | None:
+    """Return each row's period, numbered in time order."""
+    return None if periods is None else periods_in(_one_column(periods, "periods", n_rows))
 
 
 def _one_column(data: Any, name: str, n_rows: int) -> "pd.Series[Any]":

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gpusel._target import RANKING, SURVIVAL, target_kind
 from gpusel._target.inference import infer_task
-from gpusel._target.per_row import as_frame, as_quantities, read_groups, read_weights
+from gpusel._target.per_row import as_frame, as_quantities, read_groups, read_periods, read_weights
 from gpusel._target.raw import RawTarget
 from gpusel._target.target import Target
 from gpusel._types import Floats, Ints
@@ -23,6 +23,7 @@ def read_target(
     model_task: str | None,
     exposure: Any = None,
     offset: Any = None,
+    periods: Any = None,
 ) -> Target:
     """Check the caller's arguments for a table of `n_rows` rows, and return them as a Target.
 
@@ -34,6 +35,7 @@ def read_target(
         task = SURVIVAL
     weights = read_weights(sample_weight, n_rows)
     all_groups = read_groups(groups, n_rows)
+    all_periods = read_periods(periods, n_rows)
     weighted_rows = None if weights is None or weights.all() else np.flatnonzero(weights)
     raw = _raw_target(frame, weights, all_groups, weighted_rows, is_ranker=model_task == RANKING)
     raw = _with_gaps_filled(raw, may_have_gaps=frame.shape[1] > 1 and task != SURVIVAL)
@@ -46,7 +48,7 @@ def read_target(
     if offset is not None:
         raw = replace(raw, offset=_finite_numbers(offset, "offset", raw, n_rows))
 
-    target = kind.read(raw)
+    target = replace(kind.read(raw), periods=all_periods and all_periods.take(raw.row_numbers))
     if weighted_rows is not None:
         target = _placed_among_all_rows(target, weighted_rows, all_groups, n_rows)
     return kind.arrange_rows(target)
@@ -141,7 +143,7 @@ def _placed_among_all_rows(
         padded: Any = np.zeros((n_rows, *values.shape[1:]), values.dtype)
         padded[weighted_rows] = values
         padded_arrays[name] = padded
-    with_all_rows = replace(target, **padded_arrays, weights=None, groups=all_groups)
+    with_all_rows = replace(target, **padded_arrays, weights=None, groups=all_groups, periods=None)
     return replace(
         target, source_rows=weighted_rows, weighted_rows=weighted_rows, with_all_rows=with_all_rows
     )

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from gpusel._target import target_kind
 from gpusel._target.held_out import HeldOut
+from gpusel._target.periods import Periods
 from gpusel._target.raw import RawTarget
 from gpusel._types import Array, Floats, Ints, Mask
 
@@ -80,6 +81,8 @@ class Target:
     crossed_groups : array or None
         A second set of groups that gpusel found, such as the products that customers bought. Only
         the columns that are more alike in those are tested by them.
+    periods : Periods or None
+        Each row's period, if the caller named them. Some of those may have no row here.
     """
 
     task: str
@@ -99,6 +102,7 @@ class Target:
     gaps: Mask | None = None
     group_key: tuple[Hashable, ...] | None = None
     crossed_groups: Ints | None = None
+    periods: Periods | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -140,6 +144,7 @@ class Target:
             weights=weights,
             groups=groups,
             crossed_groups=crossed_groups,
+            periods=self.periods and self.periods.take(indices),
             source_rows=self.source_positions(indices),
             with_all_rows=self.with_all_rows or self,
         )

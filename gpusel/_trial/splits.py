@@ -12,6 +12,7 @@ from gpusel._plan import Seeds
 from gpusel._table.row_set import RowSet
 from gpusel._target.target import Target
 from gpusel._trial.callers_splits import CallersSplits
+from gpusel._trial.forward_splits import ForwardSplits
 from gpusel._trial.own_splits import OwnSplits
 from gpusel._types import Array
 
@@ -24,7 +25,8 @@ class Splitter:
     """Gives trial `index` the same rows whenever it is asked, and in any order.
 
     `cv` is a number of folds, a held-out share, a scikit-learn splitter, some ready-made splits,
-    or None to train on all rows. The first two are stratified unless `stratify` is False.
+    or None to train on all rows. The first two are stratified unless `stratify` is False. With
+    `goes_forward` they hold out later periods instead, if the target has several.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class Splitter:
         time_ordered: bool,
         seeds: Seeds,
         backend: Backend,
+        goes_forward: bool = False,
     ) -> None:
         if stratify and not target.classes:
             raise ValueError("stratify=True needs a target of classes")
@@ -43,8 +46,10 @@ class Splitter:
         self._seeds = seeds
         self._backend = backend
 
-        self._splits: OwnSplits | CallersSplits | None = None
-        if isinstance(cv, Real):
+        self._splits: OwnSplits | ForwardSplits | CallersSplits | None = None
+        if isinstance(cv, Real) and goes_forward and target.periods and target.periods.are_several:
+            self._splits = ForwardSplits(target, cv, seeds)
+        elif isinstance(cv, Real):
             self._splits = OwnSplits(
                 target,
                 cv,

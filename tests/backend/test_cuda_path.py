@@ -148,10 +148,10 @@ def test_mean_abs_shap_takes_a_cudf_frame_in_one_copy(double, dtype):
 
 def test_a_host_table_goes_up_in_blocks(double, monkeypatch):
     for reader in (base, memory):
-        monkeypatch.setattr(reader, "BLOCK_CELLS", 2 * 4000)
+        monkeypatch.setattr(reader, "BLOCK_CELLS", 4 * 4000)
     X, y = make_frame(n_rows=4000)
     quick(device="cuda", n_trials=1, importance="model").fit(X, y)
-    assert max(double.uploads) == X[["a", "b"]].to_numpy().nbytes
+    assert max(double.uploads) == X.iloc[:, :4].to_numpy().nbytes
 
 
 @pytest.mark.parametrize("kind", SELECTORS)

@@ -125,6 +125,7 @@ STEPS = {  # a figure that each must give, and a fault that it must notice
     "held_table": ("half its rows", scrambled_columns),
     "shortlist": ("shortlist=True", scrambled_columns),
     "minimal_set": ("fits", scrambled_columns),
+    "periods": ("aim of 1.3 times", empty_histograms),
     "evaluation": ("seconds", unlearnt_labels),
     "conditional": ("given the others", scrambled_columns),
     **{step: ("stages", scrambled_columns) for step in gpu_check.STEPS if step.endswith("_target")},

@@ -72,10 +72,27 @@ def test_a_column_that_is_set_only_in_a_rare_class_is_named(otherwise, device, r
     else:
         X["recovered"] = np.where(is_set, amounts, otherwise)
 
-    (warning,) = quick(n_trials=2, device=device.name).fit(X, y).warnings_
+    selector = quick(n_trials=2, device=device.name).fit(X, y)
 
+    (warning,) = selector.warnings_
+    assert selector.results_["possible_leak"].tolist() == [False, False, False, True]
     assert "'recovered' singles out" in warning
     assert not quick(n_trials=2).fit(X.drop(columns="recovered"), y).warnings_
+
+
+@pytest.mark.parametrize("kind", [gpusel.BorutaShap, gpusel.ConditionalFDR, gpusel.MinimalSet])
+def test_copies_of_a_survival_targets_time_and_event_are_leaks(kind, rng):
+    X = pd.DataFrame(rng.normal(size=(400, 2)), columns=["age", "noise"])
+    times = rng.exponential(np.exp(-X["age"]))
+    ends = rng.exponential(size=400)
+    y = pd.DataFrame({"time": np.minimum(times, ends), "died": times < ends})
+    X = X.assign(_t=y["time"], _d=y["died"].astype(int))
+
+    selector = quick(kind, task="survival", max_order=1).fit(X, y)
+
+    assert selector.results_["possible_leak"].tolist() == [False, False, True, True]
+    assert any("'_t' alone nearly determines the time" in each for each in selector.warnings_)
+    assert any("'_d' alone nearly determines the event" in each for each in selector.warnings_)
 
 
 def advises_time_order(X, y):

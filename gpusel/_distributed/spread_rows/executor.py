@@ -207,6 +207,7 @@ def refuse_what_needs_whole_rows(settings: Settings, data: FitData) -> None:
         "groups": data.groups is not None,
         "exposure": data.exposure is not None,
         "offset": data.offset is not None,
+        "periods": data.periods is not None,
         f"the task {task}": task in TASKS and not target_kind(task).suits_spread_rows,
         "time_ordered=True": settings.time_ordered,
         "a splitter as cv": not (settings.cv is None or isinstance(settings.cv, Real)),
