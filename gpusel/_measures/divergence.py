@@ -29,12 +29,13 @@ def divergence(one: Floats, n_one: Any, other: Floats, n_other: Any) -> Floats:
 
 
 def stability_indices(
-    shares: Floats, weights: Floats, n_rows: Floats, n_columns: int
+    shares: Floats, weights: Floats, n_rows: Floats, spans: Floats, n_columns: int
 ) -> tuple[Floats, Mask]:
     """Return each period's PSI against all earlier ones, and whether that is a clear, major shift.
 
     `shares` is periods x columns x slots, and both results are periods x columns. The periods have
-    these `weights` and effective numbers of rows. The test allows for `n_columns` in the table.
+    these `weights` and effective numbers of rows. The test allows for `n_columns` in the table, and
+    for each column's `spans`: the rows that count as one.
     """
     weights = weights[:, None, None]
     n_rows = n_rows[:, None, None]
@@ -51,7 +52,7 @@ def stability_indices(
     sizes = np.array([n_rows[later + 1, 0], n_rows_before[later, 0]])
     counts = sizes * shares_of_both
     expected = sizes * counts.sum(axis=0) / sizes.sum(axis=0)
-    statistics = 2 * special.rel_entr(counts, expected).sum(axis=(0, 2))
+    statistics = 2 * special.rel_entr(counts, expected).sum(axis=(0, 2)) / spans[column]
     n_bins = shares.any(axis=0).sum(axis=-1)
     p_values = special.chdtrc(n_bins[column] - 1, statistics)
 

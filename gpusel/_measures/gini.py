@@ -23,6 +23,8 @@ _PRIOR_EVENTS = 2
 # Bins that are put in order by their own rows give noise a z-score of about the root of their
 # number. An effect is clear if it has this much more.
 _CLEAR_MARGIN = 2
+# A view that is far fainter than the clearest could not make up for its loss, and only adds noise.
+_MIN_SHARE_OF_CLEAREST = 0.25
 # The chance that any column of a steady table is taken to act in opposite ways, early and late.
 _OPPOSITION_LEVEL = 0.005
 # In telling which of two opposite ways is the usual one, the first period counts so many times as
@@ -137,7 +139,8 @@ def best_view(views: PeriodGinis, is_usable: Mask) -> PeriodGinis:
     A period in which the clearest view cannot be measured tells nothing.
     """
     clearest = views.clarity.argmax(axis=1, keepdims=True)
-    is_clear = views.clarity >= np.minimum(views.clarity.max(axis=1, keepdims=True), 0)
+    clarity = views.clarity.max(axis=1, keepdims=True)
+    is_clear = views.clarity >= np.minimum(clarity, _MIN_SHARE_OF_CLEAREST * clarity)
     # Ginis differ by at most 2, so these steps put usable views first, and then the clear ones.
     best = (views.gini + 3 * is_clear + 6 * is_usable).argmax(axis=1, keepdims=True)
 
@@ -149,7 +152,7 @@ def best_view(views: PeriodGinis, is_usable: Mask) -> PeriodGinis:
         variance=of_view(views.variance),
         null_variance=of_view(views.null_variance),
         information=np.minimum(of_view(views.information), of_view(views.information, clearest)),
-        clarity=views.clarity.max(axis=1),
+        clarity=clarity[:, 0],
     )
 
 

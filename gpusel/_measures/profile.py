@@ -15,6 +15,7 @@ from gpusel._probes.structure import Structure
 from gpusel._readers.columns import Kind
 from gpusel._table.binned import BinnedTable
 from gpusel._target.periods import equal_stretches
+from gpusel._target.scores import design_effect
 from gpusel._target.target import Target
 from gpusel._types import Floats, Ints, Mask
 
@@ -89,6 +90,9 @@ class _WithinPeriods:
         self._spans = structure.spans
         if self._spans.max() > 1:
             self._spans = np.minimum(self._spans, sample.span(structure.time_ordered))
+        # A column's span in time is long wherever it drifts, which is the very shift that is sought.
+        groups = sample.target.groups
+        self._group_spans = structure.spans.clip(max=1 if groups is None else design_effect(groups))
         self._weights = np.array([part.weights.sum() for part in sample.parts])
         self._squared_weights = np.array([part.weights @ part.weights for part in sample.parts])
 
@@ -109,7 +113,11 @@ class _WithinPeriods:
         """Measure these columns, given their coarse histograms."""
         effective_rows = self._weights**2 / self._squared_weights
         psi, has_shifted = stability_indices(
-            histograms.shares, self._weights, effective_rows, self._n_columns
+            histograms.shares,
+            self._weights,
+            effective_rows,
+            self._group_spans[columns],
+            self._n_columns,
         )
         self._missing[:, columns] = histograms.shares[..., -1].round(6)  # They were float32.
         self._psi[:, columns] = psi

@@ -49,7 +49,9 @@ def test_the_size_of_the_blocks_changes_nothing(monkeypatch):
 def test_steady_tables_raise_no_alarm(make):
     for seed in range(200, 203):
         X, y, arguments = make(seed)
-        assert set(profile(X, y, **arguments).by_period.over_time) == {"steady"}
+        found = profile(X, y, **arguments).by_period
+        assert set(found.over_time) == {"steady"}
+        assert found.has_shifted.any() == (make is cases.drifting)
 
 
 def with_strengths(strengths, sizes, rng):
