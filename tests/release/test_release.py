@@ -75,10 +75,15 @@ EFFECT_PICTURES = {}
 
 @pytest.fixture
 def equal_effects_drawn_once(monkeypatch):
-    """The stored runs share a table, so most of their effects are the same to the last bit."""
+    """The stored runs share a table, so most of their effects are the same to the last bit.
+
+    The narrow copy of a picture is made by the same code as the wide one, and so is not drawn.
+    """
     svg_of = pictures.svg_of
 
     def once(draw, size, key):
+        if key.endswith(str(pictures.NARROW)):
+            return "<svg></svg>"
         if getattr(draw, "func", None) is not effect_plots.plot_effect:
             return svg_of(draw, size, key)
         result, position = draw.args

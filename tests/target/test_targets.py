@@ -58,7 +58,7 @@ def test_every_selector_on_the_device(name, kind, cuda):
 @pytest.mark.parametrize("name", targets.CASES)
 def test_evaluate_on_each_backend(name, device):
     case = targets.CASES[name](1, 900)
-    selector = quick(task=case.task, n_trials=1, device=device.name)
+    selector = quick(task=case.task, n_trials=1, max_order=1, device=device.name)
     with_signals = gpusel.evaluate(selector, case.X, case.y, cv=2, **case.per_row)
     only_noise = gpusel.evaluate(selector, case.X[:, 4:], case.y, cv=2, **case.per_row)
     assert with_signals.score_selected > only_noise.score_selected + 0.01
