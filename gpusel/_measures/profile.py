@@ -90,7 +90,7 @@ class _WithinPeriods:
         self._spans = structure.spans
         if self._spans.max() > 1:
             self._spans = np.minimum(self._spans, sample.span(structure.time_ordered))
-        # A column's span in time is long wherever it drifts, which is the very shift that is sought.
+        # A column's span in time is long if it drifts, which is the very shift that is sought.
         groups = sample.target.groups
         self._group_spans = structure.spans.clip(max=1 if groups is None else design_effect(groups))
         self._weights = np.array([part.weights.sum() for part in sample.parts])
