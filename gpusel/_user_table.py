@@ -1,11 +1,9 @@
 """`gpusel.Table`: a reader and its binned table, kept together for any number of fits."""
 
 import copy
-import os
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +19,7 @@ from gpusel._readers.labels import labels_of
 from gpusel._readers.lazy import LazyReader
 from gpusel._readers.memory import MemoryReader
 from gpusel._readers.snapshot import Snapshot, SnapshotReader
+from gpusel._readers.sources import is_source, name_of, open_source
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import FINEST, Encoding, bin_table
 from gpusel._table.units import positions_named
@@ -38,9 +37,10 @@ class Table:
 
     Parameters
     ----------
-    source : array, frame or path
-        Any table in memory that ``fit`` takes, or a Parquet file or a folder of them, which is
-        read in batches.
+    source : table in memory, path, list of paths, query or stream
+        Any table in memory that ``fit`` takes. Or Parquet: a file, a folder, a glob or a URL, or a
+        list of those. Or an Arrow dataset, a polars LazyFrame, a DuckDB relation or any Arrow
+        stream, which is read once, into temporary files.
     columns : list, optional
         Names (positions, for an array) of the columns to take.
     device : str, default="auto"
@@ -222,8 +222,8 @@ def held_codes(X: Any, encoding: Encoding = FINEST) -> BinnedTable | None:
 
 def _open(source: Any, columns: Any) -> Reader:
     """Return a reader whose blocks hold just `columns`."""
-    if isinstance(source, str | os.PathLike):
-        return _open_parquet(source, columns)
+    if is_source(source):
+        return source_reader(source, columns)
     if hasattr(type(source), "__dask_graph__"):
         raise TypeError("A Table is held on one device: compute X first, or pass it to fit itself.")
     # A shallow copy is free, and keeps its columns and index when the caller's frame gets others.
@@ -237,21 +237,25 @@ def _open(source: Any, columns: Any) -> Reader:
     return reader.only(_positions_in(reader.names, columns, "columns"))
 
 
-def _open_parquet(source: str | os.PathLike[str], columns: Any) -> Reader:
-    from gpusel._readers.parquet import Parts
+def source_reader(source: Any, columns: Any = None, has_target: bool = False) -> Reader:
+    """Return a reader of files, a query or a stream.
 
-    parts = Parts.of_parquet(Path(source).expanduser())
+    If the source `has_target`, no other library's order of its files can matter.
+    """
+    wanted = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
+    parts = open_source(source, wanted)
     names = parts.names
     if columns is not None:
-        names = [names[position] for position in _positions_in(names, columns, "columns")]
+        names = [names[position] for position in _positions_in(names, wanted, "columns")]
     if fault := parts.lacking(names):
-        raise ValueError(f"{fault} Pass columns= to leave them out.")
-    if parts.files != sorted(parts.files):
+        raise ValueError(f"{fault} Pass columns= to gpusel.Table to leave them out.")
+    file = name_of(source)
+    if file and not has_target and parts.files != sorted(parts.files):
         warn(
-            f"The files of {source} are taken in the order of their numbers, where pandas and "
-            "pyarrow take part-10 before part-2. Get the target by the Table's read(column)."
+            f"The files of {file} are taken in the order of their numbers, where pandas and "
+            "pyarrow take part-10 before part-2. Give fit the target's name, as y, and no array."
         )
-    return LazyReader(names, parts.n_rows, parts.frame, file=Path(source).name)
+    return LazyReader(names, parts.n_rows, parts.frame, file, parts.index)
 
 
 def _check_memory(reader: Reader, backend: Backend) -> None:
@@ -275,6 +279,11 @@ def _row_positions(rows: Any, reader: Reader) -> Ints:
     picked = np.asarray(to_host(rows))
     if picked.ndim != 1 or (len(picked) and picked.dtype.kind not in "biu"):
         raise TypeError("take needs a list of the rows' positions, or a mask without gaps.")
+    if picked.dtype.kind in "iu" and len(picked) == n_rows > 2 and np.isin(picked, (0, 1)).all():
+        raise ValueError(
+            "take got a 0 or 1 for each row, which may be a mask or the rows' positions. For a "
+            "mask, pass booleans, such as rows == 1."
+        )
     if picked.dtype.kind == "b":
         if len(picked) != n_rows:
             raise ValueError(f"The mask has {len(picked)} entries for {n_rows} rows.")

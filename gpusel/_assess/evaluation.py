@@ -180,7 +180,7 @@ def evaluate(
         model = selector.model
     _check_arguments(model, scoring, cv)
 
-    data = FitData(X, y, sample_weight, groups, exposure, offset, periods)
+    data = selector._resolve(FitData(X, y, sample_weight, groups, exposure, offset, periods))
     data = binned_once(selector, data)
     selection_settings = selector._settings()
     goes_by_period = periods is not None and isinstance(cv, Real)

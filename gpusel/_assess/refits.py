@@ -36,8 +36,7 @@ def binned_once(selector: Selector, data: FitData) -> FitData:
     """
     if isinstance(data.X, Table) or _runs_users_code(selector):
         return data
-    device = selector.device if selector.client is None else "auto"
-    return replace(data, X=Table(data.X, device=device, n_jobs=selector.n_jobs))
+    return replace(data, X=Table(data.X, device=selector._table_device, n_jobs=selector.n_jobs))
 
 
 def refit_on_parts(

@@ -129,7 +129,7 @@ def stability(
     params.check_range("fraction", fraction, 0, 1)
 
     settings = selector._settings()
-    data = FitData(X, y, sample_weight, groups, exposure, offset, periods)
+    data = selector._resolve(FitData(X, y, sample_weight, groups, exposure, offset, periods))
     has_screen = getattr(selector, "screen", None) is not None
     if has_screen:
         data = binned_once(selector, data)

@@ -28,7 +28,7 @@ def run(options: Namespace) -> None:
     file = open_file(options, wanted[0], _SELECTED)
     _check_has_columns(options, file, selected)
     carried = find_columns(options.carry, file.names, "--carry")
-    kept = {find_column(name, file.names, _SELECTED) for name in selected} | set(carried)
+    kept = {find_column(name, file.names, _SELECTED) for name in selected} | {*carried, *file.keys}
 
     _write_subset(options, file, [name for name in file.names if name in kept], carried)
     print(f"Wrote {len(kept)} of {len(file.names)} columns to {options.subset}.", file=sys.stderr)
@@ -55,6 +55,8 @@ def _check_has_columns(options: Namespace, file: TableFile, selected: list[str])
 def _write_subset(
     options: Namespace, file: TableFile, names: list[Hashable], carried: list[Hashable]
 ) -> None:
+    if isinstance(file, TextFile):
+        file.grid.header.warn_of_repeats(names)
     if isinstance(file, TypedFile):
         file.warn_of_absent_columns(names)
     elif not copies_text(file, options.subset):

@@ -37,7 +37,7 @@ def run(options: Namespace) -> None:
 
     present = set(names)
     targets = [name for name in targets if name in present]
-    untested = {*targets, *(name for named in roles.values() for name in named)}
+    untested = {*targets, *file.keys, *(name for named in roles.values() for name in named)}
     tested = [name for name in names if name not in untested]
     links = gpusel.select_each(
         read(tested or targets),

@@ -7,6 +7,7 @@ _PHRASES = {
     "time_ordered=True": "--time-ordered",
     "screens=False": "--no-screens",
     "screen=None": "a larger --alpha",
+    "Leave the column out": "Pass --drop for the column, or --carry to copy it untested",
     "groups=": "--group",
     "given=": "--given",
     "sample_weight": "--weight",

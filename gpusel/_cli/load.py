@@ -124,7 +124,7 @@ def load_inputs(options: Namespace, file: TableFile) -> Inputs:
     with blaming_short_rows(file):
         table = _rows_with_target(table, roles, options.drop_missing_target)
 
-    untested = {*roles.values(), *only_carried}
+    untested = {*roles.values(), *only_carried, *file.keys}
     tested = [name for name in names if name not in untested]
     X: pd.DataFrame | LazyReader
     if isinstance(file, TextFile):

@@ -1,16 +1,25 @@
-"""Reads the formats that one call to a library loads whole: JSON, ARFF, LIBSVM, Stata, SAS, SPSS.
+"""Reads the formats that are loaded whole: JSON, ARFF, LIBSVM, Stata, SAS, SPSS.
 
 Every reader takes a path and an encoding. Those whose library finds the encoding ignore it.
 """
 
+import codecs
 import io
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from gpusel._backend.host import free_host_bytes
-from gpusel._files.compression import ENCODING_ADVICE, format_suffix, open_bytes
+from gpusel._files.arff import read_arff
+from gpusel._files.compression import (
+    DAMAGED_FILE_ERRORS,
+    ENCODING_ADVICE,
+    format_suffix,
+    open_bytes,
+)
 from gpusel._readers.base import MAX_COLUMNS
 from gpusel._readers.parquet import check_unique, unreadable_file_error
 
@@ -19,11 +28,20 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 # The memory allowed for each cell of a sparse file once it is dense: two copies of a float64.
 _BYTES_PER_DENSE_CELL = 16
 
+# Comments or rows without a feature may come first. Then a label, and one pair or two.
+_LIBSVM_START = re.compile(
+    rb"(#.*\n|[-+\d.eE \t\r]*\n)*+[-+\d.eE]+[ \t]+(qid|\d+):[-+\d.eE]+([ \t]+\d+:|\s*[#\n])"
+)
+_LIBSVM_START_BYTES = 2**16
+
+# pandas gives this, the least size of IBM's floats, for each zero of a SAS transport file.
+_TRANSPORT_ZERO = 16.0**-65
+
 
 def _read_json(path: Path, encoding: str) -> pd.DataFrame:
     """Read the records without converting any value or name."""
     with _decoded(path, encoding) as text:
-        return pd.read_json(
+        records = pd.read_json(
             text,
             lines=format_suffix(path) != ".json",
             precise_float=True,
@@ -31,20 +49,32 @@ def _read_json(path: Path, encoding: str) -> pd.DataFrame:
             convert_dates=False,
             convert_axes=False,
         )
+    columns = [each for name, column in records.items() for each in _columns_of(name, column)]
+    return pd.concat(columns, axis=1)
+
+
+def _columns_of(name: Any, column: "pd.Series[Any]") -> Iterator["pd.Series[Any]"]:
+    """Yield a column of JSON values, with one such as "weather.rain" for each field of objects."""
+    is_object = column.map(lambda value: isinstance(value, dict)).to_numpy(bool)
+    if not is_object.any() or column[~is_object].notna().any():
+        yield column.mask(is_object).rename(name)
+    fields = pd.DataFrame(column[is_object].tolist(), column.index[is_object], dtype=object)
+    for field, values in fields.reindex(column.index).items():
+        yield from _columns_of(f"{name}.{field}", values)
 
 
 def _read_arff(path: Path, encoding: str) -> pd.DataFrame:
-    from scipy.io import arff
-
     with _decoded(path, encoding) as text:
-        frame = pd.DataFrame(arff.loadarff(text)[0])
+        return read_arff(text)
 
-    # SciPy gives the levels of a nominal attribute as bytes, and a missing one as "?".
-    is_nominal = frame.dtypes.map(lambda dtype: dtype.kind in "OS")
-    for name in frame.columns[is_nominal]:
-        levels = frame[name].map(bytes.decode)
-        frame[name] = levels.mask(levels == "?")
-    return frame
+
+def starts_as_libsvm(path: Path) -> bool:
+    """Tell whether a file's first line is a label and pairs such as 3:0.5, whatever its suffix."""
+    try:
+        with open_bytes(path, "rb") as file:
+            return _LIBSVM_START.match(file.read(_LIBSVM_START_BYTES)) is not None
+    except DAMAGED_FILE_ERRORS:  # The reader of text will name the damage.
+        return False
 
 
 def _read_libsvm(path: Path, _encoding: str) -> pd.DataFrame:
@@ -75,8 +105,24 @@ def _read_sas(path: Path, encoding: str) -> pd.DataFrame:
     return pd.read_sas(path, encoding=encoding)
 
 
-def _read_spss(path: Path, _encoding: str) -> pd.DataFrame:
-    return pd.read_spss(path)
+def _read_sas_transport(path: Path, encoding: str) -> pd.DataFrame:
+    return _read_sas(path, encoding).replace([_TRANSPORT_ZERO, -_TRANSPORT_ZERO], 0.0)
+
+
+def _read_spss(path: Path, encoding: str) -> pd.DataFrame:
+    """The file names its encoding, but may be wrong. Any but the default overrides it."""
+    import pyreadstat
+
+    name = codecs.lookup(encoding).name
+    try:
+        frame, _ = pyreadstat.read_sav(
+            str(path), apply_value_formats=True, encoding=None if name == "utf-8" else name
+        )
+    except pyreadstat.ReadstatError as error:
+        if "encoding" in str(error):
+            raise UnicodeError(str(error)) from error
+        raise
+    return frame
 
 
 def _decoded(path: Path, encoding: str) -> io.StringIO:
@@ -93,23 +139,22 @@ WHOLE_FILE_READERS: dict[str, Callable[[Path, str], pd.DataFrame]] = {
     ".svmlight": _read_libsvm,
     ".dta": _read_stata,
     ".sas7bdat": _read_sas,
-    ".xpt": _read_sas,
+    ".xpt": _read_sas_transport,
     ".sav": _read_spss,
     ".zsav": _read_spss,
 }
 
 
-def read_whole(path: Path, encoding: str) -> pd.DataFrame:
-    """Return the table in a file whose suffix is among `WHOLE_FILE_READERS`.
+def read_whole(path: Path, encoding: str, suffix: str) -> pd.DataFrame:
+    """Return the table in a file of the format that this key of `WHOLE_FILE_READERS` names.
 
     Every failure but a lack of memory becomes a `ValueError` that names the file.
     """
-    suffix = format_suffix(path)
     try:
         frame = WHOLE_FILE_READERS[suffix](path, encoding).rename(columns=str)
         check_unique(list(frame.columns), path)
         return frame
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise ValueError(f"{path} is not {encoding} text. {ENCODING_ADVICE}") from error
     except MemoryError:
         raise

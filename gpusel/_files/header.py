@@ -4,12 +4,13 @@ The main clue is the *known name*: a column that the user typed with a flag, suc
 """
 
 import re
-from collections.abc import Iterable
+import shlex
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable
 from itertools import islice
 from pathlib import Path
 
 from gpusel._files.names import contains_name, find_column
-from gpusel._readers.parquet import check_unique
 from gpusel._warnings import warn
 
 # The cells of each row, by the row's number.
@@ -18,6 +19,7 @@ NumberedRows = dict[int, list[str]]
 # Room for 50 rows of titles and the header. It is a judgement: a deeper search would find more
 # headers, but would also meet more rows of data that could be mistaken for one.
 HEADER_SEARCH_ROWS = 51
+_MAX_NAMED_REPEATS = 10  # in a message
 
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
@@ -34,7 +36,8 @@ class Header:
     cells
         The header's cells as they are written, or None without a header.
     names
-        The columns' names. Without a header they are "1", "2" and so on.
+        The columns' names. Without a header they are "1", "2" and so on. A name that comes again
+        gets a number, as in "wind (2)".
     unnamed
         Those of `names` that were made up for empty cells of the header.
     """
@@ -67,8 +70,9 @@ class Header:
             self.cells = None
             n_cells = max(map(len, top_rows.values()))
             labels = [str(number) for number in range(1, n_cells + 1)]
-        self.names = _column_names(labels)
-        self.unnamed = set(self.names) - set(labels)
+        self._labels = _column_names(labels)
+        self.unnamed = set(self._labels) - set(labels)
+        self.names = _told_apart(self._labels)
 
         self._check_is_split()
         if has_header:
@@ -83,6 +87,34 @@ class Header:
     def is_all_numbers(self) -> bool:
         """Whether every name is a number, so that a row of data might equal the header."""
         return all(map(_is_number, self.names))
+
+    def check_unambiguous(self, names: Collection[Hashable]) -> None:
+        """Refuse to read two of these columns if the header gives them the same name."""
+        wanted = set(names)
+        pairs = zip(self.names, self._labels, strict=True)
+        first_of_label: dict[str, str] = {}
+        spare = [
+            name
+            for name, label in pairs
+            if name in wanted and first_of_label.setdefault(label, name) != name
+        ]
+        if not spare:
+            return
+        spare = spare[:_MAX_NAMED_REPEATS]
+        repeated = list(dict.fromkeys(self._labels[self.names.index(name)] for name in spare))
+        message = (
+            f"{self._path} has duplicate column names: {repeated}. Rename them, or leave the "
+            f"later ones out with --drop {' '.join(map(shlex.quote, spare))}"
+        )
+        has_numbers = any(map(_is_number, self._labels))
+        raise ValueError(f"{message} . {self._numeric_names_note}" if has_numbers else message)
+
+    def warn_of_repeats(self, names: Collection[Hashable]) -> None:
+        """Warn if the header gives the name of one of these columns to a later one too."""
+        counts = Counter(self._labels)
+        for name in names:
+            if counts[str(name)] > 1:
+                warn(f"{self._path} has several columns named {name!r}. The first is taken.")
 
     @property
     def _numeric_names_note(self) -> str:
@@ -100,15 +132,12 @@ class Header:
             )
 
     def _check_names(self) -> None:
-        """Refuse repeated names, and point to --no-header where names look like values."""
+        """Point to --no-header where names look like values."""
         if any(map(_is_number, self.names)):
             try:
-                check_unique(self.names, self._path)
                 find_column(self._known_name, self.names, self._flag)
             except ValueError as error:
                 raise ValueError(f"{error} {self._numeric_names_note}") from error
-        else:
-            check_unique(self.names, self._path)
 
         if _is_number(self._known_name) and not _counts_the_columns(self.names):
             warn(self._numeric_names_note)
@@ -185,6 +214,19 @@ def _column_names(labels: list[str]) -> list[str]:
     """Return the labels up to the last that is not empty, with a name made up for each gap."""
     width = max(number for number, label in enumerate(labels, 1) if label)
     return [label or f"column {number}" for number, label in enumerate(labels[:width], 1)]
+
+
+def _told_apart(labels: list[str]) -> list[str]:
+    """Return the labels, with a number after each that has come before."""
+    taken = set(labels)
+    counts: Counter[str] = Counter()
+    names = []
+    for label in labels:
+        counts[label] += 1
+        while counts[label] > 1 and f"{label} ({counts[label]})" in taken:
+            counts[label] += 1
+        names.append(label if counts[label] == 1 else f"{label} ({counts[label]})")
+    return names
 
 
 def _position_of(name: str, cells: list[str]) -> int | None:

@@ -13,11 +13,12 @@ import python_calamine
 from gpusel._files.columns import Columns, Conventions
 from gpusel._files.compression import format_suffix
 from gpusel._files.delimited import DelimitedText
-from gpusel._files.formats import JSON_SUFFIXES, WHOLE_FILE_READERS, read_whole
+from gpusel._files.formats import JSON_SUFFIXES, WHOLE_FILE_READERS, read_whole, starts_as_libsvm
 from gpusel._files.grid import Grid, RowError
 from gpusel._files.sheets import as_text_rows, read_sheet
 from gpusel._files.totals import ends_in_totals
-from gpusel._readers.parquet import PARQUET_SUFFIXES, Parts, unreadable_file_error
+from gpusel._readers.locations import PARQUET_SUFFIXES, locate
+from gpusel._readers.parquet import Parts, unreadable_file_error
 from gpusel._warnings import warn
 from gpusel._words import counted
 
@@ -59,21 +60,18 @@ class TypedFile:
 
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
-        self.names = parts.names
+        self.keys = list(parts.index_names)  # They are copied to any subset, and never tested.
+        self.names = self.keys + parts.names
 
     def read(self, names: list[Hashable], conventions: Conventions) -> pd.DataFrame:
         """Return these columns, with the rows numbered from 1."""
-        frame = self.as_written(names).set_axis(pd.RangeIndex(1, self.parts.n_rows + 1))
+        frame = self.parts.frame(names).set_axis(pd.RangeIndex(1, self.parts.n_rows + 1))
         if conventions.missing:
             texts = list(conventions.missing)
             numbers = pd.to_numeric(pd.Series(texts), errors="coerce").dropna().tolist()
             frame = frame.mask(frame.isin(texts + numbers))
         dtypes = {name: "category" for name in conventions.categorical if name in frame}
         return frame.astype(dtypes) if dtypes else frame
-
-    def as_written(self, names: list[Hashable]) -> pd.DataFrame:
-        """Return these columns as the file holds them."""
-        return self.parts.frame(names)
 
     def warn_of_absent_columns(self, names: list[Hashable]) -> None:
         """Warn if a file in a folder of parts lacks some of these columns."""
@@ -95,9 +93,11 @@ class TextFile:
         self.delimited = delimited
         self._cell_values = cell_values
         self.names: list[Hashable] = list(grid.names)
+        self.keys: list[Hashable] = []
 
     def read(self, names: list[Hashable], conventions: Conventions) -> pd.DataFrame:
         """Return these columns, indexed by the rows' numbers in the file."""
+        self.grid.header.check_unambiguous(names)
         with blaming_short_rows(self):
             self._columns = Columns(self.grid, list(map(str, names)), conventions)
         return self._columns.frame
@@ -163,15 +163,19 @@ def open_table(path: Path, known_name: str, flag: str, options: FileOptions) -> 
     suffix = path.suffix.lower()
     try:
         if path.is_dir() or suffix in PARQUET_SUFFIXES:
-            return TypedFile(Parts.of_parquet(path))
+            return TypedFile(Parts.of_parquet([locate(path)]))
         if suffix in _FEATHER_SUFFIXES:
             return TypedFile(Parts.of_feather(path))
         if suffix in _WORKBOOK_SUFFIXES:
             return _open_workbook(path, known_name, flag, options)
         if format_suffix(path) in JSON_SUFFIXES:
             return _open_json(path, known_name, flag, options)
-        if format_suffix(path) in WHOLE_FILE_READERS:
-            table = pa.Table.from_pandas(read_whole(path, options.encoding), preserve_index=False)
+        suffix = format_suffix(path)
+        if suffix not in WHOLE_FILE_READERS and options.has_header and starts_as_libsvm(path):
+            suffix = ".libsvm"
+        if suffix in WHOLE_FILE_READERS:
+            frame = read_whole(path, options.encoding, suffix)
+            table = pa.Table.from_pandas(frame, preserve_index=False)
             return TypedFile(Parts.of_table(table, path))
     except (pa.ArrowException, python_calamine.CalamineError) as error:
         raise unreadable_file_error(path, error) from error
@@ -187,7 +191,7 @@ def _open_workbook(path: Path, known_name: str, flag: str, options: FileOptions)
 
 def _open_json(path: Path, known_name: str, flag: str, options: FileOptions) -> TextFile:
     """Open JSON as a sheet: each value has its own type, and numbers and dates are often text."""
-    frame = read_whole(path, options.encoding)
+    frame = read_whole(path, options.encoding, format_suffix(path))
     values = frame.astype(object).where(frame.notna(), "").to_numpy()
     # The names are row 0, so that the records count from 1.
     rows = list(enumerate([list(frame.columns), *as_text_rows(values)]))

@@ -1,5 +1,6 @@
 """Reads a sheet of a workbook, and writes its values as text so that they are typed as CSV is."""
 
+import json
 from datetime import timedelta
 from decimal import Decimal
 from enum import IntEnum
@@ -74,4 +75,6 @@ def _cell_text(value: Any) -> str:
         sign = "-" if value < timedelta(0) else ""
         minutes, seconds = divmod(abs(value.total_seconds()), 60)
         return f"{sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
+    if isinstance(value, list):  # of JSON
+        return json.dumps(value, ensure_ascii=False)
     return str(value)

@@ -1,5 +1,6 @@
 """Writes a table whole or not at all, in the format that its suffix names."""
 
+import json
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
@@ -26,6 +27,7 @@ _ARROW_WRITERS = {
 }
 _BINARY_SUFFIXES = (*_ARROW_WRITERS, ".xlsx")
 _MAX_EXCEL_DIGITS = 15  # Excel rounds a number to this many
+_MAX_EXCEL_CHARACTERS = 32_767  # in a cell
 
 
 def check_destinations(paths: Sequence[Path], source: Path) -> None:
@@ -73,7 +75,9 @@ def write_columns(file: TableFile, names: list[Hashable], path: Path) -> None:
             batches = _with_one_dictionary(schema, batches)
         _write_arrow(schema, batches, path)
     elif isinstance(file, TypedFile) and suffix in _DELIMITED_SUFFIXES:
-        _write_text(list(names), map(as_written, file.parts.batches(names)), path)
+        _write_text(list(names), map(_as_cells, file.parts.batches(names)), path)
+    elif isinstance(file, TypedFile):
+        write_table(_as_cells(file.parts.table(names)).set_axis(pd.Index(names), axis=1), path)
     else:
         write_table(file.as_written(names), path)
 
@@ -89,6 +93,18 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
         _write_workbook(table, path)
     else:
         _write_text(list(table.columns), [table], path)
+
+
+def _as_cells(table: Any) -> pd.DataFrame:
+    """Return an Arrow table as a frame in which each list or map is whole, as JSON text."""
+    for position, field in enumerate(table.schema):
+        if pyarrow.types.is_nested(field.type):
+            texts = [
+                None if cell is None else json.dumps(cell, ensure_ascii=False, default=str)
+                for cell in table.column(position).to_pylist()
+            ]
+            table = table.set_column(position, field.name, pyarrow.array(texts, "large_string"))
+    return as_written(table)
 
 
 def _copy_text(source: DelimitedText, grid: Grid, names: list[Hashable], path: Path) -> None:
@@ -130,6 +146,12 @@ def _with_one_dictionary(schema: Any, batches: Iterator[Any]) -> Iterator[Any]:
 
 def _write_workbook(table: pd.DataFrame, path: Path) -> None:
     as_text = {name: "string" for name, column in table.items() if _is_beyond_excel(column)}
+    for name, column in table.select_dtypes(["object", "string"]).items():
+        if (column.astype("string").str.len() > _MAX_EXCEL_CHARACTERS).any():
+            raise ValueError(
+                f"Column {name!r} has a cell of over {_MAX_EXCEL_CHARACTERS:,} characters, which "
+                f"{path} cannot hold. Write CSV or Parquet instead."
+            )
     options = {"strings_to_formulas": False, "strings_to_urls": False}
     with replacing(path) as draft:
         table.astype(as_text).to_excel(

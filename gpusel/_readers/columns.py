@@ -72,9 +72,10 @@ def read_column(series: Any, name: Hashable) -> tuple[Array, Kind]:
     try:
         return _numbers_and_kind(series)
     except (TypeError, ValueError, NotImplementedError) as error:
+        reason = "it holds lists or other objects" if "unhashable" in str(error) else error
         raise TypeError(
             f"Column {name!r} of type {series.dtype} cannot be used: each argument must be a "
-            f"string, a time or a number ({error})"
+            f"string, a time or a number ({reason}). Leave the column out."
         ) from error
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from gpusel._log import is_watched
-from gpusel._readers.base import Reader
+from gpusel._readers.base import Reader, SourceChangedError
 from gpusel._readers.columns import Kind, read_column
 from gpusel._types import Array
 
@@ -20,16 +20,26 @@ class LazyReader(Reader):
     So cuts, levels and types come from the whole column, just as they do in memory.
     """
 
+    _read_labels: Callable[[], Any] | None = None
+
     def __init__(
         self,
         names: list[Hashable],
         n_rows: int,
         read: Callable[[list[Hashable]], pd.DataFrame],
         file: str | None = None,
+        read_labels: Callable[[], Any] | None = None,
     ) -> None:
         super().__init__(n_rows, names)
         self._read = read
         self.file = file
+        self._read_labels = read_labels
+
+    def row_labels(self) -> Any:
+        try:
+            return None if self._read_labels is None else self._read_labels()
+        except SourceChangedError:  # A Table outlives its source.
+            return None
 
     def series(self, position: int) -> Any:
         return self._read([self.names[position]]).iloc[:, 0]

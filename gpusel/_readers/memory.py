@@ -1,6 +1,5 @@
 """Reads an array or a frame that is in the memory of the host or of a GPU."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
@@ -23,6 +22,7 @@ from gpusel._backend.containers import (
 from gpusel._readers.base import BLOCK_CELLS, Block, Reader
 from gpusel._readers.columns import Kind, exact_dtype, is_plain
 from gpusel._readers.labels import labels_of
+from gpusel._readers.sources import is_source
 from gpusel._types import Array, Ints
 
 # These suit the reads to the CPU's caches, and change no result.
@@ -136,6 +136,21 @@ def pandas_series(series: "nw.Series[Any]") -> "pd.Series[Any]":
     return series.to_arrow().to_pandas(types_mapper=lambda kind: nullable.get(str(kind)))
 
 
+def with_fields_as_columns(frame: Any) -> Any:
+    """Return a narwhals frame with a column such as "weather.rain" for each field of a struct."""
+    schema = frame.collect_schema()
+    if not any(isinstance(kind, nw.Struct) for kind in schema.values()):
+        return frame
+    columns = []
+    for name, kind in schema.items():
+        if isinstance(kind, nw.Struct):
+            fields = [field.name for field in kind.fields]
+            columns += [nw.col(name).struct.field(each).alias(f"{name}.{each}") for each in fields]
+        else:
+            columns.append(nw.col(name))
+    return with_fields_as_columns(frame.select(columns))
+
+
 def _columns_of(frame: pd.DataFrame, positions: Ints) -> pd.DataFrame:
     """Return some columns, as a view if they are neighbours."""
     if (np.diff(positions) == 1).all():
@@ -154,15 +169,18 @@ def _plain_runs(dtypes: Iterable[Any]) -> Iterator[range]:
 
 
 def _as_table(X: Any) -> Any:
-    if isinstance(X, str | os.PathLike):
-        raise TypeError("X must be an array or a data frame. gpusel.Table(path) reads Parquet.")
+    if is_source(X):
+        raise TypeError(
+            "X must be an array or a data frame here. gpusel.Table(X) reads Parquet, a query or a "
+            "stream; or collect it first."
+        )
     if isinstance(X, pd.DataFrame) or is_cudf(X) or is_device_array(X) or sparse.issparse(X):
         return X
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame: collect it first.")
     if isinstance(frame, nw.DataFrame):
-        return frame
+        return with_fields_as_columns(frame)
     if np.ma.isMaskedArray(X):
         return np.ma.filled(X.astype(np.float64), np.nan)
     array = np.asarray(X)

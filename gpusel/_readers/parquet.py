@@ -1,23 +1,31 @@
-"""Reads a Parquet file, a folder of them or another Arrow table, some columns or rows at a time."""
+"""Reads Parquet files or other Arrow data, some columns or rows at a time."""
 
+import json
+import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset
 import pyarrow.feather
 import pyarrow.parquet
 
 from gpusel._readers.base import SourceChangedError
+from gpusel._readers.locations import Located
 from gpusel._words import in_words
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
+# The value of a partition is a number only if that keeps its spelling, which 00501 would not.
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}|__HIVE_DEFAULT_PARTITION__")
+_UNNAMED_INDEX = "__index_level_0__"
 
 # These change no result.
 _BATCH_CELLS = 2**22  # This bounds the memory of a batch of rows.
@@ -34,12 +42,18 @@ class Parts:
     Attributes
     ----------
     names : list
-        The columns' names, as pandas gives them. An index that pandas stored is no column.
+        The columns' names, as pandas gives them. Each field of a struct is a column, such as
+        "weather.rain".
+    index_names : list
+        The levels of an index that pandas stored. They can be read as the columns can.
     n_rows : int
         The number of rows in all fragments together.
     files : list of str
         The paths of the files, in the order of their rows.
     """
+
+    index_names: Sequence[Hashable] = ()
+    _range_index: range | None = None  # pandas stores no values for it.
 
     def __init__(self, fragments: list[tuple[Path, Any]], schema: Any) -> None:
         self._fragments = fragments
@@ -47,32 +61,44 @@ class Parts:
         self._stamps = {path: _file_stamp(path) for path, _ in fragments}
         self.files = [str(path) for path in self._stamps]
 
-        # Arrow names each field by a string, where pandas may have had a number or a tuple.
-        self.names: list[Hashable] = list(schema.empty_table().to_pandas().columns)
-        index_fields = (schema.pandas_metadata or {}).get("index_columns", [])
-        fields = [field for field in schema.names if field not in index_fields]
-        self._fields = dict(zip(self.names, fields, strict=True))
-
         self.n_rows = 0
         for path, fragment in fragments:
-            with _errors_naming(path):
+            with errors_naming(path):
                 self.n_rows += fragment.count_rows()
 
-    @classmethod
-    def of_parquet(cls, path: Path) -> Self:
-        """Open a Parquet file, or a folder of them.
+        leaves = [leaf for _, leaf in _leaves_of(schema) if not pa.types.is_struct(leaf.type)]
+        check_unique([leaf.name for leaf in leaves], self.files[0] if self.files else "The source")
+        # Arrow names each field by a string, where pandas may have had a number or a tuple.
+        no_rows = pa.schema(leaves, schema.metadata).empty_table()
+        self.names: list[Hashable] = list(no_rows.to_pandas().columns)
+        stored_index = (schema.pandas_metadata or {}).get("index_columns", [])
+        fields = [leaf.name for leaf in leaves if leaf.name not in stored_index]
+        self._fields = dict(zip(self.names, fields, strict=True))
+        self._add_index(stored_index)
 
-        A folder's table has every column that any of its files has, and one for each key of
-        subfolders that are named in Hive's way, as ``key=value``.
+    @classmethod
+    def of_parquet(cls, located: Sequence[Located]) -> Self:
+        """Open some local Parquet files as one table.
+
+        It has every column that any file has, and one for each key of the folders that are named
+        in Hive's way, as ``key=value``.
         """
-        if not path.exists():
-            raise FileNotFoundError(f"There is no file {path}.")
-        path = path.absolute()
-        files = _parquet_files(path)
-        options = {"partitioning": "hive", "partition_base_dir": str(path)} if path.is_dir() else {}
-        schema = _common_schema(files, options)
-        fragments = pa.dataset.dataset(files, schema, **options).get_fragments()
-        return cls([(Path(fragment.path), fragment) for fragment in fragments], schema)
+        files = [file for each in located for file in each.files]
+        base = os.path.commonpath([each.base or "/" for each in located])
+        schema = _common_schema(files)
+        keys = _partition_fields(files, base, schema)
+        schema = pa.unify_schemas([schema, keys])
+        partitioning = pa.dataset.partitioning(keys, flavor="hive") if keys else None
+        dataset = pa.dataset.dataset(
+            files, schema, "parquet", partitioning=partitioning, partition_base_dir=base
+        )
+        return cls([(Path(each.path), each) for each in dataset.get_fragments()], schema)
+
+    @classmethod
+    def of_arrow_files(cls, files: list[str], schema: Any) -> Self:
+        """Open Arrow files that all have this schema."""
+        fragments = pa.dataset.dataset(files, schema, "arrow").get_fragments()
+        return cls([(Path(each.path), each) for each in fragments], schema)
 
     @classmethod
     def of_feather(cls, path: Path) -> Self:
@@ -87,86 +113,147 @@ class Parts:
         fragments = pa.dataset.dataset(table).get_fragments()
         return cls([(path, fragment) for fragment in fragments], table.schema)
 
-    def lacking(self, names: list[Hashable]) -> str | None:
+    def lacking(self, names: Sequence[Hashable]) -> str | None:
         """Return a sentence on the first file that lacks any of these columns, or None."""
+        stored = [name for name in names if self._fields[name] in self._leaves]
         for path, fragment in self._fragments:
-            present = {*fragment.physical_schema.names, *_hive_keys(path)}
-            absent = [repr(name) for name in names if self._fields[name] not in present]
+            present = {leaf.name for _, leaf in _leaves_of(fragment.physical_schema)}
+            present |= _hive_values(path.parent.parts).keys()
+            absent = [repr(name) for name in stored if self._fields[name] not in present]
             if absent:
                 return f"{path} lacks {in_words(absent)}, which other parts have."
         return None
 
-    def schema(self, names: list[Hashable]) -> Any:
+    def schema(self, names: Sequence[Hashable]) -> Any:
         """Return the Arrow schema of these columns."""
-        fields = [self._schema.field(self._fields[name]) for name in names]
-        return pa.schema(fields, self._schema.metadata)
+        fields = [
+            self._leaves[field][1] if field in self._leaves else pa.field(field, pa.int64())
+            for field in map(self._fields.__getitem__, names)
+        ]
+        schema = pa.schema(fields, self._schema.metadata)
+        # A range that has become a column must not be the index as well.
+        has_range = any(field.name not in self._leaves for field in fields)
+        return schema.with_metadata(_note_without_axes(schema)) if has_range else schema
 
-    def frame(self, names: list[Hashable]) -> pd.DataFrame:
+    def frame(self, names: Sequence[Hashable]) -> pd.DataFrame:
         """Return all rows of these columns."""
-        fields = [self._fields[name] for name in names]
-        tables = [self.schema(names).empty_table()]  # There may be no fragment at all.
-        for path, fragment in self._fragments:
-            with self._reading(path):
-                tables.append(fragment.to_table(schema=self._schema, columns=fields))
-        return as_written(pa.concat_tables(tables))
+        return as_written(self.table(names)).set_axis(pd.Index(names, tupleize_cols=False), axis=1)
 
-    def batches(self, names: list[Hashable]) -> Iterator[Any]:
+    def table(self, names: Sequence[Hashable]) -> Any:
+        """Return all rows of these columns as an Arrow table."""
+        no_rows = self.schema(names).empty_table()  # There may be no fragment at all.
+        return pa.concat_tables([no_rows, *self.batches(names, whole_fragments=True)])
+
+    def batches(self, names: Sequence[Hashable], whole_fragments: bool = False) -> Iterator[Any]:
         """Yield these columns as Arrow tables of some rows each."""
-        fields = [self._fields[name] for name in names]
-        rows_per_batch = _BATCH_CELLS // len(names) + 1
+        schema = self.schema(names)
+        stored = [field for field in schema.names if field in self._leaves]
+        options = {
+            "schema": self._schema,
+            "columns": {field: pc.field(*self._leaves[field][0]) for field in stored},
+        }
+        in_batches = {"batch_size": _BATCH_CELLS // len(names) + 1, "batch_readahead": 1}
+        first_row = 0
         for path, fragment in self._fragments:
             with self._reading(path):
-                for batch in fragment.to_batches(
-                    schema=self._schema,
-                    columns=fields,
-                    batch_size=rows_per_batch,
-                    batch_readahead=1,
-                ):
-                    yield pa.Table.from_batches([batch], self.schema(names))
+                if whole_fragments:
+                    pieces = [fragment.to_table(**options)]
+                else:
+                    pieces = fragment.to_batches(**options, **in_batches)
+                for piece in pieces:
+                    rows = slice(first_row, first_row + piece.num_rows)
+                    first_row = rows.stop
+                    columns = [
+                        piece[field] if field in self._leaves else self._range_values(rows)
+                        for field in schema.names
+                    ]
+                    yield pa.Table.from_arrays(columns, schema=schema)
+
+    def index(self) -> "pd.Index[Any] | None":
+        """Return the index that pandas stored, if it has a name."""
+        names = [name for name in self.index_names if self._fields[name] != _UNNAMED_INDEX]
+        return self.frame(names).set_index(names).index if names else None
+
+    def _add_index(self, stored_index: list[Any]) -> None:
+        """Fill `index_names` from pandas' note: a field for each level, or else one range."""
+        self.index_names = []
+        for level in stored_index:
+            field = level
+            if isinstance(level, dict):
+                values = range(level["start"], level["stop"], level["step"])
+                if level["name"] is None or len(values) != self.n_rows:
+                    continue
+                self._range_index = values
+                field = str(level["name"])
+            elif level not in self._leaves:
+                continue
+            name = "index" if field == _UNNAMED_INDEX else field
+            if name not in self._fields:
+                self.index_names.append(name)
+                self._fields[name] = field
+
+    def _range_values(self, rows: slice) -> Any:
+        assert self._range_index is not None
+        values = self._range_index[rows]
+        return np.arange(values.start, values.stop, values.step)
+
+    @cached_property
+    def _leaves(self) -> dict[str, tuple[tuple[str, ...], Any]]:
+        """The path and the Arrow field of each column, by the field's name."""
+        return {leaf.name: (path, leaf) for path, leaf in _leaves_of(self._schema)}
 
     @contextmanager
     def _reading(self, path: Path) -> Iterator[None]:
         """Check that a file is unchanged, and name it in any error of the read."""
         if _file_stamp(path) != self._stamps[path]:
             raise SourceChangedError(str(path))
-        with _errors_naming(path):
+        with errors_naming(path):
             yield
 
 
-def _parquet_files(path: Path) -> list[str]:
-    """Return the files at or under a path, sorted so that part 2 comes before part 10.
-
-    If any have a Parquet suffix, the others are left out.
-    """
-    # With these options, Arrow lists the files without opening any.
-    all_files = pa.dataset.dataset(path, exclude_invalid_files=False, schema=pa.schema([])).files
-    files = [file for file in all_files if file.lower().endswith(PARQUET_SUFFIXES)] or all_files
-    if not files:
-        raise ValueError(f"The folder {path} holds no Parquet file.")
-    return sorted(files, key=_with_numbers_padded)
+def _leaves_of(fields: Any, parents: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Yield the path of each field and of each field within it, with a name such as "a.b"."""
+    for field in fields:
+        path = (*parents, field.name)
+        yield path, field.with_name(".".join(path)).with_nullable(True) if parents else field
+        if pa.types.is_struct(field.type):
+            yield from _leaves_of(field.type, path)
 
 
-def _with_numbers_padded(text: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)
-
-
-def _common_schema(files: list[str], dataset_options: dict[str, str]) -> Any:
+def _common_schema(files: list[str]) -> Any:
     """Return a schema with the columns of all files, in types that hold the values of all."""
     first_file, *other_files = files
-    with _errors_naming(first_file):
-        check_unique(pa.parquet.read_schema(first_file).names, Path(first_file))
-        schema = pa.dataset.dataset(files, **dataset_options).schema
+    with errors_naming(first_file):
+        schema = pa.parquet.read_schema(first_file)
+    check_unique(schema.names, first_file)
     for file in other_files:
-        with _errors_naming(file):
+        with errors_naming(file):
             file_schema = pa.parquet.read_schema(file)
-        with _errors_naming(f"{file} together with {first_file}"):
+        with errors_naming(f"{file} together with {first_file}"):
             schema = pa.unify_schemas([schema, file_schema], promote_options="permissive")
     return schema
 
 
-def _hive_keys(path: Path) -> list[str]:
-    """Return the keys of the folders above a file that are named ``key=value``."""
-    return [unquote(folder.partition("=")[0]) for folder in path.parent.parts if "=" in folder]
+def _partition_fields(files: list[str], base: str, schema: Any) -> Any:
+    """Return the schema of the keys of the folders below `base`. The files' own types stay."""
+    values_of_key = defaultdict(set)
+    for folder in dict.fromkeys(Path(file).parent for file in files):
+        for key, value in _hive_values(folder.relative_to(base).parts).items():
+            values_of_key[key].add(value)
+
+    def field_of(key: str) -> Any:
+        if key in schema.names:
+            return schema.field(key)
+        are_numbers = all(map(_PLAIN_INTEGER.fullmatch, values_of_key[key]))
+        return pa.field(key, pa.int64() if are_numbers else pa.string())
+
+    return pa.schema(map(field_of, values_of_key))
+
+
+def _hive_values(folders: Sequence[str]) -> dict[str, str]:
+    """Return the value of each folder that is named ``key=value``, by its key."""
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+    return {unquote(key): unquote(value) for key, value in pairs}
 
 
 def _file_stamp(path: Path) -> tuple[int, ...]:
@@ -177,15 +264,22 @@ def _file_stamp(path: Path) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
+def _note_without_axes(schema: Any) -> dict[str, str]:
+    """Return pandas' note on the columns' types, by which no column becomes the index."""
+    note = schema.pandas_metadata
+    no_axes: dict[str, Any] = {"index_columns": [], "column_indexes": []}
+    return {"pandas": json.dumps(note | no_axes)} if note else {}
+
+
 def as_written(table: Any) -> pd.DataFrame:
     """Return an Arrow table as a pandas frame with exactly its values, and a plain index."""
+    table = table.replace_schema_metadata(_note_without_axes(table.schema))
     # Integers with gaps would otherwise become floats, and lose digits past 2**53.
-    frame = table.to_pandas(integer_object_nulls=True, date_as_object=False, split_blocks=True)
-    return frame.reset_index(drop=True)
+    return table.to_pandas(integer_object_nulls=True, date_as_object=False, split_blocks=True)
 
 
 @contextmanager
-def _errors_naming(path: Path | str) -> Iterator[None]:
+def errors_naming(path: Path | str) -> Iterator[None]:
     """Turn an error of Arrow or of the system into a ValueError that names the file."""
     try:
         yield
@@ -199,7 +293,7 @@ def unreadable_file_error(path: Path | str, error: Exception) -> ValueError:
     return ValueError(f"Cannot read {path}: {reason or type(error).__name__}")
 
 
-def check_unique(names: Sequence[Hashable], path: Path) -> None:
+def check_unique(names: Sequence[Hashable], path: Path | str) -> None:
     """Refuse a file in which two columns have the same name."""
     repeated = [name for name, count in Counter(names).items() if count > 1]
     if repeated:

@@ -1,6 +1,6 @@
 """The arguments of one `fit`, and what is read from them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -12,7 +12,9 @@ from gpusel._backend.containers import in_rows
 from gpusel._models.libraries import task_of
 from gpusel._readers.base import Reader, SourceChangedError
 from gpusel._readers.labels import labels_of
+from gpusel._readers.sources import is_source
 from gpusel._run.fingerprint import fingerprint
+from gpusel._run.named_arguments import take_named_arguments
 from gpusel._run.settings import Settings
 from gpusel._table.binned import BinnedTable
 from gpusel._table.binning import Encoding, bin_table, suited_to_its_rows
@@ -22,7 +24,7 @@ from gpusel._target.per_row import take_rows, target_name_of
 from gpusel._target.reading import read_target
 from gpusel._target.target import Target
 from gpusel._types import Array, Ints
-from gpusel._user_table import Table, held_codes, reader_of
+from gpusel._user_table import Table, held_codes, reader_of, source_reader
 
 _Value = TypeVar("_Value")
 _PER_ROW = ("y", "sample_weight", "groups", "exposure", "offset", "periods")
@@ -43,7 +45,17 @@ class FitData:
     exposure: Any = None
     offset: Any = None
     periods: Any = None
+    named_columns: Sequence[Hashable] = ()  # Those that arguments named, which X has lost.
     _known: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def resolved(self, device: str, n_jobs: int | None) -> "FitData":
+        """Return the data with a source read into a Table, and with values for columns' names."""
+        X = self.X
+        if is_source(X):
+            reader = source_reader(X, has_target=isinstance(self.y, str))
+            X = Table(reader, device=device, n_jobs=n_jobs)
+        X, per_row, named_columns = take_named_arguments(X, self.per_row)
+        return FitData(X, **per_row, named_columns=named_columns)
 
     @cached_property
     def reader(self) -> Reader:

@@ -179,6 +179,10 @@ class Result:
     rows_note: str | None = field(
         default=None, metadata=_stored("_rows_note", "rows_note", always_a_key=False)
     )
+    # The columns that served as the target or another argument. `transform` passes over them.
+    named_columns: list[Hashable] | None = field(
+        default=None, metadata=_stored("_named_columns", "named_columns", always_a_key=False)
+    )
     # The file that X was read from.
     file: str | None = field(default=None, metadata=_stored("_file", "file"))
     # The target's mean by a column's values, with a row for each column, output and bin.

@@ -36,6 +36,7 @@ from gpusel._readers.base import Reader
 from gpusel._run import pipeline
 from gpusel._run.checkpoint import CheckpointPath
 from gpusel._run.data import FitData
+from gpusel._run.named_arguments import without_columns
 from gpusel._run.result import (
     SHOWN_INTERACTION_FIELDS,
     STORED_FIELDS,
@@ -147,6 +148,8 @@ class Selector(SelectorMixin, BaseEstimator):
         ----------
         X : array, frame or Table of shape (n_rows, n_columns)
             On the host or the GPU; a Dask collection's rows stay spread. It is never changed.
+            Any source that `Table` reads will do too. In place of each argument below that has a
+            value for each row, pass the name of a column of `X`, which is then no candidate.
         y : array of shape (n_rows,) or (n_rows, n_outputs)
             Each of several targets may have gaps. For survival, a scikit-survival array, or two
             columns: time, then event.
@@ -165,8 +168,17 @@ class Selector(SelectorMixin, BaseEstimator):
             Each row's period, such as its year, quarter or month; the rows may be in any order.
             Each column is then judged in each period, and one that no longer works gives way.
         """
-        data = FitData(X, y, sample_weight, groups, exposure, offset, periods)
-        return self._fit(self._settings(), data, checkpoint)
+        settings = self._settings()
+        data = self._resolve(FitData(X, y, sample_weight, groups, exposure, offset, periods))
+        return self._fit(settings, data, checkpoint)
+
+    def _resolve(self, data: FitData) -> FitData:
+        return data.resolved(self._table_device, self.n_jobs)
+
+    @property
+    def _table_device(self) -> str:
+        """Where a Table for this selector is held. On Dask, `device` names the workers' own."""
+        return self.device if self.client is None else "auto"
 
     @property
     def by_output_(self) -> pd.DataFrame:
@@ -183,6 +195,7 @@ class Selector(SelectorMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """Return the selected columns of `X`: its own values, in its own kind of container."""
         check_is_fitted(self)
+        X = without_columns(X, getattr(self, "_named_columns", None) or ())
         reader = columns_of(X)
         self._check_columns(reader, reset=False)
         return take_columns(X, reader, np.flatnonzero(self.support_))
@@ -338,7 +351,9 @@ class Selector(SelectorMixin, BaseEstimator):
         with recording_warnings() as issued:
             result, reader = self._select(settings, data, checkpoint, details, time.perf_counter())
         self._check_columns(reader, reset=True)
-        self._set_fitted(_attributes_of(replace(result, warnings=issued + result.warnings)))
+        named_columns = list(data.named_columns) or None
+        complete = replace(result, warnings=issued + result.warnings, named_columns=named_columns)
+        self._set_fitted(_attributes_of(complete))
         for message in result.warnings:
             warnings.warn(message, SelectionWarning, stacklevel=3)
         return self

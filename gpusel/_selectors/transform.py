@@ -12,7 +12,7 @@ from scipy import sparse
 from gpusel._backend.containers import on_device_of
 from gpusel._distributed.client import is_dask
 from gpusel._readers.base import Reader
-from gpusel._readers.memory import MemoryReader
+from gpusel._readers.memory import MemoryReader, with_fields_as_columns
 from gpusel._selectors.plain import name_key
 from gpusel._types import Ints
 from gpusel._user_table import Table, reader_of
@@ -71,6 +71,7 @@ def take_named(X: Any, fitted_names: list[Hashable], wanted: Ints, fitted_on_fra
     if fitted_on_frame:
         frame = nw.from_native(X, pass_through=True)
         if isinstance(frame, nw.DataFrame | nw.LazyFrame):
+            frame = with_fields_as_columns(frame)
             _check_present_once(wanted_names, frame.collect_schema().names())
             return frame.select(*wanted_names).to_native()
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shlex
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import pytest
 from gpusel._cli.flags import with_flags
 from gpusel._cli.main import main
 from gpusel._files import delimited
+from gpusel._files.arff import read_arff
 
 
 class Outcome(NamedTuple):
@@ -203,3 +205,91 @@ def test_json_values_are_understood_as_those_of_text_are(fruit, run):
     pd.testing.assert_frame_equal(
         pd.read_parquet("small.parquet")[["girth", "hue"]], fruit[["girth", "hue"]]
     )
+
+
+def test_the_zeros_of_a_sas_transport_file_stay_zeros(fruit, run):
+    table = fruit.assign(ripe=(fruit["ripe"] == "ripe") * 1.0)
+    WRITERS["xpt"](table, "fruit.xpt")
+    assert run("select fruit.xpt --target ripe --subset small.csv").selected == ["girth"]
+    assert pd.read_csv("small.csv")["ripe"].equals(table["ripe"])
+
+
+def test_each_field_of_a_json_object_is_a_column(fruit, run):
+    records = [
+        {"size": {"outer": {"girth": row.girth}, "tilt": row.tilt}, "ripe": row.ripe}
+        for row in fruit.itertuples()
+    ]
+    records[0]["size"] = None
+    Path("nested.jsonl").write_text("\n".join(map(json.dumps, records)))
+    assert run("select nested.jsonl --target ripe").selected == ["size.outer.girth"]
+
+
+@pytest.mark.parametrize(
+    "index", [pd.Index([f"t{row}" for row in range(80)]), pd.RangeIndex(5, 165, 2)], ids=type
+)
+def test_a_stored_index_is_kept_and_not_tested(index, fruit, run):
+    fruit.set_axis(index.rename("tree")).to_parquet("fruit.parquet")
+    assert run("select fruit.parquet --target ripe --save kept.json --subset small.csv").status == 0
+    assert pd.read_csv("small.csv")["tree"].tolist() == index.tolist()
+    assert run("apply kept.json fruit.parquet --subset small.parquet").status == 0
+    assert pd.read_parquet("small.parquet").reset_index()["tree"].tolist() == index.tolist()
+    assert run("select fruit.parquet --target ripe --group tree").selected == ["girth"]
+
+
+def test_lists_are_refused_with_the_flag_and_are_carried_whole(fruit, run):
+    fruit.assign(readings=[list(range(2000))] * 80).to_parquet("lists.parquet")
+    assert "lists or other objects). Pass --drop" in run("select lists.parquet --target ripe").err
+    for suffix, read in (("csv", pd.read_csv), ("xlsx", pd.read_excel)):
+        run(f"select lists.parquet --target ripe --carry readings --subset small.{suffix}")
+        options = {"engine": "calamine"} if suffix == "xlsx" else {}
+        assert json.loads(read(f"small.{suffix}", **options)["readings"][0]) == list(range(2000))
+
+
+def test_libsvm_is_known_without_its_suffix(fruit, run):
+    lines = [f"{int(row.ripe == 'ripe')} 1:{row.tilt} 6:{row.girth}" for row in fruit.itertuples()]
+    Path("a9a").write_text("\n".join(["# made by hand", "0", *lines]))
+    assert run("select a9a --target label").selected == ["6"]
+
+
+def test_arff_as_weka_takes_it():
+    text = """@RELATION x
+    @ATTRIBUTE 'leaf size' REAL
+    @attribute kind\t{ b, 'a, c', "d" }
+    @attribute note string
+    @attribute day date "dd/MM/yyyy"
+    @DATA
+    1.5 , 'a, c', 'it\\'s', 01/02/2024 % a comment
+    ?,\td ,New York,?
+    {0 2, 2 "?", 3 ?}
+    """
+    table = read_arff(text.splitlines()).astype(object)
+    assert table.where(table.notna(), None).to_dict("list") == {
+        "leaf size": [1.5, None, 2],
+        "kind": ["a, c", "d", "b"],
+        "note": ["it's", "New York", "?"],
+        "day": [pd.Timestamp("2024-02-01"), None, None],
+    }
+    with pytest.raises(ValueError, match="line 10 has 2 of 4 values"):
+        read_arff((text + "1,b").splitlines())
+
+
+def test_an_spss_file_that_names_the_wrong_encoding(fruit, run):
+    WRITERS["sav"](fruit.assign(farm="cafXs"), "fruit.sav")
+    Path("fruit.sav").write_bytes(Path("fruit.sav").read_bytes().replace(b"cafXs", b"caf\xe9s"))
+    assert "--encoding cp1252" in run("select fruit.sav --target ripe").err
+    outcome = run("select fruit.sav --target ripe --encoding cp1252 --carry farm --subset out.csv")
+    assert "attrs" not in outcome.err
+    assert set(pd.read_csv("out.csv")["farm"]) == {"caf\u00e9s"}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_the_advice_on_a_repeated_name_works(suffix, fruit, run, capsys):
+    table = fruit.set_axis(["girth", "tilt", "girth", "ripe"], axis=1)
+    getattr(table, "to_csv" if suffix == "csv" else "to_excel")(f"twice.{suffix}", index=False)
+    line = f"select twice.{suffix} --target ripe"
+    advice = shlex.split(run(line).err.partition(" with ")[2])
+    assert advice == ["--drop", "girth (2)"]
+    assert main([*line.split(), *advice, "--save", "kept.json"]) == 0
+    capsys.readouterr()
+    assert "The first is taken" in run(f"apply kept.json twice.{suffix} --subset small.csv").err
+    assert pd.read_csv("small.csv")["girth"].equals(fruit["girth"])

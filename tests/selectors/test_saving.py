@@ -89,7 +89,7 @@ def test_every_field_of_a_result_survives_saving_and_pickling(tmp_path):
         stored("ShadowFDR"),
         with_copies,
         quick(n_trials=1).fit(X, np.column_stack([y, 1 - y])),  # It has tests by output.
-        quick(n_trials=1).fit(X, y, periods=np.arange(len(y)) % 2),
+        quick(n_trials=1).fit(X.assign(year=np.arange(len(y)) % 2), y, periods="year"),
     ]
     filled = set()
     for selector in selectors:

@@ -1,0 +1,116 @@
+"""Runs a query or reads a stream once, and keeps its rows in files that can be read by column."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.feather
+
+# Their queries are cut down to the wanted columns, and give batches of a size that can be set.
+_ENGINES = (nw.Implementation.POLARS, nw.Implementation.DUCKDB)
+
+# These bound the memory of a read, and change no result.
+_BATCH_CELLS = 2**22
+_FILE_BYTES = 2**26
+
+
+def spool(source: Any, columns: list[Hashable] | None, folder: Path) -> tuple[list[str], Any]:
+    """Write the source's rows to Arrow files in `folder`. Return their paths and their schema.
+
+    With `columns`, only those that may hold one of these names are read, such as a struct.
+    """
+    schema, batches = _batches_of(source, columns)
+    stored_schema = pa.schema(
+        [field.with_type(_stored_type(field.type)) for field in schema], schema.metadata
+    )
+    files = []
+    for number, group in enumerate(_in_groups(batches)):
+        table = pa.Table.from_batches(group).cast(stored_schema)
+        files.append(str(folder / f"{number}.arrow"))
+        pa.feather.write_feather(
+            table.unify_dictionaries().combine_chunks(),
+            files[-1],
+            compression="uncompressed",
+            chunksize=len(table),
+        )
+    return files, stored_schema
+
+
+def _batches_of(source: Any, columns: list[Hashable] | None) -> tuple[Any, Iterable[Any]]:
+    """Return the Arrow schema of the wanted columns, and their record batches."""
+    if isinstance(source, pa.dataset.Dataset):
+        names = _holding(columns, source.schema.names)
+        scanner = source.scanner(
+            columns=names,
+            batch_size=_rows_per_batch(names),
+            batch_readahead=1,
+            fragment_readahead=1,
+        )
+        return scanner.projected_schema, scanner.to_batches()
+
+    query = nw.from_native(source, pass_through=True)
+    if isinstance(query, nw.LazyFrame) and query.implementation in _ENGINES:
+        all_names = query.collect_schema().names()
+        names = _holding(columns, all_names)
+        if names != all_names:
+            source = query.select(*names).to_native()
+        if query.implementation.is_duckdb():
+            source = source.to_arrow_reader(_rows_per_batch(names))
+        else:
+            frames = source.collect_batches(chunk_size=_rows_per_batch(names))
+            batches = chain.from_iterable(frame.to_arrow().to_batches() for frame in frames)
+            return source.clear().collect().to_arrow().schema, batches
+
+    stream = pa.RecordBatchReader.from_stream(source)
+    names = _holding(columns, stream.schema.names)
+    if names == stream.schema.names:
+        return stream.schema, stream
+    return stream.schema.empty_table().select(names).schema, (each.select(names) for each in stream)
+
+
+def _holding(columns: list[Hashable] | None, names: list[str]) -> list[str]:
+    """Return the `names` that are among `columns`, or are the start of one such as "a.b".
+
+    If a column has no such name, all are returned, so that the error can suggest one.
+    """
+    if columns is None:
+        return names
+    prefixes_by_column = [
+        {".".join(parts[:length]) for length in range(1, len(parts) + 1)}
+        for parts in (str(column).split(".") for column in columns)
+    ]
+    present = set(names)
+    if not columns or any(present.isdisjoint(prefixes) for prefixes in prefixes_by_column):
+        return names
+    wanted = set().union(*prefixes_by_column)
+    return [name for name in names if name in wanted]
+
+
+def _rows_per_batch(names: list[str]) -> int:
+    return _BATCH_CELLS // max(len(names), 1) + 1
+
+
+def _stored_type(kind: Any) -> Any:
+    """Return a type with the same values that Arrow can join, and that pandas takes."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), _stored_type(kind.value_type), kind.ordered)
+    return pa.large_string() if str(kind) == "string_view" else kind
+
+
+def _in_groups(batches: Iterable[Any]) -> Iterator[list[Any]]:
+    """Yield the batches that have rows, in lists that each fill about one file."""
+    group = []
+    n_bytes = 0
+    for batch in filter(len, batches):
+        group.append(batch)
+        n_bytes += batch.get_total_buffer_size()
+        if n_bytes >= _FILE_BYTES:
+            yield group
+            group = []
+            n_bytes = 0
+    if group:
+        yield group
