@@ -63,7 +63,7 @@ def _select(path: Path) -> None:
 
 
 READERS: dict[str, dict[str, Callable[[Path], Any]]] = {
-    "csv": {"pandas": pd.read_csv, "gpusel": _read_text},
+    "csv": {"pyarrow": pyarrow.csv.read_csv, "pandas": pd.read_csv, "gpusel": _read_text},
     "parquet": {"read_table": pyarrow.parquet.read_table, "Table": Table, "gpusel select": _select},
 }
 

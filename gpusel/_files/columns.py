@@ -128,10 +128,11 @@ class Columns:
 
     def _may_be_versions(self, column: int) -> bool:
         """Return whether cells such as 1.2 may be versions, which prove no decimal mark."""
-        if self._scan.column_flags[column] & Cell.MEASURED:
+        values = self._scan.values[column]
+        sample = values[:_VERSION_SAMPLE_ROWS]
+        if len(np.unique(sample)) > _MAX_DISTINCT_VERSIONS:
             return False
-        sample = self._scan.values[column][:_VERSION_SAMPLE_ROWS]
-        return len(np.unique(sample)) <= _MAX_DISTINCT_VERSIONS
+        return not (self._scan.column_flags[column] & Cell.MEASURED or (values < 0).any())
 
     def _choose_decimal_mark(self, column: int) -> str:
         """Return the decimal mark of a column whose every cell fits both, or refuse to guess."""

@@ -1,29 +1,32 @@
-"""Splits delimited text, such as CSV, into cells, and copies some of its columns to a new file.
+"""Has Arrow split delimited text, such as CSV, and copies some of its columns to a new file.
 
-There are two parsers. Arrow's is quick, and takes blocks of ordinary lines. Python's `csv` module
-takes any row, and can count lines and tell what is wrong.
+Arrow reads all values. Python's `csv` module only shows single rows as they are written: the first
+few, those whose cells span lines, and those that are copied.
 """
 
 import csv
 import io
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
+from itertools import chain, repeat
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpusel._backend.host import in_threads
 from gpusel._display.output import as_text
-from gpusel._files.compression import DAMAGED_FILE_ERRORS, ENCODING_ADVICE, open_text
-from gpusel._files.grid import Grid
+from gpusel._files import lines
+from gpusel._files.compression import open_text
+from gpusel._files.grid import Batch, Grid, NumberTypes
+from gpusel._files.lines import BYTE_ORDER_MARK
 from gpusel._files.names import contains_name
-from gpusel._readers.base import MAX_COLUMNS
+from gpusel._files.numbers import USUAL_MISSING
+from gpusel._types import Ints
 from gpusel._warnings import warn
 from gpusel._words import counted
 
@@ -32,18 +35,21 @@ _SEPARATORS = "\t;|,"
 # The lines on which they are compared. It is a judgement: enough to get well past any titles.
 _SAMPLE_LINES = 100
 
-# A longer row is refused, so that an unclosed quote or a file without line ends cannot fill the
-# memory. It is a judgement, which leaves 13 characters for each of `MAX_COLUMNS` cells.
-MAX_ROW_CHARACTERS = 2**26
+# The bytes of a block, which change no answer. Each column of a block has a fixed cost, so the
+# blocks of a wide table are larger. The first is smaller, as all its cells are read as text.
+_MIN_BLOCK_BYTES = 2**22
+_BLOCK_BYTES_PER_COLUMN = 2**11
+_FIRST_BLOCK_DIVISOR = 16
 
-# The size of the blocks that Arrow parses, which changes no answer. Each column of a block has a
-# fixed cost, so the blocks of a wide table are larger.
-_MIN_BLOCK_CHARACTERS = 2**21
-_BLOCK_CHARACTERS_PER_COLUMN = 2**11
+# Arrow needs a separator of one byte, so this unit separator stands in for any other.
+_STAND_IN = "\x1f"
 
-_BYTE_ORDER_MARK = "\ufeff"
-# In a cell from Arrow, this shows a quote that took in a line's end, or that followed a space.
-_ODD_QUOTE = r'[\r\n]|^ +"'
+
+class Block(NamedTuple):
+    """Whole rows as UTF-8, with the number of each one's first line."""
+
+    row_numbers: Ints
+    content: bytes
 
 
 @dataclass(frozen=True)
@@ -57,183 +63,199 @@ class DelimitedText:
 
     def with_detected_separator(self, known_name: str) -> Self:
         """Return a copy with the separator that best splits the first lines, if any splits them."""
-        lines = self._sample_lines()
+        sample = self._sample_lines()
         candidates = [replace(self, separator=separator) for separator in _SEPARATORS]
-        best = max(candidates, key=lambda candidate: candidate._separator_score(lines, known_name))
-        _, n_agreeing_rows = best._separator_score(lines, known_name)
+        best = max(candidates, key=lambda each: each._separator_score(sample, known_name))
+        _, n_agreeing_rows = best._separator_score(sample, known_name)
         return best if n_agreeing_rows else self
 
     def _sample_lines(self) -> list[str]:
         """Return the first lines, and fewer of them if they are very long."""
-        lines = []
-        n_characters = 0
-        for line in islice(self._lines(), _SAMPLE_LINES):
-            lines.append(line)
-            n_characters += len(line)
-            if n_characters > MAX_ROW_CHARACTERS // 4:
+        sample = []
+        for _, _, content in self._lines(width=0):
+            sample += _lines_in(content)
+            if len(sample) >= _SAMPLE_LINES or sum(map(len, sample)) > _MIN_BLOCK_BYTES:
                 break
-        return lines
+        return sample[:_SAMPLE_LINES]
 
-    def _separator_score(self, lines: list[str], known_name: str) -> tuple[bool, int]:
+    def _separator_score(self, sample: list[str], known_name: str) -> tuple[bool, int]:
         """Return whether a row holds the known column, and how many rows agree in their width.
 
         Only rows that the separator splits count. A name of digits may be a value, so is no clue.
         """
-        rows = [row for row in self._csv_reader(lines) if len(row) > 1]
+        rows = [row for row in self._csv_reader(sample) if len(row) > 1]
         has_name = not known_name.isdigit() and any(contains_name(row, known_name) for row in rows)
         n_agreeing_rows = max(Counter(map(len, rows)).values(), default=0)
         return has_name, n_agreeing_rows
 
-    # Ordinary lines, by Arrow
+    def _lines(self, width: int) -> Iterator[tuple[int, int, bytes]]:
+        size = max(_MIN_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * width)
+        sizes = chain([size // _FIRST_BLOCK_DIVISOR + 1], repeat(size))
+        return lines.read_lines(self.path, self.encoding, _SEPARATORS + self.separator, sizes)
 
-    def ordinary_blocks(self, first_row: int, width: int) -> Iterator[Any | None]:
-        """Yield the lines from `first_row` on, in blocks that Arrow parses in threads.
+    # Blocks of rows
 
-        A block is one array of cells, column after column. None stands for a block that is odd in
-        any way, and must be left to `rows`.
+    def blocks(self, after_row: int = 0, width: int = 0) -> Iterator[Block]:
+        """Yield the rows that follow a row's number, in blocks that suit a table of this width."""
+        open_row = Block(np.empty(0, int), b"")  # Its quote goes on in the next lines.
+        for number, next_number, content in self._lines(width):
+            if not content.isascii():  # Files that were joined repeat their byte-order mark.
+                content = re.sub(b"(?<![^\r\n])" + BYTE_ORDER_MARK.encode(), b"", content)
+            block = Block(np.arange(number, next_number), content)
+            if open_row.content or self._has_open_quote(content):
+                first_number = min([number, *open_row.row_numbers])
+                block, open_row = self._with_whole_rows(first_number, open_row.content + content)
+
+            row_numbers = block.row_numbers[block.row_numbers > after_row]
+            if len(row_numbers) == len(block.row_numbers) > 0:
+                yield block
+            elif len(row_numbers):
+                n_skipped = row_numbers[0] - block.row_numbers[0]
+                yield Block(row_numbers, b"".join(block.content.splitlines(True)[n_skipped:]))
+        if open_row.content:
+            row_lines = _lines_in(open_row.content)
+            raise ValueError(self._about_quote(open_row.row_numbers[0], row_lines))
+
+    def _has_open_quote(self, content: bytes) -> bool:
+        """Tell whether a line ends within a quoted cell."""
+        if not self.quotes or b'"' not in content:
+            return False
+        mark = f"\\x{{{ord(self.separator):x}}}"
+        quoted = r' *"(?:[^"\r\n]|"")*'
+        cell = rf'(?:{quoted}"| *)(?:[^" \r\n{mark}][^\r\n{mark}]*| *)'
+        pattern = rf"(?:^|[\r\n])(?:{cell}{mark})*{quoted}(?:[\r\n]|$)"
+        return bool(pc.match_substring_regex(pa.scalar(content).cast(pa.string()), pattern).as_py())
+
+    def _with_whole_rows(self, number: int, content: bytes) -> tuple[Block, Block]:
+        """Divide lines into the rows that are whole, and a last one whose quote is still open.
+
+        A malformed quote that takes in lines is an error. A well-formed one gets a warning if each
+        of those looks like a whole row.
         """
-        block_size = max(_MIN_BLOCK_CHARACTERS, _BLOCK_CHARACTERS_PER_COLUMN * width)
-        try:
-            with open_text(self.path, "rb", self.encoding) as text:
-                for _ in range(first_row - 1):
-                    self._read_line(text)
-                # Each block goes on to the end of its last line.
-                blocks = iter(lambda: text.read(block_size) + self._read_line(text), "")
-                yield from in_threads(partial(self._parse_block, width), blocks)
-        except (pa.ArrowException, ValueError, *DAMAGED_FILE_ERRORS):
-            yield None
+        # An empty line is added, which is a row of its own unless a quote takes it in.
+        *rows, (open_number, _, open_lines) = self._rows_in([*_lines_in(content), ""], number)
+        for row_number, cells, row_lines in rows:
+            if len(row_lines) > 1:
+                try:
+                    list(self._csv_reader(row_lines, strict=True))
+                except csv.Error:
+                    raise ValueError(self._about_quote(row_number, row_lines)) from None
+            n_separators = {line.count(self.separator) for line in row_lines}
+            if len(row_lines) > 2 and n_separators == {len(cells) - 1}:
+                warn(self._about_quote(row_number, row_lines))
 
-    def _parse_block(self, width: int, block: str) -> Any | None:
-        """Return the block's cells, or None if Arrow may not split it as the `csv` module would."""
-        if self.separator == " " or not self.separator.isascii() or _BYTE_ORDER_MARK in block:
-            return None
+        if sum(map(len, open_lines)) > lines.MAX_ROW_CHARACTERS:
+            raise ValueError(
+                f"Row {open_number} of {self.path} opens a quote that takes in more than "
+                f"{lines.MAX_ROW_CHARACTERS:,} characters. Close it, or pass --no-quotes."
+            )
+        open_row = Block(np.array([open_number]), "".join(open_lines).encode())
+        whole = content[: len(content) - len(open_row.content)]
+        return Block(np.array([row[0] for row in rows], int), whole), open_row
 
-        content = block.encode()
+    def _about_quote(self, number: int, row_lines: list[str]) -> str:
+        return (
+            f"Row {number} of {self.path} opens a quote that takes in the next "
+            f"{counted(len(row_lines) - 1, 'line')}. "
+            "Close or remove it, or pass --no-quotes if quotes are plain text here."
+        )
+
+    # Values, by Arrow
+
+    def split(self, block: Block, n_cells: int, numbers: NumberTypes | None) -> list[Batch]:
+        """Return the block's rows as tables, one for each number of cells. Most have `n_cells`.
+
+        With `numbers`, those columns are converted, and any odd cell or row raises ArrowInvalid.
+        """
+        content = block.content
+        if self.separator == " " or (self.quotes and b'"' in content and b' "' in content):
+            # Arrow takes a quote only at a cell's start, and would end a cell at each space.
+            quoted = '"[^"]*(?:""[^"]*)*"' if self.quotes else ""
+            start = rf"(?<![^\r\n{re.escape(self.separator)}]) *({quoted})?"
+            content = re.sub(start, r"\1", content.decode()).encode()
+        if not content.endswith((b"\n", b"\r")):
+            content += b"\n"
+        if numbers is not None:
+            table = self._parse(content, n_cells, numbers)
+            return [Batch(block.row_numbers, table, numbers.decimal_mark)]
+
+        odd_rows: dict[int, dict[int, str]] = defaultdict(dict)  # by their width, and their place
+
+        def set_aside(row: Any) -> str:
+            odd_rows[row.actual_columns][row.number - 1] = row.text
+            return "skip"
+
+        table = self._parse(content, n_cells, NumberTypes({}), set_aside)
+        usual_rows = np.delete(block.row_numbers, list(chain.from_iterable(odd_rows.values())))
+        batches = [Batch(usual_rows, table)]
+        for width, texts in odd_rows.items():
+            table = self._parse("\n".join([*texts.values(), ""]).encode(), width, NumberTypes({}))
+            batches.append(Batch(block.row_numbers[list(texts)], table))
+        return batches
+
+    def _parse(self, content: bytes, width: int, numbers: NumberTypes, on_odd: Any = None) -> Any:
         names = [str(position) for position in range(width)]
+        types = [numbers.by_position.get(position, pa.large_string()) for position in range(width)]
+        separator = self.separator if self.separator.isascii() else _STAND_IN
+        if separator != self.separator:
+            content = content.replace(self.separator.encode(), separator.encode())
         table = pa.csv.read_csv(
             pa.BufferReader(content),
             pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
             pa.csv.ParseOptions(
-                delimiter=self.separator,
+                delimiter=separator,
                 quote_char='"' if self.quotes else False,
                 ignore_empty_lines=False,
+                invalid_row_handler=on_odd,
             ),
             pa.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()),
+                column_types=dict(zip(names, types, strict=True)),
                 check_utf8=False,
-                null_values=(),
+                null_values=USUAL_MISSING if numbers.by_position else (),
+                decimal_point=numbers.decimal_mark,
                 true_values=(),
                 false_values=(),
             ),
         )
-        cells = pa.concat_arrays([chunk for column in table.columns for chunk in column.chunks])
+        if separator == self.separator:
+            return table
+        restored = [  # within quotes
+            pc.replace_substring(each, separator, self.separator)
+            if kind == "large_string"
+            else each
+            for each, kind in zip(table.columns, map(str, types), strict=True)
+        ]
+        return pa.table(restored, names)
 
-        has_quotes = self.quotes and '"' in block
-        if has_quotes and pc.any(pc.match_substring_regex(cells, _ODD_QUOTE)).as_py():
-            return None
-        # The `csv` module skips the spaces after a separator.
-        return pc.ascii_ltrim(cells, " ") if " " in block else cells
-
-    # Any row, by the `csv` module
+    # Single rows, as they are written
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each row's number and cells. The number is that of its first line, from 1."""
-        return ((number, cells) for number, cells, _ in self._rows_with_text())
+        return ((number, cells) for number, cells, _ in self._rows_with_lines())
 
-    def _rows_with_text(self) -> Iterator[tuple[int, list[str], str]]:
-        """Yield each row's number, its cells, and its text as it stands in the file."""
-        number = 1
-        row_lines: list[str] = []  # the lines that the parser has taken for the current row
+    def _rows_with_lines(self) -> Iterator[tuple[int, list[str], list[str]]]:
+        for block in self.blocks():
+            yield from self._rows_in(_lines_in(block.content), int(block.row_numbers[0]))
 
-        def recorded_lines() -> Iterator[str]:
-            row_length = 0
-            for line in self._lines():
-                if not row_lines:
-                    row_length = 0
-                row_length += len(line)
-                if row_length > MAX_ROW_CHARACTERS:
-                    raise ValueError(
-                        f"Row {number} of {self.path} opens a quote that takes in more than "
-                        f"{MAX_ROW_CHARACTERS:,} characters. Close it, or pass --no-quotes."
-                    )
-                row_lines.append(line)
-                yield line
+    def _rows_in(
+        self, all_lines: list[str], first_number: int
+    ) -> Iterator[tuple[int, list[str], list[str]]]:
+        """Yield each row's number, its cells and its lines."""
+        reader = self._csv_reader(all_lines)
+        start = 0
+        for cells in reader:
+            yield first_number + start, cells, all_lines[start : reader.line_num]
+            start = reader.line_num
 
-        for cells in self._csv_reader(recorded_lines()):
-            if len(row_lines) > 1:
-                self._check_multiline_row(number, row_lines, len(cells))
-            yield number, cells, "".join(row_lines)
-            number += len(row_lines)
-            row_lines.clear()
-
-    def _csv_reader(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
-        csv.field_size_limit(2 * MAX_ROW_CHARACTERS)  # so that the limit on a row comes first
+    def _csv_reader(self, all_lines: Iterable[str], strict: bool = False) -> Any:
+        csv.field_size_limit(4 * lines.MAX_ROW_CHARACTERS)  # so that the limit on a row comes first
         return csv.reader(
-            (line.removeprefix(_BYTE_ORDER_MARK) for line in lines),
+            (line.removeprefix(BYTE_ORDER_MARK) for line in all_lines),
             delimiter=self.separator,
             quoting=csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE,
             skipinitialspace=True,
             strict=strict,
         )
-
-    def _check_multiline_row(self, number: int, lines: list[str], n_cells: int) -> None:
-        """Tell a cell that holds line ends from a stray quote, which swallows whole rows.
-
-        A malformed quote is an error. A well-formed one gets a warning if each of the lines that
-        it takes in looks like a whole row.
-        """
-        message = (
-            f"Row {number} of {self.path} opens a quote that takes in the next "
-            f"{counted(len(lines) - 1, 'line')}. "
-            "Close or remove it, or pass --no-quotes if quotes are plain text here."
-        )
-        try:
-            list(self._csv_reader(lines, strict=True))
-        except csv.Error:
-            raise ValueError(message) from None
-        if len(lines) > 2 and all(line.count(self.separator) == n_cells - 1 for line in lines):
-            warn(message)
-
-    # Lines
-
-    def _lines(self) -> Iterator[str]:
-        """Yield the lines with their ends. A failure to read or decode becomes a `ValueError`."""
-        n_lines = 0
-        try:
-            with open_text(self.path, "rb", self.encoding) as text:
-                while line := self._read_line(text):
-                    n_lines += 1
-                    if n_lines == 1 and "\0" in line:  # as UTF-16 looks when read as UTF-8
-                        raise ValueError(
-                            f"{self.path} is not {self.encoding} text. {ENCODING_ADVICE}"
-                        )
-                    yield line
-        except UnicodeError as error:
-            # The decoder reads ahead, so the bad byte may be some lines past the last one yielded.
-            bytes_before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
-            row = n_lines + bytes_before.count(b"\n") + 1
-            raise ValueError(
-                f"Row {row} of {self.path} is not {self.encoding} text. {ENCODING_ADVICE}"
-            ) from error
-        except LookupError as error:
-            raise ValueError(f"--encoding {self.encoding} is unknown. {ENCODING_ADVICE}") from error
-        except DAMAGED_FILE_ERRORS as error:
-            raise ValueError(f"Cannot read {self.path}: {error}") from error
-
-    def _read_line(self, text: io.TextIOWrapper) -> str:
-        """Return the next line, or "" at the end. Refuse one with too many characters or cells."""
-        line = text.readline(MAX_ROW_CHARACTERS + 1)
-        if len(line) > MAX_ROW_CHARACTERS:
-            limit = f"{MAX_ROW_CHARACTERS:,} characters"
-        elif len(line) > MAX_COLUMNS and self._max_separator_count(line) > MAX_COLUMNS:
-            limit = f"{MAX_COLUMNS:,} cells"
-        else:
-            return line
-        raise ValueError(f"A line of {self.path} has more than {limit}, which is the limit.")
-
-    def _max_separator_count(self, line: str) -> int:
-        """Count the commonest separator in a line, since the file's own may not be known yet."""
-        return max(line.count(separator) for separator in {*_SEPARATORS, self.separator})
 
     # Copying
 
@@ -244,18 +266,18 @@ class DelimitedText:
 
         The encoding, each cell's spelling and quotes, and each line's end stay as they are.
         """
-        has_byte_order_mark = next(self._lines(), "").startswith(_BYTE_ORDER_MARK)
+        has_byte_order_mark = self._sample_lines()[0].startswith(BYTE_ORDER_MARK)
         with open_text(destination, "wb", self.encoding) as output:
-            output.write(_BYTE_ORDER_MARK if has_byte_order_mark else "")
-            for number, cells, row_text in self._rows_with_text():
+            output.write(BYTE_ORDER_MARK if has_byte_order_mark else "")
+            for number, cells, row_lines in self._rows_with_lines():
                 if number < grid.header.first_row:
                     continue
-                if len(cells) != grid.width:
-                    grid.fit_to_width(number, cells)  # refuses a long row, and notes a short one
+                if len(cells) != grid.width and "".join(cells).strip():
+                    grid.note_odd_row(number, len(cells), "".join(cells[grid.width :]))
 
+                row_text = "".join(row_lines)
                 line = row_text.rstrip("\r\n")
                 line_end = row_text[len(line) :]
-                line = line.removeprefix(_BYTE_ORDER_MARK)
                 kept = self._cut_line(cells, line, positions, separator) if cells else ""
                 output.write(kept + line_end)
 
@@ -291,6 +313,10 @@ class DelimitedText:
             spellings.append(separator.join(pieces[start:end]))
             start = end
         return spellings
+
+
+def _lines_in(content: bytes) -> list[str]:
+    return io.StringIO(content.decode(), newline="").readlines()
 
 
 def _quoted(cell: str, separator: str) -> str:

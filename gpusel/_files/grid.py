@@ -1,24 +1,50 @@
-"""Gives the cells below a header in batches of text, whichever kind of file they come from."""
+"""Gives the cells below a header in batches, whichever kind of file they come from."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpusel._backend.host import in_threads
 from gpusel._files.header import Header
-from gpusel._types import Ints
+from gpusel._types import Ints, Mask
 
-# Starts a pass over the file, which yields each row's number and cells.
-ReadRows = Callable[[], Iterator[tuple[int, list[str]]]]
-# Starts a quicker pass, given the first row and the width: see `DelimitedText.ordinary_blocks`.
-ReadBlocks = Callable[[int, int], Iterator[Any | None]]
-# The numbers of some rows, and their cells as one Arrow array of text, column after column.
-Batch = tuple[Ints, Any]
+_Result = TypeVar("_Result")
 
-_BATCH_CELLS = 2**18  # bounds the cells held as Python strings, and changes no answer
+
+class Batch(NamedTuple):
+    """Some rows as an Arrow table, with their numbers in the file."""
+
+    row_numbers: Ints
+    table: Any
+    decimal_mark: str = "."  # Of the columns that are floats.
+
+    def cells(self, positions: Iterable[int], kind: Any = None) -> Any:
+        """Return some columns of one type, by default text, one after another in one array."""
+        chunks = [chunk for position in positions for chunk in self.table.column(position).chunks]
+        return pa.chunked_array(chunks, kind or pa.large_string()).combine_chunks()
+
+
+class NumberTypes(NamedTuple):
+    """The Arrow types of the columns that are known to hold numbers."""
+
+    by_position: dict[int, Any]
+    decimal_mark: str = "."
+
+
+class Cells(Protocol):
+    """A file's cells. `DelimitedText` describes the methods."""
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]: ...
+
+    def blocks(self, after_row: int, width: int) -> Iterator[Any]: ...
+
+    def split(self, block: Any, n_cells: int, numbers: NumberTypes | None) -> list[Batch]: ...
 
 
 class RowError(ValueError):
@@ -44,103 +70,105 @@ class Grid:
     """
 
     def __init__(
-        self,
-        path: Path,
-        read_rows: ReadRows,
-        known_name: str,
-        flag: str,
-        has_header: bool,
-        read_blocks: ReadBlocks | None = None,
+        self, path: Path, cells: Cells, known_name: str, flag: str, has_header: bool
     ) -> None:
         """Find the header. `known_name` is a column that the user typed with `flag`."""
         self.path = path
-        self._read_rows = read_rows
-        self._read_blocks = read_blocks
-        self.header = Header(path, read_rows(), known_name, flag, has_header)
+        self._cells = cells
+        self.header = Header(path, cells.rows(), known_name, flag, has_header)
         self.names = self.header.names
         self.width = len(self.names)
         self.short_rows: dict[int, int] = {}
 
-    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        """Yield the columns at `positions`, leaving out empty rows and repeats of the header.
+    def map_batches(
+        self,
+        work: Callable[[Batch], _Result],
+        known_numbers: Callable[[], NumberTypes] = lambda: NumberTypes({}),
+    ) -> Iterator[_Result]:
+        """Yield `work(batch)` in the rows' order, without empty rows or repeats of the header.
 
-        The rows come in quick blocks for as long as those are ordinary, and one by one after that.
+        It runs in threads. Columns are text, but for the `known_numbers` in an ordinary batch. That
+        is asked before each batch, and the second waits for the result of the first.
         """
         header = self.header
-        next_row = header.first_row if header.cells is None else header.first_row + 1
-        # Files that were joined repeat their header. A row that equals a header of numbers is data.
-        repeated_header = None if header.is_all_numbers else header.cells
-        # Blocks are found by counting lines, so they need a header that takes only one.
-        header_spans_lines = any("\n" in cell or "\r" in cell for cell in header.cells or [])
+        blocks = self._cells.blocks(header.first_row - (header.cells is None), self.width)
+        jobs = ((block, known_numbers()) for block in blocks)
+        for some_jobs in (islice(jobs, 1), jobs):
+            yield from in_threads(lambda job: work(self._batch(*job)), some_jobs)
 
-        if self._read_blocks is None or header_spans_lines:
-            yield from self._batches_row_by_row(positions, next_row, repeated_header)
-            return
+    def _batch(self, block: Any, numbers: NumberTypes) -> Batch:
+        n_cells = len(self.header.cells or self.names)
+        if numbers.by_position:
+            with suppress(pa.ArrowInvalid):  # What is odd is then told from its text.
+                (batch,) = self._cells.split(block, n_cells, numbers)
+                if not _may_have_an_empty_row(batch.table):
+                    return self._fitted(batch)
 
-        for cells in self._read_blocks(next_row, self.width):
-            if cells is None or (repeated_header and self._may_hold_row(cells, repeated_header)):
-                yield from self._batches_row_by_row(positions, next_row, repeated_header)
-                return
-            lengths = np.asarray(pc.binary_length(cells)).reshape(self.width, -1)
-            n_rows = lengths.shape[1]
-            filled_rows = np.flatnonzero(lengths.any(axis=0))
-            if len(filled_rows) * len(positions) < len(cells):
-                column_starts = n_rows * np.array(positions)
-                cells = cells.take((column_starts[:, None] + filled_rows).ravel())
-            yield next_row + filled_rows, cells
-            next_row += n_rows
+        pieces = map(self._fitted, self._cells.split(block, n_cells, None))
+        row_numbers, tables, _ = zip(*pieces, strict=True)
+        batch = Batch(np.concatenate(row_numbers), pa.concat_tables(tables))
+        is_data = self._is_data(batch)
+        if is_data.all() and len(tables) == 1:
+            return batch
+        order = np.flatnonzero(is_data)[np.argsort(batch.row_numbers[is_data])]
+        return Batch(batch.row_numbers[order], batch.table.take(order))
 
-    def _may_hold_row(self, block: Any, row: list[str]) -> bool:
-        """Return whether each cell of `row` occurs somewhere in its own column of the block."""
-        n_rows = len(block) // self.width
-        return all(
-            pc.index(block.slice(position * n_rows, n_rows), cell.lstrip(" ")).as_py() >= 0
-            for position, cell in enumerate(row[: self.width])
+    def _is_data(self, batch: Batch) -> Mask:
+        """Return which rows of text are neither empty nor a header, as joined files repeat."""
+        n_rows = len(batch.row_numbers)
+        is_empty = np.ones(n_rows, bool)
+        # A row that equals a header of numbers is data.
+        is_header = np.full(
+            n_rows, self.header.cells is not None and not self.header.is_all_numbers
         )
+        for position, name in enumerate((self.header.cells or self.names)[: self.width]):
+            if not (is_empty | is_header).any():
+                break
+            cells = pc.ascii_ltrim(batch.cells([position]), " ")
+            is_empty &= np.asarray(pc.equal(cells, ""))
+            is_header &= np.asarray(pc.equal(cells, name.lstrip(" ")))
+        return ~(is_empty | is_header)
 
-    def _batches_row_by_row(
-        self, positions: Sequence[int], first_row: int, repeated_header: list[str] | None
-    ) -> Iterator[Batch]:
-        width = self.width
-        row_numbers: list[int] = []
-        cells_by_row: list[str] = []
-        for number, cells in self._read_rows():
-            if number < first_row or cells == repeated_header or not any(cells):
-                continue
-            if len(cells) != width:
-                cells = self.fit_to_width(number, cells)
-            if len(positions) != width:
-                cells = [cells[position] for position in positions]
-            row_numbers.append(number)
-            cells_by_row += cells
+    def _fitted(self, batch: Batch) -> Batch:
+        """Return rows that have equally many cells with one for each name."""
+        row_numbers, table, _ = batch
+        n_cells = table.num_columns
+        if n_cells == self.width:
+            return batch
+        odd_columns = table.columns[self.width :] or table.columns
+        texts = pc.binary_join_element_wise(*odd_columns, pa.scalar("", pa.large_string()))
+        texts = pc.utf8_trim_whitespace(texts)
+        for index in np.flatnonzero(np.asarray(pc.binary_length(texts))).tolist():
+            surplus = texts[index].as_py() if n_cells > self.width else ""
+            self.note_odd_row(int(row_numbers[index]), n_cells, surplus)
 
-            if len(cells_by_row) >= _BATCH_CELLS:
-                yield _as_batch(row_numbers, cells_by_row, len(positions))
-                row_numbers = []
-                cells_by_row = []
-        yield _as_batch(row_numbers, cells_by_row, len(positions))
+        padding = [pa.repeat(pa.scalar("", pa.large_string()), len(table))] * self.width
+        columns = (table.columns + padding)[: self.width]
+        return batch._replace(table=pa.table(columns, list(map(str, range(self.width)))))
 
-    def fit_to_width(self, number: int, cells: list[str]) -> list[str]:
-        """Return row `number` with one cell for each name.
-
-        A short row is padded, and noted in `short_rows`. Surplus cells must be blank.
-        """
-        if "".join(cells[self.width :]).strip():
+    def note_odd_row(self, number: int, n_cells: int, surplus: str) -> None:
+        """Note a row that is short. Refuse one that is long, unless its `surplus` is blank."""
+        if surplus.strip():
             raise ValueError(
                 f"Row {number} of {self.path} has more cells than the header has names. Name every "
                 "column, quote text that holds the separator, or pass the right --separator."
             )
-        if len(cells) < self.width and "".join(cells).strip():
-            self.short_rows[number] = len(cells)
-        return (cells + [""] * self.width)[: self.width]
+        if n_cells < self.width:
+            self.short_rows[number] = n_cells
 
     def describe_short_row(self, row: int) -> str:
         """Return the start of a sentence about one of the `short_rows`."""
         return f"Row {row} of {self.path} has only {self.short_rows[row]} of {self.width} cells"
 
 
-def _as_batch(row_numbers: list[int], cells_by_row: list[str], n_columns: int) -> Batch:
-    """Reorder cells that come row after row into a batch, which is column after column."""
-    column_order = np.arange(len(cells_by_row)).reshape(-1, n_columns).T.ravel()
-    cells = pa.array(cells_by_row, pa.large_string()).take(column_order)
-    return np.array(row_numbers, np.int64), cells
+def _may_have_an_empty_row(table: Any) -> bool:
+    """Tell whether a row has no value. Once numbers are converted, its cells may have been "NA"."""
+    is_empty = np.ones(len(table), bool)
+    for column in table.itercolumns():
+        is_text = pa.types.is_large_string(column.type)
+        is_empty &= np.asarray(
+            pc.match_substring_regex(column, "^ *$") if is_text else column.is_null()
+        )
+        if not is_empty.any():
+            return False
+    return True

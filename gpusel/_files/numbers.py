@@ -12,8 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpusel._backend.host import compiled, inner
-from gpusel._types import Floats, Ints, Mask
+from gpusel._types import Floats, Mask
 
 Flags = NDArray[np.uint8]
 
@@ -27,7 +26,7 @@ class Cell(IntEnum):
     HAS_POINT = 8
     HAS_COMMA = 16
     FRACTION = 32  # it needs a float with either mark: an exponent, a percentage or infinity
-    MEASURED = 64  # it has a sign or a unit, which a version such as 1.2 does not have
+    MEASURED = 64  # it has a unit or another form that a version such as 1.2 does not have
     CODE = 128  # it has leading zeros, or more digits than a float holds
 
 
@@ -43,17 +42,27 @@ ALWAYS_MISSING = ["", "n/a", "#n/a", "nan", "null", "<na>", "nat", "\\n", *_SPRE
 _DASHES = ["-", "--", "\u2013", "\u2014"]
 _MISSING_OUTSIDE_TEXT = ["na", "n.a.", "none", "nil", "missing", *_DASHES, "?", "."]
 
-_ZERO = ord("0")
-_NINE = ord("9")
-_MINUS = ord("-")
-_PLUS = ord("+")
-_POINT = ord(".")
-_COMMA = ord(",")
-_LETTER_E = ord("e")
+# Those that Arrow is told of. Any other spelling makes its block be read as text.
+USUAL_MISSING = sorted(
+    {
+        spell(text)
+        for text in ["NaN", *ALWAYS_MISSING, *_MISSING_OUTSIDE_TEXT]
+        for spell in (str, str.upper, str.title)
+    }
+)
 
-# A float64 holds every whole number of 15 digits exactly, because 10**15 < 2**53.
-_MAX_EXACT_DIGITS = 15
-_POWERS_OF_TEN = (10 ** np.arange(_MAX_EXACT_DIGITS)).astype(float)
+# Numbers that Arrow can convert as they are, with their flags. A mark that has three digits after
+# it may part thousands, unless a 0 or over three digits come before it.
+_SURE_DECIMAL = r"^-?(0{0}\d+|[1-9]\d*{0}(\d\d?|\d{{4,}})|[1-9]\d{{3,}}{0}\d+)(e[-+]\d+)?$"
+DECIMAL_FLAGS = {
+    ".": Cell.PRESENT | Cell.HAS_POINT | Cell.INVALID_WITH_COMMA,
+    ",": Cell.PRESENT | Cell.HAS_COMMA | Cell.INVALID_WITH_POINT,
+}
+_PLAIN_NUMBERS = {
+    _SURE_DECIMAL.format(r"\."): DECIMAL_FLAGS["."],
+    _SURE_DECIMAL.format(","): DECIMAL_FLAGS[","],
+    r"^-?(0|[1-9]\d{0,14})$": Cell.PRESENT,  # A float64 holds any 15 digits exactly.
+}
 
 # Patterns and their replacements, which in this order strip a number of its formatting.
 _FORMATTING = (
@@ -84,124 +93,32 @@ def read_numbers(cells: Any, missing: tuple[str, ...]) -> tuple[Floats, Flags]:
     its own mark is taken as the decimal one, so 1,234 gives 1.234. `missing` holds the user's own
     spellings of a missing value.
     """
-    values, flags = _read_plain_numbers(cells)
+    # Regular expressions are slow, so each distinct text is read only once, and by few if plain.
+    encoded = cells.dictionary_encode()
+    distinct = trimmed(encoded.dictionary)
+    values = np.empty(len(distinct))
+    flags = np.zeros(len(distinct), np.uint8)
+    for pattern, plain_flags in _PLAIN_NUMBERS.items():
+        is_plain = flags == 0
+        is_plain[is_plain] = _matches(distinct.filter(is_plain), pattern)
+        values[is_plain] = pc.replace_substring(distinct.filter(is_plain), ",", ".").cast("double")
+        flags[is_plain] = plain_flags
 
     is_other = flags == 0
-    if is_other.any():
-        # Regular expressions are slow, so each distinct text is read only once.
-        encoded = cells.filter(is_other).dictionary_encode()
-        distinct = trimmed(encoded.dictionary)
-        distinct_values, distinct_flags = _read_formatted_numbers(pc.utf8_lower(distinct))
-        distinct_flags[is_among(distinct, missing)] = 0
-        indices = np.asarray(encoded.indices)
-        values[is_other] = distinct_values[indices]
-        flags[is_other] = distinct_flags[indices]
-
-    if missing:  # a code such as -200 is missing however it is spelled
-        missing_codes, _ = _read_formatted_numbers(pc.utf8_lower(pa.array(missing)))
-        flags[np.isin(values, missing_codes)] = 0
+    others = pc.utf8_lower(distinct.filter(is_other))
+    values[is_other], flags[is_other] = _read_formatted_numbers(others)
+    flags[is_among(distinct, missing) | is_missing_code(values, missing)] = 0
     values[flags == 0] = np.nan
-    return values, flags
+    indices = np.asarray(encoded.indices)
+    return values[indices], flags[indices]
 
 
-def _read_plain_numbers(cells: Any) -> tuple[Floats, Flags]:
-    """Read the cells that are written like -12.5, 0,25 or 1.25e-08. The others get no flags."""
-    values = np.empty(len(cells))
-    flags = np.empty(len(cells), np.uint8)
-    _, offsets_buffer, text_buffer = cells.buffers()
-    offsets = _read_only_view(offsets_buffer, np.int64)[cells.offset :]
-    _parse_plain(_read_only_view(text_buffer, np.uint8), offsets, _POWERS_OF_TEN, values, flags)
-
-    # Arrow converts the numbers that have an exponent or many digits.
-    is_long = (flags > 0) & np.isnan(values)
-    if is_long.any():
-        long_cells = cells if is_long.all() else cells.filter(is_long)
-        if (flags[is_long] & Cell.HAS_COMMA).any():
-            long_cells = pc.replace_substring(long_cells, ",", ".")
-        values[is_long] = long_cells.cast(pa.float64())
-        flags[is_long & (values == 0)] &= ~np.uint8(Cell.MEASURED)  # the sign of zero means nothing
-    return values, flags
-
-
-def _read_only_view(buffer: Any, dtype: Any) -> Any:
-    """View an Arrow buffer as an array. It is always read-only, so the kernel compiles once."""
-    return np.frombuffer(memoryview(buffer or b"").toreadonly(), dtype)
-
-
-@compiled()
-def _parse_plain(text: Any, offsets: Ints, powers: Floats, values: Floats, flags: Flags) -> None:
-    """Fill in `values` and `flags` for plain numbers, as `_read_formatted_numbers` would.
-
-    Cell i is the bytes `text[offsets[i] : offsets[i + 1]]`. A cell that is no plain number gets no
-    flags. A plain one gets NaN where a single division would not round its value correctly.
-
-    For speed, indices are unsigned, which spares Numba its test for negative ones, and conditions
-    that vary from cell to cell, such as the sign, are applied by multiplying and not by branching.
-    """
-    for cell in range(len(flags)):
-        flags[cell] = 0
-        start = offsets[cell]
-        end = offsets[cell + 1]
-        if start == end:
-            continue
-
-        # Take a sign, digits, any one character as the mark, and more digits.
-        is_negative = int(text[np.uint64(start)] == _MINUS)
-        digits_start = start + is_negative
-        position = digits_start
-        mantissa = 0
-        while position < end and _ZERO <= text[np.uint64(position)] <= _NINE:
-            mantissa = 10 * mantissa + text[np.uint64(position)] - _ZERO
-            position += 1
-        mark_position = position
-        position = min(position + 1, end)
-        while position < end and _ZERO <= text[np.uint64(position)] <= _NINE:
-            mantissa = 10 * mantissa + text[np.uint64(position)] - _ZERO
-            position += 1
-        digits_end = position
-
-        # Check the whole part.
-        n_whole_digits = mark_position - digits_start
-        if not 0 < n_whole_digits <= _MAX_EXACT_DIGITS:
-            continue
-        starts_with_zero = text[np.uint64(digits_start)] == _ZERO
-        if n_whole_digits * starts_with_zero > 1:  # a code, such as 007
-            continue
-
-        # Check the mark and what follows it.
-        bits = Cell.PRESENT.value
-        if mark_position < end:
-            is_point = text[np.uint64(mark_position)] == _POINT
-            n_fraction_digits = digits_end - mark_position - 1
-            if n_fraction_digits == 0 or not (is_point or text[np.uint64(mark_position)] == _COMMA):
-                continue
-            if digits_end < end and not (
-                is_point and n_fraction_digits > 1 and _is_exponent(text[digits_end:end])
-            ):
-                continue
-            bits |= Cell.HAS_POINT.value if is_point else Cell.HAS_COMMA.value
-
-            # Unless the mark could separate thousands, it rules out the other decimal mark.
-            rival = Cell.INVALID_WITH_COMMA.value if is_point else Cell.INVALID_WITH_POINT.value
-            not_thousands = (end - mark_position - 1 != 3) | (n_whole_digits > 3) | starts_with_zero
-            bits |= rival * not_thousands
-
-        n_decimals = max(end - mark_position - 1, 0)
-        is_exact = digits_end == end and n_whole_digits + n_decimals <= _MAX_EXACT_DIGITS
-        magnitude = mantissa / powers[np.uint64(n_decimals)] if is_exact else np.nan
-        values[cell] = magnitude * (1 - 2 * is_negative)
-        flags[cell] = bits | is_negative * (magnitude != 0) * Cell.MEASURED.value
-
-
-@inner
-def _is_exponent(text: Any) -> bool:
-    """Return whether the bytes are an "e", a sign and digits."""
-    is_valid: bool = (
-        len(text) > 2 and text[0] == _LETTER_E and (text[1] == _MINUS or text[1] == _PLUS)
-    )
-    for position in range(2, len(text)):
-        is_valid = is_valid and _ZERO <= text[position] <= _NINE
-    return is_valid
+def is_missing_code(values: Floats, missing: tuple[str, ...]) -> Mask:
+    """Return which values the user calls missing. A code such as -200 is so in any spelling."""
+    if not missing:
+        return np.zeros(values.shape, bool)
+    codes, _ = _read_formatted_numbers(pc.utf8_lower(pa.array(missing)))
+    return np.isin(values, codes)
 
 
 def _read_formatted_numbers(cells: Any) -> tuple[Floats, Flags]:

@@ -15,7 +15,7 @@ from gpusel._files.compression import format_suffix
 from gpusel._files.delimited import DelimitedText
 from gpusel._files.formats import JSON_SUFFIXES, WHOLE_FILE_READERS, read_whole, starts_as_libsvm
 from gpusel._files.grid import Grid, RowError
-from gpusel._files.sheets import as_text_rows, read_sheet
+from gpusel._files.sheets import SheetCells, as_text_rows, read_sheet
 from gpusel._files.totals import ends_in_totals
 from gpusel._readers.locations import PARQUET_SUFFIXES, locate
 from gpusel._readers.parquet import Parts, unreadable_file_error
@@ -184,8 +184,9 @@ def open_table(path: Path, known_name: str, flag: str, options: FileOptions) -> 
 
 def _open_workbook(path: Path, known_name: str, flag: str, options: FileOptions) -> TextFile:
     values = read_sheet(path, known_name if options.has_header else None, options.sheet)
-    rows = list(enumerate(as_text_rows(values), 1))
-    grid = Grid(path, lambda: iter(rows), known_name, flag, has_header=options.has_header)
+    grid = Grid(
+        path, SheetCells(as_text_rows(values), 1), known_name, flag, has_header=options.has_header
+    )
     return TextFile(grid, cell_values=values)
 
 
@@ -194,8 +195,8 @@ def _open_json(path: Path, known_name: str, flag: str, options: FileOptions) -> 
     frame = read_whole(path, options.encoding, format_suffix(path))
     values = frame.astype(object).where(frame.notna(), "").to_numpy()
     # The names are row 0, so that the records count from 1.
-    rows = list(enumerate([list(frame.columns), *as_text_rows(values)]))
-    grid = Grid(path, lambda: iter(rows), known_name, flag, has_header=True)
+    cells = SheetCells([list(frame.columns), *as_text_rows(values)], 0)
+    grid = Grid(path, cells, known_name, flag, has_header=True)
     return TextFile(grid, cell_values=values)
 
 
@@ -203,29 +204,20 @@ def _open_delimited(path: Path, known_name: str, flag: str, options: FileOptions
     text = DelimitedText(path, options.encoding, options.separator or ",", options.quotes)
     if not options.separator:
         text = text.with_detected_separator(known_name)
-    grid = Grid(
-        path,
-        text.rows,
-        known_name,
-        flag,
-        has_header=options.has_header,
-        read_blocks=text.ordinary_blocks,
-    )
+    grid = Grid(path, text, known_name, flag, has_header=options.has_header)
     return TextFile(grid, delimited=text)
 
 
 def without_extra_rows(table: pd.DataFrame) -> pd.DataFrame:
     """Return the table without rows in which every value is missing, or a last row of totals."""
-    first_columns = table.iloc[:, :_MAX_COLUMNS_SEARCHED]
-
-    # Only the rows that are blank in the first columns need a look at the others.
-    is_blank = first_columns.isna().all(axis=1).to_numpy().copy()
+    # Only the rows that are blank in the first column need a look at the others.
+    is_blank = table.iloc[:, :1].isna().all(axis=1).to_numpy().copy()
     if is_blank.any():
         is_blank[is_blank] = table[is_blank].isna().all(axis=1)
+    if is_blank.any():
         table = table[~is_blank]
-        first_columns = first_columns[~is_blank]
 
-    if ends_in_totals(first_columns):
+    if ends_in_totals(table.iloc[:, :_MAX_COLUMNS_SEARCHED]):
         warn(f"Row {table.index[-1]} holds the totals of the rows above, and is left out.")
         return table.iloc[:-1]
     return table

@@ -1,17 +1,25 @@
 """Reads a grid's cells as numbers in one pass, and keeps text only for the columns that need it."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gpusel._backend.host import in_threads
-from gpusel._files.grid import Batch, Grid
-from gpusel._files.numbers import NOT_A_NUMBER, Cell, Flags, read_numbers, trimmed
+from gpusel._files.grid import Batch, Grid, NumberTypes
+from gpusel._files.numbers import (
+    DECIMAL_FLAGS,
+    NOT_A_NUMBER,
+    Cell,
+    Flags,
+    is_missing_code,
+    read_numbers,
+    trimmed,
+)
 from gpusel._types import Floats, Ints, Mask
+
+_MAX_EXACT_INTEGER = 10**15 - 1  # Longer ones are read from their text.
 
 
 class Scan:
@@ -35,37 +43,29 @@ class Scan:
         """Read the grid's columns at `positions`. The categorical ones always keep their text."""
         self._grid = grid
         self._positions = np.array(positions)
-        n_columns = len(positions)
-        self.column_flags = np.zeros(n_columns, np.uint8)
+        self._is_categorical = is_categorical
+        self._missing = missing
+        self._keeps_text: Mask | None = None  # The first batch shows which columns do.
+        self._known_numbers = NumberTypes({})
+        self.column_flags = np.zeros(len(positions), np.uint8)
 
         # A bytearray grows in place, so the table is never held twice.
         value_buffers = [bytearray() for _ in positions]
         flag_buffers = [bytearray() for _ in positions]
         row_numbers: list[Any] = [np.empty(0, np.int64)]
-        text_batches = []
-        text_columns = None  # the first batch shows which columns keep their text
-
-        batches = in_threads(partial(_read_batch, missing=missing), grid.batches(positions))
-        for batch_rows, cells, values, flags in batches:
-            flags = flags.reshape(n_columns, -1)
-            _append_columns(value_buffers, values.reshape(n_columns, -1))
+        kept_text = []
+        for batch, values, flags in grid.map_batches(self._read, lambda: self._known_numbers):
+            _append_columns(value_buffers, values)
             _append_columns(flag_buffers, flags)
-            self.column_flags |= np.bitwise_or.reduce(flags, axis=1)
-            row_numbers.append(batch_rows)
+            row_numbers.append(batch.row_numbers)
+            kept_text.append(batch.table.select(self._learn_from(flags).tolist()))
 
-            if text_columns is None:
-                text_columns = np.flatnonzero(is_categorical | needs_text(self.column_flags))
-            text_batches.append(_take_columns(cells, text_columns, len(batch_rows)))
-
-        if text_columns is None:  # there are no rows
-            text_columns = np.arange(n_columns)
         self.row_numbers = pd.Index(np.concatenate(row_numbers))
         self.values = [np.frombuffer(buffer, np.float64) for buffer in value_buffers]
         self.flags = [np.frombuffer(buffer, np.uint8) for buffer in flag_buffers]
-        self._texts = _text_by_column(text_batches, text_columns)
-        self._late_text_columns = np.setdiff1d(
-            np.flatnonzero(needs_text(self.column_flags)), text_columns
-        )
+        self._note_hidden_zeros(n_read_as_text=len(row_numbers[1]) if kept_text else 0)
+        self._texts: dict[int, Any] = {}
+        self._keep(kept_text)
 
     def text(self, column: int) -> Any:
         """Return a column's trimmed cells, as an Arrow array.
@@ -73,11 +73,78 @@ class Scan:
         For a column that began with numbers, this takes a second pass over the file. That pass
         also fetches every other column whose need for text showed only after the first batch.
         """
-        if column not in self._texts:
-            columns = np.union1d(self._late_text_columns, [column])
-            batches = self._grid.batches(self._positions[columns].tolist())
-            self._texts |= _text_by_column([cells for _, cells in batches], columns)
-        return self._texts[column]
+        position = int(self._positions[column])
+        if position not in self._texts:
+            late = self._positions[needs_text(self.column_flags)].tolist()
+            wanted = list({position, *late} - self._texts.keys())
+            self._keep(list(self._grid.map_batches(lambda batch: batch.table.select(wanted))))
+        chunks = self._texts.get(position, [])  # There are none without rows.
+        return trimmed(pa.chunked_array(chunks, pa.large_string()).combine_chunks())
+
+    def _keep(self, tables: list[Any]) -> None:
+        """Keep the text of these tables' columns, which are named by their positions."""
+        for table in tables:
+            for name, cells in zip(table.column_names, table.columns, strict=True):
+                self._texts.setdefault(int(name), []).extend(cells.chunks)
+
+    def _read(self, batch: Batch) -> tuple[Batch, Floats, Flags]:
+        """Return a batch with the values and the flags of its cells, as columns x rows."""
+        shape = (len(self._positions), len(batch.row_numbers))
+        values = np.empty(shape)
+        flags = np.empty(shape, np.uint8)
+        all_types = batch.table.schema.types
+        type_ids = np.array([kind.id for kind in all_types])[self._positions]
+        for type_id in np.unique(type_ids):
+            columns = np.flatnonzero(type_ids == type_id)
+            positions = self._positions[columns].tolist()
+            cells = batch.cells(positions, all_types[positions[0]])
+            own_values, own_flags = self._values_and_flags(cells, batch.decimal_mark)
+            values[columns] = own_values.reshape(len(columns), shape[1])
+            flags[columns] = own_flags.reshape(len(columns), shape[1])
+        return batch, values, flags
+
+    def _values_and_flags(self, cells: Any, decimal_mark: str) -> tuple[Floats, Flags]:
+        """Read cells of text, or numbers that Arrow has converted."""
+        if pa.types.is_large_string(cells.type):
+            return read_numbers(cells, self._missing)
+        values = cells.to_numpy(zero_copy_only=False).astype(float, copy=False)
+        if self._missing:
+            values = np.where(is_missing_code(values, self._missing), np.nan, values)
+        is_present = (values == values).view(np.uint8)
+        if pa.types.is_floating(cells.type):
+            return values, is_present * np.uint8(DECIMAL_FLAGS[decimal_mark])
+        return values, is_present | (np.abs(values) > _MAX_EXACT_INTEGER) * np.uint8(Cell.CODE)
+
+    def _learn_from(self, flags: Flags) -> Ints:
+        """Note a batch's flags, and return the positions of the columns that keep their text.
+
+        Once a column has shown plain integers, or decimals with a sure mark, Arrow converts it.
+        """
+        column_flags = self.column_flags | np.bitwise_or.reduce(flags, axis=1)
+        if self._keeps_text is None:
+            self._keeps_text = self._is_categorical | needs_text(column_flags)
+        elif np.array_equal(column_flags, self.column_flags):
+            return self._positions[self._keeps_text]
+        self.column_flags = column_flags
+
+        form = np.where(
+            self._keeps_text, 0, column_flags & ~np.uint8(Cell.MEASURED | Cell.FRACTION)
+        )
+        mark = max(DECIMAL_FLAGS, key=lambda each: (form == DECIMAL_FLAGS[each]).sum())
+        types = dict.fromkeys(self._positions[form == DECIMAL_FLAGS[mark]].tolist(), pa.float64())
+        is_integer = (column_flags == Cell.PRESENT) & ~self._keeps_text
+        types |= dict.fromkeys(self._positions[is_integer].tolist(), pa.int64())
+        self._known_numbers = NumberTypes(types, mark)
+        return self._positions[self._keeps_text]
+
+    def _note_hidden_zeros(self, n_read_as_text: int) -> None:
+        """Flag as codes the integers that began equally long, and may go on with leading zeros."""
+        for column in np.flatnonzero(self.column_flags == Cell.PRESENT):
+            values = self.values[column]
+            least_as_long = 10 ** (len(f"{np.nanmax(values):.0f}") - 1)
+            are_shorter = (values >= 0) & (values < least_as_long)
+            if least_as_long > 1 and are_shorter.any() and not are_shorter[:n_read_as_text].any():
+                self.column_flags[column] |= np.uint8(Cell.CODE)
 
 
 def needs_text(column_flags: Any) -> Mask:
@@ -88,38 +155,7 @@ def needs_text(column_flags: Any) -> Mask:
     return is_empty | is_not_numbers | has_codes
 
 
-def _read_batch(batch: Batch, missing: tuple[str, ...]) -> tuple[Ints, Any, Floats, Flags]:
-    """Return a batch's row numbers and cells, with the cells' values and flags."""
-    row_numbers, cells = batch
-    values, flags = read_numbers(cells, missing)
-    return row_numbers, cells, values, flags
-
-
 def _append_columns(buffers: list[bytearray], columns: Any) -> None:
     """Append each row of a columns x rows array to its own buffer."""
     for buffer, column in zip(buffers, columns, strict=True):
         buffer.extend(column.data)
-
-
-def _take_columns(cells: Any, columns: Ints, n_rows: int) -> Any:
-    """Return some columns of a batch's cells, still column after column."""
-    return cells.take((n_rows * columns[:, None] + np.arange(n_rows)).ravel())
-
-
-def _text_by_column(batches: list[Any], columns: Ints) -> dict[int, Any]:
-    """Regroup batches, each of which holds `columns` one after another, into an array a column."""
-    if not len(columns):
-        return {}
-    cells = trimmed(pa.chunked_array(batches, pa.large_string()).combine_chunks())
-    batch_sizes = np.array([len(batch) // len(columns) for batch in batches], np.int64)
-    rows_before = batch_sizes.cumsum() - batch_sizes
-
-    # A row's first cell comes after those of the earlier rows, and after the other columns of the
-    # earlier batches. Each further cell of the row lies one batch size on.
-    first_cells = np.arange(batch_sizes.sum())
-    first_cells += (rows_before * (len(columns) - 1)).repeat(batch_sizes)
-    strides = batch_sizes.repeat(batch_sizes)
-    return {
-        column: cells.take(first_cells + rank * strides)
-        for rank, column in enumerate(columns.tolist())
-    }

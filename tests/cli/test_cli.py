@@ -315,13 +315,11 @@ def test_a_typed_subset_of_text_loses_no_word_digit_or_row(apply_saved, suffix):
     }
 
 
-def test_a_subset_of_parquet_keeps_its_types(apply_saved):
+def test_a_subset_of_parquet_keeps_its_types_and_its_index(apply_saved):
     frame = pd.DataFrame({"a": pd.array([1, None], "Int8"), "z": 0}, pd.Index(["p", "q"], name="i"))
     frame.to_parquet("new.parquet")
     assert main([*apply_saved, "new.parquet", "--subset", "out.parquet"]) == 0
-    pd.testing.assert_frame_equal(
-        pd.read_parquet("out.parquet"), frame[["a"]].reset_index(drop=True)
-    )
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), frame[["a"]])
 
 
 def test_a_subset_of_a_workbook_keeps_numbers_among_text_and_carried_ones(apply_saved):

@@ -1,5 +1,8 @@
 """Files as people save them read as the clean file does, or name what is in doubt."""
 
+import csv
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +13,7 @@ pytest.importorskip("python_calamine")
 
 from gpusel._cli.load import load_inputs, open_file
 from gpusel._cli.parser import build_parser
-from gpusel._files import delimited, grid
+from gpusel._files import delimited
 from gpusel._files.compression import open_bytes
 
 CLEAN = """price,day,city,label
@@ -172,9 +175,13 @@ def test_three_digits_after_every_comma_are_decimals_and_it_is_said(read):
 
 
 def test_what_comes_late_in_a_column_counts_as_much(read, monkeypatch):
-    monkeypatch.setattr(grid, "_BATCH_CELLS", 6)
+    monkeypatch.setattr(delimited, "_MIN_BLOCK_BYTES", 8)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES_PER_COLUMN", 1)
+    assert list(read(file_with_column(f"1 2 3 4 5 {2**60 + 1}"))["v"])[-1] == 2**60 + 1
+    assert list(read(file_with_column("0,5 1,5 2,5 3,5 1.000,5 NA"))["v"])[-2] == 1000.5
+    assert list(read(file_with_column("11 12 13 14 15 4"))["v"])[-1] == 4
     assert list(read(file_with_column("1 2 a b c"))["v"]) == ["1", "2", "a", "b", "c"]
-    assert list(read(file_with_column("11 12 13 04"))["v"]) == ["11", "12", "13", "04"]
+    assert list(read(file_with_column("11 12 13 14 15 04"))["v"])[-2:] == ["15", "04"]
     assert list(read(file_with_column("1.001 2 3 4,5"))["v"]) == [1001, 2, 3, 4.5]
 
 
@@ -184,7 +191,9 @@ def test_a_quoted_header_over_bare_numbers(read, separator):
     assert table.to_dict("list") == {"a b": [2.5, -1.25], "c": [1, 2], "label": [1, 0]}
 
 
-@pytest.mark.parametrize(("separator", "typed"), [("   ", "space"), ("~", "~"), ("\t", "tab")])
+@pytest.mark.parametrize(
+    ("separator", "typed"), [("   ", "space"), ("~", "~"), ("\u00a7", "\u00a7"), ("\t", "tab")]
+)
 def test_any_separator_can_be_given(read, separator, typed):
     text = 'a,label\n1,"x y"\n'.replace(",", separator)
     if typed == "tab":  # which is also found without the flag
@@ -298,31 +307,26 @@ ODD_LINES = [
 
 @pytest.mark.parametrize("odd", ["1,2,1", *ODD_LINES])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("block_bytes", [7, 100, 10_000])
 @pytest.mark.filterwarnings("ignore::gpusel.SelectionWarning")
 def test_arrow_reads_what_the_csv_module_does_with_the_same_row_numbers(
-    read, monkeypatch, odd, end
+    read, monkeypatch, odd, end, block_bytes
 ):
-    lines = [f'{"w" * (row % 3)}, {row / 8},"{row % 2}"' for row in range(40)]
+    lines = [f'{"w" * (row % 3)}, {row / 8},"{row % 2}"' for row in range(12)]
     text = end.join(["a title", "", "a,b,label", *lines, odd, *lines, ""])
-    monkeypatch.setattr(delimited, "_MIN_BLOCK_CHARACTERS", 100)
-    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS_PER_COLUMN", 1)
+    monkeypatch.setattr(delimited, "_MIN_BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES_PER_COLUMN", 1)
 
-    row_by_row = grid.Grid._batches_row_by_row
-    fallback_rows = []  # where the csv module took over
+    table = read(text, "--drop-missing-target")
 
-    def recording(self, positions, first_row, repeated_header):
-        fallback_rows.append(first_row)
-        return row_by_row(self, positions, first_row, repeated_header)
-
-    monkeypatch.setattr(grid.Grid, "_batches_row_by_row", recording)
-    with_arrow = read(text, "--drop-missing-target")
-    assert all(row > 30 for row in fallback_rows)  # the odd line is row 44
-    if odd in ("1,2,1", "", ",,", '"5"" disk",1,0'):
-        assert not fallback_rows
-
-    monkeypatch.setattr(delimited.DelimitedText, "_parse_block", lambda *_: None)
-    without_arrow = read(text, "--drop-missing-target")
-    pd.testing.assert_frame_equal(with_arrow, without_arrow)
+    reader = csv.reader(io.StringIO(text.replace("\ufeff", ""), newline=""), skipinitialspace=True)
+    expected = {}
+    number = 1
+    for cells in reader:
+        if cells[2:] in (["0"], ["1"]):
+            expected[number] = [cells[0], float(cells[1]), int(cells[2])]
+        number = reader.line_num + 1
+    assert table.fillna({"a": ""}).T.to_dict("list") == expected
 
 
 def test_values_that_only_look_like_something_else_are_kept(read):
