@@ -38,6 +38,7 @@ _VERSION_SAMPLE_ROWS = 1000
 _MAX_SAMPLED_WORDS = 99
 
 _MAX_EXACT_INTEGER = 2**53  # above it, a float64 skips whole numbers
+_MAX_EXACT_DIGITS = 15
 _MAX_LISTED_COLUMNS = 5  # in a warning
 
 
@@ -192,12 +193,14 @@ class Columns:
         return integers if flags.all() else pd.arrays.IntegerArray(integers, flags == 0)
 
     def _codes_or_long_integers(self, column: int) -> Any:
-        """Return whole numbers that floats would spoil, or None if some cell is no whole number."""
+        """Return whole numbers that floats would spoil, or None if they hold every cell."""
         cells = self._present_text(column)
         if not cells.str.fullmatch(r"-?\d+").all():
             return None
         if cells.str.len().nunique() == 1 and cells.str.startswith("0").any():
             return self._text(column)  # codes such as 01234 keep their zeros
+        if cells.str.len().max() <= _MAX_EXACT_DIGITS:
+            return None
 
         integers = [int(cell) for cell in cells]
         fits_int64 = max(map(abs, integers)) < 2**63

@@ -52,6 +52,9 @@ class Block(NamedTuple):
     content: bytes
 
 
+_NO_ROWS = Block(np.empty(0, int), b"")
+
+
 @dataclass(frozen=True)
 class DelimitedText:
     """A file of delimited text, and how to split it. Without `quotes`, quotes are plain text."""
@@ -97,14 +100,19 @@ class DelimitedText:
 
     def blocks(self, after_row: int = 0, width: int = 0) -> Iterator[Block]:
         """Yield the rows that follow a row's number, in blocks that suit a table of this width."""
-        open_row = Block(np.empty(0, int), b"")  # Its quote goes on in the next lines.
+        open_row = _NO_ROWS  # Its quote goes on in the next lines.
         for number, next_number, content in self._lines(width):
             if not content.isascii():  # Files that were joined repeat their byte-order mark.
                 content = re.sub(b"(?<![^\r\n])" + BYTE_ORDER_MARK.encode(), b"", content)
             block = Block(np.arange(number, next_number), content)
-            if open_row.content or self._has_open_quote(content):
+            if open_row.content and b'"' not in content:  # Nothing here can close that quote.
+                block, open_row = _NO_ROWS, open_row._replace(content=open_row.content + content)
+            elif open_row.content or self._has_open_quote(content):
                 first_number = min([number, *open_row.row_numbers])
                 block, open_row = self._with_whole_rows(first_number, open_row.content + content)
+            if len(open_row.content) > lines.MAX_ROW_CHARACTERS:
+                fault = f"takes in more than {lines.MAX_ROW_CHARACTERS:,} characters"
+                raise ValueError(self._about_quote(open_row.row_numbers[0], fault))
 
             row_numbers = block.row_numbers[block.row_numbers > after_row]
             if len(row_numbers) == len(block.row_numbers) > 0:
@@ -113,8 +121,7 @@ class DelimitedText:
                 n_skipped = row_numbers[0] - block.row_numbers[0]
                 yield Block(row_numbers, b"".join(block.content.splitlines(True)[n_skipped:]))
         if open_row.content:
-            row_lines = _lines_in(open_row.content)
-            raise ValueError(self._about_quote(open_row.row_numbers[0], row_lines))
+            raise ValueError(self._about_quote(open_row.row_numbers[0], "is never closed"))
 
     def _has_open_quote(self, content: bytes) -> bool:
         """Tell whether a line ends within a quoted cell."""
@@ -135,28 +142,24 @@ class DelimitedText:
         # An empty line is added, which is a row of its own unless a quote takes it in.
         *rows, (open_number, _, open_lines) = self._rows_in([*_lines_in(content), ""], number)
         for row_number, cells, row_lines in rows:
-            if len(row_lines) > 1:
-                try:
-                    list(self._csv_reader(row_lines, strict=True))
-                except csv.Error:
-                    raise ValueError(self._about_quote(row_number, row_lines)) from None
+            if len(row_lines) == 1:
+                continue
+            fault = f"takes in the next {counted(len(row_lines) - 1, 'line')}"
+            try:
+                list(self._csv_reader(row_lines, strict=True))
+            except csv.Error:
+                raise ValueError(self._about_quote(row_number, fault)) from None
             n_separators = {line.count(self.separator) for line in row_lines}
             if len(row_lines) > 2 and n_separators == {len(cells) - 1}:
-                warn(self._about_quote(row_number, row_lines))
+                warn(self._about_quote(row_number, fault))
 
-        if sum(map(len, open_lines)) > lines.MAX_ROW_CHARACTERS:
-            raise ValueError(
-                f"Row {open_number} of {self.path} opens a quote that takes in more than "
-                f"{lines.MAX_ROW_CHARACTERS:,} characters. Close it, or pass --no-quotes."
-            )
         open_row = Block(np.array([open_number]), "".join(open_lines).encode())
         whole = content[: len(content) - len(open_row.content)]
         return Block(np.array([row[0] for row in rows], int), whole), open_row
 
-    def _about_quote(self, number: int, row_lines: list[str]) -> str:
+    def _about_quote(self, number: int, fault: str) -> str:
         return (
-            f"Row {number} of {self.path} opens a quote that takes in the next "
-            f"{counted(len(row_lines) - 1, 'line')}. "
+            f"Row {number} of {self.path} opens a quote that {fault}. "
             "Close or remove it, or pass --no-quotes if quotes are plain text here."
         )
 
