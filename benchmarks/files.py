@@ -1,4 +1,4 @@
-"""Reads CSV beside pandas, and Parquet beside pyarrow: `python -m benchmarks.files`.
+"""Reads CSV, Parquet and queries beside pyarrow: `python -m benchmarks.files`.
 
 Each read has its own process.
 """
@@ -13,6 +13,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
+from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,12 @@ import numpy as np
 import pandas as pd
 import pyarrow
 import pyarrow.csv
+import pyarrow.dataset
 import pyarrow.parquet
 
 from benchmarks.markdown import to_markdown
 from benchmarks.speed import table_of, take_turns
-from gpusel import Table
+from gpusel import BorutaShap, Table
 from gpusel._cli.main import main as command_line
 from gpusel._files.columns import Conventions
 from gpusel._files.read import FileOptions, open_table, without_extra_rows
@@ -62,9 +64,38 @@ def _select(path: Path) -> None:
         command_line(["select", str(path), "--target", "x0", "--seed", "0"])
 
 
+def _fit_on(source_of: Callable[[Path], Any], path: Path) -> None:
+    BorutaShap(random_state=0).fit(source_of(path), "x0")
+
+
+def _polars(path: Path) -> Any:
+    return import_module("polars").scan_parquet(path)
+
+
+def _duckdb(path: Path) -> Any:
+    return import_module("duckdb").read_parquet(str(path))
+
+
+def _stream(path: Path) -> Any:
+    file = pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**16)
+    return pyarrow.RecordBatchReader.from_batches(file.schema_arrow, file.iter_batches(2**14))
+
+
+_SOURCES = {
+    "path": str,
+    "stream": _stream,
+    "dataset": pyarrow.dataset.dataset,
+    "polars": _polars,
+    "DuckDB": _duckdb,
+}
 READERS: dict[str, dict[str, Callable[[Path], Any]]] = {
     "csv": {"pyarrow": pyarrow.csv.read_csv, "pandas": pd.read_csv, "gpusel": _read_text},
-    "parquet": {"read_table": pyarrow.parquet.read_table, "Table": Table, "gpusel select": _select},
+    "parquet": {
+        "read_table": pyarrow.parquet.read_table,
+        "Table": Table,
+        "gpusel select": _select,
+        **{f"fit on {name}": partial(_fit_on, source_of) for name, source_of in _SOURCES.items()},
+    },
 }
 
 

@@ -37,6 +37,8 @@ def spool(source: Any, columns: list[Hashable] | None, folder: Path) -> tuple[li
             compression="uncompressed",
             chunksize=len(table),
         )
+    # Arrow would keep the scan's buffers for itself, and the codes need that memory next.
+    pa.default_memory_pool().release_unused()
     return files, stored_schema
 
 
