@@ -50,10 +50,7 @@ class FitData:
 
     def resolved(self, device: str, n_jobs: int | None) -> "FitData":
         """Return the data with a source read into a Table, and with values for columns' names."""
-        X = self.X
-        if is_source(X):
-            reader = source_reader(X, has_target=isinstance(self.y, str))
-            X = Table(reader, device=device, n_jobs=n_jobs)
+        X = with_source_read(self.X, self.y, device, n_jobs)
         X, per_row, named_columns = take_named_arguments(X, self.per_row)
         return FitData(X, **per_row, named_columns=named_columns)
 
@@ -172,3 +169,10 @@ def _view_for_a_fit(table: BinnedTable, rows: Ints | None, columns: Ints | None)
     if table.n_rows <= _MAX_SHARE_OF_ROWS_COPIED * n_stored_rows:
         table = table.compact()
     return suited_to_its_rows(table)
+
+
+def with_source_read(X: Any, y: Any, device: str, n_jobs: int | None) -> Any:
+    """Return a Table if X is files, a query or a stream, and otherwise X itself."""
+    if not is_source(X):
+        return X
+    return Table(source_reader(X, has_target=isinstance(y, str)), device=device, n_jobs=n_jobs)

@@ -35,7 +35,7 @@ from gpusel._models.libraries import copy_of
 from gpusel._readers.base import Reader
 from gpusel._run import pipeline
 from gpusel._run.checkpoint import CheckpointPath
-from gpusel._run.data import FitData
+from gpusel._run.data import FitData, with_source_read
 from gpusel._run.named_arguments import without_columns
 from gpusel._run.result import (
     SHOWN_INTERACTION_FIELDS,
@@ -191,6 +191,11 @@ class Selector(SelectorMixin, BaseEstimator):
         """A row for each selected column and each period."""
         result = result_of(self)
         return by_period(result.results, result.names, result.period_labels, result.period_table)
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """Fit, and return the selected columns of `X`. Files, a query or a stream give a Table."""
+        X = with_source_read(X, y, self._table_device, self.n_jobs)
+        return super().fit_transform(X, y, **fit_params)
 
     def transform(self, X: Any) -> Any:
         """Return the selected columns of `X`: its own values, in its own kind of container."""

@@ -95,6 +95,12 @@ def test_each_source_gives_the_result_of_its_rows_in_memory(source, parts):
         Table(source(parts), columns=["a", "towm"])
 
 
+def test_fit_transform_reads_a_stream_once_and_gives_a_table(parts):
+    reduced = selector().fit_transform(SOURCES["stream"](parts), "y")
+    assert reduced.columns == in_memory().selected_
+    assert reduced.read("a").tolist() == rows()["a"].tolist()
+
+
 def test_a_web_server_is_asked_once_and_its_secret_is_not_kept(parts):
     pytest.importorskip("aiohttp")
     fetched = []

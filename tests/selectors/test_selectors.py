@@ -184,7 +184,7 @@ X, Y = make_frame()
         ((X[:0], Y[:0]), "no rows"),
         ((X[[]], Y), "no columns"),
         ((X["a"], Y), "rows and columns"),
-        (("table.csv", Y), "array or a data frame"),
+        ((object(), Y), "array or a data frame"),
         ((X, None), "y is None"),
         ((X, Y * 0), "only one class"),
         ((X, Y * 0 + 0.5), "0.5 in every row"),
