@@ -11,6 +11,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
@@ -18,6 +19,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from gpusel._display.names import labels_for
+from gpusel._table.units import positions_named
 
 # The widths of a figure on a desktop and on a phone, in inches.
 WIDE = 8.5
@@ -63,6 +65,22 @@ def new_axes(height: float, width: float = WIDE) -> Axes:
 
     _, ax = pyplot.subplots(figsize=(width, height), layout="constrained")
     return ax
+
+
+def positions_to_plot(
+    columns: Any, names: list[Hashable], stored: pd.DataFrame, refusal: str
+) -> list[int]:
+    """Return the positions of the named columns, each of which must have rows in `stored`.
+
+    Otherwise the error is `refusal`, with the names that have none in place of its braces.
+    """
+    position_by_name = {name: position for position, name in enumerate(names)}
+    positions = positions_named(columns, position_by_name, "columns")
+    stored_positions = set(stored["position"])
+    lacking = [names[position] for position in positions if position not in stored_positions]
+    if lacking:
+        raise ValueError(refusal.format(lacking))
+    return positions
 
 
 def grid_of_plots(

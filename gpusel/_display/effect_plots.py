@@ -10,10 +10,15 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from gpusel._describe.effects import MAX_COLUMNS
-from gpusel._display.canvas import ERRORS_TO_95_PERCENT, MAX_LABEL_LENGTH, grid_of_plots, name_style
+from gpusel._display.canvas import (
+    ERRORS_TO_95_PERCENT,
+    MAX_LABEL_LENGTH,
+    grid_of_plots,
+    name_style,
+    positions_to_plot,
+)
 from gpusel._display.names import labels_for, printable
 from gpusel._run.result import Result
-from gpusel._table.units import positions_named
 
 # All of these are only a matter of looks.
 _OUTPUT_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9")
@@ -39,26 +44,17 @@ def stored_effects(result: Result) -> list[int]:
 
 def plot_effects(result: Result, columns: Any) -> NDArray[Any]:
     """Draw a grid of these columns' effects, or of the selected ones', and return its axes."""
-    positions = _positions_to_plot(result, columns)
-    return grid_of_plots(partial(plot_effect, result), positions, result.names)
-
-
-def _positions_to_plot(result: Result, columns: Any) -> list[int]:
     if result.effects is None:
         raise ValueError("This selection was stored without its effects. Fit it again to see them.")
     if columns is None:
-        return stored_effects(result)
-
-    position_by_name = {name: position for position, name in enumerate(result.names)}
-    positions = positions_named(columns, position_by_name, "columns")
-    stored = set(result.effects["position"])
-    lacking = [result.names[position] for position in positions if position not in stored]
-    if lacking:
-        raise ValueError(
-            f"No effect is stored for {lacking}: only for the best {MAX_COLUMNS} selected or "
-            "tentative columns that vary."
+        positions = stored_effects(result)
+    else:
+        refusal = (
+            "No effect is stored for {}: "
+            f"only for the best {MAX_COLUMNS} selected or tentative columns that vary."
         )
-    return positions
+        positions = positions_to_plot(columns, result.names, result.effects, refusal)
+    return grid_of_plots(partial(plot_effect, result), positions, result.names)
 
 
 def plot_effect(result: Result, position: int, ax: Axes) -> Axes:

@@ -9,12 +9,16 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from gpusel._describe.by_period import period_text
-from gpusel._display.canvas import ERRORS_TO_95_PERCENT, grid_of_plots, name_style
+from gpusel._display.canvas import (
+    ERRORS_TO_95_PERCENT,
+    grid_of_plots,
+    name_style,
+    positions_to_plot,
+)
 from gpusel._display.categories import COLOURS
 from gpusel._display.names import labels_for
 from gpusel._display.over_time import unsteady_rows
 from gpusel._run.result import Result
-from gpusel._table.units import positions_named
 
 # All of these are only a matter of looks.
 _MAX_PLOTS = 24
@@ -38,16 +42,11 @@ def plot_periods(result: Result, columns: Any) -> NDArray[Any]:
     if columns is None:
         positions = default_positions(result, _MAX_PLOTS)
     else:
-        position_by_name = {name: position for position, name in enumerate(result.names)}
-        positions = positions_named(columns, position_by_name, "columns")
-
-    stored = set(result.period_table["position"])
-    lacking = [result.names[position] for position in positions if position not in stored]
-    if lacking:
-        raise ValueError(
-            f"No periods are stored for {lacking}: only for the columns that passed the tests, or "
-            "that failed in some period."
+        refusal = (
+            "No periods are stored for {}: only for the columns that passed the tests, or that "
+            "failed in some period."
         )
+        positions = positions_to_plot(columns, result.names, result.period_table, refusal)
     return grid_of_plots(partial(plot_ginis, result), positions, result.names)
 
 

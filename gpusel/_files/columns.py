@@ -13,6 +13,7 @@ from gpusel._files.numbers import (
     ALWAYS_MISSING,
     HAS_MARK,
     INVALID_WITH,
+    MAX_EXACT_DIGITS,
     NOT_A_NUMBER,
     OTHER_MARK,
     Cell,
@@ -38,7 +39,6 @@ _VERSION_SAMPLE_ROWS = 1000
 _MAX_SAMPLED_WORDS = 99
 
 _MAX_EXACT_INTEGER = 2**53  # above it, a float64 skips whole numbers
-_MAX_EXACT_DIGITS = 15
 _MAX_LISTED_COLUMNS = 5  # in a warning
 
 
@@ -199,7 +199,7 @@ class Columns:
             return None
         if cells.str.len().nunique() == 1 and cells.str.startswith("0").any():
             return self._text(column)  # codes such as 01234 keep their zeros
-        if cells.str.len().max() <= _MAX_EXACT_DIGITS:
+        if cells.str.len().max() <= MAX_EXACT_DIGITS:
             return None
 
         integers = [int(cell) for cell in cells]

@@ -16,6 +16,8 @@ from gpusel._types import Floats, Mask
 
 Flags = NDArray[np.uint8]
 
+MAX_EXACT_DIGITS = 15  # A float64 holds any whole number of so many digits exactly.
+
 
 class Cell(IntEnum):
     """The bits of a cell's flags. A missing cell has none. A column has the union of its cells'."""
@@ -61,7 +63,7 @@ DECIMAL_FLAGS = {
 _PLAIN_NUMBERS = {
     _SURE_DECIMAL.format(r"\."): DECIMAL_FLAGS["."],
     _SURE_DECIMAL.format(","): DECIMAL_FLAGS[","],
-    r"^-?(0|[1-9]\d{0,14})$": Cell.PRESENT,  # A float64 holds any 15 digits exactly.
+    rf"^-?(0|[1-9]\d{{0,{MAX_EXACT_DIGITS - 1}}})$": Cell.PRESENT,
 }
 
 # Patterns and their replacements, which in this order strip a number of its formatting.

@@ -10,6 +10,7 @@ import pyarrow as pa
 from gpusel._files.grid import Batch, Grid, NumberTypes
 from gpusel._files.numbers import (
     DECIMAL_FLAGS,
+    MAX_EXACT_DIGITS,
     NOT_A_NUMBER,
     Cell,
     Flags,
@@ -19,7 +20,7 @@ from gpusel._files.numbers import (
 )
 from gpusel._types import Floats, Ints, Mask
 
-_MAX_EXACT_INTEGER = 10**15 - 1  # Longer ones are read from their text.
+_MAX_EXACT_INTEGER = 10**MAX_EXACT_DIGITS - 1  # Longer ones are read from their text.
 
 
 class Scan:
