@@ -109,7 +109,8 @@ def sample_table():
 
 def test_format_1_resumes(path, trained):
     shutil.copy(SAMPLE, path)
-    selector = BorutaShap(n_trials=9).fit(*sample_table(), checkpoint=path)
+    # In several threads, the trials would start in any order.
+    selector = BorutaShap(n_trials=9, n_jobs=1).fit(*sample_table(), checkpoint=path)
     assert selector.selected_ == ["a", "b"]
     assert selector.seed_ == 7
     assert trained[0] == 3
