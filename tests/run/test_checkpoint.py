@@ -84,7 +84,7 @@ def test_more_trials_continue_and_the_rough_fix_needs_no_training(
     fixed = selector(n_trials=3, rough_fix=True).fit(X, Y, checkpoint=path)
     assert len(short.tentative_) == n_tentative
     assert fixed.selected_[:3] == ["a", "b", "c"]
-    assert trained == [0, 1, 2]
+    assert sorted(trained) == [0, 1, 2]  # Trials may start side by side.
     assert_same_run(short.apply_rough_fix(), fixed)
     assert short.selected_ == fixed.selected_
     assert short.tentative_ == []
@@ -180,15 +180,15 @@ def test_another_file_a_lost_line_and_a_live_run_are_refused(path):
 
 def test_a_full_disk_loses_no_earlier_trial(path, trained):
     resource = pytest.importorskip("resource")
-    quick(n_trials=2).fit(X, Y, checkpoint=path)
+    quick(n_trials=2, n_jobs=1).fit(X, Y, checkpoint=path)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 40, limits[1]))
     try:
         with pytest.raises(OSError, match="stored so far are kept"):
-            quick().fit(X, Y, checkpoint=path)
+            quick(n_jobs=1).fit(X, Y, checkpoint=path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    resumed = quick().fit(X, Y, checkpoint=path)
+    resumed = quick(n_jobs=1).fit(X, Y, checkpoint=path)
     assert trained[:4] == [0, 1, 2, 2]
     assert_same_run(resumed, quick().fit(X, Y))
 
