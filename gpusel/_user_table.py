@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.base import N_CODES, Backend
-from gpusel._backend.containers import is_cudf, to_host
+from gpusel._backend.containers import is_cudf, is_dask, to_host
 from gpusel._backend.devices import choose_backend
 from gpusel._migrations.tables import upgrade_table
 from gpusel._readers.base import Reader
@@ -224,7 +224,7 @@ def _open(source: Any, columns: Any) -> Reader:
     """Return a reader whose blocks hold just `columns`."""
     if is_source(source):
         return source_reader(source, columns)
-    if hasattr(type(source), "__dask_graph__"):
+    if is_dask(source):
         raise TypeError("A Table is held on one device: compute X first, or pass it to fit itself.")
     # A shallow copy is free, and keeps its columns and index when the caller's frame gets others.
     if isinstance(source, pd.DataFrame) or is_cudf(source):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from gpusel._distributed.client import is_dask
+from gpusel._backend.containers import is_dask
 from gpusel._run.data import FitData
 from gpusel._run.run import Details
 from gpusel._selectors.base import Selector

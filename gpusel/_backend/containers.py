@@ -1,4 +1,4 @@
-"""Recognises CuPy and cuDF objects, and takes them apart, without importing either library."""
+"""Recognises CuPy, cuDF and Dask objects, and takes them apart, without importing the libraries."""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -27,6 +27,11 @@ def is_cudf(data: Any) -> bool:
     """Return whether `data` is a cuDF frame, series or index."""
     cudf = sys.modules.get("cudf")
     return cudf is not None and isinstance(data, cudf.DataFrame | cudf.Series | cudf.Index)
+
+
+def is_dask(data: Any) -> bool:
+    """Return whether `data` is a Dask collection."""
+    return "dask" in sys.modules and bool(sys.modules["dask"].is_dask_collection(data))
 
 
 def _is_proxy(data: Any) -> bool:

@@ -1,7 +1,6 @@
 """Connects to a Dask cluster, and waits for its workers and tasks."""
 
 import re
-import sys
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -12,11 +11,6 @@ from typing import Any
 _CONNECT_SECONDS = 5  # For a scheduler to answer.
 _WORKER_SECONDS = 30  # For a running worker. A killed one can be started again in this time.
 _POLL_SECONDS = 0.5  # Between two looks at the cluster.
-
-
-def is_dask(data: Any) -> bool:
-    """Tell whether `data` is a Dask collection, without importing Dask."""
-    return "dask" in sys.modules and bool(sys.modules["dask"].is_dask_collection(data))
 
 
 def _is_client(client: Any) -> bool:

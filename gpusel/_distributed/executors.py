@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from gpusel._distributed.client import connected, is_dask
+from gpusel._backend.containers import is_dask
+from gpusel._distributed.client import connected
 from gpusel._distributed.spread_rows.executor import SpreadRows, refuse_what_needs_whole_rows
 from gpusel._distributed.spread_rows.partitions import Partitions
 from gpusel._distributed.spread_trials import SpreadTrials

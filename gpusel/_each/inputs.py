@@ -8,13 +8,11 @@ import pandas as pd
 from scipy import sparse
 
 from gpusel._backend.base import Backend
-from gpusel._backend.containers import to_host
-from gpusel._distributed.client import is_dask
+from gpusel._backend.containers import is_dask, to_host
 from gpusel._each.targets import Targets
 from gpusel._probes.structure import FEW_GROUPS
 from gpusel._readers.base import Reader, SourceChangedError
 from gpusel._readers.labels import labels_of
-from gpusel._readers.sources import is_source
 from gpusel._repairs.levels import with_many_levels
 from gpusel._run.independence import about_groups, found_groups
 from gpusel._screens.pairs.outputs import without_keys
@@ -29,7 +27,7 @@ from gpusel._target import REGRESSION
 from gpusel._target.per_row import as_frame, read_groups, read_weights
 from gpusel._target.target import Target
 from gpusel._types import Ints
-from gpusel._user_table import Table, held_codes, reader_of
+from gpusel._user_table import held_codes, reader_of
 from gpusel._warnings import warn
 
 # Groups that the caller did not name are sought with so many random sums of so many targets. Both
@@ -51,8 +49,6 @@ class Inputs:
     """
 
     def __init__(self, X: Any, Y: Any, given: Any, sample_weight: Any, groups: Any) -> None:
-        Y = None if Y is X else Y
-        X, Y = (Table(each) if is_source(each) else each for each in (X, Y))
         self._X = X
         self._Y = Y
         self.reader = _reader_of(X, "X")

@@ -16,6 +16,7 @@ from gpusel._each.pairs import Pairs
 from gpusel._each.targets import Block, Targets
 from gpusel._log import is_watched
 from gpusel._run.choices import entropy_of
+from gpusel._run.data import with_source_read
 from gpusel._screens.pairs.rounds import Found, PairTests
 from gpusel._selectors import params
 from gpusel._warnings import recording_warnings, warn
@@ -103,15 +104,18 @@ def select_each(
     check_client(client)
     params.check_flag("progress", progress, None)
 
+    own_device = device if client is None else "auto"  # The workers' device may not be here.
     with recording_warnings() as messages, ExitStack() as stack:
+        Y = None if Y is X else with_source_read(Y, None, own_device, n_jobs)
+        X = with_source_read(X, None, own_device, n_jobs)
         inputs = Inputs(X, Y, given, sample_weight, groups)
         reader = inputs.reader
         n_cells = reader.n_rows * reader.n_columns * (1 + inputs.n_targets // _TARGETS_PER_FIT)
         spread = None
         if client is not None:
             spread = SpreadTargets(stack.enter_context(connected(client)), device, n_cells, n_jobs)
-            device, n_cells = "auto", 0  # The table is only binned here, wherever it is.
-        backend = choose_backend(device, reader.data, n_cells, n_jobs, for_xgboost=False)
+            n_cells = 0  # The table is only binned here, wherever it is.
+        backend = choose_backend(own_device, reader.data, n_cells, n_jobs, for_xgboost=False)
         stack.enter_context(backend.activated())
 
         tests, targets = inputs.prepare(backend, fdr, time_ordered, entropy_of(random_state))

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import narwhals.stable.v2 as nw
 
+from gpusel._backend.containers import is_dask
+
 if TYPE_CHECKING:
     from gpusel._readers.parquet import Parts
 
@@ -21,7 +23,7 @@ def is_source(X: Any) -> bool:
     if locations_in(X):
         return True
     kind = type(X)
-    if hasattr(kind, "__array__") or hasattr(kind, "__dask_graph__"):
+    if hasattr(kind, "__array__") or is_dask(X):
         return False
     is_dataset = any(base.__module__ in _DATASET_MODULES for base in kind.__mro__)
     return (

@@ -9,6 +9,7 @@ import narwhals.stable.v2 as nw
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.feather
+import pyarrow.fs
 
 # Their queries are cut down to the wanted columns, and give batches of a size that can be set.
 _ENGINES = (nw.Implementation.POLARS, nw.Implementation.DUCKDB)
@@ -52,7 +53,7 @@ def _batches_of(source: Any, columns: list[Hashable] | None) -> tuple[Any, Itera
             batch_readahead=1,
             fragment_readahead=1,
         )
-        return scanner.projected_schema, scanner.to_batches()
+        return scanner.projected_schema, _scanned(scanner, source)
 
     query = nw.from_native(source, pass_through=True)
     if isinstance(query, nw.LazyFrame) and query.implementation in _ENGINES:
@@ -72,6 +73,23 @@ def _batches_of(source: Any, columns: list[Hashable] | None) -> tuple[Any, Itera
     if names == stream.schema.names:
         return stream.schema, stream
     return stream.schema.empty_table().select(names).schema, (each.select(names) for each in stream)
+
+
+def _scanned(scanner: Any, dataset: Any) -> Iterator[Any]:
+    """Yield a scanner's batches. Local Parquet is read page by page, not by whole row groups."""
+    is_local = isinstance(getattr(dataset, "filesystem", None), pa.fs.LocalFileSystem)
+    if not (is_local and isinstance(dataset.format, pa.dataset.ParquetFileFormat)):
+        yield from scanner.to_batches()
+        return
+    # The dataset's own options are changed for a while, as a copy would lose their decryption keys.
+    options = dataset.format.default_fragment_scan_options
+    own_buffering = (options.pre_buffer, options.use_buffered_stream)
+    options.pre_buffer = False
+    options.use_buffered_stream = True
+    try:
+        yield from scanner.to_batches()
+    finally:
+        options.pre_buffer, options.use_buffered_stream = own_buffering
 
 
 def _holding(columns: list[Hashable] | None, names: list[str]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import pandas as pd
 
-from gpusel._backend.containers import to_host
+from gpusel._backend.containers import is_dask, to_host
 from gpusel._readers.memory import with_fields_as_columns
 from gpusel._table.units import positions_named
 from gpusel._user_table import Table, reader_of
@@ -67,7 +67,7 @@ def without_columns(X: Any, names: Sequence[Hashable]) -> Any:
 
 def _lists_names(texts: Sequence[str], X: Any, columns: list[Hashable]) -> bool:
     """Tell a list of names from one with a label for each row."""
-    return texts[0] in columns and (hasattr(X, "__dask_graph__") or len(texts) != len(X))
+    return texts[0] in columns and (is_dask(X) or len(texts) != len(X))
 
 
 def _flat(X: Any) -> Any:
@@ -82,7 +82,7 @@ def _column(X: Any, columns: list[Hashable], name: str, argument: str) -> Any:
     if name in columns:
         # Of Arrow, only a table has a name.
         return X[name] if hasattr(X, "iloc") else _flat(X).select(name).to_native()
-    labels = None if hasattr(X, "__dask_graph__") else reader_of(X).row_labels()
+    labels = None if is_dask(X) else reader_of(X).row_labels()
     if labels is None or name not in labels.names:
         positions_named(name, dict.fromkeys(columns, 0), argument)  # This raises, with a hint.
     return pd.Series(to_host(labels).get_level_values(name), to_host(labels))

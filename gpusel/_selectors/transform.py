@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpusel._backend.containers import on_device_of
-from gpusel._distributed.client import is_dask
+from gpusel._backend.containers import is_dask, on_device_of
 from gpusel._readers.base import Reader
 from gpusel._readers.memory import MemoryReader, with_fields_as_columns
 from gpusel._selectors.plain import name_key

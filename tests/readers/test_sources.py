@@ -160,6 +160,27 @@ def test_a_streams_files_go_with_the_last_table_or_with_a_failure(parts):
     assert not list(spool.iterdir())
 
 
+def test_a_dataset_keeps_its_own_scan_options(parts):
+    options = pa.dataset.ParquetFragmentScanOptions(page_checksum_verification=True)
+    file_format = pa.dataset.ParquetFileFormat(default_fragment_scan_options=options)
+    dataset = pa.dataset.dataset(parts, format=file_format)
+    assert Table(dataset).shape == rows().shape
+    after = dataset.format.default_fragment_scan_options
+    assert after.equals(pa.dataset.ParquetFragmentScanOptions(page_checksum_verification=True))
+
+
+def test_select_each_bins_a_source_on_its_own_device_and_threads(parts, monkeypatch):
+    asked = []
+
+    def recording_table(source, **options):
+        asked.append(options)
+        return Table(source, **options)
+
+    monkeypatch.setattr("gpusel._run.data.Table", recording_table)
+    gpusel.select_each(parts, rows()[["y"]], device="cpu", n_jobs=1)
+    assert asked == [{"device": "cpu", "n_jobs": 1}]
+
+
 def test_categories_keep_their_order_through_a_query(parts):
     polars = pytest.importorskip("polars")
     town = polars.col("town")

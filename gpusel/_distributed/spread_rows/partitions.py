@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpusel._backend.containers import array_module, on_device_of, to_host
-from gpusel._distributed.client import compute, is_dask
+from gpusel._backend.containers import array_module, is_dask, on_device_of, to_host
+from gpusel._distributed.client import compute
 from gpusel._distributed.spread_rows.aligned import column_checksums
 from gpusel._readers.labels import LabelComparison, compare_labels, labels_of, refuse_reordered
 from gpusel._table.binning import CUT_SAMPLE_ROWS
