@@ -1,6 +1,6 @@
-"""Tells which columns of a table really matter: Boruta, BorutaShap and PowerShap, on GPU or CPU.
+"""Feature selection: finds which columns of a table matter for a target, on the CPU or a GPU.
 
-Public are the names in `__all__` and `gpusel.compat`. Whatever starts with an underscore is not.
+The names in `__all__` and `gpusel.compat` are public. Any that starts with an underscore is not.
 """
 
 from importlib import import_module

@@ -31,22 +31,23 @@ from gpusel._warnings import warn
 class Table:
     """A table that is binned once, for any number of selections. It never changes.
 
-    Every selector's ``fit``, `evaluate` and `stability` take one in place of ``X``, and give
-    exactly the result of its source. It keeps a reference to that, for models that need real
-    values; if the source has changed by then, they raise ValueError.
+    Every selector's ``fit``, `evaluate` and `stability` take a Table in place of ``X``, and give
+    exactly the result that its source would give. A Table stores each cell as a one-byte code. It
+    also keeps a reference to the source, for work that needs real values. Such work raises
+    ValueError if the source has changed.
 
     Parameters
     ----------
     source : table in memory, path, list of paths, query or stream
-        Any table in memory that ``fit`` takes. Or Parquet: a file, a folder, a glob or a URL, or a
-        list of those. Or an Arrow dataset, a polars LazyFrame, a DuckDB relation or any Arrow
-        stream, which is read once, into temporary files.
+        This may be any table in memory that ``fit`` takes, except Dask's. It may be Parquet, as a
+        file, folder, glob or URL, or a list of those. It may also be an Arrow dataset, a polars
+        LazyFrame, a DuckDB relation or any Arrow stream, which is read once into temporary files.
     columns : list, optional
         Names (positions, for an array) of the columns to take.
     device : str, default="auto"
         Where the codes are held: "cpu", "cuda" or "cuda:N". A fit follows them to a GPU.
     n_jobs : int, optional
-        CPU threads; by default all.
+        The number of CPU threads. By default all are used.
 
     Examples
     --------
@@ -95,7 +96,7 @@ class Table:
 
     @property
     def columns(self) -> list[Hashable]:
-        """The names. An array's columns keep the positions that they had in it."""
+        """The columns' names. An array's columns keep the positions that they had in it."""
         return list(self._reader.names)
 
     @property
@@ -105,7 +106,7 @@ class Table:
 
     @property
     def nbytes(self) -> int:
-        """The memory that it holds. Tables that come from one another share theirs."""
+        """The bytes of memory that it holds. Tables that come from one another share theirs."""
         codes = self._binned.cells.view
         arrays = [*codes.parts, *(rows for rows in codes.part_rows if rows is not None)]
         for snapshot in self._reader.view.parts:
@@ -134,8 +135,8 @@ class Table:
     def take(self, rows: Any) -> Self:
         """Return a Table of these rows, by positions or a mask.
 
-        It keeps the whole table's cuts. A fit cuts a column again, from the source, if these rows
-        crowd into few of its bins.
+        It keeps the whole table's bins. If these rows crowd into few bins of a column, a fit bins
+        that column again from the source.
         """
         positions = _row_positions(rows, self._reader)
         view = self._reader.view.take(positions)
@@ -144,7 +145,7 @@ class Table:
     def with_columns(self, X: Any) -> Self:
         """Return a Table with the columns of `X` after its own. Only those are binned.
 
-        Rows are paired by position, so the Table's own index labels in another order are refused.
+        Rows are paired by position. `X` is refused if it has the Table's labels in another order.
         Columns without names are numbered on from the last position.
         """
         if hasattr(type(X), "to_frame"):

@@ -12,10 +12,14 @@ import gpusel
 import gpusel.compat
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = {
+    page.relative_to(ROOT).as_posix(): page
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+}
 NOTEBOOK = json.loads((ROOT / "docs" / "rapids.ipynb").read_text())
 PYTHON_BLOCKS = {
-    page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES
+    name: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    for name, page in PAGES.items()
 }
 EXAMPLES = {name: blocks for name, blocks in PYTHON_BLOCKS.items() if blocks}
 EXAMPLES["rapids.ipynb"] = [
@@ -33,7 +37,7 @@ PUBLIC = {
 def test_each_example_selects_something(name, tmp_path, monkeypatch, request):
     pytest.importorskip("matplotlib").use("agg")
     monkeypatch.chdir(tmp_path)
-    names = {"client": request.getfixturevalue("client")} if name == "dask.md" else {}
+    names = {"client": request.getfixturevalue("client")} if name == "docs/guides/dask.md" else {}
     for block in EXAMPLES[name]:
         exec(compile(block, name, "exec"), names)
     assert 0 < names["X_small"].shape[1] < names["X"].shape[1]
@@ -56,17 +60,24 @@ def test_each_public_name_has_examples_that_print_what_they_show(name, tmp_path,
     assert outcome.failed == 0, "".join(report)
 
 
+def test_each_public_name_is_in_the_reference():
+    """The site's strict build checks the rest, such as that every page is in the navigation."""
+    text = "".join(page.read_text() for page in PAGES.values())
+    assert sorted(re.findall(r"^\.\. auto\w+:: (.*)", text, re.MULTILINE)) == sorted(PUBLIC)
+    overview = PAGES["docs/api.md"].read_text()
+    assert [name for name in PUBLIC if f"`{name.removeprefix('gpusel.')}`" not in overview] == []
+
+
 def test_the_notebook_is_valid():
     assert pytest.importorskip("nbformat").validator.isvalid(NOTEBOOK)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES.values(), ids=list(PAGES))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [
-                re.sub("['?]", "", title.lower().replace(" ", "-")) for title in titles
-            ]
+            anchors = [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles]
+            assert anchor in anchors

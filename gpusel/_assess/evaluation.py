@@ -75,9 +75,7 @@ class _Selection(NamedTuple):
 
 
 class Evaluation(Comparison):
-    """What a selection costs on rows that it never saw. Larger scores are better.
-
-    `evaluate` returns it.
+    """The result of `evaluate`: held-out scores with and without selection. Larger is better.
 
     Attributes
     ----------
@@ -91,8 +89,8 @@ class Evaluation(Comparison):
     score_kept : float or None
         The score of the kept or given columns alone, if there are any.
     folds : DataFrame
-        For each fold: those scores, their ``difference``, ``n_selected`` and the ``selected``
-        columns.
+        A row for each fold, with those scores, their ``difference``, ``n_selected`` and the
+        ``selected`` columns.
 
     Examples
     --------
@@ -141,17 +139,17 @@ def evaluate(
     Parameters
     ----------
     selector : one of gpusel's selectors
-        It is left as it is: a clone selects afresh on each fold's training rows.
+        It is not changed. A clone of it selects again on each fold's training rows.
     X, y, sample_weight, groups, exposure, offset, periods
-        As for ``fit``. No fold divides a group.
+        These are as in a selector's ``fit``. No fold divides a group.
     model : estimator, optional
-        The model that is scored; by default the selector's, or else gpusel's own.
+        The model that is scored. By default it is the selector's, or else gpusel's own.
     scoring : str or scorer, optional
-        As in scikit-learn. By default the selector's, or else the task's own.
+        A scikit-learn scorer or its name. By default it is the selector's, or else the task's own.
     cv : splitter, int or float, default=5
         The outer folds. With periods, a number or a share holds out whole periods, and scores them
-        by a model of the earlier ones. Without periods or groups, a number does so with stretches
-        of rows if the selector is `time_ordered`.
+        by a model of the earlier ones. If the selector is `time_ordered` and there are no periods
+        or groups, a number does the same with stretches of rows.
 
     Returns
     -------

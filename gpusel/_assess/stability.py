@@ -36,9 +36,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Stability:
-    """How often each column was selected.
-
-    `stability` returns it.
+    """The result of `stability`: how often each column was selected.
 
     Attributes
     ----------
@@ -101,11 +99,12 @@ def stability(
     Parameters
     ----------
     selector : one of gpusel's selectors
-        It is left as it is. Its `random_state` fixes all repeats, and its `max_duration` holds
-        for each.
+        It is not changed. Its `random_state` fixes all repeats, and its `max_duration` applies to
+        each repeat.
     X, y, sample_weight, groups, exposure, offset, periods
-        As for ``fit``. The table is binned once, and stays on its device.
+        These are as in a selector's ``fit``. The table is binned once, and stays on its device.
     n_repeats : int, default=20
+        The number of subsamples.
     fraction : float, default=0.8
         The share of rows in each repeat. Groups and stretches of time stay whole.
 

@@ -51,31 +51,45 @@ def mean_abs_shap(
     outputs: str = "sum",
     n_jobs: int | None = None,
 ) -> NDArray[np.float64]:
-    """Mean absolute SHAP value of each column, without building the rows x columns matrix.
+    """Return each column's mean absolute SHAP value in a trained model.
 
-    The values are those of the library's own TreeSHAP. Some cases are passed to the library
-    itself, a chunk of rows at a time: linear boosters, dropout, trees deeper than 64, CatBoost's
-    categories and XGBoost's sparse input.
+    It never builds the rows x columns matrix of SHAP values. The result agrees with each library's
+    own SHAP values to 1e-5 of the largest. That includes splits on categories, and each library's
+    rules for missing values, infinities and the rounding of large integers.
 
     Parameters
     ----------
     model : fitted trees of XGBoost, LightGBM, CatBoost, cuML or scikit-learn
         An estimator that stopped early is cut back to its best round, as its ``predict`` is.
     X : array or frame of shape (n_rows, n_columns)
-        On the host or the GPU, with the columns that the model was trained on.
+        The columns that the model was trained on, in main memory or on the GPU. Decimal columns
+        are read as numbers.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
         Where to compute. "auto" takes the GPU that holds ``X``, or a GPU for a large table.
     sample_weight : array of shape (n_rows,), optional
-        Weights of the mean.
+        The rows' weights in the mean.
     outputs : {"sum", "max"}, default="sum"
-        With several classes or targets: add their magnitudes, or take each row's largest.
+        With several classes or targets, whether to add their magnitudes or take each row's largest.
     n_jobs : int, optional
-        CPU threads; all by default.
+        The number of CPU threads. By default all are used.
 
     Returns
     -------
     ndarray of shape (n_columns,)
-        On the scale of the model's SHAP values: log odds, for a boosted classifier.
+        The importances, on the scale of the model's SHAP values: log odds for a boosted classifier.
+
+    Notes
+    -----
+    These cases are passed to the model's own library, a chunk of rows at a time, which is slower:
+
+    - linear boosters, linear leaves and dropout weights
+    - XGBoost's sparse input
+    - CatBoost's categories, asymmetric trees and infinite borders
+    - forests that predict several columns of classes
+    - trees deeper than 64, and models of over about 16 million steps (a few million nodes)
+
+    Trees with vector leaves need XGBoost 3.2 or later. XGBoost 3.0 does not store the levels of
+    categories, so with it a frame's categories must be in the same order as in training.
 
     Examples
     --------

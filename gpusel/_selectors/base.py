@@ -147,17 +147,17 @@ class Selector(SelectorMixin, BaseEstimator):
         Parameters
         ----------
         X : array, frame or Table of shape (n_rows, n_columns)
-            On the host or the GPU; a Dask collection's rows stay spread. It is never changed.
-            Any source that `Table` reads will do too. In place of each argument below that has a
-            value for each row, pass the name of a column of `X`, which is then no candidate.
+            The table, in main memory, on the GPU or on Dask. It is never changed. Any source that
+            `Table` reads will do too. Each argument below that has a value for each row may
+            instead name a column of `X`, which then cannot be selected.
         y : array of shape (n_rows,) or (n_rows, n_outputs)
-            Each of several targets may have gaps. For survival, a scikit-survival array, or two
-            columns: time, then event.
+            The target. Each of several targets may have missing values. For survival, pass a
+            scikit-survival array, or two columns: the time and then the event.
         sample_weight : array of shape (n_rows,), optional
-            Used in training and in the importances. Rows of weight 0 are left out.
+            The rows' weights in training and in the importances. Rows of weight 0 are left out.
         groups : array of shape (n_rows,), optional
-            Rows that belong together, such as one customer's. Shadows swap whole groups, and no
-            split divides one. For ranking, the queries.
+            Labels for rows that belong together, such as one customer's. Shadow columns swap whole
+            groups, and no split divides one. For ranking, the groups are the queries.
         checkpoint : path, optional
             A file that stores each finished trial. A later `fit` with it continues the run.
         exposure : array of shape (n_rows,), optional
@@ -166,7 +166,7 @@ class Selector(SelectorMixin, BaseEstimator):
             A prediction on the link scale to start from, such as another model's log odds.
         periods : array of shape (n_rows,), optional
             Each row's period, such as its year, quarter or month; the rows may be in any order.
-            Each column is then judged in each period, and one that no longer works gives way.
+            Each column is then judged in each period, and one that no longer works ranks last.
         """
         settings = self._settings()
         data = self._resolve(FitData(X, y, sample_weight, groups, exposure, offset, periods))
@@ -198,7 +198,7 @@ class Selector(SelectorMixin, BaseEstimator):
         return super().fit_transform(X, y, **fit_params)
 
     def transform(self, X: Any) -> Any:
-        """Return the selected columns of `X`: its own values, in its own kind of container."""
+        """Return the selected columns of `X`, unchanged and in the same kind of table."""
         check_is_fitted(self)
         X = without_columns(X, getattr(self, "_named_columns", None) or ())
         reader = columns_of(X)
@@ -211,9 +211,9 @@ class Selector(SelectorMixin, BaseEstimator):
         Parameters
         ----------
         X : array or frame
-            A frame may hold other columns too, in any order. An array has those seen in `fit`.
+            A frame may hold other columns too, in any order. An array must have those of `fit`.
         tentative : bool, default=False
-            Add the tentative columns.
+            Whether to add the tentative columns.
         duplicates : bool, default=True
             False leaves one column of each group of near-duplicates. Kept columns and blocks stay.
         """
@@ -233,17 +233,18 @@ class Selector(SelectorMixin, BaseEstimator):
         write_selection(self, result_of(self), Path(path))
 
     def summary(self) -> str:
-        """Return what was selected, why the run stopped, and where and how long it ran."""
+        """Return a text on what was selected, why the run stopped, and how long it took."""
         return summarise(result_of(self))
 
     def explain(self, column: Hashable) -> str:
-        """Tell in one sentence, with numbers, why the column (or position) got its decision."""
+        """Return a text on why the column (a position, for an array) got its decision."""
         return Summary(explain(result_of(self), column))
 
     def plot(self, *, ax: "Axes | None" = None, max_columns: int = 50) -> "Axes":
-        """Draw a box of importances for each column, best first, against its own threshold.
+        """Draw a box plot of each column's importances, best first, and return the axes.
 
-        Columns past `max_columns`, or past the ten best rejected ones, share a box by decision.
+        Each is shown against its own threshold. Columns past `max_columns`, or past the ten best
+        rejected ones, share one box for each decision.
         """
         from gpusel._display.plots import plot_boxes
 
@@ -259,8 +260,8 @@ class Selector(SelectorMixin, BaseEstimator):
     def plot_effects(self, columns: Any = None) -> "NDArray[Any]":
         """Draw the target by the values of each selected column, with 95% intervals.
 
-        `columns` picks some of them, or tentative ones. Only the best 100 columns can be drawn.
-        The result holds one axes for each column.
+        `columns` names the selected or tentative columns to draw. Only the best 100 can be drawn.
+        The result is an array of matplotlib axes, one for each column.
         """
         from gpusel._display.effect_plots import plot_effects
 
@@ -270,7 +271,7 @@ class Selector(SelectorMixin, BaseEstimator):
         """Draw each column's gini by period, with 95% intervals and a cross where it failed.
 
         By default these are the columns that failed in any period, and then the best selected ones,
-        up to 24 in all. The result holds one axes for each column.
+        up to 24 in all. The result is an array of matplotlib axes, one for each column.
         """
         from gpusel._display.period_plots import plot_periods
 
@@ -282,7 +283,7 @@ class Selector(SelectorMixin, BaseEstimator):
         """Draw a heat map of the target's mean, with `first` across and `second` upwards.
 
         Up to 30 pairs within the sets of `interactions_` can be drawn, and any two of the best four
-        selected columns. Of several classes or targets, it shows the one that the pair tells most.
+        selected columns. Of several classes or targets, the one most tied to the pair is shown.
         """
         from gpusel._display.pair_plots import plot_interaction
 

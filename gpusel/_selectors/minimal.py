@@ -113,35 +113,39 @@ def _likely_to_help(p_values: Floats, rejected: Mask) -> Mask:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class MinimalSet(Selector):
-    """Keep the fewest columns that predict as well as all relevant ones.
+    """Select the fewest columns that predict as well as all relevant ones.
 
-    After a screen, columns are removed step by step under cross-validation, by the rise in
-    held-out loss when their SHAP values are taken out of the prediction. The scores in `path_`
-    guided the choice, and so are optimistic: `gpusel.evaluate` gives an honest one. Columns that
-    the screen finds to act mainly together stay or go together.
+    A first selector, the `screen`, removes the irrelevant columns. The rest are removed step by
+    step under cross-validation. Those go first whose SHAP values can be taken out of the
+    prediction with the least rise in held-out loss. Columns that act mainly together stay or go
+    together. The scores in `path_` guided the choice, so they are optimistic. Use `evaluate` for
+    an unbiased score.
 
     Parameters
     ----------
     {parameters}
     screen : selector, "auto" or None, default="auto"
-        Runs first; the columns that it does not reject are the candidates. "auto" is `BorutaShap`
-        with the same settings and its early options on; it also passes columns that are faint
-        but likely to help, and all where only many together tell. None starts from all columns.
+        The selector that runs first. The columns that it does not reject are the candidates.
+        "auto" is `BorutaShap` with the same settings, and with early rejection and stopping. It
+        also passes faint columns that are likely to help, and it passes all columns if only many
+        together predict the target. None starts from all columns.
     n_features : int, optional
-        Exactly this many columns, or all that passed the screen if they are fewer.
+        Select exactly this many columns, or all that passed the screen if they are fewer.
     tolerance : "auto", "1se" or float, default="auto"
-        The score that may be given up. "1se" is one standard error of the paired difference from
-        the best size, and a number is in the score's units. "auto" is that standard error but at
-        most 0.004 (0.4% of a score past 1), after allowing for how the scores flatter small sets.
+        How much score may be given up for a smaller set. A number is in the score's units. "1se"
+        is one standard error of the paired difference from the best size. "auto" is that standard
+        error but at most 0.004 (0.4% of a score above 1), and it first corrects the optimism of
+        small sets' scores.
     scoring : str or scorer, optional
-        scikit-learn's. By default the task's own: AUC, R2, Poisson deviance, concordance or NDCG.
+        A scikit-learn scorer or its name. By default it is the task's own score: AUC, R2, negative
+        Poisson deviance, concordance or NDCG.
 
     Attributes
     ----------
     {attributes}
     path_ : DataFrame
-        By number of columns: the mean ``score`` over the folds, the ``score_se`` of its difference
-        from the best, and the columns ``removed`` to get there.
+        A row for each size of set. It holds the mean ``score`` over the folds, the standard error
+        ``score_se`` of its difference from the best, and the columns ``removed`` to get there.
 
     Examples
     --------
@@ -178,7 +182,7 @@ class MinimalSet(Selector):
     )
 
     def plot(self, *, ax: "Axes | None" = None, max_columns: int = 50) -> "Axes":
-        """The score against the number of columns, with its standard error and the chosen size."""
+        """Draw the score by number of columns, with its standard error and the chosen size."""
         from gpusel._display.score_plots import plot_path
 
         return plot_path(result_of(self), ax)

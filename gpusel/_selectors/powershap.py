@@ -24,10 +24,10 @@ def _reason(result: Result, row: Row, _: Floats) -> str:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class PowerShap(Selector):
-    """Keep the columns whose SHAP impact on held-out rows beats a random column's mean.
+    """Select the columns whose SHAP importance on held-out rows beats that of a random column.
 
-    The method of Verhaeghe et al. (2022). Without `cv`, each trial holds out a fresh fifth of the
-    rows. With several outputs, each row counts with its largest absolute value.
+    This is the method of Verhaeghe et al. (2022). Without `cv`, each trial holds out a new fifth of
+    the rows. With several classes or targets, each row counts with its largest absolute SHAP value.
 
     Parameters
     ----------
@@ -35,19 +35,19 @@ class PowerShap(Selector):
     alpha : float, default=0.01
         A column is selected if it lies below the random column's mean in less than this share
         of the trials. It is also the level of the power calculation, and the chance that the
-        screens select any noise. The trials state no such rate.
+        screens select any noise. The result as a whole has no error rate.
     power : float, default=0.99
-        The t-test power that automatic mode aims for.
+        The power of the t-test that ``n_trials="auto"`` aims for.
     n_trials : int or "auto", default="auto"
         "auto" starts with 10 trials, and adds more until every selected column has `power`.
     max_trials : int, default=40
-        Most trials of a round in automatic mode.
+        The most trials in one round, with ``n_trials="auto"``.
     stratify : bool, optional
         Whether splits keep the shares of the classes; by default they do.
     force_convergence : bool, default=False
-        Remove the selected columns and run again, until a round selects nothing.
+        Whether to remove the selected columns and run again, until a round selects nothing.
     max_rounds : int, optional
-        Most rounds of `force_convergence`, the first included.
+        The most rounds of `force_convergence`, including the first.
 
     Attributes
     ----------

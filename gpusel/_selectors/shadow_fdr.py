@@ -19,11 +19,12 @@ def _reason(result: Result, row: Row, _: Floats) -> str:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class ShadowFDR(Selector):
-    """Select columns at a stated false discovery rate.
+    """Select the columns that are related to the target, at a stated false discovery rate.
 
-    All shadows of a trial share one row permutation, so they keep their correlations. The shadows
-    of all trials form one null distribution, and Benjamini-Hochberg is applied to each column's
-    p-value against it. The rate is measured, not proved. A noise column that is correlated with
+    Each trial trains a model on the real columns and on shuffled copies of them, called shadows.
+    The shadows share one permutation of the rows, so they keep their correlations. Those of all
+    trials form a null distribution that gives each column a p-value, and the Benjamini-Hochberg
+    procedure decides. The rate is measured, not proved. A column that is merely correlated with
     a signal counts as relevant.
 
     Parameters
@@ -32,8 +33,8 @@ class ShadowFDR(Selector):
     fdr : float, default=0.1
         The share of false selections that is accepted on average.
     n_trials : int or "auto", default="auto"
-        "auto" is 10, or as few as 2 if the trials hold hundreds of columns. Without `screens`, it
-        is at least 10, and at least the ``1 / fdr`` that a lone signal needs.
+        The number of trials. "auto" is 10, or as few as 2 if the trials hold hundreds of columns.
+        Without `screens`, it is at least 10, and at least the ``1 / fdr`` that one signal needs.
 
     Attributes
     ----------

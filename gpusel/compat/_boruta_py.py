@@ -121,6 +121,7 @@ class BorutaPy(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # typ
     early_stopping : bool, default=False
         Stop once no decision has changed for `n_iter_no_change` trials.
     n_iter_no_change : int, default=20
+        The number of trials that `early_stopping` waits.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
 
     Attributes

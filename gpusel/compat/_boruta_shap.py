@@ -175,7 +175,8 @@ class BorutaShap(BaseEstimator):
 
         Parameters
         ----------
-        X, y, sample_weight : table, target and optional weights of the rows
+        X, y, sample_weight
+            The table, the target and any weights of the rows.
         n_trials : int, default=20
             The largest number of trials.
         random_state : int or NumPy generator, default=0

@@ -155,7 +155,8 @@ class Boruta:
 
         Parameters
         ----------
-        x_df, y_df : table and target
+        x_df, y_df
+            The table and the target.
         n_evaluations : int, default=20
             The number of trials.
         pval : float, default=0.95

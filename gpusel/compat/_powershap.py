@@ -156,7 +156,8 @@ class PowerShap(SelectorMixin, BaseEstimator):
 
         Parameters
         ----------
-        X, y : table and target
+        X, y
+            The table and the target.
         stratify : array of shape (n_rows,), optional
             Labels whose shares the splits keep, in place of the target's.
         groups : array of shape (n_rows,), optional
