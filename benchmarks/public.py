@@ -1,6 +1,6 @@
 """Public data sets with known answers, read from a folder that the user supplies.
 
-docs/quality.md says what the folder holds, and credits the data.
+docs/methods/quality.md says what the folder holds, and credits the data.
 """
 
 import json

@@ -130,6 +130,13 @@ class Step(NamedTuple):
     removed: list[int]  # The units that went to reach it.
 
 
+class Addition(NamedTuple):
+    """The one unit that would join the selected set next."""
+
+    unit: int
+    gain: float  # In the cross-validated score.
+
+
 @dataclass(frozen=True)
 class Evidence:
     """What a rule's trials have shown of each unit."""
@@ -145,6 +152,7 @@ class Evidence:
     reasons: NDArray[np.str_] | None = None
     lifetimes: Ints | None = None  # In an elimination. They rank the units before importance does.
     path: list[Step] | None = None
+    next_addition: Addition | None = None  # Only where the path's own step is a larger one.
     requirement: Finding | None = None  # What a unit must pass beside the other findings.
 
 

@@ -1,6 +1,32 @@
-"""Writes counts, lists and numbers as they read in a sentence."""
+"""Writes names, counts, lists and numbers as they read in a sentence."""
 
+import unicodedata
 from collections.abc import Sequence
+
+# Characters that would break a line, or turn the text around them from right to left.
+_DISRUPTIVE = "\u2028\u2029\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+
+
+def escaped(text: str) -> str:
+    """Return the text with its control characters escaped, so that it cannot drive a terminal.
+
+    The spaces and joiners of other scripts stay, though Python does not count them as printable.
+    """
+    if text.isprintable():
+        return text
+    return "".join(repr(char)[1:-1] if _is_control(char) else char for char in text)
+
+
+def _is_control(char: str) -> bool:
+    return unicodedata.category(char) in ("Cc", "Cs") or char in _DISRUPTIVE
+
+
+def quoted(name: object) -> str:
+    """Return a name as a sentence shows it: text is `escaped`, and put between quotes."""
+    if not isinstance(name, str):
+        return repr(name)
+    quote = '"' if "'" in name and '"' not in name else "'"
+    return f"{quote}{escaped(name)}{quote}"
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

@@ -45,6 +45,14 @@ def test_each_example_selects_something(name, tmp_path, monkeypatch, request):
 
 
 @pytest.mark.full_learner
+def test_the_readmes_example_prints_what_it_shows(capsys):
+    (block,) = EXAMPLES["README.md"]
+    (shown,) = re.findall(r"```text\n(.*?)```", PAGES["README.md"].read_text(), re.DOTALL)
+    exec(block, {})
+    assert capsys.readouterr().out.split() == shown.split()
+
+
+@pytest.mark.full_learner
 @pytest.mark.parametrize("name", PUBLIC)
 def test_each_public_name_has_examples_that_print_what_they_show(name, tmp_path, monkeypatch):
     # `inspect.getdoc` would let a class pass with its parent's docstring.

@@ -176,11 +176,18 @@ class _CompilationNotice(event.Listener):
     def on_start(self, started: event.Event) -> None:
         if self.has_logged:
             return
-        if started.data["dispatcher"].py_func.__module__.startswith("gpusel."):
-            self.has_logged = True
-            logging.getLogger("gpusel").warning(
-                "gpusel: compiling its CPU kernels, for a few seconds. Later runs find them cached."
-            )
+        dispatcher = started.data["dispatcher"]
+        if not dispatcher.py_func.__module__.startswith("gpusel."):
+            return
+        self.has_logged = True
+        # Each loop is compiled when it is first needed, so no run can promise to be the last.
+        message = (
+            "compiling the CPU kernels that this run is the first to need. These are then cached, "
+            "but other data or settings may need more."
+        )
+        if dispatcher.stats.cache_path is None:
+            message = "compiling its CPU kernels. To cache them, set NUMBA_CACHE_DIR to a folder."
+        logging.getLogger("gpusel").warning("gpusel: %s", message)
 
     def on_end(self, ended: event.Event) -> None:
         """Do nothing. Numba requires a listener to have this method."""

@@ -5,6 +5,7 @@ This is the only module of the command line that looks inside a selector's resul
 
 import json
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,13 @@ from typing import Any
 import pandas as pd
 
 from gpusel._cli.flags import with_flags
+from gpusel._cli.spellings import with_spellings
 from gpusel._display.answers import run_line
 from gpusel._display.elimination import additions
 from gpusel._display.error_rate import no_rate_line
 from gpusel._display.summary import listing
 from gpusel._findings import DECISION_NAMES
-from gpusel._run.result import Comparison, with_frequencies
+from gpusel._run.result import STORED_FIELDS, Comparison, with_frequencies
 from gpusel._selectors.base import result_of
 
 _EVALUATION_FIGURES = ("score_all", "score_selected", "difference", "difference_se", "score_kept")
@@ -34,10 +36,18 @@ def print_result(selector: Any) -> None:
 class Outputs:
     """Collects what `gpusel select` finds, and gives it in each form that a flag can ask for."""
 
-    def __init__(self, selector: Any, file_name: str, file_warnings: list[str]) -> None:
-        """Take a fitted selector, and record on it the name of the file that it was fitted on."""
-        selector._file = file_name
-        result = result_of(selector)
+    def __init__(
+        self,
+        selector: Any,
+        file_name: str,
+        spellings: Mapping[Any, dict[bool, str]],
+        file_warnings: list[str],
+    ) -> None:
+        """Take a fitted selector, and record on it its file's name and words for booleans."""
+        result = replace(with_spellings(result_of(selector), spellings), file=file_name)
+        selector._set_fitted(
+            {storage.attribute: getattr(result, name) for name, storage in STORED_FIELDS.items()}
+        )
         fit_warnings = [with_flags(message) for message in result.warnings]
         self._result = replace(result, warnings=file_warnings + fit_warnings)
         self._evaluation: Comparison | None = None

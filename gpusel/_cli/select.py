@@ -29,7 +29,7 @@ def run(options: Namespace) -> None:
 
     selector = _build_selector(options, reader_of(inputs.X).names)
     selector.fit(inputs.X, inputs.target(), checkpoint=options.checkpoint, **inputs.row_arguments())
-    outputs = Outputs(selector, options.file.name, file_warnings)
+    outputs = Outputs(selector, options.file.name, file.spellings, file_warnings)
     print(outputs.run_line(), file=sys.stderr)
 
     # Even without --seed, the saved selection and any refits keep the seed that this fit drew.

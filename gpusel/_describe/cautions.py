@@ -17,7 +17,7 @@ from gpusel._probes.structure import FEW_GROUPS
 from gpusel._table.binned import BinnedTable
 from gpusel._target.target import Target
 from gpusel._types import Array, Floats, Ints
-from gpusel._words import counted
+from gpusel._words import counted, quoted
 
 # How many columns are checked or named. These are judgements, which bound the time and the length
 # of the list. They change no decision.
@@ -25,6 +25,8 @@ _N_LEAK_CANDIDATES = 5  # A leak is always among the most important columns.
 _MAX_CHECKED_COLUMNS = 256
 _MAX_NAMED_MARKERS = 5
 _MAX_NAMED_SHIFTS = 10
+
+DEPENDENT_ROWS = "The rows look dependent"
 
 
 class WarningInputs(NamedTuple):
@@ -72,15 +74,16 @@ def leak_warnings(results: pd.DataFrame, inputs: WarningInputs, sample: Sample) 
     determining = determining_the_target(inputs.sort_keys, inputs.target, suspects, table.backend)
     for position, what in determining.items():
         warnings[position] = (
-            f"Column {table.names[position]!r} alone nearly determines {what}: a possible "
-            "leak, such as an ID in a sorted file. It can hide every other signal."
+            f"Column {quoted(table.names[position])} alone nearly determines {what}: a "
+            "possible leak, such as an ID in a sorted file. It can hide every other signal."
         )
 
     not_yet_named = best_selected[~np.isin(best_selected, list(warnings))]
     for position in marking_a_class(sample, not_yet_named)[:_MAX_NAMED_MARKERS].tolist():
         warnings[position] = (
-            f"Column {table.names[position]!r} singles out most rows of one class, and hardly any "
-            "other: a possible leak, such as a field that is filled in after the outcome."
+            f"Column {quoted(table.names[position])} singles out most rows of one class, and "
+            "hardly any other: a possible leak, such as a field that is filled in after the "
+            "outcome."
         )
     return warnings
 
@@ -117,8 +120,8 @@ def _about_dependent_rows(inputs: WarningInputs, selected: Ints) -> Iterator[str
     if len(drifting):
         example = inputs.table.names[drifting[0]]
         yield (
-            "The rows look dependent: neighbours are alike in the target and in "
-            f"{counted(len(drifting), 'selected column')}, such as {example!r}, so chance "
+            f"{DEPENDENT_ROWS}: neighbours are alike in the target and in "
+            f"{counted(len(drifting), 'selected column')}, such as {quoted(example)}, so chance "
             "may have tied them. Pass time_ordered=True if the rows are in time order, or groups= "
             "if several belong together."
         )
@@ -133,7 +136,8 @@ def _about_failures(
     for position in _best_first(results, has_passed & (by_period.over_time != STEADY)):
         own = period_table(by_period, np.array([position]))
         over_time = by_period.over_time[position]
-        warning = f"Column {names[position]!r} {failure_text(over_time, own, by_period.labels)}."
+        failure = failure_text(over_time, own, by_period.labels)
+        warning = f"Column {quoted(names[position])} {failure}."
         if over_time in WORN_OUT:
             share = np.average(own["has_failed"], weights=own["rows"])
             warning += (
@@ -152,7 +156,7 @@ def _about_shifts(
     for position in shifted[:_MAX_NAMED_SHIFTS]:
         psi = by_period.psi[:, position] * has_shifted[:, position]
         yield (
-            f"The values of column {names[position]!r} shifted in "
+            f"The values of column {quoted(names[position])} shifted in "
             f"{period_text(by_period.labels[psi.argmax()])}, with a PSI of {psi.max():.2f} against "
             "the earlier periods. If its units or its source changed, correct that before training."
         )

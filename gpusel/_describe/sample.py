@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpusel._backend.base import MAX_BINS, N_CODES
-from gpusel._backend.containers import to_host
+from gpusel._backend.base import MAX_BINS
 from gpusel._plan import Seeds
 from gpusel._readers.columns import Kind
 from gpusel._screens.histograms import bin_ranks
@@ -38,13 +37,6 @@ class Sample:
             self._rows_in_table = np.arange(len(self.rows.indices))
         self._table = table
 
-    def output_weights(self, n_outputs: int) -> Floats:
-        """Return outputs x sampled rows: 1, or next to 0 in a gap, for the first predicted columns.
-
-        It is not quite 0, so that a bin with nothing but gaps still has a mean.
-        """
-        return np.where(self.target.gaps_in(self.rows.indices)[:, :n_outputs].T, 1e-6, 1)
-
     def sums(self, columns: Ints, values: Floats) -> Floats:
         """Return histograms: the weighted sums of `values` by the slots of each column.
 
@@ -58,27 +50,6 @@ class Sample:
         weighted = np.ascontiguousarray(values * self.rows.weights, np.float32)
         sums = table.cells.bin_sums(columns, row_maps, table.backend.asarray(weighted), n_slots)
         return sums[0].swapaxes(0, 1)
-
-    def joint_sums(self, pairs: Ints, bin_of_slot: Ints, n_bins: int, values: Floats) -> Floats:
-        """Return the weighted sums of `values` by the bins of both columns of each pair.
-
-        `pairs` is pairs x 2, and `bin_of_slot` is pairs x 2 x slots. `values` is k x sampled rows,
-        and the result is pairs x k x `n_bins` x `n_bins`. Such a grid must fit in a byte's codes.
-        """
-        table = self._table
-        bin_of_code = bin_of_slot[:, :, np.minimum(np.arange(N_CODES), table.n_slots - 1)]
-        recodings = (bin_of_code * np.array([[n_bins], [1]])).astype(np.uint8)
-        grid = table.cells.joint(pairs, recodings, self._rows_in_table)
-        weighted = np.ascontiguousarray(values * self.rows.weights, np.float32)
-        on_device = table.backend.asarray(weighted)
-        sums = grid.bin_sums(np.arange(len(pairs)), None, on_device, n_bins**2 + 1)[0, :, :, :-1]
-        return sums.reshape(len(pairs), len(values), n_bins, n_bins)
-
-    def slots(self, column: int, span: slice) -> Ints:
-        """Return the slot of the column's histogram into which each sampled row in `span` falls."""
-        assert self._table.n_bins is not None
-        codes = to_host(self._table.gather(np.array([column]), self._rows_in_table[span]))[0]
-        return np.minimum(codes, self._table.n_bins.max())
 
     def ranks(self, values: Floats) -> Floats:
         """Return the weighted ranks, from -0.5 to 0.5, of one value for each sampled row."""

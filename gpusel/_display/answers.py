@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from gpusel._display.error_rate import lacks_rate
 from gpusel._display.names import MAX_LENGTH_IN_TEXT, printable
 from gpusel._display.presentation import presentation_of
 from gpusel._display.prose import score_meaning
@@ -99,6 +100,18 @@ def run_line(result: Result) -> str:
     )
 
 
+def rule_line(result: Result) -> str:
+    """Return the sentence on what finally decides, where screens and trials share an error rate."""
+    if not result.has_screens or lacks_rate(result) or not result.has_rate:
+        return ""
+    level = result.settings[result.wording.level_name]
+    return (
+        "All that evidence is joined in a column's adjusted p-value, which must be "
+        f"{level:g} or less. Winning every trial is not enough, as noise that is lucky in these "
+        "rows can do that too."
+    )
+
+
 def duplicates_line(result: Result) -> str:
     """Return the sentence that counts the selected columns for which another one can stand."""
     n_spare = int(spare_duplicates(result.results).sum())
@@ -135,7 +148,10 @@ def stability_line(result: Result) -> str:
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[str]:
-    """Yield the sentences on how the selected columns score on unseen rows, against all columns."""
+    """Yield the sentences on how the selected columns score on unseen rows, against all.
+
+    The last is the plain conclusion.
+    """
     yield (
         f"On rows that the selection never saw, {comparison.score_name} is "
         f"{comparison.score_selected:.4g} with the columns that each fold selected for itself, and "
@@ -158,23 +174,42 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
         )
     yield _fold_sizes_line(comparison.folds)
     yield score_meaning(comparison.score_name)
+    yield _conclusion(comparison)
 
 
 def _difference_line(comparison: Comparison) -> str:
-    """Return the difference of the two scores, with what its interval allows one to conclude."""
+    """Return the difference of the two scores, with its interval."""
     opening = f"The difference is {comparison.difference:+.2g}"
     low, high = comparison.difference_interval
     if np.isnan(low):
-        return f"{opening}. One fold cannot tell whether that is chance."
+        return f"{opening}."
     if low == high == 0:
         return f"{opening} in every fold."
-    if low > 0 or high < 0:
-        verdict = "better" if comparison.difference > 0 else "worse"
+    return f"{opening}, with a 95% interval from {low:+.2g} to {high:+.2g}."
+
+
+def _conclusion(comparison: Comparison) -> str:
+    """Return what the interval of the difference allows one to conclude."""
+    low, high = comparison.difference_interval
+    score = comparison.score_name
+    if np.isnan(low):
+        return "In short, it is open. One fold cannot tell whether that difference is chance."
+    if low == high == 0:
+        return "In short, columns selected this way predict just as well as all."
+    if low > 0:
         return (
-            f"{opening}, and from {low:+.2g} to {high:+.2g} at 95%. Columns selected this way "
-            f"predict {verdict} than all."
+            "In short, columns selected this way predict better than all: leaving out the others "
+            f"gains about {comparison.difference:.2g} of {score}."
         )
-    return f"{opening}. The folds rule out neither a cost of {-low:.2g} nor a gain of {high:.2g}."
+    if high < 0:
+        return (
+            "In short, columns selected this way predict worse than all: leaving out the others "
+            f"costs about {-comparison.difference:.2g} of {score}."
+        )
+    return (
+        "In short, leaving out the other columns makes no clear difference. The folds rule out "
+        f"neither a cost of {-low:.2g} nor a gain of {high:.2g} of {score}."
+    )
 
 
 def _fold_sizes_line(folds: pd.DataFrame) -> str:

@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import textwrap
 import unicodedata
 import warnings
 from collections.abc import Callable, Hashable, Iterable
@@ -18,7 +19,7 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from gpusel._display.names import labels_for
+from gpusel._display.names import labels_for, printable
 from gpusel._table.units import positions_named
 
 # The widths of a figure on a desktop and on a phone, in inches.
@@ -28,6 +29,10 @@ NARROW = 3.9
 # The lengths of a name on an axis, in characters.
 MAX_LABEL_LENGTH = 36
 _MAX_NARROW_LABEL_LENGTH = 20
+_MAX_LINE_OF_A_TITLE = 30
+_MAX_LINE_OF_A_BAND = 15  # Its label may take two lines, as a range of dates does.
+
+SLANTED: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 
 SMALL_PLOT = (3.5, 2.7)  # The size of one plot of a grid, in inches.
 _PLOTS_PER_ROW = 3
@@ -126,6 +131,24 @@ def name_style() -> dict[str, Any]:
 def name_labels(ax: Axes, names: Iterable[object]) -> list[str]:
     """Return labels for these names that are short enough for the figure."""
     return labels_for(names, _MAX_NARROW_LABEL_LENGTH if is_narrow(ax) else MAX_LABEL_LENGTH)
+
+
+def band_labels(labels: Iterable[object]) -> list[str]:
+    """Return the labels of a column's bands as an axis shows them."""
+    shortened = labels_for(labels, 2 * _MAX_LINE_OF_A_BAND)
+    wrapper = textwrap.TextWrapper(_MAX_LINE_OF_A_BAND, break_on_hyphens=False)
+    return list(map(wrapper.fill, shortened))
+
+
+def width_of(labels: list[str]) -> int:
+    """Return how many characters wide these labels are side by side, at equal distances."""
+    lines = "\n".join(labels).split("\n")
+    return len(labels) * max(map(len, lines))
+
+
+def axis_title(output_name: str) -> str:
+    """Return the name of an output in at most a few lines, so that its unit is not cut off."""
+    return textwrap.fill(printable(output_name, 2 * MAX_LABEL_LENGTH), _MAX_LINE_OF_A_TITLE)
 
 
 def name_rows(ax: Axes, names: list[Any]) -> None:

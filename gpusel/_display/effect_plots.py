@@ -6,18 +6,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
+from gpusel._describe.bands import TIMES
 from gpusel._describe.effects import MAX_COLUMNS
 from gpusel._display.canvas import (
     ERRORS_TO_95_PERCENT,
-    MAX_LABEL_LENGTH,
+    SLANTED,
+    axis_title,
+    band_labels,
     grid_of_plots,
     name_style,
     positions_to_plot,
+    width_of,
 )
-from gpusel._display.names import labels_for, printable
+from gpusel._display.names import printable
 from gpusel._run.result import Result
 
 # All of these are only a matter of looks.
@@ -25,7 +30,6 @@ _OUTPUT_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4
 _OUTPUT_SHIFT = 0.08  # At one level, the points of several outputs stand so far apart.
 _MIN_POINTS_OF_A_LINE = 3
 _MAX_LEGEND_LABEL_LENGTH = 18
-_MAX_LEVEL_LABEL_LENGTH = 16
 _MAX_UPRIGHT_CHARACTERS = 32  # Levels' labels that take more room in all are slanted.
 
 # An axis is logarithmic if its largest value is so many times its smallest, and its median.
@@ -58,64 +62,73 @@ def plot_effects(result: Result, columns: Any) -> NDArray[Any]:
 
 
 def plot_effect(result: Result, position: int, ax: Axes) -> Axes:
-    """Draw each output's mean, with its 95% interval, in the bins of one column.
+    """Draw each output's mean, with its 95% interval, in the bands of one column.
 
-    Numbers lie at their values, on a line. Beside them, the rows without a number are a dotted
-    line. The bins of any other column stand side by side.
+    A band of numbers or times lies at its mean, on a line. Beside those, any other band is a dotted
+    line. The bands of any other column stand side by side.
     """
     assert result.effects is not None
     assert result.output_names is not None
-    output_names = result.output_names
     effect = result.effects[result.effects["position"] == position]
+    outputs = effect["output"].unique().tolist()
+    output_names = [result.output_names[output] for output in outputs]
 
-    first_output = effect[effect["output"] == 0]  # All outputs have the same bins.
-    numbers = first_output["value"].dropna()
-    is_line = len(numbers) >= _MIN_POINTS_OF_A_LINE
+    first_output = effect[effect["output"] == outputs[0]]  # All outputs have the same bands.
+    places = first_output["value"].dropna()
+    is_line = len(places) >= _MIN_POINTS_OF_A_LINE
 
-    for output, output_name in enumerate(output_names):
-        bins = effect[effect["output"] == output]
+    for series, (output, output_name) in enumerate(zip(outputs, output_names, strict=True)):
+        bands = effect[effect["output"] == output]
         short_name = output_name.removeprefix("share of ").removeprefix(f"{result.target_name} = ")
         label = printable(short_name, _MAX_LEGEND_LABEL_LENGTH)
         if is_line:
-            _draw_line(ax, bins, output, label)
+            _draw_line(ax, bands, series, label)
         else:
-            places = np.arange(len(bins)) + _OUTPUT_SHIFT * output
-            _draw_means(ax, places, bins, marks="o", output=output, label=label)
+            side_by_side = np.arange(len(bands)) + _OUTPUT_SHIFT * series
+            _draw_means(ax, side_by_side, bands, marks="o", series=series, label=label)
 
-    if is_line:
-        _set_axis_of_numbers(ax, numbers)
+    if not is_line:
+        _set_axis_of_levels(ax, first_output["label"], n_outputs=len(outputs))
+    elif first_output["kind"].iloc[0] == TIMES:
+        _set_axis_of_times(ax)
     else:
-        _set_axis_of_levels(ax, first_output["label"], n_outputs=len(output_names))
+        _set_axis_of_numbers(ax, places)
     _set_axis_of_means(ax, output_names)
     ax.tick_params(labelsize=9)
-    _add_legend(ax, names_outputs=len(output_names) > 1)
+    _add_legend(ax, names_outputs=len(outputs) > 1)
     return ax
 
 
-def _draw_line(ax: Axes, bins: pd.DataFrame, output: int, label: str) -> None:
-    is_number = bins["value"].notna()
-    numeric = bins[is_number]
-    _draw_means(ax, numeric["value"], numeric, marks="o-", output=output, label=label)
+def _draw_line(ax: Axes, bands: pd.DataFrame, series: int, label: str) -> None:
+    has_place = bands["value"].notna()
+    placed = bands[has_place]
+    _draw_means(ax, placed["value"], placed, marks="o-", series=series, label=label)
 
-    others = bins[~is_number]
-    for bin_label, mean in zip(others["label"], others["mean"], strict=True):
-        legend_label = bin_label if output == 0 else None  # The legend needs it only once.
-        ax.axhline(mean, color=_OUTPUT_COLOURS[output], ls=":", lw=1.2, label=legend_label)
+    others = bands[~has_place].dropna(subset="mean")
+    for band_label, mean in zip(others["label"], others["mean"], strict=True):
+        legend_label = band_label if series == 0 else None  # The legend needs it only once.
+        ax.axhline(mean, color=_OUTPUT_COLOURS[series], ls=":", lw=1.2, label=legend_label)
 
 
 def _draw_means(
-    ax: Axes, places: Any, bins: pd.DataFrame, marks: str, output: int, label: str
+    ax: Axes, places: Any, bands: pd.DataFrame, marks: str, series: int, label: str
 ) -> None:
     ax.errorbar(
         places,
-        bins["mean"],
-        yerr=ERRORS_TO_95_PERCENT * bins["se"],
+        bands["mean"],
+        yerr=ERRORS_TO_95_PERCENT * bands["se"],
         fmt=marks,
-        color=_OUTPUT_COLOURS[output],
+        color=_OUTPUT_COLOURS[series],
         markersize=3.5,
         linewidth=1.2,
         label=label,
     )
+
+
+def _set_axis_of_times(ax: Axes) -> None:
+    """Label an axis of days since 1970, which is how matplotlib counts too."""
+    locator = AutoDateLocator(minticks=2, maxticks=6)
+    ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
 
 
 def _set_axis_of_numbers(ax: Axes, numbers: "pd.Series[float]") -> None:
@@ -127,15 +140,16 @@ def _set_axis_of_numbers(ax: Axes, numbers: "pd.Series[float]") -> None:
     if is_skewed:
         ax.set_xscale("log")
     else:
-        are_whole = bool((numbers % 1 == 0).all())
+        are_whole = bool(np.allclose(numbers, numbers.round(), rtol=1e-12, atol=1e-12))
+        ax.ticklabel_format(axis="x", useOffset=False)
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=are_whole))
 
 
 def _set_axis_of_levels(ax: Axes, levels: "pd.Series[str]", n_outputs: int) -> None:
-    labels = labels_for(levels, _MAX_LEVEL_LABEL_LENGTH)
+    labels = band_labels(levels)
     style = name_style()
-    if max(map(len, labels)) * len(labels) > _MAX_UPRIGHT_CHARACTERS:
-        style |= {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    if width_of(labels) > _MAX_UPRIGHT_CHARACTERS:
+        style |= SLANTED
     ax.set_xticks(range(len(labels)), labels, **style)
     ax.set_xlim(-0.5, len(labels) - 0.5 + _OUTPUT_SHIFT * n_outputs)
 
@@ -146,9 +160,11 @@ def _set_axis_of_means(ax: Axes, output_names: list[str]) -> None:
         ax.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.4g}%"))
         bottom, top = ax.get_ylim()
         ax.set_ylim(max(bottom, -0.02), min(top, 1.02))
+    else:
+        ax.ticklabel_format(axis="y", useOffset=False)  # Beside "+2.5e2", ticks would mislead.
 
     if len(output_names) == 1:
-        title = printable(output_names[0], MAX_LABEL_LENGTH)
+        title = axis_title(output_names[0])
     else:
         title = "share" if are_shares else "mean"
     ax.set_ylabel(title, fontsize=9, **name_style())

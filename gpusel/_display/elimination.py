@@ -8,6 +8,7 @@ import pandas as pd
 
 from gpusel._display.names import MAX_LENGTH_IN_TEXT, labels_for, printable
 from gpusel._findings import FORCED, WORN_OUT
+from gpusel._methods.path_size import auto_tolerances
 from gpusel._run.result import Result
 from gpusel._stats import q_values
 from gpusel._words import counted, in_words
@@ -61,14 +62,46 @@ def path_lines(result: Result) -> list[str]:
             "are, set the tolerance to 0."
         )
 
-    step = path.index.tolist().index(size)
-    if step > 0:
-        last_removed = path["removed"].iloc[step]
-        names = in_words([printable(name, MAX_LENGTH_IN_TEXT) for name in last_removed])
-        change = scores.iloc[step - 1] - scores.iloc[step]
-        lines.append(f"Adding {names} next would change {result.score_name} by {change:+.2g}.")
+    if leaves_out_useful_columns(result):
+        lines.append(
+            f"So the columns that were left out are worth {scores[best_size] - scores[size]:.2g} "
+            f"of {result.score_name}, which is the price of so small a set."
+        )
+    if upcoming := next_addition(result):
+        added, gain = upcoming
+        names = in_words([printable(name, MAX_LENGTH_IN_TEXT) for name in added])
+        lines.append(f"Adding {names} next would change {result.score_name} by {gain:+.2g}.")
     removed_later = path["removed"][path.index < best_size]
     return lines + _lost_partners_lines(result, {name for step in removed_later for name in step})
+
+
+def leaves_out_useful_columns(result: Result) -> bool:
+    """Tell whether a larger set scores better than the default tolerance would give up.
+
+    That happens under a limit on the size, or with a wide tolerance.
+    """
+    path = result.path
+    size = chosen_size(result)
+    if path is None or path.empty:
+        return False
+    if size not in path.index:  # The limit is below even the smallest set that was scored.
+        return True
+    scores = path["score"].to_numpy()
+    step = path.index.tolist().index(size)
+    tolerance = auto_tolerances(scores, path["score_se"].to_numpy())[step]
+    return bool(scores[: step + 1].max() - scores[step] > tolerance)
+
+
+def next_addition(result: Result) -> tuple[list[Hashable], float] | None:
+    """Return the columns that would join the chosen set next, and their gain in the score."""
+    if result.next_addition is not None:
+        return result.next_addition["added"].iloc[0], result.next_addition["gain"].iloc[0]
+    path = result.path
+    assert path is not None
+    step = path.index.tolist().index(chosen_size(result))
+    if not step:
+        return None
+    return path["removed"].iloc[step], path["score"].iloc[step - 1] - path["score"].iloc[step]
 
 
 def additions(result: Result) -> list[Addition]:
@@ -140,8 +173,11 @@ def growing_steps(result: Result) -> list[GrowingStep]:
 def left_out_of_the_set(result: Result) -> dict[str, pd.DataFrame]:
     """Return the rejected rows of the results, under titles that say what is known of them."""
     rejected = result.ranked.query("decision == 'rejected'")
+    verdict = "not needed"
+    if leaves_out_useful_columns(result):
+        verdict = "left out to keep the set small"
     if rejected["p_value"].isna().all():
-        return {"Not needed": rejected}
+        return {verdict.capitalize(): rejected}
 
     is_significant = q_values(rejected["p_value"].fillna(1).to_numpy()) <= _RELEVANCE_FDR
     was_a_candidate = rejected["reason"].isin(["", "duplicate"]).to_numpy()
@@ -152,6 +188,6 @@ def left_out_of_the_set(result: Result) -> dict[str, pd.DataFrame]:
     return {
         "No longer working": rejected[is_worn_out],
         "Acting together with others, but left out": rejected[has_partners],
-        "Relevant, but not needed": rejected[is_relevant & ~has_partners],
+        f"Relevant, but {verdict}": rejected[is_relevant & ~has_partners],
         "No clear evidence": rejected[~is_relevant & ~has_partners & ~is_worn_out],
     }

@@ -5,13 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpusel._display.names import printable
 from gpusel._display.presentation import presentation_of
 from gpusel._display.reasons import SMALLEST_SHOWN_P_VALUE
 from gpusel._run.result import Result, Row
-
-_CORRELATION_SCALE = (
-    "from -1 to 1. Above 0, the two rise together; near 0, a link may still be a curve."
-)
 
 
 class Field(NamedTuple):
@@ -34,7 +31,8 @@ class Field(NamedTuple):
             return ""
         if self.key == "p" and value < SMALLEST_SHOWN_P_VALUE:
             return f"< {SMALLEST_SHOWN_P_VALUE:g}"
-        return format(value, self.number_format)
+        text = format(value, self.number_format)
+        return text.lstrip("+-") if float(text.rstrip("%")) == 0 else text
 
 
 def fields_of(result: Result, rows: Sequence[Row]) -> list[Field]:
@@ -42,12 +40,11 @@ def fields_of(result: Result, rows: Sequence[Row]) -> list[Field]:
     fields = [
         _measure_field(result),
         Field("rank", "rank", "1 is the best. Selected columns come first.", ".0f"),
-        _p_value_field(result),
         _correlation_field(result),
         Field(
             key="partial_correlation",
             title="partial correlation",
-            meaning=f"With the known columns taken out of both, {_CORRELATION_SCALE}",
+            meaning=f"With the known columns taken out of both, {_correlation_scale(result)}",
             number_format="+.2f",
         ),
         Field(
@@ -56,6 +53,7 @@ def fields_of(result: Result, rows: Sequence[Row]) -> list[Field]:
             meaning="The share of repeats, on parts of the rows, that selected it.",
             number_format=".0%",
         ),
+        _p_value_field(result),
     ]
     return [
         field
@@ -90,7 +88,14 @@ def _p_value_field(result: Result) -> Field:
 
 
 def _correlation_field(result: Result) -> Field:
-    meaning = f"Of the column's ranks with the target's, {_CORRELATION_SCALE}"
-    if result.output_names and not result.output_names[0].startswith("mean"):
-        meaning += f" For the target, higher is a larger {result.output_names[0]}."
+    meaning = f"Roughly, of the column's ranks with the target's, {_correlation_scale(result)}"
     return Field("correlation", "correlation", meaning, "+.2f")
+
+
+def _correlation_scale(result: Result) -> str:
+    """Return how to read a correlation, with what its sign means for this target."""
+    above_0 = "the two rise together"
+    if result.output_names:
+        moves = "falls" if result.describes_first_class else "rises"
+        above_0 = f"the {printable(result.output_names[0])} {moves} as the column rises"
+    return f"from -1 to 1. Above 0, {above_0}; near 0, a link may still be a curve."

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import zip_longest
 
+from gpusel._words import escaped
+
 MAX_LENGTH_IN_TEXT = 60  # of a name in a sentence or a list
 
 _ELLIPSIS = "\u2026"
@@ -15,9 +17,7 @@ def printable(name: object, max_length: int | None = None) -> str:
 
     A name that is longer than `max_length` loses its middle.
     """
-    text = str(name)
-    if not text.isprintable():
-        text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    text = escaped(str(name))
     if max_length is None or len(text) <= max_length:
         return text
     half = max_length // 2

@@ -42,6 +42,8 @@ def report_page(result: Result, comparison: Comparison | None = None) -> str:
     """Return the HTML of the report. `comparison` is what `gpusel.evaluate` found, if it ran."""
     rows = list(explained(result, result.ranked))
     selected = [row for row in rows if row["decision"] == "selected"]
+    found = [row for row in selected if row["reason"] not in FORCED]
+    described = enumerate(found[:_MAX_DESCRIBED_COLUMNS], start=1)
     settings = result.settings | {"random_state": result.seed, "client": None}
     return _template().render(
         result=result,
@@ -55,11 +57,12 @@ def report_page(result: Result, comparison: Comparison | None = None) -> str:
         prose=prose,
         # A row for each column, best first, and some parts of that list.
         rows=rows,
-        found=[row for row in selected if row["reason"] not in FORCED],
+        found=found,
         forced=[row for row in selected if row["reason"] in FORCED],
         capped=[row for row in rows if row["reason"] == "max_features"],
         undecided=[row for row in rows if row["decision"] == "tentative"],
         # Everything else.
+        card_ids={row["name"]: f"column-{number}" for number, row in described},
         no_rate=no_rate_line(result),
         fields=fields_of(result, rows),
         effects=effect_pictures(result, _MAX_DESCRIBED_COLUMNS),

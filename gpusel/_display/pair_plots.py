@@ -7,10 +7,18 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, ScalarFormatter
 
 from gpusel._describe.pair_effects import MAX_BEST_COLUMNS, MAX_PAIRS_OF_SETS
-from gpusel._display.canvas import MAX_LABEL_LENGTH, name_style, new_axes
+from gpusel._display.canvas import (
+    MAX_LABEL_LENGTH,
+    SLANTED,
+    axis_title,
+    band_labels,
+    name_style,
+    new_axes,
+    width_of,
+)
 from gpusel._display.names import MAX_LENGTH_IN_TEXT, labels_for, printable
 from gpusel._run.result import Result
 from gpusel._table.units import positions_named
@@ -22,7 +30,6 @@ SIZE = (3.9, 3.2)  # in the report, in inches
 # The rest is only a matter of looks.
 _SIZE_OF_OWN_FIGURE = (6.0, 4.6)
 _N_COLOURS = 32  # With many more, matplotlib makes an image of the bar, which a report cannot load.
-_MAX_BIN_LABEL_LENGTH = 14
 _UPRIGHT_CHARACTERS_PER_INCH = 10  # of the axes. Labels that take more room in all are slanted.
 _MAX_NAMED_PAIRS = 12
 
@@ -85,13 +92,13 @@ def plot_pair(result: Result, across: int, upwards: int, ax: Axes) -> Axes:
     )
     _add_colour_bar(ax, mesh, heat_map.output_name)
 
-    labels = labels_for(heat_map.labels_across, _MAX_BIN_LABEL_LENGTH)
+    labels = band_labels(heat_map.labels_across)
     style = name_style()
     room = _UPRIGHT_CHARACTERS_PER_INCH * ax.bbox.width / ax.figure.dpi
-    if max(map(len, labels)) * len(labels) > room:
-        style |= {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    if width_of(labels) > room:
+        style |= SLANTED
     ax.set_xticks(range(n_across), labels, **style)
-    labels = labels_for(heat_map.labels_upwards, _MAX_BIN_LABEL_LENGTH)
+    labels = band_labels(heat_map.labels_upwards)
     ax.set_yticks(range(n_upwards), labels, **name_style())
     ax.tick_params(labelsize=9, length=0)
 
@@ -112,11 +119,11 @@ def _heat_map(result: Result, across: int, upwards: int) -> _HeatMap:
 
 
 def _add_colour_bar(ax: Axes, mesh: QuadMesh, output_name: str) -> None:
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = {"format": ScalarFormatter(useOffset=False)}
     if output_name.startswith("share"):
         options["format"] = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
     bar = ax.figure.colorbar(mesh, ax=ax, **options)
-    bar.set_label(printable(output_name, MAX_LABEL_LENGTH), fontsize=9, **name_style())
+    bar.set_label(axis_title(output_name), fontsize=9, **name_style())
     bar.ax.tick_params(labelsize=9)
     assert bar.solids is not None
     bar.solids.set_edgecolor("face")  # A browser would show seams between the colours.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpusel._display.names import MAX_LENGTH_IN_TEXT, labels_for
 from gpusel._run.result import Result
-from gpusel._words import counted, in_words
+from gpusel._words import counted, in_words, quoted
 
 _MAX_SETS_OF_A_COLUMN = 3
 _MAX_SETS_PER_LINE = 10
@@ -17,21 +17,21 @@ class Company(NamedTuple):
     sets: list[list[Hashable]]  # Its partners' names in each of its sets, the strongest first.
     is_needed: bool  # Whether one of those sets is pure.
 
-    def text(self, quoted: bool = True) -> str:
+    def text(self, in_quotes: bool = True) -> str:
         """Return the partners as in "with 'b', and with 'c' and 'd'"."""
         sets = self.sets[:_MAX_SETS_OF_A_COLUMN]
-        if quoted:
-            sets = [[repr(name) for name in names] for names in sets]
+        if in_quotes:
+            sets = [[quoted(name) for name in names] for names in sets]
         parts = [f"with {names}" for names in _sets_in_words(sets)]
         if len(self.sets) > len(sets):
             parts.append(f"in {counted(len(self.sets) - len(sets), 'more set')}")
         return ", and ".join([", ".join(parts[:-1]), parts[-1]]) if parts[1:] else parts[0]
 
-    def clause(self, is_whole_reason: bool = False) -> str:
-        """Return what follows the reason for the column's decision, or stands in its place."""
+    def clause(self, is_first: bool = False) -> str:
+        """Return the words on the partners, which may be the first that are said of a column."""
         if self.is_needed:
             return f"it acts mainly together {self.text()}"
-        return f"it {'acts' if is_whole_reason else 'also acts'} together {self.text()}"
+        return f"it {'acts' if is_first else 'also acts'} together {self.text()}"
 
 
 def companies(result: Result) -> dict[int, Company]:

@@ -7,8 +7,9 @@ elimination. The rest of the display asks `presentation_of` rather than looking 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpusel._display.elimination import path_lines
+from gpusel._display.elimination import leaves_out_useful_columns, path_lines
 from gpusel._display.error_rate import lacks_rate
+from gpusel._findings import FORCED
 from gpusel._run.result import Result
 
 _CLAIM_WITHOUT_RATE = ("appears to carry information", "appear to carry information")
@@ -23,6 +24,8 @@ class Presentation:
     claim : callable
         Takes the result, the number of columns that were found, and the number that were forced
         in. Returns the words between "3 of 7 columns" and the name of the target.
+    none_found : callable
+        Takes a result in which no column was found, and returns the sentence on what that means.
     score_lines : callable
         Takes the result, and returns the sentences on its scores that follow the answer.
     listed_measure : str
@@ -46,6 +49,7 @@ class Presentation:
     """
 
     claim: Callable[[Result, int, int], str]
+    none_found: Callable[[Result], str]
     score_lines: Callable[[Result], list[str]]
     listed_measure: str
     picture: str
@@ -72,11 +76,30 @@ def _claim_of_prediction(result: Result, n_found: int, n_forced: int) -> str:
         return "are chosen to predict"
     if n_found == 1:
         return "is chosen to predict"
+    if leaves_out_useful_columns(result):
+        return "is chosen to predict"
     if n_forced:
         return "is needed to predict"  # This follows "none of 7 other columns".
     if len(result.interactions):
         return "is chosen to predict"  # They do carry information, but found no room.
     return _claim_of_information(result, n_found, n_forced)
+
+
+def _no_link_found(result: Result) -> str:
+    reasons = result.results["reason"]
+    if (result.results["decision"] == "tentative").any() or (reasons == "nuisance").any():
+        return ""  # Those columns have a link of some kind, and their own words.
+    whose = " of the other columns" if reasons.isin(FORCED).any() else ""
+    return f"Any link{whose} is too faint to show in these rows."
+
+
+def _no_gain_found(result: Result) -> str:
+    """Columns that add nothing may be related to the target all the same."""
+    if leaves_out_useful_columns(result) or (result.results["decision"] == "tentative").any():
+        return ""
+    if result.results["reason"].isin(FORCED).any():
+        return "The others may be related to the target, but none was seen to add anything."
+    return "A column may be related to the target, and yet not be seen to improve a model."
 
 
 def _no_lines(result: Result) -> list[str]:
@@ -85,6 +108,7 @@ def _no_lines(result: Result) -> list[str]:
 
 _IMPORTANCES = Presentation(
     claim=_claim_of_information,
+    none_found=_no_link_found,
     score_lines=_no_lines,
     listed_measure="importance",
     picture="boxes",
@@ -98,6 +122,7 @@ _IMPORTANCES = Presentation(
 )
 _GAINS = Presentation(
     claim=_claim_of_information,
+    none_found=_no_gain_found,
     score_lines=_no_lines,
     listed_measure="gain",
     picture="gains",
@@ -111,6 +136,7 @@ _GAINS = Presentation(
 )
 _PATH = Presentation(
     claim=_claim_of_prediction,
+    none_found=_no_gain_found,
     score_lines=path_lines,
     listed_measure="importance",
     picture="path",

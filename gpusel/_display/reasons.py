@@ -23,7 +23,7 @@ from gpusel._findings import FORCED, WORN_OUT
 from gpusel._run.result import Result, Row
 from gpusel._screens.stages import SCREENS
 from gpusel._types import Floats
-from gpusel._words import in_words
+from gpusel._words import in_words, quoted
 
 SMALLEST_SHOWN_P_VALUE = 1e-15
 _MAX_NAMED_OUTPUTS = 3
@@ -49,7 +49,7 @@ def explain(result: Result, column: Hashable) -> str:
     why = row["why"]
     if row["decision"] == "selected" and row["reason"] not in FORCED and lacks_rate(result):
         why += f"; {NO_RATE}"
-    return printable(f"{row['name']!r} is {DECISION_WORDS[row['decision']]}: {why}.")
+    return printable(f"{quoted(row['name'])} is {DECISION_WORDS[row['decision']]}: {why}.")
 
 
 def explained(result: Result, ranked: pd.DataFrame) -> Iterator[Row]:
@@ -85,9 +85,8 @@ def explained(result: Result, ranked: pd.DataFrame) -> Iterator[Row]:
             effects.get(position),
             company_of.get(position),
             outputs_of.get(position, []),
+            failures.get(position),
         )
-        if position in failures:
-            row["why"] += f"; {failures[position]}"
         yield row
 
 
@@ -143,36 +142,35 @@ def _why(
     effect: pd.DataFrame | None,
     company: Company | None,
     outputs: list[int],
+    failure: str | None,
 ) -> str:
-    """Return the reason for the decision, then any partners, duplicate, outputs and direction."""
+    """Return what the column does, then its partners and duplicate, and last what decided."""
     was_found_jointly = row["found_by"] in JOINT_SCREENS
-    if company is None:
-        why = _reason(result, row, importances)
-    elif was_found_jointly:
-        why = f"{company.clause(is_whole_reason=True)}{evidence_text(result, row)}"
-    else:
-        why = f"{_reason(result, row, importances)}; {company.clause()}"
-    if row["block"] is not None:
-        why = f"as part of block {row['block']!r}, {why}"
-
-    if row["duplicate_of"] is not None and row["duplicate_of"] != row["name"]:
-        why += f"; it nearly duplicates {row['duplicate_of']!r}"
-
-    if outputs:
-        assert result.output_labels is not None
-        labels = [repr(result.output_labels[output]) for output in outputs]
-        why += f"; it matters for {in_words(labels, _MAX_NAMED_OUTPUTS)}"
-        if effect is not None:  # The other outputs differ between its bins only by chance.
-            effect = effect[effect["output"].isin(outputs)]
+    clauses = []
 
     # Which way a column of a pure set acts depends on its partners' values.
     if effect is not None and not (company and company.is_needed):
-        assert result.output_names is not None
-        has_partners = was_found_jointly or company is not None
-        direction = direction_text(effect, result.output_names, has_partners)
-        if direction:
-            why += f"; {direction}"
-    return printable(why)
+        if outputs:  # The other outputs differ between its bands only by chance.
+            effect = effect[effect["output"].isin(outputs)]
+        clauses.append(direction_text(result, effect, was_found_jointly or company is not None))
+    if outputs:
+        assert result.output_labels is not None
+        labels = [quoted(result.output_labels[output]) for output in outputs]
+        clauses.append(f"it matters for {in_words(labels, _MAX_NAMED_OUTPUTS)}")
+    if failure:
+        clauses.append(failure)
+    if row["duplicate_of"] is not None and row["duplicate_of"] != row["name"]:
+        clauses.append(f"it nearly duplicates {quoted(row['duplicate_of'])}")
+
+    if company is not None and was_found_jointly:
+        reason = f"{company.clause(is_first=True)}{evidence_text(result, row)}"
+    else:
+        reason = _reason(result, row, importances)
+        if company is not None:
+            clauses.append(company.clause(is_first=not any(clauses)))
+    if row["block"] is not None:
+        reason = f"as part of block {quoted(row['block'])}, {reason}"
+    return printable("; ".join(filter(None, [*clauses, reason])))
 
 
 def _reason(result: Result, row: Row, importances: Floats) -> str:
@@ -183,16 +181,16 @@ def _reason(result: Result, row: Row, importances: Floats) -> str:
     evidence = evidence_text(result, row)
     if row["reason"] == "max_features":
         limit = result.settings["max_features"]
-        return f"it passed{evidence}, but ranks {row['rank']}, and there is room for only {limit}"
+        return f"it ranks {row['rank']} and there is room for only {limit}, but it passed{evidence}"
 
     was_in_no_trial = len(importances) == 0
     was_no_candidate = was_in_no_trial and presentation_of(result).tries_all_candidates
     if row["reason"] == "screen" or was_no_candidate:
-        return f"the screen for relevant columns found too little evidence of a link{evidence}"
+        return f"it did not pass the screen that chose the candidates{evidence}"
     if category_of(row) == BY_A_SCREEN:
-        return f"{SCREENS[row['found_by']].reason}{evidence}, though the model does without it"
+        return f"{SCREENS[row['found_by']].reason}, though the model does without it{evidence}"
     if category_of(row) == WITH_PARTNERS:
         return f"{SCREENS[row['found_by']].reason}{evidence}"
     if was_in_no_trial and result.has_screens:
-        return f"no direct test ties it to the target{evidence}, so it took no part in the trials"
+        return f"it took no part in the trials, as no direct test ties it to the target{evidence}"
     return result.wording.reason(result, row, importances)

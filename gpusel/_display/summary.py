@@ -40,7 +40,7 @@ class Summary(str):
 
 
 def summarise(result: Result) -> Summary:
-    """Return a selector's summary: the run, the counts, the best names and the conclusions."""
+    """Return a selector's summary: the run, the best names, the conclusions and the warnings."""
     lines = [
         run_line(result),
         result.rows_note,
@@ -50,6 +50,7 @@ def summarise(result: Result) -> Summary:
         periods_line(result),
         *_conclusions(result),
         *_advice(result),
+        *(f"Warning: {printable(warning)}" for warning in result.warnings),
     ]
     return Summary("\n".join(filter(None, lines)))
 
@@ -115,7 +116,7 @@ def _table(shown: pd.DataFrame, measure: str, company_of: dict[int, Company]) ->
             cells.append(f"{row['frequency']:9.0%}")
         cells.append(printable(name))
         if row["has_partners"]:
-            cells.append(f"(acts {company_of[row['position']].text(quoted=False)})")
+            cells.append(f"(acts {company_of[row['position']].text(in_quotes=False)})")
         if row["duplicate_of"] is not None and row["duplicate_of"] != name:
             cells.append(f"(near-duplicate of {printable(row['duplicate_of'])})")
         lines.append("  ".join(cells))

@@ -10,7 +10,7 @@ import pandas as pd
 from gpusel._display.names import MAX_LENGTH_IN_TEXT, printable
 from gpusel._display.summary import Summary
 from gpusel._selectors import params
-from gpusel._words import counted, in_words
+from gpusel._words import counted, in_words, quoted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,10 +25,10 @@ class Associations:
     Attributes
     ----------
     pairs : DataFrame
-        One row for each selected pair, target by target and the surest first: ``target``,
-        ``column``, ``p_value``, ``adjusted_p_value`` (the least `fdr` that would select it) and
-        ``correlation``. The last is that of the two sides' normal scores, with any covariates taken
-        out. It is missing where either side has more than two unordered levels.
+        A row for each selected pair, by target and then with the strongest evidence first. It holds
+        ``target``, ``column``, ``p_value``, ``adjusted_p_value`` (the smallest `fdr` that would
+        select it) and ``correlation``. The correlation is that of the normal scores, with any
+        covariates regressed out. It is missing if either side has over two unordered levels.
     selected : dict
         The list of selected columns for every target, also for a skipped one.
     skipped : dict
@@ -40,11 +40,11 @@ class Associations:
     fdr : float
         The expected share of false rows in `pairs`, at most.
     n_rows, n_columns, n_tested_pairs : int
-        What took part. A constant column does not.
+        The numbers that took part in the tests. Constant columns are not counted.
     device : str
         Where the tests ran.
     duration : float
-        The seconds that it all took.
+        The seconds that the call took.
 
     Examples
     --------
@@ -146,4 +146,4 @@ class Associations:
 
 
 def _quoted(name: Hashable) -> str:
-    return printable(repr(name), MAX_LENGTH_IN_TEXT)
+    return printable(quoted(name), MAX_LENGTH_IN_TEXT)

@@ -20,7 +20,7 @@ from gpusel._run.data import with_source_read
 from gpusel._screens.pairs.rounds import Found, PairTests
 from gpusel._selectors import params
 from gpusel._warnings import recording_warnings, warn
-from gpusel._words import counted
+from gpusel._words import counted, quoted
 
 _BAR_FORMAT = "{desc} |{bar:10}| {n} of {total} targets, {remaining} left"
 _MAX_NAMED = 5  # Skipped targets in a warning.
@@ -46,14 +46,14 @@ def select_each(
 ) -> Associations:
     """Find the columns of `X` that matter for each column of `Y`, in one pass over all of them.
 
-    Every pair of a column and a target is tested for a line, a curve, a tail or a single value that
-    matters. One false discovery rate covers all the selected pairs. No model is trained, so columns
-    that act only together are not found.
+    Every pair of a column and a target is tested for a trend, a curve, and an effect of the
+    column's extremes or of a single value. One false discovery rate covers all the selected pairs.
+    No model is trained, so columns that act only together are not found.
 
     Parameters
     ----------
     X : array, frame or Table of shape (n_rows, n_columns)
-        On the host or the GPU, dense or sparse.
+        The candidate columns, in main memory or on the GPU, dense or sparse.
     Y : array, frame or Table of shape (n_rows, n_targets), optional
         Numbers are quantities or counts, and text and unordered categories are classes. Each target
         may be missing in rows of its own. One that cannot be used is named and skipped. Without
@@ -61,19 +61,19 @@ def select_each(
     fdr : float, default=0.1
         The accepted share of false pairs among all that are selected.
     given : table of shape (n_rows, n_covariates), or names of columns of X, optional
-        Covariates, such as age or batch, which are taken out of both the columns and the targets.
+        Covariates, such as age or batch, which are regressed out of the columns and the targets.
     sample_weight : array of shape (n_rows,), optional
-        Rows of weight 0 are left out.
+        The rows' weights. Rows of weight 0 are left out.
     groups : array of shape (n_rows,), optional
-        Rows that belong together, such as the cells of one donor.
+        Labels for rows that belong together, such as the cells of one donor.
     time_ordered : bool, default=False
         Whether the rows are in time order, so that neighbours may be alike.
     device : str, default="auto"
         "cpu", "cuda" or "cuda:N". "auto" takes a GPU for a large job.
     random_state : int or Generator, optional
-        Only the measure of how alike the rows are in groups, or over time, is random.
+        The seed. It is used only to measure how alike the rows are within groups or over time.
     n_jobs : int, optional
-        CPU threads; by default all.
+        The number of CPU threads. By default all are used.
     client : Dask client, cluster or address, optional
         Spreads blocks of targets over its workers. Each holds the whole of `X` as byte codes.
     progress : bool, optional
@@ -159,7 +159,7 @@ def _tested_blocks(
 
 
 def _warn_of_skipped(links: Associations) -> None:
-    reasons = [f"{name!r}, as {reason}" for name, reason in links.skipped.items()]
+    reasons = [f"{quoted(name)}, as {reason}" for name, reason in links.skipped.items()]
     if not reasons:
         return
     named = "; ".join(reasons[:_MAX_NAMED])

@@ -74,6 +74,8 @@ class Columns:
     original_text
         By name, the text of the columns whose type loses it: yes and no, durations, and IDs too
         long for 64 bits.
+    spellings
+        By name, how each column of booleans writes False and True where they first occur.
     """
 
     def __init__(self, grid: Grid, names: list[str], conventions: Conventions) -> None:
@@ -89,6 +91,7 @@ class Columns:
         self._file_decimal_mark = conventions.decimal or self._infer_file_decimal_mark()
 
         self.original_text: dict[str, Any] = {}
+        self.spellings: dict[str, dict[bool, str]] = {}
         self._guessed_comma_names: list[str] = []
         columns = {name: self._typed(column) for column, name in enumerate(self._names)}
         for name in grid.header.unnamed & wanted:
@@ -254,7 +257,10 @@ class Columns:
         )
 
     def _booleans(self, column: int, meanings: dict[str, bool]) -> "pd.Series[Any]":
-        booleans = self._present_text(column).str.lower().map(meanings).astype("boolean")
+        cells = self._present_text(column)
+        spellings = {meanings[cell.lower()]: cell for cell in cells.unique()[::-1]}
+        self.spellings[self._names[column]] = spellings
+        booleans = cells.str.lower().map(meanings).astype("boolean")
         return self._in_all_rows(booleans)
 
     def _text(self, column: int) -> Any:

@@ -62,6 +62,7 @@ class TypedFile:
         self.parts = parts
         self.keys = list(parts.index_names)  # They are copied to any subset, and never tested.
         self.names = self.keys + parts.names
+        self.spellings: dict[str, dict[bool, str]] = {}  # Its booleans have none of their own.
 
     def read(self, names: list[Hashable], conventions: Conventions) -> pd.DataFrame:
         """Return these columns, with the rows numbered from 1."""
@@ -94,12 +95,14 @@ class TextFile:
         self._cell_values = cell_values
         self.names: list[Hashable] = list(grid.names)
         self.keys: list[Hashable] = []
+        self.spellings: dict[str, dict[bool, str]] = {}  # As in `Columns`, of those last read.
 
     def read(self, names: list[Hashable], conventions: Conventions) -> pd.DataFrame:
         """Return these columns, indexed by the rows' numbers in the file."""
         self.grid.header.check_unambiguous(names)
         with blaming_short_rows(self):
             self._columns = Columns(self.grid, list(map(str, names)), conventions)
+        self.spellings = self._columns.spellings
         return self._columns.frame
 
     def as_written(self, names: list[Hashable]) -> pd.DataFrame:

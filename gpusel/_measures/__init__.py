@@ -1,4 +1,6 @@
-"""Measures each column by itself, overall and period by period. docs/periods.md has the method.
+"""Measures each column by itself, overall and period by period.
+
+docs/methods/periods.md has the method.
 
 - `profile` makes one pass over the table, and gives all the measures. Start reading there.
 - `sample` chooses the rows of that pass, and takes the histograms.

@@ -15,7 +15,7 @@ from gpusel._trial.samples import HostSample
 from gpusel._types import Floats
 
 # With the constant, these polynomials fill the four lanes of one pass over the codes.
-# docs/periods.md has the error that this leaves for a continuous target.
+# docs/methods/periods.md has the error that this leaves for a continuous target.
 _DEGREE_FOR_QUANTITIES = 3
 
 

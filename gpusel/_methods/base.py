@@ -22,7 +22,7 @@ from gpusel._trial.trials import MapTrials, Trials
 from gpusel._types import Floats, Ints, Mask
 
 # The most rows in a trial of a shortlist, where the screens decide and the trials mostly rank. It
-# is a budget of time, and docs/speed.md has what the shortlist costs.
+# is a budget of time, and docs/methods/speed.md has what the shortlist costs.
 _MAX_SHORTLIST_TRAIN_ROWS = 2**16
 
 
@@ -44,6 +44,7 @@ class Inputs(NamedTuple):
     relevant: Mask | None  # The columns that an earlier run found relevant.
     partners: Partners  # The sets that an earlier run found to act together.
     has_worn_out_columns: bool = False  # Whether any has faded or reversed over the periods.
+    is_shown: bool = False  # Whether a user will read the result, and not only its decisions.
 
 
 @dataclass(frozen=True, kw_only=True)

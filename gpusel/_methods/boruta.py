@@ -3,7 +3,7 @@
 A column stays in the trials while its mean importance is above a bar. The bar is checked at certain
 trials, which are called *looks*, as in a group sequential test. At the first look it is low. After
 `n` times as many trials, it has risen all but `1 / n` of the way to what would select the column.
-docs/methods.md lists these departures from the published rule.
+docs/methods/selection.md lists these departures from the published rule.
 """
 
 import math

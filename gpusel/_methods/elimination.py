@@ -3,7 +3,7 @@
 The *path* is a list of stages, each with fewer units than the one before. A unit's *rise* is how
 far the held-out loss rises without it, and the units with the smallest rises go first. A *size*
 always counts columns, with the kept ones. Units go in *batches*: a unit by itself, or with all the
-partners that it would leave as orphans. docs/minimal.md describes the method.
+partners that it would leave as orphans. docs/methods/minimal.md describes the method.
 """
 
 from collections.abc import Iterator
@@ -16,13 +16,13 @@ from gpusel._methods.base import Inputs
 from gpusel._methods.knapsack import best_that_fit
 from gpusel._methods.path_size import auto_tolerances, last_within, optimism, paired_errors
 from gpusel._methods.redundancy import Redundancy
-from gpusel._methods.stage import Stage
+from gpusel._methods.stage import OneMore, Stage
 from gpusel._methods.step_sizes import next_size
 from gpusel._plan import Outcome, Plan, history_row
 from gpusel._table.units import NO_UNIT
 from gpusel._trial.scoring import NO_FOLD_SCORED
 from gpusel._types import Floats, Ints, Mask
-from gpusel._words import in_words
+from gpusel._words import in_words, quoted
 
 # The most blocks, or sets of partners, that get a warning for being too wide. It changes no answer.
 _MAX_WARNED_OF = 3
@@ -54,6 +54,7 @@ class EliminationRule:
         self._relevant_units = units.of_column[[] if inputs.relevant is None else inputs.relevant]
         self._redundancy = Redundancy(inputs.table, units)
         self._has_worn_out_columns = inputs.has_worn_out_columns
+        self._is_shown = inputs.is_shown
         self._partners = inputs.partners
         self._unit_of_partner = {
             column: int(units.of_column[column]) for column in inputs.partners.columns
@@ -72,19 +73,25 @@ class EliminationRule:
         self._stages: list[Stage] = []
         self._n_pending = 0  # The folds that the last stage has yet to meet.
         self._n_fits = 0
+        self._one_more: OneMore | None = None  # It is scored once the path has ended.
         self._duplicates: list[int] = []
         self._failure_warning: str | None = None
         if len(units):
             self._begin_stage(np.arange(len(units)), removed=[])
 
     def next_plan(self, ahead: int = 0) -> Plan | None:
-        if ahead >= self._n_pending:
+        stage = self._one_more.stage if self._one_more else next(reversed(self._stages), None)
+        n_pending = self._one_more.n_pending if self._one_more else self._n_pending
+        if stage is None or ahead >= n_pending:
             return None
-        stage = self._stages[-1]
         columns = self._units.columns_of(stage.active)
         return Plan(self._n_fits + ahead, columns, probes=(), fold=len(stage.scores) + ahead)
 
     def observe(self, plan: Plan, outcome: Outcome) -> None:
+        if self._one_more:
+            self._n_fits += 1
+            self._one_more.observe(outcome)
+            return
         if not self._n_pending:  # Imposed plans may go on past the end of the path.
             return
         self._n_fits += 1
@@ -107,13 +114,15 @@ class EliminationRule:
         self._n_pending -= 1
         if not self._n_pending:
             self._take_next_step()
+        if not self._n_pending and self._is_shown and not plan.imposed:
+            self._one_more = self._next_single_unit()
 
     def progress(self) -> tuple[Ints, int]:
         votes = np.full(len(self._units), REJECTED)
         if self._stages:
             votes[self._stages[-1].active] = TENTATIVE
         if not self._n_pending:
-            return votes, self._n_fits
+            return votes, self._n_fits + (self._one_more.n_pending if self._one_more else 0)
 
         n_fits = self._n_fits + self._n_pending
         size = self._size(self._stages[-1].active)
@@ -135,7 +144,7 @@ class EliminationRule:
             removal_order += self._cheapest_first()
             lifetimes[removal_order] = np.arange(1, len(removal_order) + 1)
             path, chosen = self._path_and_choice()
-            votes[self._within_max_size(chosen, removal_order)] = SELECTED
+            votes[self._within_max_size(chosen.active, removal_order)] = SELECTED
 
         selected_size = self._size(np.flatnonzero(votes == SELECTED))
         is_duplicate = np.isin(np.arange(n_units), self._duplicates)
@@ -149,6 +158,7 @@ class EliminationRule:
             reasons=np.where(is_duplicate, "duplicate", ""),
             lifetimes=lifetimes,
             path=path,
+            next_addition=self._one_more.addition() if self._one_more else None,
         )
 
     # Building the path.
@@ -280,11 +290,11 @@ class EliminationRule:
 
     # Choosing from the path.
 
-    def _path_and_choice(self) -> tuple[list[Step], Ints]:
-        """Return a step for each stage that has met every fold, and the units of the chosen one."""
+    def _path_and_choice(self) -> tuple[list[Step], Stage]:
+        """Return a step for each stage that has met every fold, and the chosen stage."""
         stages = [stage for stage in self._stages if len(stage.scores) == self._n_folds]
         if not stages:
-            return [], self._stages[0].active
+            return [], self._stages[0]
 
         # Sizes are compared only on the folds that gave all of them a score.
         scores = np.array([stage.scores for stage in stages])
@@ -304,7 +314,17 @@ class EliminationRule:
             Step(int(size), float(score), float(error), stage.removed)
             for stage, size, score, error in zip(stages, sizes, mean_scores, errors, strict=True)
         ]
-        return path, chosen.active
+        return path, chosen
+
+    def _next_single_unit(self) -> OneMore | None:
+        """Return the chosen set with the best unit it lacks, if the path adds several there."""
+        _, chosen = self._path_and_choice()
+        lacking = [unit for unit in reversed(chosen.removed) if unit not in self._duplicates]
+        if len(lacking) < 2:
+            return None
+        can_come_alone = (unit for unit in lacking if not self._orphans({*chosen.active, unit}))
+        unit = next(can_come_alone, None)
+        return None if unit is None else OneMore(chosen, unit)
 
     def _smallest_good_stage(
         self, stages: list[Stage], mean_scores: Floats, errors: Floats
@@ -342,9 +362,9 @@ class EliminationRule:
             for unit in np.flatnonzero(self._widths > room)[:_MAX_WARNED_OF]:
                 block = units.blocks[units.usable[units.members[unit][0]]]
                 width = self._widths[unit]
-                yield f"Block {block!r} has {width} columns, but there is room for {room}."
+                yield f"Block {quoted(block)} has {width} columns, but there is room for {room}."
             for members in self._pure_sets_wider_than(room)[:_MAX_WARNED_OF]:
-                names = in_words([repr(self._names[column]) for column in members])
+                names = in_words([quoted(self._names[column]) for column in members])
                 yield f"{names} act mainly together, but there is room for {room}."
 
         if selected_size < self._min_size:

@@ -9,7 +9,7 @@ from gpusel._stats import standard_errors
 from gpusel._types import Floats
 
 # The most score that is given up for a smaller set. It is a judgement: on a small table, a whole
-# standard error is a loss that users notice. docs/minimal.md has what it is worth.
+# standard error is a loss that users notice. docs/methods/minimal.md has what it is worth.
 _MAX_SCORE_GIVEN_UP = 0.004
 
 # The scale of the optimism, and the effective size past which a larger set hides no more of it.

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gpusel._findings import Addition
+from gpusel._plan import Outcome
 from gpusel._types import Floats, Ints
 
 
@@ -36,3 +38,28 @@ class Stage:
         still_removed = [unit for unit in self.removed if unit not in self.active]
         newly_removed = np.setdiff1d(previous_units, [*self.active, *still_removed])
         self.removed = still_removed + newly_removed.tolist()
+
+
+class OneMore:
+    """The chosen set with one more unit. Its score is only reported, and changes no choice."""
+
+    def __init__(self, chosen: Stage, unit: int) -> None:
+        self.stage = Stage(np.union1d(chosen.active, [unit]), removed=[])
+        self._unit = unit
+        self._scores_without = chosen.scores
+
+    @property
+    def n_pending(self) -> int:
+        """The number of folds that it has yet to meet."""
+        return len(self._scores_without) - len(self.stage.scores)
+
+    def observe(self, outcome: Outcome) -> None:
+        self.stage.scores.append(np.nan if outcome.score is None else outcome.score)
+
+    def addition(self) -> Addition | None:
+        """Return the unit's mean gain, or None unless each fold that scored the set has told it."""
+        if self.n_pending:
+            return None
+        without = np.array(self._scores_without)
+        gains = (np.array(self.stage.scores) - without)[np.isfinite(without)]
+        return Addition(self._unit, float(gains.mean())) if np.isfinite(gains).all() else None

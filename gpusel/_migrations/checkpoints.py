@@ -1,4 +1,4 @@
-"""Upgrades one run of a checkpoint. docs/checkpoints.md gives the formats and their versions."""
+"""Upgrades one run of a checkpoint. docs/reference/stored-files.md gives the formats."""
 
 from collections import defaultdict
 from itertools import groupby

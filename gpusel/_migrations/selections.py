@@ -73,7 +73,32 @@ def upgrade_results(state: dict[str, Any]) -> dict[str, Any]:
         results = _with_columns_of_0_2(results, state["threshold_history_"])
     if "gini" not in results:
         results = _with_measures(results, state["warnings_"])
+    if state["_effects"] is not None and "kind" not in state["_effects"]:
+        state = state | _with_bands(state["_effects"], state["_output_names"], state["task_"])
     return state | {"results_": results}
+
+
+def _with_bands(effects: pd.DataFrame, names: list[str], task: str) -> dict[str, Any]:
+    """Return effects and their outputs' names that claim no more than 0.2.0 stored.
+
+    It labelled a band by one typical value, and scaled rates to the mean exposure. It did not note
+    whether it had taken an offset out of a quantity.
+    """
+    labels = effects["label"].astype(str)
+    is_number = effects["value"].notna()
+    is_time = labels.str.fullmatch(r"\d{4}-\d\d-\d\d( [\d:.+-]+)?")
+    kinds = np.select(
+        [labels == "(missing)", labels == "(others)", is_number, is_time],
+        ["missing", "others", "numbers", "ranks"],
+        "level",
+    )
+    effects = effects.assign(
+        label=labels.mask(is_number | is_time, "around " + labels).astype(object),
+        kind=pd.Series(kinds, effects.index, object),
+    )
+    if task in ("count", "survival"):
+        names = ["mean number of events at the mean exposure"]
+    return {"_effects": to_host(effects), "_output_names": names}
 
 
 def _with_measures(results: pd.DataFrame, warnings: list[str]) -> pd.DataFrame:

@@ -3,10 +3,10 @@
 from typing import Any
 
 # Every number from here on changes answers, and checkpoints store the dictionaries. They are
-# tabulated in docs/methods.md, under "gpusel's own learner". No derivation or recorded experiment
-# fixes any one of them: they are judgements, and the comments say what each trades off. Benchmarks
-# guard them as a whole: `benchmarks.quality` and `benchmarks.trust` for what is selected, and
-# `benchmarks.scores` for held-out scores, on real tables that no constant was set on.
+# tabulated in docs/methods/selection.md, under "gpusel's own learner". No derivation or recorded
+# experiment fixes any one of them: they are judgements, and the comments say what each trades off.
+# Benchmarks guard them as a whole: `benchmarks.quality` and `benchmarks.trust` for what is
+# selected, and `benchmarks.scores` for held-out scores, on real tables that no constant was set on.
 
 # The most rows that a trial trains on under train_rows="auto". It bounds a trial's time and
 # memory, at the price of the faintest effects in a taller table.

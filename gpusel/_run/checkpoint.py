@@ -1,4 +1,4 @@
-"""The file that stores each finished trial. docs/checkpoints.md gives its format."""
+"""The file that stores each finished trial. docs/reference/stored-files.md gives its format."""
 
 import json
 import os

@@ -1,7 +1,9 @@
 """Turns decisions into the result that users read, with its effects and warnings."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,13 @@ import pandas as pd
 from gpusel._backend.containers import to_host
 from gpusel._describe.by_output import DEFAULT_LEVEL, output_labels, output_test_table
 from gpusel._describe.by_period import period_table
-from gpusel._describe.cautions import WarningInputs, cautions, leak_warnings
-from gpusel._describe.effects import MAX_OUTPUTS, effect_table, output_names
+from gpusel._describe.cautions import DEPENDENT_ROWS, WarningInputs, cautions, leak_warnings
+from gpusel._describe.effects import MAX_COLUMNS, basis_of, effect_table
+from gpusel._describe.outputs import Outputs
 from gpusel._describe.pair_effects import pair_table, pairs_to_store
 from gpusel._describe.sample import Sample
 from gpusel._measures.profile import Profile
+from gpusel._readers.base import SourceChangedError
 from gpusel._run.decide import Decisions
 from gpusel._run.duplicates import duplicate_of
 from gpusel._run.independence import rows_note
@@ -61,7 +65,6 @@ def describe(run: Run, tests: Tests, decisions: Decisions) -> Result:
     if Details.EFFECTS in run.details:
         result = _with_duplicates(result, run, tests)
         result = _with_effects(result, run, tests, sample)
-        result = _with_pair_effects(result, run, tests, sample)
         result = _with_outputs(result, run, tests)
     return replace(result, duration=run.log.elapsed)
 
@@ -88,7 +91,10 @@ def after_screen(result: Result, passed: Mask, screen: Result | None) -> Result:
     # The second run's clock started with the first, so its `prepare` holds all of that one.
     timings = {stage: screen.timings[stage] + spent for stage, spent in result.timings.items()}
     timings["prepare"] -= screen.duration
-    warnings = list(dict.fromkeys(screen.warnings + result.warnings))
+    later_warnings = result.warnings
+    if any(each.startswith(DEPENDENT_ROWS) for each in screen.warnings):
+        later_warnings = [each for each in later_warnings if not each.startswith(DEPENDENT_ROWS)]
+    warnings = list(dict.fromkeys(screen.warnings + later_warnings))
     return replace(
         result,
         results=results,
@@ -134,6 +140,7 @@ def _bare_result(
         duration=run.log.elapsed,
         warnings=[],
         path=_path(tests),
+        next_addition=_next_addition(tests),
         target_name=executor.data.target_name,
         n_rows=len(setup.target) if executor.holds_all_rows else executor.n_rows,
         rows_note=rows_note(setup.target, len(executor.target)),
@@ -146,12 +153,7 @@ def _path(tests: Tests) -> pd.DataFrame | None:
     steps = tests.evidence.path
     if steps is None:
         return None
-    names = tests.setup.table.names
-    unit_of_column = tests.setup.units.of_column
-    removed = [
-        [names[column] for column in np.flatnonzero(np.isin(unit_of_column, step.removed))]
-        for step in steps
-    ]
+    removed = [_names_in(step.removed, tests) for step in steps]
     sizes = pd.Index([step.n_columns for step in steps], dtype=int, name="n_features")
     columns = {
         "score": pd.Series([step.score for step in steps], sizes, float),
@@ -159,6 +161,20 @@ def _path(tests: Tests) -> pd.DataFrame | None:
         "removed": pd.Series(removed, sizes, object),
     }
     return to_host(pd.DataFrame(columns))
+
+
+def _next_addition(tests: Tests) -> pd.DataFrame | None:
+    addition = tests.evidence.next_addition
+    if addition is None:
+        return None
+    added = pd.Series([_names_in([addition.unit], tests)], dtype=object)
+    return to_host(pd.DataFrame({"added": added, "gain": addition.gain}))
+
+
+def _names_in(units: list[int], tests: Tests) -> list[Hashable]:
+    """Return the names of these units' columns."""
+    columns = np.flatnonzero(np.isin(tests.setup.units.of_column, units))
+    return [tests.setup.table.names[column] for column in columns]
 
 
 def _with_profile(result: Result, profile: Profile) -> Result:
@@ -220,30 +236,43 @@ def _with_duplicates(result: Result, run: Run, tests: Tests) -> Result:
 
 
 def _with_effects(result: Result, run: Run, tests: Tests, sample: Sample) -> Result:
-    """Return `result` with the effects of its selected and tentative columns that vary."""
-    table = tests.setup.table
-    spans = tests.setup.structure.spans
+    """Return `result` with the effects of its best columns, and of pairs that act together."""
+    setup = tests.setup
+    results = result.results
     target = _in_callers_units(run, tests)
-    shown = best_first(result.results, result.results["decision"] != "rejected")
-    shown = shown[~table.constant[shown]]
-    effects = effect_table(run.executor.reader, target, sample, shown, table.kinds, spans)
-    names = output_names(target, result.target_name)[:MAX_OUTPUTS]
-    return replace(result, effects=effects, output_names=names)
+    outputs = Outputs(target, result.target_name, sample.rows)
 
+    varies = ~setup.table.constant
+    singles = best_first(results, (results["decision"] != "rejected") & varies)[:MAX_COLUMNS]
 
-def _with_pair_effects(result: Result, run: Run, tests: Tests, sample: Sample) -> Result:
-    """Return `result` with the effects of pairs that act together, and of its best columns'."""
-    table = tests.setup.table
-    target = _in_callers_units(run, tests)
-    partners = result.partners if run.candidates is None else run.candidates.partners
     # After a screen, the table holds only the columns that take part.
-    is_held = tests.setup.units.in_a_unit & ~table.constant
+    is_held = setup.units.in_a_unit & varies
+    partners = result.partners if run.candidates is None else run.candidates.partners
     sets = [found.members for found in partners.sets if is_held[list(found.members)].all()]
-    best = best_first(result.results, (result.results["decision"] == "selected") & is_held)
-    names = output_names(target, result.target_name)
-    pairs = pairs_to_store(sets, best)
-    effects = pair_table(run.executor.reader, target, sample, pairs, table.kinds, names)
-    return replace(result, pair_effects=effects)
+    pairs = pairs_to_store(sets, best_first(results, (results["decision"] == "selected") & is_held))
+
+    source_rows = target.source_positions(sample.rows.indices)
+
+    @cache
+    def values_of(position: int) -> "pd.Series[Any] | None":
+        try:
+            return run.executor.reader.some_values(position, source_rows)
+        except SourceChangedError:  # A Table outlives its source.
+            return None
+
+    def columns_at(positions: Iterable[int]) -> dict[int, "pd.Series[Any]"]:
+        return {at: values for at in positions if (values := values_of(at)) is not None}
+
+    assert result.n_rows is not None
+    is_weighted = target.weights is not None and bool(np.ptp(target.weights))
+    return replace(
+        result,
+        effects=effect_table(columns_at(singles.tolist()), outputs, setup.structure.spans),
+        pair_effects=pair_table(columns_at(chain.from_iterable(pairs)), outputs, pairs),
+        output_names=outputs.names,
+        effect_basis=basis_of(len(source_rows), result.n_rows, is_weighted),
+        describes_first_class=outputs.is_first_class[0],
+    )
 
 
 def _with_outputs(result: Result, run: Run, tests: Tests) -> Result:

@@ -23,7 +23,7 @@ from gpusel._table.binning import FINEST, bin_table, suited_to_its_rows, with_fi
 from gpusel._target.scores import design_effect
 from gpusel._target.target import Target
 from gpusel._warnings import warn
-from gpusel._words import in_words
+from gpusel._words import in_words, quoted
 
 _MAX_NAMED = 4  # Columns or classes in a message.
 
@@ -68,7 +68,7 @@ def rows_note(target: Target, n_rows_read: int) -> str | None:
         n_made = n_rows_read - len(target)
         sentences.append(f"{n_made:,} rows that oversampling had made were left out.")
     if target.groups is not None and target.group_key is not None:
-        names = in_words([repr(name) for name in target.group_key], _MAX_NAMED)
+        names = in_words([quoted(name) for name in target.group_key], _MAX_NAMED)
         groups = f"{target.groups.max() + 1:,} groups"
         kind = f"that agree in {names}" if names else "of copies"
         sentences.append(f"The rows were tested as {groups} {kind}.")
@@ -96,7 +96,7 @@ def _made_rows(run: Run, table: BinnedTable, target: Target, codes: _Codes) -> M
 def _without_made_rows(
     run: Run, table: BinnedTable, target: Target, made: MadeRows, may_repair: bool
 ) -> tuple[BinnedTable, Target]:
-    labels = in_words([repr(label) for label in made.classes], _MAX_NAMED)
+    labels = in_words([quoted(label) for label in made.classes], _MAX_NAMED)
     classes = f"the class {labels}" if len(made.classes) == 1 else f"the classes {labels}"
     fact = f"of {classes} lie between two others, as after SMOTE."
     remedy = "Select on the rows as they were before oversampling, and oversample afterwards."
@@ -174,7 +174,7 @@ def about_groups(found: FoundGroups) -> tuple[str, str, str]:
             "Each set of copies is treated as one group.",
             "Drop the copies, or mark them with groups=.",
         )
-    names = in_words([repr(name) for name in found.key], _MAX_NAMED)
+    names = in_words([quoted(name) for name in found.key], _MAX_NAMED)
     return (
         f"Rows that agree in {names} belong together: they are alike in other columns, and in the "
         "target.",

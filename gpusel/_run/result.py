@@ -159,6 +159,18 @@ class Result:
             always_an_attribute=False,
         ),
     )
+    # One row, with the columns of the unit that would be `added` next and its `gain`. It is only
+    # there if the path's own step adds several units at once.
+    next_addition: pd.DataFrame | None = field(
+        default=None,
+        metadata=_stored(
+            "_next_addition",
+            "next_addition",
+            Form.TABLE,
+            name_columns=("added",),
+            always_a_key=False,
+        ),
+    )
     # What `duplicate_of` becomes after a rough fix, if there are tentative columns to settle.
     duplicates_once_settled: "pd.Series[Any] | None" = field(
         default=None,
@@ -185,9 +197,19 @@ class Result:
     )
     # The file that X was read from.
     file: str | None = field(default=None, metadata=_stored("_file", "file"))
-    # The target's mean by a column's values, with a row for each column, output and bin.
+    # The target's mean by a column's values, with a row for each column, output and band.
     effects: pd.DataFrame | None = field(
-        default=None, metadata=_stored("_effects", "effects", Form.TABLE, name_columns=("label",))
+        default=None,
+        metadata=_stored("_effects", "effects", Form.TABLE, name_columns=("label", "kind")),
+    )
+    # Words such as "in a sample of 32,768 rows", unless those means are plain ones of all rows.
+    effect_basis: str | None = field(
+        default=None, metadata=_stored("_effect_basis", "effect_basis", always_a_key=False)
+    )
+    # Whether the first output is the first of two classes. Correlations are with the second.
+    describes_first_class: bool | None = field(
+        default=None,
+        metadata=_stored("_describes_first_class", "describes_first_class", always_a_key=False),
     )
     # What each output of `effects` is the mean of.
     output_names: list[str] | None = field(

@@ -15,7 +15,7 @@ _MAX_SHARE_PASSED = 0.5
 
 # It gives up the screen's guard against noise, so all columns must bring the squared error down to
 # this share on every fold. It is a judgement. A rank such as AUC would not do, as among few events
-# the slightest slopes move it far. docs/minimal.md has what the rule is worth.
+# the slightest slopes move it far. docs/methods/minimal.md has what the rule is worth.
 _MAX_ERROR_RATIO = 0.9
 
 

@@ -21,7 +21,7 @@ def tabulate(tests: Tests, decisions: Decisions, interactions: pd.DataFrame) -> 
     """Return `results_`, up to `correlation`. `duplicate_of` is filled only if it decides.
 
     `interactions` is what `interaction_table` gives, whose sets `max_features` must respect.
-    The columns come in their documented order. To add one, add it here and to docs/api.md.
+    The columns come in the order of docs/reference/results.md. A new one must be added there too.
     """
     setup = tests.setup
     evidence = tests.evidence

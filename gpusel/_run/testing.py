@@ -42,15 +42,20 @@ def run_tests(
     log: RunLog,
     checkpoint: Checkpoint | None = None,
     progress: bool | None = False,
+    is_shown: bool = False,
 ) -> Tests:
-    """Run the screens, where the method has any, and then the trials. Neither decides."""
+    """Run the screens, where the method has any, and then the trials. Neither decides.
+
+    If the result `is_shown`, a method may add trials that only serve to describe it.
+    """
     screened = None
     if setup.choices.screens and setup.choices.method.error_level() is not None:
         deadline = log.deadline(setup.settings.max_duration)
         search = setup.search._replace(deadline=deadline, progress=progress)
         screened = _of_units(runner.screen(replace(setup, search=search)), setup)
         setup = _after_screens(setup, screened, checkpoint)
-    return Tests(setup, screened, _run_trials(setup, runner, log, checkpoint, progress))
+    rule = setup.choices.method.start(setup.inputs()._replace(is_shown=is_shown))
+    return Tests(setup, screened, _run_trials(rule, setup, runner, log, checkpoint, progress))
 
 
 def _of_units(screened: Screened, setup: Setup) -> Screened:
@@ -95,10 +100,14 @@ def _after_screens(setup: Setup, screened: Screened, checkpoint: Checkpoint | No
 
 
 def _run_trials(
-    setup: Setup, runner: Runner, log: RunLog, checkpoint: Checkpoint | None, progress: bool | None
+    rule: Rule,
+    setup: Setup,
+    runner: Runner,
+    log: RunLog,
+    checkpoint: Checkpoint | None,
+    progress: bool | None,
 ) -> Evidence:
     settings = setup.settings
-    rule = setup.choices.method.start(setup.inputs())
     if checkpoint is not None:
         _impose_stored_trials(rule, checkpoint, setup)
 

@@ -2,8 +2,8 @@
 
 A model of the known columns is cross-fitted, and every candidate is tested against its held-out
 residuals. The candidates that look promising are then tested again, with more regressed out of
-them, and with dependent rows summed, and their gains are measured. `docs/conditional.md` describes
-the method.
+them, and with dependent rows summed, and their gains are measured. `docs/methods/conditional.md`
+describes the method.
 """
 
 import math

@@ -37,6 +37,8 @@ def _reason(result: Result, row: Row, importances: Floats) -> str:
     evidence = evidence_text(result, row) if row["has_rate"] else ""
     if decision == "tentative":
         return f"{hits}, and the evidence does not yet rule out chance{evidence}"
+    if decision == "rejected" and 2 * row["hits"] > row["trials"]:
+        return f"{hits}, but by no more than noise that is lucky in these rows can{evidence}"
     if decision == "rejected":
         return f"{hits}, and the evidence does not rule out chance{evidence}"
     if is_significant:
@@ -63,7 +65,7 @@ class _ShadowHitSelector(Selector):
 
     _method = BorutaMethod
     _wording = Wording(
-        how=f"{SHUFFLED} A column is selected if it beats the shadows again and again.",
+        how=f"{SHUFFLED} Beating the shadows again and again speaks for a column.",
         reason=_reason,
         threshold_name="shadow threshold",
         if_nothing="a larger alpha, or ShadowFDR, which finds weaker signals",
@@ -104,9 +106,10 @@ class _ShadowHitSelector(Selector):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Boruta(_ShadowHitSelector):
-    """Keep the columns whose model importance beats their shuffled copies, trial after trial.
+    """Select the columns that are related to the target, by the model's own importances.
 
-    The method of Kursa and Rudnicki (2010).
+    This is the method of Kursa and Rudnicki (2010). It differs from `BorutaShap` only in its
+    default `importance`, so it also suits models that have no SHAP values.
 
     Parameters
     ----------
@@ -116,6 +119,10 @@ class Boruta(_ShadowHitSelector):
     Attributes
     ----------
     {attributes}
+
+    Notes
+    -----
+    {published_rule}
 
     Examples
     --------
@@ -134,9 +141,12 @@ class Boruta(_ShadowHitSelector):
 
 
 class BorutaShap(_ShadowHitSelector):
-    """Boruta with mean absolute SHAP values, summed over outputs, as the importance.
+    """Select the columns that are related to the target, by their SHAP importances.
 
-    The method of Keany (2020).
+    Each trial trains a model on the real columns and on shuffled copies of them, called shadows.
+    A column is selected if it clearly beats the shadows, or if a direct test, called a screen,
+    finds it. The importance is the mean absolute SHAP value, summed over classes or targets, as
+    in Keany (2020).
 
     Parameters
     ----------
@@ -146,6 +156,10 @@ class BorutaShap(_ShadowHitSelector):
     Attributes
     ----------
     {attributes}
+
+    Notes
+    -----
+    {published_rule}
 
     Examples
     --------

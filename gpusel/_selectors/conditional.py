@@ -5,15 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from gpusel._describe.bands import ORDERED
 from gpusel._display.reasons import evidence_text, p_text
+from gpusel._findings import FORCED
 from gpusel._methods.conditional import OTHERS, ConditionalMethod
 from gpusel._run.result import Result, Row, Wording
 from gpusel._selectors import params
 from gpusel._selectors.base import Selector, result_of
 from gpusel._types import Floats
+from gpusel._words import in_words, quoted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_MAX_NAMED_COLUMNS = 6
 
 _HOW_IT_WAS_FOUND = {
     "trend": "",
@@ -34,25 +39,41 @@ def _reason(result: Result, row: Row, fold_gains: Floats) -> str:
         return "max_duration ended the run before its tests were done"
     if row["decision"] != "selected" and row["gain"] <= row["gain_se"]:
         return (
-            f"it passed the tests ({p_text(row['p_value'])}), but does not surely improve a model "
-            f"of {known}: {_gain_clause(result, row)}"
+            f"it does not surely improve a model of {known}: {_gain_clause(result, row)}, though "
+            f"it passed the tests ({p_text(row['p_value'])})"
         )
-    if row["decision"] != "selected":
-        text = f"no test shows that it tells more than {known}{evidence}"
-        if row["twin"] is not None:
-            text += f"; it nearly duplicates {row['twin']!r}"
-            if is_given_others:
-                text += ", and such twins hide each other, unless blocks has them tested as one"
-        return text
 
-    how = _HOW_IT_WAS_FOUND[row["found_by"]]
-    clauses = [f"it adds to a model of {known}{how}{evidence}"]
-    if pd.notna(row["gain"]):
-        clauses.append(_gain_clause(result, row))
-    if row["found_by"] == "trend" and result.output_names and pd.notna(row["partial_correlation"]):
-        moves = "rises" if row["partial_correlation"] > 0 else "falls"
-        clauses.append(f"other things being equal, the {result.output_names[0]} {moves} with it")
-    return "; ".join(clauses)
+    clauses = []
+    if row["decision"] == "selected":
+        clauses.append(_direction_clause(result, row, is_given_others))
+        if pd.notna(row["gain"]):
+            clauses.append(_gain_clause(result, row))
+        clauses.append(f"it adds to a model of {known}{_HOW_IT_WAS_FOUND[row['found_by']]}")
+    else:
+        if row["twin"] is not None:
+            clauses.append(f"it nearly duplicates {quoted(row['twin'])}")
+            if is_given_others:
+                clauses[-1] += ", and such twins hide each other, unless blocks tests them as one"
+        clauses.append(f"no test shows that it tells more than {known}")
+    return "; ".join(filter(None, clauses)) + evidence
+
+
+def _direction_clause(result: Result, row: Row, is_given_others: bool) -> str:
+    """Return which way the target goes with a column, and what is held equal meanwhile."""
+    effects = result.effects
+    if row["found_by"] != "trend" or pd.isna(row["partial_correlation"]) or effects is None:
+        return ""
+    if not effects["kind"][effects["position"] == row["position"]].isin(ORDERED).any():
+        return ""  # Nothing rises with levels that have no order.
+
+    assert result.output_names is not None
+    rises = (row["partial_correlation"] > 0) != bool(result.describes_first_class)
+    clause = f"the {result.output_names[0]} {'rises' if rises else 'falls'} with it"
+    if is_given_others:
+        others = "the other columns" if row["block"] is None else "the columns outside its block"
+        return f"with {others} held equal, {clause}"
+    known = [quoted(name) for name in result.results.index[result.results["reason"].isin(FORCED)]]
+    return f"with {in_words(known, _MAX_NAMED_COLUMNS)} held equal, {clause}" if known else clause
 
 
 def _gain_clause(result: Result, row: Row) -> str:
@@ -64,14 +85,15 @@ def _gain_clause(result: Result, row: Row) -> str:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class ConditionalFDR(Selector):
-    """Select the columns that tell something new, at a stated false discovery rate.
+    """Select the columns that add information to known ones, at a stated false discovery rate.
 
-    A model of the `given` columns is cross-fitted, and those columns are taken out of each
-    candidate too. The products of the two residuals are tested, as in the generalised covariance
-    measure of Shah and Peters (2020). A column that passes must also raise the held-out score by
-    more than the error of that gain. No model is explained, so `importance`, `explainer`,
-    `explain_rows`, `screens` and `shortlist` have no effect. No combinations are searched, so
-    `max_order` cannot be above 1. A selected column need not be a cause.
+    The `given` columns are regressed out of both the target and each candidate. What remains of
+    the two is tested for a link, as in the generalised covariance measure of Shah and Peters
+    (2020). A column that passes must also raise the held-out score by more than the error of that
+    gain. A selected column need not be a cause.
+
+    No importances are measured, so `importance`, `explainer`, `explain_rows`, `screens` and
+    `shortlist` have no effect. No combinations are searched, so `max_order` cannot be above 1.
 
     Parameters
     ----------
@@ -83,7 +105,7 @@ class ConditionalFDR(Selector):
     fdr : float, default=0.1
         The share of false selections, among the candidates, that is accepted on average.
     scoring : str or scorer, optional
-        scikit-learn's, for the gains. By default the task's own.
+        The scikit-learn scorer that measures the gains. By default it is the task's own score.
 
     Attributes
     ----------
@@ -128,7 +150,7 @@ class ConditionalFDR(Selector):
     )
 
     def plot(self, *, ax: "Axes | None" = None, max_columns: int = 50) -> "Axes":
-        """Each selected column's gain, with its error."""
+        """Draw each selected column's gain with its error, and return the axes."""
         from gpusel._display.score_plots import plot_gains
 
         params.check_count("max_columns", max_columns)

@@ -1,4 +1,7 @@
-"""Writes and reads each field of a result in its form in JSON. docs/saving.md gives the format."""
+"""Writes and reads each field of a result in its form in JSON.
+
+docs/reference/stored-files.md gives the format.
+"""
 
 from collections.abc import Hashable
 from typing import Any, assert_never

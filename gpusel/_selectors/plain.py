@@ -1,4 +1,7 @@
-"""Turns single values into strict JSON, and back. docs/saving.md gives the format."""
+"""Turns single values into strict JSON, and back.
+
+docs/reference/stored-files.md gives the format.
+"""
 
 import datetime
 import math

@@ -1,4 +1,4 @@
-"""Writes a fitted selector as a JSON document. docs/saving.md gives the format."""
+"""Writes a fitted selector as a JSON document. docs/reference/stored-files.md gives the format."""
 
 import hashlib
 import json

@@ -4,6 +4,8 @@ A model learns the rate, which is the count over the exposure, with the exposure
 That gives Poisson's likelihood, and works with any regressor that takes weights.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpusel._backend.containers import array_module
@@ -21,7 +23,6 @@ class Counts(TargetKind):
     task = COUNT
     score_name = "negative Poisson deviance"
     objective = "count:poisson"
-    mean_name = "mean count"
     takes_exposure = True
 
     def read(self, raw: RawTarget) -> Target:
@@ -38,7 +39,11 @@ class Counts(TargetKind):
             # An offset is a log rate, so it is a factor of the exposure. Its constant part does
             # not matter, and taking off the maximum prevents an overflow.
             exposure = exposure * np.exp(offset[:, 0] - offset.max())
-        return target_of_rates(self.task, raw, counts, exposure, observed=counts[:, None])
+        target = target_of_rates(self.task, raw, counts, exposure, observed=counts[:, None])
+        if offset is not None:
+            return with_relative_rates(target, "rate of {} relative to what the offset predicts")
+        name = "mean {}" if raw.exposure is None else "mean {} per unit of exposure"
+        return replace(target, mean_names=(name,), mean_scale=1 / float(exposure.mean()))
 
     def score(self, predicted: Array, held_out: HeldOut) -> list[float | None]:
         xp = array_module(predicted)
@@ -93,3 +98,11 @@ def target_of_rates(
         exposure=exposure,
         is_event=None if counts.all() else counts > 0,
     )
+
+
+def with_relative_rates(target: Target, mean_name: str) -> Target:
+    """Return a target of rates whose means are shown as observed events over expected ones."""
+    assert target.exposure is not None
+    weights = target.exposure if target.weights is None else target.exposure * target.weights
+    overall_rate = float(np.average(target.values[:, 0], weights=weights))
+    return replace(target, mean_names=(mean_name,), mean_scale=1 / overall_rate)

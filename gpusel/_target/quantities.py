@@ -48,6 +48,7 @@ class Quantities(TargetKind):
             groups=raw.groups,
             removed=offset,
             gaps=raw.gaps,
+            mean_names=tuple(_mean_name(dtype, offset is not None) for dtype in raw.y.dtypes),
         )
 
     def score(self, predicted: Array, held_out: HeldOut) -> list[float | None]:
@@ -113,6 +114,12 @@ def _median(values: Floats) -> float:
     if len(values) % 2:
         return parted[middle]
     return (parted[:middle].max() + parted[middle]) / 2
+
+
+def _mean_name(dtype: Any, has_offset: bool) -> str:
+    """Return what the mean of a column of this type is called, once it has been read as numbers."""
+    unit = {"M": " in seconds since 1970", "m": " in seconds"}.get(dtype.kind, "")
+    return "mean {}" + unit + (" less the offset" if has_offset else "")
 
 
 def _varying_quantities(column: "pd.Series[Any]") -> Floats:

@@ -23,6 +23,8 @@ from gpusel._types import Array, Floats, Ints
 # benchmarks/targets.py has such a case.
 _OFFSET_POLYNOMIAL_DEGREE = 7
 
+_MEAN_NAME = "mean z-score of {} within a query"
+
 _MIN_DIVISOR = 1e-300  # This only makes 0 / 0 come out as 0.
 
 
@@ -32,7 +34,6 @@ class Ranking(TargetKind):
     task = RANKING
     score_name = "NDCG"
     objective = "reg:squarederror"
-    mean_name = "standing within a query"
 
     def read(self, raw: RawTarget) -> Target:
         if raw.groups is None:
@@ -55,6 +56,7 @@ class Ranking(TargetKind):
             weights=raw.weights,
             groups=raw.groups,
             observed=labels[:, None],
+            mean_names=(_MEAN_NAME if offset is None else f"{_MEAN_NAME} less the offset's part",),
         )
         # A ranker learns the labels themselves, and starts from the offset as it is.
         if raw.is_ranker:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from gpusel._backend.containers import array_module, running_totals
 from gpusel._target import SURVIVAL
-from gpusel._target.counts import target_of_rates
+from gpusel._target.counts import target_of_rates, with_relative_rates
 from gpusel._target.held_out import HeldOut
 from gpusel._target.per_row import as_quantities
 from gpusel._target.raw import RawTarget
@@ -48,7 +48,6 @@ class Survival(TargetKind):
     task = SURVIVAL
     score_name = "concordance"
     objective = "count:poisson"
-    mean_name = "rate of events"
 
     def read(self, raw: RawTarget) -> Target:
         times, events = _times_and_events(raw)
@@ -62,6 +61,8 @@ class Survival(TargetKind):
         exposure = expected_events(times, events, risks, raw.weights)
         observed = np.column_stack([times, events])
         target = target_of_rates(self.task, raw, events, exposure, observed)
+        yardstick = "the average" if offset is None else "what the offset predicts"
+        target = with_relative_rates(target, f"rate of events relative to {yardstick}")
         return replace(target, removed=offset)
 
     def score(self, predicted: Array, held_out: HeldOut) -> list[float | None]:

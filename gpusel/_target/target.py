@@ -83,6 +83,11 @@ class Target:
         the columns that are more alike in those are tested by them.
     periods : Periods or None
         Each row's period, if the caller named them. Some of those may have no row here.
+    mean_names : tuple of str
+        For each output that is no class, what a sentence calls the mean of its `values`. Braces
+        stand for the output's own name.
+    mean_scale : float
+        The factor that brings such a mean into the units that its name states.
     """
 
     task: str
@@ -103,6 +108,8 @@ class Target:
     group_key: tuple[Hashable, ...] | None = None
     crossed_groups: Ints | None = None
     periods: Periods | None = None
+    mean_names: tuple[str, ...] = ()
+    mean_scale: float = 1.0
 
     def __len__(self) -> int:
         return len(self.values)
@@ -250,8 +257,6 @@ class TargetKind(ABC):
         What `score` computes, in words for a user.
     objective : str
         The XGBoost objective that learns `Target.values`. XGBoost computes each on the GPU.
-    mean_name : str
-        What to call the mean of `Target.values` in a sentence for a user.
     takes_exposure : bool
         Whether the caller may pass `exposure`.
     suits_spread_rows : bool
@@ -262,7 +267,6 @@ class TargetKind(ABC):
     task: ClassVar[str]
     score_name: ClassVar[str]
     objective: ClassVar[str]
-    mean_name: ClassVar = "mean"
     takes_exposure: ClassVar = False
     suits_spread_rows: ClassVar = False
 

@@ -1,7 +1,7 @@
 """Stand-ins for BorutaShap, kxy's Boruta, PowerShap and BorutaPy: change only the import.
 
 Each has its original's parameters, results and decision rule, and also takes `device`.
-docs/switching.md lists every deliberate difference.
+docs/guides/switching.md lists every deliberate difference.
 """
 
 from gpusel._migrations.stand_ins import provide_stored_names as _provide_stored_names

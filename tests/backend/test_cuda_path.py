@@ -54,6 +54,8 @@ def test_a_device_table_never_comes_to_the_host(double, monkeypatch, kind, conta
     monkeypatch.setattr(CudaBackend, "bin_sums", unlogged_histograms)
     monkeypatch.setattr(CudaBackend, "best_partners", unlogged_partners)
     monkeypatch.setattr("gpusel._screens.interactions.hessian.to_host", unlogged_hessian)
+    # The effects take a sample of a fixed size from the selected columns, whatever the rows.
+    monkeypatch.setattr("gpusel._describe.sample._MAX_SAMPLED_ROWS", 256)
     X, y = make_frame(n_rows=3000)
     table = {
         "cupy": double.asarray(X.to_numpy()),

@@ -8,11 +8,12 @@ import pytest
 
 import gpusel
 from tests.release import cases
+from tests.release.test_release import stored_runs
 
 
 @pytest.mark.parametrize("release", cases.RELEASES)
 def test_a_stored_stand_in_holds_a_plain_selector_and_is_stored_again_as_one(release):
-    stored = pickle.loads((cases.FOLDER / release / "others.pickle").read_bytes())
+    stored = pickle.loads(stored_runs(cases.FOLDER / release)["others.pickle"])
     assert type(stored["BorutaShap"]._selector) is gpusel.BorutaShap
     assert type(stored["PowerShap"]._selector) is gpusel.PowerShap
     assert b"Classic" not in pickle.dumps([stored["BorutaShap"], stored["PowerShap"]])

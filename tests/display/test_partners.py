@@ -32,7 +32,7 @@ def heat_map(selector, first, second):
         index=[label.get_text() for label in ax.get_yticklabels()],
         columns=[label.get_text() for label in ax.get_xticklabels()],
     )
-    return means, mesh.colorbar.ax.get_ylabel()
+    return means, mesh.colorbar.ax.get_ylabel().replace("\n", " ")
 
 
 @pytest.mark.parametrize("found_by", ["model", "spread", "pair", "triple"])
@@ -63,7 +63,7 @@ def test_the_report_lists_and_draws_a_pair_with_names_as_text():
     assert section.count("<svg") == 1
     assert "&lt;img src=x" in section
     assert not re.search("<img|<image|does without", page)
-    assert re.search(r"but left out</h3>((?!<h3>).)*<li>b</li>", page, re.DOTALL)
+    assert re.search(r"but left out</h3>((?!<h3>).)*>b</a></li>", page, re.DOTALL)
 
 
 def test_a_heat_map_has_the_weighted_means_by_name_and_in_real_units(device, rng):
@@ -82,14 +82,15 @@ def test_a_heat_map_has_the_weighted_means_by_name_and_in_real_units(device, rng
     means, title = heat_map(selector, "income", "shift")
 
     assert title == "mean pay"
-    assert means.index.tolist() == ["day", "night", "rare"]
+    assert sorted(means.index) == ["day", "night", "rare"]
     assert means.loc["rare"].isna().all()
     missing = (X["shift"] == "day") & X["income"].isna()
     expected = np.average(y[missing], weights=weights[missing])
     assert means.pop("(missing)")["day"] == pytest.approx(expected, abs=1e-4)
     assert len(means.columns) == 6
-    typical = means.columns.astype(float) / 1000 - 50
-    np.testing.assert_allclose(means[:2] - 1e9, [typical, -typical], atol=4)
+    for label, mean in means.loc["night"].items():
+        rows = (X["shift"] == "night") & X["income"].between(*map(float, label.split("to")))
+        assert mean == pytest.approx(np.average(y[rows], weights=weights[rows]), abs=1e-4)
     assert heat_map(selector, "shift", "income")[0].T.drop(columns="(missing)").equals(means)
 
 

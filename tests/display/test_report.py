@@ -1,5 +1,6 @@
 """The report, as text and in a real browser."""
 
+import json
 import re
 import shutil
 from html import unescape
@@ -15,7 +16,9 @@ from gpusel import ConditionalFDR, MinimalSet, Stability, evaluate
 from tests.display.test_showing import ODD_NAMES
 from tests.tables import SELECTORS, make_frame, quick
 
-NAMES = [*ODD_NAMES, "\u5e74\u9f62", "two  spaces", *(f"n{index}" for index in range(145))]
+WIDE_SPACE = "\u5e74\u3000\u9f62"
+NON_JOINER = "\u0645\u06cc\u200c\u0631\u0648\u062f"
+NAMES = [*ODD_NAMES, WIDE_SPACE, "two  spaces", NON_JOINER, *(f"n{index}" for index in range(144))]
 in_a_browser = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
 
 # Functions for the scripts below, which run in the browser with the report as `page`.
@@ -59,11 +62,12 @@ def test_the_answer_comes_first_and_the_method_last(tmp_path):
 
     in_order = [
         "<h1>4 of 8 columns carry clear information about y.",
-        "<li>twin</li>",
+        ">twin</a></li>",
         "From 400 rows.",
         "may owe much to luck: c (40%)",
         "each fold selected for itself",
         "0.5 is guessing",
+        "<strong>In short, ",
         "which way does it act?",
         "<dt>correlation</dt>",
         "How was this decided?",
@@ -86,9 +90,13 @@ def test_a_minimal_set_shows_its_curve_and_why_the_others_are_out(tmp_path):
     assert re.search(r"Adding [abc] next would change AUC by \+0\.\d", page)
     assert re.search(r"<td>1</td>.*<td>2 \(chosen\)</td>.*<td>3</td>", page, re.DOTALL)
     needless, unrelated = re.search(
-        r"not needed</h3>(.*)No clear evidence</h3>(.*?)</ul>", page, re.DOTALL
+        r"to keep the set small</h3>(.*)No clear evidence</h3>(.*?)</ul>", page, re.DOTALL
     ).groups()
     assert needless.count("<li>") == 1
+    assert "not needed" not in page
+    scores = selector.path_["score"]
+    assert f"left out are worth {scores.max() - scores[2]:.2g} of AUC" in page
+    assert "<code>--evaluate</code>" in page
     assert unrelated.count("<li>") == 4
 
 
@@ -157,6 +165,41 @@ def test_names_stay_text_and_the_table_sorts_filters_and_turns_its_pages(wide_re
 
 
 @in_a_browser
+def test_names_can_be_found_and_followed_and_the_keyboard_keeps_its_place(wide_report):
+    typed = [WIDE_SPACE, NON_JOINER, NON_JOINER.replace("\u200c", "")]
+    seen = in_browser(
+        wide_report,
+        TABLE_SCRIPT
+        + f"const names = {json.dumps(typed)};"
+        + """
+        const seen = { found: names.map(filter), exact: filter("n1"), all: filter("") };
+        seen.cards = [...page.querySelector(".names").querySelectorAll("a")].map(link =>
+          [link.textContent, page.querySelector(link.hash + " h3").textContent]);
+        const next = page.querySelector("[data-step='1']");
+        next.focus();
+        next.click();
+        seen.focus = [next.disabled, page.activeElement === rows()[0]];
+        seen.reasons = [];
+        for (const width of [790, 801, 850, 900, 995, 1024, 1200]) {
+          frame.width = width;
+          const box = rows()[0].lastElementChild.getBoundingClientRect();
+          seen.reasons.push([box.width, width - box.right]);
+        }
+        return seen;""",
+    )
+
+    assert [found[1:] for found in seen["found"]] == [[WIDE_SPACE], [NON_JOINER], [NON_JOINER]]
+    assert seen["exact"][:2] == ["55 of 150 columns", "n1"]
+    assert set(seen["all"][1:5]) == set(NAMES[:4])
+    assert len(seen["cards"]) == 4
+    for number, (name, title) in enumerate(seen["cards"], 1):
+        assert title == f"{number}. {name}"
+    assert seen["focus"] == [True, True]
+    assert all(width >= 240 and margin >= 0 for width, margin in seen["reasons"])
+    assert ">-0.00<" not in wide_report.read_text("utf-8")
+
+
+@in_a_browser
 def test_after_back_the_filter_and_the_table_agree(wide_report):
     wide_report.with_name("other.html").write_text("Another page")
     filter_text, count, n_rows = in_browser(
@@ -207,6 +250,10 @@ def test_printing_gives_every_row_whole(wide_report):
 
     chromium(wide_report, f"print-to-pdf={pdf}")
 
-    words = [word for page in pypdf.PdfReader(pdf).pages for word in page.extract_text().split()]
-    assert set(NAMES[5:]) <= set(words)
+    pages = [page.extract_text().split() for page in pypdf.PdfReader(pdf).pages]
+    words = [word for page in pages for word in page]
+    with_rows = [page for page in pages if page.count("rejected") > 5]
+    assert len(with_rows) > 1
+    assert all({"decision", "reason"} <= set(page) for page in with_rows)
+    assert set(NAMES[6:]) <= set(words)
     assert " ".join(words).count("above the limit of 0.05)") == 146

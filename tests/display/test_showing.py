@@ -55,6 +55,14 @@ def test_the_summary_says_what_why_where_and_how_long(odd):
     assert "<img" not in summary._repr_html_()
 
 
+def test_the_summary_ends_with_the_warnings():
+    X, y = make_frame()
+    name = "\u7d50\u679c\u3000\u5f8c"  # It holds a full-width space.
+    with pytest.warns(UserWarning, match="possible leak"):
+        selector = quick(n_trials=2).fit(X.assign(**{name: y}), y)
+    assert f"\nWarning: Column '{name}' alone nearly determines" in selector.summary()
+
+
 @pytest.mark.parametrize(("kind", "advice"), [(ShadowFDR, "larger fdr"), (PowerShap, "ShadowFDR")])
 def test_an_empty_selection_gets_advice(kind, advice):
     X, y = make_frame()
@@ -131,7 +139,7 @@ def test_every_decision_is_explained_in_one_sentence_with_its_numbers(kind):
 def test_a_column_that_only_a_screen_found_says_so_and_gets_no_threshold():
     X, y = make_frame()
     selector = quick(BorutaShap, XGBClassifier(n_estimators=1, max_depth=1), screens=True).fit(X, y)
-    assert re.search(r"by itself \(adjusted p [=<] .*model does without it", selector.explain("b"))
+    assert "by itself, though the model does without it (adjusted p " in selector.explain("b")
     n_screened = (selector.results_["found_by"] == "association").sum()
     assert len(drawn(selector.plot).collections[0].get_segments()) == 7 - n_screened
 
@@ -239,15 +247,17 @@ def test_effects_show_the_targets_means_at_real_values(device, rng):
     np.testing.assert_allclose(means, 306.7 - places / 1000, atol=4)
     assert income.get_legend().get_texts()[0].get_text() == "(missing)"
 
-    assert [label.get_text() for label in shift.get_xticklabels()] == ["day", "late", "night"]
-    by_shift = y.groupby(X["shift"])
+    by_mean = y.groupby(X["shift"]).mean().sort_values().index
+    assert [label.get_text() for label in shift.get_xticklabels()] == by_mean.tolist()
+    by_shift = y.groupby(pd.Categorical(X["shift"], by_mean), observed=True)
     shift_means = np.array(shift.lines[0].get_ydata(), float)
     np.testing.assert_allclose(shift_means, by_shift.mean(), rtol=1e-5)
     half_widths = [np.ptp(bar[:, 1]) / 2 for bar in shift.collections[0].get_segments()]
     np.testing.assert_allclose(half_widths, 1.96 * by_shift.sem(), rtol=0.01)
 
     assert "the mean days falls with it" in selector.explain("income")
-    assert "highest at night" in selector.explain("shift")
+    at_night = by_shift.mean()["night"]
+    assert f"is {at_night:.0f} where the column is 'night'" in selector.explain("shift")
     assert len(selector.plot_effects()) == 2
 
 

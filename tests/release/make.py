@@ -57,32 +57,24 @@ def stand_ins():
     }
 
 
-def first_release(folder):
+def first_release(folder, scratch):
     selectors = {}
     for name in cases.SELECTORS:
         cases.fit_selector(name, cases.HALF, folder / f"{name}.jsonl")
         selector = cases.fit_selector(name, cases.WHOLE, folder / f"{name}-whole.jsonl")
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps(selector))
+        (scratch / f"{name}.pickle").write_bytes(pickle.dumps(selector))
         selectors[name] = facts(selector)
-    (folder / "others.pickle").write_bytes(pickle.dumps(stand_ins()))
+    (scratch / "others.pickle").write_bytes(pickle.dumps(stand_ins()))
     return selectors
 
 
-def later_release(folder):
+def later_release(scratch):
     selectors = {}
-    scratch = Path(tempfile.mkdtemp())
     for case in cases.STORED_RUNS:
         selector = cases.fit_stored_run(case, scratch / f"{case}.jsonl")
         selector.save(scratch / f"{case}.json")
         (scratch / f"{case}.pickle").write_bytes(pickle.dumps(selector))
         selectors[case] = facts(selector)
-    # The files have much in common, so one archive is far smaller than each by itself.
-    with tarfile.open(folder / "runs.tar.xz", "w:xz") as archive:
-        for path in sorted(scratch.iterdir()):
-            member = tarfile.TarInfo(path.name)
-            member.size = path.stat().st_size
-            with path.open("rb") as file:
-                archive.addfile(member, file)
 
     with_code = gpusel.BorutaShap(LogisticRegression(), n_trials=8)
     X, y = cases.table()
@@ -92,9 +84,9 @@ def later_release(folder):
         "summary": with_code.summary(),
         "Evaluation": gpusel.evaluate(gpusel.MinimalSet(random_state=0), X, y, cv=2),
     }
-    (folder / "others.pickle").write_bytes(pickle.dumps(stand_ins() | others))
+    (scratch / "others.pickle").write_bytes(pickle.dumps(stand_ins() | others))
     if hasattr(gpusel, "Table"):
-        (folder / "table.pickle").write_bytes(pickle.dumps(cases.table_view()[0]))
+        (scratch / "table.pickle").write_bytes(pickle.dumps(cases.table_view()[0]))
     return selectors
 
 
@@ -102,15 +94,23 @@ def main(commit):
     folder = cases.FOLDER / commit
     is_first = commit == cases.RELEASES[0]
     folder.mkdir(exist_ok=True)
+    scratch = Path(tempfile.mkdtemp())
     commands = ("demo", "select") if is_first else ("demo", "select", "apply")
     expected = {
         "xgboost": xgboost.__version__,
         "signatures": cases.signatures(),
         "flags": {command: flags(command) for command in commands},
-        "selectors": (first_release if is_first else later_release)(folder),
+        "selectors": first_release(folder, scratch) if is_first else later_release(scratch),
         "digests": seeded_digests(folder),
     }
-    (folder / "expected.json").write_text(json.dumps(expected, separators=(",", ":")) + "\n")
+    (scratch / "expected.json").write_text(json.dumps(expected, separators=(",", ":")) + "\n")
+    # The files have much in common, so one archive is far smaller than each by itself.
+    with tarfile.open(folder / "runs.tar.xz", "w:xz") as archive:
+        for path in sorted(scratch.iterdir()):
+            member = tarfile.TarInfo(path.name)
+            member.size = path.stat().st_size
+            with path.open("rb") as file:
+                archive.addfile(member, file)
 
 
 if __name__ == "__main__":

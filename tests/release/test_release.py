@@ -20,10 +20,17 @@ from gpusel._display import effect_plots, pictures
 from gpusel._run.checkpoint import open_checkpoint
 from tests.release import cases
 
+
+@cache
+def stored_runs(release):
+    """Return the contents of each file in a release's archive, by its name."""
+    with tarfile.open(release / "runs.tar.xz") as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive}
+
+
 FIRST, SECOND, THIRD = [cases.FOLDER / commit for commit in cases.RELEASES]
 PROMISED = {
-    release: json.loads((release / "expected.json").read_text())
-    for release in (FIRST, SECOND, THIRD)
+    release: json.loads(stored_runs(release)["expected.json"]) for release in (FIRST, SECOND, THIRD)
 }
 # These former defaults are "auto" today, so that setting one can be told from leaving it out.
 NOW_AUTO = {
@@ -41,14 +48,7 @@ pytestmark = [
 
 
 def stored(name, release=FIRST):
-    return pickle.loads((release / f"{name}.pickle").read_bytes())
-
-
-@cache
-def stored_runs(release):
-    """Return the contents of each file in a release's archive, by its name."""
-    with tarfile.open(release / "runs.tar.xz") as archive:
-        return {member.name: archive.extractfile(member).read() for member in archive}
+    return pickle.loads(stored_runs(release)[f"{name}.pickle"])
 
 
 def unpacked(release, name, folder):
@@ -141,7 +141,8 @@ def test_a_checkpoint_keeps_every_stored_trial_and_runs_none_again(
     n_stored = released.n_trials_ - 1 if cut_short else released.n_trials_
     n_added = path.read_bytes().count(b"\n") - before.count(b"\n")
     if release == SECOND:
-        assert n_added == resumed.n_trials_ - n_stored
+        n_for_next_column = 0 if resumed._next_addition is None else resumed.cv
+        assert n_added == resumed.n_trials_ - n_stored + n_for_next_column
     elif cut_short:  # A race's fits and the refits for the gains are no rows of the history.
         assert n_added or resumed.stop_reason_ == "decided"
     else:
@@ -279,12 +280,11 @@ def test_fitted_attributes_and_result_columns_stay(release, name):
 def test_a_stored_selector_keeps_its_results_and_gains_todays_attributes_and_columns(
     release, name, tmp_path
 ):
+    path = unpacked(release, f"{name}.pickle", tmp_path)
     if release == FIRST:
-        path = FIRST / f"{name}.pickle"
         todays = stored(name).set_params(screens=False, max_duration=0)
         todays = clone(todays).fit(*cases.table())
     else:
-        path = unpacked(release, f"{name}.pickle", tmp_path)
         todays = todays_fit(name)
     upgraded = pickle.loads(path.read_bytes())
     with mock.patch("gpusel._selectors.base.upgrade_pickled", lambda state, *_: state):
@@ -310,8 +310,13 @@ def test_a_column_that_a_screen_of_the_second_release_found_quotes_the_screens_p
     upgraded = pickle.loads(pickle.dumps(as_stored))
     upgraded.save(tmp_path / "again.json")
     for selector in (upgraded, load(tmp_path / "again.json")):
-        assert "(p = 0.0006), though the model does without it" in selector.explain("x20")
+        assert "though the model does without it (p = 0.0006)" in selector.explain("x20")
         assert selector.results_["p_value"].equals(as_stored.results_["p_value"])
+
+
+def test_effects_stored_by_typical_values_claim_no_more_than_that(tmp_path):
+    selector = load(unpacked(THIRD, "BorutaShap.json", tmp_path))
+    assert re.search(r"\(where it is around [\d.]+\) to ", selector.explain("x0"))
 
 
 @in_each_release("flags")

@@ -52,7 +52,7 @@ def test_a_column_in_no_trial_has_its_p_value_rank_and_sentence(kind, device, tm
     assert others["rank"].tolist() == list(range(is_listed.sum() + 1, 61))
     assert others["p_value"].is_monotonic_increasing
     assert others["p_value"].iloc[0] < 1
-    assert re.search(r"p = .*took no part in the trials", selector.explain(others.index[0]))
+    assert re.search(r"took no part in the trials.*p = ", selector.explain(others.index[0]))
 
     selector.save(tmp_path / "saved.json")
     pd.testing.assert_frame_equal(load(tmp_path / "saved.json").history_, selector.history_)
@@ -230,5 +230,5 @@ def test_the_first_fit_says_why_it_waits(tmp_path):
         run = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
         return run.stderr
 
-    assert "compiling" in stderr_of_a_run()
+    assert "other data or settings may need more" in stderr_of_a_run()
     assert stderr_of_a_run() == ""

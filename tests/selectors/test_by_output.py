@@ -1,5 +1,7 @@
 """`by_output_`, columns that matter for one output of many, and gaps in several targets."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,7 +28,7 @@ def test_one_output_of_a_hundred_is_not_diluted(X, rng):
     assert selector.results_.loc["b", "found_by"] == "output"
     assert selector.by_output_["output"].tolist() == list(Y)
     assert selected_pairs(selector) == [("b", "y70", -1)]
-    assert selector.explain("b").endswith("it matters for 'y70'.")
+    assert re.search("the mean y70 falls .*; it matters for 'y70'; ", selector.explain("b"))
 
 
 def test_each_class_gets_its_direction_and_is_saved(device, X, rng, tmp_path):

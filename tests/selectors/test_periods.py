@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from functools import cache
 
 import numpy as np
@@ -69,8 +70,8 @@ def test_columns_that_no_longer_work_rank_last_and_lose_their_places(device):
     assert set(fitted().results_["rank"].nsmallest(3).index) == set(WORKING)
     selector = fit(quick(n_trials=2, max_order=1, max_features=3, device=device.name))
     assert selector.selected_ == selector.apply_rough_fix().selected_ == WORKING
-    assert "room for only 3; it has all but stopped working since 2024Q4" in selector.explain(
-        "dead"
+    assert re.search(
+        "all but stopped working since 2024Q4.*room for only 3", selector.explain("dead")
     )
 
 
@@ -87,7 +88,9 @@ def test_a_minimal_set_leaves_them_out_unless_they_are_kept(screen):
     assert selector.results_["reason"][["dead", "turned"]].tolist() == ["faded", "keep"]
     assert selector.results_["over_time"].to_dict() == VERDICTS
     assert selector.results_["gini"].equals(fitted().results_["gini"])
-    assert "still work were candidates; it has all but stopped working" in selector.explain("dead")
+    assert re.search(
+        "all but stopped working.*still work were candidates", selector.explain("dead")
+    )
     assert selector.n_trials_ == 3 * len(selector.path_)  # Four periods give three folds.
 
 

@@ -90,6 +90,10 @@ def test_every_field_of_a_result_survives_saving_and_pickling(tmp_path):
         with_copies,
         quick(n_trials=1).fit(X, np.column_stack([y, 1 - y])),  # It has tests by output.
         quick(n_trials=1).fit(X.assign(year=np.arange(len(y)) % 2), y, periods="year"),
+        # Its effects are weighted, and its path removes several columns at once.
+        quick(MinimalSet, screen=None, n_features=12, cv=2).fit(
+            *make_frame(n_columns=16), sample_weight=1 + np.arange(len(y)) % 2
+        ),
     ]
     filled = set()
     for selector in selectors:

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 ALL_SELECTORS = [*SELECTORS, MinimalSet, ConditionalFDR]
 
-# docs/api.md explains each.
+# docs/reference/scikit-learn.md explains each.
 DEPARTURES = dict.fromkeys(
     [
         "check_sample_weight_equivalence_on_dense_data",

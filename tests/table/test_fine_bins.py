@@ -16,6 +16,7 @@ from gpusel._readers.snapshot import Snapshot
 from gpusel._table.binning import Encoding, with_fine_bins
 from gpusel._user_table import held_codes
 from tests.release import cases
+from tests.release.test_release import stored_runs
 from tests.setups import binned, cells_of, setup_of
 from tests.tables import quick
 
@@ -128,7 +129,7 @@ def test_only_the_predictive_learners_see_the_landmarks(rng):
 
 
 def test_a_released_table_gets_the_fine_codes_or_else_keeps_its_own(monkeypatch):
-    pickled = (cases.FOLDER / "9115bb8" / "table.pickle").read_bytes()
+    pickled = stored_runs(cases.FOLDER / "9115bb8")["table.pickle"]
     todays = cases.table_view()[0]
     upgraded = pickle.loads(pickled)
     np.testing.assert_array_equal(cells_of(held_codes(upgraded)), cells_of(held_codes(todays)))

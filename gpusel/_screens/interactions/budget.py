@@ -1,7 +1,7 @@
 """How far the search for combinations goes by itself, and how long a deeper one would take.
 
 Work is counted in *words*: one combination on 64 rows. Budgets do not depend on the clock or on the
-threads, so results repeat. docs/interactions.md says on which tables they bind.
+threads, so results repeat. docs/methods/interactions.md says on which tables they bind.
 """
 
 import math

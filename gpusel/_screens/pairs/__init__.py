@@ -1,4 +1,6 @@
-"""Tests every column against each of many outputs, one pair at a time. See docs/many-targets.md.
+"""Tests every column against each of many outputs, one pair at a time.
+
+docs/methods/many-targets.md has the method.
 
 An *output* is a numeric target, or one class against the rest. `rounds` tests a block of them:
 
