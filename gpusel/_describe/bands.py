@@ -5,7 +5,7 @@ A label says exactly which rows a band holds, so that a reader can check any mea
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,33 +151,33 @@ def _round_cuts(ordered: Array, starts: Ints) -> Array:
     return np.unique(np.array(cuts, ordered.dtype))
 
 
-def _rounded(value: Any) -> list[Any]:
-    """Return a number or a time rounded in ever finer steps, each in the value's own type."""
+def _rounded(value: Any) -> Iterator[Any]:
+    """Yield a number or a time rounded in ever finer steps, each in the value's own type."""
     if isinstance(value, np.datetime64):
-        return [value.astype(f"M8[{unit}]").astype(value.dtype) for unit in "YMDhms"]
+        yield from (value.astype(f"M8[{unit}]").astype(value.dtype) for unit in "YMDhms")
+        return
+    yield value.dtype.type(0)
     if not value or not np.isfinite(value):
-        return [value]
+        return
 
-    candidates = [0.0]
     leading = math.floor(math.log10(abs(value)))
     for exponent in range(leading, leading - _FLOAT_DIGITS, -1):
         nearest = round(float(value), -exponent)
         other = round(nearest + math.copysign(10.0**exponent, value - nearest), -exponent)
-        candidates += [nearest, other]
-    with np.errstate(over="ignore"):
-        return list(np.array(candidates, value.dtype))
+        with np.errstate(over="ignore"):
+            both = np.array([nearest, other], value.dtype)
+        yield from both
 
 
 def _label_between_cuts(band: int, cuts: Array) -> str:
-    texts = [_value_text(cut) for cut in cuts]
     are_times = cuts.dtype.kind == "M"
-    if not texts:
+    if not len(cuts):
         return "present"
     if band == 0:
-        return f"{'before' if are_times else 'below'} {texts[0]}"
+        return f"{'before' if are_times else 'below'} {_value_text(cuts[0])}"
     if band == len(cuts):
-        return f"{texts[-1]} or {'later' if are_times else 'more'}"
-    return f"{texts[band - 1]} to <{texts[band]}"
+        return f"{_value_text(cuts[-1])} or {'later' if are_times else 'more'}"
+    return f"{_value_text(cuts[band - 1])} to <{_value_text(cuts[band])}"
 
 
 def _finite_means(places: Floats, weights: Floats, band_of_row: Ints) -> Floats:
