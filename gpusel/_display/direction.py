@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpusel._describe.bands import LEVEL, MISSING, NUMBERS, ORDERED, OTHER_LEVELS
+from gpusel._describe.bands import LEVEL, MISSING, NUMBERS, ORDERED, OTHER_LEVELS, RANKS
 from gpusel._run.result import Result
 from gpusel._types import Floats
 from gpusel._words import quoted
@@ -97,7 +97,9 @@ def _is_trend(ordered: pd.DataFrame, whole_range: float) -> bool:
 def _band_text(band: "pd.Series[Any]") -> str:
     if band["kind"] == MISSING:
         return "missing"
-    return quoted(band["label"]) if band["kind"] == LEVEL else str(band["label"])
+    label = str(band["label"])
+    is_one_word = band["kind"] == RANKS and label.isalpha()  # such as no, or high
+    return quoted(label) if band["kind"] == LEVEL or is_one_word else label
 
 
 def _texts(one: float, other: float, are_percentages: bool) -> list[str]:

@@ -324,6 +324,7 @@ def test_the_command_line_keeps_the_files_own_words_for_yes_and_no(tmp_path):
     sentence = gpusel.load(tmp_path / "kept.json").explain("member")
     means = {"share of left = Yes": (file["left"] == "Yes", np.ones(N_ROWS))}
     assert_true(sentence, file["member"], means)
+    assert "where the column is 'Yes'" in sentence
     assert re.search(r"selected: the share .*; .*\(adjusted p [^;]*\)\.$", sentence)
 
 
