@@ -130,7 +130,7 @@ class Step(NamedTuple):
     removed: list[int]  # The units that went to reach it.
 
 
-class Addition(NamedTuple):
+class NextUnit(NamedTuple):
     """The one unit that would join the selected set next."""
 
     unit: int
@@ -152,7 +152,7 @@ class Evidence:
     reasons: NDArray[np.str_] | None = None
     lifetimes: Ints | None = None  # In an elimination. They rank the units before importance does.
     path: list[Step] | None = None
-    next_addition: Addition | None = None  # Only where the path's own step is a larger one.
+    next_addition: NextUnit | None = None  # Only where the path's own step is a larger one.
     requirement: Finding | None = None  # What a unit must pass beside the other findings.
 
 

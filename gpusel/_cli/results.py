@@ -19,8 +19,8 @@ from gpusel._display.elimination import additions
 from gpusel._display.error_rate import no_rate_line
 from gpusel._display.summary import listing
 from gpusel._findings import DECISION_NAMES
-from gpusel._run.result import STORED_FIELDS, Comparison, with_frequencies
-from gpusel._selectors.base import result_of
+from gpusel._run.result import Comparison, with_frequencies
+from gpusel._selectors.base import attributes_of, result_of
 
 _EVALUATION_FIGURES = ("score_all", "score_selected", "difference", "difference_se", "score_kept")
 _COLUMNS_OF_NAMES = ["duplicate_of", "twin"]  # in the results table, these hold columns' names
@@ -45,9 +45,7 @@ class Outputs:
     ) -> None:
         """Take a fitted selector, and record on it its file's name and words for booleans."""
         result = replace(with_spellings(result_of(selector), spellings), file=file_name)
-        selector._set_fitted(
-            {storage.attribute: getattr(result, name) for name, storage in STORED_FIELDS.items()}
-        )
+        selector._set_fitted(attributes_of(result))
         fit_warnings = [with_flags(message) for message in result.warnings]
         self._result = replace(result, warnings=file_warnings + fit_warnings)
         self._evaluation: Comparison | None = None

@@ -33,7 +33,7 @@ _FEW_NUMBERS = 3  # or if there are no more numbers than this.
 _SHARE_MOVED_BY_ROUNDING = 0.2  # To reach a round value, a cut may pass so much of a band's rows.
 _MAX_LEVELS_COMPARED = 1000  # It bounds memory. The commonest are taken.
 
-_NUMERIC_CONTENTS = ("integer", "floating", "mixed-integer-float", "decimal")
+_CONTENTS_ON_A_NUMBER_LINE = ("integer", "floating", "mixed-integer-float", "decimal")
 _FIRST_NUMBER = re.compile(r"(?:^-)?\d+(?:\.\d+)?")
 _FLOAT_DIGITS = 17
 
@@ -83,7 +83,7 @@ def _ordered_bands(
     """Cut values of which none is missing. `keys` are numbers that sort as they do."""
     kind = RANKS
     places = np.full(len(keys), np.nan)
-    if pd.api.types.infer_dtype(values) in _NUMERIC_CONTENTS:
+    if pd.api.types.infer_dtype(values) in _CONTENTS_ON_A_NUMBER_LINE:
         kind = NUMBERS
         places = values.to_numpy(float)
     elif isinstance(values.dtype, np.dtype) and values.dtype.kind == "M":
@@ -171,8 +171,6 @@ def _rounded(value: Any) -> Iterator[Any]:
 
 def _label_between_cuts(band: int, cuts: Array) -> str:
     are_times = cuts.dtype.kind == "M"
-    if not len(cuts):
-        return "present"
     if band == 0:
         return f"{'before' if are_times else 'below'} {_value_text(cuts[0])}"
     if band == len(cuts):
@@ -221,7 +219,7 @@ def _level_bands(
 ) -> tuple[list[Band], Ints]:
     """Give the most telling levels a band each, and the others one together.
 
-    Levels are numbered in sorted order. A missing one is -1, and its rows get the band after all.
+    Levels are numbered in sorted order. A missing one is -1, and its rows get the very last band.
     """
     sizes = np.bincount(level_of_row[level_of_row >= 0])
     levels = np.argsort(-sizes, kind="stable")[:_MAX_LEVELS_COMPARED]

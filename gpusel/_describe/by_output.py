@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
+from gpusel._describe.ranks import rows_of_selected
 from gpusel._screens.pairs.of_target import ByOutput
 from gpusel._stats import ErrorLevel
 from gpusel._target.target import Target
@@ -77,9 +78,7 @@ def by_output(
             positions, len(labels), is_selected, p_values, adjusted, signs * correlations
         )
 
-    table = table[table["column"].isin(positions)]
-    ranks = results["rank"].to_numpy()[table["column"].to_numpy()]
-    table = table.iloc[np.argsort(ranks, kind="stable")].reset_index(drop=True)
+    table = rows_of_selected(table, "column", results)
     return to_host(
         table.assign(
             column=pd.Series([names[each] for each in table["column"]], dtype=object),

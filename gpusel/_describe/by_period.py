@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
+from gpusel._describe.ranks import rows_of_selected
 from gpusel._findings import FADED, REVERSED
 from gpusel._measures.profile import ByPeriod
 from gpusel._types import Ints
@@ -41,10 +42,7 @@ def by_period(
         types = {"column": object, "period": object} | _MEASURES
         return to_host(pd.DataFrame(columns=list(types)).astype(types))
 
-    is_selected = (results["decision"] == "selected").to_numpy()
-    table = table[is_selected[table["position"]]]
-    ranks = results["rank"].to_numpy()[table["position"]]
-    table = table.iloc[np.argsort(ranks, kind="stable")].reset_index(drop=True)
+    table = rows_of_selected(table, "position", results)
 
     periods: Any = pd.Index(labels)
     if isinstance(labels[0], str):  # As mere text, they would sort by the alphabet.

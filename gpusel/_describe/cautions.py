@@ -9,6 +9,7 @@ import pandas as pd
 from gpusel._describe.by_period import failure_text, period_table, period_text
 from gpusel._describe.drift import drifting_with_target
 from gpusel._describe.leaks import determining_the_target, marking_a_class
+from gpusel._describe.ranks import best_first
 from gpusel._describe.sample import Sample
 from gpusel._findings import STEADY, WORN_OUT, Evidence
 from gpusel._measures.divergence import MAJOR_SHIFT
@@ -63,7 +64,7 @@ def cautions(
 def leak_warnings(results: pd.DataFrame, inputs: WarningInputs, sample: Sample) -> dict[int, str]:
     """Return the warning about each column that may be a leak, by its position."""
     table = inputs.table
-    best_selected = _best_first(results, results["decision"] == "selected")
+    best_selected = _checked_columns(results, results["decision"] == "selected")
     importances = inputs.first_importances[:, table.usable]
     most_important = table.usable[np.argsort(-importances)[:, :_N_LEAK_CANDIDATES].ravel()]
     # Not every method has trials, and a model needs only one of several copies of a leak.
@@ -88,10 +89,9 @@ def leak_warnings(results: pd.DataFrame, inputs: WarningInputs, sample: Sample) 
     return warnings
 
 
-def _best_first(results: pd.DataFrame, is_wanted: "pd.Series[bool]") -> Ints:
+def _checked_columns(results: pd.DataFrame, is_wanted: "pd.Series[bool]") -> Ints:
     """Return the positions of the wanted columns by rank, as many as are checked."""
-    positions = np.flatnonzero(is_wanted)
-    return positions[np.argsort(results["rank"].to_numpy()[positions])][:_MAX_CHECKED_COLUMNS]
+    return best_first(results, is_wanted)[:_MAX_CHECKED_COLUMNS]
 
 
 def _about_an_idle_model(evidence: Evidence) -> Iterator[str]:
@@ -133,7 +133,7 @@ def _about_failures(
     """Yield a warning for each column that passed the tests, but did not work in every period."""
     was_left_out = results["reason"].isin(["max_features", *WORN_OUT])
     has_passed = (results["decision"] == "selected") | was_left_out
-    for position in _best_first(results, has_passed & (by_period.over_time != STEADY)):
+    for position in _checked_columns(results, has_passed & (by_period.over_time != STEADY)):
         own = period_table(by_period, np.array([position]))
         over_time = by_period.over_time[position]
         failure = failure_text(over_time, own, by_period.labels)
@@ -152,7 +152,9 @@ def _about_shifts(
 ) -> Iterator[str]:
     """Yield a warning for each selected column whose values shifted while it went on working."""
     has_shifted = by_period.has_shifted & ~by_period.has_failed
-    shifted = _best_first(results, (results["decision"] == "selected") & has_shifted.any(axis=0))
+    shifted = _checked_columns(
+        results, (results["decision"] == "selected") & has_shifted.any(axis=0)
+    )
     for position in shifted[:_MAX_NAMED_SHIFTS]:
         psi = by_period.psi[:, position] * has_shifted[:, position]
         yield (

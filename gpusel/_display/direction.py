@@ -62,8 +62,10 @@ def _describe_bands(bands: pd.DataFrame, low: int, high: int, output_name: str) 
 
     def figures(one: Any, other: Any) -> list[str]:
         if name.startswith("share"):
-            return [f"{text}%" for text in _texts(100 * one["mean"], 100 * other["mean"], True)]
-        return [text + unit for text in _texts(one["mean"], other["mean"], False)]
+            texts = _distinct_texts(100 * one["mean"], 100 * other["mean"], are_percentages=True)
+            return [f"{text}%" for text in texts]
+        texts = _distinct_texts(one["mean"], other["mean"], are_percentages=False)
+        return [text + unit for text in texts]
 
     ordered = bands[bands["kind"].isin(ORDERED)]
     if _is_trend(ordered, bands["mean"].iloc[high] - bands["mean"].iloc[low]):
@@ -102,8 +104,8 @@ def _band_text(band: "pd.Series[Any]") -> str:
     return quoted(label) if band["kind"] == LEVEL or is_one_word else label
 
 
-def _texts(one: float, other: float, are_percentages: bool) -> list[str]:
-    """Return two different numbers, with enough digits to show two of their difference."""
+def _distinct_texts(one: float, other: float, are_percentages: bool) -> list[str]:
+    """Return two different numbers, with enough digits to show their difference to two digits."""
     last_place = _leading_place(one - other) - 1
     texts = []
     for number in (one, other):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpusel._describe.by_period import period_text
 from gpusel._display.canvas import (
     ERRORS_TO_95_PERCENT,
+    SLANTED,
     grid_of_plots,
     name_style,
     positions_to_plot,
@@ -74,7 +75,7 @@ def plot_ginis(result: Result, position: int, ax: Axes) -> Axes:
     n_periods = len(result.period_labels)
     ticks = np.arange(n_periods)[:: -math.ceil(n_periods / _MAX_TICKS)][::-1]
     labels = labels_for((period_text(result.period_labels[at]) for at in ticks), _MAX_LABEL_LENGTH)
-    ax.set_xticks(ticks, labels, rotation=40, ha="right", rotation_mode="anchor", **name_style())
+    ax.set_xticks(ticks, labels, **SLANTED, **name_style())
     ax.set_title(result.results["over_time"].iloc[position], fontsize=9, loc="left")
     ax.set_ylabel("gini", fontsize=9)
     ax.tick_params(labelsize=9)

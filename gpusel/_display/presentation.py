@@ -74,9 +74,7 @@ def _claim_of_information(result: Result, n_found: int, n_forced: int) -> str:
 def _claim_of_prediction(result: Result, n_found: int, n_forced: int) -> str:
     if n_found > 1:
         return "are chosen to predict"
-    if n_found == 1:
-        return "is chosen to predict"
-    if leaves_out_useful_columns(result):
+    if n_found == 1 or leaves_out_useful_columns(result):
         return "is chosen to predict"
     if n_forced:
         return "is needed to predict"  # This follows "none of 7 other columns".

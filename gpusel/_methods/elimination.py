@@ -80,10 +80,10 @@ class EliminationRule:
             self._begin_stage(np.arange(len(units)), removed=[])
 
     def next_plan(self, ahead: int = 0) -> Plan | None:
-        stage = self._one_more.stage if self._one_more else next(reversed(self._stages), None)
         n_pending = self._one_more.n_pending if self._one_more else self._n_pending
-        if stage is None or ahead >= n_pending:
+        if ahead >= n_pending:
             return None
+        stage = self._one_more.stage if self._one_more else self._stages[-1]
         columns = self._units.columns_of(stage.active)
         return Plan(self._n_fits + ahead, columns, probes=(), fold=len(stage.scores) + ahead)
 

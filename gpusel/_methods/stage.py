@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusel._findings import Addition
+from gpusel._findings import NextUnit
 from gpusel._plan import Outcome
 from gpusel._types import Floats, Ints
 
@@ -56,10 +56,10 @@ class OneMore:
     def observe(self, outcome: Outcome) -> None:
         self.stage.scores.append(np.nan if outcome.score is None else outcome.score)
 
-    def addition(self) -> Addition | None:
+    def addition(self) -> NextUnit | None:
         """Return the unit's mean gain, or None unless each fold that scored the set has told it."""
         if self.n_pending:
             return None
         without = np.array(self._scores_without)
         gains = (np.array(self.stage.scores) - without)[np.isfinite(without)]
-        return Addition(self._unit, float(gains.mean())) if np.isfinite(gains).all() else None
+        return NextUnit(self._unit, float(gains.mean())) if np.isfinite(gains).all() else None

@@ -16,6 +16,7 @@ from gpusel._describe.cautions import DEPENDENT_ROWS, WarningInputs, cautions, l
 from gpusel._describe.effects import MAX_COLUMNS, basis_of, effect_table
 from gpusel._describe.outputs import Outputs
 from gpusel._describe.pair_effects import pair_table, pairs_to_store
+from gpusel._describe.ranks import best_first
 from gpusel._describe.sample import Sample
 from gpusel._measures.profile import Profile
 from gpusel._readers.base import SourceChangedError
@@ -23,7 +24,7 @@ from gpusel._run.decide import Decisions
 from gpusel._run.duplicates import duplicate_of
 from gpusel._run.independence import rows_note
 from gpusel._run.interactions import interaction_table
-from gpusel._run.result import Result, best_first, trial_index
+from gpusel._run.result import Result, trial_index
 from gpusel._run.run import Details, Run
 from gpusel._run.settle import settle
 from gpusel._run.tabulate import tabulate

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gpusel._backend.containers import to_host
-from gpusel._run.result import best_first, may_have_duplicates
+from gpusel._describe.ranks import best_first
+from gpusel._run.result import may_have_duplicates
 from gpusel._table.binned import BinnedTable
 from gpusel._table.duplicates import group_leaders
 

@@ -12,7 +12,7 @@ from gpusel._findings import FORCED
 from gpusel._methods.partners import Partners, PartnerSet
 from gpusel._stats import half_width
 from gpusel._trial.scoring import score_name
-from gpusel._types import Floats, Ints, Mask
+from gpusel._types import Floats, Mask
 
 Row = Mapping[Any, Any]  # One row of `Result.ranked`.
 
@@ -294,12 +294,6 @@ def column_index(names: list[Hashable]) -> "pd.Index[Any]":
 def trial_index(n_trials: int) -> pd.RangeIndex:
     """Return the index of `history_`, which counts from 1."""
     return pd.RangeIndex(1, n_trials + 1, name="trial")
-
-
-def best_first(results: pd.DataFrame, is_wanted: "pd.Series[bool]") -> Ints:
-    """Return the positions of the wanted columns, by rank."""
-    positions = np.flatnonzero(is_wanted)
-    return positions[np.argsort(results["rank"].to_numpy()[positions])]
 
 
 def may_have_duplicates(results: pd.DataFrame) -> "pd.Series[bool]":

@@ -359,7 +359,7 @@ class Selector(SelectorMixin, BaseEstimator):
         self._check_columns(reader, reset=True)
         named_columns = list(data.named_columns) or None
         complete = replace(result, warnings=issued + result.warnings, named_columns=named_columns)
-        self._set_fitted(_attributes_of(complete))
+        self._set_fitted(attributes_of(complete))
         for message in result.warnings:
             warnings.warn(message, SelectionWarning, stacklevel=3)
         return self
@@ -443,5 +443,6 @@ def result_of(selector: Any) -> Result:
     )
 
 
-def _attributes_of(result: Result) -> dict[str, Any]:
+def attributes_of(result: Result) -> dict[str, Any]:
+    """Return the fields of a result by the names of the selector's attributes that keep them."""
     return {storage.attribute: getattr(result, name) for name, storage in STORED_FIELDS.items()}
