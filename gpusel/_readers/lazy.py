@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 from tqdm.auto import tqdm
 
 from gpusel._log import is_watched
@@ -57,3 +58,5 @@ class LazyReader(Reader):
                 for name, series in batch.items():
                     yield read_column(series, name)
                     bar.update()
+        if len(names) > width:  # Arrow would keep a batch's buffers, which the fit has no use for.
+            pa.default_memory_pool().release_unused()

@@ -1,6 +1,7 @@
 """Runs a query or reads a stream once, and keeps its rows in files that can be read by column."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -28,19 +29,20 @@ def spool(source: Any, columns: list[Hashable] | None, folder: Path) -> tuple[li
     stored_schema = pa.schema(
         [field.with_type(_stored_type(field.type)) for field in schema], schema.metadata
     )
-    files = []
-    for number, group in enumerate(_in_groups(batches)):
-        table = pa.Table.from_batches(group).cast(stored_schema)
-        files.append(str(folder / f"{number}.arrow"))
-        pa.feather.write_feather(
-            table.unify_dictionaries().combine_chunks(),
-            files[-1],
-            compression="uncompressed",
-            chunksize=len(table),
-        )
+    files: list[str] = []
+    for group in _in_groups(batches):
+        files.append(str(folder / f"{len(files)}.arrow"))
+        _write(pa.Table.from_batches(group).cast(stored_schema), files[-1])
+        group.clear()  # It would otherwise be held while the next one fills.
     # Arrow would keep the scan's buffers for itself, and the codes need that memory next.
     pa.default_memory_pool().release_unused()
     return files, stored_schema
+
+
+def _write(table: Any, file: str) -> None:
+    """Write a table as one batch, so that each column can be read in one piece."""
+    in_one_piece = table.unify_dictionaries().combine_chunks()
+    pa.feather.write_feather(in_one_piece, file, compression="uncompressed", chunksize=len(table))
 
 
 def _batches_of(source: Any, columns: list[Hashable] | None) -> tuple[Any, Iterable[Any]]:
@@ -62,17 +64,24 @@ def _batches_of(source: Any, columns: list[Hashable] | None) -> tuple[Any, Itera
         if names != all_names:
             source = query.select(*names).to_native()
         if query.implementation.is_duckdb():
-            source = source.to_arrow_reader(_rows_per_batch(names))
-        else:
-            frames = source.collect_batches(chunk_size=_rows_per_batch(names))
-            batches = chain.from_iterable(frame.to_arrow().to_batches() for frame in frames)
-            return source.clear().collect().to_arrow().schema, batches
+            reader = source.to_arrow_reader(_rows_per_batch(names))
+            return reader.schema, _freeing_duckdb_memory(reader)
+        frames = source.collect_batches(chunk_size=_rows_per_batch(names))
+        batches = chain.from_iterable(frame.to_arrow().to_batches() for frame in frames)
+        return source.clear().collect().to_arrow().schema, batches
 
     stream = pa.RecordBatchReader.from_stream(source)
     names = _holding(columns, stream.schema.names)
     if names == stream.schema.names:
         return stream.schema, stream
     return stream.schema.empty_table().select(names).schema, (each.select(names) for each in stream)
+
+
+def _freeing_duckdb_memory(batches: Iterable[Any]) -> Iterator[Any]:
+    """Yield a query's batches, and then have DuckDB hand back the memory that it has freed."""
+    yield from batches
+    # Its allocator serves the whole process, and is flushed whenever any database is closed.
+    import_module("duckdb").connect().close()
 
 
 def _scanned(scanner: Any, dataset: Any) -> Iterator[Any]:
