@@ -266,9 +266,11 @@ class Columns:
     def _text(self, column: int) -> Any:
         """Return a column as a pandas array of text, in which "NA" and the like are levels."""
         cells = self._scan.text(column)
-        is_missing = is_among(pc.utf8_lower(cells), ALWAYS_MISSING)
-        is_missing = is_missing | is_among(cells, self._conventions.missing)
-        return _TEXT_DTYPE.__from_arrow__(pc.if_else(is_missing, None, cells))
+        spellings = cells.filter(self._scan.flags[column] == 0).unique()
+        is_missing = is_among(pc.utf8_lower(spellings), ALWAYS_MISSING)
+        is_missing = is_missing | is_among(spellings, self._conventions.missing)
+        gaps = is_among(cells, spellings.filter(is_missing))
+        return _TEXT_DTYPE.__from_arrow__(pc.if_else(gaps, None, cells))
 
     def _present_text(self, column: int) -> "pd.Series[Any]":
         """Return the cells that are not missing in any spelling, indexed by their rows' numbers."""

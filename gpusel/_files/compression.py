@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import pyarrow as pa
 
@@ -63,9 +63,9 @@ def open_bytes(path: Path, mode: str) -> Any:
 
 
 @contextmanager
-def open_text(path: Path, mode: str, encoding: str) -> Iterator[io.TextIOWrapper]:
+def open_text(path: Path, mode: str, encoding: str, errors: str = "strict") -> Iterator[TextIO]:
     """Open the file as text whose line ends are left as they are. `mode` is "rb" or "wb"."""
-    with open_bytes(path, mode) as file, io.TextIOWrapper(file, encoding, newline="") as text:
+    with open_bytes(path, mode) as file, io.TextIOWrapper(file, encoding, errors, "") as text:
         yield text
 
 

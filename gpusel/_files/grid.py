@@ -1,50 +1,29 @@
 """Gives the cells below a header in batches, whichever kind of file they come from."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpusel._backend.host import in_threads
-from gpusel._files.header import Header
-from gpusel._types import Ints, Mask
+from gpusel._files.blocks import Batch, Block, NumberTypes, Row
+from gpusel._files.header import Header, is_number
+from gpusel._types import Mask
 
 _Result = TypeVar("_Result")
-
-
-class Batch(NamedTuple):
-    """Some rows as an Arrow table, with their numbers in the file."""
-
-    row_numbers: Ints
-    table: Any
-    decimal_mark: str = "."  # Of the columns that are floats.
-
-    def cells(self, positions: Iterable[int], kind: Any = None) -> Any:
-        """Return some columns of one type, by default text, one after another in one array."""
-        chunks = [chunk for position in positions for chunk in self.table.column(position).chunks]
-        return pa.chunked_array(chunks, kind or pa.large_string()).combine_chunks()
-
-
-class NumberTypes(NamedTuple):
-    """The Arrow types of the columns that are known to hold numbers."""
-
-    by_position: dict[int, Any]
-    decimal_mark: str = "."
 
 
 class Cells(Protocol):
     """A file's cells. `DelimitedText` describes the methods."""
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]: ...
+    def rows(self) -> Iterator[Row]: ...
 
-    def blocks(self, after_row: int, width: int) -> Iterator[Any]: ...
-
-    def split(self, block: Any, n_cells: int, numbers: NumberTypes | None) -> list[Batch]: ...
+    def blocks(self, after_row: int, width: int) -> Iterator[Block]: ...
 
 
 class RowError(ValueError):
@@ -96,55 +75,42 @@ class Grid:
         for some_jobs in (islice(jobs, 1), jobs):
             yield from in_threads(lambda job: work(self._batch(*job)), some_jobs)
 
-    def _batch(self, block: Any, numbers: NumberTypes) -> Batch:
-        n_cells = len(self.header.cells or self.names)
+    def _batch(self, block: Block, numbers: NumberTypes) -> Batch:
         if numbers.by_position:
             with suppress(pa.ArrowInvalid):  # What is odd is then told from its text.
-                (batch,) = self._cells.split(block, n_cells, numbers)
-                if not _may_have_an_empty_row(batch.table):
-                    return self._fitted(batch)
+                table = self._split(block, numbers)
+                if self._is_data(table).all():
+                    return Batch(block.row_numbers, table, numbers.decimal_mark)
 
-        pieces = map(self._fitted, self._cells.split(block, n_cells, None))
-        row_numbers, tables, _ = zip(*pieces, strict=True)
-        batch = Batch(np.concatenate(row_numbers), pa.concat_tables(tables))
-        is_data = self._is_data(batch)
-        if is_data.all() and len(tables) == 1:
-            return batch
-        order = np.flatnonzero(is_data)[np.argsort(batch.row_numbers[is_data])]
-        return Batch(batch.row_numbers[order], batch.table.take(order))
+        table = self._split(block, NumberTypes({}))
+        is_data = self._is_data(table)
+        return Batch(block.row_numbers[is_data], table if is_data.all() else table.filter(is_data))
 
-    def _is_data(self, batch: Batch) -> Mask:
-        """Return which rows of text are neither empty nor a header, as joined files repeat."""
-        n_rows = len(batch.row_numbers)
-        is_empty = np.ones(n_rows, bool)
+    def _split(self, block: Block, numbers: NumberTypes) -> Any:
+        """Return a block as a table. Any columns past the header's last name must be empty."""
+        n_cells = len(self.header.cells or self.names)
+        table = block.split(n_cells, numbers, self.note_odd_row)
+        for position in range(self.width, n_cells):
+            cells = table.column(position)
+            for place in np.flatnonzero(~_equals(cells, "")):
+                self.note_odd_row(block.row_numbers[place], n_cells, cells[place].as_py())
+        return table
+
+    def _is_data(self, table: Any) -> Mask:
+        """Return which rows are surely neither empty nor the header, which joined files repeat."""
+        is_empty = np.ones(len(table), bool)
         # A row that equals a header of numbers is data.
-        is_header = np.full(
-            n_rows, self.header.cells is not None and not self.header.is_all_numbers
-        )
-        for position, name in enumerate((self.header.cells or self.names)[: self.width]):
+        is_header = np.full(len(table), not all(map(is_number, self.names)))
+        for name, cells in zip(self.header.cells or self.names, table.itercolumns(), strict=True):
             if not (is_empty | is_header).any():
                 break
-            cells = pc.ascii_ltrim(batch.cells([position]), " ")
-            is_empty &= np.asarray(pc.equal(cells, ""))
-            is_header &= np.asarray(pc.equal(cells, name.lstrip(" ")))
+            if pa.types.is_large_string(cells.type):
+                is_empty &= _equals(cells, "")
+                is_header &= _equals(cells, name.strip())
+            else:  # Converted numbers no longer show how they were written.
+                is_empty &= np.asarray(cells.is_null())
+                is_header &= np.asarray(cells.is_null()) | is_number(name.strip())
         return ~(is_empty | is_header)
-
-    def _fitted(self, batch: Batch) -> Batch:
-        """Return rows that have equally many cells with one for each name."""
-        row_numbers, table, _ = batch
-        n_cells = table.num_columns
-        if n_cells == self.width:
-            return batch
-        odd_columns = table.columns[self.width :] or table.columns
-        texts = pc.binary_join_element_wise(*odd_columns, pa.scalar("", pa.large_string()))
-        texts = pc.utf8_trim_whitespace(texts)
-        for index in np.flatnonzero(np.asarray(pc.binary_length(texts))).tolist():
-            surplus = texts[index].as_py() if n_cells > self.width else ""
-            self.note_odd_row(int(row_numbers[index]), n_cells, surplus)
-
-        padding = [pa.repeat(pa.scalar("", pa.large_string()), len(table))] * self.width
-        columns = (table.columns + padding)[: self.width]
-        return batch._replace(table=pa.table(columns, list(map(str, range(self.width)))))
 
     def note_odd_row(self, number: int, n_cells: int, surplus: str) -> None:
         """Note a row that is short. Refuse one that is long, unless its `surplus` is blank."""
@@ -161,14 +127,6 @@ class Grid:
         return f"Row {row} of {self.path} has only {self.short_rows[row]} of {self.width} cells"
 
 
-def _may_have_an_empty_row(table: Any) -> bool:
-    """Tell whether a row has no value. Once numbers are converted, its cells may have been "NA"."""
-    is_empty = np.ones(len(table), bool)
-    for column in table.itercolumns():
-        is_text = pa.types.is_large_string(column.type)
-        is_empty &= np.asarray(
-            pc.match_substring_regex(column, "^ *$") if is_text else column.is_null()
-        )
-        if not is_empty.any():
-            return False
-    return True
+def _equals(cells: Any, text: str) -> Mask:
+    """Return which cells hold this text, with or without spaces around it."""
+    return np.asarray(pc.equal(pc.utf8_trim_whitespace(cells), text))

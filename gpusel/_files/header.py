@@ -10,6 +10,7 @@ from collections.abc import Collection, Hashable, Iterable
 from itertools import islice
 from pathlib import Path
 
+from gpusel._files.blocks import Row
 from gpusel._files.names import contains_name, find_column
 from gpusel._warnings import warn
 
@@ -43,19 +44,14 @@ class Header:
     """
 
     def __init__(
-        self,
-        path: Path,
-        rows: Iterable[tuple[int, list[str]]],
-        known_name: str,
-        flag: str,
-        has_header: bool,
+        self, path: Path, rows: Iterable[Row], known_name: str, flag: str, has_header: bool
     ) -> None:
-        """Search the first of the numbered `rows`. The user typed `known_name` with `flag`."""
+        """Search the first of the `rows`. The user typed `known_name` with `flag`."""
         self._path = path
         self._known_name = known_name
         self._flag = flag
 
-        filled_rows = ((number, cells) for number, cells in rows if "".join(cells).strip())
+        filled_rows = ((number, cells) for number, cells, _ in rows if "".join(cells).strip())
         top_rows = dict(islice(filled_rows, HEADER_SEARCH_ROWS))
         if not top_rows:
             raise ValueError(f"{path} is empty: it has no header and no rows.")
@@ -83,11 +79,6 @@ class Header:
                 f"The rows of {path} before row {self.first_row} are taken as titles, and left out."
             )
 
-    @property
-    def is_all_numbers(self) -> bool:
-        """Whether every name is a number, so that a row of data might equal the header."""
-        return all(map(_is_number, self.names))
-
     def check_unambiguous(self, names: Collection[Hashable]) -> None:
         """Refuse to read two of these columns if the header gives them the same name."""
         wanted = set(names)
@@ -106,7 +97,7 @@ class Header:
             f"{self._path} has duplicate column names: {repeated}. Rename them, or leave the "
             f"later ones out with --drop {' '.join(map(shlex.quote, spare))}"
         )
-        has_numbers = any(map(_is_number, self._labels))
+        has_numbers = any(map(is_number, self._labels))
         raise ValueError(f"{message} . {self._numeric_names_note}" if has_numbers else message)
 
     def warn_of_repeats(self, names: Collection[Hashable]) -> None:
@@ -133,13 +124,13 @@ class Header:
 
     def _check_names(self) -> None:
         """Point to --no-header where names look like values."""
-        if any(map(_is_number, self.names)):
+        if any(map(is_number, self.names)):
             try:
                 find_column(self._known_name, self.names, self._flag)
             except ValueError as error:
                 raise ValueError(f"{error} {self._numeric_names_note}") from error
 
-        if _is_number(self._known_name) and not _counts_the_columns(self.names):
+        if is_number(self._known_name) and not _counts_the_columns(self.names):
             warn(self._numeric_names_note)
 
     def _check_is_not_data(self, top_rows: NumberedRows) -> None:
@@ -155,7 +146,7 @@ class Header:
             for number, cells in top_rows.items()
             if cells != header and len(cells) == len(header)
         }
-        if position is None or _is_number(name) or not other_rows:
+        if position is None or is_number(name) or not other_rows:
             return
 
         numbers = [
@@ -190,7 +181,7 @@ def first_full_row(rows: NumberedRows) -> int:
 
 def _header_row(top_rows: NumberedRows, known_name: str) -> int:
     """Return the number of the first full row among those that hold the name, if any does."""
-    if _is_number(known_name):  # it may as well be a value, so it is no clue
+    if is_number(known_name):  # it may as well be a value, so it is no clue
         return first_full_row(top_rows)
     rows_with_name = {
         number: cells for number, cells in top_rows.items() if contains_name(cells, known_name)
@@ -251,12 +242,13 @@ def _could_be_names(numbers: list[float]) -> bool:
 def _share_a_numeric_column(row: list[str], other_row: list[str]) -> bool:
     """Return whether both rows have a number at the same position."""
     return any(
-        _is_number(cell) and _is_number(other_cell)
+        is_number(cell) and is_number(other_cell)
         for cell, other_cell in zip(row, other_row, strict=True)
     )
 
 
-def _is_number(text: str) -> bool:
+def is_number(text: str) -> bool:
+    """Return whether a cell looks like a number, with either decimal mark."""
     return _NUMBER.fullmatch(text) is not None
 
 

@@ -1,84 +1,81 @@
-"""Reads a text file in blocks of whole lines, and refuses a line that is past the limits."""
+"""Reads a text file in whole lines, and refuses one that is past the limits."""
 
-import codecs
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
-from gpusel._files.compression import DAMAGED_FILE_ERRORS, ENCODING_ADVICE, open_bytes
+from gpusel._files.compression import DAMAGED_FILE_ERRORS, ENCODING_ADVICE, open_text
 from gpusel._readers.base import MAX_COLUMNS
 
-# A longer row is refused, so that an unclosed quote or a file without line ends cannot fill the
-# memory. It is a judgement, which leaves 13 characters for each of `MAX_COLUMNS` cells.
-MAX_ROW_CHARACTERS = 2**26
+# A longer line or cell is refused, so that an unclosed quote or a file without line ends cannot
+# fill the memory. It is a judgement, which leaves 13 characters for each of `MAX_COLUMNS` cells.
+MAX_CHARACTERS = 2**26
 
 BYTE_ORDER_MARK = "\ufeff"
-_FIRST_LINE = re.compile(r"[^\r\n]*")
 
 
-def read_lines(
-    path: Path, encoding: str, separators: str, sizes: Iterator[int]
-) -> Iterator[tuple[int, int, bytes]]:
-    """Yield blocks as UTF-8, each after the numbers of its first line and of the next block's.
+class Lines:
+    """An open text file. `number` is that of the line that will be read next, from 1."""
 
-    `sizes` gives about how many bytes each block has. `separators` are those that may part cells.
-    A failure to read or to decode becomes a `ValueError`.
-    """
-    number = 1
-    rest = ""
+    def __init__(self, file: TextIO, path: Path, separators: str) -> None:
+        self._file = file
+        self._path = path
+        self._separators = separators
+        self.number = 1
+
+    def __iter__(self) -> Iterator[str]:
+        return map(bytes.decode, iter(self.read, b""))
+
+    def read(self, n_characters: int = 0) -> bytes:
+        """Return so many characters and the rest of their last line as UTF-8, or else one line."""
+        text = self._file.read(n_characters) + self._checked_line()
+        # This is how UTF-16 looks when it is read as UTF-8.
+        if self.number == 1 and not n_characters and "\0" in text:
+            raise UnicodeError
+        if BYTE_ORDER_MARK in text:  # Files that were joined have one at each start.
+            text = re.sub(f"(?<![^\r\n]){BYTE_ORDER_MARK}", "", text)
+        try:
+            content = text.encode()
+        except UnicodeEncodeError as error:  # at a surrogate, which stands for an undecoded byte
+            row = self.number + _count_lines(text[: error.start].encode() + b".") - 1
+            problem = f"Row {row} of {self._path} is not {self._file.encoding} text."
+            raise ValueError(f"{problem} {ENCODING_ADVICE}") from None
+        self.number += _count_lines(content) if n_characters else 1
+        return content
+
+    def _checked_line(self) -> str:
+        line = self._file.readline(MAX_CHARACTERS + 1)
+        if len(line) > MAX_CHARACTERS:
+            limit = f"{MAX_CHARACTERS:,} characters"
+        elif len(line) > MAX_COLUMNS and max(map(line.count, self._separators)) > MAX_COLUMNS:
+            limit = f"{MAX_COLUMNS:,} cells"
+        else:
+            return line
+        raise ValueError(f"A line of {self._path} has more than {limit}, which is the limit.")
+
+
+@contextmanager
+def open_lines(path: Path, encoding: str, separators: str) -> Iterator[Lines]:
+    """Open a file whose cells may be parted by `separators`. Any failure is a `ValueError`."""
     try:
-        decoder = codecs.getincrementaldecoder(encoding)()
-        with open_bytes(path, "rb") as file:
-            for size in sizes:
-                content = file.read(max(size, len(rest)))
-                text = rest + decoder.decode(content, final=not content)
-                _check_first_line(text, path, separators)
-                if number == 1 and "\0" in _first_line(text):  # as UTF-16 looks when read as UTF-8
-                    raise ValueError(f"{path} is not {encoding} text. {ENCODING_ADVICE}")
-
-                # A last carriage return may yet be followed by its line feed.
-                end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1 if content else len(text)
-                block = text[:end].encode()
-                rest = text[end:]
-                if block:
-                    next_number = number + _count_lines(block)
-                    yield number, next_number, block
-                    number = next_number
-                if not content:
-                    return
+        with open_text(path, "rb", encoding, errors="surrogateescape") as file:
+            yield Lines(file, path, separators)
     except UnicodeError as error:
-        before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
-        row = number + len((before + b".").splitlines()) - 1
-        message = f"Row {row} of {path} is not {encoding} text. {ENCODING_ADVICE}"
-        raise ValueError(message) from error
+        raise ValueError(f"{path} is not {encoding} text. {ENCODING_ADVICE}") from error
     except LookupError as error:
         raise ValueError(f"--encoding {encoding} is unknown. {ENCODING_ADVICE}") from error
     except DAMAGED_FILE_ERRORS as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
 
 
-def _first_line(text: str) -> str:
-    return _FIRST_LINE.findall(text, 0, text.find("\n") + 1 or len(text))[0]
-
-
-def _check_first_line(text: str, path: Path, separators: str) -> None:
-    """Refuse a line with too many characters or cells. No later line is longer than a block."""
-    line = _first_line(text)
-    if len(line) > MAX_ROW_CHARACTERS:
-        limit = f"{MAX_ROW_CHARACTERS:,} characters"
-    elif len(line) > MAX_COLUMNS and max(map(line.count, separators)) > MAX_COLUMNS:
-        limit = f"{MAX_COLUMNS:,} cells"
-    else:
-        return
-    raise ValueError(f"A line of {path} has more than {limit}, which is the limit.")
-
-
-def _count_lines(block: bytes) -> int:
-    """Return what ``len(block.splitlines())`` does, several times as fast."""
-    characters = np.frombuffer(block, np.uint8)
+def _count_lines(content: bytes) -> int:
+    """Return what ``len(content.splitlines())`` does, several times as fast."""
+    characters = np.frombuffer(content, np.uint8)
     is_end = characters == ord("\n")
-    if b"\r" in block:
+    if b"\r" in content:
         is_end[:-1] |= (characters[:-1] == ord("\r")) & ~is_end[1:]
-    return int(np.count_nonzero(is_end[:-1])) + 1
+    return int(np.count_nonzero(is_end[:-1])) + bool(content)

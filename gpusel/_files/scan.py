@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gpusel._files.grid import Batch, Grid, NumberTypes
+from gpusel._files.blocks import Batch, NumberTypes
+from gpusel._files.grid import Grid
 from gpusel._files.numbers import (
     DECIMAL_FLAGS,
     MAX_EXACT_DIGITS,
@@ -80,13 +81,13 @@ class Scan:
             wanted = list({position, *late} - self._texts.keys())
             self._keep(list(self._grid.map_batches(lambda batch: batch.table.select(wanted))))
         chunks = self._texts.get(position, [])  # There are none without rows.
-        return trimmed(pa.chunked_array(chunks, pa.large_string()).combine_chunks())
+        return pa.chunked_array(chunks, pa.large_string()).combine_chunks()
 
     def _keep(self, tables: list[Any]) -> None:
         """Keep the text of these tables' columns, which are named by their positions."""
         for table in tables:
             for name, cells in zip(table.column_names, table.columns, strict=True):
-                self._texts.setdefault(int(name), []).extend(cells.chunks)
+                self._texts.setdefault(int(name), []).extend(trimmed(cells).chunks)
 
     def _read(self, batch: Batch) -> tuple[Batch, Floats, Flags]:
         """Return a batch with the values and the flags of its cells, as columns x rows."""
@@ -98,7 +99,8 @@ class Scan:
         for type_id in np.unique(type_ids):
             columns = np.flatnonzero(type_ids == type_id)
             positions = self._positions[columns].tolist()
-            cells = batch.cells(positions, all_types[positions[0]])
+            chunks = [chunk for each in positions for chunk in batch.table.column(each).chunks]
+            cells = pa.chunked_array(chunks, all_types[positions[0]]).combine_chunks()
             own_values, own_flags = self._values_and_flags(cells, batch.decimal_mark)
             values[columns] = own_values.reshape(len(columns), shape[1])
             flags[columns] = own_flags.reshape(len(columns), shape[1])

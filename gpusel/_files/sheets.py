@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from datetime import timedelta
 from decimal import Decimal
 from enum import IntEnum
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from gpusel._files.grid import Batch, NumberTypes
+from gpusel._files.blocks import Block, Row
 from gpusel._files.header import HEADER_SEARCH_ROWS, first_full_row
 from gpusel._files.names import contains_name
 
@@ -31,20 +31,13 @@ class SheetCells(NamedTuple):
     cells_by_row: list[list[str]]
     first_number: int
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        return enumerate(self.cells_by_row, self.first_number)
+    def rows(self) -> Iterator[Row]:
+        return starmap(Row, enumerate(self.cells_by_row, self.first_number))
 
-    def blocks(self, after_row: int, width: int) -> Iterator[int]:
-        """Yield the number of the first row of the only block."""
-        yield after_row + 1
-
-    def split(self, block: int, n_cells: int, numbers: NumberTypes | None) -> list[Batch]:
-        rows = self.cells_by_row[block - self.first_number :]
-        columns = {
-            str(position): pa.array([row[position] for row in rows], pa.large_string())
-            for position in range(len(self.cells_by_row[0]))
-        }
-        return [Batch(block + np.arange(len(rows)), pa.table(columns))]
+    def blocks(self, after_row: int, width: int) -> Iterator[Block]:
+        block = Block.of_rows(row for row in self.rows() if row.number > after_row)
+        if block.content:
+            yield block
 
 
 def read_sheet(path: Path, known_name: str | None, sheet: str | None) -> Any:

@@ -13,8 +13,7 @@ import pyarrow.parquet
 
 from gpusel._display.output import replacing, write_delimited
 from gpusel._files.compression import format_suffix, open_text
-from gpusel._files.delimited import DelimitedText
-from gpusel._files.grid import Grid
+from gpusel._files.copying import copy_columns
 from gpusel._files.read import TableFile, TextFile, TypedFile
 from gpusel._readers.parquet import as_written
 
@@ -67,7 +66,7 @@ def write_columns(file: TableFile, names: list[Hashable], path: Path) -> None:
     """
     suffix = format_suffix(path)
     if isinstance(file, TextFile) and file.delimited and copies_text(file, path):
-        _copy_text(file.delimited, file.grid, names, path)
+        copy_columns(file.delimited, file.grid, names, path)
     elif isinstance(file, TypedFile) and suffix in _ARROW_WRITERS:
         schema = file.parts.schema(names)
         batches = file.parts.batches(names)
@@ -105,20 +104,6 @@ def _as_cells(table: Any) -> pd.DataFrame:
             ]
             table = table.set_column(position, field.name, pyarrow.array(texts, "large_string"))
     return as_written(table)
-
-
-def _copy_text(source: DelimitedText, grid: Grid, names: list[Hashable], path: Path) -> None:
-    """Copy columns from one delimited file to another. Only a suffix changes the separator."""
-    if format_suffix(path) == ".tsv":
-        separator = "\t"
-    elif format_suffix(path) == ".csv" and format_suffix(source.path) == ".tsv":
-        separator = ","
-    else:
-        separator = source.separator
-
-    position_of: dict[Hashable, int] = {name: position for position, name in enumerate(grid.names)}
-    with replacing(path) as draft:
-        source.copy_columns([position_of[name] for name in names], grid, draft, separator)
 
 
 def _write_text(names: list[Hashable], batches: Iterable[pd.DataFrame], path: Path) -> None:

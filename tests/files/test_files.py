@@ -302,6 +302,10 @@ ODD_LINES = [
     "1,2",
     '"5"" disk",1,0',
     "\ufeff1,2,1",
+    '5" disk,1,0',
+    "x,2,1,,",
+    'x,2,1, ""',
+    ' \n "x",2,1',
 ]
 
 
@@ -323,7 +327,7 @@ def test_arrow_reads_what_the_csv_module_does_with_the_same_row_numbers(
     expected = {}
     number = 1
     for cells in reader:
-        if cells[2:] in (["0"], ["1"]):
+        if cells[2:3] in (["0"], ["1"]):
             expected[number] = [cells[0], float(cells[1]), int(cells[2])]
         number = reader.line_num + 1
     assert table.fillna({"a": ""}).T.to_dict("list") == expected
@@ -342,3 +346,16 @@ def test_a_row_with_too_many_cells_is_refused_however_late(read):
 @pytest.mark.filterwarnings("error")
 def test_a_row_like_a_header_of_numbers_is_data(read):
     assert read("0,1\n0,1\n1,0\n", target="1").to_dict("list") == {"0": [0, 1], "1": [1, 0]}
+
+
+@pytest.mark.parametrize("header", ["farm,2019,2020,label", ",2019,2020,label"])
+def test_a_repeated_header_is_left_out_even_if_its_names_pass_for_values(read, monkeypatch, header):
+    monkeypatch.setattr(delimited, "_MIN_BLOCK_BYTES", 8)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES_PER_COLUMN", 1)
+    part = header + "\n" + ("a" if header.startswith("farm") else "7") + ",1,2,x\n"
+    assert list(read(part * 3)["2019"]) == [1, 1, 1]
+
+
+def test_the_row_that_cannot_be_decoded_is_named_however_late(read):
+    with pytest.raises(ValueError, match=r"Row 30002 .* is not utf-8"):
+        read(b"a,label\r\n" + b"1,x\r\n" * 30_000 + b"2,K\xf6ln\r\n")

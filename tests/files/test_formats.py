@@ -165,7 +165,8 @@ def test_apply_finds_a_name_that_was_written_as_text(fruit, run):
     ids=["a long first line", "a long last line", "too many cells", "an unclosed quote"],
 )
 def test_a_row_past_the_limits_is_refused(after_table, text, message, fruit, run, monkeypatch):
-    monkeypatch.setattr(text_lines, "MAX_ROW_CHARACTERS", 10_000)
+    monkeypatch.setattr(text_lines, "MAX_CHARACTERS", 10_000)
+    monkeypatch.setattr(delimited, "MAX_CHARACTERS", 10_000)
     monkeypatch.setattr(text_lines, "MAX_COLUMNS", 1000)
     monkeypatch.setattr(delimited, "_MIN_BLOCK_BYTES", 99)
     with gzip.open("large.csv.gz", "wt") as file:
