@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             import_module(f"gpusel._cli.{options.command}").run(options)
-    except (ValueError, TypeError, OSError, RuntimeError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError) as error:
         message = f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)
         print(f"gpusel: error: {with_flags(message)}", file=sys.stderr)
         return _EXIT_ERROR

@@ -60,7 +60,9 @@ def _number_or_word(text: str) -> float | str:
 
 
 def _add_file_argument(command: ArgumentParser) -> None:
-    command.add_argument("file", type=Path, help="CSV, Parquet, Excel, JSON, Stata, ...")
+    command.add_argument(
+        "file", help="CSV, Parquet, Excel, JSON, ...; for Parquet also a folder, pattern or URL"
+    )
 
 
 def _add_method_flags(command: ArgumentParser, default_seed: int | None) -> None:

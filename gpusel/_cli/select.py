@@ -11,6 +11,7 @@ from gpusel._cli.load import Inputs, load_inputs, open_file
 from gpusel._cli.results import Outputs
 from gpusel._files.names import find_columns
 from gpusel._files.write import check_destinations, check_table_suffix, write_columns, write_table
+from gpusel._readers.sources import name_of
 from gpusel._selectors import params
 from gpusel._user_table import reader_of
 from gpusel._warnings import recording_warnings
@@ -29,7 +30,7 @@ def run(options: Namespace) -> None:
 
     selector = _build_selector(options, reader_of(inputs.X).names)
     selector.fit(inputs.X, inputs.target(), checkpoint=options.checkpoint, **inputs.row_arguments())
-    outputs = Outputs(selector, options.file.name, file.spellings, file_warnings)
+    outputs = Outputs(selector, name_of(options.file) or "", file.spellings, file_warnings)
     print(outputs.run_line(), file=sys.stderr)
 
     # Even without --seed, the saved selection and any refits keep the seed that this fit drew.

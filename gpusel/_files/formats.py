@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pandas.io.stata import StataReader
 
 from gpusel._backend.host import free_host_bytes
 from gpusel._files.arff import read_arff
@@ -97,8 +98,17 @@ def _read_libsvm(path: Path, _encoding: str) -> pd.DataFrame:
     return frame.assign(label=labels)
 
 
-def _read_stata(path: Path, _encoding: str) -> pd.DataFrame:
-    return pd.read_stata(path)
+def _read_stata(path: Path, encoding: str) -> pd.DataFrame:
+    """Before Stata 14, a file names no encoding. Any but the default overrides pandas' choice."""
+    if codecs.lookup(encoding).name == "utf-8":
+        return pd.read_stata(path)
+
+    class Reader(StataReader):
+        def _set_encoding(self) -> None:  # pandas has no parameter for it
+            self._encoding = encoding
+
+    with Reader(path) as reader:
+        return reader.read()
 
 
 def _read_sas(path: Path, encoding: str) -> pd.DataFrame:

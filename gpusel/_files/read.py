@@ -1,5 +1,6 @@
 """Opens a table in any format: its names first, and then the columns that are wanted."""
 
+import os
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,8 +18,9 @@ from gpusel._files.formats import JSON_SUFFIXES, WHOLE_FILE_READERS, read_whole,
 from gpusel._files.grid import Grid, RowError
 from gpusel._files.sheets import SheetCells, as_text_rows, read_sheet
 from gpusel._files.totals import ends_in_totals
-from gpusel._readers.locations import PARQUET_SUFFIXES, locate
+from gpusel._readers.locations import PARQUET_SUFFIXES
 from gpusel._readers.parquet import Parts, unreadable_file_error
+from gpusel._readers.sources import open_source
 from gpusel._warnings import warn
 from gpusel._words import counted
 
@@ -152,21 +154,20 @@ def blaming_short_rows(file: TableFile) -> Iterator[None]:
         ) from error
 
 
-def open_table(path: Path, known_name: str, flag: str, options: FileOptions) -> TableFile:
-    """Open a file, or a folder of Parquet files, in the format that its suffix names.
+def open_table(location: str | Path, known_name: str, flag: str, options: FileOptions) -> TableFile:
+    """Open a file in the format that its suffix names, or Parquet by a folder, a glob or a URL.
 
     `known_name` is a column that the user typed with `flag`. It helps to find the header, the
     separator and the sheet. A file with an unknown suffix is taken as delimited text.
     """
-    if not (path.is_file() or path.is_dir()):
-        raise ValueError(f"There is no file {path}.")
-    if path.is_file() and not path.stat().st_size:
+    path = Path(location)
+    if os.path.isfile(path) and not path.stat().st_size:
         raise ValueError(f"{path} is empty.")
 
     suffix = path.suffix.lower()
     try:
-        if path.is_dir() or suffix in PARQUET_SUFFIXES:
-            return TypedFile(Parts.of_parquet([locate(path)]))
+        if suffix in PARQUET_SUFFIXES or not os.path.isfile(path):
+            return TypedFile(open_source(location))
         if suffix in _FEATHER_SUFFIXES:
             return TypedFile(Parts.of_feather(path))
         if suffix in _WORKBOOK_SUFFIXES:

@@ -15,6 +15,7 @@ from gpusel._display.output import replacing, write_delimited
 from gpusel._files.compression import format_suffix, open_text
 from gpusel._files.copying import copy_columns
 from gpusel._files.read import TableFile, TextFile, TypedFile
+from gpusel._readers.locations import locate
 from gpusel._readers.parquet import as_written
 
 _DELIMITED_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".data")  # only these may be compressed
@@ -29,20 +30,21 @@ _MAX_EXCEL_DIGITS = 15  # Excel rounds a number to this many
 _MAX_EXCEL_CHARACTERS = 32_767  # in a cell
 
 
-def check_destinations(paths: Sequence[Path], source: Path) -> None:
+def check_destinations(paths: Sequence[Path], source: str | Path) -> None:
     """Refuse before the run any output that would fail, or destroy something, after it."""
-    occupants = {source.resolve(): "the input file"}
+    inputs = [source] if os.path.isfile(source) else locate(source).files
+    earlier_paths: set[Path] = set()
     for path in paths:
         if not path.parent.is_dir() or path.is_dir() or not os.access(path.parent, os.W_OK):
             raise ValueError(f"Cannot write {path}: it must be a file in a writable folder.")
-        if path.exists() and source.exists() and path.samefile(source):
+        if path.exists() and any(map(path.samefile, filter(os.path.exists, inputs))):
             raise ValueError(f"{path} would overwrite the input file.")
         resolved = path.resolve()
-        if source.resolve() in resolved.parents:
+        if Path(os.path.realpath(source)) in resolved.parents:
             raise ValueError(f"{path} would change the input folder.")
-        if resolved in occupants:
-            raise ValueError(f"{path} would overwrite {occupants[resolved]}.")
-        occupants[resolved] = "another output"
+        if resolved in earlier_paths:
+            raise ValueError(f"{path} would overwrite another output.")
+        earlier_paths.add(resolved)
 
 
 def check_table_suffix(path: Path) -> None:

@@ -20,7 +20,7 @@ import pyarrow.feather
 import pyarrow.parquet
 
 from gpusel._readers.base import SourceChangedError
-from gpusel._readers.locations import Located
+from gpusel._readers.locations import PARQUET_SUFFIXES, Located
 from gpusel._words import in_words
 
 # The value of a partition is a number only if that keeps its spelling, which 00501 would not.
@@ -223,15 +223,26 @@ def _leaves_of(fields: Any, parents: tuple[str, ...] = ()) -> Iterator[tuple[tup
 def _common_schema(files: list[str]) -> Any:
     """Return a schema with the columns of all files, in types that hold the values of all."""
     first_file, *other_files = files
-    with errors_naming(first_file):
-        schema = pa.parquet.read_schema(first_file)
+    schema = _schema_of(first_file)
     check_unique(schema.names, first_file)
     for file in other_files:
-        with errors_naming(file):
-            file_schema = pa.parquet.read_schema(file)
+        file_schema = _schema_of(file)
         with errors_naming(f"{file} together with {first_file}"):
             schema = pa.unify_schemas([schema, file_schema], promote_options="permissive")
     return schema
+
+
+def _schema_of(file: str) -> Any:
+    """Return the schema of a Parquet file. The error for any other file says how to read that."""
+    with errors_naming(file):
+        with open(file, "rb") as content:
+            is_parquet = file.lower().endswith(PARQUET_SUFFIXES) or content.read(3) == b"PAR"
+        if is_parquet:
+            return pa.parquet.read_schema(file)
+    raise ValueError(
+        f"{file} is not a Parquet file. The command line reads other formats from one local file. "
+        "In Python, pass a frame or a query, such as polars.scan_csv(path)."
+    )
 
 
 def _partition_fields(files: list[str], base: str, schema: Any) -> Any:

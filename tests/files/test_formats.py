@@ -177,6 +177,7 @@ def test_a_row_past_the_limits_is_refused(after_table, text, message, fruit, run
 
 
 def test_running_out_of_memory_says_so(fruit, run, monkeypatch):
+    fruit.to_csv("any.csv")
     monkeypatch.setattr("gpusel._cli.load.open_table", lambda *_: bytes(2**62))
     assert run("select any.csv --target ripe") == Outcome(
         2, None, "gpusel: error: Out of memory. \n"
@@ -284,6 +285,14 @@ def test_an_spss_file_that_names_the_wrong_encoding(fruit, run):
     assert set(pd.read_csv("out.csv")["farm"]) == {"caf\u00e9s"}
 
 
+def test_an_old_stata_file_in_another_encoding(fruit, run):
+    farm = "\u0441\u0430\u0434"
+    as_saved = farm.encode("cp1251").decode("latin-1")
+    fruit.assign(farm=as_saved).to_stata("fruit.dta", write_index=False, version=114)
+    run("select fruit.dta --target ripe --encoding cp1251 --carry farm --subset out.csv")
+    assert set(pd.read_csv("out.csv")["farm"]) == {farm}
+
+
 @pytest.mark.parametrize("suffix", ["csv", "xlsx"])
 def test_the_advice_on_a_repeated_name_works(suffix, fruit, run, capsys):
     table = fruit.set_axis(["girth", "tilt", "girth", "ripe"], axis=1)
@@ -295,3 +304,23 @@ def test_the_advice_on_a_repeated_name_works(suffix, fruit, run, capsys):
     capsys.readouterr()
     assert "The first is taken" in run(f"apply kept.json twice.{suffix} --subset small.csv").err
     assert pd.read_csv("small.csv")["girth"].equals(fruit["girth"])
+
+
+@pytest.mark.parametrize("form", ["part-*.parquet", "file://{}/part-*.parquet"])
+def test_parquet_by_a_pattern_or_a_url_and_no_part_is_overwritten(form, fruit, run, tmp_path):
+    fruit[:50].to_parquet("part-1.parquet")
+    fruit[50:].to_parquet("part-2.parquet")
+    source = form.format(tmp_path)
+    outcome = run(f"select {source} --target ripe --save kept.json --report report.html")
+    assert outcome.selected == ["girth"]
+    assert run(f"apply kept.json {source} --subset small.csv").status == 0
+    assert pd.read_csv("small.csv")["girth"].equals(fruit["girth"])
+
+    assert "overwrite the input" in run(f"apply kept.json {source} --subset part-2.parquet").err
+    assert pd.read_parquet("part-2.parquet").shape == (30, 4)
+
+
+def test_a_pattern_of_other_files_says_what_can_read_them(fruit, run):
+    fruit.to_csv("part-1.csv")
+    err = run("select part-*.csv --target ripe").err
+    assert "part-1.csv is not a Parquet file. The command line reads other formats from one" in err
