@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import narwhals.stable.v2 as nw
+import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.feather
 import pyarrow.fs
+
+from gpusel._readers.parquet import check_unique
 
 # Their queries are cut down to the wanted columns, and give batches of a size that can be set.
 _ENGINES = (nw.Implementation.POLARS, nw.Implementation.DUCKDB)
@@ -19,6 +22,9 @@ _ENGINES = (nw.Implementation.POLARS, nw.Implementation.DUCKDB)
 _BATCH_CELLS = 2**22
 _FILE_BYTES = 2**26
 
+# How Arrow lays out one interval in memory.
+_INTERVAL = np.dtype([("months", np.int32), ("days", np.int32), ("nanoseconds", np.int64)])
+
 
 def spool(source: Any, columns: list[Hashable] | None, folder: Path) -> tuple[list[str], Any]:
     """Write the source's rows to Arrow files in `folder`. Return their paths and their schema.
@@ -26,14 +32,20 @@ def spool(source: Any, columns: list[Hashable] | None, folder: Path) -> tuple[li
     With `columns`, only those that may hold one of these names are read, such as a struct.
     """
     schema, batches = _batches_of(source, columns)
+    check_unique(schema.names, "The source")
     stored_schema = pa.schema(
         [field.with_type(_stored_type(field.type)) for field in schema], schema.metadata
     )
     files: list[str] = []
     for group in _in_groups(batches):
         files.append(str(folder / f"{len(files)}.arrow"))
-        _write(pa.Table.from_batches(group).cast(stored_schema), files[-1])
+        _write(_with_durations(pa.Table.from_batches(group)).cast(stored_schema), files[-1])
         group.clear()  # It would otherwise be held while the next one fills.
+    if not files:
+        raise ValueError(
+            "The source gave no rows. If it is a stream, it can be read only once: to fit several "
+            "times, make a gpusel.Table of it first."
+        )
     # Arrow would keep the scan's buffers for itself, and the codes need that memory next.
     pa.default_memory_pool().release_unused()
     return files, stored_schema
@@ -57,6 +69,8 @@ def _batches_of(source: Any, columns: list[Hashable] | None) -> tuple[Any, Itera
         )
         return scanner.projected_schema, _scanned(scanner, source)
 
+    if isinstance(source, pa.dataset.Scanner):
+        source = source.to_reader()
     query = nw.from_native(source, pass_through=True)
     if isinstance(query, nw.LazyFrame) and query.implementation in _ENGINES:
         all_names = query.collect_schema().names()
@@ -127,7 +141,25 @@ def _stored_type(kind: Any) -> Any:
     """Return a type with the same values that Arrow can join, and that pandas takes."""
     if pa.types.is_dictionary(kind):
         return pa.dictionary(pa.int32(), _stored_type(kind.value_type), kind.ordered)
+    if pa.types.is_interval(kind):
+        return pa.duration("us")
+    if getattr(kind, "extension_name", None) == "arrow.opaque":  # a type of the engine's own
+        return _stored_type(kind.storage_type)
     return pa.large_string() if str(kind) == "string_view" else kind
+
+
+def _with_durations(table: Any) -> Any:
+    """Turn SQL's intervals, which Arrow cannot cast, into durations. A month counts as 30 days."""
+    for position, field in enumerate(table.schema):
+        if pa.types.is_interval(field.type):
+            cells = table.column(position).combine_chunks()
+            parts = np.frombuffer(cells.buffers()[1], _INTERVAL, cells.offset + len(cells))
+            parts = parts[cells.offset :]
+            days = 30 * parts["months"].astype(np.int64) + parts["days"]
+            durations = days.astype("m8[D]") + (parts["nanoseconds"] // 1000).astype("m8[us]")
+            column = pa.array(durations, mask=np.asarray(cells.is_null()))
+            table = table.set_column(position, field.name, column)
+    return table
 
 
 def _in_groups(batches: Iterable[Any]) -> Iterator[list[Any]]:

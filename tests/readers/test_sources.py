@@ -76,6 +76,7 @@ SOURCES = {
     "file URL": lambda folder: folder.as_uri(),
     "fsspec": in_fsspec,
     "dataset": pa.dataset.dataset,
+    "scanner": lambda folder: pa.dataset.dataset(folder).scanner(),
     "polars": lambda folder: pytest.importorskip("polars").scan_parquet(folder),
     "DuckDB": lambda folder: pytest.importorskip("duckdb").sql(f"from '{folder}/*.parquet'"),
     "stream": lambda folder: OneOffStream(pa.parquet.read_table(folder)),
@@ -93,6 +94,27 @@ def test_each_source_gives_the_result_of_its_rows_in_memory(source, parts):
     assert table.read("a").tolist() == rows()["a"].tolist()
     with pytest.raises(ValueError, match="Did you mean 'town'"):
         Table(source(parts), columns=["a", "towm"])
+
+
+def test_a_stream_that_has_been_read_says_so(parts):
+    stream = pa.parquet.read_table(parts).to_reader()
+    Table(stream)
+    with pytest.raises(ValueError, match=r"no rows.* only once.* gpusel.Table"):
+        Table(stream)
+
+
+def test_intervals_of_a_query_are_the_durations_that_its_frame_has(parts):
+    query = pytest.importorskip("duckdb").sql(
+        "select to_months(count::int % 3) - to_days(count::int) + to_microseconds(count) as wait, "
+        f"count::bignum as large from '{parts}/*.parquet'"
+    )
+    expected = query.select("wait").df()["wait"]
+    assert Table(query).read("wait").tolist() == expected.tolist()
+
+
+def test_a_query_that_repeats_a_name_is_refused_with_that_name():
+    with pytest.raises(ValueError, match=r"duplicate column names: \['a'\]"):
+        Table(pytest.importorskip("duckdb").sql("select 1 as a, 2 as b, 3 as a"))
 
 
 def test_fit_transform_reads_a_stream_once_and_gives_a_table(parts):
