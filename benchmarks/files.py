@@ -36,10 +36,10 @@ SHAPES = {
     "csv": [(200, 20_000), (1_000_000, 100)],
     "parquet": [(400_000, 200), (4_000_000, 200)],
 }
-_GROUP_ROWS = 500_000
+_GROUP_ROWS = 122_880  # as DuckDB writes them
 
 
-def write(path: Path, shape: tuple[int, int]) -> None:
+def write(path: Path, shape: tuple[int, int], group_rows: int = _GROUP_ROWS) -> None:
     """Normal numbers: in text with four decimals. The first column depends on the next twenty."""
     rng = np.random.default_rng(0)
     names = [f"x{at}" for at in range(shape[1])]
@@ -47,8 +47,8 @@ def write(path: Path, shape: tuple[int, int]) -> None:
     opened = pyarrow.csv.CSVWriter if path.suffix == ".csv" else pyarrow.parquet.ParquetWriter
     schema = pyarrow.schema(dict.fromkeys(names, kind))
     with opened(path, schema) as file:
-        for first in range(0, shape[0], _GROUP_ROWS):
-            cells = rng.normal(size=(shape[1], min(_GROUP_ROWS, shape[0] - first)))
+        for first in range(0, shape[0], group_rows):
+            cells = rng.normal(size=(shape[1], min(group_rows, shape[0] - first)))
             cells[0] = cells[:21].sum(axis=0) > 0
             cells = cells.round(4) if path.suffix == ".csv" else cells
             file.write_table(pyarrow.table(list(cells), names).cast(schema))
@@ -119,12 +119,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--group-rows", type=int, default=_GROUP_ROWS, help="of a Parquet file")
     options = parser.parse_args()
     for kind, shape in [(part, shape) for part in options.parts for shape in SHAPES[part]]:
         with tempfile.TemporaryDirectory() as folder:
             write(Path(folder, f"small.{kind}"), (10_000, 40))
             path = Path(folder, f"table.{kind}")
-            in_own_process(partial(write, path, shape))
+            in_own_process(partial(write, path, shape, options.group_rows))
             works = {
                 name: partial(in_own_process, partial(read, name, path)) for name in READERS[kind]
             }

@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 from tqdm.auto import tqdm
 
 from gpusel._log import is_watched
@@ -59,4 +58,6 @@ class LazyReader(Reader):
                     yield read_column(series, name)
                     bar.update()
         if len(names) > width:  # Arrow would keep a batch's buffers, which the fit has no use for.
-            pa.default_memory_pool().release_unused()
+            import pyarrow  # A fit on an array does without it.
+
+            pyarrow.default_memory_pool().release_unused()
