@@ -1,7 +1,7 @@
 """Copies some columns from one file of delimited text to another, as they are written."""
 
-from collections.abc import Hashable
-from itertools import islice
+from collections.abc import Hashable, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 from gpusel._display.output import as_text, replacing
@@ -22,6 +22,7 @@ def copy_columns(source: DelimitedText, grid: Grid, names: list[Hashable], path:
         separator = "\t"
     elif format_suffix(path) == ".csv" and format_suffix(source.path) == ".tsv":
         separator = ","
+    keeps_spelling = separator == source.separator and separator != " "
     position_of: dict[Hashable, int] = {name: position for position, name in enumerate(grid.names)}
     positions = [position_of[name] for name in names]
     with open_text(source.path, "rb", source.encoding, errors="replace") as text:
@@ -36,31 +37,30 @@ def copy_columns(source: DelimitedText, grid: Grid, names: list[Hashable], path:
                 grid.note_odd_row(number, len(cells), "".join(cells[grid.width :]))
             line = row_text.rstrip("\r\n")
             if cells:
-                spellings = _spellings(cells, line, source.separator, separator)
-                output.write(_cut_line(cells, spellings, positions, separator))
+                pieces = line.split(separator) if keeps_spelling else None
+                output.write(_cut_line(cells, pieces, positions, separator))
             output.write(row_text[len(line) :])
 
 
-def _spellings(cells: list[str], line: str, own_separator: str, separator: str) -> list[str]:
-    """Return the text to write for each cell: the line's own, if the new `separator` allows it."""
-    if separator != own_separator or separator == " ":
-        return [_quoted(cell, separator) for cell in cells]
-    pieces = line.split(separator)
-    if len(pieces) == len(cells):
-        return pieces
-    # Quoted cells hold separators, so their pieces are joined again.
-    remaining = iter(pieces)
-    return [separator.join(islice(remaining, 1 + cell.count(separator))) for cell in cells]
+def _cut_line(
+    cells: list[str], pieces: list[str] | None, positions: list[int], separator: str
+) -> str:
+    """Return a line of the cells at `positions`. Those that a short row lacks are empty.
 
+    `pieces` are the old line, cut at every separator, if cells may be copied from it.
+    """
+    starts: Sequence[int] = range(len(cells) + 1)
+    if pieces and len(pieces) > len(cells):  # A quoted cell that holds separators has several.
+        starts = [0, *accumulate([1 + cell.count(separator) for cell in cells])]
 
-def _cut_line(cells: list[str], spellings: list[str], positions: list[int], separator: str) -> str:
-    """Return a line of the cells at `positions`. Those that a short row lacks are empty."""
     kept = []
     for position in positions:
         if position >= len(cells):
             kept.append("")
-        elif (escaped := as_text(cells[position])) is cells[position]:
-            kept.append(spellings[position])
+            continue
+        escaped = as_text(cells[position])
+        if pieces and escaped is cells[position]:
+            kept.append(separator.join(pieces[starts[position] : starts[position + 1]]))
         else:
             kept.append(_quoted(escaped, separator))
     # A row of one empty cell is quoted, or it would read as an empty line.

@@ -5,18 +5,17 @@ and those whose spaces or quotes Arrow would take in another way.
 """
 
 import csv
-import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice, tee
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from gpusel._files.blocks import Block, Row
-from gpusel._files.lines import MAX_CHARACTERS, Lines, open_lines
+from gpusel._files.lines import MAX_CHARACTERS, Lines, lines_in, open_lines
 from gpusel._files.names import contains_name
 from gpusel._warnings import warn
 from gpusel._words import counted
@@ -32,6 +31,9 @@ _MIN_BLOCK_BYTES = 2**21
 _BLOCK_BYTES_PER_COLUMN = 2**11
 _FIRST_BLOCK_DIVISOR = 16
 
+# A quote that takes in more lines is refused, as they would fill the memory. It is a judgement.
+_MAX_ROW_LINES = 1_000_000
+
 
 @dataclass(frozen=True)
 class DelimitedText:
@@ -46,7 +48,7 @@ class DelimitedText:
         """Return a copy with the separator that best splits the first lines, if any splits them."""
         sample = []
         with self._open() as lines:
-            for line in islice(lines, _SAMPLE_LINES):
+            for line in islice(lines.one_by_one(), _SAMPLE_LINES):
                 sample.append(line)
                 if sum(map(len, sample)) > _MIN_BLOCK_BYTES:
                     break
@@ -73,24 +75,30 @@ class DelimitedText:
     def rows(self) -> Iterator[Row]:
         """Yield each row of the file."""
         with self._open() as lines:
-            yield from self._rows_in(lines, 1)
+            yield from self._rows_in(lines.one_by_one(_MIN_BLOCK_BYTES // _FIRST_BLOCK_DIVISOR), 1)
 
     def _rows_in(self, lines: Iterable[str], number: int) -> Iterator[Row]:
         """Yield the rows in some lines, of which the first has this number."""
-        # An empty line is added, so that a last quote that is left open takes in a line too.
-        for_cells, for_text = tee(chain(lines, [""]))
-        reader = self._csv_reader(for_cells)
-        n_taken = 0
+        row_lines: list[str] = []
+
+        def taken_lines() -> Iterator[str]:
+            # An empty line is added, so that a last quote that is left open takes in a line too.
+            for line in chain(lines, [""]):
+                row_lines.append(line)
+                if len(row_lines) > _MAX_ROW_LINES:
+                    raise csv.Error
+                yield line
+
         try:
-            for cells in reader:
-                row_lines = list(islice(for_text, reader.line_num - n_taken))
+            for cells in self._csv_reader(taken_lines()):
                 if len(row_lines) > 1:
-                    self._check_quotes(number + n_taken, row_lines, len(cells))
-                yield Row(number + n_taken, cells, "".join(row_lines))
-                n_taken = reader.line_num
+                    self._check_quotes(number, row_lines, len(cells))
+                yield Row(number, cells, "".join(row_lines))
+                number += len(row_lines)
+                row_lines.clear()
         except csv.Error:
-            fault = f"takes in more than {MAX_CHARACTERS:,} characters"
-            raise ValueError(self._about_quote(number + n_taken, fault)) from None
+            fault = f"takes in more than {MAX_CHARACTERS:,} characters or {_MAX_ROW_LINES:,} lines"
+            raise ValueError(self._about_quote(number, fault)) from None
 
     def _check_quotes(self, number: int, lines: list[str], n_cells: int) -> None:
         """Refuse a malformed row of several lines. Warn if each line looks like a whole row."""
@@ -123,7 +131,7 @@ class DelimitedText:
         full_size = max(_MIN_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * width)
         size = full_size // _FIRST_BLOCK_DIVISOR
         with self._open() as lines:
-            skipped_rows = self._rows_in(lines, 1)
+            skipped_rows = self._rows_in(lines.one_by_one(), 1)
             while lines.number <= after_row:
                 next(skipped_rows)
             while (block := self._next_block(lines, size)).content:
@@ -139,8 +147,7 @@ class DelimitedText:
             return Block(row_numbers, content, self.separator, self.quotes)
 
         def whole_rows(last_number: int) -> Iterator[Row]:
-            own_lines = io.StringIO(content.decode(), newline="")
-            for row in self._rows_in(chain(own_lines, lines), first_number):
+            for row in self._rows_in(chain(lines_in(content), lines.one_by_one()), first_number):
                 yield row
                 if row.number >= last_number:
                     return

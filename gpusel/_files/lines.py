@@ -27,14 +27,15 @@ class Lines:
         self._separators = separators
         self.number = 1
 
-    def __iter__(self) -> Iterator[str]:
-        return map(bytes.decode, iter(self.read, b""))
+    def one_by_one(self, n_ahead: int = 0) -> Iterator[str]:
+        """Yield the remaining lines. Reading some characters ahead is quicker."""
+        while content := self.read(n_ahead):
+            yield from lines_in(content)
 
     def read(self, n_characters: int = 0) -> bytes:
         """Return so many characters and the rest of their last line as UTF-8, or else one line."""
         text = self._file.read(n_characters) + self._checked_line()
-        # This is how UTF-16 looks when it is read as UTF-8.
-        if self.number == 1 and not n_characters and "\0" in text:
+        if self.number == 1 and re.match("[^\r\n\0]*+\0", text):  # as UTF-16 looks as UTF-8
             raise UnicodeError
         if BYTE_ORDER_MARK in text:  # Files that were joined have one at each start.
             text = re.sub(f"(?<![^\r\n]){BYTE_ORDER_MARK}", "", text)
@@ -70,6 +71,11 @@ def open_lines(path: Path, encoding: str, separators: str) -> Iterator[Lines]:
         raise ValueError(f"--encoding {encoding} is unknown. {ENCODING_ADVICE}") from error
     except DAMAGED_FILE_ERRORS as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
+
+
+def lines_in(content: bytes) -> Iterator[str]:
+    """Return the lines of UTF-8 text, with their ends. Unlike in `str`, only CR and LF end one."""
+    return map(bytes.decode, content.splitlines(keepends=True))
 
 
 def _count_lines(content: bytes) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from decimal import Decimal
 from enum import IntEnum
-from itertools import starmap
+from itertools import islice, starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ import pandas as pd
 from gpusel._files.blocks import Block, Row
 from gpusel._files.header import HEADER_SEARCH_ROWS, first_full_row
 from gpusel._files.names import contains_name
+
+_BLOCK_ROWS = 2**14  # This bounds the memory of a block, and changes no answer.
 
 
 class _NameMatch(IntEnum):
@@ -35,8 +37,8 @@ class SheetCells(NamedTuple):
         return starmap(Row, enumerate(self.cells_by_row, self.first_number))
 
     def blocks(self, after_row: int, width: int) -> Iterator[Block]:
-        block = Block.of_rows(row for row in self.rows() if row.number > after_row)
-        if block.content:
+        rows = (row for row in self.rows() if row.number > after_row)
+        while (block := Block.of_rows(islice(rows, _BLOCK_ROWS))).content:
             yield block
 
 

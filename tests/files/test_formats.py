@@ -161,13 +161,23 @@ def test_apply_finds_a_name_that_was_written_as_text(fruit, run):
         (True, "x" * 20_000, "more than 10,000 characters"),
         (False, "," * 5000, "more than 1,000 cells"),
         (True, '"' + "x\n" * 20_000, "opens a quote that takes in more than 10,000"),
+        (True, '"' + ("x" * 99 + "\n") * 200, "more than 10,000 characters or 500 lines"),
+        (True, '"' + "\n" * 600 + '"', "more than 10,000 characters or 500 lines"),
     ],
-    ids=["a long first line", "a long last line", "too many cells", "an unclosed quote"],
+    ids=[
+        "a long first line",
+        "a long last line",
+        "too many cells",
+        "an unclosed quote",
+        "a long cell",
+        "many lines",
+    ],
 )
 def test_a_row_past_the_limits_is_refused(after_table, text, message, fruit, run, monkeypatch):
     monkeypatch.setattr(text_lines, "MAX_CHARACTERS", 10_000)
     monkeypatch.setattr(delimited, "MAX_CHARACTERS", 10_000)
     monkeypatch.setattr(text_lines, "MAX_COLUMNS", 1000)
+    monkeypatch.setattr(delimited, "_MAX_ROW_LINES", 500)
     monkeypatch.setattr(delimited, "_MIN_BLOCK_BYTES", 99)
     with gzip.open("large.csv.gz", "wt") as file:
         if after_table:
@@ -199,7 +209,9 @@ def test_messages_name_flags_but_leave_the_users_text(fruit, run, rng):
     )
 
 
-def test_json_values_are_understood_as_those_of_text_are(fruit, run):
+@pytest.mark.parametrize("block_rows", [7, 1000])
+def test_json_values_are_understood_as_those_of_text_are(block_rows, fruit, run, monkeypatch):
+    monkeypatch.setattr("gpusel._files.sheets._BLOCK_ROWS", block_rows)
     typed = fruit.assign(
         girth=fruit["girth"].astype(str), hue=fruit["hue"].astype(object).fillna("N/A")
     )
