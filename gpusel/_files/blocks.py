@@ -11,8 +11,9 @@ import pyarrow.csv
 from gpusel._files.numbers import USUAL_MISSING
 from gpusel._types import Ints
 
-# It is given a row's number, its number of cells, and the text of any cells too many.
-OddRowCheck = Callable[[int, int, str], None]
+# A ragged row has too few or too many cells. A check is given its number, its count of cells, and
+# the text of any surplus cells.
+RaggedRowCheck = Callable[[int, int, str], None]
 
 
 class Row(NamedTuple):
@@ -56,35 +57,37 @@ class Block(NamedTuple):
             lines.append('"' + '","'.join([cell.replace('"', '""') for cell in cells]) + '"\n')
         return cls(np.array(numbers, int), "".join(lines).encode())
 
-    def split(self, width: int, numbers: NumberTypes, check: OddRowCheck) -> Any:
-        """Return an Arrow table. Rows of another width are given to `check`, and then fitted.
+    def split(self, width: int, numbers: NumberTypes, check: RaggedRowCheck) -> Any:
+        """Return an Arrow table. Ragged rows are given to `check`, and padded or cut to `width`.
 
-        The columns of `numbers` are converted, and any odd cell in them raises ArrowInvalid.
+        The columns of `numbers` are converted. A cell there that is no number raises ArrowInvalid.
         """
-        odd_rows: list[Any] = []
+        ragged_rows: list[Any] = []
 
         def set_aside(row: Any) -> str:
-            odd_rows.append(row)
+            ragged_rows.append(row)
             return "skip"
 
         table = self._parse(self.content, width, numbers, set_aside)
-        if not odd_rows:
+        if not ragged_rows:
             return table
 
         quote = '"' if self.quotes else ""
-        fitted_rows = {}  # by their places in the block
-        for _, n_cells, number, text in odd_rows:
+        resized_rows = {}  # by their places in the block
+        for _, n_cells, number, text in ragged_rows:
             kept, *surplus = text.rsplit(self.separator, max(n_cells - width, 0))
-            fitted_rows[number - 1] = kept + self.separator * (width - n_cells) + "\n"
+            resized_rows[number - 1] = kept + self.separator * (width - n_cells) + "\n"
             if text.strip(f"{self.separator}{quote} "):
                 unquoted_surplus = re.sub(rf"{quote}\s*{quote}", "", "".join(surplus))
                 check(int(self.row_numbers[number - 1]), n_cells, unquoted_surplus)
-        fitted = self._parse("".join(fitted_rows.values()).encode(), width, numbers)
-        usual_places = np.delete(np.arange(len(self.row_numbers)), list(fitted_rows))
-        order = np.argsort(np.append(usual_places, list(fitted_rows)))
-        return pa.concat_tables([table, fitted]).take(order)
+        resized = self._parse("".join(resized_rows.values()).encode(), width, numbers)
+        usual_places = np.delete(np.arange(len(self.row_numbers)), list(resized_rows))
+        order = np.argsort(np.append(usual_places, list(resized_rows)))
+        return pa.concat_tables([table, resized]).take(order)
 
-    def _parse(self, content: bytes, width: int, numbers: NumberTypes, on_odd: Any = None) -> Any:
+    def _parse(
+        self, content: bytes, width: int, numbers: NumberTypes, on_ragged: Any = None
+    ) -> Any:
         names = [str(position) for position in range(width)]
         types = [numbers.by_position.get(position, pa.large_string()) for position in range(width)]
         return pa.csv.read_csv(
@@ -94,7 +97,7 @@ class Block(NamedTuple):
                 delimiter=self.separator,
                 quote_char='"' if self.quotes else False,
                 ignore_empty_lines=False,
-                invalid_row_handler=on_odd,
+                invalid_row_handler=on_ragged,
             ),
             pa.csv.ConvertOptions(
                 column_types=dict(zip(names, types, strict=True)),

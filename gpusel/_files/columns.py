@@ -266,7 +266,7 @@ class Columns:
     def _text(self, column: int) -> Any:
         """Return a column as a pandas array of text, in which "NA" and the like are levels."""
         cells = self._scan.text(column)
-        # Only cells that are missing among numbers may be so in text.
+        # Fewer spellings mean missing in text than among numbers, so only those need a look.
         spellings = cells.filter(self._scan.flags[column] == 0).unique()
         is_missing = is_among(pc.utf8_lower(spellings), ALWAYS_MISSING)
         is_missing = is_missing | is_among(spellings, self._conventions.missing)

@@ -34,7 +34,7 @@ def copy_columns(source: DelimitedText, grid: Grid, names: list[Hashable], path:
             if number < grid.header.first_row:
                 continue
             if len(cells) != grid.width and "".join(cells).strip():
-                grid.note_odd_row(number, len(cells), "".join(cells[grid.width :]))
+                grid.note_ragged_row(number, len(cells), "".join(cells[grid.width :]))
             line = row_text.rstrip("\r\n")
             if cells:
                 pieces = line.split(separator) if keeps_spelling else None

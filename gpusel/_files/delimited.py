@@ -74,8 +74,9 @@ class DelimitedText:
 
     def rows(self) -> Iterator[Row]:
         """Yield each row of the file."""
+        n_ahead = _MIN_BLOCK_BYTES // _FIRST_BLOCK_DIVISOR  # Often only the first rows are wanted.
         with self._open() as lines:
-            yield from self._rows_in(lines.one_by_one(_MIN_BLOCK_BYTES // _FIRST_BLOCK_DIVISOR), 1)
+            yield from self._rows_in(lines.one_by_one(n_ahead), 1)
 
     def _rows_in(self, lines: Iterable[str], number: int) -> Iterator[Row]:
         """Yield the rows in some lines, of which the first has this number."""

@@ -89,11 +89,11 @@ class Grid:
     def _split(self, block: Block, numbers: NumberTypes) -> Any:
         """Return a block as a table. Any columns past the header's last name must be empty."""
         n_cells = len(self.header.cells or self.names)
-        table = block.split(n_cells, numbers, self.note_odd_row)
+        table = block.split(n_cells, numbers, self.note_ragged_row)
         for position in range(self.width, n_cells):
             cells = table.column(position)
             for place in np.flatnonzero(~_equals(cells, "")):
-                self.note_odd_row(block.row_numbers[place], n_cells, cells[place].as_py())
+                self.note_ragged_row(block.row_numbers[place], n_cells, cells[place].as_py())
         return table
 
     def _is_data(self, table: Any) -> Mask:
@@ -108,11 +108,12 @@ class Grid:
                 is_empty &= _equals(cells, "")
                 is_header &= _equals(cells, name.strip())
             else:  # Converted numbers no longer show how they were written.
-                is_empty &= np.asarray(cells.is_null())
-                is_header &= np.asarray(cells.is_null()) | is_number(name.strip())
+                is_missing = np.asarray(cells.is_null())
+                is_empty &= is_missing
+                is_header &= is_missing | is_number(name.strip())
         return ~(is_empty | is_header)
 
-    def note_odd_row(self, number: int, n_cells: int, surplus: str) -> None:
+    def note_ragged_row(self, number: int, n_cells: int, surplus: str) -> None:
         """Note a row that is short. Refuse one that is long, unless its `surplus` is blank."""
         if surplus.strip():
             raise ValueError(

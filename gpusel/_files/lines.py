@@ -35,7 +35,8 @@ class Lines:
     def read(self, n_characters: int = 0) -> bytes:
         """Return so many characters and the rest of their last line as UTF-8, or else one line."""
         text = self._file.read(n_characters) + self._checked_line()
-        if self.number == 1 and re.match("[^\r\n\0]*+\0", text):  # as UTF-16 looks as UTF-8
+        # UTF-16 that is read as UTF-8 shows null characters in its first line.
+        if self.number == 1 and re.match("[^\r\n\0]*+\0", text):
             raise UnicodeError
         if BYTE_ORDER_MARK in text:  # Files that were joined have one at each start.
             text = re.sub(f"(?<![^\r\n]){BYTE_ORDER_MARK}", "", text)

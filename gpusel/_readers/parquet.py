@@ -235,14 +235,17 @@ def _common_schema(files: list[str]) -> Any:
 def _schema_of(file: str) -> Any:
     """Return the schema of a Parquet file. The error for any other file says how to read that."""
     with errors_naming(file):
-        with open(file, "rb") as content:
-            is_parquet = file.lower().endswith(PARQUET_SUFFIXES) or content.read(3) == b"PAR"
-        if is_parquet:
+        if file.lower().endswith(PARQUET_SUFFIXES) or _starts_as_parquet(file):
             return pa.parquet.read_schema(file)
     raise ValueError(
         f"{file} is not a Parquet file. The command line reads other formats from one local file. "
         "In Python, pass a frame or a query, such as polars.scan_csv(path)."
     )
+
+
+def _starts_as_parquet(file: str) -> bool:
+    with open(file, "rb") as content:
+        return content.read(3) == b"PAR"
 
 
 def _partition_fields(files: list[str], base: str, schema: Any) -> Any:
